@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check and time hone on an NVIDIA card, from a folder that gpu_kit.sh has filled.
+"""Check and time hone on an NVIDIA card, through CUDA or Vulkan, from gpu_kit.sh's folder.
 
 Needs Python with numpy and PyYAML, 50 GB in --models, and for one step compute-sanitizer.
 Compiled kernels and tuning results stay in the kit's `home`: bring it along to save time.
@@ -51,6 +51,8 @@ FAMILIES = {
 # After this long, a command is taken to have a kernel that hangs.
 COMMAND_SECONDS = 400
 SPLIT_CAP = 15 << 30
+# Each device's programs for testing and for profiling.
+PROGRAMS = {"cuda": ("cuda", "profile"), "vulkan": ("wgpu", "wgpu_profile")}
 KERNEL_TESTS = ("candidates::", "conformance::")
 TEXT = (
     "The river rose all night, and by morning the lower fields were under water. The farmer "
@@ -83,8 +85,10 @@ def expect_all(check: Callable[[str], object], names: list[str]) -> None:
     """Runs the checks side by side, and prints each failure as it comes."""
 
     def passes(name: str) -> bool:
+        start = time.monotonic()
         try:
             check(name)
+            print(f"ok in {time.monotonic() - start:.0f} s: {name}", flush=True)
         except AssertionError as error:
             print(error, flush=True)
             return False
@@ -157,6 +161,8 @@ def card_filled(spare: int) -> Iterator[None]:
 class Steps:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
+        self.device: str = args.device
+        self.tester, self.profiler = (KIT / name for name in PROGRAMS[self.device])
 
     def model(self, preset: str, *options: str) -> Path:
         path: Path = self.args.models / f"{''.join([preset, *options])}.gguf"
@@ -167,14 +173,14 @@ class Steps:
 
     def tests(self, kinds: tuple[str, ...], *wrapper: str) -> None:
         """A process for each test, so that a faulting kernel fails only its own."""
-        listing = run(KIT / "cuda", "--list", "--ignored").splitlines()
+        listing = run(self.tester, "--list", "--ignored").splitlines()
         names = [line.removesuffix(": test") for line in listing if line.endswith(": test")]
         names = [name for name in names if name.startswith(kinds)]
-        expect_all(lambda name: run(*wrapper, KIT / "cuda", "--ignored", "--exact", name), names)
+        expect_all(lambda name: run(*wrapper, self.tester, "--ignored", "--exact", name), names)
 
     def suite(self) -> None:
-        self.tests((*KERNEL_TESTS, "oracles::", "split::"))
-        alone = run(KIT / "cuda", "--ignored", "--test-threads=1", "memory::")
+        self.tests((*KERNEL_TESTS, "faults::", "oracles::", "split::"))
+        alone = run(self.tester, "--ignored", "--test-threads=1", "memory::")
         print(alone.strip().splitlines()[-1])
 
     def shapes(self) -> None:
@@ -194,14 +200,13 @@ class Steps:
         self.tests(KERNEL_TESTS, *tool)
 
     def agreement(self) -> None:
-        """True-shape layers against the reference and the CPU, and real weights against the CPU."""
+        """True-shape layers and real weights against the CPU."""
         layers = self.model(MOE, "--layers", "4")
-        print(run(KIT / "agreement", layers), end="")
-        compare(layers, random.Random(1).choices(range(1000, 200000), k=200))
+        compare(self.device, layers, random.Random(1).choices(range(1000, 200000), k=200))
         if not self.args.real:
             return print("real weights: skipped, since --real names none")
-        compare(self.args.real, TEXT)
-        with serving(self.args.real, "--device", "cuda") as server:
+        compare(self.device, self.args.real, TEXT)
+        with serving(self.args.real, "--device", self.device) as server:
             question = [{"role": "user", "content": "What is the capital of France?"}]
             reply = server.choice(
                 "/v1/chat/completions", messages=question, temperature=0, max_tokens=30
@@ -209,7 +214,7 @@ class Steps:
             expect("Paris" in reply["message"]["content"], repr(reply["message"]["content"]))
 
     def measure(self, preset: str, *flags: str) -> dict[str, float]:
-        options = ["--device", "cuda", "--prefill", "4096", "--json", *flags]
+        options = ["--device", self.device, "--prefill", "4096", "--json", *flags]
         *notes, result = run(KIT / "hone", "bench", self.model(preset), *options).splitlines()
         print(*[note for note in notes if note.startswith("Tuned")], preset, result, flush=True)
         return dict(json.loads(result))
@@ -223,7 +228,7 @@ class Steps:
 
     def traffic(self, path: Path) -> tuple[float, float]:
         """Prints a model's untuned speed. Returns its decode's tokens and bytes a second."""
-        options = ["--device", "cuda", "--no-tune", "--prefill", "4096", "--decode", "64"]
+        options = ["--device", self.device, "--no-tune", "--prefill", "4096", "--decode", "64"]
         row = run(KIT / "hone", "bench", path, *options).splitlines()[-1]
         prefill, decode, gigabytes = map(float, row.split()[2:])
         share = gigabytes * 1e9 / H100_LIMIT
@@ -259,7 +264,7 @@ class Steps:
         """Sampled, streamed decode as a client sees it, against `hone bench` at the same depth."""
         bench = self.measure(MOE, "--decode", "512")["decode_tok_s"]
         prompt = random.Random(1).choices(range(1000, 200000), k=4096)
-        with serving(self.model(MOE), "--device", "cuda", "--no-speculation") as server:
+        with serving(self.model(MOE), "--device", self.device, "--no-speculation") as server:
             rates = []
             for _ in range(3):
                 sampling = {"temperature": 1.0, "top_p": 0.95, "top_k": 20, "presence_penalty": 1.5}
@@ -279,7 +284,7 @@ class Steps:
     def pause(self) -> None:
         """The longest wait of a stream while a long prompt is read."""
         script = [sys.executable, str(KIT / "server_check.py"), "pause", f"--hone={KIT / 'hone'}"]
-        print(run(*script, self.model(MOE), "--device=cuda", "--no-tune"), end="")
+        print(run(*script, self.model(MOE), f"--device={self.device}", "--no-tune"), end="")
 
     def refusal(self) -> None:
         """With the card nearly full: first the model does not fit, and later its context."""
@@ -291,7 +296,7 @@ class Steps:
                 return f"{error.code} {json.load(error)['error']['message']}"
             return "answered"
 
-        with serving(self.model(DENSE), "--device", "cuda", "--no-tune") as server:
+        with serving(self.model(DENSE), "--device", self.device, "--no-tune") as server:
             for tokens in (10, 100_000):
                 with card_filled(spare=2 << 30):
                     refusal = answer(server, tokens)
@@ -300,7 +305,7 @@ class Steps:
 
     def split(self) -> None:
         """Models that a 16 GB card cannot hold, with a 64k window, at a depth of 16k."""
-        flags = ["--device=cuda,cpu", f"--gpu-memory={SPLIT_CAP}", "--context=65536"]
+        flags = [f"--device={self.device},cpu", f"--gpu-memory={SPLIT_CAP}", "--context=65536"]
         for preset in self.args.preset or (MOE, "qwen3.6-27b"):
             path, idle = self.model(preset), card_bytes()
             with ThreadPoolExecutor(1) as pool:
@@ -314,12 +319,12 @@ class Steps:
     def profile(self) -> None:
         for preset in self.args.preset or (MOE, DENSE):
             workloads = ["1x1@65536", "8x1@16384", "1x4096@0", "1x4096@65536"]
-            print(run(KIT / "profile", self.model(preset), *workloads), end="")
+            print(run(self.profiler, self.model(preset), *workloads), end="")
 
 
-def compare(model: Path, prompt: str | list[int]) -> None:
+def compare(gpu: str, model: Path, prompt: str | list[int]) -> None:
     found = []
-    for device in ("cuda", "cpu"):
+    for device in (gpu, "cpu"):
         with serving(model, "--device", device, "--no-tune") as server:
             found.append(server.log_probabilities(prompt))
 
@@ -340,6 +345,7 @@ def main() -> None:
     parser.add_argument(
         "steps", nargs="*", metavar="STEP", help=f"of {', '.join(names)}; default: all"
     )
+    parser.add_argument("--device", choices=PROGRAMS, default="cuda")
     parser.add_argument("--models", type=Path, default=Path("/dev/shm"), help="for generated files")
     parser.add_argument("--real", type=Path, help="a GGUF file of SmolLM2-135M-Instruct")
     parser.add_argument("--tool", default="memcheck", help="compute-sanitizer's")

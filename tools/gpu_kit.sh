@@ -5,8 +5,9 @@ kit=$(realpath -m "${1:?usage: tools/gpu_kit.sh FOLDER}")
 cd "$(dirname "$0")/.."
 mkdir -p "$kit"
 
-cargo build --release --package hone --package hone-cuda --message-format json-render-diagnostics \
-    --bin hone --test cuda --example agreement --example profile |
+cargo build --release --package hone --package hone-cuda --package hone-wgpu \
+    --message-format json-render-diagnostics --bin hone --test cuda --test wgpu \
+    --example agreement --example profile --example wgpu_profile |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' |
     while read -r program; do
         name=$(basename "$program")
