@@ -9,6 +9,7 @@ use crate::chip::{Chip, LEAST_WORKGROUP_BYTES, MOST_THREADS};
 use crate::context::Context;
 use crate::launch::PARAMETER_BYTES;
 use crate::library::Library;
+use crate::timing::Probe;
 
 /// The one that this build speaks.
 pub const INTERFACE: &str = if cfg!(target_vendor = "apple") { "Metal" } else { "Vulkan" };
@@ -86,6 +87,7 @@ pub struct Adapter {
     pub chip: Chip,
     pub(crate) context: Arc<Context>,
     pub(crate) library: Arc<Library>,
+    pub(crate) probe: Arc<Probe>,
 }
 
 impl Adapter {
@@ -134,7 +136,8 @@ impl Adapter {
             DeviceError::Failed(format!("{} cannot be opened: {error}", facts.name))
         })?;
         let context = Arc::new(Context::new(device, queue, facts.memory));
-        Ok(Self { facts, chip, library: Arc::new(Library::new(context.clone())), context })
+        let library = Arc::new(Library::new(context.clone()));
+        Ok(Self { facts, chip, library, context, probe: Arc::default() })
     }
 
     /// Names the chip, its driver, the features in use and the version of the kernels.

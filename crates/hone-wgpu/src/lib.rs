@@ -26,6 +26,7 @@ mod shape;
 mod source;
 mod state;
 mod tables;
+mod timing;
 mod tuning;
 mod weights;
 

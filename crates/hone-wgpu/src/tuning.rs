@@ -6,17 +6,13 @@ use hone_graph::split::Part;
 use hone_graph::{Device, Output, PAGE_TOKENS, PageId, Sampling, Span, Step, Workload};
 use hone_tune::{Kernel, Limits, Phase, Tunable};
 
-use crate::launch::{Launch, words};
-use crate::library::{Group, Program};
+use crate::launch::Launch;
+use crate::library::Program;
 use crate::page::layer_words;
 use crate::plan::Stage;
-use crate::recorder::Recorder;
 use crate::shape::Shape;
-use crate::{Adapter, Gpu, Result, Variant};
+use crate::{Gpu, Result};
 
-/// A timing repeats its work for about this long, beside which a submission's own cost is small.
-const TIMING: Duration = Duration::from_millis(3);
-const MOST_PASSES: u32 = 256;
 /// Wide enough for settings that round activations to bytes.
 const TOLERANCE: f64 = 3e-2;
 
@@ -51,20 +47,6 @@ pub fn random_step(workload: Workload, vocabulary: usize) -> Step {
         ..Span::default()
     };
     Step { spans: (0..workload.sequences).map(span).collect() }
-}
-
-/// The time of one pass of what `record` records, after another to warm up.
-fn time_passes<'a>(
-    recorder: impl Fn() -> Recorder<'a>,
-    record: impl Fn(&mut Recorder) -> Result<()>,
-) -> Result<Duration> {
-    let time = |passes: u32| {
-        let mut recorder = recorder().holding_back();
-        (0..passes).try_for_each(|_| record(&mut recorder))?;
-        Ok(recorder.time()? / passes)
-    };
-    let passes = TIMING.div_duration_f64(time(1)?).ceil() as u32;
-    time(passes.clamp(1, MOST_PASSES))
 }
 
 impl Gpu {
@@ -191,7 +173,7 @@ impl Gpu {
     }
 
     fn time_program(&self, program: &Program) -> Result<Duration> {
-        time_passes(|| self.recorder(), |recorder| self.record(recorder, program))
+        self.adapter.time_passes(|| self.recorder(), |recorder| self.record(recorder, program))
     }
 
     /// Runs every layer's stage in turn, so that weights come from memory as they do in a step.
@@ -232,64 +214,6 @@ impl Gpu {
         let step = self.random_step(workload);
         self.sequences.advance(&step);
         self.stage(&step).and(floats)
-    }
-}
-
-impl Adapter {
-    /// Takes a fraction of a second, and needs no model.
-    pub fn measure_limits(&self) -> Result<Limits> {
-        Ok(Limits {
-            bytes_per_second: self.copy_rate()?,
-            operations_per_second: self.multiply_rate()?,
-        })
-    }
-
-    /// What a dispatch costs that does next to nothing: on the device, and to record.
-    pub fn measure_dispatch(&self) -> Result<[Duration; 2]> {
-        const DISPATCHES: u32 = 960;
-        let launch = Variant::of("fill").launch([1; 3], words![None::<usize>, 0_usize, 1_usize]);
-        self.time_alone(launch.clone(), 1)?;
-        let start = std::time::Instant::now();
-        let running = self.time_alone(launch, DISPATCHES)?;
-        Ok([running, start.elapsed() - running].map(|time| time / DISPATCHES))
-    }
-
-    fn copy_rate(&self) -> Result<f64> {
-        let most = self.chip.binding_bytes.min(self.chip.workgroups << 21).max(64 << 20);
-        let words = (self.context.free_memory() / 4).min(most) / 16 * 4;
-        let [source, target] = [(); 2].map(|()| self.context.buffer("measuring the GPU", words));
-        let (source, target) = (source?, target?);
-        let copy = |recorder: &mut Recorder| {
-            recorder.copy((&source, 0), (&target, 0), words);
-            Ok(())
-        };
-        let time = time_passes(|| Recorder::for_copies(&self.context), copy)?;
-        Ok(8.0 * words as f64 / time.as_secs_f64())
-    }
-
-    fn multiply_rate(&self) -> Result<f64> {
-        let (chip, groups) = (self.chip, 4 * self.chip.workgroups);
-        let each_round =
-            if chip.matrix > 0 { 64 * chip.matrix.pow(3) } else { 64 * chip.tile_threads() };
-        let mut rounds = 16_usize;
-        loop {
-            let launch = chip.peak_kernel().launch([groups, 1, 1], words![rounds, 0_usize]);
-            let time = self.time_alone(launch.clone(), 1)?.min(self.time_alone(launch, 1)?);
-            if time > 2 * TIMING || rounds > 1 << 16 {
-                return Ok((groups * rounds * each_round) as f64 / time.as_secs_f64());
-            }
-            rounds *= 4;
-        }
-    }
-
-    /// Of a kernel that needs no more than a little scratch.
-    fn time_alone(&self, launch: Launch, count: u32) -> Result<Duration> {
-        let [tables, scratch] = [(); 2].map(|()| self.context.buffer("measuring the GPU", 1024));
-        let (tables, scratch, program) = (tables?, scratch?, self.library.program(vec![launch])?);
-        let common = self.library.bind(Group::Common, &[&tables, &scratch, &scratch]);
-        let mut recorder = Recorder::for_copies(&self.context).holding_back();
-        (0..count).try_for_each(|_| recorder.dispatch(&program[0], &common, None))?;
-        recorder.time()
     }
 }
 

@@ -284,12 +284,11 @@ impl Planner<'_> {
     fn multiply_tiles(&mut self, product: Product) {
         let Product { batch, input, columns, targets, adds, .. } = product;
         let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.model.chip);
-        let side = if chip.matrix == 16 { 128 } else { 64 };
         let [most_tokens, mut rows, mut depth, via_halves] = self.begin_product(
             &product,
             [
-                parameter("tokens", side, &[32, 64, 128]),
-                parameter("rows", side, &[64, 128]),
+                parameter("tokens", 64, &[32, 128]),
+                parameter("rows", if chip.matrix == 16 { 128 } else { 64 }, &[64, 128]),
                 parameter("columns", 32, &[64]),
                 parameter("via halves", usize::from(chip.converts_slowly), &[0, 1]),
             ],
