@@ -22,6 +22,7 @@ fn every_case() {
 fn logits_match_the_oracle() {
     for cut in Cut::ALL {
         println!("{cut:?}");
-        oracle::check(&|graph, format| cut.load([&cpu, &cpu], graph, format));
+        let load = |graph, format| cut.load([&cpu, &cpu], graph, format);
+        oracle::check(&load, oracle::Operands::Singles);
     }
 }

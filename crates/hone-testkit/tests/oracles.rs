@@ -15,7 +15,7 @@ fn reference(graph: Graph, format: CacheFormat) -> Box<dyn Device> {
 
 #[test]
 fn the_reference_matches_llama_cpp_and_transformers() {
-    oracle::check(&reference);
+    oracle::check(&reference, oracle::Operands::Singles);
 }
 
 /// Both forms of a checkpoint are held to the same logits, and so to each other.

@@ -3,11 +3,16 @@
 use std::time::Instant;
 
 use hone_testkit::conformance::{CASES, Load};
-use hone_testkit::oracle::{self, MATCHING_POSITIONS};
+use hone_testkit::oracle::{self, Operands};
 use hone_tune::Tunable;
 use hone_wgpu::{Chip, Gpu};
 
-use crate::{large, lean, load};
+use crate::{adapter, large, lean, load};
+
+/// Only matrices round the weights.
+fn operands(chip: impl FnOnce(Chip) -> Chip) -> Operands {
+    if adapter(chip).chip.matrix > 0 { Operands::Halves } else { Operands::Singles }
+}
 
 /// All cases, unless some are named.
 fn run(names: &[&str], chip: impl Fn(Chip) -> Chip) {
@@ -36,14 +41,14 @@ fn every_case() {
 #[ignore = "needs a Vulkan or Metal device"]
 fn every_familys_logits() {
     let load: Load = &|graph, format| Box::new(load(lean, graph, format));
-    let judge = |name| oracle::verdicts(load, &format!("folders/{name}"), MATCHING_POSITIONS);
+    let judge = |name| oracle::verdicts(load, &format!("folders/{name}"), operands(lean));
     oracle::report(oracle::layouts().into_iter().flat_map(judge));
 }
 
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn logits_match_every_oracle() {
-    oracle::check(&|graph, format| Box::new(load(lean, graph, format)));
+    oracle::check(&|graph, format| Box::new(load(lean, graph, format)), operands(lean));
 }
 
 #[test]
@@ -69,7 +74,7 @@ fn thorough_with_all_features() {
 #[ignore = "needs a Vulkan or Metal device"]
 fn thorough_logits_with_all_features() {
     let chip = |chip| Chip { converts_slowly: true, ..chip };
-    oracle::check(&|graph, format| Box::new(load(chip, graph, format)));
+    oracle::check(&|graph, format| Box::new(load(chip, graph, format)), operands(chip));
 }
 
 #[test]
