@@ -24,7 +24,7 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-import synth_gguf as synth
+from synth import layers, metadata, noise, presets, recipes
 
 PROJECT = Path(__file__).resolve().parent.parent
 DATA = PROJECT / "crates/hone-catalog/data"
@@ -42,19 +42,21 @@ UD_GROWTH = 1.16
 WRITTEN_ELEMENTS = 1 << 12
 
 
-def model_of(entry: dict[str, Any]) -> synth.Model:
+def model_of(entry: dict[str, Any]) -> presets.Model:
     fields = dict(entry["shape"])
-    return replace(synth.PRESETS[fields.pop("preset")], **fields)
+    return replace(presets.PRESETS[fields.pop("preset")], **fields)
 
 
-def size_of(tensor: synth.Tensor, kind: Type) -> int:
+def size_of(tensor: layers.Tensor, kind: Type) -> int:
     return math.prod(gguf.quant_shape_to_byte_shape(tensor.shape[::-1], kind))
 
 
-def types_of(model: synth.Model, tensors: list[synth.Tensor], quant: dict[str, Any]) -> list[Type]:
+def types_of(
+    model: presets.Model, tensors: list[layers.Tensor], quant: dict[str, Any]
+) -> list[Type]:
     label = quant.get("mix", quant["label"])
     change = dict(zip(MIXES["Q4_K"], MIXES[label.removeprefix("UD-")[:4]], strict=True))
-    kinds = [change.get(kind, kind) for kind in synth.choose_types(model, tensors, Type.Q4_K)]
+    kinds = [change.get(kind, kind) for kind in recipes.choose_types(model, tensors, Type.Q4_K)]
     if not label.startswith("UD-"):
         return kinds
     size = sum(map(size_of, tensors, kinds))
@@ -68,12 +70,12 @@ def types_of(model: synth.Model, tensors: list[synth.Tensor], quant: dict[str, A
     return kinds
 
 
-def write_hollow(path: Path, model: synth.Model, quant: dict[str, Any]) -> None:
+def write_hollow(path: Path, model: presets.Model, quant: dict[str, Any]) -> None:
     """A file whose large tensors are holes. It has no tokenizer."""
-    tensors = list(synth.tensors(model, range(0)))
+    tensors = list(layers.tensors(model, range(0)))
     kinds = types_of(model, tensors, quant)
     writer = gguf.GGUFWriter(path, model.arch)
-    for key, value in synth.hyperparameters(model).items():
+    for key, value in metadata.hyperparameters(model).items():
         writer.add_key_value(f"{model.arch}.{key}", value, gguf.GGUFValueType.get_type(value))
     for tensor, kind in zip(tensors, kinds, strict=True):
         shape, size = tensor.shape[::-1], size_of(tensor, kind)
@@ -90,7 +92,7 @@ def write_hollow(path: Path, model: synth.Model, quant: dict[str, Any]) -> None:
             # A graph is built from the values of a few small tensors.
             is_small = math.prod(tensor.shape) <= WRITTEN_ELEMENTS
             if is_small and not tensor.name.endswith("norm.weight"):
-                out.writelines(chunk.data for chunk in synth.contents(tensor, kind, seed=0))
+                out.writelines(chunk.data for chunk in noise.contents(tensor, kind, seed=0))
         out.truncate(end)
 
 

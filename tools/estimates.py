@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpu_check import card_bytes, serving
+from gpu_rig import GENERATOR, card_bytes, serving
 
 HERE = Path(__file__).resolve().parent
 CONTEXT, FIRST_PROMPT, DECODE = 65536, 13000, 24
@@ -59,7 +59,7 @@ def generated(args: argparse.Namespace, subject: Subject) -> Path:
     layers = subject.layers[args.device]
     path: Path = args.models / f"{subject.preset}-{layers}.gguf"
     if not path.exists():
-        script = [sys.executable, str(HERE / "synth_gguf.py"), subject.preset, f"{path}.partial"]
+        script = [sys.executable, str(GENERATOR), subject.preset, f"{path}.partial"]
         cut = ["--layers", str(layers), "--context", str(2 * CONTEXT)]
         subprocess.run([*script, *cut], check=True, stdout=subprocess.DEVNULL)
         Path(f"{path}.partial").rename(path)

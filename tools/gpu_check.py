@@ -6,26 +6,35 @@ Compiled kernels and tuning results stay in the kit's `home`: bring it along to 
 """
 
 import argparse
-import ctypes
 import json
 import os
 import random
 import re
-import socket
 import statistics
-import subprocess
 import sys
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-KIT = Path(__file__).resolve().parent
-MOE, DENSE = "qwen3.6-35b-a3b", "llama-3.1-8b"
+from gpu_rig import (
+    DENSE,
+    KIT,
+    LARGE_DENSE,
+    MOE,
+    SPLIT_CAP,
+    Server,
+    card_bytes,
+    card_filled,
+    generated,
+    peak_card_bytes,
+    run,
+    serving,
+    use_kit,
+)
+
 # Model, sequences and depth.
 ROWS = [(MOE, 1, 0), (MOE, 1, 65536), (MOE, 8, 16384), (DENSE, 1, 0), (DENSE, 1, 65536)]
 # llama.cpp's decode on an H100 in tokens a second, and the bytes a second that the card reads.
@@ -48,9 +57,6 @@ FAMILIES = {
     "qwen3-30b-a3b": MOE,
     "qwen3-4b": SMALL,
 }
-# After this long, a command is taken to have a kernel that hangs.
-COMMAND_SECONDS = 400
-SPLIT_CAP = 15 << 30
 # Each device's programs for testing and for profiling.
 PROGRAMS = {"cuda": ("cuda", "profile"), "vulkan": ("wgpu", "wgpu_profile")}
 KERNEL_TESTS = ("candidates::", "conformance::")
@@ -65,20 +71,6 @@ def expect(holds: bool, claim: str) -> None:
     print(claim, flush=True)
     if not holds:
         raise AssertionError(claim)
-
-
-def run(*command: str | Path) -> str:
-    limited = ["timeout", "--verbose", "--signal=KILL", str(COMMAND_SECONDS), *command]
-    done = subprocess.run(limited, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    if done.returncode:
-        raise AssertionError(f"{' '.join(map(str, command))} failed:\n{done.stdout[-3000:]}")
-    return done.stdout
-
-
-def card_bytes() -> int:
-    """What all programs hold on the cards, since a container hides which process it is."""
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return sum(map(int, run(*query).split())) << 20
 
 
 def expect_all(check: Callable[[str], object], names: list[str]) -> None:
@@ -100,64 +92,6 @@ def expect_all(check: Callable[[str], object], names: list[str]) -> None:
     expect(bool(names) and not failed, ", not ".join([claim, *failed]))
 
 
-class Server:
-    def __init__(self, port: int, model: str, pid: int) -> None:
-        self.url, self.model, self.pid = f"http://127.0.0.1:{port}", model, pid
-
-    def open(self, route: str, **body: Any) -> Any:
-        data = json.dumps({"model": self.model} | body).encode()
-        request = urllib.request.Request(
-            self.url + route, data, {"content-type": "application/json"}
-        )
-        return urllib.request.urlopen(request, timeout=300)
-
-    def choice(self, route: str, **body: Any) -> Any:
-        return json.load(self.open(route, **body))["choices"][0]
-
-    def log_probabilities(self, prompt: str | list[int]) -> list[float]:
-        reply = self.choice("/v1/completions", prompt=prompt, max_tokens=1, echo=True, logprobs=1)
-        return list(reply["logprobs"]["token_logprobs"][1:-1])
-
-
-@contextmanager
-def serving(
-    model: Path, *flags: str, hone: Path = KIT / "hone", env: dict[str, str] | None = None
-) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [hone, "serve", "--model", model, "--port", str(port), *flags]
-    with subprocess.Popen([str(part) for part in command], env=env) as process:
-        try:
-            server = Server(port, model.stem, process.pid)
-            while process.poll() is None:
-                try:
-                    urllib.request.urlopen(server.url + "/health").close()
-                    break
-                except OSError:
-                    time.sleep(0.1)
-            yield server
-        finally:
-            process.terminate()
-
-
-@contextmanager
-def card_filled(spare: int) -> Iterator[None]:
-    """Takes all of the first card's free memory but `spare` bytes, as another program would."""
-    driver = ctypes.CDLL("libcuda.so.1")
-    context, address, free, total = (ctypes.c_size_t() for _ in range(4))
-    driver.cuInit(0)
-    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    driver.cuCtxSetCurrent(context)
-    driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
-    if driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(free.value - spare)):
-        raise OSError("cannot fill the card")
-    try:
-        yield
-    finally:
-        driver.cuMemFree_v2(address)
-        driver.cuDevicePrimaryCtxRelease_v2(0)
-
-
 class Steps:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
@@ -165,11 +99,7 @@ class Steps:
         self.tester, self.profiler = (KIT / name for name in PROGRAMS[self.device])
 
     def model(self, preset: str, *options: str) -> Path:
-        path: Path = self.args.models / f"{''.join([preset, *options])}.gguf"
-        if not path.exists():
-            run(sys.executable, KIT / "tools/synth_gguf.py", preset, f"{path}.partial", *options)
-            Path(f"{path}.partial").rename(path)
-        return path
+        return generated(self.args.models, preset, *options)
 
     def tests(self, kinds: tuple[str, ...], *wrapper: str) -> None:
         """A process for each test, so that a faulting kernel fails only its own."""
@@ -306,14 +236,11 @@ class Steps:
     def split(self) -> None:
         """Models that a 16 GB card cannot hold, with a 64k window, at a depth of 16k."""
         flags = [f"--device={self.device},cpu", f"--gpu-memory={SPLIT_CAP}", "--context=65536"]
-        for preset in self.args.preset or (MOE, "qwen3.6-27b"):
+        sizes = ["--depth=16384,61000", "--prefill=4096", "--decode=64", "--fill"]
+        for preset in self.args.preset or (MOE, LARGE_DENSE):
             path, idle = self.model(preset), card_bytes()
-            with ThreadPoolExecutor(1) as pool:
-                sizes = ["--depth=16384,61000", "--prefill=4096", "--decode=64", "--fill"]
-                bench, peak = pool.submit(run, KIT / "hone", "bench", path, *flags, *sizes), idle
-                while not bench.done():
-                    peak = max(peak, card_bytes())
-            print(bench.result(), end="")
+            report, peak = peak_card_bytes(run, KIT / "hone", "bench", path, *flags, *sizes)
+            print(report, end="")
             expect(peak - idle <= SPLIT_CAP, f"{preset}: {(peak - idle) / 2**30:.2f} GiB at most")
 
     def profile(self) -> None:
@@ -354,10 +281,7 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.steps) - set(names):
         parser.error(f"no such step: {', '.join(unknown)}")
-    os.environ.setdefault("HONE_HOME", str(KIT / "home"))
-    os.environ["HONE_TEST_PROJECT"], os.environ["HONE_TEST_PYTHON"] = str(KIT), sys.executable
-    os.environ.setdefault("HONE_TEST_MODELS", str(args.models / "test-models"))
-    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, KIT.glob("*.whl")))
+    use_kit(args.models)
 
     failed = []
     for name in args.steps or names:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fills a folder with all that gpu_check.py and estimates.py need on a machine without network or Rust.
+# Fills a folder with all that the GPU checks need on a machine without network or Rust.
 set -euo pipefail
 kit=$(realpath -m "${1:?usage: tools/gpu_kit.sh FOLDER}")
 cd "$(dirname "$0")/.."
@@ -13,8 +13,8 @@ cargo build --release --package hone --package hone-cuda --package hone-wgpu \
         name=$(basename "$program")
         strip -o "$kit/${name%%-*}" "$program"
     done
-cp tools/{estimates,gpu_check,server_check,synth_gguf}.py "$kit"
+cp tools/{estimates,gpu_check,gpu_peer,gpu_rig,server_check}.py "$kit"
 # The tests look for these as they would in the project.
-cp --recursive --parents tools/{synth_gguf.py,synth_folder.py,requirements.txt} crates/hone-testkit/oracles "$kit"
+cp --recursive --parents tools/{synth/*.py,synth_gguf.py,synth_folder.py,requirements.txt} crates/hone-testkit/oracles "$kit"
 python3 -m pip download --quiet --no-deps --dest "$kit" "$(grep ^gguf tools/requirements.txt)"
 du --summarize --human-readable "$kit"

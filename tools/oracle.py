@@ -16,7 +16,7 @@ import gguf
 
 import fixture
 from logits import llama_cpp_drafts, llama_cpp_logits, mean_kl_divergence
-from synth_gguf import PRESETS, VARIANTS
+from synth.presets import PRESETS, VARIANTS
 
 TOOLS = Path(__file__).resolve().parent
 TINY = [name for name in PRESETS if name.startswith("tiny-")]

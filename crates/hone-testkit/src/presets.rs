@@ -1,5 +1,6 @@
 //! Random-weight GGUF files, made on first use by `tools/synth_gguf.py`.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -17,7 +18,15 @@ pub fn preset(name: &str, quant: &str) -> PathBuf {
 /// The same, with further arguments for the generator, such as `["--context", "256"]`.
 pub fn preset_with(name: &str, quant: &str, arguments: &[&str]) -> PathBuf {
     let output = format!("{name}-{quant}.gguf");
-    generated("synth_gguf.py", &[&["--quant", quant], arguments, &[name]].concat(), &output)
+    let arguments = [&["--quant", quant], arguments, &[name]].concat();
+    generated_from(generator_parts(), "synth_gguf.py", &arguments, &output)
+}
+
+/// The digest of the modules that the generator imports.
+fn generator_parts() -> u64 {
+    let files = fs::read_dir(project().join("tools/synth")).expect("tools/synth");
+    let sources = files.filter_map(|file| fs::read(file.ok()?.path()).ok());
+    digest(BTreeSet::from_iter(sources))
 }
 
 pub fn preset_graph(name: &str, quant: &str) -> Graph {

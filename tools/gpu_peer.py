@@ -1,0 +1,140 @@
+#!/usr/bin/env python3
+"""Run llama.cpp's server on an NVIDIA card, beside hone's, from gpu_kit.sh's folder.
+
+`sessions` plays `hone session-bench` against both. `offload` times llama.cpp's ways to run a model
+that is larger than the card, under the cap of gpu_check.py's `split`.
+"""
+
+import argparse
+import json
+import math
+import os
+import random
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from gpu_rig import (
+    DENSE,
+    KIT,
+    LARGE_DENSE,
+    MOE,
+    SPLIT_CAP,
+    Server,
+    card_bytes,
+    generated,
+    listening,
+    peak_card_bytes,
+    run,
+    serving,
+    use_kit,
+)
+
+WINDOW, DEPTH, PREFILL, DECODE = 65536, 16384, 4096, 64
+# llama.cpp divides its context among its slots. Each workload gets just what it needs.
+SLOTS = {"prose": (1, WINDOW), "coding": (1, WINDOW), "sub-agents": (8, 24576)}
+MICRO_BATCH = {MOE: 4096, DENSE: 2048}
+SMALL_CACHE = "-ctk q8_0 -ctv q8_0"
+# Flags that end in a number, a first guess at it, and the MiB that one more takes of the card.
+OFFLOADS = {
+    MOE: [
+        ("-ub 4096 --n-cpu-moe", 20, -450),
+        (f"-ub 512 {SMALL_CACHE} --n-cpu-moe", 16, -450),
+        (f"-ub 512 {SMALL_CACHE} --cpu-moe --moe-cache-mib", 11000, 1),
+    ],
+    LARGE_DENSE: [
+        (f"-ub 2048 {SMALL_CACHE} --n-cpu-ffn", 32, -150),
+        (f"-ub 512 {SMALL_CACHE} --n-cpu-ffn", 28, -150),
+    ],
+}
+
+
+def llama_server(
+    args: argparse.Namespace, model: Path, flags: str
+) -> AbstractContextManager[Server]:
+    usual = f"-ngl 999 -fit off -fa on -b 4096 -lm none -lv 4 {flags}".split()
+    return listening([args.llama_server, "-m", model, *usual], model, log=args.out / "llama.log")
+
+
+def resident_bytes(pid: int) -> int:
+    children = Path(f"/proc/{pid}/task").glob("*/children")
+    own = Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]
+    inherited = (int(child) for it in children for child in it.read_text().split())
+    return (int(own) << 10) + sum(map(resident_bytes, inherited))
+
+
+def play(args: argparse.Namespace, server: Server, name: str, workload: str, idle: int) -> None:
+    """Memory is the host's and the card's together: once loaded, and after the workload."""
+    server.choice("/v1/completions", prompt=[1000] * PREFILL, max_tokens=2)
+    before = resident_bytes(server.pid) + card_bytes() - idle
+    report = run(KIT / "hone", "session-bench", server.url, "--workload", workload, "--json")
+    after = resident_bytes(server.pid) + card_bytes() - idle
+    result = json.loads(report[report.index("{") :])["results"][0]
+    figures = {key: value for key, value in result.items() if isinstance(value, int | float)}
+    memory = {"loaded_mib": before >> 20, "after_mib": after >> 20}
+    print(name, server.model, workload, json.dumps(figures | memory), flush=True)
+
+
+def sessions(args: argparse.Namespace) -> None:
+    for preset in args.preset or (MOE, DENSE):
+        model, idle = generated(args.models, preset), card_bytes()
+        template = f"--chat-template-file {args.template}"
+        home = Path(os.environ["HONE_HOME"])
+        (home / "config.toml").write_text(f"template = {json.dumps(str(args.template))}")
+        for workload in args.workload or SLOTS:
+            slots, each = SLOTS[workload]
+            sizes = f"-np {slots} -c {slots * each} -ub {MICRO_BATCH[preset]}"
+            with llama_server(args, model, f"{sizes} {template}") as server:
+                play(args, server, "llama.cpp", workload, idle)
+            with serving(model, "--device=cuda", "--no-speculation", "--disk-cache=0") as server:
+                play(args, server, "hone", workload, idle)
+
+
+def time_deep(server: Server) -> Any:
+    """Samples as `hone bench` does. The first reply also fills a cache of experts."""
+    tokens = random.Random(1).choices(range(1000, 200000), k=DEPTH + PREFILL)
+    settings = {"temperature": 2.0, "top_k": 40, "top_p": 1, "min_p": 0, "ignore_eos": True}
+
+    def reply(prompt: list[int]) -> Any:
+        body = {"prompt": prompt, "n_predict": DECODE, "return_tokens": True}
+        return json.load(server.open("/completion", **body, **settings))
+
+    first = reply(tokens[:DEPTH])
+    return reply(tokens[:DEPTH] + first["tokens"] + tokens[DEPTH + 1 :])["timings"]
+
+
+def offload(args: argparse.Namespace) -> None:
+    for preset in args.preset or OFFLOADS:
+        model, idle = generated(args.models, preset), card_bytes()
+        for flags, guess, mebibytes in OFFLOADS[preset]:
+            flags = f"-np 1 -c {WINDOW} {flags}"
+            with llama_server(args, model, f"{flags} {guess} -lm mmap"):
+                spare = (SPLIT_CAP - card_bytes() + idle) / 2**20
+            steps = math.floor(spare / abs(mebibytes))
+            flags += f" {guess + (steps if mebibytes > 0 else -steps)}"
+            with llama_server(args, model, flags) as server:
+                timings, peak = peak_card_bytes(time_deep, server)
+            rates = f"{timings['prompt_per_second']:.0f} / {timings['predicted_per_second']:.1f}"
+            sizes = f"{timings['prompt_n']} tokens, {(peak - idle) / 2**30:.2f} GiB"
+            print(f"{preset} {flags}: {rates} tok/s ({sizes})", flush=True)
+
+
+def main() -> None:
+    steps = {"sessions": sessions, "offload": offload}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("step", choices=steps)
+    parser.add_argument("llama_server", type=Path, help="a CUDA build of llama-server")
+    parser.add_argument("--template", type=Path, help="for sessions: a chat template with tools")
+    parser.add_argument("--models", type=Path, default=Path("/dev/shm"), help="for generated files")
+    parser.add_argument("--out", type=Path, default=Path(), help="the folder for llama.cpp's log")
+    parser.add_argument("--preset", action="append")
+    parser.add_argument("--workload", action="append", choices=SLOTS)
+    args = parser.parse_args()
+    if args.step == "sessions" and not args.template:
+        parser.error("sessions needs --template")
+    use_kit(args.models)
+    steps[args.step](args)
+
+
+if __name__ == "__main__":
+    main()

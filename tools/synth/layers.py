@@ -1,0 +1,215 @@
+"""Each layer's tensors, with their shapes and the spread of their values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from synth.presets import (
+    DELTA_NET,
+    FFN_ONLY,
+    FULL,
+    MAMBA,
+    SHORT_CONV,
+    SHORT_CONV_TAPS,
+    SLIDING,
+    SSM_TAPS,
+    Model,
+)
+
+LOGIT_STD = 2.5
+RARE_TOKEN_GAIN = 0.25
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor to generate. `shape` is in GGUF order: the row length comes first."""
+
+    name: str
+    shape: tuple[int, ...]
+    mean: float = 0.0
+    std: float = 0.0
+    quantised: bool = False
+    random_signs: bool = False
+    values: tuple[float, ...] = ()  # fixed contents, in place of random ones
+    damped_rows: range = range(0)
+
+
+def matrix(name: str, *shape: int, gain: float = 1.0) -> Tensor:
+    """A projection that turns unit-variance inputs into outputs of size `gain`."""
+    return Tensor(f"{name}.weight", shape, std=gain / math.sqrt(shape[0]), quantised=True)
+
+
+def f32_matrix(name: str, *shape: int) -> Tensor:
+    return replace(matrix(name, *shape), quantised=False)
+
+
+def around(name: str, *shape: int, mean: float = 1.0) -> Tensor:
+    return Tensor(name, shape, mean=mean, std=0.1 * abs(mean))
+
+
+def norm(name: str, *shape: int, gain: float = 1.0) -> Tensor:
+    return around(f"{name}.weight", *shape, mean=gain)
+
+
+def bias(name: str, size: int, std: float = 0.1) -> Tensor:
+    return Tensor(f"{name}.bias", (size,), std=std)
+
+
+def attention(m: Model, kind: str, index: int) -> Iterator[Tensor]:
+    head_dim = m.head_dim_of(kind)
+    q_width, kv_width = m.heads * head_dim, m.kv_heads_of(kind) * head_dim
+    owns_kv = not m.first_shared_kv or index < m.first_shared_kv
+    # Qwen3.5 stores an output gate beside each query head.
+    yield matrix("attn_q", m.dim, q_width * (2 if m.is_qwen35 else 1))
+    if owns_kv:
+        yield matrix("attn_k", m.dim, kv_width)
+    if owns_kv and not (kind == FULL and m.full_kv_heads):
+        yield matrix("attn_v", m.dim, kv_width)
+    yield matrix("attn_output", q_width, m.dim, gain=m.branch_gain)
+    if m.arch == "qwen2":
+        yield from (bias("attn_q", q_width), bias("attn_k", kv_width), bias("attn_v", kv_width))
+    elif m.arch != "llama" and not m.is_nemotron:
+        # Gemma 4 does not scale attention scores, so its norm weights have to.
+        gain = head_dim**-0.25 if m.arch == "gemma4" else 1.0
+        yield norm("attn_q_norm", head_dim, gain=gain)
+        if owns_kv:
+            yield norm("attn_k_norm", head_dim, gain=gain)
+
+
+def step_bias(m: Model) -> Tensor:
+    """Spreads the heads' memory between a few tokens and a few hundred."""
+    return Tensor("ssm_dt.bias", (m.ssm_heads,), mean=-3.5, std=1.0)
+
+
+def delta_net(m: Model) -> Iterator[Tensor]:
+    if m.fused:
+        yield matrix("attn_qkv_gate", m.dim, m.ssm_conv_channels + m.ssm_inner)
+        yield matrix("ssm_beta_alpha", m.dim, 2 * m.ssm_heads)
+    else:
+        yield matrix("attn_qkv", m.dim, m.ssm_conv_channels)
+        yield matrix("attn_gate", m.dim, m.ssm_inner)
+        yield matrix("ssm_alpha", m.dim, m.ssm_heads)
+        yield matrix("ssm_beta", m.dim, m.ssm_heads)
+    yield f32_matrix("ssm_conv1d", SSM_TAPS, m.ssm_conv_channels)
+    yield step_bias(m)
+    yield around("ssm_a", m.ssm_heads, mean=-1.0)
+    yield norm("ssm_norm", m.ssm_head_dim)
+    yield matrix("ssm_out", m.ssm_inner, m.dim, gain=m.branch_gain)
+
+
+def mamba(m: Model) -> Iterator[Tensor]:
+    yield matrix("ssm_in", m.dim, m.ssm_inner + m.ssm_conv_channels + m.ssm_heads)
+    yield f32_matrix("ssm_conv1d", SSM_TAPS, m.ssm_conv_channels)
+    yield bias("ssm_conv1d", m.ssm_conv_channels)
+    yield step_bias(m)
+    yield around("ssm_a", 1, m.ssm_heads, mean=-1.0)
+    yield around("ssm_d", 1, m.ssm_heads)
+    yield norm("ssm_norm", m.ssm_inner // m.ssm_groups, m.ssm_groups)
+    yield matrix("ssm_out", m.ssm_inner, m.dim, gain=m.branch_gain)
+
+
+def short_conv(m: Model) -> Iterator[Tensor]:
+    yield matrix("shortconv.in_proj", m.dim, 3 * m.dim)
+    yield f32_matrix("shortconv.conv", SHORT_CONV_TAPS, m.dim)
+    yield matrix("shortconv.out_proj", m.dim, m.dim, gain=m.branch_gain)
+
+
+def mlp(m: Model, width: int, suffix: str = "", *stack: int) -> Iterator[Tensor]:
+    if m.arch == "gemma4" and stack:
+        yield matrix(f"ffn_gate_up{suffix}", m.dim, 2 * width, *stack)
+    else:
+        if not m.is_nemotron:
+            yield matrix(f"ffn_gate{suffix}", m.dim, width, *stack)
+        yield matrix(f"ffn_up{suffix}", m.dim, width, *stack)
+    yield matrix(f"ffn_down{suffix}", width, m.dim, *stack, gain=m.branch_gain)
+
+
+def feed_forward(m: Model, index: int) -> Iterator[Tensor]:
+    routed = m.experts > 0 and index >= m.dense_lead
+    if not routed or m.arch == "gemma4":
+        yield from mlp(m, m.ff_of(index))
+    if not routed:
+        return
+    yield f32_matrix("ffn_gate_inp", m.dim, m.experts)
+    yield from mlp(m, m.expert_ff, "_exps", m.experts)
+    if m.shared_ff:
+        yield from mlp(m, m.shared_ff, "_shexp")
+    if m.is_qwen35:
+        yield f32_matrix("ffn_gate_inp_shexp", m.dim)
+    if m.is_lfm or m.is_nemotron:
+        yield bias("exp_probs_b", m.experts, std=0.5 / m.experts)
+    if m.arch == "gemma4":
+        yield around("ffn_gate_inp.scale", m.dim, mean=math.sqrt(m.dim))
+        yield around("ffn_down_exps.scale", m.experts)
+        for name in ("pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"):
+            yield norm(name, m.dim)
+
+
+def gemma_extras(m: Model) -> Iterator[Tensor]:
+    # These norms set a branch's size outright, even where attention has averaged it to a constant.
+    yield norm("post_attention_norm", m.dim, gain=m.branch_gain / 2)
+    yield norm("post_ffw_norm", m.dim, gain=m.branch_gain)
+    if m.arch == "gemma4":
+        yield Tensor("layer_output_scale.weight", (1,), mean=0.98, std=0.02)
+    if m.layer_embed:
+        yield matrix("inp_gate", m.dim, m.layer_embed)
+        yield matrix("proj", m.layer_embed, m.dim)
+        yield norm("post_norm", m.dim, gain=m.branch_gain)
+
+
+def block(m: Model, kind: str, index: int) -> Iterator[Tensor]:
+    yield norm("attn_norm", m.dim)
+    if kind in (FULL, SLIDING):
+        yield from attention(m, kind, index)
+    elif kind != FFN_ONLY:
+        yield from {DELTA_NET: delta_net, MAMBA: mamba, SHORT_CONV: short_conv}[kind](m)
+    is_mtp = index == len(m.layers)
+    if not m.is_nemotron or is_mtp:
+        yield norm("post_attention_norm" if m.is_qwen35 or is_mtp else "ffn_norm", m.dim)
+    if not m.is_nemotron or is_mtp or kind == FFN_ONLY:
+        yield from feed_forward(m, index)
+    if m.is_gemma:
+        yield from gemma_extras(m)
+    if is_mtp:
+        yield matrix("nextn.eh_proj", 2 * m.dim, m.dim)
+        for name in ("enorm", "hnorm", "shared_head_norm"):
+            yield norm(f"nextn.{name}", m.dim)
+
+
+def rope_divisors(m: Model) -> tuple[float, ...]:
+    """What each rotary frequency is divided by; empty for plain RoPE."""
+    if m.arch == "gemma4":
+        pairs = m.full_head_dim // 2
+        return tuple(1.0 if pair < pairs // 4 else 1e30 for pair in range(pairs))
+    if m.arch == "llama":
+        # Llama 3.1 slows by 8 the pairs that turn less than once in 8192 positions, leaves those
+        # that turn more than four times, and blends in between.
+        turns = 8192 / math.tau * m.rope_base ** (-np.arange(0, m.head_dim, 2) / m.head_dim)
+        return tuple(1 / np.interp(turns, (1, 4), (1 / 8, 1)))
+    return ()
+
+
+def tensors(m: Model, rare: range) -> Iterator[Tensor]:
+    # Gemma multiplies embeddings by sqrt(dim); either way the residual stream starts at size 1.
+    embed_gain = 1.0 if m.is_gemma else math.sqrt(m.dim)
+    embedding = matrix("token_embd", m.dim, m.vocab, gain=embed_gain)
+    if not m.tied:
+        yield embedding
+    yield replace(embedding if m.tied else matrix("output", m.dim, m.vocab), damped_rows=rare)
+    # With a tied head, an all-positive final norm would make every token predict itself.
+    final_gain = LOGIT_STD / (embed_gain if m.tied else 1.0)
+    final_norm = norm("token_embd_norm" if m.is_lfm else "output_norm", m.dim, gain=final_gain)
+    yield replace(final_norm, random_signs=m.tied)
+    if divisors := rope_divisors(m):
+        yield Tensor("rope_freqs.weight", (len(divisors),), values=divisors)
+    if m.layer_embed:
+        width = m.layer_embed * len(m.layers)
+        yield matrix("per_layer_token_embd", width, m.vocab, gain=math.sqrt(len(m.layers)))
+        yield matrix("per_layer_model_proj", m.dim, width)
+        yield norm("per_layer_proj_norm", m.layer_embed)
+    for index, kind in enumerate(m.blocks):
+        yield from (replace(t, name=f"blk.{index}.{t.name}") for t in block(m, kind, index))

@@ -1,0 +1,81 @@
+"""A model's hyperparameters, under GGUF's keys."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gguf
+
+from synth.presets import FFN_ONLY, FULL, SHORT_CONV_TAPS, SLIDING, SSM_TAPS, Model
+
+Scalar = bool | int | float | str
+Metadata = dict[str, Scalar | list[Any]]
+
+
+def hyperparameters(m: Model) -> Metadata:
+    """The `<arch>.*` keys, without their prefix."""
+    keys: Metadata = {
+        "block_count": len(m.blocks),
+        "context_length": m.context,
+        "embedding_length": m.dim,
+        "attention.head_count": m.heads,
+        "attention.head_count_kv": m.kv_heads,
+        "attention.key_length": m.head_dim_of(FULL),
+        "attention.value_length": m.head_dim_of(FULL),
+        "attention.layer_norm_rms_epsilon": m.eps,
+        "rope.freq_base": m.rope_base,
+    }
+    optional = {
+        "feed_forward_length": m.ff,
+        "expert_count": m.experts,
+        "expert_used_count": m.experts_used,
+        "expert_feed_forward_length": m.expert_ff,
+        "expert_shared_feed_forward_length": m.shared_ff,
+        "leading_dense_block_count": m.dense_lead,
+        "attention.sliding_window": m.window,
+        "nextn_predict_layers": int(m.mtp),
+    }
+    keys |= {key: value for key, value in optional.items() if value}
+    if m.is_lfm or m.is_nemotron or m.full_kv_heads:
+        keys["attention.head_count_kv"] = [m.kv_heads_of(kind) for kind in m.blocks]
+    if m.ssm_heads:
+        keys["ssm.conv_kernel"] = SSM_TAPS
+        keys["ssm.state_size"] = m.ssm_state
+        keys["ssm.group_count"] = m.ssm_groups
+        keys["ssm.time_step_rank"] = m.ssm_heads
+        keys["ssm.inner_size"] = m.ssm_inner
+    if m.arch == "llama":
+        keys["rope.dimension_count"] = m.head_dim
+    if m.is_qwen35:
+        keys["full_attention_interval"] = 4
+        keys["rope.dimension_count"] = 64
+        keys["rope.dimension_sections"] = [11, 11, 10, 0]
+    if m.is_gemma:
+        keys["rope.freq_base_swa"] = 1e4
+    if m.rope_stretch:
+        keys["rope.scaling.type"] = "linear"
+        keys["rope.scaling.factor"] = m.rope_stretch
+    if m.shared_kv_ff:
+        keys["feed_forward_length"] = [m.ff_of(index) for index in range(len(m.layers))]
+    if m.arch == "gemma4":
+        keys["attention.sliding_window_pattern"] = [kind == SLIDING for kind in m.layers]
+        keys["attention.shared_kv_layers"] = len(m.layers[m.first_shared_kv or len(m.layers):])
+        keys["attention.key_length_swa"] = keys["attention.value_length_swa"] = m.head_dim
+        keys["rope.dimension_count"] = m.full_head_dim
+        keys["rope.dimension_count_swa"] = m.head_dim
+        keys["embedding_length_per_layer_input"] = m.layer_embed
+        keys["final_logit_softcapping"] = 30.0
+    if m.is_lfm:
+        keys["shortconv.l_cache"] = SHORT_CONV_TAPS
+    if m.arch == "lfm2moe":
+        keys["expert_gating_func"] = int(gguf.ExpertGatingFuncType.SIGMOID)
+    if m.is_nemotron:
+        keys["attention.layer_norm_epsilon"] = m.eps
+        width = m.expert_ff or m.ff
+        widths = [width * (kind == FFN_ONLY) for kind in m.layers]
+        keys["feed_forward_length"] = widths + [width] * m.mtp
+    if m.arch == "nemotron_h_moe":
+        keys["expert_shared_count"] = 1
+        keys["expert_weights_norm"] = True
+        keys["expert_weights_scale"] = 2.5
+    return keys

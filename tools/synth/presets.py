@@ -1,0 +1,196 @@
+"""The shapes of the models that can be generated."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+# One letter per layer. Nemotron layers hold a single block; all others hold a mixer and an FFN.
+FULL, SLIDING, DELTA_NET, SHORT_CONV, MAMBA, FFN_ONLY = "ASDCMF"
+SSM_TAPS = 4
+SHORT_CONV_TAPS = 3
+
+
+@dataclass(frozen=True)
+class Model:
+    """Hyperparameters of one preset. Zero means that the feature is absent."""
+
+    arch: str
+    layers: str
+    dim: int = 256
+    vocab: int = 1024
+    context: int = 4096
+    tied: bool = False
+    eps: float = 1e-6
+    heads: int = 4
+    kv_heads: int = 2
+    head_dim: int = 64
+    rope_base: float = 1e6
+    window: int = 0
+    ff: int = 0
+    experts: int = 0
+    experts_used: int = 0
+    expert_ff: int = 0
+    shared_ff: int = 0
+    dense_lead: int = 0  # leading layers with a dense FFN in place of experts
+    ssm_heads: int = 0  # value heads (delta net) or Mamba heads
+    ssm_groups: int = 0  # key heads (delta net) or B/C groups
+    ssm_head_dim: int = 0
+    ssm_state: int = 0
+    mtp: bool = False  # one next-token-prediction block after the last layer
+    fused: bool = False  # Qwen3.5: DeltaNet's four input matrices are stored as two
+    rope_stretch: float = 0  # Gemma 3: what the full-attention layers divide positions by
+    shared_kv_ff: int = 0  # Gemma 4: the FFN width of the layers that reuse a KV cache
+    full_head_dim: int = 0  # Gemma 4: head size of the full-attention layers
+    full_kv_heads: int = 0  # Gemma 4: their KV heads; when set, K also serves as V
+    first_shared_kv: int = 0  # Gemma 4: layers from this one on reuse an earlier KV cache
+    layer_embed: int = 0  # Gemma 4: width of the per-layer embeddings
+
+    @property
+    def is_gemma(self) -> bool:
+        return self.arch.startswith("gemma")
+
+    @property
+    def is_qwen35(self) -> bool:
+        return self.arch.startswith("qwen35")
+
+    @property
+    def is_lfm(self) -> bool:
+        return self.arch.startswith("lfm2")
+
+    @property
+    def is_nemotron(self) -> bool:
+        return self.arch.startswith("nemotron_h")
+
+    @property
+    def blocks(self) -> str:
+        """Layer kinds as stored in the file, the MTP block included."""
+        return self.layers + FULL * self.mtp
+
+    @property
+    def ssm_inner(self) -> int:
+        return self.ssm_heads * self.ssm_head_dim
+
+    @property
+    def ssm_conv_channels(self) -> int:
+        return self.ssm_inner + 2 * self.ssm_groups * self.ssm_state
+
+    @property
+    def branch_gain(self) -> float:
+        """Size of a residual branch: small enough that routers still see which token it is."""
+        return 1 / math.sqrt(len(self.layers))
+
+    def ff_of(self, index: int) -> int:
+        return self.shared_kv_ff if self.shared_kv_ff and index >= self.first_shared_kv else self.ff
+
+    def head_dim_of(self, kind: str) -> int:
+        return self.full_head_dim if kind == FULL and self.full_head_dim else self.head_dim
+
+    def kv_heads_of(self, kind: str) -> int:
+        if kind not in (FULL, SLIDING):
+            return 0
+        return self.full_kv_heads if kind == FULL and self.full_kv_heads else self.kv_heads
+
+
+Fields = dict[str, Any]
+TINY_MOE: Fields = dict(experts=6, experts_used=2, expert_ff=256)
+TINY_QWEN35: Fields = dict(
+    head_dim=256, rope_base=1e7, ssm_heads=4, ssm_groups=2, ssm_head_dim=128, ssm_state=128,
+    mtp=True,
+)
+TINY_GEMMA: Fields = dict(tied=True, window=16, ff=512)
+TINY_NEMOTRON: Fields = dict(eps=1e-5, ssm_heads=8, ssm_groups=2, ssm_head_dim=64, ssm_state=128)
+QWEN3: Fields = dict(vocab=151936, context=40960, heads=32, head_dim=128)
+QWEN35: Fields = dict(
+    vocab=248320, context=262144, head_dim=256, rope_base=1e7, ssm_groups=16, ssm_head_dim=128,
+    ssm_state=128,
+)
+GEMMA4: Fields = dict(vocab=262144, tied=True, head_dim=256, full_head_dim=512)
+LFM2: Fields = dict(
+    dim=2048, vocab=65536, context=128000, tied=True, eps=1e-5, heads=32, kv_heads=8,
+)
+
+PRESETS: dict[str, Model] = {
+    "tiny-llama": Model("llama", "AAA", ff=512, eps=1e-5, rope_base=5e5),
+    "tiny-qwen2": Model("qwen2", "AAA", ff=512),
+    "tiny-qwen3": Model("qwen3", "AAA", ff=512, head_dim=128, tied=True),
+    "tiny-qwen3moe": Model("qwen3moe", "AAA", head_dim=128, **TINY_MOE),
+    "tiny-qwen35": Model("qwen35", "DDDAD", ff=512, tied=True, **TINY_QWEN35),
+    "tiny-qwen35moe": Model("qwen35moe", "DDDAD", shared_ff=256, **TINY_MOE, **TINY_QWEN35),
+    "tiny-gemma3": Model("gemma3", "SSSSSAS", head_dim=128, **TINY_GEMMA),
+    "tiny-gemma4": Model(
+        "gemma4", "SSASSA", full_head_dim=128, first_shared_kv=3, layer_embed=256, **TINY_GEMMA,
+    ),
+    "tiny-gemma4-moe": Model(
+        "gemma4", "SASA", full_head_dim=128, full_kv_heads=1, **TINY_MOE, **TINY_GEMMA,
+    ),
+    "tiny-lfm2": Model("lfm2", "CCAC", ff=512, eps=1e-5, tied=True),
+    "tiny-lfm2moe": Model("lfm2moe", "CCAC", ff=512, eps=1e-5, tied=True, dense_lead=1, **TINY_MOE),
+    "tiny-nemotron_h": Model("nemotron_h", "MFMAFM", ff=512, **TINY_NEMOTRON),
+    "tiny-nemotron_h_moe": Model(
+        "nemotron_h_moe", "MFMAFM", shared_ff=512, **TINY_MOE, **TINY_NEMOTRON,
+    ),
+    "llama-3.1-8b": Model(
+        "llama", "A" * 32, dim=4096, vocab=128256, context=131072, eps=1e-5, heads=32, kv_heads=8,
+        head_dim=128, rope_base=5e5, ff=14336,
+    ),
+    "qwen3-4b": Model("qwen3", "A" * 36, dim=2560, tied=True, kv_heads=8, ff=9728, **QWEN3),
+    "qwen3-30b-a3b": Model(
+        "qwen3moe", "A" * 48, dim=2048, kv_heads=4, experts=128, experts_used=8, expert_ff=768,
+        **QWEN3,
+    ),
+    "qwen3.5-4b": Model(
+        "qwen35", "DDDA" * 8, dim=2560, tied=True, heads=16, kv_heads=4, ff=9216, ssm_heads=32,
+        **QWEN35,
+    ),
+    "qwen3.5-9b": Model(
+        "qwen35", "DDDA" * 8, dim=4096, heads=16, kv_heads=4, ff=12288, ssm_heads=32, **QWEN35,
+    ),
+    "qwen3.6-27b": Model(
+        "qwen35", "DDDA" * 16, dim=5120, heads=24, kv_heads=4, ff=17408, ssm_heads=48, **QWEN35,
+    ),
+    "qwen3.6-35b-a3b": Model(
+        "qwen35moe", "DDDA" * 10, dim=2048, heads=16, kv_heads=2, ssm_heads=32, experts=256,
+        experts_used=8, expert_ff=512, shared_ff=512, **QWEN35,
+    ),
+    "gemma-4-e4b": Model(
+        "gemma4", "SSSSSA" * 7, dim=2560, context=131072, heads=8, kv_heads=2, window=512,
+        ff=10240, first_shared_kv=24, layer_embed=256, **GEMMA4,
+    ),
+    "gemma-4-26b-a4b": Model(
+        "gemma4", "SSSSSA" * 5, dim=2816, context=262144, heads=16, kv_heads=8, full_kv_heads=2,
+        window=1024, ff=2112, experts=128, experts_used=8, expert_ff=704, **GEMMA4,
+    ),
+    "lfm2.5-1.2b": Model("lfm2", "CCACCACCACACACAC", ff=8192, **LFM2),
+    "lfm2-8b-a1b": Model(
+        "lfm2moe", "CCACCCACCCACCCACCCACCACC", ff=7168, dense_lead=2, experts=32, experts_used=4,
+        expert_ff=1792, **LFM2,
+    ),
+    "nemotron-3-nano-30b-a3b": Model(
+        "nemotron_h_moe", "MFMFMAF" * 5 + "MFMFMFMAF" + "MF" * 4, dim=2688, vocab=131072,
+        context=1048576, eps=1e-5, heads=32, kv_heads=2, head_dim=128, experts=128, experts_used=6,
+        expert_ff=1856, shared_ff=3712, ssm_heads=64, ssm_groups=8, ssm_head_dim=64, ssm_state=128,
+    ),
+    "nemotron-3-nano-4b": Model(
+        "nemotron_h", "MFMFMAF" * 4 + "MMF" * 4 + "MF", dim=3136, vocab=131072, context=262144,
+        eps=1e-5, heads=40, kv_heads=8, head_dim=128, ff=12544, ssm_heads=96, ssm_groups=8,
+        ssm_head_dim=80, ssm_state=128,
+    ),
+    "qwen2.5-7b": Model(
+        "qwen2", "A" * 28, dim=3584, vocab=152064, context=32768, heads=28, kv_heads=4,
+        head_dim=128, ff=18944,
+    ),
+    "gemma-3-4b": Model(
+        "gemma3", "SSSSSA" * 5 + "SSSS", dim=2560, vocab=262144, context=131072, tied=True, heads=8,
+        kv_heads=4, head_dim=256, window=1024, ff=10240, rope_stretch=8.0,
+    ),
+}
+# What only some sizes or conversions of a family have.
+VARIANTS: dict[str, Model] = {
+    "tiny-gemma3-scaled": replace(PRESETS["tiny-gemma3"], rope_base=1e3, rope_stretch=8.0),
+    "tiny-gemma4-doubled": replace(PRESETS["tiny-gemma4"], shared_kv_ff=1024),
+    "tiny-qwen35-fused": replace(PRESETS["tiny-qwen35"], fused=True),
+    "tiny-nemotron_h_moe-mtp": replace(PRESETS["tiny-nemotron_h_moe"], mtp=True),
+}
+PRESETS |= VARIANTS
