@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use hone_graph::split::Part;
 use hone_graph::{
-    CacheFormat, Device, DeviceError, Graph, MAX_OUTPUTS, PAGE_TOKENS, PageId, RowOutput, Slot,
-    Snapshot, Span, Step, StepOutput, Value,
+    CacheFormat, Device, DeviceError, Graph, PAGE_TOKENS, PageId, Slot, Snapshot, Span, Step,
+    StepOutput, Value,
 };
 
-use crate::driver::{Address, Buffer, Context, Event, Pinned, Recording, Result, Stream};
+use crate::driver::{Address, Buffer, Context, Recording, Result, Stream};
+use crate::flight::{FIRST_TABLE_BYTES, Flight, snapshot_bytes};
 use crate::library::Library;
 use crate::pages::{Pages, runs};
 use crate::plan::{Model, Shape, launches, pending_len};
@@ -27,9 +28,6 @@ pub const MAX_ROWS: [usize; 5] = [4096, 2048, 1024, 512, 256];
 /// Larger steps run for so long that launching their kernels one by one costs nothing.
 const MAX_RECORDED_ROWS: usize = 32;
 const MAX_RECORDINGS: usize = 64;
-const FIRST_TABLE_BYTES: usize = 1 << 20;
-const TOKEN_BYTES: usize = MAX_OUTPUTS * size_of::<u32>();
-const NO_TOKEN: u32 = u32::MAX;
 
 /// A model on an NVIDIA card.
 pub struct Cuda {
@@ -59,16 +57,6 @@ struct Sequence {
     state: Buffer,
     pending: Option<Buffer>,
     drafts: usize,
-}
-
-/// What a step needs between being submitted and being collected. It is used again.
-struct Flight {
-    step: Step,
-    tables: Pinned,
-    /// The tokens, then each output's logits and hidden state where it asked for them.
-    results: Pinned,
-    snapshots: Vec<Buffer>,
-    done: Event,
 }
 
 impl Cuda {
@@ -144,10 +132,6 @@ impl Cuda {
         self.model.graph.recurrent_len() * size_of::<f32>()
     }
 
-    fn snapshot_bytes(&self) -> usize {
-        self.model.graph.state_len() * size_of::<f32>()
-    }
-
     fn sequence(&mut self, slot: Slot) -> Result<&mut Sequence> {
         if !self.sequences.contains_key(&slot) {
             let state = Buffer::new(&self.context, "another sequence", self.recurrent_bytes() + 4)?;
@@ -193,24 +177,8 @@ impl Cuda {
         let homes = step.spans.iter().map(|span| self.home(span)).collect::<Result<Vec<_>>>()?;
         let sliding = self.commit_pages(&step)?;
 
-        let pinned = |len| Pinned::new(&self.context, len);
-        let mut flight = match self.idle.pop() {
-            Some(flight) => Flight { step, ..flight },
-            None => {
-                let (tables, results) = (pinned(FIRST_TABLE_BYTES)?, pinned(TOKEN_BYTES)?);
-                Flight {
-                    step,
-                    tables,
-                    results,
-                    snapshots: Vec::new(),
-                    done: Event::new(&self.context)?,
-                }
-            }
-        };
-        let snapshots = flight.step.spans.iter().map(|span| span.snapshots.len()).sum();
-        while flight.snapshots.len() < snapshots {
-            flight.snapshots.push(Buffer::new(&self.context, "a snapshot", self.snapshot_bytes())?);
-        }
+        let mut flight = self.idle.pop().map_or_else(|| Flight::new(&self.context), Ok)?;
+        flight.board(step, &self.context, &self.model)?;
         let snapshots: Vec<_> = flight.snapshots.iter().map(|buffer| buffer.address).collect();
         let windows = sliding.as_ref().map(|step| (step, &self.windows.pages));
         let places = Places { pages: &self.pages, windows, homes: &homes, snapshots: &snapshots };
@@ -223,16 +191,7 @@ impl Cuda {
             self.recordings.clear();
             tables = write(self.tables.address);
         }
-        let result_bytes = self.downloads(&flight.step).map(|(_, len)| len).sum();
-        for (buffer, len) in
-            [(&mut flight.tables, tables.len()), (&mut flight.results, result_bytes)]
-        {
-            if buffer.len < len {
-                *buffer = pinned(len.next_power_of_two())?;
-            }
-        }
-        flight.tables.bytes()[..tables.len()].copy_from_slice(&tables);
-        self.stream.start_upload(self.tables.address, &mut flight.tables, tables.len())?;
+        flight.send_tables(&tables, self.tables.address, &self.context, &self.stream)?;
         Ok((flight, shape))
     }
 
@@ -269,29 +228,13 @@ impl Cuda {
 
     /// Adds the windows to the snapshots of a step that has just been queued.
     fn save_windows(&self, flight: &Flight) -> Result<()> {
-        let (start, end) = (self.recurrent_bytes(), self.snapshot_bytes());
+        let (start, end) = (self.recurrent_bytes(), snapshot_bytes(&self.model));
         let snapshots = flight.step.snapshots().zip(&flight.snapshots);
         snapshots.filter(|_| start < end).try_for_each(|((slot, len), snapshot)| {
             let windows = snapshot.address + start as Address;
             self.stream.clear(windows, end - start)?;
             self.library.run(&self.stream, self.windows.saving(slot, len, windows).iter())
         })
-    }
-
-    /// The address and length of everything in a flight's results, in order.
-    fn downloads<'a>(&self, step: &'a Step) -> impl Iterator<Item = (Address, usize)> + use<'a> {
-        let Model { graph, scratch, .. } = &self.model;
-        let arrays = [
-            (scratch.logits, graph.vocabulary() * 4),
-            (scratch.hidden_states, graph.hidden_width() * 4),
-        ];
-        let rows = step.outputs().enumerate().flat_map(move |(index, (_, output, _))| {
-            let row = move |((array, len), wanted)| {
-                (array + (index * len) as Address, if wanted { len } else { 0 })
-            };
-            arrays.into_iter().zip([output.logits, output.hidden]).map(row)
-        });
-        [(scratch.chosen, TOKEN_BYTES)].into_iter().chain(rows)
     }
 
     fn page_address(&mut self, page: PageId) -> Result<Address> {
@@ -341,12 +284,7 @@ impl Part for Cuda {
         let (mut flight, shape) = self.begun.take().expect("it has just been launched");
         self.save_windows(&flight)?;
         self.windows.finish(&flight.step);
-        let mut at = 0;
-        for (address, len) in self.downloads(&flight.step).filter(|&(_, len)| len > 0) {
-            self.stream.start_download(&mut flight.results, at..at + len, address)?;
-            at += len;
-        }
-        self.stream.mark(&flight.done)?;
+        flight.start_downloads(&self.model, &self.stream)?;
         for span in flight.step.spans.iter().filter(|_| !shape.takes_draft_entry) {
             self.sequence(span.slot)?.drafts = span.drafts;
         }
@@ -371,36 +309,7 @@ impl Device for Cuda {
     fn collect(&mut self) -> Result<StepOutput> {
         let mut flight =
             self.running.pop_front().ok_or(DeviceError::InvalidStep("none was submitted"))?;
-        let snapshots = flight.step.spans.iter().map(|span| span.snapshots.len()).sum();
-        let mut output = StepOutput::default();
-        output
-            .snapshots
-            .resize_with(snapshots, || Snapshot(resident_zeros(self.model.graph.state_len())));
-        flight.done.wait()?;
-        let mut rest = &*flight.results.bytes();
-        let mut parts =
-            self.downloads(&flight.step).map(|(_, len)| rest.split_off(..len).unwrap_or_default());
-        let tokens: &[u32] = bytemuck::cast_slice(parts.next().unwrap_or_default());
-        for ((_, wanted, _), &token) in flight.step.outputs().zip(tokens) {
-            let token = Some(token).filter(|&token| wanted.sampling.is_some() && token != NO_TOKEN);
-            let mut floats = || {
-                parts
-                    .next()
-                    .unwrap_or_default()
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|&it| f32::from_le_bytes(it))
-                    .collect()
-            };
-            output.rows.push(RowOutput { token, logits: floats(), hidden: floats() });
-        }
-        drop(parts);
-        for (Snapshot(state), buffer) in output.snapshots.iter_mut().zip(&flight.snapshots) {
-            self.side_stream.download(bytemuck::cast_slice_mut(state), buffer.address)?;
-        }
-        // Freeing waits for the card, so one is kept.
-        flight.snapshots.truncate(1);
+        let output = flight.land(&self.model, &self.side_stream)?;
         self.idle.push(flight);
         Ok(output)
     }
@@ -458,18 +367,6 @@ impl Device for Cuda {
             let _ = self.stream.wait();
         }
     }
-}
-
-/// The system takes several times longer to supply fresh memory than the card to fill it, so that
-/// is done on several threads while the step still runs.
-fn resident_zeros(len: usize) -> Vec<f32> {
-    let mut floats = vec![0.0; len];
-    std::thread::scope(|scope| {
-        for part in floats.chunks_mut(len.div_ceil(crate::cores().min(8)).max(1 << 20)) {
-            scope.spawn(|| std::hint::black_box(part).fill(0.0));
-        }
-    });
-    floats
 }
 
 impl Drop for Cuda {

@@ -8,6 +8,7 @@ mod card;
 mod compiler;
 mod device;
 mod driver;
+mod flight;
 mod launch;
 mod library;
 pub mod needs;

@@ -183,9 +183,4 @@ impl Span {
     pub fn sure_end(&self) -> usize {
         self.end() - self.drafts
     }
-
-    /// The pages that this span's rows go into.
-    pub fn written_pages(&self) -> &[PageId] {
-        &self.pages[self.position / PAGE_TOKENS..self.end().div_ceil(PAGE_TOKENS)]
-    }
 }

@@ -162,9 +162,11 @@ impl Device for Model {
         assert!(machine.finished.len() < 2, "three steps are uncollected");
         let mut pages: HashSet<PageId> = machine.pages.keys().copied().collect();
         for span in &step.spans {
-            pages.extend(span.written_pages());
+            let written =
+                &span.pages[span.position / PAGE_TOKENS..span.end().div_ceil(PAGE_TOKENS)];
+            pages.extend(written);
             for other in step.spans.iter().filter(|other| other.slot != span.slot) {
-                let shared = span.written_pages().iter().any(|page| other.pages.contains(page));
+                let shared = written.iter().any(|page| other.pages.contains(page));
                 assert!(!shared, "a shared page is written");
             }
         }
