@@ -31,8 +31,12 @@ from gpu_rig import (
 )
 
 WINDOW, DEPTH, PREFILL, DECODE = 65536, 16384, 4096, 64
-# llama.cpp divides its context among its slots. Each workload gets just what it needs.
-SLOTS = {"prose": (1, WINDOW), "coding": (1, WINDOW), "sub-agents": (8, 24576)}
+# llama.cpp reserves its context, so each workload gets just the slots and tokens that it needs.
+SLOTS = {
+    "prose": f"-np 1 -c {WINDOW}",
+    "coding": f"-np 2 -c {WINDOW} --kv-unified",
+    "sub-agents": f"-np 8 -c {8 * 24576}",
+}
 MICRO_BATCH = {MOE: 4096, DENSE: 2048}
 SMALL_CACHE = "-ctk q8_0 -ctv q8_0"
 # Flags that end in a number, a first guess at it, and the MiB that one more takes of the card.
@@ -52,7 +56,7 @@ OFFLOADS = {
 def llama_server(
     args: argparse.Namespace, model: Path, flags: str
 ) -> AbstractContextManager[Server]:
-    usual = f"-ngl 999 -fit off -fa on -b 4096 -lm none -lv 4 {flags}".split()
+    usual = f"-ngl 999 -fit off -fa on -b 4096 -bs -lm none -lv 4 {flags}".split()
     return listening([args.llama_server, "-m", model, *usual], model, log=args.out / "llama.log")
 
 
@@ -82,8 +86,7 @@ def sessions(args: argparse.Namespace) -> None:
         home = Path(os.environ["HONE_HOME"])
         (home / "config.toml").write_text(f"template = {json.dumps(str(args.template))}")
         for workload in args.workload or SLOTS:
-            slots, each = SLOTS[workload]
-            sizes = f"-np {slots} -c {slots * each} -ub {MICRO_BATCH[preset]}"
+            sizes = f"{SLOTS[workload]} -ub {MICRO_BATCH[preset]} --cache-ram 0"
             with llama_server(args, model, f"{sizes} {template}") as server:
                 play(args, server, "llama.cpp", workload, idle)
             with serving(model, "--device=cuda", "--no-speculation", "--disk-cache=0") as server:
@@ -112,8 +115,12 @@ def offload(args: argparse.Namespace) -> None:
                 spare = (SPLIT_CAP - card_bytes() + idle) / 2**20
             steps = math.floor(spare / abs(mebibytes))
             flags += f" {guess + (steps if mebibytes > 0 else -steps)}"
-            with llama_server(args, model, flags) as server:
-                timings, peak = peak_card_bytes(time_deep, server)
+            try:
+                with llama_server(args, model, flags) as server:
+                    timings, peak = peak_card_bytes(time_deep, server)
+            except OSError as error:
+                print(f"{preset} {flags}: {error}; see llama.cpp's log", flush=True)
+                continue
             rates = f"{timings['prompt_per_second']:.0f} / {timings['predicted_per_second']:.1f}"
             sizes = f"{timings['prompt_n']} tokens, {(peak - idle) / 2**30:.2f} GiB"
             print(f"{preset} {flags}: {rates} tok/s ({sizes})", flush=True)

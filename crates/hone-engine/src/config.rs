@@ -6,7 +6,7 @@ use std::time::Duration;
 use hone_graph::{CacheFormat, Graph, PAGE_TOKENS};
 
 use crate::MAX_BORDERS;
-use crate::sequence::SNAPSHOT_INTERVAL;
+use crate::sequence::{MOST_INTERVAL_SNAPSHOTS, SNAPSHOT_INTERVAL};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -71,7 +71,8 @@ impl Config {
 
     /// The snapshots that a prompt of `window` tokens and its reply leave, where there is room.
     pub fn snapshots_for(&self, window: usize) -> usize {
-        self.max_snapshots.min(window / SNAPSHOT_INTERVAL + MAX_BORDERS + 2)
+        let inside = (window / SNAPSHOT_INTERVAL).min(MOST_INTERVAL_SNAPSHOTS);
+        self.max_snapshots.min(inside + MAX_BORDERS + 2)
     }
 
     /// As much of `window` as a lone sequence can fill within `memory`.

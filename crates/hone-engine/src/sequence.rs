@@ -14,6 +14,8 @@ use crate::{Failure, Finish, MAX_BORDERS, Reuse};
 pub const WORTH_REUSING: usize = 32;
 /// Long prompts get a snapshot this often, for edits that no border foresees.
 pub const SNAPSHOT_INTERVAL: usize = 8192;
+/// A longer prompt spreads them further, since each takes as much memory as thousands of tokens.
+pub const MOST_INTERVAL_SNAPSHOTS: usize = 3;
 
 pub struct Sequence {
     /// Increases with arrival.
@@ -141,8 +143,9 @@ impl Sequence {
         if self.borders.last().is_none_or(|border| border + WORTH_REUSING <= last) {
             self.marks.insert(last, Worth::Recent);
         }
-        let intervals = (SNAPSHOT_INTERVAL..last).step_by(SNAPSHOT_INTERVAL);
-        for len in intervals.chain([reuse.shared]) {
+        let interval = last.div_ceil(MOST_INTERVAL_SNAPSHOTS + 1).next_power_of_two();
+        let interval = interval.max(SNAPSHOT_INTERVAL);
+        for len in (interval..last).step_by(interval).chain([reuse.shared]) {
             if len >= reuse.cached + WORTH_REUSING {
                 self.mark_near(len);
             }

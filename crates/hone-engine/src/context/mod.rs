@@ -17,6 +17,9 @@ pub use self::tree::common_prefix;
 use self::tree::{Point, Tree};
 use crate::{Config, Reuse, Stats};
 
+/// A conversation keeps this many snapshots that it has moved past, for a user who goes back.
+const MOST_SUPERSEDED: usize = 3;
+
 /// Tests put simulated time here.
 pub type Clock = Arc<dyn Fn() -> Instant + Send + Sync>;
 
@@ -212,17 +215,21 @@ impl Context {
 
     /// Tells that a conversation no longer needs its snapshots at other lengths than `wanted`.
     pub fn supersede_snapshots(&mut self, place: &Place, wanted: impl Fn(usize) -> bool) {
-        let now = (self.clock)();
+        let (now, mut passed) = ((self.clock)(), Vec::new());
         for kept in &mut self.snapshots {
             if place.pages.get((kept.at.len - 1) / PAGE_TOKENS) != Some(&kept.at.page) {
                 continue;
             }
             if wanted(kept.at.len) {
                 kept.last_used = now;
-            } else if kept.worth == Worth::Recent {
+            } else if kept.worth != Worth::Lasting {
                 kept.worth = Worth::Superseded;
+                passed.push(kept.at);
             }
         }
+        passed.sort_by_key(|at| at.len);
+        passed.truncate(passed.len().saturating_sub(MOST_SUPERSEDED));
+        self.snapshots.retain(|kept| !passed.contains(&kept.at));
     }
 
     pub fn describe(&self, stats: &mut Stats) {

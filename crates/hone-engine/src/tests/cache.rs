@@ -49,6 +49,29 @@ fn c4_a_border_that_every_turn_names_keeps_its_snapshot_through_a_long_loop() {
 }
 
 #[test]
+fn a_long_conversation_holds_few_snapshots_and_can_go_back_a_turn() {
+    let (mut rig, mut history, mut turns) = (Rig::new(KINDS[2]), text(1, 700), Vec::new());
+    for turn in 0..20 {
+        history.extend(text(turn, 200));
+        turns.push(history.len() - 4);
+        rig.run(chat(&history, &[100, history.len() - 4]));
+    }
+    assert!(rig.worker.stats().snapshots <= 10, "{:?}", rig.worker.stats());
+    let back = [&history[..turns[17]], &text(99, 300)].concat();
+    assert_eq!(rig.run(chat(&back, &[100])).reuse().cached, turns[17]);
+}
+
+#[test]
+fn a_long_prompt_spreads_its_snapshots() {
+    let config = Config { window: 70_000, memory: usize::MAX, ..KINDS[2].config() };
+    let (mut rig, mut prompt) = (Rig::with(KINDS[2], config), text(1, 65_000));
+    rig.run(ask(&prompt, 1));
+    assert!(rig.worker.stats().snapshots <= 5, "{:?}", rig.worker.stats());
+    prompt[50_000] ^= 1;
+    assert_eq!(rig.run(ask(&prompt, 1)).reuse().cached, 49_152);
+}
+
+#[test]
 fn c6_a_reply_that_comes_back_in_other_tokens_costs_that_turn_only() {
     for kind in KINDS {
         let (mut rig, prompt) = (Rig::new(kind), text(1, 700));
