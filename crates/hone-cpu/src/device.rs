@@ -94,6 +94,12 @@ impl Part for Cpu {
         Ok(())
     }
 
+    fn anticipate(&mut self, op: usize) {
+        let threads = self.settings[op][phase_index(self.executor.rows())].threads;
+        let Executor { weights, pool, .. } = &mut self.executor;
+        weights.warm(&self.graph.all_ops()[op].dense_matrices(), pool, threads);
+    }
+
     fn read(&mut self, value: Value, rows: usize) -> Result<Vec<f32>, DeviceError> {
         let buffer = &self.executor.buffers[self.graph.buffer(value)];
         Ok(Vec::from_iter((0..rows).map(|row| buffer.row(row))).concat())

@@ -18,6 +18,8 @@ use crate::simd::{LANES, LINE, Level};
 
 /// How much is packed before its source is dropped, which bounds the memory that is held twice.
 const PACKING_BYTES: usize = 16 << 20;
+/// More would not stay in the caches, and would take longer to read than a card's turn lasts.
+const WARMED_BYTES: usize = 8 << 20;
 
 pub struct Weights {
     tensors: Vec<Tensor>,
@@ -69,6 +71,22 @@ impl Weights {
         Matrix { tensor, packed: offset.map(|at| &self.panels[at..][..packed_bytes(tensor)]) }
     }
 
+    /// Reads small matrices into the caches, each panel by the thread that will multiply by it.
+    pub fn warm(&self, matrices: &[Weight], pool: &mut Pool, threads: usize) {
+        if matrices.iter().map(|it| self.tensors[it.0].size()).sum::<usize>() > WARMED_BYTES {
+            return;
+        }
+        pool.run(threads, threads, &|thread, _| {
+            for matrix in matrices.iter().map(|&it| self.matrix(it)) {
+                let panels = matrix.rows().div_ceil(LANES);
+                for panel in panels * thread / threads..panels * (thread + 1) / threads {
+                    let lines = matrix.panel(panel).bytes.iter().step_by(LINE);
+                    std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
+                }
+            }
+        });
+    }
+
     /// All packed matrices, in the order of a step that starts at `weight`, as two pieces.
     pub fn panels_from(&self, weight: Option<Weight>) -> [&[u8]; 2] {
         let start = weight.and_then(|weight| self.offsets[weight.0]).unwrap_or(0);
@@ -95,7 +113,7 @@ impl<'a> Matrix<'a> {
             Some(panels) => &panels[index * size..][..size],
             None => self.tensor.bytes(index * LANES..(index + 1) * LANES),
         };
-        Panel { kind: self.kind(), bytes, packed: self.packed.is_some() }
+        Panel { kind: self.kind(), bytes, packed: self.packed.is_some(), upcoming: None }
     }
 
     pub fn factor(self, row: usize) -> Option<f32> {

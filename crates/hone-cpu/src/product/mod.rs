@@ -25,6 +25,8 @@ use crate::weights::{Matrix, Weights};
 /// Experts add to the same rows, so a task keeps its panels through all of them. This many tasks
 /// for each thread balance the load and still read long runs of each expert.
 const EXPERT_TASKS_PER_THREAD: usize = 4;
+/// How many panels ahead such a task prefetches.
+const PANELS_AHEAD: usize = 2;
 
 /// The working memory of products.
 #[derive(Default)]
@@ -156,9 +158,10 @@ impl Products {
         team.for_each(routing.batches.len() * panels, &|task, scratch| {
             let (batch, panel) = (&routing.batches[task / panels], task % panels);
             let stacked = batch.expert * panels + panel;
+            let at = (stacked, None);
             let [gates, ups] = match gate {
-                Some(gate) => multiply(&setting, inputs, batch, [gate, up], stacked, scratch),
-                None => [multiply(&setting, inputs, batch, [up], stacked, scratch)[0], &[]],
+                Some(gate) => multiply(&setting, inputs, batch, [gate, up], at, scratch),
+                None => [multiply(&setting, inputs, batch, [up], at, scratch)[0], &[]],
             };
             // SAFETY: the batch's rows of this panel are this task's.
             let target = |row| unsafe { hidden.part(row, panel * LANES, LANES) };
@@ -197,7 +200,7 @@ fn project(
         let (batch, panel) = (&routing.batches[task / panels], task % panels);
         let (first, matrix, output) = targets.iter().rfind(|it| it.0 <= panel).expect("a target");
         let panel = panel - first;
-        let [sums] = multiply(&setting, inputs, batch, [*matrix], panel, scratch);
+        let [sums] = multiply(&setting, inputs, batch, [*matrix], (panel, None), scratch);
         for (row, sums) in batch.inputs.clone().zip(sums) {
             // SAFETY: these rows of this panel are this task's.
             unsafe { output.part(row, panel * LANES, LANES) }.copy_from_slice(sums);
@@ -217,9 +220,9 @@ fn add(
     inputs.prepare(team, [matrix.kind()], input, &(0..input.count()).collect::<Vec<_>>());
     let (setting, panels) = (team.setting, residual.width() / LANES);
     let residual = residual.share();
-    let add_panel = |batch: &Batch, panel: usize, scratch: &mut Scratch| {
-        let stacked = batch.expert * panels + panel;
-        let [sums] = multiply(&setting, inputs, batch, [matrix], stacked, scratch);
+    let add_panel = |batch: &Batch, panel: usize, upcoming, scratch: &mut Scratch| {
+        let at = (batch.expert * panels + panel, upcoming);
+        let [sums] = multiply(&setting, inputs, batch, [matrix], at, scratch);
         for (input, sums) in batch.inputs.clone().zip(sums) {
             // SAFETY: a task has either a batch's own rows of a panel, or the whole panel.
             let target = unsafe { residual.part(routing.rows[input], panel * LANES, LANES) };
@@ -228,32 +231,45 @@ fn add(
     };
     if routing.batches.iter().all(|batch| batch.expert == routing.batches[0].expert) {
         return team.for_each(routing.batches.len() * panels, &|task, scratch| {
-            add_panel(&routing.batches[task / panels], task % panels, scratch);
+            add_panel(&routing.batches[task / panels], task % panels, None, scratch);
         });
     }
     let run = panels.div_ceil(setting.threads * EXPERT_TASKS_PER_THREAD);
+    let visits = |task: usize| {
+        let own = task * run..panels.min((task + 1) * run);
+        routing.batches.iter().flat_map(move |batch| own.clone().map(move |panel| (batch, panel)))
+    };
     team.for_each(panels.div_ceil(run), &|task, scratch| {
-        for batch in &routing.batches {
-            let own = task * run..panels.min((task + 1) * run);
-            own.for_each(|panel| add_panel(batch, panel, scratch));
+        // A thread's next task is mostly the next number.
+        let mut later = visits(task).chain(visits(task + 1)).skip(PANELS_AHEAD);
+        for (batch, panel) in visits(task) {
+            let upcoming = later.next().map(|(batch, panel)| batch.expert * panels + panel);
+            add_panel(batch, panel, upcoming, scratch);
         }
     });
 }
 
-/// The same panel of each matrix times a batch.
+/// The same panel of each matrix times a batch, while an `upcoming` one is prefetched.
 fn multiply<'a, const N: usize>(
     setting: &Setting,
     inputs: &Inputs,
     batch: &Batch,
     matrices: [Matrix; N],
-    panel: usize,
+    (panel, upcoming): (usize, Option<usize>),
     [sums, working @ ..]: &'a mut Scratch,
 ) -> [&'a [Floats]; N] {
     let rows = batch.inputs.len();
     let mut all_sums = sums.take(N * rows).chunks_exact_mut(rows);
     matrices.map(|matrix| {
         let (inputs, sums) = (inputs.for_kind(matrix.kind()), all_sums.next().expect("N of them"));
-        matrix.panel(panel).multiply(setting, inputs, batch.inputs.clone(), sums, working);
+        let upcoming = upcoming.map(|it| matrix.panel(it).bytes);
+        Panel { upcoming, ..matrix.panel(panel) }.multiply(
+            setting,
+            inputs,
+            batch.inputs.clone(),
+            sums,
+            working,
+        );
         if let Some(factor) = matrix.factor(panel * LANES) {
             scale(sums.as_flattened_mut(), factor);
         }

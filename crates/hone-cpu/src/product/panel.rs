@@ -18,6 +18,8 @@ pub struct Panel<'a> {
     pub bytes: &'a [u8],
     /// Otherwise these are sixteen rows as the file has them.
     pub packed: bool,
+    /// What to prefetch meanwhile, in place of the bytes that follow.
+    pub upcoming: Option<&'a [u8]>,
 }
 
 impl Panel<'_> {
@@ -124,6 +126,7 @@ fn multiply<S: Simd, F: Format>(
         (true, true) => chunk_blocks * F::BYTES,
         (true, false) => setting.prefetch,
     };
+    let upcoming = panel.upcoming.map_or(panel.bytes.as_ptr().wrapping_add(ahead), <[u8]>::as_ptr);
     let stride = inputs.rows() * F::INPUT_WORDS;
     for first in (0..blocks).step_by(chunk_blocks) {
         let count = chunk_blocks.min(blocks - first);
@@ -131,7 +134,8 @@ fn multiply<S: Simd, F: Format>(
         let wanted = if ahead > 0 { chunk.len() } else { 0 };
         let packing_steps = if panel.packed { 0 } else { packing_steps::<F>() };
         let steps = count * (packing_steps + F::STEPS * rows.div_ceil(setting.tile));
-        let prefetcher = &mut Prefetcher::new(chunk.as_ptr().wrapping_add(ahead), wanted, steps);
+        let prefetcher =
+            &mut Prefetcher::new(upcoming.wrapping_add(first * F::BYTES), wanted, steps);
         if !panel.packed {
             let packed = packing.take(chunk.len());
             *prefetcher = pack_blocks::<S, F>(s, panel.bytes, first, packed, *prefetcher);

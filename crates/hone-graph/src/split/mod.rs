@@ -162,9 +162,18 @@ fn play(
     let [turns @ .., Turn::Run { part: last, ops: ending }] = turns else {
         unreachable!("an entry ends with its logits");
     };
-    for turn in turns {
+    for (at, turn) in turns.iter().enumerate() {
         match *turn {
-            Turn::Run { part, ref ops } => parts[part].advance(ops.clone())?,
+            Turn::Run { part, ref ops } => {
+                parts[part].advance(ops.clone())?;
+                let mut later = turns[at + 1..].iter();
+                if let Some(Turn::Run { part: next, ops }) =
+                    later.find(|it| matches!(it, Turn::Run { .. }))
+                    && *next != part
+                {
+                    parts[*next].anticipate(ops.start);
+                }
+            }
             Turn::Carry { value, from, to } => {
                 let floats = parts[from].read(value, rows)?;
                 parts[to].write(value, &floats)?;

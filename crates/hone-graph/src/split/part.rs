@@ -14,6 +14,9 @@ pub trait Part: Device {
     /// Runs some of [`Graph::all_ops`], which are all before [`crate::Op::KeepOutputRows`].
     fn advance(&mut self, ops: Range<usize>) -> Result<(), DeviceError>;
 
+    /// Says that `op` is next, once another part has finished its input. The wait is free time.
+    fn anticipate(&mut self, _op: usize) {}
+
     /// Waits for a value's rows, and gives them end to end.
     fn read(&mut self, value: Value, rows: usize) -> Result<Vec<f32>, DeviceError>;
 
