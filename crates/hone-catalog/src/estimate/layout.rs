@@ -10,6 +10,8 @@ use crate::{Backend, Room, Rooms};
 
 /// A split fills its cards with weights, so it keeps room for this many states and snapshots.
 const STATES: usize = 6;
+/// A card holds only a running state, and the snapshots of a step until it is collected.
+const STATES_ON_A_CARD: usize = 3;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
@@ -116,7 +118,7 @@ impl Needs {
     /// On all of a layout's devices, with `window` tokens of context, whether those fit or not.
     pub fn memory_bytes(&self, layout: &Layout, window: usize) -> usize {
         let all = |window| {
-            let each = |it: &Layer| context_bytes(it.page_bytes, it.state_bytes, window);
+            let each = |it: &Layer| context_bytes(it.page_bytes, STATES * it.state_bytes, window);
             self.layers().iter().map(each).sum::<usize>()
         };
         match self.on(&layout.main().room).filter(|_| !layout.is_split()) {
@@ -180,7 +182,7 @@ impl Splitter<'_> {
                 let Layer { weight_bytes, ffn_bytes, page_bytes, state_bytes } = self.layers[at];
                 let held = weight_bytes - if hosted[at] { ffn_bytes } else { 0 };
                 self.needs.repacked(room.backend, held)
-                    + context_bytes(page_bytes, state_bytes, aim)
+                    + context_bytes(page_bytes, states_on(room) * state_bytes, aim)
             };
             let all_free: usize = rooms[1..=part].iter().map(free).sum();
             let fair =
@@ -204,7 +206,8 @@ impl Splitter<'_> {
     fn overhead(&self, room: &Room, hosted: &[bool]) -> usize {
         let streamed = self.layers.iter().zip(hosted).filter(|it| *it.1 && room.backend.streams());
         let largest = streamed.map(|(layer, _)| layer.ffn_bytes).max().unwrap_or(0);
-        self.needs.overhead_of_part(room) + 2 * self.needs.repacked(room.backend, largest)
+        self.needs.overhead_of_part(room, self.rooms.gpus.len() == 1)
+            + 2 * self.needs.repacked(room.backend, largest)
     }
 
     fn weigh(&self, rooms: &[Room], placement: Placement) -> Option<Layout> {
@@ -240,17 +243,21 @@ impl Splitter<'_> {
         let state_bytes: usize = sums.iter().map(|it| it.state_bytes).sum();
         let fixed: usize = shares.iter().map(|it| it.fixed_bytes).sum();
         let fitting = |capacity: usize, fixed: usize, page_bytes: usize, state_bytes: usize| {
-            let spare = capacity.checked_sub(fixed + STATES * state_bytes)?;
+            let spare = capacity.checked_sub(fixed + state_bytes)?;
             Some(spare.checked_div(page_bytes).unwrap_or(usize::MAX).min(u32::MAX as usize))
         };
-        let mut pages =
-            fitting(self.rooms.memory.unwrap_or(usize::MAX), fixed, page_bytes, state_bytes)?;
+        let mut pages = fitting(
+            self.rooms.memory.unwrap_or(usize::MAX),
+            fixed,
+            page_bytes,
+            STATES * state_bytes,
+        )?;
         for (share, sum) in shares.iter().zip(&sums) {
             pages = pages.min(fitting(
                 share.room.capacity,
                 share.fixed_bytes,
                 sum.page_bytes,
-                sum.state_bytes,
+                states_on(&share.room) * sum.state_bytes,
             )?);
         }
         let window = match pages.checked_sub(1)? * PAGE_TOKENS {
@@ -258,8 +265,9 @@ impl Splitter<'_> {
             tokens => tokens - tokens % WINDOW_STEP,
         };
         for (share, sum) in shares.iter_mut().zip(&sums) {
+            let state_bytes = states_on(&share.room) * sum.state_bytes;
             share.memory_bytes =
-                share.fixed_bytes + context_bytes(sum.page_bytes, sum.state_bytes, window);
+                share.fixed_bytes + context_bytes(sum.page_bytes, state_bytes, window);
         }
         let context_bytes = pages * page_bytes + STATES * state_bytes;
         Some(Layout { shares, placement: Some(placement), window, context_bytes })
@@ -268,5 +276,9 @@ impl Splitter<'_> {
 
 fn context_bytes(page_bytes: usize, state_bytes: usize, window: usize) -> usize {
     (window.div_ceil(PAGE_TOKENS) + 1).saturating_mul(page_bytes).min(usize::MAX >> 16)
-        + STATES * state_bytes
+        + state_bytes
+}
+
+fn states_on(room: &Room) -> usize {
+    if room.backend == Backend::Cuda { STATES_ON_A_CARD } else { STATES }
 }

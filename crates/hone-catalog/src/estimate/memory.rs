@@ -136,12 +136,15 @@ impl Needs {
         (bytes as u128 * after as u128).div_ceil(before.max(1) as u128) as usize
     }
 
-    /// The most that a part of the model takes there besides weights and context.
-    pub(super) fn overhead_of_part(&self, room: &Room) -> usize {
+    /// The most that a part of the model takes there besides weights and context. One of several
+    /// GPUs may have fewer buffers than the whole model, and so take larger steps.
+    pub(super) fn overhead_of_part(&self, room: &Room, is_only_gpu: bool) -> usize {
         match (room.backend, &self.card) {
             (Backend::Cuda, Some(CardNeeds { scratch, .. })) => {
                 let allowed = scratch_room(true, room.capacity, 0);
-                DRIVER_BYTES + allowed.min(scratch[0]).max(scratch[scratch.len() - 1])
+                let chosen = scratch[step_size(scratch, allowed)];
+                DRIVER_BYTES
+                    + if is_only_gpu { chosen } else { allowed.min(scratch[0]).max(chosen) }
             }
             _ => self.repacked(room.backend, self.host.fixed - self.weight_bytes),
         }
