@@ -16,6 +16,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +37,11 @@ class Subject:
 
 SUBJECTS = [
     Subject("llama-3.1-8b", {"cpu": 4, "cuda": 32}, ("cpu", "cuda")),
-    Subject("qwen3.6-35b-a3b", {"cpu": 4, "cuda": 12}, ("cpu", "cuda")),
+    Subject("qwen3.6-35b-a3b", {"cpu": 4, "cuda": 40}, ("cpu", "cuda")),
     Subject("qwen3.5-4b", {"cpu": 8, "cuda": 32}, ("cpu",)),
     Subject("gemma-4-e4b", {"cpu": 6, "cuda": 42}, ("cpu",)),
     Subject("lfm2.5-1.2b", {"cpu": 16, "cuda": 16}, ("cpu",)),
-    Subject("qwen3.6-27b", {"cpu": 4, "cuda": 24}),
+    Subject("qwen3.6-27b", {"cpu": 4, "cuda": 64}),
     Subject("qwen3-30b-a3b", {"cpu": 4, "cuda": 16}),
     Subject("gemma-4-26b-a4b", {"cpu": 6, "cuda": 12}),
     Subject("lfm2-8b-a1b", {"cpu": 10, "cuda": 24}),
@@ -53,6 +54,11 @@ def hone_json(hone: Path, *arguments: str | Path) -> Any:
     with tempfile.TemporaryDirectory() as home:
         environment = os.environ | {"HONE_HOME": home}
         return json.loads(subprocess.check_output([hone, *arguments, "--json"], env=environment))
+
+
+@cache
+def steady_profile(hone: Path) -> Any:
+    return hone_json(hone, "hardware")
 
 
 def generated(args: argparse.Namespace, subject: Subject) -> Path:
@@ -75,14 +81,14 @@ def server_bytes(args: argparse.Namespace, model: Path, environment: dict[str, s
 
 
 def measure(args: argparse.Namespace, model: Path) -> dict[str, Any]:
-    """The machine's profile is taken anew, since a shared machine's bandwidth drifts."""
+    """A processor's profile is taken anew, since a shared machine's bandwidth drifts."""
     prefill, on_card = PREFILL[args.device], args.device == "cuda"
     depths = f"--depth=0,{CONTEXT - prefill - DECODE - 2}"
     sizes = [depths, f"--prefill={prefill}", f"--decode={DECODE}", "--fill"]
     command = [args.hone, "bench", model, *sizes, "--device", args.device, "--no-tune", "--json"]
     environment = os.environ | {"HONE_HOME": str(args.results / "home")}
     beside = 0 if on_card else server_bytes(args, model, environment)
-    hardware = hone_json(args.hone, "hardware")
+    hardware = steady_profile(args.hone) if on_card else hone_json(args.hone, "hardware")
     idle = peak = card_bytes() if on_card else 0
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(command, stdout=output, env=environment)
@@ -140,7 +146,7 @@ def main() -> None:
     add("presets", nargs="*", metavar="PRESET", help="default: all ten")
     add("--device", choices=PREFILL, required=True)
     add("--hone", type=Path, default=HERE / "hone", help="a release build")
-    add("--models", type=Path, default=Path("/dev/shm"), help="for 20 GB of files, or 60 on a card")
+    add("--models", type=Path, default=Path("/dev/shm"), help="for 20 GB of files, or 80 on a card")
     add("--results", type=Path, default=Path("estimates"))
     add("--seconds", type=float, help="start no model after this long; default on a card: 210")
     args, start = parser.parse_args(), time.monotonic()

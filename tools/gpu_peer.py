@@ -70,12 +70,15 @@ def resident_bytes(pid: int) -> int:
 def play(args: argparse.Namespace, server: Server, name: str, workload: str, idle: int) -> None:
     """Memory is the host's and the card's together: once loaded, and after the workload."""
     server.choice("/v1/completions", prompt=[1000] * PREFILL, max_tokens=2)
-    before = resident_bytes(server.pid) + card_bytes() - idle
-    report = run(KIT / "hone", "session-bench", server.url, "--workload", workload, "--json")
+    on_card = card_bytes()
+    before = resident_bytes(server.pid) + on_card - idle
+    flags = [f"--workload={workload}", f"--pid={server.pid}", "--json"]
+    report = run(KIT / "hone", "session-bench", server.url, *flags)
     after = resident_bytes(server.pid) + card_bytes() - idle
     result = json.loads(report[report.index("{") :])["results"][0]
     figures = {key: value for key, value in result.items() if isinstance(value, int | float)}
     memory = {"loaded_mib": before >> 20, "after_mib": after >> 20}
+    memory["card_growth_mib"] = (card_bytes() - on_card) >> 20
     print(name, server.model, workload, json.dumps(figures | memory), flush=True)
 
 
