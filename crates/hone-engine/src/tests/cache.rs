@@ -54,7 +54,8 @@ fn a_long_conversation_holds_few_snapshots_and_can_go_back_a_turn() {
     for turn in 0..20 {
         history.extend(text(turn, 200));
         turns.push(history.len() - 4);
-        rig.run(chat(&history, &[100, history.len() - 4]));
+        let reply = rig.run(chat(&history, &[100, history.len() - 4])).tokens();
+        history.extend(reply);
     }
     assert!(rig.worker.stats().snapshots <= 10, "{:?}", rig.worker.stats());
     let back = [&history[..turns[17]], &text(99, 300)].concat();
