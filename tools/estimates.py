@@ -39,7 +39,7 @@ SUBJECTS = [
     Subject("llama-3.1-8b", {"cpu": 4, "cuda": 32}, ("cpu", "cuda")),
     Subject("qwen3.6-35b-a3b", {"cpu": 4, "cuda": 40}, ("cpu", "cuda")),
     Subject("qwen3.5-4b", {"cpu": 8, "cuda": 32}, ("cpu",)),
-    Subject("gemma-4-e4b", {"cpu": 6, "cuda": 42}, ("cpu",)),
+    Subject("gemma-4-e4b", {"cpu": 6, "cuda": 42}, ("cpu", "cuda")),
     Subject("lfm2.5-1.2b", {"cpu": 16, "cuda": 16}, ("cpu",)),
     Subject("qwen3.6-27b", {"cpu": 4, "cuda": 64}),
     Subject("qwen3-30b-a3b", {"cpu": 4, "cuda": 16}),
@@ -126,6 +126,11 @@ def compare(
     ]
 
 
+def cell(estimate: float, actual: float) -> str:
+    digits = (actual < 100) + (actual < 10) + (actual < 1)
+    return f"{estimate:,.{digits}f}, {actual:,.{digits}f} ({estimate / actual - 1:+.0%})"
+
+
 def summarise(rows: list[list[tuple[float, float]]]) -> bool:
     errors = [[estimate / actual - 1 for estimate, actual in row] for row in rows]
     holds = True
@@ -173,9 +178,7 @@ def main() -> None:
         except (subprocess.CalledProcessError, FileNotFoundError) as error:
             print(f"left out {subject.preset}: {error}", file=sys.stderr)
             continue
-        cells = [
-            f"{a:,.{int(b < 100)}f}, {b:,.{int(b < 100)}f} ({a / b - 1:+.0%})" for a, b in rows[-1]
-        ]
+        cells = [cell(*pair) for pair in rows[-1]]
         fitted = "yes" if args.device in subject.calibrates else "no"
         print(
             "",

@@ -22,6 +22,21 @@ fn a_card_keeps_every_layer_and_as_many_experts_as_fit() {
 }
 
 #[test]
+fn a_card_reserves_the_scratch_of_the_steps_that_it_will_take() {
+    let needs = &look_up("qwen3.6-27b").unwrap().1.footprint().needs;
+    let overhead = |capacity| {
+        let card = Room::gpu(Backend::Cuda, 0, 80 * GIB, false);
+        let limits = Limits { gpu_memory: Some(capacity), ..Limits::default() };
+        let rooms = limits.rooms(64 * GIB, &[card]).unwrap();
+        let layout = rooms.lay_out(needs, AGENT_CONTEXT, AGENT_CONTEXT);
+        layout.main().fixed_bytes - layout.main().weight_bytes
+    };
+    // The largest step takes 2,036 MiB, and may have an eighth of what the driver leaves.
+    let (under, over) = (overhead(16 * GIB + GIB / 4), overhead(16 * GIB + GIB / 2));
+    assert!(under + 800 * (GIB >> 10) < over, "{under}, {over}");
+}
+
+#[test]
 fn a_small_card_gives_up_whole_layers() {
     let layout = lay_out("qwen3.8-27b", "auto", 32, &[6]);
     let [host, card] = &layout.shares[..] else { panic!("{layout:?}") };

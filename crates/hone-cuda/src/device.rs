@@ -72,9 +72,8 @@ impl Cuda {
             let scratch = Scratch::lay_out(&graph, rows, &mut memory);
             (weights, scratch, [weights_end - base, memory.0 - weights_end].map(|it| it as usize))
         };
-        let scratch =
-            MAX_ROWS.map(|rows| lay_out(rows, 0).2[1] + rows * graph.sliding_token_bytes());
-        let left = context.free_memory()?.saturating_sub(lay_out(1, 0).2[0]);
+        let scratch = needs::scratch_bytes(&graph);
+        let left = context.free_memory()?.saturating_sub(needs::weight_bytes(&graph));
         let room = needs::scratch_room(graph.is_part(), context.cap, left);
         let max_rows = MAX_ROWS[needs::step_size(&scratch, room)];
         let [weight_bytes, scratch_bytes] = lay_out(max_rows, 0).2;

@@ -12,14 +12,17 @@ pub fn weight_bytes(graph: &Graph) -> usize {
     memory.0 as usize
 }
 
-/// For each size of step, from the largest to the smallest.
+/// For each size of step, from the largest to the smallest. A step's rows in sliding layers count.
 pub fn scratch_bytes(graph: &Graph) -> [usize; MAX_ROWS.len()] {
     MAX_ROWS.map(|rows| {
         let mut memory = Allotter(0);
         Scratch::lay_out(graph, rows, &mut memory);
-        memory.0 as usize
+        memory.0 as usize + rows * graph.sliding_token_bytes()
     })
 }
+
+/// The driver rounds each slab of pages up to 2 MiB, which adds at most one part in this many.
+pub const SLAB_ROUNDING: usize = 16;
 
 /// What a process has of a card before it loads anything, and the last slab of pages.
 pub const DRIVER_BYTES: usize = 640 << 20;

@@ -5,7 +5,7 @@ use hone_graph::split::{HOST, Layer, Placement};
 use serde::Serialize;
 
 use super::Needs;
-use super::memory::WINDOW_STEP;
+use super::memory::{WINDOW_STEP, page_bytes_on, page_bytes_within};
 use crate::{Backend, Room, Rooms};
 
 /// A split fills its cards with weights, so it keeps room for this many states and snapshots.
@@ -117,13 +117,9 @@ impl Rooms {
 impl Needs {
     /// On all of a layout's devices, with `window` tokens of context, whether those fit or not.
     pub fn memory_bytes(&self, layout: &Layout, window: usize) -> usize {
-        let all = |window| {
-            let each = |it: &Layer| context_bytes(it.page_bytes, STATES * it.state_bytes, window);
-            self.layers().iter().map(each).sum::<usize>()
-        };
         match self.on(&layout.main().room).filter(|_| !layout.is_split()) {
             Some(memory) => memory.at(window),
-            None => layout.sum(|it| it.fixed_bytes) + all(window),
+            None => layout.sum(|it| it.fixed_bytes) + Context::of(&self.layers()).bytes(window),
         }
     }
 }
@@ -139,7 +135,7 @@ fn whole(needs: &Needs, room: Room, wanted: usize) -> Option<Layout> {
         fixed_bytes: memory.fixed,
         memory_bytes: memory.at(if window > 0 { window } else { wanted.min(WINDOW_STEP) }),
     };
-    let context_bytes = room.capacity.saturating_sub(memory.fixed);
+    let context_bytes = page_bytes_within(room.backend, room.capacity.saturating_sub(memory.fixed));
     Some(Layout { shares: vec![share], placement: None, window, context_bytes })
 }
 
@@ -179,10 +175,9 @@ impl Splitter<'_> {
         let free = |room: &Room| room.capacity.saturating_sub(self.overhead(room, hosted));
         for (part, room) in rooms.iter().enumerate().skip(1).rev() {
             let cost = |at: usize| {
-                let Layer { weight_bytes, ffn_bytes, page_bytes, state_bytes } = self.layers[at];
-                let held = weight_bytes - if hosted[at] { ffn_bytes } else { 0 };
-                self.needs.repacked(room.backend, held)
-                    + context_bytes(page_bytes, states_on(room) * state_bytes, aim)
+                let layer = &self.layers[at];
+                let held = layer.weight_bytes - if hosted[at] { layer.ffn_bytes } else { 0 };
+                self.needs.repacked(room.backend, held) + Context::on(room, layer).bytes(aim)
             };
             let all_free: usize = rooms[1..=part].iter().map(free).sum();
             let fair =
@@ -206,7 +201,9 @@ impl Splitter<'_> {
     fn overhead(&self, room: &Room, hosted: &[bool]) -> usize {
         let streamed = self.layers.iter().zip(hosted).filter(|it| *it.1 && room.backend.streams());
         let largest = streamed.map(|(layer, _)| layer.ffn_bytes).max().unwrap_or(0);
-        self.needs.overhead_of_part(room, self.rooms.gpus.len() == 1)
+        let keeps_an_ffn =
+            self.layers.iter().zip(hosted).any(|(it, &away)| it.ffn_bytes > 0 && !away);
+        self.needs.overhead_of_part(room, self.rooms.gpus.len() == 1 && keeps_an_ffn)
             + 2 * self.needs.repacked(room.backend, largest)
     }
 
@@ -239,46 +236,60 @@ impl Splitter<'_> {
         }
 
         // Every page lies on all devices, so the fullest one sets their number.
-        let page_bytes: usize = sums.iter().map(|it| it.page_bytes).sum();
-        let state_bytes: usize = sums.iter().map(|it| it.state_bytes).sum();
-        let fixed: usize = shares.iter().map(|it| it.fixed_bytes).sum();
-        let fitting = |capacity: usize, fixed: usize, page_bytes: usize, state_bytes: usize| {
-            let spare = capacity.checked_sub(fixed + state_bytes)?;
-            Some(spare.checked_div(page_bytes).unwrap_or(usize::MAX).min(u32::MAX as usize))
-        };
-        let mut pages = fitting(
-            self.rooms.memory.unwrap_or(usize::MAX),
-            fixed,
-            page_bytes,
-            STATES * state_bytes,
-        )?;
-        for (share, sum) in shares.iter().zip(&sums) {
-            pages = pages.min(fitting(
-                share.room.capacity,
-                share.fixed_bytes,
-                sum.page_bytes,
-                states_on(&share.room) * sum.state_bytes,
-            )?);
+        let contexts =
+            Vec::from_iter(rooms.iter().zip(&sums).map(|(room, sum)| Context::on(room, sum)));
+        let (all, fixed) =
+            (Context::of(&self.layers), shares.iter().map(|it| it.fixed_bytes).sum());
+        let taken = Context { page_bytes: contexts.iter().map(|it| it.page_bytes).sum(), ..all };
+        let mut pages =
+            taken.pages_within(self.rooms.memory.unwrap_or(usize::MAX).checked_sub(fixed)?)?;
+        for (share, context) in shares.iter().zip(&contexts) {
+            pages = pages
+                .min(context.pages_within(share.room.capacity.checked_sub(share.fixed_bytes)?)?);
         }
         let window = match pages.checked_sub(1)? * PAGE_TOKENS {
             tokens if tokens >= self.wanted => self.wanted,
             tokens => tokens - tokens % WINDOW_STEP,
         };
-        for (share, sum) in shares.iter_mut().zip(&sums) {
-            let state_bytes = states_on(&share.room) * sum.state_bytes;
-            share.memory_bytes =
-                share.fixed_bytes + context_bytes(sum.page_bytes, state_bytes, window);
+        for (share, context) in shares.iter_mut().zip(&contexts) {
+            share.memory_bytes = share.fixed_bytes + context.bytes(window);
         }
-        let context_bytes = pages * page_bytes + STATES * state_bytes;
+        let context_bytes = pages * all.page_bytes + all.states_bytes;
         Some(Layout { shares, placement: Some(placement), window, context_bytes })
     }
 }
 
-fn context_bytes(page_bytes: usize, state_bytes: usize, window: usize) -> usize {
-    (window.div_ceil(PAGE_TOKENS) + 1).saturating_mul(page_bytes).min(usize::MAX >> 16)
-        + state_bytes
+/// What some layers of a split keep of their sequences.
+#[derive(Clone, Copy)]
+struct Context {
+    page_bytes: usize,
+    states_bytes: usize,
 }
 
-fn states_on(room: &Room) -> usize {
-    if room.backend == Backend::Cuda { STATES_ON_A_CARD } else { STATES }
+impl Context {
+    /// As the engine counts it.
+    fn of(layers: &[Layer]) -> Self {
+        Self {
+            page_bytes: layers.iter().map(|it| it.page_bytes).sum(),
+            states_bytes: layers.iter().map(|it| STATES * it.state_bytes).sum(),
+        }
+    }
+
+    fn on(room: &Room, layer: &Layer) -> Self {
+        let states = if room.backend == Backend::Cuda { STATES_ON_A_CARD } else { STATES };
+        Self {
+            page_bytes: page_bytes_on(room.backend, layer.page_bytes),
+            states_bytes: states * layer.state_bytes,
+        }
+    }
+
+    fn bytes(&self, window: usize) -> usize {
+        (window.div_ceil(PAGE_TOKENS) + 1).saturating_mul(self.page_bytes).min(usize::MAX >> 16)
+            + self.states_bytes
+    }
+
+    fn pages_within(&self, bytes: usize) -> Option<usize> {
+        let spare = bytes.checked_sub(self.states_bytes)?;
+        Some(spare.checked_div(self.page_bytes).unwrap_or(usize::MAX).min(u32::MAX as usize))
+    }
 }

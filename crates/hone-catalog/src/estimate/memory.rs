@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hone_cuda::needs::{DRIVER_BYTES, scratch_room, step_size};
+use hone_cuda::needs::{DRIVER_BYTES, SLAB_ROUNDING, cap, scratch_room, step_size};
 use hone_graph::split::Layer;
 use hone_graph::{CacheFormat, Graph, MAX_OUTPUTS, Op, PAGE_TOKENS};
 use serde::{Deserialize, Serialize};
@@ -60,7 +60,9 @@ pub(super) struct Memory {
 impl Needs {
     pub fn of(graph: &Graph, format: CacheFormat) -> Self {
         let engine = hone_engine::Config::new(graph, format, usize::MAX);
-        let context = |snapshots: &dyn Fn(usize) -> usize| {
+        let context = |backend, snapshots: &dyn Fn(usize) -> usize| {
+            let page_bytes = page_bytes_on(backend, engine.page_bytes);
+            let engine = hone_engine::Config { page_bytes, ..engine.clone() };
             let windows = (0..=EVEN_WINDOWS.1).step_by(EVEN_WINDOWS.0);
             Curve::of(windows, |it| engine.memory_for(it) + snapshots(it) * engine.state_bytes)
         };
@@ -69,13 +71,13 @@ impl Needs {
             + graph.vocabulary() * VOCABULARY_BYTES;
         let host = Memory {
             fixed: graph.weight_bytes() + working + PROCESS_BYTES,
-            context: context(&|window| engine.snapshots_for(window)),
+            context: context(Backend::Cpu, &|window| engine.snapshots_for(window)),
         };
         let card = hone_cuda::lacking_kernel(graph).is_none().then(|| CardNeeds {
             // A snapshot stays on the card until its step is collected.
             memory: Memory {
                 fixed: hone_cuda::needs::weight_bytes(graph) + DRIVER_BYTES,
-                context: context(&|_| 2),
+                context: context(Backend::Cuda, &|_| 2),
             },
             scratch: hone_cuda::needs::scratch_bytes(graph).into(),
         });
@@ -104,8 +106,9 @@ impl Needs {
             return Some(Memory { fixed, ..self.host.clone() });
         }
         let CardNeeds { memory, scratch } = self.card.as_ref()?;
-        let left = room.capacity.saturating_sub(memory.fixed);
-        let scratch = scratch[step_size(scratch, scratch_room(false, room.capacity, left))];
+        let cap = cap(room.capacity);
+        let left = cap.saturating_sub(memory.fixed - DRIVER_BYTES);
+        let scratch = scratch[step_size(scratch, scratch_room(false, cap, left))];
         Some(Memory { fixed: memory.fixed + scratch, ..memory.clone() })
     }
 
@@ -136,19 +139,28 @@ impl Needs {
         (bytes as u128 * after as u128).div_ceil(before.max(1) as u128) as usize
     }
 
-    /// The most that a part of the model takes there besides weights and context. One of several
-    /// GPUs may have fewer buffers than the whole model, and so take larger steps.
-    pub(super) fn overhead_of_part(&self, room: &Room, is_only_gpu: bool) -> usize {
+    /// The most that a part of the model takes there besides weights and context. One that lacks
+    /// layers may have fewer buffers than the whole model, and so take larger steps.
+    pub(super) fn overhead_of_part(&self, room: &Room, has_every_layer: bool) -> usize {
         match (room.backend, &self.card) {
             (Backend::Cuda, Some(CardNeeds { scratch, .. })) => {
-                let allowed = scratch_room(true, room.capacity, 0);
+                let allowed = scratch_room(true, cap(room.capacity), 0);
                 let chosen = scratch[step_size(scratch, allowed)];
                 DRIVER_BYTES
-                    + if is_only_gpu { chosen } else { allowed.min(scratch[0]).max(chosen) }
+                    + if has_every_layer { chosen } else { allowed.min(scratch[0]).max(chosen) }
             }
             _ => self.repacked(room.backend, self.host.fixed - self.weight_bytes),
         }
     }
+}
+
+pub(super) fn page_bytes_on(backend: Backend, bytes: usize) -> usize {
+    bytes + if backend == Backend::Cuda { bytes.div_ceil(SLAB_ROUNDING) } else { 0 }
+}
+
+/// The inverse of [`page_bytes_on`].
+pub(super) fn page_bytes_within(backend: Backend, room: usize) -> usize {
+    room - if backend == Backend::Cuda { room / (SLAB_ROUNDING + 1) } else { 0 }
 }
 
 fn table_bytes(graph: &Graph) -> usize {

@@ -41,6 +41,8 @@ struct Habits {
     other_operations: f64,
     /// A score's softmax costs as much as this many elements of a head.
     softmax_elements: f64,
+    /// Prefill from a cache of floats slows in proportion with heads that are wider than this.
+    widest_float_head: f64,
 }
 
 const CPU: Habits = Habits {
@@ -51,6 +53,7 @@ const CPU: Habits = Habits {
     cache_bytes: 1.0,
     other_operations: 0.15,
     softmax_elements: 60.0,
+    widest_float_head: f64::INFINITY,
 };
 
 const CUDA: Habits = Habits {
@@ -61,6 +64,7 @@ const CUDA: Habits = Habits {
     cache_bytes: 0.95,
     other_operations: 0.13,
     softmax_elements: 0.0,
+    widest_float_head: 150.0,
 };
 
 /// [`Habits::call_seconds`] on a card whose kernels cannot overlap.
@@ -180,7 +184,13 @@ impl Footprint {
                     if self.float_cache { rates.float_attention } else { rates.byte_attention };
                 let burden = |head_size: usize| 1.0 + habits.softmax_elements / head_size as f64;
                 let burden = burden(self.head_size) / burden(AttentionRates::HEAD_SIZE);
-                let rate = if rows == 1 { rates.decode } else { rates.prefill };
+                let rate = match (rows, self.float_cache) {
+                    (1, _) => rates.decode,
+                    (_, false) => rates.prefill,
+                    _ => {
+                        rates.prefill * (habits.widest_float_head / self.head_size as f64).min(1.0)
+                    }
+                };
                 reading / habits.cache_bytes + burden * operations / rate
             }
             Kind::Other => reading + operations / (habits.other_operations * rates.operations[2]),
