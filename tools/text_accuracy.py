@@ -11,6 +11,7 @@ import argparse
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,8 @@ TEMPLATES = [
     "openbmb-MiniCPM5*",
     "muse-glimmer*",
 ]
+# In a family's own vocabulary no token reaches past these. In one that stands in for it, some do.
+BLOCK_END = r"(</tool_call>|</TOOLCALL>|</atem:function_calls>)"
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|"
 LEADER = r"[^\r\n\p{L}\p{N}]?"
@@ -189,8 +192,9 @@ def call_cases(models: Path) -> Iterator[Case]:
             )
         )
         shared = os.path.commonprefix([prompt, whole]).rstrip("<|")
+        reply = re.split(BLOCK_END, whole[len(shared) :])
         conversation = {"messages": [{"User": "Go."}], "tools": tools, "effort": "none"}
-        question = {"conversation": conversation, "reply": whole[len(shared) :]}
+        question = {"conversation": conversation, "reply": reply}
         for _ in range(2):
             yield f"call, {path.stem}", served_with(path, models) | question, [arguments]
 

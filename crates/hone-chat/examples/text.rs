@@ -2,7 +2,7 @@
 //!
 //! `{"model": PATH, "text": TEXT}` gives the tokens, `{"template": SOURCE, "variables": {…}}` the
 //! rendering, and `{"model": PATH, "settings": {…}, "conversation": {…}}` the prompt's tokens. With
-//! a `"reply"`, it gives the calls in that, if the grammar allows the tokens that it is made of.
+//! a `"reply"` in pieces, it gives the calls in that, if the grammar allows each piece's tokens.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -46,17 +46,17 @@ fn answer(mut question: Value, opened: &mut HashMap<String, Arc<Chat>>) -> Resul
     }
     let input = Input::Conversation(from_value(question["conversation"].take())?);
     let job = chat.prepare(Request { input, options: Options::default() }, usize::MAX)?;
-    match question["reply"].as_str() {
-        Some(reply) => calls_in(chat, job, reply),
+    match from_value::<Option<Vec<String>>>(question["reply"].take())? {
+        Some(reply) => calls_in(chat, job, &reply),
         None => Ok(job.prompt.into()),
     }
 }
 
-fn calls_in(chat: &Arc<Chat>, job: Job, reply: &str) -> Result<Value> {
+fn calls_in(chat: &Arc<Chat>, job: Job, reply: &[String]) -> Result<Value> {
     let (request, mut reader) = chat.begin(job);
     let mut grammar = request.grammar.ok_or("there is no grammar")?;
-    let (tokens, mut calls, mut arguments) =
-        (chat.tokenizer().encode(reply), vec![], String::new());
+    let tokens = Vec::from_iter(reply.iter().flat_map(|piece| chat.tokenizer().encode(piece)));
+    let (mut calls, mut arguments) = (vec![], String::new());
     for (index, &token) in tokens.iter().enumerate() {
         if grammar.mask()?.is_some_and(|mask| mask[token as usize / 32] >> (token % 32) & 1 == 0) {
             return Err(format!("forbidden: {}", chat.tokenizer().decode(&tokens[..=index])).into());
