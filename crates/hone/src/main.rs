@@ -23,7 +23,7 @@ use crate::commands::{
 };
 
 #[derive(Parser)]
-#[command(name = "hone", version, about, arg_required_else_help = false)]
+#[command(name = "hone", version, about)]
 enum Command {
     /// Answer a prompt, or chat; fetches and tunes the model if need be
     Run(run::Arguments),

@@ -60,6 +60,9 @@ pub fn list(arguments: &List) -> Result<()> {
     if arguments.json {
         return Ok(printer::json(&json!(models))?);
     }
+    if models.is_empty() {
+        note!("No model is stored. `hone recommend` shows which fit this machine.");
+    }
     let size = |it: &Listed| Size(it.bytes as usize).to_string();
     let (stored, others): (Vec<_>, Vec<_>) = models.iter().partition(|it| it.stored);
     let row = |it: &Listed| [it.id.clone(), size(it), it.path.clone()];

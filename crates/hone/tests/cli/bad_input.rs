@@ -43,7 +43,7 @@ fn damaged_files_are_refused_by_every_command() {
 fn bad_flags_and_settings_are_refused() {
     let home = Home::new();
     let long = "word ".repeat(300);
-    home.refuses(&[], "subcommand");
+    home.refuses(&["server"], "subcommand");
     home.refuses(&["run", "missing.gguf", "hi"], "missing.gguf is not a file");
     home.refuses(&["run", DENSE, &long, "--context", "128"], "window of 128");
     home.refuses(&["run", DENSE, "hi", "--temperature", "-1"], "temperature");

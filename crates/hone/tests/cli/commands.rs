@@ -46,6 +46,14 @@ fn tune_shows_each_kernel() {
 }
 
 #[test]
+fn a_newcomer_is_told_where_to_start() {
+    let home = Home::empty();
+    let (_, help, code) = home.output(&[], "");
+    assert!(help.contains("Commands:") && !help.contains("probe-gpus") && code == Some(2));
+    assert!(home.output(&["list"], "").1.contains("`hone recommend`"));
+}
+
+#[test]
 fn stored_models_are_listed_shown_and_removed() {
     let home = Home::new();
     home.configure(&format!("[models.{HYBRID}]\ncontext = 512\nkv = 'k8v8'"));
