@@ -37,6 +37,25 @@ fn a_card_reserves_the_scratch_of_the_steps_that_it_will_take() {
 }
 
 #[test]
+fn a_card_lends_what_context_leaves_unless_all_memory_is_limited() {
+    let needs = &look_up("qwen3.6-27b").unwrap().1.footprint().needs;
+    let lay_out = |backend, memory| {
+        let limits = Limits { memory, ..Limits::default() };
+        let rooms = limits.rooms(64 * GIB, &[Room::gpu(backend, 0, 16 * GIB, false)]).unwrap();
+        rooms.lay_out(needs, AGENT_CONTEXT, AGENT_CONTEXT)
+    };
+    let layout = lay_out(Backend::Cuda, None);
+    let [empty, full] = [0, AGENT_CONTEXT].map(|depth| layout.main().kept_ffns(depth));
+    // The window takes 1.6 GiB, and an FFN about a tenth of that.
+    assert!(layout.lends() && full > 0 && (9..=11).contains(&(empty - full)), "{empty}, {full}");
+
+    let limited = lay_out(Backend::Cuda, Some(layout.sum(|it| it.memory_bytes) + GIB / 2));
+    for layout in [limited, lay_out(Backend::Vulkan, None)] {
+        assert!(layout.is_split() && !layout.lends() && layout.main().kept_ffns(0) == 0);
+    }
+}
+
+#[test]
 fn a_small_card_gives_up_whole_layers() {
     let layout = lay_out("qwen3.8-27b", "auto", 32, &[6]);
     let [host, card] = &layout.shares[..] else { panic!("{layout:?}") };

@@ -86,6 +86,10 @@ impl Part for Cpu {
         Ok(())
     }
 
+    fn keep(&mut self, most: usize) -> Result<usize, DeviceError> {
+        Ok(most.min(self.graph.streamed().len()))
+    }
+
     fn advance(&mut self, ops: Range<usize>) -> Result<(), DeviceError> {
         for op in ops {
             let setting = self.settings[op][phase_index(self.executor.rows())];

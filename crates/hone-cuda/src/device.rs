@@ -12,6 +12,7 @@ use hone_graph::{
 
 use crate::driver::{Address, Buffer, Context, Recording, Result, Stream};
 use crate::flight::{FIRST_TABLE_BYTES, Flight, snapshot_bytes};
+use crate::lending::ScratchMemory;
 use crate::library::Library;
 use crate::pages::{Pages, runs};
 use crate::plan::{Model, Shape, launches, pending_len};
@@ -41,10 +42,11 @@ pub struct Cuda {
     pub(crate) pages: Pages,
     windows: Windows,
     /// It ends its copies when it is dropped, so it comes before the memory.
-    streamer: Streamer,
+    pub(crate) streamer: Streamer,
     pub(crate) trial: Trial,
     max_rows: usize,
-    _memory: Buffer,
+    _weights: Buffer,
+    pub(crate) scratch: ScratchMemory,
     tables: Buffer,
     sequences: HashMap<Slot, Sequence>,
     begun: Option<(Flight, Shape)>,
@@ -65,32 +67,24 @@ impl Cuda {
             return Err(DeviceError::Failed(format!("CUDA has no kernels for {what}")));
         }
         let context = card.context.clone();
-        let lay_out = |rows, base| {
-            let mut memory = Allotter(base);
-            let weights = Weights::lay_out(&graph, &mut memory);
-            let weights_end = memory.0;
-            let scratch = Scratch::lay_out(&graph, rows, &mut memory);
-            (weights, scratch, [weights_end - base, memory.0 - weights_end].map(|it| it as usize))
-        };
-        let scratch = needs::scratch_bytes(&graph);
-        let left = context.free_memory()?.saturating_sub(needs::weight_bytes(&graph));
+        let (weight_bytes, scratch) = (needs::weight_bytes(&graph), needs::scratch_bytes(&graph));
+        let left = context.free_memory()?.saturating_sub(weight_bytes);
         let room = needs::scratch_room(graph.is_part(), context.cap, left);
-        let max_rows = MAX_ROWS[needs::step_size(&scratch, room)];
-        let [weight_bytes, scratch_bytes] = lay_out(max_rows, 0).2;
-        let memory = Buffer::new(&context, "the model", weight_bytes + scratch_bytes)?;
-        let (weights, scratch, _) = lay_out(max_rows, memory.address);
+        let step_size = needs::step_size(&scratch, room);
+        context.ensure_room("the model", weight_bytes + scratch[step_size])?;
+        let memory = Buffer::new(&context, "the model", weight_bytes)?;
+        let weights = Weights::lay_out(&graph, &mut Allotter(memory.address));
 
         let tables = Buffer::new(&context, "the model", FIRST_TABLE_BYTES)?;
-        let (chip, settings) = (context.properties.chip, HashMap::new());
+        let (chip, scratch, settings) =
+            (context.properties.chip, Scratch::default(), HashMap::new());
         let model =
             Model { graph, format, chip, weights, scratch, tables: tables.address, settings };
         let mut library = Library::new(card);
         library.prepare(model.loading().iter())?;
         model.weights.upload(&model.graph, &context, &library)?;
-        let stream = Stream::new(&context)?;
-        stream.clear(model.scratch.finished_blocks, size_of::<u32>())?;
-        Ok(Self {
-            stream,
+        let mut cuda = Self {
+            stream: Stream::new(&context)?,
             side_stream: Stream::new(&context)?,
             pages: Pages::new(&context, model.graph.page_bytes(format)),
             windows: Windows::new(&context, &model.graph),
@@ -100,14 +94,17 @@ impl Cuda {
             model,
             recordings: HashMap::new(),
             trial: Trial::default(),
-            max_rows,
-            _memory: memory,
+            max_rows: MAX_ROWS[step_size],
+            _weights: memory,
+            scratch: ScratchMemory::default(),
             tables,
             sequences: HashMap::new(),
             begun: None,
             running: VecDeque::new(),
             idle: Vec::new(),
-        })
+        };
+        cuda.fit_scratch(cuda.max_rows)?;
+        Ok(cuda)
     }
 
     /// Compiles side by side what steps would otherwise compile when they first need it.
@@ -173,22 +170,28 @@ impl Cuda {
         if shape.replayed_rows > self.max_rows {
             return Err(DeviceError::InvalidStep("too many drafts are accepted"));
         }
-        let homes = step.spans.iter().map(|span| self.home(span)).collect::<Result<Vec<_>>>()?;
-        let sliding = self.commit_pages(&step)?;
+        self.with_room(|it| it.fit_scratch(shape.rows.max(shape.replayed_rows)))?;
+        let homes = step.spans.iter().map(|span| self.with_room(|it| it.home(span)));
+        let homes = homes.collect::<Result<Vec<_>>>()?;
+        let sliding = self.with_room(|it| it.commit_pages(&step))?;
 
         let mut flight = self.idle.pop().map_or_else(|| Flight::new(&self.context), Ok)?;
-        flight.board(step, &self.context, &self.model)?;
+        self.with_room(|it| flight.make_room(&step, &it.context, &it.model))?;
+        flight.step = step;
         let snapshots: Vec<_> = flight.snapshots.iter().map(|buffer| buffer.address).collect();
-        let windows = sliding.as_ref().map(|step| (step, &self.windows.pages));
-        let places = Places { pages: &self.pages, windows, homes: &homes, snapshots: &snapshots };
-        let write = |base| Tables::new(base, &flight.step, &shape, &divisions, &places).bytes;
-        let mut tables = write(self.tables.address);
+        let write = |it: &Self| {
+            let windows = sliding.as_ref().map(|step| (step, &it.windows.pages));
+            let places = Places { pages: &it.pages, windows, homes: &homes, snapshots: &snapshots };
+            Tables::new(it.tables.address, &flight.step, &shape, &divisions, &places).bytes
+        };
+        let mut tables = write(self);
         if tables.len() > self.tables.len {
             self.stream.wait()?;
-            self.tables = Buffer::new(&self.context, "a step", tables.len().next_power_of_two())?;
+            let len = tables.len().next_power_of_two();
+            self.tables = self.with_room(|it| Buffer::new(&it.context, "a step", len))?;
             self.model.tables = self.tables.address;
             self.recordings.clear();
-            tables = write(self.tables.address);
+            tables = write(self);
         }
         flight.send_tables(&tables, self.tables.address, &self.context, &self.stream)?;
         Ok((flight, shape))
@@ -237,7 +240,7 @@ impl Cuda {
     }
 
     fn page_address(&mut self, page: PageId) -> Result<Address> {
-        self.pages.commit([page].into_iter(), &self.stream)?;
+        self.with_room(|it| it.pages.commit([page].into_iter(), &it.stream))?;
         Ok(self.pages.address(page))
     }
 }
@@ -256,6 +259,11 @@ impl Part for Cuda {
         }
         self.begun = Some(self.stage(step)?);
         Ok(())
+    }
+
+    fn keep(&mut self, most: usize) -> Result<usize> {
+        let &(_, shape) = self.begun.as_ref().ok_or(DeviceError::InvalidStep("none was begun"))?;
+        self.keep_streamed(most, shape.rows)
     }
 
     fn advance(&mut self, mut ops: Range<usize>) -> Result<()> {
@@ -318,18 +326,21 @@ impl Device for Cuda {
         if snapshot.0.len() != self.model.graph.state_len() {
             return Err(DeviceError::InvalidStep("the snapshot is of another model"));
         }
-        let sequence = self.sequence(slot)?;
-        sequence.drafts = 0;
-        let state = sequence.state.address;
+        let state = self.with_room(|it| {
+            let sequence = it.sequence(slot)?;
+            sequence.drafts = 0;
+            Ok(sequence.state.address)
+        })?;
         let (recurrent, windows) =
             bytemuck::cast_slice(&snapshot.0).split_at(self.recurrent_bytes());
         self.stream.upload(state, recurrent)?;
         if windows.is_empty() {
             return Ok(());
         }
-        let staged = Buffer::new(&self.context, "a snapshot", windows.len())?;
+        let staged = self.with_room(|it| Buffer::new(&it.context, "a snapshot", windows.len()))?;
         self.stream.upload(staged.address, windows)?;
-        let copies = self.windows.restoring(slot, len, staged.address, &self.stream)?;
+        let copies =
+            self.with_room(|it| it.windows.restoring(slot, len, staged.address, &it.stream))?;
         self.library.run(&self.stream, copies.iter())?;
         self.stream.wait()
     }

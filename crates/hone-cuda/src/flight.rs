@@ -32,14 +32,12 @@ impl Flight {
         })
     }
 
-    /// Makes room for the step's results and snapshots.
-    pub fn board(&mut self, step: Step, context: &Arc<Context>, model: &Model) -> Result<()> {
+    /// For a step's results and snapshots.
+    pub fn make_room(&mut self, step: &Step, context: &Arc<Context>, model: &Model) -> Result<()> {
         while self.snapshots.len() < step.snapshots().count() {
             self.snapshots.push(Buffer::new(context, "a snapshot", snapshot_bytes(model))?);
         }
-        grow(&mut self.results, downloads(model, &step).map(|(_, len)| len).sum(), context)?;
-        self.step = step;
-        Ok(())
+        grow(&mut self.results, downloads(model, step).map(|(_, len)| len).sum(), context)
     }
 
     pub fn send_tables(

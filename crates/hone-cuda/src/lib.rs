@@ -10,6 +10,7 @@ mod device;
 mod driver;
 mod flight;
 mod launch;
+mod lending;
 mod library;
 pub mod needs;
 mod nvrtc;

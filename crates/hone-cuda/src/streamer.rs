@@ -1,9 +1,10 @@
 //! Brings the host's matrices to the card for a large step, one op's at a time. While one op runs
-//! from its tiles, the next one's rows are already crossing the bus.
+//! from its tiles, the next one's rows are already crossing the bus. The first ops' tiles stay,
+//! where they have been lent memory.
 
 use std::sync::Arc;
 
-use crate::driver::{Context, Event, Registration, Result, Stream};
+use crate::driver::{Buffer, Context, Event, Registration, Result, Stream};
 use crate::library::Library;
 use crate::plan::Model;
 
@@ -13,6 +14,8 @@ pub struct Streamer {
     repacked: Event,
     /// The op whose rows were sent last.
     sent: Option<usize>,
+    /// The ops whose tiles stay, in order.
+    kept: Vec<(usize, Buffer)>,
     _pinned: Vec<Registration>,
 }
 
@@ -24,6 +27,7 @@ impl Streamer {
             arrived: Event::new(context)?,
             repacked: Event::new(context)?,
             sent: None,
+            kept: Vec::new(),
             // What the system will not pin is copied more slowly.
             _pinned: matrices.filter_map(|it| Registration::new(context, &graph[it])).collect(),
         })
@@ -36,8 +40,7 @@ impl Streamer {
         op: usize,
         (stream, library): (&Stream, &Library),
     ) -> Result<()> {
-        let has_matrices = |&op: &usize| !model.graph.all_ops()[op].matrices().is_empty();
-        if !has_matrices(&op) {
+        if op < self.kept_end() || !has_matrices(model, op) {
             return Ok(());
         }
         if self.sent != Some(op) {
@@ -48,9 +51,42 @@ impl Streamer {
             library.run(stream, [&model.weights.unstaging(weight)].into_iter())?;
         }
         stream.mark(&self.repacked)?;
-        let ops = model.graph.streamed();
-        let next = (op + 1..ops.end).chain(ops).find(has_matrices);
-        self.send(model, next.unwrap_or(op))
+        let next = (op + 1..model.graph.streamed().end).find(|&op| has_matrices(model, op));
+        self.send(model, next.or(self.first_absent(model)).unwrap_or(op))
+    }
+
+    /// The streamed ops before this one need nothing fetched.
+    pub fn kept_end(&self) -> usize {
+        self.kept.last().map_or(0, |(op, _)| op + 1)
+    }
+
+    pub fn keeps_any(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    pub fn first_absent(&self, model: &Model) -> Option<usize> {
+        model.graph.streamed().find(|&op| op >= self.kept_end() && has_matrices(model, op))
+    }
+
+    /// Fetches the [first absent](Self::first_absent) op's tiles into `buffer`.
+    pub fn keep(
+        &mut self,
+        model: &mut Model,
+        op: usize,
+        buffer: Buffer,
+        queue: (&Stream, &Library),
+    ) -> Result<()> {
+        model.weights.settle(&model.graph.all_ops()[op], Some(buffer.address));
+        let fetched = self.fetch(model, op, queue);
+        self.kept.push((op, buffer));
+        fetched
+    }
+
+    /// Frees the last op that is kept, which must not be running, and says which that was.
+    pub fn give_up_one(&mut self, model: &mut Model) -> usize {
+        let (op, _) = self.kept.pop().expect("one is kept");
+        model.weights.settle(&model.graph.all_ops()[op], None);
+        op
     }
 
     fn send(&mut self, Model { graph, weights, .. }: &Model, op: usize) -> Result<()> {
@@ -66,6 +102,10 @@ impl Streamer {
         self.sent = Some(op);
         self.bus.mark(&self.arrived)
     }
+}
+
+fn has_matrices(model: &Model, op: usize) -> bool {
+    !model.graph.all_ops()[op].matrices().is_empty()
 }
 
 impl Drop for Streamer {

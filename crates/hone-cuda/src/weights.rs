@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hone_graph::{Graph, Rope, Weight};
+use hone_graph::{Graph, Op, Rope, Weight};
 use hone_weights::{Tensor, TensorType};
 
 use crate::driver::{Address, Buffer, Context, Pinned, Result, Stream};
@@ -72,8 +72,11 @@ pub fn factor(tensor: &Tensor, row: usize) -> Option<f32> {
 #[derive(Default)]
 pub struct Weights {
     matrices: HashMap<Weight, Matrix>,
-    /// The matrices that are on the card only while their op runs.
-    staged: HashMap<Weight, Address>,
+    /// The matrices that come from the host, each with its range among those of its op.
+    streamed: HashMap<Weight, Range<Address>>,
+    /// Where streamed ops take turns: the rows that arrive, and their tiles.
+    arriving_rows: Address,
+    passing_tiles: Address,
     /// Everything else, as f32.
     vectors: HashMap<Weight, Address>,
     /// Each rotation, and where its frequencies are.
@@ -95,14 +98,13 @@ impl Piece<'_> {
 
 impl Weights {
     pub fn lay_out(graph: &Graph, memory: &mut Allotter) -> Self {
-        let (mut weights, mut streamed) = (Self::default(), Vec::new());
+        let mut weights = Self::default();
         for (index, op) in graph.all_ops().iter().enumerate() {
             if let Some(rope) = op.attention().map(|layer| &layer.rope)
                 && weights.ropes.iter().all(|(known, _)| known != rope)
             {
                 weights.ropes.push((rope.clone(), memory.floats(rope.frequencies.len())));
             }
-            // Streamed ops take turns in one place, which has their rows and their tiles.
             let mut turn = Allotter(0);
             for (weight, slices) in graph.stacks(op) {
                 weights.matrices.entry(weight).or_insert_with(|| {
@@ -115,9 +117,8 @@ impl Weights {
                     if !graph.streamed().contains(&index) {
                         return Matrix { address: memory.bytes(len), ..matrix };
                     }
-                    let address = turn.bytes(len);
-                    streamed.push((weight, address, turn.0));
-                    Matrix { address, ..matrix }
+                    weights.streamed.insert(weight, turn.bytes(len)..turn.0);
+                    matrix
                 });
             }
             for weight in op.vectors() {
@@ -126,18 +127,29 @@ impl Weights {
             }
         }
         // Rows take no more room than their tiles.
-        let len = streamed.iter().map(|&(.., end)| end as usize).max().unwrap_or(0);
-        let [tiles, rows] = [(); 2].map(|()| memory.bytes(len));
-        for (weight, offset, _) in streamed {
-            weights.matrices.entry(weight).and_modify(|matrix| matrix.address += tiles);
-            weights.staged.insert(weight, rows + offset);
-        }
+        let streamed = &graph.all_ops()[graph.streamed()];
+        let len = streamed.iter().map(|op| weights.streamed_bytes(op)).max().unwrap_or(0);
+        [weights.passing_tiles, weights.arriving_rows] = [(); 2].map(|()| memory.bytes(len));
+        streamed.iter().for_each(|op| weights.settle(op, None));
         weights
+    }
+
+    /// What a streamed op's tiles take.
+    pub fn streamed_bytes(&self, op: &Op) -> usize {
+        op.matrices().iter().map(|it| self.streamed[it].end as usize).max().unwrap_or(0)
+    }
+
+    /// Gives those tiles a place of their own, or else the one that streamed ops share.
+    pub fn settle(&mut self, op: &Op, place: Option<Address>) {
+        for weight in op.matrices() {
+            let address = place.unwrap_or(self.passing_tiles) + self.streamed[&weight].start;
+            self.matrices.entry(weight).and_modify(|matrix| matrix.address = address);
+        }
     }
 
     /// Where a streamed matrix's rows arrive.
     pub fn staged(&self, weight: Weight) -> Address {
-        self.staged[&weight]
+        self.arriving_rows + self.streamed[&weight].start
     }
 
     /// Turns those rows into its tiles.
@@ -177,7 +189,7 @@ impl Weights {
         }
         stream.wait()?;
 
-        let resident = self.matrices.iter().filter(|(it, _)| !self.staged.contains_key(it));
+        let resident = self.matrices.iter().filter(|(it, _)| !self.streamed.contains_key(it));
         let mut pieces: Vec<_> =
             resident.flat_map(|(&it, &matrix)| cut(&graph[it], matrix)).collect();
         // In the order of the file, which is the order in which a disk is fastest.

@@ -14,6 +14,8 @@ pub enum Cut {
     Ffns,
     /// The host takes all FFNs, but sends their weights to the GPU for steps of three rows or more.
     StreamedFfns,
+    /// The same, and the GPU keeps the first one.
+    KeptFfn,
     /// The host takes the first third of the layers, and all FFNs.
     Layers,
     /// Two GPUs share the layers.
@@ -21,7 +23,8 @@ pub enum Cut {
 }
 
 impl Cut {
-    pub const ALL: [Self; 4] = [Self::Ffns, Self::StreamedFfns, Self::Layers, Self::TwoGpus];
+    pub const ALL: [Self; 5] =
+        [Self::Ffns, Self::StreamedFfns, Self::KeptFfn, Self::Layers, Self::TwoGpus];
 
     pub fn load(
         self,
@@ -32,18 +35,19 @@ impl Cut {
         let count = graph.layers(format).len();
         let place = |layer: usize| match self {
             Self::Ffns => (1, layer.is_multiple_of(2)),
-            Self::StreamedFfns => (1, true),
+            Self::StreamedFfns | Self::KeptFfn => (1, true),
             Self::Layers => (usize::from(layer + 1 == count || 3 * layer >= count), true),
             Self::TwoGpus => (1 + usize::from(2 * layer >= count), false),
         };
         let (parts, hosted) = (0..count).map(place).unzip();
-        let streams = matches!(self, Self::StreamedFfns);
+        let streams = matches!(self, Self::StreamedFfns | Self::KeptFfn);
         let mut division = graph.divide(&Placement { parts, hosted }, |_| streams);
         division.hold_streamed_weights().expect("room for a test model");
         let load = |(part, graph): (usize, &Graph)| if part == HOST { host } else { gpu }(graph.clone(), format);
         let parts = division.parts.iter().enumerate().map(load).collect();
         let mut split = Split::new(division, parts, format);
         split.stream_from(3);
+        split.keep_up_to(matches!(self, Self::KeptFfn).into());
         Box::new(split)
     }
 }

@@ -42,9 +42,29 @@ pub struct Share {
     pub fixed_bytes: usize,
     /// With one sequence that fills the window.
     pub memory_bytes: usize,
+    #[serde(skip)]
+    loan: Loan,
+}
+
+/// What a card that streams lends to the host's FFNs while it decodes.
+#[derive(Clone, Copy, Debug, Default)]
+struct Loan {
+    /// With no context, of which each page takes some back.
+    bytes: usize,
+    page_bytes: usize,
+    /// The FFNs of its layers that the host holds, and what they would take together.
+    ffns: usize,
+    ffn_bytes: usize,
 }
 
 impl Share {
+    /// How many of the host's FFNs it runs as well, while a lone sequence decodes at `depth`.
+    pub fn kept_ffns(&self, depth: usize) -> usize {
+        let Loan { bytes, page_bytes, ffns, ffn_bytes } = self.loan;
+        let left = bytes.saturating_sub(depth.div_ceil(PAGE_TOKENS) * page_bytes);
+        (left * ffns).checked_div(ffn_bytes).unwrap_or(0).min(ffns)
+    }
+
     /// A host may only look tokens up.
     pub fn works(&self) -> bool {
         self.layers + self.ffns > 0
@@ -63,6 +83,11 @@ impl Layout {
 
     pub fn sum(&self, figure: fn(&Share) -> usize) -> usize {
         self.shares.iter().map(figure).sum()
+    }
+
+    /// Whether cards may fill their spare memory with the host's FFNs.
+    pub fn lends(&self) -> bool {
+        self.shares.iter().any(|share| share.loan.ffns > 0)
     }
 
     pub fn working_shares(&self) -> impl DoubleEndedIterator<Item = &Share> {
@@ -134,6 +159,7 @@ fn whole(needs: &Needs, room: Room, wanted: usize) -> Option<Layout> {
         weight_bytes: needs.weight_bytes - needs.left_in_file(room.backend),
         fixed_bytes: memory.fixed,
         memory_bytes: memory.at(if window > 0 { window } else { wanted.min(WINDOW_STEP) }),
+        loan: Loan::default(),
     };
     let context_bytes = page_bytes_within(room.backend, room.capacity.saturating_sub(memory.fixed));
     Some(Layout { shares: vec![share], placement: None, window, context_bytes })
@@ -216,6 +242,7 @@ impl Splitter<'_> {
             weight_bytes: 0,
             fixed_bytes: 0,
             memory_bytes: 0,
+            loan: Loan::default(),
         };
         let mut shares = Vec::from_iter(rooms.iter().map(share));
         for ((layer, &part), &hosted) in
@@ -225,6 +252,11 @@ impl Splitter<'_> {
             shares[part].weight_bytes +=
                 layer.weight_bytes - if hosted { layer.ffn_bytes } else { 0 };
             shares[if hosted { HOST } else { part }].ffns += usize::from(layer.ffn_bytes > 0);
+            if hosted && layer.ffn_bytes > 0 && rooms[part].backend.streams() {
+                shares[part].loan.ffns += 1;
+                shares[part].loan.ffn_bytes +=
+                    self.needs.repacked(rooms[part].backend, layer.ffn_bytes);
+            }
             sums[part].page_bytes += layer.page_bytes;
             sums[part].state_bytes += layer.state_bytes;
         }
@@ -251,10 +283,19 @@ impl Splitter<'_> {
             tokens if tokens >= self.wanted => self.wanted,
             tokens => tokens - tokens % WINDOW_STEP,
         };
+        let context_bytes = pages * all.page_bytes + all.states_bytes;
+        // A loan fills the cards, which a limit on all memory may not allow.
+        let cards: usize = rooms[HOST + 1..].iter().map(|it| it.capacity).sum();
+        let fullest = cards + shares[HOST].fixed_bytes + context_bytes;
         for (share, context) in shares.iter_mut().zip(&contexts) {
             share.memory_bytes = share.fixed_bytes + context.bytes(window);
+            let held = share.fixed_bytes + context.bytes(0) - self.needs.idle_scratch(&share.room);
+            let (bytes, page_bytes) = (share.room.capacity - held, context.page_bytes);
+            share.loan = match self.rooms.memory {
+                Some(limit) if limit < fullest => Loan::default(),
+                _ => Loan { bytes, page_bytes, ..share.loan },
+            };
         }
-        let context_bytes = pages * all.page_bytes + all.states_bytes;
         Some(Layout { shares, placement: Some(placement), window, context_bytes })
     }
 }

@@ -152,6 +152,13 @@ impl Needs {
             _ => self.repacked(room.backend, self.host.fixed - self.weight_bytes),
         }
     }
+
+    /// What a part's scratch shrinks by while it only decodes.
+    pub(super) fn idle_scratch(&self, room: &Room) -> usize {
+        let card = self.card.as_ref().filter(|_| room.backend == Backend::Cuda);
+        let least = card.and_then(|card| card.scratch.last());
+        least.map_or(0, |least| self.overhead_of_part(room, true) - DRIVER_BYTES - least)
+    }
 }
 
 pub(super) fn page_bytes_on(backend: Backend, bytes: usize) -> usize {

@@ -138,6 +138,8 @@ impl<'a> Pace<'a> {
 
     /// The devices are taken to work one after another.
     fn step_seconds(&self, rows: usize, outputs: usize, depth: usize) -> f64 {
+        let kept = |share: &Share| if rows == outputs { share.kept_ffns(depth) } else { 0 };
+        let all_kept: usize = self.layout.shares.iter().map(kept).sum();
         let seconds = |stage: &Stage| {
             let on = |device, rows| self.model.stage_seconds(device, stage, rows, depth);
             if stage.outputs_only {
@@ -154,7 +156,12 @@ impl<'a> Pace<'a> {
                         all = all.min(sending + on(self.main(), rows));
                     }
                 }
-                all * count(share) as f64 / self.layout.sum(count) as f64
+                let own = match (stage.hostable, device.backend) {
+                    (false, _) => share.layers,
+                    (true, Backend::Cpu) => share.ffns - all_kept,
+                    (true, _) => share.ffns + kept(share),
+                };
+                all * own as f64 / self.layout.sum(count) as f64
             };
             self.layout.shares.iter().zip(&self.devices).map(part).sum()
         };

@@ -75,6 +75,11 @@ impl Buffer {
         }
         outcome.map(|()| Self { claim, address, len })
     }
+
+    /// For what can do without. Past the cap, this asks the driver nothing.
+    pub fn spare(context: &Arc<Context>, len: usize) -> Option<Self> {
+        (len <= context.allowance.load(Relaxed)).then(|| Self::new(context, "", len).ok())?
+    }
 }
 
 impl Drop for Buffer {

@@ -162,6 +162,24 @@ pub fn other_model(kind: TensorType) -> Graph {
     m.g.finish().expect("a well-formed graph")
 }
 
+/// FFNs that together outweigh a slab of pages, and whose rows take much scratch.
+pub fn wide_ffns() -> Graph {
+    const WIDTH: usize = 256;
+    const HIDDEN: usize = 12288;
+    let mut m = Maker::new(TensorType::Q8_0, WIDTH);
+    let table = m.matrix(&[WIDTH, VOCABULARY]);
+    let (x, norm) = (m.g.embed(table, 1.0), m.norm(WIDTH));
+    for _ in 0..6 {
+        let inputs = m.project(x, norm, [128; 3]);
+        let mixed = m.g.attend(inputs, attention([1, 1, 128]));
+        m.add_output(x, mixed);
+        let [up, down] = [[WIDTH, HIDDEN], [HIDDEN, WIDTH]].map(|shape| m.matrix(&shape));
+        m.g.add_ffn(x, x, norm, Ffn { gate: None, up, down, activation: Activation::ReluSquared });
+    }
+    m.g.logits(x, Head { norm, weight: table, cap: None });
+    m.g.finish().expect("a well-formed graph")
+}
+
 fn attention(heads: [usize; 3]) -> Attention {
     let frequencies = (0..16).map(|pair| 0.6f32.powi(pair)).collect();
     let plain = Attention::new(heads, Rope { frequencies, pairing: Pairing::Halves });

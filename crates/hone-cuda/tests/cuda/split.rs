@@ -1,13 +1,18 @@
 //! The card beside the processor, and the card opened twice.
 
 use hone_cpu::{Cpu, Options};
-use hone_graph::split::Part;
+use hone_cuda::{Card, Cuda, needs, random_step};
+use hone_graph::split::{HOST, Part, Placement, Split};
+use hone_graph::{CacheFormat, Device, Graph, Workload};
 use hone_testkit::split::Cut;
 
+use crate::model::{VOCABULARY, wide_ffns};
+
+fn host(graph: Graph, cache: CacheFormat) -> Box<dyn Part> {
+    Box::new(Cpu::load(graph, Options { cache, threads: Some(2), level: None }).unwrap())
+}
+
 fn check(cut: Cut) {
-    let host = |graph, cache| -> Box<dyn Part> {
-        Box::new(Cpu::load(graph, Options { cache, threads: Some(2), level: None }).unwrap())
-    };
     let card = |graph, format| -> Box<dyn Part> { Box::new(crate::load(graph, format)) };
     hone_testkit::split::check(&|graph, format| cut.load([&host, &card], graph, format));
 }
@@ -26,6 +31,12 @@ fn streamed_ffns() {
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
+fn a_kept_ffn() {
+    check(Cut::KeptFfn);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
 fn layers_on_the_host() {
     check(Cut::Layers);
 }
@@ -34,4 +45,61 @@ fn layers_on_the_host() {
 #[ignore = "needs an NVIDIA card"]
 fn two_cards() {
     check(Cut::TwoGpus);
+}
+
+/// The processor rounds activations to bytes, so the logits show whether it took part.
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn spare_memory_holds_ffns_until_it_is_needed() {
+    const MIB: usize = 1 << 20;
+    let (graph, format) = (wide_ffns(), CacheFormat::F16);
+    let layers = graph.layers(format).len();
+    let placement = Placement { parts: vec![1; layers], hosted: vec![true; layers] };
+    let division = graph.divide(&placement, |part| part != HOST);
+    let part = &division.parts[1];
+    let [.., middle, least] = needs::scratch_bytes(part);
+    let load = |cap: usize| {
+        let card = Card::open_within(&crate::home(), 0, cap).unwrap();
+        let card = Box::new(Cuda::load(card, part.clone(), format).unwrap());
+        Split::new(division.clone(), vec![host(division.parts[HOST].clone(), format), card], format)
+    };
+    let step = |rows_each| {
+        let mut step = random_step(Workload { sequences: 1, rows_each, depth: 0 }, VOCABULARY);
+        step.spans[0].outputs[0].logits = true;
+        step
+    };
+    let logits = |split: &mut Split| split.run(step(1)).unwrap().rows.remove(0).logits;
+    let cap = 8 * (middle + MIB);
+    assert!(cap > needs::weight_bytes(&graph) + middle + 64 * MIB && middle > least + 16 * MIB);
+
+    let mut split = load(cap);
+    let on_the_host = logits(&mut split);
+    split.stream_from(0);
+    let on_the_card = logits(&mut split);
+    assert_ne!(on_the_host, on_the_card);
+    split.stream_from(2);
+    split.keep_up_to(usize::MAX);
+    assert_eq!(logits(&mut split), on_the_card);
+
+    // Context gets as much as it would without them.
+    let (page, per_slab) = (vec![0; graph.page_bytes(format)], 32 * MIB / graph.page_bytes(format));
+    let slabs = (1..).map(|slab| (slab * per_slab) as u32);
+    let fill = |split: &mut Split| {
+        Vec::from_iter(slabs.clone().take_while(|&id| split.write_page(id, &page).is_ok()))
+    };
+    let (pages, mut plain) = (fill(&mut split), load(cap));
+    logits(&mut plain);
+    assert_eq!(pages, fill(&mut plain));
+    let crowded = logits(&mut split);
+    assert_ne!(crowded, on_the_card);
+
+    // Scratch makes way after a few small steps, and comes back for a large one.
+    let roomier = (0..5).map(|_| logits(&mut split)).last().unwrap();
+    assert_ne!(roomier, crowded);
+    plain.stream_from(2);
+    let [found, expected] = [&mut split, &mut plain].map(|it| it.run(step(257)).unwrap().rows);
+    assert_eq!(found[0].logits, expected[0].logits);
+
+    split.release_pages(&pages);
+    assert_eq!(logits(&mut split), on_the_card);
 }

@@ -25,6 +25,12 @@ pub struct Division {
     /// For steps of so many rows that it pays to send weights and not activations.
     pub(super) streaming: Vec<Turn>,
     pub(super) drafting: Vec<Turn>,
+    /// For each part, how many of its streamed ops it runs in the usual turns too.
+    kept: Vec<usize>,
+    whole: Graph,
+    /// Each op's part while none is kept, and each part's ops, by their numbers in `whole`.
+    owners: Vec<usize>,
+    members: Vec<Vec<usize>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,8 +64,9 @@ impl Graph {
             self.part(sections, starts.flatten().collect())
         };
         let parts = sections.into_iter().enumerate().map(part).collect();
+        let (kept, whole, owners) = (vec![0; members.len()], self.clone(), usual);
         let [usual, streaming, drafting] = turns;
-        Division { parts, usual, streaming, drafting }
+        Division { parts, usual, streaming, drafting, kept, whole, owners, members }
     }
 
     /// Each op's part.
@@ -107,6 +114,19 @@ impl Graph {
 }
 
 impl Division {
+    /// Gives a part the first `count` of its streamed ops in the usual turns.
+    pub(super) fn keep(&mut self, part: usize, count: usize) {
+        if std::mem::replace(&mut self.kept[part], count) == count {
+            return;
+        }
+        let mut owners = self.owners.clone();
+        for (part, members) in self.members.iter().enumerate() {
+            let streamed = &members[self.parts[part].streamed()];
+            streamed[..self.kept[part]].iter().for_each(|&op| owners[op] = part);
+        }
+        self.usual = self.whole.turns(self.whole.entry_for(false), &owners, &self.members);
+    }
+
     /// Moves the matrices that are streamed from their file into memory that a card can read by
     /// itself. The host multiplies by the same copy.
     pub fn hold_streamed_weights(&mut self) -> io::Result<()> {

@@ -31,6 +31,8 @@ pub struct Split {
     format: CacheFormat,
     /// From this many rows on, a step streams.
     streaming_rows: usize,
+    /// How many streamed ops a part may keep.
+    most_kept: usize,
     /// Each slot's last sampled token. The host needs it, and the last part has it.
     sampled: HashMap<Slot, u32>,
     running: VecDeque<Flight>,
@@ -44,15 +46,21 @@ struct Flight {
 }
 
 impl Split {
-    /// Each of `parts` has loaded the division's graph of that number. No step streams yet.
+    /// Each of `parts` has loaded the division's graph of that number. Nothing is streamed yet.
     pub fn new(division: Division, parts: Vec<Box<dyn Part>>, format: CacheFormat) -> Self {
         assert_eq!(parts.len(), division.parts.len());
         let (sampled, running, finished) = Default::default();
-        Self { parts, division, format, streaming_rows: usize::MAX, sampled, running, finished }
+        let (streaming_rows, most_kept) = (usize::MAX, 0);
+        Self { parts, division, format, streaming_rows, most_kept, sampled, running, finished }
     }
 
     pub fn stream_from(&mut self, rows: usize) {
         self.streaming_rows = rows;
+    }
+
+    /// From now on, each part takes over up to this many of the host's ops while it has room.
+    pub fn keep_up_to(&mut self, ops: usize) {
+        self.most_kept = ops;
     }
 
     /// Times steps both ways, and from then on streams those for which that is faster.
@@ -210,17 +218,19 @@ impl Device for Split {
     fn submit(&mut self, mut step: Step) -> Result<()> {
         step.check(self.last(), self.max_rows()).map_err(DeviceError::InvalidStep)?;
         self.resolve_tokens(&mut step)?;
-        let Division { parts: graphs, usual, streaming, drafting } = &self.division;
-        let turns = match step.rows() {
-            _ if step.takes_draft_entry() => drafting,
-            rows if rows >= self.streaming_rows => streaming,
-            _ => usual,
-        };
+        let graphs = &self.division.parts;
         let takes_part = |&part: &usize| !graphs[part].entry(&step).is_empty();
         let parts: Vec<usize> = (0..graphs.len()).filter(takes_part).collect();
         for &part in &parts {
-            self.parts[part].begin(graphs[part].own_share(step.clone()))?;
+            self.parts[part].begin(self.division.parts[part].own_share(step.clone()))?;
+            let kept = self.parts[part].keep(self.most_kept)?;
+            self.division.keep(part, kept);
         }
+        let turns = match step.rows() {
+            _ if step.takes_draft_entry() => &self.division.drafting,
+            rows if rows >= self.streaming_rows => &self.division.streaming,
+            _ => &self.division.usual,
+        };
         // Once some layers have taken the step and others have not, there is no way back.
         play(&mut self.parts, &parts, turns, step.rows())
             .map_err(|error| DeviceError::Failed(error.to_string()))?;

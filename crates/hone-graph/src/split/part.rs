@@ -11,6 +11,12 @@ pub trait Part: Device {
     /// Checks the step and commits its memory. Nothing runs, so it may be left unfinished.
     fn begin(&mut self, step: Step) -> Result<(), DeviceError>;
 
+    /// For a begun step: how many of its [streamed](Graph::streamed) ops, from the first and up to
+    /// `most`, it can run without waiting for their matrices. It may take spare memory for that.
+    fn keep(&mut self, _most: usize) -> Result<usize, DeviceError> {
+        Ok(0)
+    }
+
     /// Runs some of [`Graph::all_ops`], which are all before [`crate::Op::KeepOutputRows`].
     fn advance(&mut self, ops: Range<usize>) -> Result<(), DeviceError>;
 

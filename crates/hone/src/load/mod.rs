@@ -132,6 +132,9 @@ impl Plan {
         let parts = parts.into_iter().map(|it| it.device as Box<dyn Part>).collect();
         let mut split = Split::new(division, parts, self.format);
         split.measure_streaming()?;
+        if self.layout.lends() {
+            split.keep_up_to(usize::MAX);
+        }
         Ok(Loaded { device: Box::new(split), description })
     }
 
