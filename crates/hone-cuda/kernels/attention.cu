@@ -1,23 +1,25 @@
 // Attention on the tensor cores, straight from the pages. A KV head's queries, over all of a
 // span's rows, are the rows of one matrix. Each of a block's QUERY_WARPS takes QUERY_TILES times
 // 16 of them. The block goes through one split of the context, TOKENS at a time, which its
-// KEY_WARPS share. Settings: those four, STAGES, RESIDENT blocks, the WINDOW of a sliding layer or
-// zero, and those of cache.cuh.
+// KEY_WARPS share. Settings: those four, STAGES, RESIDENT blocks, whether queries are HELD in
+// registers, the WINDOW of a sliding layer or zero, and those of cache.cuh.
 #include "cache.cuh"
 
-constexpr int THREADS = 32 * QUERY_WARPS * KEY_WARPS, QUERIES = 16 * QUERY_TILES * QUERY_WARPS;
+// Registers hold this many elements of a result. A wider head takes two warps, each with a part of
+// the queries, keys and values.
+constexpr int WIDTH = HEAD_SIZE < 256 ? HEAD_SIZE : 256, PARTS = HEAD_SIZE / WIDTH;
+constexpr int KEY_PART_BYTES = KEY_BYTES / PARTS, VALUE_PART_BYTES = VALUE_BYTES / PARTS;
+constexpr int THREADS = 32 * QUERY_WARPS * KEY_WARPS * PARTS,
+              QUERIES = 16 * QUERY_TILES * QUERY_WARPS;
 // A warp's keys of a stage, and how many of them it has registers for at once.
 constexpr int WARP_KEYS = TOKENS / KEY_WARPS,
               KEYS = WARP_KEYS < 64 / QUERY_TILES ? WARP_KEYS : 64 / QUERY_TILES;
 // A lane's queries are rows `g`, `g + 8` and so on.
 constexpr int MINE = 2 * QUERY_TILES;
-// Registers hold this many elements of a result; a wider head takes several blocks.
-constexpr int WIDTH = HEAD_SIZE < 256 ? HEAD_SIZE : 256, PARTS = HEAD_SIZE / WIDTH;
-constexpr int PART_BYTES = VALUE_BYTES / PARTS;
 // `ldmatrix` moves 16 bits at a time, which hold this many values.
 constexpr int PACKED = 16 / VALUE_BITS;
 // The padding spreads a column over the banks.
-constexpr int KEY_PITCH = KEY_BYTES + 16, VALUE_PITCH = PART_BYTES + 16;
+constexpr int KEY_PITCH = KEY_BYTES + 16, VALUE_PITCH = VALUE_BYTES + 16;
 // A score may pass the best one by this much before all sums are rescaled.
 constexpr float SLACK = 3.0f;
 // Halves have room for this on top, and then lose fewer small weights.
@@ -29,21 +31,19 @@ struct __align__(16) Stage {
 };
 
 template <int ROW_BYTES, int PITCH>
-DEVICE void copy_rows(u8 (*to)[PITCH], const u8* from, int from_pitch) {
+DEVICE void copy_rows(u8 (*to)[PITCH], const u8* from) {
     constexpr int EACH = ROW_BYTES / 16;
     u32 row = threadIdx.x / EACH, byte = threadIdx.x % EACH * 16;
-    from += row * from_pitch + byte;
     UNROLL
     for (int first = 0; first < TOKENS * EACH; first += THREADS)
         if (TOKENS * EACH % THREADS == 0 || first + threadIdx.x < TOKENS * EACH)
             copy_16(&to[row][byte] + first / EACH * PITCH + first % EACH * 16,
-                    from + first / EACH * from_pitch + first % EACH * 16);
+                    from + (first + threadIdx.x) * 16);
 }
 
-DEVICE void fetch(Stage& stage, const u8* page, int token, int part) {
-    copy_rows<KEY_BYTES>(stage.keys, page + token * KEY_BYTES, KEY_BYTES);
-    copy_rows<PART_BYTES>(stage.values, page + VALUES_AT + token * VALUE_BYTES + part * PART_BYTES,
-                          VALUE_BYTES);
+DEVICE void fetch(Stage& stage, const u8* page, int token) {
+    copy_rows<KEY_BYTES>(stage.keys, page + token * KEY_BYTES);
+    copy_rows<VALUE_BYTES>(stage.values, page + VALUES_AT + token * VALUE_BYTES);
     if (QUANTISED && threadIdx.x < TOKENS / 2) {
         int plane = threadIdx.x / (TOKENS / 4), at = threadIdx.x % (TOKENS / 4) * 4;
         copy_16((plane ? stage.value_scales : stage.key_scales) + at,
@@ -72,6 +72,40 @@ constexpr Dot FIRST_DOT = DOT_BIAS ? 0x4b400000 : 0;
 
 DEVICE float biased(int dot) { return DOT_BIAS ? __int_as_float(dot) : dot; }
 DEVICE float biased(float dot) { return dot; }
+
+DEVICE int head_part() { return warp_index() % PARTS; }
+
+// A warp's queries as `mma` takes them.
+struct Queries {
+    uint4 held[QUERY_TILES][HELD ? KEY_PART_BYTES / 32 : 1];
+    const u8 (*rows)[KEY_PITCH];
+
+    DEVICE uint4 operand(int tile, int byte) const {
+        if constexpr (HELD) return held[tile][byte / 32];
+        int lane = lane_index();
+        return load_matrices(&rows[16 * tile + lane % 16][byte + lane / 16 * 16]);
+    }
+};
+
+// The warps that share a head add up their dot products. They do so once for each stage, whose
+// barrier lies between this reading and the next writing.
+DEVICE void add_other_part(Dot (&dots)[KEYS / 8][4]) {
+    static_assert(PARTS == 1 || (PARTS == 2 && HELD && KEYS == WARP_KEYS && QUERY_TILES == 1));
+    struct __align__(16) Four {
+        Dot dots[4];
+    };
+    auto exchange = (Four(*)[THREADS])((Stage*)dynamic_shared() + STAGES);
+    UNROLL
+    for (int n = 0; n < KEYS / 8; n++)
+        exchange[n][threadIdx.x] = {{dots[n][0], dots[n][1], dots[n][2], dots[n][3]}};
+    __syncthreads();
+    UNROLL
+    for (int n = 0; n < KEYS / 8; n++) {
+        Four other = exchange[n][threadIdx.x ^ 32];
+        UNROLL
+        for (int i = 0; i < 4; i++) dots[n][i] += other.dots[i];
+    }
+}
 
 // A warp's queries against the keys seen so far.
 struct Softmax {
@@ -145,28 +179,29 @@ struct Softmax {
     }
 
     // Takes in keys `first_key` onwards of the stage, which start at position `token`.
-    DEVICE void attend(const u8 (*queries)[KEY_PITCH], const Stage& stage, int first_key, int token,
+    DEVICE void attend(const Queries& queries, const Stage& stage, int first_key, int token,
                        int end, bool edge) {
-        int lane = lane_index();
+        int lane = lane_index(), part = head_part();
         Dot dots[QUERY_TILES][KEYS / 8][4];
         UNROLL
         for (int i = 0; i < QUERY_TILES * KEYS / 2; i++)
             dots[i / (KEYS / 2)][i / 4 % (KEYS / 8)][i % 4] = FIRST_DOT;
         UNROLL
-        for (int byte = 0; byte < KEY_BYTES; byte += 32) {
+        for (int byte = 0; byte < KEY_PART_BYTES; byte += 32) {
             uint4 a[QUERY_TILES];
             UNROLL
-            for (int m = 0; m < QUERY_TILES; m++)
-                a[m] = load_matrices(&queries[16 * m + lane % 16][byte + lane / 16 * 16]);
+            for (int m = 0; m < QUERY_TILES; m++) a[m] = queries.operand(m, byte);
             UNROLL
             for (int n = 0; n < KEYS / 16; n++) {
                 int key = first_key + 16 * n + lane / 16 * 8 + lane % 8;
-                uint4 b = load_matrices(&stage.keys[key][byte + lane / 8 % 2 * 16]);
+                uint4 b = load_matrices(
+                    &stage.keys[key][part * KEY_PART_BYTES + byte + lane / 8 % 2 * 16]);
                 UNROLL
                 for (int m = 0; m < QUERY_TILES; m++)
                     mma(dots[m][2 * n], a[m], b.x, b.y), mma(dots[m][2 * n + 1], a[m], b.z, b.w);
             }
         }
+        if constexpr (PARTS > 1) add_other_part(dots[0]);
         u32 weights[MINE][KEYS / 8];
         if (edge) weigh<true>(weights, dots, stage, first_key, token, end);
         else weigh<false>(weights, dots, stage, first_key, token, end);
@@ -187,9 +222,10 @@ struct Softmax {
             for (int m = 0; m < QUERY_TILES; m++)
                 if (VALUE_BITS == 4) mma(halves[m], a(m), 0x38003800, 0x38003800);
             UNROLL
-            for (int run = 0; run < PART_BYTES / 16; run += 2) {
+            for (int run = 0; run < VALUE_PART_BYTES / 16; run += 2) {
                 uint4 b = load_transposed(
-                    &stage.values[first_key + 16 * n + lane % 16][(run + lane / 16) * 16]);
+                    &stage.values[first_key + 16 * n + lane % 16]
+                                 [part * VALUE_PART_BYTES + (run + lane / 16) * 16]);
                 UNROLL
                 for (int i = 0; i < 2 * PACKED; i++) {
                     u32 b0 = value_pair((i < PACKED ? b.x : b.z) & early, i % PACKED);
@@ -206,18 +242,19 @@ struct Softmax {
     DEVICE void store(float* result, int r, float factor) const {
         factor *= unit / WEIGHT_GAIN;
         UNROLL
-        for (int run = 0; run < PART_BYTES / 16; run++) {
+        for (int run = 0; run < VALUE_PART_BYTES / 16; run++) {
             float x[2 * PACKED];
             UNROLL
             for (int i = 0; i < 2 * PACKED; i++)
                 x[i] = factor * (sums[r / 2][run * PACKED + i % PACKED][r % 2 * 2 + i / PACKED] +
                                  halves[r / 2][r % 2 * 2]);
-            store_floats(result + (8 * run + lane_index() % 4 * 2) * PACKED, x);
+            store_floats(result + head_part() * WIDTH + (8 * run + lane_index() % 4 * 2) * PACKED,
+                         x);
         }
     }
 };
 
-// The grid is the work list by KV heads by parts.
+// The grid is the work list by KV heads.
 KERNEL(THREADS, RESIDENT)
 attend(const View* view, const u8* query_codes, const float* query_scales, float* partials,
        float2* weights, u64 cache_offset, int list, int heads, int group) {
@@ -226,7 +263,7 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
     Span span = view->rows.spans[work.span];
     int first_query = work.tile * QUERIES, queries = min(QUERIES, span.rows * group - first_query);
     if (queries <= 0) return wait_for_inputs();
-    int kv_head = blockIdx.y, part = blockIdx.z;
+    int kv_head = blockIdx.y;
     auto row_of = [&](int query) { return (first_query + min(query, queries - 1)) / group; };
     auto head_of = [&](int query) {
         return kv_head * group + (first_query + min(query, queries - 1)) % group;
@@ -249,13 +286,12 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
     int end = min(border(work.split + 1), span.position + row_of(QUERIES) + 1);
 
     Stage* stages = (Stage*)dynamic_shared();
-    auto query_rows = (u8(*)[KEY_PITCH])(stages + STAGES);
     u64 head_offset = cache_offset + kv_head * HEAD_PAGE_BYTES;
     auto page_of = [&](int token) { return span.pages[min(token / PAGE_TOKENS, pages - 1)]; };
     int fetched = begin;
     const u8* page = page_of(fetched);
     auto fetch_next = [&](int stage) {
-        if (fetched < end) fetch(stages[stage], page + head_offset, fetched % PAGE_TOKENS, part);
+        if (fetched < end) fetch(stages[stage], page + head_offset, fetched % PAGE_TOKENS);
         commit_copies();
         page = page_of(fetched += TOKENS);
     };
@@ -264,13 +300,30 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
     UNROLL
     for (int stage = 0; stage < STAGES - 1; stage++) fetch_next(stage);
     wait_for_inputs();
-    for (int i = threadIdx.x; i < QUERIES * KEY_BYTES / 16; i += THREADS) {
-        int query = i / (KEY_BYTES / 16), byte = i % (KEY_BYTES / 16) * 16;
-        *(uint4*)&query_rows[query][byte] =
-            *(const uint4*)(query_codes + input_of(query) * KEY_BYTES + byte);
+    int my_queries = warp_index() / PARTS / KEY_WARPS * 8 * MINE,
+        key_warp = warp_index() / PARTS % KEY_WARPS, g = lane_index() / 4;
+    auto codes_of = [&](int query) { return query_codes + input_of(query) * KEY_BYTES; };
+    Queries operands;
+    if constexpr (HELD) {
+        UNROLL
+        for (int m = 0; m < QUERY_TILES; m++) {
+            int query = my_queries + 16 * m + g,
+                at = head_part() * KEY_PART_BYTES / 4 + lane_index() % 4;
+            const u32 *upper = (const u32*)codes_of(query) + at,
+                      *lower = (const u32*)codes_of(query + 8) + at;
+            UNROLL
+            for (int i = 0; i < KEY_PART_BYTES / 32; i++)
+                operands.held[m][i] =
+                    make_uint4(upper[8 * i], lower[8 * i], upper[8 * i + 4], lower[8 * i + 4]);
+        }
+    } else {
+        auto rows = (u8(*)[KEY_PITCH])(stages + STAGES);
+        for (int i = threadIdx.x; i < QUERIES * KEY_BYTES / 16; i += THREADS) {
+            int query = i / (KEY_BYTES / 16), byte = i % (KEY_BYTES / 16) * 16;
+            *(uint4*)&rows[query][byte] = *(const uint4*)(codes_of(query) + byte);
+        }
+        operands.rows = rows + my_queries;
     }
-    int my_queries = warp_index() / KEY_WARPS * 8 * MINE, key_warp = warp_index() % KEY_WARPS,
-        g = lane_index() / 4;
     Softmax softmax;
     UNROLL
     for (int r = 0; r < MINE; r++) {
@@ -288,14 +341,16 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         fetch_next(stage ? stage - 1 : STAGES - 1);
         _Pragma("unroll 1")
         for (int key = key_warp * WARP_KEYS; key < (key_warp + 1) * WARP_KEYS; key += KEYS)
-            if (tile + key <= latest && my_queries < queries &&
-                (!WINDOW || tile + key + KEYS - 1 > earliest - WINDOW))
+            // Warps that meet at a barrier skip nothing.
+            if (PARTS > 1 || (tile + key <= latest && my_queries < queries &&
+                              (!WINDOW || tile + key + KEYS - 1 > earliest - WINDOW)))
                 softmax.attend(
-                    query_rows + my_queries, stages[stage], key, tile + key, end,
+                    operands, stages[stage], key, tile + key, end,
                     tile + key + KEYS - 1 > earliest || (WINDOW && tile + key <= latest - WINDOW));
         stage = stage + 1 < STAGES ? stage + 1 : 0;
     }
 
+    bool writes_weights = lane_index() % 4 == 0 && head_part() == 0;
     float totals[MINE];
     UNROLL
     for (int r = 0; r < MINE; r++) totals[r] = lanes_sum<4>(softmax.totals[r]);
@@ -304,17 +359,16 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         for (int r = 0; r < MINE; r++) {
             int query = my_queries + g + 8 * r;
             if (query >= queries) continue;
-            softmax.store(partials + result_of(query) * HEAD_SIZE + part * WIDTH, r, 1.0f);
-            if (lane_index() % 4 == 0 && part == 0)
-                weights[result_of(query)] = make_float2(softmax.best[r], totals[r]);
+            softmax.store(partials + result_of(query) * HEAD_SIZE, r, 1.0f);
+            if (writes_weights) weights[result_of(query)] = make_float2(softmax.best[r], totals[r]);
         }
     } else {
         // The warps that shared the keys add up their results where the stages were.
         __shared__ float2 warp_weights[QUERIES][KEY_WARPS];
-        auto results = (float (*)[KEY_WARPS][WIDTH + 4]) dynamic_shared();
+        auto results = (float (*)[KEY_WARPS][HEAD_SIZE + 4]) dynamic_shared();
         UNROLL
         for (int r = 0; r < MINE; r++)
-            if (lane_index() % 4 == 0)
+            if (writes_weights)
                 warp_weights[my_queries + g + 8 * r][key_warp] =
                     make_float2(softmax.best[r], totals[r]);
         __syncthreads();
@@ -331,12 +385,12 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
                 total +=
                     warp_weights[query][warp].y * fast_exp2(warp_weights[query][warp].x - best);
             softmax.store(results[query][key_warp], r, fast_exp2(softmax.best[r] - best));
-            if (key_warp == 0 && lane_index() % 4 == 0 && part == 0)
+            if (key_warp == 0 && writes_weights)
                 weights[result_of(query)] = make_float2(best, total);
         }
         __syncthreads();
-        for (int i = threadIdx.x; i < queries * WIDTH / 4; i += THREADS) {
-            int query = i / (WIDTH / 4), at = i % (WIDTH / 4) * 4;
+        for (int i = threadIdx.x; i < queries * HEAD_SIZE / 4; i += THREADS) {
+            int query = i / (HEAD_SIZE / 4), at = i % (HEAD_SIZE / 4) * 4;
             float sum[4] = {}, x[4];
             UNROLL
             for (int warp = 0; warp < KEY_WARPS; warp++) {
@@ -344,7 +398,7 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
                 UNROLL
                 for (int j = 0; j < 4; j++) sum[j] += x[j];
             }
-            store_floats(partials + result_of(query) * HEAD_SIZE + part * WIDTH + at, sum);
+            store_floats(partials + result_of(query) * HEAD_SIZE + at, sum);
         }
     }
 }

@@ -3,7 +3,7 @@
 use hone_graph::cache::Encoding;
 use hone_graph::{Attention, CacheShape, Pairing, Value};
 
-use super::division::{Blocks, WIDEST_RESULT};
+use super::division::Blocks;
 use super::{Cost, Model, Planner, View};
 use crate::Variant;
 use crate::driver::Address;
@@ -66,17 +66,18 @@ impl Planner<'_> {
             };
             self.stage(name, choices, cost, (self.at(output), self.rows * output.width));
             let blocks = model.attention_blocks(widest, list);
-            let Blocks { query_warps, query_tiles, key_warps, tokens, stages, resident } = blocks;
+            let Blocks { query_warps, query_tiles, key_warps, tokens, stages, resident, held } =
+                blocks;
             let kernel = self
                 .cache_kernel("attention.cu", layer)
                 .with("WINDOW", window.unwrap_or(0))
                 .with("QUERY_WARPS", query_warps)
                 .with("QUERY_TILES", query_tiles)
-                .with("KEY_WARPS", key_warps);
+                .with("KEY_WARPS", key_warps)
+                .with("HELD", u8::from(held));
             let kernel =
                 kernel.with("TOKENS", tokens).with("STAGES", stages).with("RESIDENT", resident);
-            let grid = [len, kv_heads, head_size.div_ceil(WIDEST_RESULT)];
-            let launch = kernel.launch("attend", grid, 32 * query_warps * key_warps);
+            let launch = kernel.launch("attend", [len, kv_heads, 1], 32 * blocks.warps(head_size));
             let launch = launch
                 .shared(blocks.shared_bytes(format, head_size))
                 .wide([tables, scratch.query_codes, scratch.query_scales])

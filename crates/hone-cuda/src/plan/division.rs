@@ -9,7 +9,8 @@ use crate::scratch::SPARE_PARTIALS;
 /// Spans with up to this many queries for a KV head go on the first work list, whose blocks give
 /// each warp other keys. The second list's blocks give each warp other queries.
 const FEW_QUERIES: usize = 32;
-pub const WIDEST_RESULT: usize = 256;
+/// A wider head takes two warps, which hold their queries.
+const WIDEST_RESULT: usize = 256;
 
 /// The layers that see a step alike: they take the same rows, and read the same pages.
 #[derive(Clone, Copy)]
@@ -66,6 +67,8 @@ pub struct Blocks {
     pub stages: usize,
     /// How many should share a processor.
     pub resident: usize,
+    /// Whether queries stay in registers, and not in shared memory.
+    pub held: bool,
 }
 
 impl Blocks {
@@ -73,12 +76,21 @@ impl Blocks {
         16 * self.query_tiles * self.query_warps
     }
 
+    pub fn warps(&self, head_size: usize) -> usize {
+        self.query_warps * self.key_warps * head_size.div_ceil(WIDEST_RESULT)
+    }
+
     pub fn shared_bytes(&self, format: CacheFormat, head_size: usize) -> usize {
-        let width = head_size.min(WIDEST_RESULT);
         let key_pitch = format.keys().code_bytes(head_size) + 16;
-        let stage = self.tokens * (key_pitch + format.values().code_bytes(width) + 16 + 8);
-        let results = if self.key_warps > 1 { 16 * self.key_warps * (width + 4) * 4 } else { 0 };
-        (self.stages * stage + self.queries() * key_pitch).max(results)
+        let stage = self.tokens * (key_pitch + format.values().code_bytes(head_size) + 16 + 8);
+        let results =
+            if self.key_warps > 1 { 16 * self.key_warps * (head_size + 4) * 4 } else { 0 };
+        let beside_stages = match self.held {
+            true if head_size > WIDEST_RESULT => 2 * self.queries() * self.tokens * 4,
+            true => 0,
+            false => self.queries() * key_pitch,
+        };
+        (self.stages * stage + beside_stages).max(results)
     }
 }
 
@@ -97,7 +109,7 @@ impl Model {
         &self,
         layer: &Attention,
         list: usize,
-    ) -> (String, [Choice<'static>; 3]) {
+    ) -> (String, [Choice<'static>; 5]) {
         let Attention { heads, kv_heads, head_size, .. } = layer;
         let resident = if *head_size <= 128 { 3 } else { 2 };
         let (phase, first) = match (list, head_size) {
@@ -108,25 +120,32 @@ impl Model {
         };
         let cache = layer.window.map_or(self.format.to_string(), |window| format!("last {window}"));
         let name = format!("attention {heads}/{kv_heads}x{head_size} {cache} {phase}");
-        (name, [first, ("stages", 3, &[2, 4]), ("resident", resident, &[1, 2, 3, 4])])
+        let is_wide = *head_size > WIDEST_RESULT;
+        let key_bytes = layer.cache_format(self.format).keys().code_bytes(*head_size);
+        let held = ("held", usize::from(key_bytes >= 512), if is_wide { &[][..] } else { &[0, 1] });
+        let warps = match list {
+            0 => ("query warps", 1, &[][..]),
+            _ => ("query warps", 4, if is_wide { &[2][..] } else { &[8] }),
+        };
+        (name, [first, ("stages", 3, &[2, 4]), ("resident", resident, &[1, 2, 3, 4]), held, warps])
     }
 
     /// The chosen blocks, made smaller until they fit.
     pub(super) fn attention_blocks(&self, layer: &Attention, list: usize) -> Blocks {
         let (name, choices) = self.attention_stage(layer, list);
-        let [size, stages, resident] =
+        let [size, stages, resident, held, query_warps] =
             std::array::from_fn(|index| self.choose(&name, index, choices[index]));
-        let (query_warps, query_tiles, tokens) =
-            if list == 0 { (1, 1, size) } else { (4, size, PAGE_TOKENS) };
+        let (query_tiles, tokens) = if list == 0 { (1, size) } else { (size, PAGE_TOKENS) };
+        let held = held == 1;
         let mut blocks =
-            Blocks { query_warps, query_tiles, key_warps: 1, tokens, stages, resident };
+            Blocks { query_warps, query_tiles, key_warps: 1, tokens, stages, resident, held };
         loop {
             blocks.key_warps = if list == 0 { blocks.tokens / 16 } else { 1 };
             let bytes = blocks.shared_bytes(layer.cache_format(self.format), layer.head_size);
             match blocks {
                 _ if bytes <= MAX_SHARED_BYTES => {
                     let registers = if query_tiles * layer.head_size <= 128 { 128 } else { 256 };
-                    let by_registers = 2048 / (registers * blocks.query_warps * blocks.key_warps);
+                    let by_registers = 2048 / (registers * blocks.warps(layer.head_size));
                     let by_memory = self.chip.shared_bytes_per_processor / (bytes + 2048);
                     return Blocks {
                         resident: resident.min(by_registers).min(by_memory).max(1),
@@ -161,7 +180,6 @@ impl Model {
         let layer = self.widest_attention(slides).expect("a layer has the view");
         let group =
             self.attention_layers(slides).map(|it| it.heads / it.kv_heads).max().unwrap_or(1);
-        let copies = layer.kv_heads * layer.head_size.div_ceil(WIDEST_RESULT);
         let mut spare = SPARE_PARTIALS;
         for list in 0..2 {
             let blocks = self.attention_blocks(layer, list);
@@ -184,7 +202,7 @@ impl Model {
             let spans = || step.spans.iter().enumerate().filter(listed);
             // One wave of blocks, each with the same number of pages.
             let all_pages: usize =
-                spans().map(|(_, span)| copies * tiles(span) * pages(span)).sum();
+                spans().map(|(_, span)| layer.kv_heads * tiles(span) * pages(span)).sum();
             let wave = self.chip.processors * blocks.resident;
             for (index, span) in spans() {
                 let rows = span.tokens.len();

@@ -85,6 +85,12 @@ fn on_a_small_card() {
     check(model(TensorType::Q6K, 128), CacheFormat::F16, 1, 1e-2);
 }
 
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn with_heads_that_two_warps_share() {
+    check(model(TensorType::Q4K, 512), CacheFormat::F16, 8, 1e-2);
+}
+
 /// NVFP4, since each of its matrices has a factor. On this card wide products split their columns.
 #[test]
 #[ignore = "needs an NVIDIA card"]
