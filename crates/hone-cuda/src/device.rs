@@ -16,6 +16,7 @@ use crate::lending::ScratchMemory;
 use crate::library::Library;
 use crate::pages::{Pages, runs};
 use crate::plan::{Model, Shape, launches, pending_len};
+use crate::porters::Porters;
 use crate::scratch::{Allotter, Scratch};
 use crate::streamer::Streamer;
 use crate::tables::{Home, Places, Tables, replayed_rows};
@@ -34,8 +35,7 @@ const MAX_RECORDINGS: usize = 64;
 pub struct Cuda {
     pub(crate) context: Arc<Context>,
     pub(crate) stream: Stream,
-    /// For copies that need not wait for later steps.
-    side_stream: Stream,
+    porters: Porters,
     pub(crate) library: Library,
     pub(crate) model: Model,
     pub(crate) recordings: HashMap<Shape, HashMap<Range<usize>, Recording>>,
@@ -85,7 +85,7 @@ impl Cuda {
         model.weights.upload(&model.graph, &context, &library)?;
         let mut cuda = Self {
             stream: Stream::new(&context)?,
-            side_stream: Stream::new(&context)?,
+            porters: Porters::new(&context, snapshot_bytes(&model))?,
             pages: Pages::new(&context, model.graph.page_bytes(format)),
             windows: Windows::new(&context, &model.graph),
             streamer: Streamer::new(&context, &model)?,
@@ -316,7 +316,7 @@ impl Device for Cuda {
     fn collect(&mut self) -> Result<StepOutput> {
         let mut flight =
             self.running.pop_front().ok_or(DeviceError::InvalidStep("none was submitted"))?;
-        let output = flight.land(&self.model, &self.side_stream)?;
+        let output = flight.land(&self.model, &mut self.porters)?;
         self.idle.push(flight);
         Ok(output)
     }
@@ -333,12 +333,14 @@ impl Device for Cuda {
         })?;
         let (recurrent, windows) =
             bytemuck::cast_slice(&snapshot.0).split_at(self.recurrent_bytes());
-        self.stream.upload(state, recurrent)?;
+        // A fresh state is still to be cleared, and an old one may be in use.
+        self.stream.wait()?;
+        self.porters.upload(state, recurrent)?;
         if windows.is_empty() {
             return Ok(());
         }
         let staged = self.with_room(|it| Buffer::new(&it.context, "a snapshot", windows.len()))?;
-        self.stream.upload(staged.address, windows)?;
+        self.porters.upload(staged.address, windows)?;
         let copies =
             self.with_room(|it| it.windows.restoring(slot, len, staged.address, &it.stream))?;
         self.library.run(&self.stream, copies.iter())?;

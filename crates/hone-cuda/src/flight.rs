@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use hone_graph::{MAX_OUTPUTS, RowOutput, Snapshot, Step, StepOutput};
 
-use crate::driver::{Address, Buffer, Context, Event, Pinned, Result, Stream};
+use crate::driver::{Address, Buffer, Context, Event, Pinned, Result, Stream, zeros_in_huge_pages};
 use crate::plan::Model;
+use crate::porters::Porters;
 
 pub const FIRST_TABLE_BYTES: usize = 1 << 20;
 const TOKEN_BYTES: usize = MAX_OUTPUTS * size_of::<u32>();
@@ -62,9 +63,9 @@ impl Flight {
         stream.mark(&self.done)
     }
 
-    /// Snapshots come by `side_stream`, so that they need not wait for later steps.
-    pub fn land(&mut self, model: &Model, side_stream: &Stream) -> Result<StepOutput> {
-        let blank = |_| Snapshot(resident_zeros(model.graph.state_len()));
+    /// Snapshots come by `porters`, so that they need not wait for later steps.
+    pub fn land(&mut self, model: &Model, porters: &mut Porters) -> Result<StepOutput> {
+        let blank = |_| Snapshot(zeros_in_huge_pages(model.graph.state_len()));
         let mut snapshots: Vec<_> = self.step.snapshots().map(blank).collect();
         self.done.wait()?;
         let mut rest = &*self.results.bytes();
@@ -79,7 +80,7 @@ impl Flight {
         });
         let rows = rows.collect();
         for (Snapshot(state), buffer) in snapshots.iter_mut().zip(&self.snapshots) {
-            side_stream.download(bytemuck::cast_slice_mut(state), buffer.address)?;
+            porters.download(bytemuck::cast_slice_mut(state), buffer.address)?;
         }
         // Freeing waits for the card, so one is kept.
         self.snapshots.truncate(1);
@@ -112,16 +113,4 @@ fn downloads(model: &Model, step: &Step) -> impl Iterator<Item = (Address, usize
         arrays.into_iter().zip([output.logits, output.hidden]).map(row)
     });
     [(scratch.chosen, TOKEN_BYTES)].into_iter().chain(rows)
-}
-
-/// The system takes several times longer to supply fresh memory than the card to fill it, so that
-/// is done on several threads while the step still runs.
-fn resident_zeros(len: usize) -> Vec<f32> {
-    let mut floats = vec![0.0; len];
-    std::thread::scope(|scope| {
-        for part in floats.chunks_mut(len.div_ceil(crate::cores().min(8)).max(1 << 20)) {
-            scope.spawn(|| std::hint::black_box(part).fill(0.0));
-        }
-    });
-    floats
 }

@@ -16,6 +16,7 @@ pub mod needs;
 mod nvrtc;
 mod pages;
 mod plan;
+mod porters;
 mod scratch;
 mod streamer;
 mod support;

@@ -142,3 +142,18 @@ impl Drop for Registration {
         let _ = self.context.call("unpin memory", |api| unsafe { (api.unregister)(start) });
     }
 }
+
+/// Ordinary memory for a large download. In small pages, the system would take longer to supply
+/// it, and later to take it back, than the card to fill it.
+pub fn zeros_in_huge_pages(len: usize) -> Vec<f32> {
+    let floats = vec![0.0; len];
+    #[cfg(target_os = "linux")]
+    {
+        let bytes = floats.as_ptr_range();
+        let start = bytes.start.addr().next_multiple_of(PAGE_BYTES);
+        let len = bytes.end.addr().saturating_sub(start) / PAGE_BYTES * PAGE_BYTES;
+        // SAFETY: the range lies within the vector, and this advice changes no contents.
+        unsafe { libc::madvise(start as *mut _, len, libc::MADV_HUGEPAGE) };
+    }
+    floats
+}

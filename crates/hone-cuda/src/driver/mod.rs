@@ -17,7 +17,7 @@ use hone_graph::DeviceError;
 use self::api::Handle;
 pub(crate) use self::api::functions;
 pub use self::api::{Api, Missing};
-pub use self::memory::{Buffer, Pinned, Registration};
+pub use self::memory::{Buffer, Pinned, Registration, zeros_in_huge_pages};
 pub use self::stream::{Event, Function, Module, Recording, Stream};
 
 pub type Result<T> = std::result::Result<T, DeviceError>;

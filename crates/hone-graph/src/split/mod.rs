@@ -131,13 +131,22 @@ impl Split {
             }
             Snapshot(whole)
         };
-        let snapshots = (0..outputs[0].snapshots.len()).map(snapshot).collect();
+        let snapshots = match self.sole_stateful_part() {
+            // A step that takes snapshots runs on every part.
+            Some(part) if !outputs[0].snapshots.is_empty() => outputs.swap_remove(part).snapshots,
+            _ => (0..outputs[0].snapshots.len()).map(snapshot).collect(),
+        };
         self.finished.push_back(StepOutput { rows, snapshots });
         Ok(())
     }
 
     fn state_len(&self) -> usize {
         self.division.parts.iter().map(Graph::state_len).sum()
+    }
+
+    /// Its snapshots are the whole model's, which saves a copy of up to hundreds of megabytes.
+    fn sole_stateful_part(&self) -> Option<usize> {
+        self.division.parts.iter().position(|graph| graph.state_len() == self.state_len())
     }
 
     /// Where each part's recurrent state and its windows lie in a snapshot.
@@ -251,7 +260,12 @@ impl Device for Split {
             return Err(DeviceError::InvalidStep("the snapshot is of another model"));
         }
         self.state_ranges().into_iter().zip(&mut self.parts).try_for_each(|(ranges, part)| {
-            part.restore(slot, len, &Snapshot(ranges.map(|range| &snapshot.0[range]).concat()))
+            match ranges.map(|range| &snapshot.0[range]) {
+                [first, second] if first.len() + second.len() == snapshot.0.len() => {
+                    part.restore(slot, len, snapshot)
+                }
+                shares => part.restore(slot, len, &Snapshot(shares.concat())),
+            }
         })
     }
 
