@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use hone_graph::{Output, RowOutput, SAMPLED_TOKEN, Span};
 
-use crate::context::{Place, Worth};
+use crate::context::{Mark, Place, Worth};
 use crate::drafts::{Guess, Index};
 use crate::reply::Reply;
 use crate::{Failure, Finish, MAX_BORDERS, Reuse};
@@ -137,39 +137,58 @@ impl Sequence {
     /// Chooses where a recurrent model's state is worth keeping.
     pub fn choose_marks(&mut self, reuse: Reuse) {
         let last = self.reply.summary.prompt_tokens - 1;
-        let recent = self.borders.iter().skip(1).map(|&border| (border, Worth::Recent));
-        self.marks = recent.collect();
+        self.marks = self.borders.iter().map(|&border| (border, Worth::Fallback)).collect();
+        self.marks.extend(self.borders.last().map(|&border| (border, Worth::Recent)));
         self.marks.extend(self.borders.first().map(|&border| (border, Worth::Lasting)));
         if self.borders.last().is_none_or(|border| border + WORTH_REUSING <= last) {
             self.marks.insert(last, Worth::Recent);
         }
         let interval = last.div_ceil(MOST_INTERVAL_SNAPSHOTS + 1).next_power_of_two();
         let interval = interval.max(SNAPSHOT_INTERVAL);
-        for len in (interval..last).step_by(interval).chain([reuse.shared]) {
+        let waypoints = (interval..last).step_by(interval).map(|len| (len, Worth::Waypoint));
+        for (len, worth) in waypoints.chain([(reuse.shared, Worth::Lasting)]) {
             if len >= reuse.cached + WORTH_REUSING {
-                self.mark_near(len);
+                self.mark_near(len, worth);
             }
         }
     }
 
-    /// Makes sure of a lasting snapshot at `len` or just before it, and tells where.
-    pub fn mark_near(&mut self, len: usize) -> usize {
+    /// Asks for a snapshot at `len`, or makes one just before it last.
+    pub fn mark_near(&mut self, len: usize, worth: Worth) {
         let near = self.marks.range((len + 1).saturating_sub(WORTH_REUSING)..=len).next_back();
         let len = near.map(|(&near, _)| near).filter(|&near| near > self.submitted).unwrap_or(len);
-        self.marks.insert(len, Worth::Lasting);
-        len
+        self.marks.entry(len).and_modify(|it| *it = Worth::Lasting).or_insert(worth);
     }
 
-    /// Whether its conversation may yet resume from the snapshot after `len` tokens.
-    pub fn wants_snapshot(&self, len: usize) -> bool {
-        len == self.resumed || self.marks.contains_key(&len)
+    /// What the snapshot after `len` tokens is to its conversation now.
+    pub fn worth_at(&self, len: usize) -> Worth {
+        let unmarked = if len == self.resumed { Worth::Fallback } else { Worth::Superseded };
+        self.marks.get(&len).copied().unwrap_or(unmarked)
+    }
+
+    /// For one of its `marks`. The snapshots that the next turn relies on will outlive those before
+    /// them, so they stand for the whole conversation after the system text.
+    pub fn mark_at(&self, len: usize) -> Mark {
+        let worth = self.marks[&len];
+        let start = match worth {
+            Worth::Lasting | Worth::Recent => {
+                self.borders.first().copied().filter(|&first| first < len).unwrap_or(0)
+            }
+            _ => self.last_snapshot_before(len),
+        };
+        Mark { worth, gain: len - start, source: Some(self.id) }
+    }
+
+    /// Where it resumed, or has asked for one since.
+    fn last_snapshot_before(&self, len: usize) -> usize {
+        self.marks.range(..len).next_back().map_or(0, |(&len, _)| len).max(self.resumed)
     }
 
     /// After the reply has ended, whether one more row should run for the sake of its snapshot,
     /// from which the next turn or a retry can resume.
     pub fn wants_closing_snapshot(&self) -> bool {
-        let last = self.marks.range(..=self.submitted).next_back().map_or(0, |(&len, _)| len);
-        let is_worth_it = self.submitted >= last.max(self.resumed) + WORTH_REUSING;
+        let last = self.last_snapshot_before(self.submitted + 1);
+        let is_worth_it = self.submitted >= last + WORTH_REUSING;
         is_worth_it
             && self.submitted < self.tokens.len()
             && !self.is_spoilt

@@ -26,12 +26,13 @@ impl Context {
 
     /// Evicts a page or a snapshot, if any is idle.
     pub fn evict(&mut self) -> Result<bool, DeviceError> {
-        let snapshot_age = self.snapshots.iter().map(Kept::eviction_order).min();
-        match self.tree.oldest_idle_leaf() {
-            Some((used, page)) if snapshot_age.is_none_or(|age| (true, used) <= age) => {
+        let snapshot = self.snapshots.iter().map(Kept::eviction_order).zip(0..).min();
+        match (self.tree.oldest_idle_leaf(), snapshot) {
+            (Some((used, page)), _) if snapshot.is_none_or(|(age, _)| (true, used) <= age) => {
                 self.evict_page(page).map(|()| true)
             }
-            _ => self.evict_snapshot(),
+            (_, Some((_, index))) => self.evict_snapshot(index).map(|()| true),
+            (_, None) => Ok(false),
         }
     }
 
@@ -47,14 +48,9 @@ impl Context {
         oldest.map_or(Ok(false), |(_, page)| self.evict_page(page).map(|()| true))
     }
 
-    pub(super) fn evict_snapshot(&mut self) -> Result<bool, DeviceError> {
-        let indices = 0..self.snapshots.len();
-        let Some(index) = indices.min_by_key(|&index| self.snapshots[index].eviction_order())
-        else {
-            return Ok(false);
-        };
+    pub(super) fn evict_snapshot(&mut self, index: usize) -> Result<(), DeviceError> {
         let kept = self.snapshots.swap_remove(index);
-        self.save_snapshot(&kept).map(|()| true)
+        self.save_snapshot(&kept)
     }
 
     /// Leaves go first, so on disk a page is newer than those after it, and outlives them.
@@ -85,7 +81,7 @@ impl Context {
 
     fn save_snapshot(&mut self, kept: &Kept) -> Result<(), DeviceError> {
         let (Some(disk), node) = (&mut self.disk, &self.tree[kept.at.page]) else { return Ok(()) };
-        if kept.worth == Worth::Superseded {
+        if kept.mark.worth == Worth::Superseded {
             return Ok(());
         }
         let tokens = kept.at.len - node.start;
@@ -100,6 +96,6 @@ impl Context {
 
 impl Kept {
     fn eviction_order(&self) -> (bool, Instant) {
-        (self.worth != Worth::Superseded, self.last_used)
+        (self.mark.worth != Worth::Superseded, self.last_used)
     }
 }

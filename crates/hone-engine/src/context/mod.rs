@@ -4,21 +4,21 @@ mod disk;
 mod evict;
 mod key;
 mod recall;
+mod snapshots;
 mod tree;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hone_graph::{Device, DeviceError, PAGE_TOKENS, PageId, Slot, Snapshot};
+use hone_graph::{Device, DeviceError, PAGE_TOKENS, PageId, Slot};
 
 use self::disk::Disk;
+use self::snapshots::Kept;
+pub use self::snapshots::{Mark, Worth};
 pub use self::tree::common_prefix;
 use self::tree::{Point, Tree};
 use crate::{Config, Reuse, Stats};
-
-/// A conversation keeps this many snapshots that it has moved past, for a user who goes back.
-const MOST_SUPERSEDED: usize = 3;
 
 /// Tests put simulated time here.
 pub type Clock = Arc<dyn Fn() -> Instant + Send + Sync>;
@@ -33,24 +33,6 @@ pub struct Context {
     promised_snapshots: usize,
     slots: BTreeSet<Slot>,
     disk: Option<Disk>,
-}
-
-struct Kept {
-    at: Point,
-    state: Snapshot,
-    worth: Worth,
-    last_used: Instant,
-}
-
-/// How likely a snapshot is to be resumed from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Worth {
-    /// Several conversations may start from it.
-    Lasting,
-    /// Its conversation's next turn may.
-    Recent,
-    /// Its conversation has moved on. It is the first to go, and is not saved.
-    Superseded,
 }
 
 /// What a running sequence holds.
@@ -125,7 +107,7 @@ impl Context {
         self.slots.insert(slot);
         *place = Place { slot, ..Place::default() };
         let Some(start) = found.start else { return self.make_room(0).map(drop) };
-        let (now, last) = ((self.clock)(), &self.tree[start.page]);
+        let last = &self.tree[start.page];
         let can_go_on = start.len.is_multiple_of(PAGE_TOKENS)
             || self.tree.is_idle_leaf(start.page) && last.start + last.tokens.len() == start.len;
         place.pages = self.tree.path(start.page);
@@ -139,12 +121,12 @@ impl Context {
             self.tree.commit(&place.pages, &tokens[..start.len], start.len - 1);
         }
         place.len = start.len;
-        if let Some(kept) = resumed {
+        if let Some(mut kept) = resumed {
+            self.note_resumption(&mut kept);
             self.device.restore(slot, start.len, &kept.state)?;
             if self.make_room(self.config.state_bytes)? {
                 let at = Point { page: place.pages[place.pages.len() - 1], ..start };
-                let worth = if kept.worth == Worth::Lasting { kept.worth } else { Worth::Recent };
-                self.snapshots.push(Kept { at, worth, last_used: now, ..kept });
+                self.snapshots.push(Kept { at, ..kept });
             }
         }
         Ok(())
@@ -190,46 +172,6 @@ impl Context {
         }
         self.slots.remove(&place.slot);
         self.device.release_slot(place.slot);
-    }
-
-    /// Makes room for a snapshot that a step is to return.
-    pub fn promise_snapshot(&mut self) -> Result<bool, DeviceError> {
-        let most = self.config.max_snapshots;
-        if self.promised_snapshots >= most || !self.make_room(self.config.state_bytes)? {
-            return Ok(false);
-        }
-        self.promised_snapshots += 1;
-        while self.snapshots.len() + self.promised_snapshots > most && self.evict_snapshot()? {}
-        Ok(true)
-    }
-
-    pub fn forget_promises(&mut self, snapshots: usize) {
-        self.promised_snapshots -= snapshots;
-    }
-
-    /// Keeps the state after `len` committed tokens of `place`, for which room was made.
-    pub fn keep_snapshot(&mut self, place: &Place, len: usize, state: Snapshot, worth: Worth) {
-        let at = Point { len, page: place.pages[(len - 1) / PAGE_TOKENS] };
-        self.snapshots.push(Kept { at, state, worth, last_used: (self.clock)() });
-    }
-
-    /// Tells that a conversation no longer needs its snapshots at other lengths than `wanted`.
-    pub fn supersede_snapshots(&mut self, place: &Place, wanted: impl Fn(usize) -> bool) {
-        let (now, mut passed) = ((self.clock)(), Vec::new());
-        for kept in &mut self.snapshots {
-            if place.pages.get((kept.at.len - 1) / PAGE_TOKENS) != Some(&kept.at.page) {
-                continue;
-            }
-            if wanted(kept.at.len) {
-                kept.last_used = now;
-            } else if kept.worth != Worth::Lasting {
-                kept.worth = Worth::Superseded;
-                passed.push(kept.at);
-            }
-        }
-        passed.sort_by_key(|at| at.len);
-        passed.truncate(passed.len().saturating_sub(MOST_SUPERSEDED));
-        self.snapshots.retain(|kept| !passed.contains(&kept.at));
     }
 
     pub fn describe(&self, stats: &mut Stats) {

@@ -4,7 +4,7 @@ use hone_graph::{DeviceError, PAGE_TOKENS, Snapshot};
 
 use super::disk::Entry;
 use super::key::Key;
-use super::{Context, Place, Worth};
+use super::{Context, Mark, Place, Worth};
 
 impl Context {
     /// The greatest length beyond `cached` at which `tokens` can resume with the help of the disk,
@@ -92,9 +92,10 @@ impl Context {
     }
 
     fn offer_snapshot(&mut self, place: &Place, state: Snapshot) -> Result<(), DeviceError> {
-        if self.promise_snapshot()? {
+        let mark = Mark { worth: Worth::Recent, gain: place.len, source: None };
+        if self.promise_snapshot(mark)? {
             self.forget_promises(1);
-            self.keep_snapshot(place, place.len, state, Worth::Recent);
+            self.keep_snapshot(place, place.len, state, mark);
         }
         Ok(())
     }

@@ -118,6 +118,44 @@ fn c8_eight_cold_requests_compute_and_hold_their_prefix_once() {
     }
 }
 
+/// Each of them asks for up to four snapshots a turn.
+#[test]
+fn eight_agents_with_room_for_twenty_snapshots_each_resume_from_their_last_prompt() {
+    for kind in KINDS {
+        let mut rig = Rig::with(kind, Config { max_snapshots: 20, ..kind.config() });
+        let mut agents = vec![(text(99, 9000), vec![8990]); 8];
+        let mut known = [0; 8];
+        for turn in 0..5 {
+            let calls = (0..).zip(&mut agents).map(|(agent, (history, borders))| {
+                for len in [40, 900] {
+                    history.extend(text(100 * agent + turn + len as u64, len));
+                    borders.push(history.len() - 4);
+                }
+                rig.send(chat(history, borders))
+            });
+            let calls = Vec::from_iter(calls);
+            rig.drain();
+            for ((call, known), (history, _)) in calls.iter().zip(&mut known).zip(&agents) {
+                assert!(call.reuse().cached >= *known, "{kind:?}, {turn}: {:?}", call.reuse());
+                *known = history.len() - 4;
+            }
+        }
+        let newcomer = [&agents[0].0[..8995], &text(7, 50)].concat();
+        assert!(rig.run(chat(&newcomer, &[8990])).reuse().cached >= 8990, "{kind:?}");
+    }
+}
+
+#[test]
+fn old_conversations_make_way_for_a_new_ones_borders() {
+    let mut rig = Rig::with(KINDS[2], Config { max_snapshots: 6, ..KINDS[2].config() });
+    (0..6).for_each(|seed| drop(rig.run(ask(&text(seed, 5000), 1))));
+    rig.model.machine().time += Duration::from_secs(3600);
+    let mut prompt = text(9, 900);
+    rig.run(chat(&prompt, &[100, 500, 896]));
+    prompt[600] ^= 1;
+    assert_eq!(rig.run(chat(&prompt, &[100, 500, 896])).reuse().cached, 500);
+}
+
 #[test]
 fn x7_a_retry_starts_where_the_dropped_request_stopped() {
     for kind in KINDS {

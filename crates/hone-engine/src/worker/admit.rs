@@ -5,7 +5,7 @@ use std::time::Duration;
 use hone_graph::{DeviceError, PAGE_TOKENS};
 
 use super::{Worker, insert};
-use crate::context::{Found, common_prefix};
+use crate::context::{Found, Worth, common_prefix};
 use crate::sequence::{Sequence, WORTH_REUSING};
 use crate::{Failure, Reuse};
 
@@ -52,7 +52,7 @@ impl Worker {
                 if shared <= leader.submitted {
                     return is_marked;
                 }
-                leader.mark_near(shared);
+                leader.mark_near(shared, Worth::Lasting);
             }
             true
         })

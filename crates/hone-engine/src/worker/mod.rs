@@ -203,7 +203,7 @@ impl Worker {
             }
             self.context.commit(&mut sequence.place, &sequence.tokens[..len]);
             for (len, state) in sent.snapshots.iter().zip(states) {
-                self.context.keep_snapshot(&sequence.place, *len, state, sequence.marks[len]);
+                self.context.keep_snapshot(&sequence.place, *len, state, sequence.mark_at(*len));
             }
             let goes_on = sequence.tokens.len() > known && !sequence.reply.has_ended();
             if self.context.config.speculation && goes_on {
@@ -226,7 +226,7 @@ impl Worker {
         let mut done: Vec<Sequence> = self.running.extract_if(.., is_done).collect();
         for sequence in &mut done {
             let place = std::mem::take(&mut sequence.place);
-            self.context.supersede_snapshots(&place, |len| sequence.wants_snapshot(len));
+            self.context.review_snapshots(&place, |len| sequence.worth_at(len));
             self.context
                 .leave(place, if sequence.is_spoilt { sequence.resumed } else { usize::MAX });
             self.max_running = self.context.config.max_running;

@@ -118,17 +118,17 @@ impl Worker {
             drafts = 0;
         }
         if sequence.reply.has_ended() {
-            sequence.marks.insert(end, Worth::Recent);
+            sequence.marks.insert(end, Worth::ReplyEnd);
         }
         let mut span = sequence.span(rows, sequence.best_guess().tokens[..drafts].to_vec());
         for output in span.outputs.iter_mut().filter(|it| it.sampling.is_some()) {
             output.hidden = self.context.config.predicts;
         }
         span.pages = sequence.place.pages[..span.end().div_ceil(PAGE_TOKENS)].to_vec();
-        for (len, _) in sequence.marks.range(start + 1..=end) {
+        for (&len, _) in sequence.marks.range(start + 1..=end) {
             // Else the new one could evict an old one that is still wanted.
-            self.context.supersede_snapshots(&sequence.place, |len| sequence.wants_snapshot(len));
-            if self.context.promise_snapshot()? {
+            self.context.review_snapshots(&sequence.place, |len| sequence.worth_at(len));
+            if self.context.promise_snapshot(sequence.mark_at(len))? {
                 span.snapshots.push(len - 1 - start);
             }
         }
