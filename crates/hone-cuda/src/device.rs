@@ -30,6 +30,7 @@ pub const MAX_ROWS: [usize; 5] = [4096, 2048, 1024, 512, 256];
 /// Larger steps run for so long that launching their kernels one by one costs nothing.
 const MAX_RECORDED_ROWS: usize = 32;
 const MAX_RECORDINGS: usize = 64;
+const MOST_RETIRED: usize = 16;
 
 /// A model on an NVIDIA card.
 pub struct Cuda {
@@ -52,6 +53,8 @@ pub struct Cuda {
     begun: Option<(Flight, Shape)>,
     running: VecDeque<Flight>,
     idle: Vec<Flight>,
+    /// Memory that is no longer needed. Freeing it waits for the card.
+    pub(crate) retired: Vec<Buffer>,
 }
 
 struct Sequence {
@@ -102,6 +105,7 @@ impl Cuda {
             begun: None,
             running: VecDeque::new(),
             idle: Vec::new(),
+            retired: Vec::new(),
         };
         cuda.fit_scratch(cuda.max_rows)?;
         Ok(cuda)
@@ -239,6 +243,22 @@ impl Cuda {
         })
     }
 
+    /// Waiting for a prefill would hold up tokens that are ready, and then leave the card idle.
+    fn free_retired_between_prefills(&mut self) {
+        let is_prefill = |flight: &Flight| flight.step.rows() > MAX_RECORDED_ROWS;
+        if self.retired.len() > MOST_RETIRED || !self.running.iter().any(is_prefill) {
+            self.free_retired();
+        }
+    }
+
+    pub(crate) fn free_retired(&mut self) {
+        if !self.retired.is_empty() {
+            // A running step may still use some. If this fails, so does the next step.
+            let _ = self.stream.wait();
+            self.retired.clear();
+        }
+    }
+
     fn page_address(&mut self, page: PageId) -> Result<Address> {
         self.with_room(|it| it.pages.commit([page].into_iter(), &it.stream))?;
         Ok(self.pages.address(page))
@@ -317,7 +337,10 @@ impl Device for Cuda {
         let mut flight =
             self.running.pop_front().ok_or(DeviceError::InvalidStep("none was submitted"))?;
         let output = flight.land(&self.model, &mut self.porters)?;
+        // The next snapshot need not wait for its memory.
+        self.retired.extend(flight.snapshots.drain(flight.snapshots.len().min(1)..));
         self.idle.push(flight);
+        self.free_retired_between_prefills();
         Ok(output)
     }
 
@@ -374,9 +397,9 @@ impl Device for Cuda {
 
     fn release_slot(&mut self, slot: Slot) {
         self.windows.release(slot, &self.stream);
-        if let Some(_sequence) = self.sequences.remove(&slot) {
-            // A running step may still use it. If this fails, so does the next step.
-            let _ = self.stream.wait();
+        if let Some(Sequence { state, pending, .. }) = self.sequences.remove(&slot) {
+            self.retired.extend(pending.into_iter().chain([state]));
+            self.free_retired_between_prefills();
         }
     }
 }

@@ -82,8 +82,6 @@ impl Flight {
         for (Snapshot(state), buffer) in snapshots.iter_mut().zip(&self.snapshots) {
             porters.download(bytemuck::cast_slice_mut(state), buffer.address)?;
         }
-        // Freeing waits for the card, so one is kept.
-        self.snapshots.truncate(1);
         Ok(StepOutput { rows, snapshots })
     }
 }

@@ -22,13 +22,16 @@ pub struct ScratchMemory {
 }
 
 impl Cuda {
-    /// Does `work`, and gives up kept matrices for as long as it lacks memory.
+    /// Does `work`, and gives up what can be spared for as long as it lacks memory.
     pub(crate) fn with_room<T>(
         &mut self,
         mut work: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
         loop {
             match work(self) {
+                Err(DeviceError::OutOfMemory { .. }) if !self.retired.is_empty() => {
+                    self.free_retired()
+                }
                 Err(DeviceError::OutOfMemory { .. }) if self.streamer.keeps_any() => {
                     self.stream.wait()?;
                     let op = self.streamer.give_up_one(&mut self.model);
@@ -45,7 +48,9 @@ impl Cuda {
         while let Some(op) = self.streamer.first_absent(&self.model).filter(|op| op - first < most)
         {
             let bytes = self.model.weights.streamed_bytes(&self.model.graph.all_ops()[op]);
-            let Some(buffer) = Buffer::spare(&self.context, bytes) else {
+            // A loan stays at the cap for good, and the driver's own memory still grows.
+            let margin = if self.streamer.keeps_any() { 0 } else { self.context.cap / 128 };
+            let Some(buffer) = Buffer::spare(&self.context, bytes, margin) else {
                 let waited = &mut self.scratch.small_steps;
                 *waited = if step_rows <= LEAST_ROWS { *waited + 1 } else { 0 };
                 break;

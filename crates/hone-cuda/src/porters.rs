@@ -7,44 +7,57 @@ use std::sync::Arc;
 use std::thread;
 
 use crate::cores;
-use crate::driver::{Address, Context, Pinned, Result, Stream};
+use crate::driver::{Address, Context, Event, Pinned, Result, Stream};
 
 const PIECE_BYTES: usize = 1 << 20;
 const MOST_PORTERS: usize = 8;
 
-pub struct Porters(Vec<Porter>);
+pub struct Porters {
+    /// One for all. A card has few queues, and a stream that shares the steps' waits for them.
+    stream: Stream,
+    porters: Vec<Porter>,
+}
 
 struct Porter {
-    stream: Stream,
     piece: Pinned,
+    carried: Event,
 }
 
 impl Porters {
     /// Enough of them for loads of this size.
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let porter = |_| {
-            Ok(Porter { stream: Stream::new(context)?, piece: Pinned::new(context, PIECE_BYTES)? })
+            Ok(Porter { piece: Pinned::new(context, PIECE_BYTES)?, carried: Event::new(context)? })
         };
         let count = (bytes / PIECE_BYTES).clamp(1, MOST_PORTERS.min(cores()));
-        (0..count).map(porter).collect::<Result<_>>().map(Self)
+        Ok(Self {
+            stream: Stream::new(context)?,
+            porters: (0..count).map(porter).collect::<Result<_>>()?,
+        })
     }
 
     /// Nothing that is queued may write there.
     pub fn download(&mut self, bytes: &mut [u8], from: Address) -> Result<()> {
-        self.carry(bytes.chunks_mut(PIECE_BYTES), from, |Porter { stream, piece }, bytes, from| {
-            stream.start_download(piece, 0..bytes.len(), from)?;
-            stream.wait()?;
-            bytes.copy_from_slice(&piece.bytes()[..bytes.len()]);
-            Ok(())
-        })
+        self.carry(
+            bytes.chunks_mut(PIECE_BYTES),
+            from,
+            |stream, Porter { piece, carried }, bytes, from| {
+                stream.start_download(piece, 0..bytes.len(), from)?;
+                stream.mark(carried)?;
+                carried.wait()?;
+                bytes.copy_from_slice(&piece.bytes()[..bytes.len()]);
+                Ok(())
+            },
+        )
     }
 
     /// Nothing that is queued may touch the target.
     pub fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
-        self.carry(bytes.chunks(PIECE_BYTES), to, |Porter { stream, piece }, bytes, to| {
+        self.carry(bytes.chunks(PIECE_BYTES), to, |stream, Porter { piece, carried }, bytes, to| {
             piece.bytes()[..bytes.len()].copy_from_slice(bytes);
             stream.start_upload(to, piece, bytes.len())?;
-            stream.wait()
+            stream.mark(carried)?;
+            carried.wait()
         })
     }
 
@@ -53,14 +66,16 @@ impl Porters {
         &mut self,
         pieces: impl ExactSizeIterator<Item = T>,
         start: Address,
-        carry: impl Fn(&mut Porter, T, Address) -> Result<()> + Sync,
+        carry: impl Fn(&Stream, &mut Porter, T, Address) -> Result<()> + Sync,
     ) -> Result<()> {
-        let each = pieces.len().div_ceil(self.0.len());
+        let (stream, each) = (&self.stream, pieces.len().div_ceil(self.porters.len()));
         let (mut pieces, carry) = (pieces.zip((start..).step_by(PIECE_BYTES)), &carry);
         thread::scope(|scope| {
-            let workers = Vec::from_iter(self.0.iter_mut().map(|porter| {
+            let workers = Vec::from_iter(self.porters.iter_mut().map(|porter| {
                 let run = Vec::from_iter(pieces.by_ref().take(each));
-                scope.spawn(move || run.into_iter().try_for_each(|(it, at)| carry(porter, it, at)))
+                scope.spawn(move || {
+                    run.into_iter().try_for_each(|(it, at)| carry(stream, porter, it, at))
+                })
             }));
             workers.into_iter().try_for_each(|it| it.join().expect("copying cannot panic"))
         })

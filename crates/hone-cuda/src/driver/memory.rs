@@ -76,9 +76,14 @@ impl Buffer {
         outcome.map(|()| Self { claim, address, len })
     }
 
-    /// For what can do without. Past the cap, this asks the driver nothing.
-    pub fn spare(context: &Arc<Context>, len: usize) -> Option<Self> {
-        (len <= context.allowance.load(Relaxed)).then(|| Self::new(context, "", len).ok())?
+    /// For what can do without. It counts `margin` more against the cap, and past that asks the
+    /// driver nothing.
+    pub fn spare(context: &Arc<Context>, len: usize, margin: usize) -> Option<Self> {
+        let mut margin = Claim::new(context, "", margin).ok()?;
+        let fits = len <= context.allowance.load(Relaxed);
+        let mut buffer = fits.then(|| Self::new(context, "", len).ok())??;
+        buffer.claim.bytes += std::mem::take(&mut margin.bytes);
+        Some(buffer)
     }
 }
 
