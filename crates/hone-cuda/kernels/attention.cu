@@ -34,11 +34,11 @@ template <int ROW_BYTES, int PITCH>
 DEVICE void copy_rows(u8 (*to)[PITCH], const u8* from) {
     constexpr int EACH = ROW_BYTES / 16;
     u32 row = threadIdx.x / EACH, byte = threadIdx.x % EACH * 16;
+    from += row * ROW_BYTES + byte;
     UNROLL
     for (int first = 0; first < TOKENS * EACH; first += THREADS)
         if (TOKENS * EACH % THREADS == 0 || first + threadIdx.x < TOKENS * EACH)
-            copy_16(&to[row][byte] + first / EACH * PITCH + first % EACH * 16,
-                    from + (first + threadIdx.x) * 16);
+            copy_16(&to[row][byte] + first / EACH * PITCH + first % EACH * 16, from + first * 16);
 }
 
 DEVICE void fetch(Stage& stage, const u8* page, int token) {
@@ -49,6 +49,14 @@ DEVICE void fetch(Stage& stage, const u8* page, int token) {
         copy_16((plane ? stage.value_scales : stage.key_scales) + at,
                 page + KEY_SCALES_AT + (plane * PAGE_TOKENS + token + at) * 4);
     }
+}
+
+// A page may hold anything after its last token, and no weight cancels a half that is NaN.
+DEVICE void clear_values(Stage& stage, int first) {
+    _Pragma("unroll 1")
+    for (int i = threadIdx.x; i < (TOKENS - first) * VALUE_PITCH / 16; i += THREADS)
+        ((uint4*)stage.values[first])[i] = make_uint4(0, 0, 0, 0);
+    __syncthreads();
 }
 
 // Value `index` of each 16 bits, as halves.
@@ -67,7 +75,7 @@ DEVICE u32 value_pair(u32 bits, int index) {
 
 typedef Choose<QUANTISED, int, float>::Type Dot;
 // Integer sums start from the bits of this float, which they then are plus their own value.
-constexpr float DOT_BIAS = QUANTISED && HEAD_SIZE <= 256 ? 0x1.8p23f : 0.0f;
+constexpr float DOT_BIAS = QUANTISED && PARTS == 1 ? 0x1.8p23f : 0.0f;
 constexpr Dot FIRST_DOT = DOT_BIAS ? 0x4b400000 : 0;
 
 DEVICE float biased(int dot) { return DOT_BIAS ? __int_as_float(dot) : dot; }
@@ -212,12 +220,6 @@ struct Softmax {
                 return make_uint4(weights[2 * m][2 * n], weights[2 * m + 1][2 * n],
                                   weights[2 * m][2 * n + 1], weights[2 * m + 1][2 * n + 1]);
             };
-            // No weight cancels a NaN, which only halves can be.
-            auto written = [&](int first) {
-                int left = end - (token + 16 * n + first + lane % 4 * 2);
-                return QUANTISED || left > 1 ? 0xffffffff : left == 1 ? 0xffffu : 0u;
-            };
-            u32 early = written(0), late = written(8);
             UNROLL
             for (int m = 0; m < QUERY_TILES; m++)
                 if (VALUE_BITS == 4) mma(halves[m], a(m), 0x38003800, 0x38003800);
@@ -228,8 +230,8 @@ struct Softmax {
                                  [part * VALUE_PART_BYTES + (run + lane / 16) * 16]);
                 UNROLL
                 for (int i = 0; i < 2 * PACKED; i++) {
-                    u32 b0 = value_pair((i < PACKED ? b.x : b.z) & early, i % PACKED);
-                    u32 b1 = value_pair((i < PACKED ? b.y : b.w) & late, i % PACKED);
+                    u32 b0 = value_pair(i < PACKED ? b.x : b.z, i % PACKED);
+                    u32 b1 = value_pair(i < PACKED ? b.y : b.w, i % PACKED);
                     UNROLL
                     for (int m = 0; m < QUERY_TILES; m++)
                         mma(sums[m][run * PACKED + i], a(m), b0, b1);
@@ -339,6 +341,7 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         wait_for_copies<STAGES - 2>();
         __syncthreads();
         fetch_next(stage ? stage - 1 : STAGES - 1);
+        if (!QUANTISED && tile + TOKENS > end) clear_values(stages[stage], end - tile);
         _Pragma("unroll 1")
         for (int key = key_warp * WARP_KEYS; key < (key_warp + 1) * WARP_KEYS; key += KEYS)
             // Warps that meet at a barrier skip nothing.

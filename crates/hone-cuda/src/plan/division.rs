@@ -111,7 +111,6 @@ impl Model {
         list: usize,
     ) -> (String, [Choice<'static>; 5]) {
         let Attention { heads, kv_heads, head_size, .. } = layer;
-        let resident = if *head_size <= 128 { 3 } else { 2 };
         let (phase, first) = match (list, head_size) {
             (0, _) => ("decode", ("tokens", 64, &[32][..])),
             // Two tiles share the unpacking of values, if their sums fit in registers.
@@ -122,12 +121,14 @@ impl Model {
         let name = format!("attention {heads}/{kv_heads}x{head_size} {cache} {phase}");
         let is_wide = *head_size > WIDEST_RESULT;
         let key_bytes = layer.cache_format(self.format).keys().code_bytes(*head_size);
-        let held = ("held", usize::from(key_bytes >= 512), if is_wide { &[][..] } else { &[0, 1] });
+        let held =
+            ("held", usize::from(*head_size >= 256), if is_wide { &[][..] } else { &[0, 1] });
         let warps = match list {
             0 => ("query warps", 1, &[][..]),
-            _ => ("query warps", 4, if is_wide { &[2][..] } else { &[8] }),
+            _ if is_wide => ("query warps", 4, &[2][..]),
+            _ => ("query warps", if key_bytes >= 512 { 8 } else { 4 }, &[4, 8][..]),
         };
-        (name, [first, ("stages", 3, &[2, 4]), ("resident", resident, &[1, 2, 3, 4]), held, warps])
+        (name, [first, ("stages", 3, &[2, 4]), ("resident", 3, &[1, 2, 4]), held, warps])
     }
 
     /// The chosen blocks, made smaller until they fit.
