@@ -10,9 +10,9 @@
 #const OWN_TOKENS = [TILE // PARTS, 16] | max
 #const TRIPS = SIZE // PARTS // 16
 #const SHARERS = THREADS // QUERIES
-#const HEAD_PITCH = SIZE // 4 + 2
+#const HEAD_PITCH = SIZE // 8 + 1
 #const SCORE_PITCH = [TILE, 16 * PARTS] | max // 4 + 1
-#const WEIGHT_PITCH = TILE // 4 + 2
+#const WEIGHT_PITCH = TILE // 8 + 1
 #const OWN_KEYS = (TILE * KEY_QUADS + THREADS - 1) // THREADS
 #const OWN_PIECES = (TILE // 4 * PIECES + THREADS - 1) // THREADS
 
@@ -21,44 +21,48 @@ const LIFT = 7.0;
 const SLACK = 8.0;
 
 // In turn some queries, the tile's keys, and its values.
-{{ tile("heads", "f16", TILE * HEAD_PITCH) }}
-{{ tile("scores", "f32", QUERIES * SCORE_PITCH) }}
-{{ tile("weights", "f16", QUERIES * WEIGHT_PITCH) }}
+{{ half_tile("heads", TILE * HEAD_PITCH) }}
+{{ float_tile("scores", QUERIES * SCORE_PITCH) }}
+{{ half_tile("weights", QUERIES * WEIGHT_PITCH) }}
 var<workgroup> is_exceeded: u32;
 
 var<private> raw_keys: array<vec4u, OWN_KEYS>;
-var<private> key_scale: f32;
+var<private> key_scales: vec4u;
 var<private> raw_pieces: array<Piece, OWN_PIECES>;
 var<private> piece_scales: array<vec4f, OWN_PIECES>;
 
-fn fetch_keys(tile: u32) {
-    let page = page_of(tile);
-    key_scale = scale_at(page, KEY_SCALES, tile + me % TILE);
+fn fetch_keys(tile: u32, page: u32) {
+#if IS_QUANTISED
+    key_scales = cached(page, KEY_SCALES + (tile + me % TILE) % 64u / 4u);
+#endif
 #call each("i", OWN_KEYS)
     raw_keys[i] = cached(page, key_quad(tile + me % TILE, min((me + i * THREADS) / TILE, KEY_QUADS - 1u)));
 #endcall
 }
 
 fn unpack_keys() {
+    // An index would send the vector to memory.
+    let two = select(key_scales.xy, key_scales.zw, me % 4u >= 2u);
+    let scale = bitcast<f32>(select(two.x, two.y, me % 2u == 1u));
 #call each("i", OWN_KEYS)
     let quad = (me + i * THREADS) / TILE;
     if quad < KEY_QUADS {
-        let key = key_elements(raw_keys[i]);
-#for j in range(KEY_FOURS)
-        put_heads(me % TILE * HEAD_PITCH + quad * KEY_FOURS + {{ j }}u, key[{{ j }}] * key_scale);
+#if IS_QUANTISED
+#for j in range(2)
+        put_heads(me % TILE * HEAD_PITCH + 2u * quad + {{ j }}u, vec4u({% for word in [2 * j, 2 * j + 1] %}scaled_bytes(raw_keys[i][{{ word }}], scale, 0.0), {% endfor %}));
 #endfor
+#else
+        put_heads(me % TILE * HEAD_PITCH + quad, raw_keys[i]);
+#endif
     }
 #endcall
 }
 
-fn fetch_values(tile: u32) {
-    let page = page_of(tile);
+fn fetch_values(tile: u32, page: u32) {
 #call each("i", OWN_PIECES)
-    let first = (me + i * THREADS) / PIECES * 4u;
-    if first < TILE {
-        raw_pieces[i] = fetch_piece(page, tile + first, me % PIECES);
-        piece_scales[i] = {{ "bitcast<vec4f>(cached(page, VALUE_SCALES + (tile + first) % 64u / 4u))" if IS_QUANTISED else "vec4f(1.0)" }};
-    }
+    let first = (me + i * THREADS) / PIECES * 4u % TILE;
+    raw_pieces[i] = fetch_piece(page, tile + first, me % PIECES);
+    piece_scales[i] = {{ "bitcast<vec4f>(cached(page, VALUE_SCALES + (tile + first) % 64u / 4u))" if IS_QUANTISED else "vec4f(1.0)" }};
 #endcall
 }
 
@@ -70,9 +74,7 @@ fn unpack_values(tile: u32) {
         let scales = bitcast<vec4f>(select(vec4u(0u), bitcast<vec4u>(piece_scales[i]), written));
 #for t in range(4)
         let value{{ t }} = piece_elements{{ t }}(raw_pieces[i], written[{{ t }}]);
-#for h in range(2)
-        put_heads((first + {{ t }}u) * HEAD_PITCH + me % PIECES * 2u + {{ h }}u, value{{ t }}[{{ h }}] * scales[{{ t }}]);
-#endfor
+        put_heads((first + {{ t }}u) * HEAD_PITCH + me % PIECES, to_halves(value{{ t }}[0] * scales[{{ t }}], value{{ t }}[1] * scales[{{ t }}]));
 #endfor
     }
 #endcall
@@ -86,13 +88,27 @@ fn seen_scores(tile: u32, position: u32, four: u32) -> vec4f {
 // Turns this thread's scores into weights, and returns their sum.
 fn weigh(tile: u32, position: u32, reference: f32) -> f32 {
     var sum = vec4f(0.0);
-    for (var four = me % SHARERS; four < TILE / 4u; four += SHARERS) {
-        let above = seen_scores(tile, position, four) - reference;
-        if any(above > vec4f(SLACK)) { is_exceeded = 1u; }
-        let weight = exp2(min(above, vec4f(SLACK)) + LIFT);
-        put_weights(me / SHARERS * WEIGHT_PITCH + four, weight);
-        sum += weight;
+    var most = vec4f(0.0);
+    let sees_all = all(sees(vec4u(position), tile + vec4u(0u, 0u, 0u, TILE - 1u)));
+#call each("i", (TILE // 8 + SHARERS - 1) // SHARERS)
+    let eight = me % SHARERS + i * SHARERS;
+    if eight < TILE / 8u {
+        var a = get_scores(me / SHARERS * SCORE_PITCH + 2u * eight);
+        var b = get_scores(me / SHARERS * SCORE_PITCH + 2u * eight + 1u);
+        if !sees_all {
+            a = seen_scores(tile, position, 2u * eight);
+            b = seen_scores(tile, position, 2u * eight + 1u);
+        }
+        a -= reference;
+        b -= reference;
+        most = max(most, max(a, b));
+        a = exp2(min(a, vec4f(SLACK)) + LIFT);
+        b = exp2(min(b, vec4f(SLACK)) + LIFT);
+        put_weights(me / SHARERS * WEIGHT_PITCH + eight, to_halves(a, b));
+        sum += a + b;
     }
+#endcall
+    if any(most > vec4f(SLACK)) { is_exceeded = 1u; }
     return sum_of(sum);
 }
 
@@ -102,7 +118,7 @@ fn weigh(tile: u32, position: u32, reference: f32) -> f32 {
 #call each("i", SIDE)
 #call each("j", SIDE)
         let at = (trip * SIDE + j) * SIDE + i;
-        {{ statement }}({{ "sums[at], " if statement == "coopStoreT" else "" }}{{ corner("scores", "SCORE_PITCH", "band + i * MATRIX", "16u * part + j * MATRIX") }});
+        {{ statement }}({{ "sums[at], " if statement == "coopStoreT" else "" }}{{ corner("scores", 4, "SCORE_PITCH", "band + i * MATRIX", "16u * part + j * MATRIX") }});
 #endcall
 #endcall
     }
@@ -118,15 +134,16 @@ fn run() {
 
     var queries: array<Left, SIDE * SIZE / MATRIX>;
     for (var first = 0u; first < QUERIES; first += TILE) {
-        for (var at = me; at < TILE * SIZE / 4u; at += THREADS) {
-            let row = at / (SIZE / 4u);
-            put_heads(row * HEAD_PITCH + at % (SIZE / 4u), four_at(query_address(first + row) + 4u * at % SIZE));
+        for (var at = me; at < TILE * SIZE / 8u; at += THREADS) {
+            let row = at / (SIZE / 8u);
+            let source = query_address(first + row) + 8u * at % SIZE;
+            put_heads(row * HEAD_PITCH + at % (SIZE / 8u), to_halves(four_at(source), four_at(source + 4u)));
         }
         workgroupBarrier();
         if subgroup < WORKERS && band - first < TILE {
 #call each("k", SIZE // MATRIX)
 #call each("i", SIDE)
-            queries[k * SIDE + i] = coopLoadT<Left>({{ corner("heads", "HEAD_PITCH", "band - first + i * MATRIX", "k * MATRIX") }});
+            queries[k * SIDE + i] = coopLoadT<Left>({{ corner("heads", 8, "HEAD_PITCH", "band - first + i * MATRIX", "k * MATRIX") }});
 #endcall
 #endcall
         }
@@ -136,27 +153,30 @@ fn run() {
     var sums: array<Sums, TRIPS * SIDE * SIDE>;
     var reference = LOWEST_SCORE;
     var total = 0.0;
-    fetch_keys(share.start);
+    var pages = vec2u(page_of(share.start), page_of(share.start + TILE));
+    fetch_keys(share.start, pages.x);
+    unpack_keys();
+    // As in `tiles.wgsl`, nothing that is fetched lasts into the next round.
     for (var tile = share.start; tile < share.stop; tile += TILE) {
-        fetch_values(tile);
-        unpack_keys();
+        fetch_values(tile, pages.x);
         workgroupBarrier();
         if subgroup < WORKERS && part * OWN_TOKENS < TILE {
 #call each("j", OWN_TOKENS // MATRIX)
             var dots = array<Sums, SIDE>();
 #call each("k", SIZE // MATRIX)
-            let keys = coopLoad<Right>({{ corner("heads", "HEAD_PITCH", "part * OWN_TOKENS + j * MATRIX", "k * MATRIX") }});
+            let keys = coopLoad<Right>({{ corner("heads", 8, "HEAD_PITCH", "part * OWN_TOKENS + j * MATRIX", "k * MATRIX") }});
 #call each("i", SIDE)
             dots[i] = coopMultiplyAdd(queries[k * SIDE + i], keys, dots[i]);
 #endcall
 #endcall
 #call each("i", SIDE)
-            coopStoreT(dots[i], {{ corner("scores", "SCORE_PITCH", "band + i * MATRIX", "part * OWN_TOKENS + j * MATRIX") }});
+            coopStoreT(dots[i], {{ corner("scores", 4, "SCORE_PITCH", "band + i * MATRIX", "part * OWN_TOKENS + j * MATRIX") }});
 #endcall
 #endcall
         }
         workgroupBarrier();
-        fetch_keys(tile + TILE);
+        fetch_keys(tile + TILE, pages.y);
+        pages = vec2u(pages.y, page_of(tile + 2u * TILE));
         unpack_values(tile);
         var added = weigh(tile, position, reference);
         if workgroupUniformLoad(&is_exceeded) != 0u {
@@ -186,10 +206,10 @@ fn run() {
 #call each("k", TILE // MATRIX)
             var lefts: array<Left, SIDE>;
 #call each("i", SIDE)
-            lefts[i] = coopLoadT<Left>({{ corner("weights", "WEIGHT_PITCH", "band + i * MATRIX", "k * MATRIX") }});
+            lefts[i] = coopLoadT<Left>({{ corner("weights", 8, "WEIGHT_PITCH", "band + i * MATRIX", "k * MATRIX") }});
 #endcall
 #call each("j", TRIPS * SIDE)
-            let values = coopLoadT<Right>({{ corner("heads", "HEAD_PITCH", "k * MATRIX", "part * 16u * TRIPS + j * MATRIX") }});
+            let values = coopLoadT<Right>({{ corner("heads", 8, "HEAD_PITCH", "k * MATRIX", "part * 16u * TRIPS + j * MATRIX") }});
 #call each("i", SIDE)
             sums[j * SIDE + i] = coopMultiplyAdd(lefts[i], values, sums[j * SIDE + i]);
 #endcall
@@ -197,6 +217,7 @@ fn run() {
 #endcall
         }
         workgroupBarrier();
+        unpack_keys();
     }
 
     let output = partial_address(query);

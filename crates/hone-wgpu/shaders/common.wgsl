@@ -84,6 +84,9 @@ fn from_ordered(x: vec4u) -> vec4f {
 }
 
 fn halves_of(low: u32, high: u32) -> vec4f { return vec4f(unpack2x16float(low), unpack2x16float(high)); }
+fn to_halves(a: vec4f, b: vec4f) -> vec4u {
+    return vec4u(pack2x16float(a.xy), pack2x16float(a.zw), pack2x16float(b.xy), pack2x16float(b.zw));
+}
 
 // Four signed bytes, each plus `BYTE_BIAS`.
 #if VIA_HALVES

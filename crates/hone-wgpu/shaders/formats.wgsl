@@ -1,8 +1,10 @@
 // Reads matrices as `format.rs` lays them out: tiles of 8 rows, in runs of 32 columns.
 
-// Two views of one shard. Addresses count quads.
-@group(1) @binding(0) var<storage, read> weight_quads: array<vec4u>;
-@group(1) @binding(1) var<storage, read> weight_words: array<u32>;
+// Two views of one shard. Addresses count quads. Nothing writes to it, but a compiler that knows so
+// puts loads off until they are needed, and kernels with matrices have too few threads to wait.
+#set access = "read_write" if MATRIX else "read"
+@group(1) @binding(0) var<storage, {{ access }}> weight_quads: array<vec4u>;
+@group(1) @binding(1) var<storage, {{ access }}> weight_words: array<u32>;
 
 // A matrix starts with a header, which holds its factor.
 const HEADER = 8u;

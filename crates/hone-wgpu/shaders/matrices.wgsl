@@ -1,30 +1,49 @@
 // Arrays in workgroup memory that cooperative matrices load from and store to.
-// Places and pitches count four elements.
+// Places and pitches count quads, which hold four floats or eight halves.
 
 // Metal loads matrices only from arrays of scalars, which take four stores in place of one.
-#const UNIT = 4 if SCALAR_TILES and MATRIX else 1
+#const SCALARS = 1 if SCALAR_TILES and MATRIX else 0
 
-#macro tile(name, type, len)
-#if UNIT == 1
-var<workgroup> {{ name }}: array<vec4<{{ type }}>, {{ len }}>;
-fn put_{{ name }}(at: u32, x: vec4f) { {{ name }}[at] = vec4<{{ type }}>(x); }
-fn get_{{ name }}(at: u32) -> vec4f { return vec4f({{ name }}[at]); }
-#else
-var<workgroup> {{ name }}: array<{{ type }}, {{ 4 * len }}>;
+#macro float_tile(name, len)
+#if SCALARS
+var<workgroup> {{ name }}: array<f32, {{ 4 * len }}>;
 fn put_{{ name }}(at: u32, x: vec4f) {
 #for i in range(4)
-    {{ name }}[4u * at + {{ i }}u] = {{ type }}(x[{{ i }}]);
+    {{ name }}[4u * at + {{ i }}u] = x[{{ i }}];
 #endfor
 }
 fn get_{{ name }}(at: u32) -> vec4f {
-    return vec4f(vec4({{ name }}[4u * at], {{ name }}[4u * at + 1u], {{ name }}[4u * at + 2u], {{ name }}[4u * at + 3u]));
+    return vec4({{ name }}[4u * at], {{ name }}[4u * at + 1u], {{ name }}[4u * at + 2u], {{ name }}[4u * at + 3u]);
+}
+#else
+var<workgroup> {{ name }}: array<vec4f, {{ len }}>;
+fn put_{{ name }}(at: u32, x: vec4f) { {{ name }}[at] = x; }
+fn get_{{ name }}(at: u32) -> vec4f { return {{ name }}[at]; }
+#endif
+#endmacro
+
+#macro half_tile(name, len)
+#if SCALARS
+var<workgroup> {{ name }}: array<f16, {{ 8 * len }}>;
+fn put_{{ name }}(at: u32, quad: vec4u) {
+#for i in range(8)
+    {{ name }}[8u * at + {{ i }}u] = f16(unpack2x16float(quad[{{ i // 2 }}])[{{ i % 2 }}]);
+#endfor
+}
+#else
+var<workgroup> {{ name }}: array<vec4<f16>, {{ 2 * len }}>;
+fn put_{{ name }}(at: u32, quad: vec4u) {
+    {{ name }}[2u * at] = vec4<f16>(halves_of(quad.x, quad.y));
+    {{ name }}[2u * at + 1u] = vec4<f16>(halves_of(quad.z, quad.w));
 }
 #endif
 #endmacro
 
-// The last two arguments of a load or store of the matrix at this row and column.
-#macro corner(name, pitch, row, column)
-&{{ name }}[(({{ row }}) * {{ pitch }} + ({{ column }}) / 4u) * UNIT], {{ pitch }} * UNIT
+// The last two arguments of a load or store of the matrix at this row and column, where a quad
+// holds `count` elements.
+#macro corner(name, count, pitch, row, column)
+#set unit = count if SCALARS else count // 4
+&{{ name }}[(({{ row }}) * {{ pitch }} + ({{ column }}) / {{ count }}u) * {{ unit }}u], {{ pitch }} * {{ unit }}u
 #endmacro
 
 #if MATRIX
@@ -33,4 +52,10 @@ alias Right = coop_mat{{ MATRIX }}x{{ MATRIX }}<f16, B>;
 alias Sums = coop_mat{{ MATRIX }}x{{ MATRIX }}<f32, C>;
 // `THREADS` is this many of the largest subgroups. If they are smaller, the others only load.
 #const WORKERS = 8
+
+// Four signed bytes times `scale`, plus `offset`, as halves.
+fn scaled_bytes(word: u32, scale: f32, offset: f32) -> vec2u {
+    let x = biased_bytes(word) * scale + (offset - BYTE_BIAS * scale);
+    return vec2u(pack2x16float(x.xy), pack2x16float(x.zw));
+}
 #endif

@@ -42,7 +42,6 @@ fn run() {
     for (var column = 8u * me; column < p.width; column += 8u * THREADS) {
         let a = input(column) * gains(column) * inverse;
         let b = input(column + 4u) * gains(column + 4u) * inverse;
-        let halves = vec4u(pack2x16float(a.xy), pack2x16float(a.zw), pack2x16float(b.xy), pack2x16float(b.zw));
-        quads[p.output / 4u + (group.x * p.width + column) / 8u] = halves;
+        quads[p.output / 4u + (group.x * p.width + column) / 8u] = to_halves(a, b);
     }
 }

@@ -3,16 +3,16 @@
 struct Parameters { first: u32, rounds: u32, output: u32 }
 
 #if MATRIX
-{{ tile("operands", "f16", MATRIX * MATRIX // 4) }}
+{{ half_tile("operands", MATRIX * MATRIX // 8) }}
 var<workgroup> results: array<f32, WORKERS * MATRIX * MATRIX>;
 
 // A round is four products a worker.
 fn run() {
-    if me < MATRIX * MATRIX / 4u { put_operands(me, vec4f(f32(me))); }
+    if me < MATRIX * MATRIX / 8u { put_operands(me, to_halves(vec4f(f32(me)), vec4f(0.5))); }
     workgroupBarrier();
     if subgroup < WORKERS {
-        let left = coopLoadT<Left>({{ corner("operands", "(MATRIX / 4u)", "0u", "0u") }});
-        let right = coopLoad<Right>({{ corner("operands", "(MATRIX / 4u)", "0u", "0u") }});
+        let left = coopLoadT<Left>({{ corner("operands", 8, "(MATRIX / 8u)", "0u", "0u") }});
+        let right = coopLoad<Right>({{ corner("operands", 8, "(MATRIX / 8u)", "0u", "0u") }});
 #for i in range(4)
         var sums{{ i }} = {{ "Sums()" if i == 0 else "coopMultiplyAdd(left, right, sums" ~ (i - 1) ~ ")" }};
 #endfor

@@ -18,6 +18,13 @@ fn span_at(index: u32) -> Span {
     return Span({% for i in range(6) %}tables[at + {{ i }}u], {% endfor %}tables[at + 6u] != 0u);
 }
 
+#if LONG_ROWS
+// Whether DeltaNet takes it apart from the others.
+fn is_long(span: Span) -> bool { return span.rows >= LONG_ROWS && span.replayed + span.drafts == 0u; }
+#else
+fn is_long(span: Span) -> bool { return false; }
+#endif
+
 fn state_at(span: Span, at: u32) -> f32 {
     if span.is_blank { return 0.0; }
     return load(span.state, at);

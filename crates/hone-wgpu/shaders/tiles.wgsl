@@ -4,7 +4,10 @@
 // workgroup memory, and has the next ones on their way while it multiplies.
 #set T = FORMATS[0].name
 #const RUNS = DEPTH // 32
-#const PITCH = DEPTH // 4 + (2 if MATRIX else 1)
+#const RUN_QUADS = 4 if MATRIX else 8
+#const PITCH = RUNS * RUN_QUADS + 1
+// The tokens, then the rows.
+#const OPERAND_QUADS = (TOKENS + ROWS) * PITCH
 #const OWN_RUNS = (ROWS * RUNS + THREADS - 1) // THREADS
 #const OWN_QUADS = (TOKENS * DEPTH // 8 + THREADS - 1) // THREADS
 
@@ -27,8 +30,6 @@ struct Parameters {
     experts: u32,
 }
 
-{{ tile("inputs", "f16" if MATRIX else "f32", TOKENS * PITCH) }}
-{{ tile("weights", "f16" if MATRIX else "f32", ROWS * PITCH) }}
 // The output row of each token, or `NONE`, and what its results are multiplied by.
 var<workgroup> places: array<u32, TOKENS>;
 var<workgroup> scales: array<f32, TOKENS>;
@@ -43,34 +44,43 @@ fn row_of_run(item: u32) -> u32 { return item / (8u * RUNS) * 8u + item % 8u; }
 
 fn fetch(first_run: u32) {
 #call each("i", OWN_RUNS)
-    let item = me + i * THREADS;
-    if item < ROWS * RUNS {
-        raw_weights[i] = fetch{{ T }}(own_tiles[i], p.runs, min(first_run + item / 8u % RUNS, p.runs - 1u), me % 8u);
-    }
+    raw_weights[i] = fetch{{ T }}(own_tiles[i], p.runs, min(first_run + (me + i * THREADS) / 8u % RUNS, p.runs - 1u), me % 8u);
 #endcall
 #call each("i", OWN_QUADS)
-    let quad = 4u * first_run + me % (4u * RUNS);
-    raw_inputs[i] = vec4u(0u);
-    if quad < 4u * p.runs && own_inputs[i] != NONE { raw_inputs[i] = quads[own_inputs[i] + quad]; }
+    raw_inputs[i] = quads[own_inputs[i] + min(4u * first_run + me % (4u * RUNS), 4u * p.runs - 1u)];
 #endcall
 }
 
-fn unpack() {
+fn unpack(first_run: u32) {
 #call each("i", OWN_RUNS)
     let item = me + i * THREADS;
     if item < ROWS * RUNS {
-        let values = values{{ T }}(raw_weights[i], me % 8u);
-#for j in range(8)
-        put_weights(row_of_run(item) * PITCH + item / 8u % RUNS * 8u + {{ j }}u, values[{{ j }}]);
+        let at = (TOKENS + row_of_run(item)) * PITCH + item / 8u % RUNS * RUN_QUADS;
+#if MATRIX and FORMATS[0].scale_quads
+        let codes = codes{{ T }}(raw_weights[i]);
+        let scales = scales{{ T }}(raw_weights[i], me % 8u);
+#for j in range(4)
+        put_operands(at + {{ j }}u, vec4u({% for word in [2 * j, 2 * j + 1] %}scaled_bytes(codes[{{ word }}], scales[{{ j // 2 }}], scales[{{ 2 + j // 2 }}]), {% endfor %}));
 #endfor
+#else
+        let values = values{{ T }}(raw_weights[i], me % 8u);
+#for j in range(RUN_QUADS)
+        put_operands(at + {{ j }}u, {{ "to_halves(values[%d], values[%d])" | format(2 * j, 2 * j + 1) if MATRIX else "values[%d]" | format(j) }});
+#endfor
+#endif
     }
 #endcall
 #call each("i", OWN_QUADS)
     let token = (me + i * THREADS) / (4u * RUNS);
     if token < TOKENS {
-        let at = token * PITCH + me % (4u * RUNS) * 2u;
-        put_inputs(at, halves_of(raw_inputs[i].x, raw_inputs[i].y));
-        put_inputs(at + 1u, halves_of(raw_inputs[i].z, raw_inputs[i].w));
+        let at = token * PITCH + me % (4u * RUNS) * RUN_QUADS / 4u;
+        let quad = select(raw_inputs[i], vec4u(0u), RUNS > 1u && first_run + me / 4u % RUNS >= p.runs);
+#if MATRIX
+        put_operands(at, quad);
+#else
+        put_operands(at, halves_of(quad.x, quad.y));
+        put_operands(at + 1u, halves_of(quad.z, quad.w));
+#endif
     }
 #endcall
 }
@@ -84,32 +94,50 @@ fn write(token: u32, row: u32, sum: f32) {
 }
 
 #if MATRIX
-// The workers stand in two rows of four, and each has this many matrices.
-#const DOWN = TOKENS // 2 // MATRIX
-#const ACROSS = ROWS // 4 // MATRIX
-var<workgroup> results: array<f32, WORKERS * MATRIX * MATRIX>;
+// The workers stand in a grid, and each has `DOWN` x `ACROSS` matrices.
+#const WORKERS_ACROSS = 4 if ROWS >= TOKENS else 2
+#const WORKERS_DOWN = WORKERS // WORKERS_ACROSS
+#const DOWN = TOKENS // WORKERS_DOWN // MATRIX
+#const ACROSS = ROWS // WORKERS_ACROSS // MATRIX
+#const RESULT_QUADS = MATRIX * MATRIX // 4
+{{ half_tile("operands", OPERAND_QUADS) }}
+{{ float_tile("results", WORKERS * RESULT_QUADS) }}
+
+fn write_four(token: u32, row: u32, sums: vec4f) {
+    if (p.rows | p.output | p.output_width) % 4u != 0u {
+        for (var i = 0u; i < 4u; i++) { write(token, row + i, sums[i]); }
+    } else if places[token] != NONE && first_row + row < p.rows {
+        let at = p.output + places[token] * p.output_width + first_row + row;
+        var y = sums * scales[token];
+        if p.adds != 0u { y += four_at(at); }
+        set_four(at, y);
+    }
+}
 #else
 // The threads stand in a square of sixteen.
 #const DOWN = TOKENS // 16
 #const ACROSS = ROWS // 16
+{{ float_tile("operands", OPERAND_QUADS) }}
 #endif
 
 fn multiply() {
     var sums: array<{{ "Sums" if MATRIX else "f32" }}, DOWN * ACROSS>;
     fetch(0u);
-    for (var run = 0u; run < p.runs; run += RUNS) {
-        unpack();
+    unpack(0u);
+    // What is fetched is used in the same round. A compiler would copy it into the next one's
+    // registers, and wait for it to do so.
+    for (var next = RUNS; next < p.runs + RUNS; next += RUNS) {
+        fetch(next);
         workgroupBarrier();
-        if run + RUNS < p.runs { fetch(run + RUNS); }
 #if MATRIX
         if subgroup < WORKERS {
 #call each("k", DEPTH // MATRIX)
             var rights: array<Right, ACROSS>;
 #call each("j", ACROSS)
-            rights[j] = coopLoad<Right>({{ corner("weights", "PITCH", "(subgroup % 4u * ACROSS + j) * MATRIX", "k * MATRIX") }});
+            rights[j] = coopLoad<Right>({{ corner("operands", 8, "PITCH", "TOKENS + (subgroup % WORKERS_ACROSS * ACROSS + j) * MATRIX", "k * MATRIX") }});
 #endcall
 #call each("i", DOWN)
-            let left = coopLoadT<Left>({{ corner("inputs", "PITCH", "(subgroup / 4u * DOWN + i) * MATRIX", "k * MATRIX") }});
+            let left = coopLoadT<Left>({{ corner("operands", 8, "PITCH", "(subgroup / WORKERS_ACROSS * DOWN + i) * MATRIX", "k * MATRIX") }});
 #call each("j", ACROSS)
             sums[i * ACROSS + j] = coopMultiplyAdd(left, rights[j], sums[i * ACROSS + j]);
 #endcall
@@ -119,10 +147,10 @@ fn multiply() {
 #else
         for (var k = 0u; k < DEPTH / 4u; k++) {
 #for j in range(ACROSS)
-            let right{{ j }} = get_weights((me % 16u + {{ 16 * j }}u) * PITCH + k);
+            let right{{ j }} = get_operands((me % 16u + {{ TOKENS + 16 * j }}u) * PITCH + k);
 #endfor
 #for i in range(DOWN)
-            let left{{ i }} = get_inputs((me / 16u + {{ 16 * i }}u) * PITCH + k);
+            let left{{ i }} = get_operands((me / 16u + {{ 16 * i }}u) * PITCH + k);
 #for j in range(ACROSS)
             sums[{{ i * ACROSS + j }}] = multiply_add(left{{ i }}, right{{ j }}, sums[{{ i * ACROSS + j }}]);
 #endfor
@@ -130,17 +158,20 @@ fn multiply() {
         }
 #endif
         workgroupBarrier();
+        unpack(next);
     }
 
 #call each("i", DOWN)
 #call each("j", ACROSS)
 #if MATRIX
-    if subgroup < WORKERS { coopStoreT(sums[i * ACROSS + j], &results[subgroup * MATRIX * MATRIX], MATRIX); }
+    if subgroup < WORKERS {
+        coopStoreT(sums[i * ACROSS + j], {{ corner("results", 4, "(MATRIX / 4u)", "subgroup * MATRIX", "0u") }});
+    }
     workgroupBarrier();
-    for (var at = me; at < WORKERS * MATRIX * MATRIX; at += THREADS) {
-        let worker = at / (MATRIX * MATRIX);
-        let token = (worker / 4u * DOWN + i) * MATRIX + at / MATRIX % MATRIX;
-        write(token, (worker % 4u * ACROSS + j) * MATRIX + at % MATRIX, results[at]);
+    for (var at = me; at < WORKERS * RESULT_QUADS; at += THREADS) {
+        let worker = at / RESULT_QUADS;
+        let token = (worker / WORKERS_ACROSS * DOWN + i) * MATRIX + 4u * at / MATRIX % MATRIX;
+        write_four(token, (worker % WORKERS_ACROSS * ACROSS + j) * MATRIX + 4u * at % MATRIX, get_results(at));
     }
     workgroupBarrier();
 #else
@@ -186,8 +217,8 @@ fn run() {
     own_tiles[i] = matrix + HEADER + tile * tile_len{{ T }}(p.runs);
 #endcall
 #call each("i", OWN_QUADS)
-    let place = places[min((me + i * THREADS) / (4u * RUNS), TOKENS - 1u)];
-    own_inputs[i] = select(p.input / 4u + place / p.spread * 4u * p.runs, NONE, place == NONE);
+    // Tokens beyond the last repeat it.
+    own_inputs[i] = p.input / 4u + places[min((me + i * THREADS) / (4u * RUNS), min(count, TOKENS) - 1u)] / p.spread * 4u * p.runs;
 #endcall
     multiply();
 }

@@ -37,7 +37,7 @@ pub struct Gpu {
     /// The tables as the host last wrote them.
     table_words: Vec<u32>,
     common: wgpu::BindGroup,
-    shards: Vec<(Buffer, wgpu::BindGroup)>,
+    shards: Vec<(Buffer, [wgpu::BindGroup; 2])>,
     begun: Option<(Step, Shape)>,
     running: VecDeque<Flight>,
     /// For the results of later steps.
@@ -55,8 +55,9 @@ impl Gpu {
             context.write(&scratch, at, bytemuck::cast_slice(&model.graph[weight].to_f32()));
         }
         let bound = |shard: Buffer| {
-            let group = library.bind(Group::Weights, &[&shard, &shard]);
-            (shard, group)
+            let bind = |writable| library.bind(Group::Weights { writable }, &[&shard, &shard]);
+            let groups = [false, true].map(bind);
+            (shard, groups)
         };
         Ok(Self {
             shards: model.weights.upload(&model.graph, context)?.into_iter().map(bound).collect(),
@@ -117,7 +118,9 @@ impl Gpu {
         launches.iter().try_for_each(|ready| {
             let own = match ready.0.binding {
                 Binding::Nothing => None,
-                Binding::Weights { shard } => Some(&self.shards[shard].1),
+                Binding::Weights { shard } => {
+                    Some(&self.shards[shard].1[usize::from(ready.0.variant.uses_matrices())])
+                }
                 Binding::Pool { pool: PoolKind::Pages, layer } => Some(pages.group(layer)),
                 Binding::Pool { pool: PoolKind::Windows, layer } => Some(windows.group(layer)),
                 Binding::Pool { pool: PoolKind::States, layer } => Some(states.group(layer)),

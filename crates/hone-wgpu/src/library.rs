@@ -18,8 +18,10 @@ pub type Program = Vec<(Launch, wgpu::ComputePipeline)>;
 pub enum Group {
     /// The tables, and two views of the scratch buffer.
     Common,
-    /// Two views of a shard.
-    Weights,
+    /// Two views of a shard. `formats.wgsl` says why they may be writable.
+    Weights {
+        writable: bool,
+    },
     Pool {
         shards: usize,
     },
@@ -73,7 +75,9 @@ impl Library {
     fn compile(&self, variant: &Variant) -> Result<wgpu::ComputePipeline, String> {
         let (device, label) = (&self.context.device, Some(variant.kernel));
         let second = match variant.shards() {
-            0 => variant.reads_weights().then_some(Group::Weights),
+            0 => variant
+                .reads_weights()
+                .then_some(Group::Weights { writable: variant.uses_matrices() }),
             shards => Some(Group::Pool { shards }),
         };
         let layout = self.pipeline_layout(second);
@@ -106,7 +110,7 @@ impl Library {
     fn layout(&self, group: Group) -> wgpu::BindGroupLayout {
         let are_read_only = match group {
             Group::Common => vec![true, false, false],
-            Group::Weights => vec![true; 2],
+            Group::Weights { writable } => vec![!writable; 2],
             Group::Pool { shards } => vec![false; shards],
         };
         let entry = |(binding, read_only)| wgpu::BindGroupLayoutEntry {

@@ -110,7 +110,7 @@ pub fn variants(
 ) -> Result<BTreeSet<Variant>> {
     let mut model = Model::new(graph, format, chip, usize::MAX)?;
     let mut variants = model.usual_variants();
-    variants.insert(chip.peak_kernel());
+    variants.extend([chip.peak_kernel(), Variant::of("copy")]);
     let plans = [1, 4, model.max_rows].map(|rows_each| {
         model.plan(Shape::with_all_outputs(Workload { sequences: 1, rows_each, depth: 0 }, false))
     });

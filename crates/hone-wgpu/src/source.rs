@@ -30,11 +30,13 @@ kernels! {
     attention_tiles: pool cache matrices attention;
     merge: hadamard;
     convolve: pool recurrent;
-    scan: pool recurrent;
+    scan: pool recurrent scan_inputs;
+    delta_records: pool recurrent scan_inputs;
+    delta_state: pool recurrent;
     score: sampling;
     choose: sampling;
     peak: matrices;
-    cap:; combine:; fill:; gate:; keep:; normalise:; pack:; route:; sort:;
+    cap:; combine:; copy:; fill:; gate:; keep:; normalise:; pack:; route:; sort:;
 }
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
@@ -90,6 +92,10 @@ impl Variant {
 
     pub(crate) fn reads_weights(&self) -> bool {
         !self.kinds.is_empty()
+    }
+
+    pub(crate) fn uses_matrices(&self) -> bool {
+        self.numbers.get("MATRIX").is_some_and(|&side| side > 0)
     }
 
     /// How many buffers of a pool it binds.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use hone_tune::Limits;
 
 use crate::launch::{Launch, words};
-use crate::library::Group;
+use crate::library::{Group, Program};
 use crate::recorder::Recorder;
 use crate::{Adapter, Result, Variant};
 
@@ -79,14 +79,13 @@ impl Adapter {
     }
 
     fn copy_rate(&self) -> Result<f64> {
-        let most = self.chip.binding_bytes.min(self.chip.workgroups << 21).max(64 << 20);
-        let words = (self.context.free_memory() / 4).min(most) / 16 * 4;
-        let [source, target] = [(); 2].map(|()| self.context.buffer("measuring the GPU", words));
-        let (source, target) = (source?, target?);
-        let copy = |recorder: &mut Recorder| {
-            recorder.copy((&source, 0), (&target, 0), words);
-            Ok(())
-        };
+        const WORKGROUP_WORDS: usize = 4096;
+        let most = (self.chip.workgroups << 20).max(64 << 20).min(self.chip.binding_bytes / 2);
+        let workgroups = ((self.context.free_memory() / 4).min(most) / 4 / WORKGROUP_WORDS).max(1);
+        let words = workgroups * WORKGROUP_WORDS;
+        let launch = Variant::of("copy").launch([workgroups, 1, 1], words![words]);
+        let (program, common) = self.alone(launch, 2 * words)?;
+        let copy = |recorder: &mut Recorder| recorder.dispatch(&program[0], &common, None);
         let time = self.time_passes(|| Recorder::for_copies(&self.context), copy)?;
         Ok(8.0 * words as f64 / time.as_secs_f64())
     }
@@ -123,11 +122,17 @@ impl Adapter {
 
     /// Of a kernel that needs no more than a little scratch.
     fn time_alone(&self, launch: Launch, count: u32) -> Result<Duration> {
-        let [tables, scratch] = [(); 2].map(|()| self.context.buffer("measuring the GPU", 1024));
-        let (tables, scratch, program) = (tables?, scratch?, self.library.program(vec![launch])?);
-        let common = self.library.bind(Group::Common, &[&tables, &scratch, &scratch]);
+        let (program, common) = self.alone(launch, 1024)?;
         let mut recorder = Recorder::for_copies(&self.context).holding_back();
         (0..count).try_for_each(|_| recorder.dispatch(&program[0], &common, None))?;
         recorder.time()
+    }
+
+    /// A launch without a model, and its scratch of so many words.
+    fn alone(&self, launch: Launch, words: usize) -> Result<(Program, wgpu::BindGroup)> {
+        let [tables, scratch] =
+            [1024, words].map(|it| self.context.buffer("measuring the GPU", it));
+        let (tables, scratch, program) = (tables?, scratch?, self.library.program(vec![launch])?);
+        Ok((program, self.library.bind(Group::Common, &[&tables, &scratch, &scratch])))
     }
 }

@@ -123,7 +123,7 @@ impl Planner<'_> {
         let (chip, size) = (self.model.chip, attention.head_size);
         let parameters = [
             parameter("queries", if size > 256 { 32 } else { 64 }, &[32, 64, 128]),
-            parameter("tokens", 64, &[16, 32]),
+            parameter("tokens", if size > 128 { 64 } else { 32 }, &[16, 32, 64]),
             parameter("workgroups", chip.workgroups, &[128, 512, 2048]),
             parameter("via halves", usize::from(chip.converts_slowly), &[0, 1]),
         ];

@@ -15,6 +15,8 @@ const MOST_VECTOR_ROWS: usize = 16;
 /// In one dispatch of `vector.wgsl`.
 const SEGMENTS: usize = 4;
 pub const LEAST_TILE_TOKENS: usize = 32;
+/// More would not fit in registers.
+const MOST_TILE_RESULTS: usize = 256 * 128;
 /// A byte of weights takes about as long as this many operations.
 const OPERATIONS_A_BYTE: usize = 32;
 /// What one codebook takes of workgroup memory.
@@ -284,12 +286,13 @@ impl Planner<'_> {
     fn multiply_tiles(&mut self, product: Product) {
         let Product { batch, input, columns, targets, adds, .. } = product;
         let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.model.chip);
+        let side = if chip.matrix == 16 { 128 } else { 64 };
         let [most_tokens, mut rows, mut depth, via_halves] = self.begin_product(
             &product,
             [
-                parameter("tokens", 64, &[32, 128]),
-                parameter("rows", if chip.matrix == 16 { 128 } else { 64 }, &[64, 128]),
-                parameter("columns", 32, &[64]),
+                parameter("tokens", side, &[32, 64, 128, 256]),
+                parameter("rows", side, &[64, 128, 256]),
+                parameter("columns", side / 2, &[32, 64]),
                 parameter("via halves", usize::from(chip.converts_slowly), &[0, 1]),
             ],
         );
@@ -301,11 +304,12 @@ impl Planner<'_> {
             let pitch = if chip.matrix > 0 { 2 * depth + 16 } else { 4 * depth + 16 };
             (tokens + rows) * pitch + 8 * tokens + 32 * chip.matrix.pow(2) + CODEBOOK_BYTES
         };
-        if bytes(rows, depth) > chip.workgroup_bytes {
-            depth = 32;
-        }
-        if bytes(rows, depth) > chip.workgroup_bytes {
-            rows = 64;
+        rows = rows.min(MOST_TILE_RESULTS / tokens);
+        while bytes(rows, depth) > chip.workgroup_bytes {
+            match depth {
+                64 => depth = 32,
+                _ => rows /= 2,
+            }
         }
         let kernel = self.tile_kernel("tiles").with("VIA_HALVES", via_halves);
         let kernel = kernel.with("TOKENS", tokens).with("ROWS", rows).with("DEPTH", depth);

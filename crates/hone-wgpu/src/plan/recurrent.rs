@@ -1,14 +1,19 @@
 //! The layers that carry a state from row to row.
 
-use hone_graph::{Recurrent, Value};
+use hone_graph::{Activation, Recurrent, Value};
 
 use super::{Planner, parameter};
+use crate::Variant;
 use crate::chip::MOST_THREADS;
 use crate::launch::{Binding, Launch, PoolKind, words};
 use crate::state::{Heads, item_words};
 
 /// The rows that one thread of `convolve.wgsl` takes.
 const BLOCK: usize = 8;
+/// From this many rows on, DeltaNet pays for three more dispatches by spreading each head's work.
+const LONG_ROWS: usize = 33;
+/// The rows that one workgroup of `delta_records.wgsl` takes.
+const RECORD_ROWS: usize = 8;
 
 impl Planner<'_> {
     pub(super) fn recur(
@@ -21,7 +26,8 @@ impl Planner<'_> {
         let at: Vec<usize> = inputs.iter().map(|&input| self.at(input)).collect();
         let mut parameters =
             words![item_words(layer), self.sections.spans, self.sections.snapshots];
-        let mut launch = match *layer {
+        let has_long_spans = self.shape.longest_span >= LONG_ROWS && self.model.chip.subgroup > 0;
+        let launches = match *layer {
             Recurrent::DeltaNet(net) => {
                 let heads = Heads::of_delta_net(&net);
                 parameters.extend(heads.parameters(at[0]));
@@ -32,7 +38,10 @@ impl Planner<'_> {
                 parameters.extend(words![
                     at[1], at[2], at[3], filters, no_biases, decays, biases, gains, epsilon
                 ]);
-                self.scan(heads, true, parameters, output)
+                match has_long_spans {
+                    true => self.long_delta_net(heads, parameters, output),
+                    false => vec![self.scan(heads, true, parameters, output)],
+                }
             }
             Recurrent::Mamba(it) => {
                 let heads = Heads::of_mamba(&it);
@@ -42,26 +51,75 @@ impl Planner<'_> {
                     [it.convolution, it.convolution_bias, it.decay, it.step_bias, it.skip];
                 parameters.extend(vectors.map(|it| self.vector(it) as u32));
                 parameters.extend(words![it.norm.epsilon]);
-                self.scan(heads, false, parameters, output)
+                vec![self.scan(heads, false, parameters, output)]
             }
             Recurrent::ShortConv(it) => {
                 let filters = self.vector(it.convolution);
                 parameters.extend(words![it.width, it.taps - 1, at[2], at[0], at[1], filters]);
-                self.convolve(parameters, output)
+                vec![self.convolve(parameters, output)]
             }
             Recurrent::Delay { width } => {
                 let (history, none) = (1_usize, None::<usize>);
                 parameters.extend(words![width, history, at[0], none, none, none]);
-                self.convolve(parameters, output)
+                vec![self.convolve(parameters, output)]
             }
         };
-        launch.parameters.extend(words![self.at(output)]);
-        launch.variant =
-            launch.variant.with("SHARDS", self.shape.shards[PoolKind::States as usize]);
-        self.push(launch.binding(Binding::Pool { pool: PoolKind::States, layer: state }));
-        if let Recurrent::Mamba(it) = layer {
-            self.normalise(self.rows_of(output), self.rows_of(output), it.norm, it.groups, None);
+        for mut launch in launches {
+            launch.variant =
+                launch.variant.with("SHARDS", self.shape.shards[PoolKind::States as usize]);
+            self.push(launch.binding(Binding::Pool { pool: PoolKind::States, layer: state }));
         }
+        let results = self.rows_of(output);
+        match layer {
+            Recurrent::Mamba(it) => self.normalise(results, results, it.norm, it.groups, None),
+            Recurrent::DeltaNet(net) if has_long_spans => {
+                self.normalise(results, results, net.norm, 1, None);
+                self.gate(self.rows, results, self.rows_of(inputs[1]), Activation::Silu, results);
+            }
+            _ => {}
+        }
+    }
+
+    /// Without the norm and the gate.
+    fn long_delta_net(&mut self, heads: Heads, parameters: Vec<u32>, output: Value) -> Vec<Launch> {
+        let (graph, Heads { count, key: size, .. }) = (&self.model.graph, heads);
+        let name = format!(
+            "{} long prefill",
+            graph.signature(&graph.all_ops()[self.op], self.model.format)
+        );
+        let setting = [parameter("threads", 128, &[64, 256]), parameter("rows", 16, &[8])];
+        let [threads, chunk] =
+            self.begin(name, setting, None, (self.at(output), self.rows * output.width));
+        let (records, spans) =
+            (self.temporaries.take(self.rows * count * (3 * size + 4)), self.shape.spans);
+        let on_inputs = |name, grid, output: usize| {
+            let kernel = self.scan_kernel(name, heads, true, [2, RECORD_ROWS]);
+            kernel
+                .with("LONG_ROWS", LONG_ROWS)
+                .launch(grid, [parameters.clone(), words![output]].concat())
+        };
+        let chunks = self.shape.longest_span.div_ceil(RECORD_ROWS);
+        let state = self.kernel("delta_state").with("SIZE", size).with("LONG_ROWS", LONG_ROWS);
+        let state = state.with("THREADS", threads).with("CHUNK", chunk).launch(
+            [8 * size / threads, count, spans],
+            words![parameters[0], parameters[1], count, records, self.at(output)],
+        );
+        vec![
+            on_inputs("scan", [count, spans, 1], self.at(output)),
+            on_inputs("delta_records", [count, chunks, spans], records),
+            state.costing(8 * self.rows * count * size * size),
+        ]
+    }
+
+    fn scan_kernel(
+        &self,
+        name: &'static str,
+        heads: Heads,
+        is_delta: bool,
+        [parts, chunk]: [usize; 2],
+    ) -> Variant {
+        let kernel = self.kernel(name).with("KEY", heads.key).with("VALUE", heads.value);
+        kernel.with("DELTA", is_delta).with("PARTS", parts).with("CHUNK", chunk)
     }
 
     fn scan(
@@ -89,11 +147,8 @@ impl Planner<'_> {
         let parts = parts.min(1 << (MOST_THREADS / value).ilog2());
         let room =
             (self.model.chip.workgroup_bytes - 16 * value * parts) / (8 * (key + value) + 180);
-        let kernel =
-            self.kernel("scan").with("KEY", key).with("VALUE", value).with("DELTA", is_delta);
-        let kernel = kernel.with("PARTS", parts).with("CHUNK", chunk.min(room));
-        kernel
-            .launch([count, self.shape.spans, 1], parameters)
+        self.scan_kernel("scan", heads, is_delta, [parts, chunk.min(room)])
+            .launch([count, self.shape.spans, 1], [parameters, words![self.at(output)]].concat())
             .costing(8 * self.rows * count * key * value)
     }
 
@@ -101,6 +156,6 @@ impl Planner<'_> {
         self.begin_plain("convolution");
         let grid =
             [output.width.div_ceil(64), self.shape.longest_span.div_ceil(BLOCK), self.shape.spans];
-        self.kernel("convolve").launch(grid, parameters)
+        self.kernel("convolve").launch(grid, [parameters, words![self.at(output)]].concat())
     }
 }

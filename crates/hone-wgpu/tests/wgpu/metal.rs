@@ -80,7 +80,7 @@ fn every_model_and_one_models_candidates() {
     let candidates = variants(sample_model(256, 128), CacheFormat::K8V4, Chip::APPLE, true);
     let kernels =
         check(Chip::APPLE, defaults.chain([candidates]).flat_map(Result::unwrap).collect());
-    assert_eq!(kernels.len(), 21, "a kernel is missing from {kernels:?}");
+    assert_eq!(kernels.len(), 24, "a kernel is missing from {kernels:?}");
 }
 
 #[test]
