@@ -41,8 +41,8 @@ struct Habits {
     other_operations: f64,
     /// A score's softmax costs as much as this many elements of a head.
     softmax_elements: f64,
-    /// Prefill from a cache of floats slows in proportion with heads that are wider than this.
-    widest_float_head: f64,
+    /// Prefill from a cache of floats slows by this power of a wider head's size.
+    wide_head_exponent: f64,
 }
 
 const CPU: Habits = Habits {
@@ -53,7 +53,7 @@ const CPU: Habits = Habits {
     cache_bytes: 1.0,
     other_operations: 0.15,
     softmax_elements: 60.0,
-    widest_float_head: f64::INFINITY,
+    wide_head_exponent: 0.0,
 };
 
 const CUDA: Habits = Habits {
@@ -64,7 +64,7 @@ const CUDA: Habits = Habits {
     cache_bytes: 0.95,
     other_operations: 0.13,
     softmax_elements: 0.0,
-    widest_float_head: 150.0,
+    wide_head_exponent: 1.0 / 3.0,
 };
 
 /// [`Habits::call_seconds`] on a card whose kernels cannot overlap.
@@ -195,7 +195,8 @@ impl Footprint {
                     (1, _) => rates.decode,
                     (_, false) => rates.prefill,
                     _ => {
-                        rates.prefill * (habits.widest_float_head / self.head_size as f64).min(1.0)
+                        let width = self.head_size as f64 / AttentionRates::HEAD_SIZE as f64;
+                        rates.prefill / width.max(1.0).powf(habits.wide_head_exponent)
                     }
                 };
                 reading / habits.cache_bytes + burden * operations / rate
