@@ -391,6 +391,12 @@ impl Device for Cuda {
         self.stream.upload(address, &planes)
     }
 
+    fn copy_page(&mut self, from: PageId, to: PageId) -> Result<()> {
+        self.end_trial();
+        let (from, to) = (self.page_address(from)?, self.page_address(to)?);
+        self.stream.copy(to, from, self.pages.page_bytes)
+    }
+
     fn release_pages(&mut self, pages: &[PageId]) {
         self.pages.release(pages, &self.stream);
     }

@@ -37,6 +37,11 @@ pub trait Device: Send {
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError>;
 
+    fn copy_page(&mut self, from: PageId, to: PageId) -> Result<(), DeviceError> {
+        let bytes = self.read_page(from)?;
+        self.write_page(to, &bytes)
+    }
+
     /// Gives the pages' memory back. Their contents are lost.
     fn release_pages(&mut self, pages: &[PageId]);
 

@@ -133,12 +133,12 @@ impl Context {
     }
 
     fn copy_last_page(&mut self, place: &mut Place, start: Point) -> Result<(), DeviceError> {
-        let (now, bytes) = ((self.clock)(), self.device.read_page(start.page)?);
+        let now = (self.clock)();
         place.pages.pop();
         self.tree.release(start.page, now);
         let copy = self.tree.allocate(place.pages.last().copied(), now);
         place.pages.push(copy);
-        self.device.write_page(copy, &bytes)
+        self.device.copy_page(start.page, copy)
     }
 
     /// Gives `place` pages for `len` tokens, if the budget allows.

@@ -283,6 +283,10 @@ impl Device for Split {
         })
     }
 
+    fn copy_page(&mut self, from: PageId, to: PageId) -> Result<()> {
+        self.paged_parts().try_for_each(|(part, _)| part.copy_page(from, to))
+    }
+
     fn release_pages(&mut self, pages: &[PageId]) {
         self.parts.iter_mut().for_each(|part| part.release_pages(pages));
     }

@@ -146,9 +146,8 @@ fn branch(driver: &mut Driver, slot: Slot, len: usize) {
     tokens.truncate(len);
     pages.truncate(len.div_ceil(PAGE_TOKENS));
     if let Some(partial) = pages.get_mut(len / PAGE_TOKENS) {
-        let bytes = driver.device.read_page(*partial).expect("a page can be read");
-        *partial = driver.new_page();
-        driver.device.write_page(*partial, &bytes).expect("a page can be written");
+        let original = std::mem::replace(partial, driver.new_page());
+        driver.device.copy_page(original, *partial).expect("a page can be copied");
     }
     *driver.sequence(slot) = Sequence { tokens, pages };
 }

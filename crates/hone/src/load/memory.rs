@@ -143,6 +143,10 @@ impl Device for Guard {
         self.device.write_page(page, bytes)
     }
 
+    fn copy_page(&mut self, from: PageId, to: PageId) -> Result<(), DeviceError> {
+        self.device.copy_page(from, to)
+    }
+
     fn release_pages(&mut self, pages: &[PageId]) {
         self.device.release_pages(pages);
     }
