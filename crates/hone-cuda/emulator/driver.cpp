@@ -54,6 +54,7 @@ IGNORED(cuInit);
 IGNORED(cuDevicePrimaryCtxRetain);
 IGNORED(cuDevicePrimaryCtxRelease_v2);
 IGNORED(cuCtxSetCurrent);
+IGNORED(cuCtxSetLimit);
 IGNORED(cuStreamSynchronize);
 IGNORED(cuStreamWaitEvent);
 IGNORED(cuMemHostRegister_v2);

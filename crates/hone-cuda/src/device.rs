@@ -12,7 +12,7 @@ use hone_graph::{
 
 use crate::driver::{Address, Buffer, Context, Recording, Result, Stream};
 use crate::flight::{FIRST_TABLE_BYTES, Flight, snapshot_bytes};
-use crate::lending::ScratchMemory;
+use crate::lending::{Margin, ScratchMemory};
 use crate::library::Library;
 use crate::pages::{Pages, runs};
 use crate::plan::{Model, Shape, launches, pending_len};
@@ -48,6 +48,7 @@ pub struct Cuda {
     max_rows: usize,
     _weights: Buffer,
     pub(crate) scratch: ScratchMemory,
+    pub(crate) margin: Margin,
     tables: Buffer,
     sequences: HashMap<Slot, Sequence>,
     begun: Option<(Flight, Shape)>,
@@ -100,6 +101,7 @@ impl Cuda {
             max_rows: MAX_ROWS[step_size],
             _weights: memory,
             scratch: ScratchMemory::default(),
+            margin: Margin::default(),
             tables,
             sequences: HashMap::new(),
             begun: None,
@@ -111,9 +113,13 @@ impl Cuda {
         Ok(cuda)
     }
 
-    /// Compiles side by side what steps would otherwise compile when they first need it.
+    /// Frees what the tuner's candidates hold, and compiles side by side what steps would otherwise
+    /// compile when they first need it.
     pub fn compile_ahead(&mut self) -> Result<()> {
         self.end_trial();
+        self.stream.wait()?;
+        self.library.unload_candidates();
+        self.context.shrink_stacks()?;
         self.library.prepare(launches(&self.model.survey(self.max_rows)))
     }
 
@@ -216,6 +222,7 @@ impl Cuda {
         }
         let stages = self.model.plan_ops(shape, ops.clone());
         self.library.prepare(launches(&stages))?;
+        self.margin.is_current &= stages.is_empty();
         let run = || self.library.run(&self.stream, launches(&stages));
         if shape.rows > MAX_RECORDED_ROWS || stages.is_empty() {
             return run();

@@ -4,7 +4,7 @@ use hone_graph::DeviceError;
 
 use crate::Cuda;
 use crate::device::MAX_ROWS;
-use crate::driver::{Buffer, Result};
+use crate::driver::{Buffer, Claim, Result};
 use crate::scratch::{Allotter, Scratch};
 
 const LEAST_ROWS: usize = MAX_ROWS[MAX_ROWS.len() - 1];
@@ -21,6 +21,21 @@ pub struct ScratchMemory {
     small_steps: usize,
 }
 
+/// Loans stay at the cap for good, while the driver's own memory grows with kernels and graphs.
+#[derive(Default)]
+pub struct Margin {
+    claim: Option<Claim>,
+    /// It never shrinks, or a loan that just fits could come and go with every step.
+    bytes: usize,
+    /// Cleared by work that the driver may have taken memory for.
+    pub is_current: bool,
+}
+
+/// Some of it is for growth before the next look. Beyond a limit, growth is other programs'.
+fn margin_bytes(cap: usize, growth: usize) -> usize {
+    (growth + cap / 128).min(cap / 16)
+}
+
 impl Cuda {
     /// Does `work`, and gives up what can be spared for as long as it lacks memory.
     pub(crate) fn with_room<T>(
@@ -33,24 +48,49 @@ impl Cuda {
                     self.free_retired()
                 }
                 Err(DeviceError::OutOfMemory { .. }) if self.streamer.keeps_any() => {
-                    self.stream.wait()?;
-                    let op = self.streamer.give_up_one(&mut self.model);
-                    self.forget_recordings_of(op);
+                    self.end_last_loan()?
+                }
+                Err(DeviceError::OutOfMemory { .. }) if self.margin.claim.is_some() => {
+                    self.margin.claim = None
                 }
                 outcome => return outcome,
             }
         }
     }
 
+    fn end_last_loan(&mut self) -> Result<()> {
+        self.stream.wait()?;
+        let op = self.streamer.give_up_one(&mut self.model);
+        self.forget_recordings_of(op);
+        Ok(())
+    }
+
+    /// Ends loans until the margin fits. Without any, it can be done without.
+    fn claim_margin(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.margin.is_current, true) {
+            self.margin.claim = None;
+            let bytes = margin_bytes(self.context.cap, self.context.unclaimed_growth()?);
+            self.margin.bytes = self.margin.bytes.max(bytes);
+        }
+        if self.margin.claim.is_none() {
+            let claim = self.with_room(|it| Claim::new(&it.context, "", it.margin.bytes));
+            self.margin.claim = claim.ok();
+        }
+        Ok(())
+    }
+
     /// Keeps the matrices of as many streamed ops as fit, up to `most`, and says of how many.
     pub(crate) fn keep_streamed(&mut self, most: usize, step_rows: usize) -> Result<usize> {
         let first = self.model.graph.streamed().start;
+        if most > 0 && !self.model.graph.streamed().is_empty() {
+            self.claim_margin()?;
+        }
         while let Some(op) = self.streamer.first_absent(&self.model).filter(|op| op - first < most)
         {
             let bytes = self.model.weights.streamed_bytes(&self.model.graph.all_ops()[op]);
-            // A loan stays at the cap for good, and the driver's own memory still grows.
-            let margin = if self.streamer.keeps_any() { 0 } else { self.context.cap / 128 };
-            let Some(buffer) = Buffer::spare(&self.context, bytes, margin) else {
+            let buffer =
+                self.margin.claim.as_ref().and_then(|_| Buffer::spare(&self.context, bytes));
+            let Some(buffer) = buffer else {
                 let waited = &mut self.scratch.small_steps;
                 *waited = if step_rows <= LEAST_ROWS { *waited + 1 } else { 0 };
                 break;
@@ -84,5 +124,17 @@ impl Cuda {
     /// They hold the addresses of its matrices.
     fn forget_recordings_of(&mut self, op: usize) {
         self.recordings.values_mut().for_each(|all| drop(all.remove(&(op..op + 1))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::margin_bytes;
+
+    #[test]
+    fn the_margin_follows_the_driver_but_not_a_neighbour() {
+        const MIB: usize = 1 << 20;
+        let margins = [0, 300, 20_000].map(|growth| margin_bytes(16384 * MIB, growth * MIB) / MIB);
+        assert_eq!(margins, [128, 428, 1024]);
     }
 }

@@ -18,6 +18,8 @@ pub struct Library {
 struct Loaded {
     module: Module,
     functions: HashMap<&'static str, Function>,
+    /// Whether more than a trial has asked for it.
+    is_needed: bool,
 }
 
 impl Library {
@@ -33,6 +35,27 @@ impl Library {
         &mut self,
         launches: impl Iterator<Item = &'a Launch> + Clone,
     ) -> Result<()> {
+        self.load(launches, true)
+    }
+
+    /// The same, until [`Self::unload_candidates`].
+    pub fn prepare_candidates<'a>(
+        &mut self,
+        launches: impl Iterator<Item = &'a Launch> + Clone,
+    ) -> Result<()> {
+        self.load(launches, false)
+    }
+
+    /// None may be running.
+    pub fn unload_candidates(&mut self) {
+        self.modules.retain(|_, loaded| loaded.is_needed);
+    }
+
+    fn load<'a>(
+        &mut self,
+        launches: impl Iterator<Item = &'a Launch> + Clone,
+        is_needed: bool,
+    ) -> Result<()> {
         let variants = launches.clone().map(|launch| &launch.variant);
         let mut missing: Vec<_> =
             variants.filter(|it| !self.modules.contains_key(it)).cloned().collect();
@@ -40,10 +63,11 @@ impl Library {
         missing.dedup();
         for (cubin, variant) in self.compiler.cubins(&missing).into_iter().zip(missing) {
             let module = Module::load(&self.context, &cubin?)?;
-            self.modules.insert(variant, Loaded { module, functions: HashMap::new() });
+            self.modules.insert(variant, Loaded { module, functions: HashMap::new(), is_needed });
         }
         for launch in launches {
             let loaded = self.modules.get_mut(&launch.variant).expect("it has just been loaded");
+            loaded.is_needed |= is_needed;
             if !loaded.functions.contains_key(launch.entry) {
                 let function = loaded.module.function(launch.entry)?;
                 // A variant's settings fix its shared memory.

@@ -132,7 +132,7 @@ impl Cuda {
 
     /// The time of one pass over the stages, after another to warm up.
     fn time_stages(&mut self, stages: &[Stage], passes: usize) -> Result<Duration> {
-        self.library.prepare(launches(stages))?;
+        self.library.prepare_candidates(launches(stages))?;
         let repeated = std::iter::repeat_n(launches(stages), passes).flatten();
         let recording = self.stream.record(|| self.library.run(&self.stream, repeated))?;
         self.stream.replay(&recording)?;
@@ -144,7 +144,7 @@ impl Cuda {
         let stages = self.candidate(kernel, workload, setting)?;
         let (address, len) = stages[0].result;
         let mut floats = vec![0.0; len.min(1 << 20)];
-        self.library.prepare(launches(&stages[..1]))?;
+        self.library.prepare_candidates(launches(&stages[..1]))?;
         self.stream.clear(address, 4 * len)?;
         self.library.run(&self.stream, launches(&stages[..1]))?;
         let last = address + 4 * (len - floats.len()) as u64;
@@ -165,7 +165,7 @@ impl Cuda {
         let blocks = 4 * self.model.chip.processors;
         let launch = Variant::of("rows.cu").launch("multiply_only", [blocks, 1, 1], 256);
         let launch = launch.wide([self.model.scratch.logits]).ints([ROUNDS]);
-        self.library.prepare([&launch].into_iter())?;
+        self.library.prepare_candidates([&launch].into_iter())?;
         let run = || self.library.run(&self.stream, [&launch].into_iter());
         run()?;
         // Eight warps a block, eight products a round.
@@ -200,7 +200,7 @@ impl Tunable for Cuda {
         };
         let stages: Vec<Stage> = settings.iter().filter_map(first).collect();
         // A candidate that fails here fails again when it is timed.
-        let _ = self.library.prepare(launches(&stages));
+        let _ = self.library.prepare_candidates(launches(&stages));
     }
 
     /// Compares with the default setting, which the tests hold to the reference.

@@ -59,6 +59,7 @@ functions!(Api {
     retain_context = "cuDevicePrimaryCtxRetain"(&mut Handle, c_int);
     release_context = "cuDevicePrimaryCtxRelease_v2"(c_int);
     set_context = "cuCtxSetCurrent"(Handle);
+    set_limit = "cuCtxSetLimit"(c_int, usize);
     memory_info = "cuMemGetInfo_v2"(&mut usize, &mut usize);
     allocate = "cuMemAlloc_v2"(&mut u64, usize);
     free = "cuMemFree_v2"(u64);

@@ -14,12 +14,32 @@ const HEADROOM: usize = 256 << 20;
 const PAGE_BYTES: usize = 2 << 20;
 
 impl Context {
-    /// The bytes that can still be allocated.
-    pub fn free_memory(&self) -> Result<usize> {
+    pub(super) fn free_on_card(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: only writes through the references.
         self.call("measure memory", |api| unsafe { (api.memory_info)(&mut free, &mut total) })?;
-        Ok(free.saturating_sub(HEADROOM).min(self.allowance.load(Relaxed)))
+        Ok(free)
+    }
+
+    /// The bytes that can still be allocated.
+    pub fn free_memory(&self) -> Result<usize> {
+        Ok(self.free_on_card()?.saturating_sub(HEADROOM).min(self.allowance.load(Relaxed)))
+    }
+
+    /// What the card has lost since it was opened, to the driver or to other programs. A margin
+    /// that is claimed just now lowers the figure.
+    pub fn unclaimed_growth(&self) -> Result<usize> {
+        let claimed = self.cap - self.allowance.load(Relaxed);
+        Ok(self.free_at_first.saturating_sub(self.free_on_card()? + claimed))
+    }
+
+    /// The driver keeps, for every thread that the card can hold, the largest stack that any kernel
+    /// has needed. It grows again for one that needs more than this.
+    pub fn shrink_stacks(&self) -> Result<()> {
+        const STACK_SIZE: i32 = 0;
+        const USUAL_BYTES: usize = 1024;
+        // SAFETY: takes only numbers, and waits for running kernels.
+        self.call("free memory", |api| unsafe { (api.set_limit)(STACK_SIZE, USUAL_BYTES) })
     }
 
     pub fn ensure_room(&self, what: &'static str, needed: usize) -> Result<()> {
@@ -28,14 +48,14 @@ impl Context {
     }
 }
 
-/// What a buffer counts against the cap.
-struct Claim {
+/// What a buffer, or a margin, counts against the cap.
+pub struct Claim {
     context: Arc<Context>,
     bytes: usize,
 }
 
 impl Claim {
-    fn new(context: &Arc<Context>, what: &'static str, len: usize) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, what: &'static str, len: usize) -> Result<Self> {
         let bytes = if len > PAGE_BYTES / 2 { len.next_multiple_of(PAGE_BYTES) } else { len };
         match context.allowance.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)) {
             Ok(_) => Ok(Self { context: context.clone(), bytes }),
@@ -76,14 +96,9 @@ impl Buffer {
         outcome.map(|()| Self { claim, address, len })
     }
 
-    /// For what can do without. It counts `margin` more against the cap, and past that asks the
-    /// driver nothing.
-    pub fn spare(context: &Arc<Context>, len: usize, margin: usize) -> Option<Self> {
-        let mut margin = Claim::new(context, "", margin).ok()?;
-        let fits = len <= context.allowance.load(Relaxed);
-        let mut buffer = fits.then(|| Self::new(context, "", len).ok())??;
-        buffer.claim.bytes += std::mem::take(&mut margin.bytes);
-        Some(buffer)
+    /// For what can do without. Past the cap, it asks the driver nothing.
+    pub fn spare(context: &Arc<Context>, len: usize) -> Option<Self> {
+        (len <= context.allowance.load(Relaxed)).then(|| Self::new(context, "", len).ok())?
     }
 }
 

@@ -17,7 +17,7 @@ use hone_graph::DeviceError;
 use self::api::Handle;
 pub(crate) use self::api::functions;
 pub use self::api::{Api, Missing};
-pub use self::memory::{Buffer, Pinned, Registration, zeros_in_huge_pages};
+pub use self::memory::{Buffer, Claim, Pinned, Registration, zeros_in_huge_pages};
 pub use self::stream::{Event, Function, Module, Recording, Stream};
 
 pub type Result<T> = std::result::Result<T, DeviceError>;
@@ -101,6 +101,8 @@ pub struct Context {
     pub cap: usize,
     /// What they leave of that.
     allowance: AtomicUsize,
+    /// What the card had free before there were any.
+    free_at_first: usize,
 }
 
 impl Context {
@@ -110,7 +112,9 @@ impl Context {
         let status = unsafe { (api.retain_context)(&mut handle, properties.ordinal) };
         api.check(status, "open the card")?;
         let cap = cap.min(properties.memory);
-        Ok(Arc::new(Self { api, handle, properties, cap, allowance: cap.into() }))
+        let mut it = Self { api, handle, properties, cap, allowance: cap.into(), free_at_first: 0 };
+        it.free_at_first = it.free_on_card()?;
+        Ok(Arc::new(it))
     }
 
     /// Makes a driver call on this card, from any thread.

@@ -97,3 +97,21 @@ fn with_heads_that_two_warps_share() {
 fn of_the_other_ops() {
     check(other_model(TensorType::Nvfp4), CacheFormat::F16, 8, 1e-2);
 }
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn those_that_were_chosen_run_after_all_are_unloaded() {
+    let (graph, format) = (model(TensorType::Q6K, 128), CacheFormat::F16);
+    let expected = play(&mut Reference::new(graph.clone(), format));
+    let mut cuda = crate::load(graph, format);
+    cuda.focus(Workload { sequences: 1, rows_each: 1, depth: 0 });
+    for (index, kernel) in cuda.kernels().iter().enumerate() {
+        let setting = candidates(kernel).pop().unwrap();
+        assert!(cuda.verify(index, &setting), "{}", kernel.name);
+        cuda.apply(index, &setting);
+    }
+    cuda.compile_ahead().unwrap();
+    for (actual, expected) in play(&mut cuda).iter().zip(&expected) {
+        assert!(relative_error(actual, expected) < 1e-2);
+    }
+}

@@ -57,7 +57,7 @@ fn spare_memory_holds_ffns_until_it_is_needed() {
     let placement = Placement { parts: vec![1; layers], hosted: vec![true; layers] };
     let division = graph.divide(&placement, |part| part != HOST);
     let part = &division.parts[1];
-    let [.., middle, least] = needs::scratch_bytes(part);
+    let [_, large, .., least] = needs::scratch_bytes(part);
     let load = |cap: usize| {
         let card = Card::open_within(&crate::home(), 0, cap).unwrap();
         let card = Box::new(Cuda::load(card, part.clone(), format).unwrap());
@@ -69,8 +69,11 @@ fn spare_memory_holds_ffns_until_it_is_needed() {
         step
     };
     let logits = |split: &mut Split| split.run(step(1)).unwrap().rows.remove(0).logits;
-    let cap = 8 * (middle + MIB);
-    assert!(cap > needs::weight_bytes(&graph) + middle + 64 * MIB && middle > least + 16 * MIB);
+    let cap = 8 * (large + MIB);
+    // Other programs on the card can raise the margin to this.
+    let most_margin = cap / 16;
+    assert!(cap > needs::weight_bytes(&graph) + large + most_margin + 64 * MIB);
+    assert!(large > least + most_margin + 16 * MIB);
 
     let mut split = load(cap);
     let on_the_host = logits(&mut split);
