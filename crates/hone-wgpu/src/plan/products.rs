@@ -299,15 +299,16 @@ impl Planner<'_> {
         let each = batch.tokens().div_ceil(batch.routing.map_or(1, |it| it.experts));
         // Few tokens take smaller tiles, unless compiling another kernel costs more than it saves.
         let enough = if chip.is_frugal { most_tokens } else { each.next_power_of_two() };
-        let tokens = enough.clamp(LEAST_TILE_TOKENS, most_tokens);
-        let bytes = |rows: usize, depth: usize| {
+        let mut tokens = enough.clamp(LEAST_TILE_TOKENS, most_tokens);
+        let bytes = |tokens: usize, rows: usize, depth: usize| {
             let pitch = if chip.matrix > 0 { 2 * depth + 16 } else { 4 * depth + 16 };
             (tokens + rows) * pitch + 8 * tokens + 32 * chip.matrix.pow(2) + CODEBOOK_BYTES
         };
         rows = rows.min(MOST_TILE_RESULTS / tokens);
-        while bytes(rows, depth) > chip.workgroup_bytes {
+        while bytes(tokens, rows, depth) > chip.workgroup_bytes {
             match depth {
                 64 => depth = 32,
+                _ if tokens > rows => tokens /= 2,
                 _ => rows /= 2,
             }
         }

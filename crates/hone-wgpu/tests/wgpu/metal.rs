@@ -96,10 +96,10 @@ fn thorough_every_candidate_of_every_model() {
 
 /// Kernels that no software device can run: NVIDIA's and AMD's, and those of a Mac with Intel's GPU.
 #[test]
-#[ignore = "takes minutes"]
-fn thorough_other_chips_keep_within_their_limits() {
+fn other_chips_keep_within_their_limits() {
     let amd = Chip { subgroup: 64, workgroup_bytes: 64 << 10, ..Chip::CARD };
-    for chip in [Chip::CARD, amd, Chip::APPLE.plain()] {
+    let cramped = Chip { workgroup_bytes: 32 << 10, ..Chip::CARD };
+    for chip in [Chip::CARD, amd, cramped, Chip::APPLE.plain()] {
         let of_size =
             |size| variants(sample_model(256, size), CacheFormat::K8V4, chip, true).unwrap();
         check(chip, [64, 128, 256, 512].into_iter().flat_map(of_size).collect());
