@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use hone_files::Durability;
 use hone_graph::DeviceError;
 use hone_weights::codebooks::{FP4, IQ3_GRID, IQ4};
 
@@ -72,15 +72,9 @@ impl Compiler {
         let cubin =
             cubin.map_err(|log| DeviceError::Failed(format!("cannot compile {variant}: {log}")))?;
         // Without the cache the next start is slower, and no worse.
-        let _ = self.store(&cubin, path);
+        let _ =
+            hone_files::replace(path, &[&cubin, &hash(&cubin).to_le_bytes()], Durability::Cache);
         Ok(cubin)
-    }
-
-    fn store(&self, cubin: &[u8], path: &Path) -> io::Result<()> {
-        fs::create_dir_all(&self.cache)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.cache)?;
-        file.write_all(&[cubin, &hash(cubin).to_le_bytes()].concat())?;
-        Ok(file.persist(path).map(drop)?)
     }
 }
 

@@ -14,7 +14,7 @@ pub(crate) struct Field<'a> {
 
 /// serde_json refuses nesting beyond 128 levels.
 pub(crate) fn parse(body: &[u8]) -> Result<Value> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let body = hone_files::text::without_byte_order_mark(body);
     let parsed = serde_json::from_slice(body).or_else(|_| serde_json::from_slice(&mended(body)));
     match parsed {
         Ok(object @ Value::Object(_)) => Ok(object),

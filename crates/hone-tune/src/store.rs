@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use hone_files::Durability;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -81,11 +82,7 @@ impl Store {
         let (identity, path) = (identity.to_owned(), self.path(identity));
         let contents =
             Contents { version: VERSION, identity, checksum: checksum(&kernels), kernels };
-        let partial = path.with_extension(format!("{}.partial", std::process::id()));
-        fs::create_dir_all(&self.folder)?;
-        fs::write(&partial, serde_json::to_vec_pretty(&contents)?)
-            .and_then(|()| fs::rename(&partial, path))
-            .inspect_err(|_| drop(fs::remove_file(&partial)))
+        hone_files::replace(&path, &[&serde_json::to_vec_pretty(&contents)?], Durability::Cache)
     }
 
     fn path(&self, identity: &str) -> PathBuf {

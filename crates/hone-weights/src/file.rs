@@ -91,7 +91,7 @@ pub(crate) fn map(path: &Path) -> Result<Arc<Mmap>, Problem> {
 /// Reads a JSON file that stands beside the weights.
 pub fn read_json(path: &Path) -> Result<serde_json::Value, FileError> {
     let file = map(path).map_err(|problem| problem.at(path))?;
-    let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
+    let text = hone_files::text::without_byte_order_mark(&file);
     // Python writes this word, which JSON lacks, into Nemotron's configurations.
     let finite = || String::from_utf8_lossy(text).replace("Infinity", "1e308");
     (serde_json::from_slice(text).or_else(|_| serde_json::from_str(&finite())))

@@ -36,7 +36,7 @@ impl Template {
             Ok(now)
         });
         python::imitate(&mut environment);
-        let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let source = hone_files::text::clean(source);
         environment.add_template_owned(NAME, without_generation_tags(&source)).map_err(describe)?;
         Ok(Self(environment))
     }
