@@ -11,17 +11,25 @@ pub const LLAMA: Family = Family {
     folder: Folder::plain(&["llama"]),
 };
 
-fn describe(mut g: Description) -> Result<Graph, Reason> {
+fn describe(g: Description) -> Result<Graph, Reason> {
     if g.keys.optional_count("expert_count", 0..=usize::MAX)? > Some(0) {
         return Err(Reason::Architecture("llama with experts".into()));
     }
+    decoder(g, |_| true)
+}
+
+/// `rotates` tells whether the layer with this number has RoPE.
+pub fn decoder(mut g: Description, rotates: fn(usize) -> bool) -> Result<Graph, Reason> {
     // Conversion to GGUF interleaves the two halves of each query and key head.
     let pairing = if g.checkpoint.is_folder { Pairing::Halves } else { Pairing::Adjacent };
 
     let x = g.embedding(1.0);
     for layer in g.layers()? {
         g.enter(layer);
-        let attention = g.attention(pairing)?;
+        let mut attention = g.attention(pairing)?;
+        if !rotates(layer) {
+            attention.rope.frequencies.clear();
+        }
         g.add_attention(x, attention, None);
         g.add_dense_block(x, Activation::Silu, None);
     }

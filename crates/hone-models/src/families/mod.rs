@@ -8,6 +8,7 @@ mod muse_glimmer;
 mod nemotron_h;
 mod qwen;
 mod qwen35;
+mod smollm3;
 
 use hone_graph::{CacheFormat, Graph};
 
@@ -15,8 +16,9 @@ use crate::Reason;
 use crate::description::Description;
 use crate::folder::{Config, Folder};
 
-pub const FAMILIES: [&Family; 14] = [
+pub const FAMILIES: [&Family; 15] = [
     &llama::LLAMA,
+    &smollm3::SMOLLM3,
     &qwen::QWEN2,
     &qwen::QWEN3,
     &qwen::QWEN3_MOE,
