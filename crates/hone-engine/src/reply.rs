@@ -27,8 +27,9 @@ pub struct Reply {
     seed: u64,
     logit_bias: Vec<(u32, f32)>,
     stop_tokens: Vec<u32>,
-    /// With `ignore_eos`, all tokens but those.
-    endless_mask: Option<Mask>,
+    suppressed_tokens: Vec<u32>,
+    /// Where no grammar holds: all but the suppressed tokens and, with `ignore_eos`, stop tokens.
+    free_mask: Option<Mask>,
     grammar: Option<Box<dyn Grammar>>,
     /// What the grammar allows after the last known token.
     grammar_mask: Option<Mask>,
@@ -51,16 +52,13 @@ impl Reply {
         link: Arc<Link>,
         now: Instant,
     ) -> Self {
-        let Request { prompt, sampler, stop_tokens, .. } = request;
+        let Request { prompt, sampler, stop_tokens, suppressed_tokens, .. } = request;
         let penalties =
             [sampler.repetition_penalty - 1.0, sampler.presence_penalty, sampler.frequency_penalty];
-        let endless_mask = (request.ignore_eos && !stop_tokens.is_empty()).then(|| {
-            let mut mask = vec![u32::MAX; config.vocabulary.div_ceil(32)];
-            for &token in stop_tokens.iter().filter(|&&it| (it as usize) < config.vocabulary) {
-                mask[token as usize / 32] &= !(1 << (token % 32));
-            }
-            mask.into()
-        });
+        let never = [&suppressed_tokens[..], if request.ignore_eos { &stop_tokens } else { &[] }];
+        let never = never.concat();
+        let all = || vec![u32::MAX; config.vocabulary.div_ceil(32)].into();
+        let free_mask = (!never.is_empty()).then(|| without(all(), &never));
         Self {
             sink: Some(sink),
             link,
@@ -68,7 +66,8 @@ impl Reply {
             seed: sampler.seed.unwrap_or_else(|| fastrand::u64(..)),
             logit_bias: request.logit_bias,
             stop_tokens,
-            endless_mask,
+            suppressed_tokens,
+            free_mask,
             grammar: request.grammar,
             grammar_mask: None,
             counts: (penalties != [0.0; 3]).then(BTreeMap::new),
@@ -186,7 +185,8 @@ impl Reply {
                 counts: counts.into_iter().collect(),
             }
         });
-        let mask = mask.or_else(|| self.endless_mask.clone());
+        let mask =
+            mask.map(|mask| without(mask, &self.suppressed_tokens)).or(self.free_mask.clone());
         Sampling { mask, penalties, temperature, top_k, top_p, min_p, seed: self.seed }
     }
 
@@ -255,6 +255,15 @@ impl Reply {
             sink(event);
         }
     }
+}
+
+fn without(mut mask: Mask, tokens: &[u32]) -> Mask {
+    for &token in tokens {
+        if allows(&mask, token) {
+            Arc::make_mut(&mut mask)[token as usize / 32] &= !(1 << (token % 32));
+        }
+    }
+    mask
 }
 
 fn allows(mask: &[u32], token: u32) -> bool {

@@ -18,6 +18,8 @@ pub struct Request {
     pub sampler: Sampler,
     /// Added to these tokens' logits before all else. Each choice is then made on the host.
     pub logit_bias: Vec<(u32, f32)>,
+    /// These are never sampled, whatever a bias or a grammar says.
+    pub suppressed_tokens: Vec<u32>,
     /// Tokens that end the reply. They are counted, but get no [`crate::Event::Token`].
     pub stop_tokens: Vec<u32>,
     /// Stop tokens are never sampled, so the reply runs to its limit.

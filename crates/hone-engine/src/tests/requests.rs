@@ -48,6 +48,23 @@ fn a_stop_token_ends_the_reply_unless_it_is_ignored() {
 }
 
 #[test]
+fn suppressed_tokens_never_come_under_a_bias_or_a_grammar() {
+    for kind in KINDS {
+        let engine = engine(kind);
+        let plain = || ask(&[1], 40);
+        let biased = || Request { logit_bias: vec![(2, 100.0)], ..plain() };
+        let bound = || Request { grammar: Some(Box::new(Evens::default())), ..plain() };
+        for request in [&plain as &dyn Fn() -> Request, &biased, &bound] {
+            let suppressed_tokens = tokens(&events(&engine, request()))[..12].to_vec();
+            let request = Request { suppressed_tokens: suppressed_tokens.clone(), ..request() };
+            let reply = tokens(&events(&engine, request));
+            assert_eq!(reply.len(), 40);
+            assert!(reply.iter().all(|token| !suppressed_tokens.contains(token)), "{reply:?}");
+        }
+    }
+}
+
+#[test]
 fn logprobs_are_the_models_own_for_prompt_and_reply() {
     let (engine, prompt) = (engine(KINDS[1]), text(1, 150));
     events(&engine, ask(&prompt, 1));
