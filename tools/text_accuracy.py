@@ -42,6 +42,7 @@ TEMPLATES = [
 BLOCK_END = r"(</tool_call>|</TOOLCALL>|</atem:function_calls>)"
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|"
+ENDING = CONTRACTIONS.removesuffix("|") + "?"
 LEADER = r"[^\r\n\p{L}\p{N}]?"
 BLANKS = r"*|\s*[\r\n]+|\s+(?!\S)|\s+"
 SIGNS = r"| ?[^\s\p{L}\p{N}]+[\r\n]" + BLANKS
@@ -56,6 +57,11 @@ SPLITTERS = {
     "pixtral": [
         f"{LEADER}{UPPER}*{LOWER}+|{LEADER}{UPPER}+{LOWER}*"
         + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]"
+        + BLANKS
+    ],
+    "llama4": [
+        f"{LEADER}{UPPER}*{LOWER}+{ENDING}|{LEADER}{UPPER}+{LOWER}*{ENDING}"
+        + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]"
         + BLANKS
     ],
 }

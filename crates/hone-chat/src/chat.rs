@@ -54,6 +54,9 @@ pub struct Chat {
     vocabulary: usize,
     /// The token that every prompt starts with.
     bos: Option<u32>,
+    /// The token that every text ends with. A template writes its own.
+    eos: Option<u32>,
+    suppressed_tokens: Vec<u32>,
     /// The token that every turn starts with.
     turn_start: Option<u32>,
     /// The token that opens reasoning, if the template drops that once the user speaks again.
@@ -68,7 +71,7 @@ impl Chat {
     pub fn open(path: &Path, settings: &Settings) -> Result<Self, OpenError> {
         let mut files = Files::read(path)?;
         if let Some(template) = &settings.template {
-            files.template = Some(read_template(template)?);
+            (files.template, files.tool_template) = (Some(read_template(template)?), None);
         }
         let path = settings.template.as_deref().unwrap_or(path).into();
         Self::new(files, settings).map_err(|problem| OpenError::Template { path, problem })
@@ -84,11 +87,12 @@ impl Chat {
         let has_token = |spelling: &str| tokenizer.added_token(spelling).is_some();
         let fallback = if has_token("<|im_start|>") { CHATML } else { TRANSCRIPT };
         let source = files.template.as_deref().unwrap_or(fallback);
-        let syntax = Syntax::detect(source, has_token);
+        let sources = [source, files.tool_template.as_deref().unwrap_or_default()].concat();
+        let syntax = Syntax::detect(&sources, has_token);
         let spell = |token: Option<u32>| tokenizer.decode(token.as_slice());
-        let arranger =
-            Arranger::new(Template::new(source)?, syntax, &spell(files.bos), &spell(files.eos))?;
-        let guard = Guard::new(&tokenizer, |token| source.contains(token) || syntax.uses(token));
+        let template = Template::new(source)?.with_tool_use(files.tool_template.as_deref())?;
+        let arranger = Arranger::new(template.with_tokens(files.named_tokens), syntax)?;
+        let guard = Guard::new(&tokenizer, |token| sources.contains(token) || syntax.uses(token));
 
         let mut stop_tokens = files.stop_tokens;
         stop_tokens.extend(TURN_ENDS.iter().filter_map(|end| tokenizer.added_token(end)));
@@ -119,6 +123,8 @@ impl Chat {
             architecture: files.architecture,
             vocabulary: files.vocabulary,
             bos: files.bos.filter(|_| files.adds_bos),
+            eos: files.eos.filter(|_| files.adds_eos),
+            suppressed_tokens: files.suppressed_tokens,
             sampling: settings.sampling.or(files.sampling),
             effort: settings.reasoning_effort,
         })
@@ -152,7 +158,9 @@ impl Chat {
         let may_add_bos = !matches!(input, Input::Tokens(_));
         let (mut prompt, plan) = match input {
             Input::Tokens(tokens) => (tokens, None),
-            Input::Text(text) => (self.tokenizer.encode(&text), None),
+            Input::Text(text) => {
+                (self.tokenizer.encode(&text).into_iter().chain(self.eos).collect(), None)
+            }
             Input::Conversation(conversation) => {
                 options.stop.extend(self.is_transcript.then(|| TRANSCRIPT_STOP.into()));
                 let (prompt, plan) = self.plan(conversation)?;
@@ -257,6 +265,7 @@ impl Chat {
             max_tokens,
             sampler: job.sampler,
             logit_bias: job.options.logit_bias.clone(),
+            suppressed_tokens: self.suppressed_tokens.clone(),
             stop_tokens: self.stop_tokens.clone(),
             ignore_eos,
             logprobs,

@@ -1,12 +1,32 @@
 //! What a GGUF file or a model's folder says about text.
 
-use std::fs;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hone_weights::{FileError, Metadata, read_json};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Sampling, Tokenizer};
+
+/// Each token's name in templates, and in GGUF.
+const NAMED_TOKENS: [(&str, &str); 7] = [
+    ("bos_token", "bos"),
+    ("eos_token", "eos"),
+    ("unk_token", "unknown"),
+    ("sep_token", "seperator"),
+    ("pad_token", "padding"),
+    ("cls_token", "cls"),
+    ("mask_token", "mask"),
+];
+/// These settings of `generation_config.json` rule tokens in or out, in ways that hone lacks.
+const REFUSED_SETTINGS: [&str; 6] = [
+    "begin_suppress_tokens",
+    "bad_words_ids",
+    "sequence_bias",
+    "forced_bos_token_id",
+    "forced_eos_token_id",
+    "force_words_ids",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -37,10 +57,16 @@ pub(crate) struct Files {
     /// The rows of the embedding, which may be more than the tokenizer has.
     pub vocabulary: usize,
     pub template: Option<String>,
+    /// Replaces `template` in a conversation with tools.
+    pub tool_template: Option<String>,
+    /// Each by its name in templates, such as `pad_token`, with its spelling.
+    pub named_tokens: Vec<(String, String)>,
     pub bos: Option<u32>,
     pub eos: Option<u32>,
     pub adds_bos: bool,
+    pub adds_eos: bool,
     pub stop_tokens: Vec<u32>,
+    pub suppressed_tokens: Vec<u32>,
     pub sampling: Sampling,
 }
 
@@ -56,10 +82,16 @@ impl Files {
     pub fn from_gguf(metadata: &Metadata) -> Result<Self, String> {
         let tokenizer = Tokenizer::from_gguf(metadata)?;
         let vocabulary = tokenizer.vocabulary_size();
-        let token = |name: &str| {
-            let id = metadata.integer(&format!("tokenizer.ggml.{name}_token_id"))?;
-            u32::try_from(id).ok().filter(|&id| (id as usize) < vocabulary)
+        let known = |id: i64| u32::try_from(id).ok().filter(|&id| (id as usize) < vocabulary);
+        let token =
+            |name: &str| known(metadata.integer(&format!("tokenizer.ggml.{name}_token_id"))?);
+        let list = |name: &str| {
+            let ids = metadata.integers(&format!("tokenizer.ggml.{name}")).unwrap_or_default();
+            ids.iter().filter_map(move |&id| known(id))
         };
+        let named = |(name, key): (&str, _)| Some((name.into(), tokenizer.decode(&[token(key)?])));
+        let named_tokens = NAMED_TOKENS.into_iter().filter_map(named).collect();
+        let stops = ["eos", "eot", "eom"].into_iter().filter_map(token);
         let setting = |name: &str| metadata.float(&format!("general.sampling.{name}"));
         let usually_adds_bos = metadata.string("tokenizer.ggml.model") != Some("gpt2")
             || matches!(metadata.string("tokenizer.ggml.pre"), Some("llama-bpe" | "lfm2"));
@@ -68,10 +100,14 @@ impl Files {
             tokenizer,
             vocabulary,
             template: metadata.string("tokenizer.chat_template").map(str::to_owned),
+            tool_template: metadata.string("tokenizer.chat_template.tool_use").map(str::to_owned),
+            named_tokens,
             bos: token("bos"),
             eos: token("eos"),
             adds_bos: metadata.flag("tokenizer.ggml.add_bos_token").unwrap_or(usually_adds_bos),
-            stop_tokens: ["eos", "eot", "eom"].into_iter().filter_map(token).collect(),
+            adds_eos: metadata.flag("tokenizer.ggml.add_eos_token").unwrap_or(false),
+            stop_tokens: stops.chain(list("eos_token_ids")).collect(),
+            suppressed_tokens: list("suppress_tokens").collect(),
             sampling: sampling(["temp", "top_k", "top_p", "min_p", "penalty_repeat"].map(setting)),
         })
     }
@@ -90,23 +126,39 @@ impl Files {
         let config = optional("config.json")?;
         let text_config = config.get("text_config").unwrap_or(&config);
 
-        let template = match folder.join("chat_template.jinja") {
-            path if path.exists() => Some(read_template(&path)?),
-            _ => named_template(&settings).or(named_template(&optional("chat_template.json")?)),
+        let is_set = |name: &&str| !generation[name].is_null() && generation[name] != json!([]);
+        if let Some(name) = REFUSED_SETTINGS.into_iter().find(is_set) {
+            let problem = format!("the setting {name} is not supported");
+            let path = folder.join("generation_config.json");
+            return Err(OpenError::Tokenizer { path, problem });
+        }
+
+        let legacy = optional("chat_template.json")?;
+        let find_template = |file: &str, name: &str| match folder.join(file) {
+            path if path.exists() => read_template(&path).map(Some),
+            _ => Ok(named_template(&settings, name).or(named_template(&legacy, name))),
         };
-        let token = |name: &str| {
-            let spelling = settings[name].as_str().or(settings[name]["content"].as_str())?;
-            tokenizer.added_token(spelling)
-        };
+        let template = find_template("chat_template.jinja", "default")?;
+        let tool_template = find_template("additional_chat_templates/tool_use.jinja", "tool_use")?;
+        let naming = [
+            &optional("special_tokens_map.json")?,
+            &settings["extra_special_tokens"],
+            &settings["model_specific_special_tokens"],
+            &settings,
+        ];
+        let named_tokens: BTreeMap<_, _> = naming.into_iter().flat_map(named_tokens).collect();
+        let token = |name: &str| tokenizer.added_token(named_tokens.get(name)?);
         let (bos, eos) = (token("bos_token"), token("eos_token"));
-        let listed_stops = [&generation, text_config].into_iter().flat_map(|file| {
-            let ids = &file["eos_token_id"];
-            ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice)
-        });
-        let listed_stops = listed_stops.filter_map(|id| u32::try_from(id.as_u64()?).ok());
+        let listed_stops =
+            ids(&generation["eos_token_id"]).chain(ids(&text_config["eos_token_id"]));
         let processor = &description["post_processor"];
         let processors = processor["processors"].as_array().into_iter().flatten();
+        let mut processors = processors.chain([processor]);
         let starts_with_token = |step: &Value| step["single"][0]["SpecialToken"].is_object();
+        let ends_with_token = |step: &Value| {
+            let last = step["single"].as_array().and_then(|parts| parts.last());
+            last.is_some_and(|part| part["SpecialToken"].is_object())
+        };
         let rows = text_config["vocab_size"].as_u64().filter(|&rows| rows < 1 << 24);
         let names = ["temperature", "top_k", "top_p", "min_p", "repetition_penalty"];
         Ok(Self {
@@ -114,11 +166,15 @@ impl Files {
             vocabulary: rows.map_or(tokenizer.vocabulary_size(), |rows| rows as usize),
             tokenizer,
             template,
+            tool_template,
+            named_tokens: named_tokens.into_iter().collect(),
             bos,
             eos,
-            adds_bos: processors.chain([processor]).any(starts_with_token)
+            adds_bos: processors.clone().any(starts_with_token)
                 || settings["add_bos_token"] == true,
+            adds_eos: processors.any(ends_with_token) || settings["add_eos_token"] == true,
             stop_tokens: listed_stops.chain(eos).collect(),
+            suppressed_tokens: ids(&generation["suppress_tokens"]).collect(),
             sampling: sampling(names.map(|name| generation[name].as_f64())),
         })
     }
@@ -136,15 +192,30 @@ fn sampling([temperature, top_k, top_p, min_p, repetition]: [Option<f64>; 5]) ->
     }
 }
 
-fn named_template(file: &Value) -> Option<String> {
+/// One id, or a list of them.
+fn ids(value: &Value) -> impl Iterator<Item = u32> {
+    let ids = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok())
+}
+
+/// The entries such as `"pad_token": "<pad>"`.
+fn named_tokens(file: &Value) -> impl Iterator<Item = (String, String)> {
+    let entries = file.as_object().into_iter().flatten();
+    entries.filter(|(name, _)| name.ends_with("_token")).filter_map(|(name, token)| {
+        Some((name.clone(), token.as_str().or(token["content"].as_str())?.into()))
+    })
+}
+
+fn named_template(file: &Value, name: &str) -> Option<String> {
     let template = match &file["chat_template"] {
-        Value::Array(named) => &named.iter().find(|entry| entry["name"] == "default")?["template"],
-        only => only,
+        Value::Array(named) => &named.iter().find(|entry| entry["name"] == name)?["template"],
+        only if name == "default" => only,
+        _ => return None,
     };
     template.as_str().map(str::to_owned)
 }
 
 pub(crate) fn read_template(path: &Path) -> Result<String, OpenError> {
-    fs::read_to_string(path)
+    hone_files::text::read_file(path)
         .map_err(|error| OpenError::Template { path: path.into(), problem: error.to_string() })
 }

@@ -7,6 +7,7 @@
 mod chat;
 mod conversation;
 mod event;
+mod exact;
 mod files;
 mod grammar;
 mod reader;

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::Call;
+use crate::exact::spelled_number;
 use crate::template::json_text;
 
 /// A block of calls is `marker`, `opening`, the calls with `separator` between them, and
@@ -226,6 +227,7 @@ impl Dialect {
     pub fn write(self, value: &Value) -> String {
         let listed = |parts: Vec<String>| parts.join(if self == Self::Gemma { "," } else { ", " });
         match (self, value) {
+            _ if spelled_number(value).is_some() => json_text(value),
             (_, Value::Array(items)) => {
                 format!("[{}]", listed(items.iter().map(|item| self.write(item)).collect()))
             }
@@ -255,7 +257,7 @@ impl Tags {
             Value::String(text) if self.cdata && text.contains(['<', '&', '\n']) => {
                 format!("<![CDATA[{text}]]>")
             }
-            Value::String(text) => text.clone(),
+            Value::String(text) if spelled_number(value).is_none() => text.clone(),
             _ => self.dialect.write(value),
         }
     }

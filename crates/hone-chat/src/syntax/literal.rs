@@ -2,6 +2,7 @@
 //! on: whatever a model writes, the JSON is valid once the outermost bracket has closed.
 
 use super::{Dialect, GEMMA, GEMMA_QUOTE, Seen, blanks, exactly, push_escaped};
+use crate::exact::is_number;
 use crate::text::overlap;
 
 const CLOSERS: [char; 3] = ['}', ']', ')'];
@@ -143,7 +144,7 @@ pub(super) fn scalar(word: &str) -> Option<&str> {
         "true" | "True" => Some("true"),
         "false" | "False" => Some("false"),
         "null" | "None" => Some("null"),
-        _ => word.parse::<serde_json::Number>().is_ok().then_some(word),
+        _ => is_number(word).then_some(word),
     }
 }
 

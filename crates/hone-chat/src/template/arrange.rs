@@ -5,6 +5,7 @@ use std::mem::take;
 
 use serde_json::{Value, json};
 
+use super::pairing::pair;
 use super::{Guard, Template, convert, json_text};
 use crate::syntax::Syntax;
 use crate::{Call, Conversation, Effort, Message};
@@ -36,10 +37,8 @@ struct Shows {
 }
 
 impl Arranger {
-    pub fn new(template: Template, syntax: Syntax, bos: &str, eos: &str) -> Result<Self, String> {
+    pub fn new(template: Template, syntax: Syntax) -> Result<Self, String> {
         let fixed = vec![
-            ("bos_token", bos.into()),
-            ("eos_token", eos.into()),
             ("add_generation_prompt", true.into()),
             // Dropping old reasoning would change the cached prefix at every user message.
             ("preserve_thinking", true.into()),
@@ -158,6 +157,7 @@ impl Arranger {
             );
         }
         let rest: Vec<Message> = rest.iter().map(|message| self.protect(message, guard)).collect();
+        let rest = pair(rest, self.shows.calls && !self.shows.parallel_calls);
         variables["messages"] = self.arrange(&system, &rest).into();
         self.render_variables(&variables)
     }
@@ -223,9 +223,7 @@ impl Arranger {
                     if !shows.preamble {
                         append(&mut reasoning, &take(&mut text));
                     }
-                    for calls in calls.chunks(if shows.parallel_calls { calls.len() } else { 1 }) {
-                        out.push(assistant(&take(&mut reasoning), &take(&mut text), calls));
-                    }
+                    out.push(assistant(&reasoning, &text, calls));
                 }
                 Message::Tool { call_id, text } if shows.results => {
                     let mut result = said("tool", text);

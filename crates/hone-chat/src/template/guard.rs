@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use serde_json::{Map, Value};
 
 use crate::Tokenizer;
+use crate::exact::spelled_number;
 use crate::tokenizer::Kind;
 
 /// Unicode reserves these two for a program's own use.
@@ -57,7 +58,7 @@ impl Guard {
 
     pub fn protect_json(&self, value: &Value) -> Value {
         match value {
-            Value::String(text) => self.protect(text).into(),
+            Value::String(text) if spelled_number(value).is_none() => self.protect(text).into(),
             Value::Array(items) => items.iter().map(|item| self.protect_json(item)).collect(),
             Value::Object(object) => self.protect_object(object).into(),
             _ => value.clone(),

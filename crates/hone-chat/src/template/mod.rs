@@ -2,12 +2,15 @@
 
 mod arrange;
 mod guard;
+mod pairing;
 mod python;
 
 use std::fmt::Write;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
+
+use crate::exact::spelled_number;
 
 pub(crate) use arrange::Arranger;
 pub(crate) use guard::Guard;
@@ -16,6 +19,7 @@ pub(crate) use python::json_text;
 /// Ends a template that loops for ever. The longest real conversations take a tenth of this.
 const FUEL: u64 = 500_000_000;
 const NAME: &str = "chat template";
+const TOOL_USE: &str = "chat template for tools";
 
 pub struct Template(Environment<'static>);
 
@@ -35,10 +39,33 @@ impl Template {
             write!(now, "{}", chrono::Local::now().format(format))?;
             Ok(now)
         });
+        // transformers always defines these, and templates ask whether they are none.
+        environment.add_global("tools", ());
+        environment.add_global("documents", ());
         python::imitate(&mut environment);
-        let source = hone_files::text::clean(source);
-        environment.add_template_owned(NAME, without_generation_tags(&source)).map_err(describe)?;
-        Ok(Self(environment))
+        Self(environment).with_source(NAME, source)
+    }
+
+    /// Adds the template that some models have for conversations with tools.
+    pub(crate) fn with_tool_use(self, source: Option<&str>) -> Result<Self, String> {
+        source.into_iter().try_fold(self, |this, source| this.with_source(TOOL_USE, source))
+    }
+
+    /// Defines each name, such as `bos_token`, as its spelling.
+    pub(crate) fn with_tokens(mut self, tokens: Vec<(String, String)>) -> Self {
+        // Templates add these two to text without asking, and a GGUF file may lack them.
+        let usual = ["bos_token", "eos_token"].map(|name| (name.into(), String::new()));
+        usual
+            .into_iter()
+            .chain(tokens)
+            .for_each(|(name, spelling)| self.0.add_global(name, spelling));
+        self
+    }
+
+    fn with_source(mut self, name: &'static str, source: &str) -> Result<Self, String> {
+        let source = without_generation_tags(&hone_files::text::clean(source));
+        self.0.add_template_owned(name, source).map_err(describe)?;
+        Ok(self)
     }
 
     /// `variables` is an object.
@@ -47,7 +74,10 @@ impl Template {
     }
 
     fn render_value(&self, variables: Value) -> Result<String, String> {
-        self.0.get_template(NAME).and_then(|template| template.render(variables)).map_err(describe)
+        let has_tools = variables.get_attr("tools").is_ok_and(|tools| tools.is_true());
+        let template = self.0.get_template(if has_tools { TOOL_USE } else { NAME });
+        let template = template.or_else(|_| self.0.get_template(NAME));
+        template.and_then(|template| template.render(variables)).map_err(describe)
     }
 }
 
@@ -64,7 +94,10 @@ fn convert(json: &serde_json::Value) -> Value {
         Json::Number(number) => (number.as_i64().map(Value::from))
             .or(number.as_u64().map(Value::from))
             .unwrap_or_else(|| number.as_f64().into()),
-        Json::String(text) => text.as_str().into(),
+        Json::String(text) => match spelled_number(json) {
+            Some(spelling) => python::number(spelling),
+            None => text.as_str().into(),
+        },
         Json::Array(items) => items.iter().map(convert).collect(),
         Json::Object(entries) => {
             Value::from_pairs(entries.iter().map(|(key, value)| (key.as_str(), convert(value))))

@@ -1,14 +1,22 @@
 //! Where minijinja differs from the Python that models were trained with.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
+use std::sync::Arc;
 
-use minijinja::value::{Kwargs, ValueKind};
+use minijinja::value::{Kwargs, Object, ObjectRepr, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja_contrib::pycompat::unknown_method_callback;
 
 use super::guard;
 
 pub(super) fn imitate(environment: &mut Environment) {
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    minijinja_contrib::add_to_environment(environment);
+    environment.set_unknown_method_callback(|state, value, name, arguments| {
+        match value.as_str().and_then(|text| string_method(text, name, arguments)) {
+            Some(result) => Ok(result),
+            None => unknown_method_callback(state, value, name, arguments),
+        }
+    });
     environment.set_formatter(|output, _, value| {
         match value.as_str() {
             Some(text) => output.write_str(text),
@@ -26,6 +34,43 @@ pub(super) fn imitate(environment: &mut Environment) {
     };
     environment.add_test("iterable", is_collection);
     environment.add_test("sequence", is_collection);
+}
+
+/// The methods that take a text apart, which minijinja lacks.
+fn string_method(text: &str, name: &str, arguments: &[Value]) -> Option<Value> {
+    let part = arguments.first()?.as_str()?;
+    let around = |(before, after)| [before, part, after];
+    let parts: Vec<&str> = match name {
+        "removeprefix" => return Some(text.strip_prefix(part).unwrap_or(text).into()),
+        "removesuffix" => return Some(text.strip_suffix(part).unwrap_or(text).into()),
+        "partition" => text.split_once(part).map_or([text, "", ""], around).into(),
+        "rpartition" => text.rsplit_once(part).map_or(["", "", text], around).into(),
+        "rsplit" => {
+            let most = arguments.get(1).and_then(Value::as_usize).unwrap_or(text.len());
+            let from_the_end: Vec<&str> = text.rsplitn(most.saturating_add(1), part).collect();
+            from_the_end.into_iter().rev().collect()
+        }
+        _ => return None,
+    };
+    Some(parts.into_iter().map(Value::from).collect())
+}
+
+/// A number that is always written as `spelling`.
+pub(super) fn number(spelling: &str) -> Value {
+    Value::from_object(Spelled(spelling.into()))
+}
+
+#[derive(Debug)]
+struct Spelled(String);
+
+impl Object for Spelled {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn render(self: &Arc<Self>, output: &mut fmt::Formatter<'_>) -> fmt::Result {
+        output.write_str(&self.0)
+    }
 }
 
 /// Python's `str`.
@@ -123,6 +168,7 @@ impl Dumps {
             }
             ValueKind::Undefined | ValueKind::None => return json.push_str("null"),
             ValueKind::Bool | ValueKind::Number => return *json += &text(value).to_lowercase(),
+            _ if value.downcast_object_ref::<Spelled>().is_some() => return *json += &text(value),
             _ => return self.write_string(value, json),
         };
         if self.sort_keys {

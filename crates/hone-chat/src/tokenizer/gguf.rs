@@ -1,20 +1,40 @@
 //! A tokenizer from a GGUF file's metadata.
 
-use hone_weights::Metadata;
+use hone_weights::{Metadata, Value};
 
 use super::vocabulary::{Alphabet, Kind, Vocabulary};
-use super::{Merges, Rules, Splitter, Tokenizer};
+use super::{Merges, Rules, SpacePrefix, Splitter, Tokenizer};
+
+const PREFIX: &str = "tokenizer.ggml.";
+/// Besides those that name a token.
+const HONOURED: [&str; 13] = [
+    "model",
+    "pre",
+    "tokens",
+    "token_type",
+    "scores",
+    "merges",
+    "add_bos_token",
+    "add_eos_token",
+    "add_space_prefix",
+    "eos_token_ids",
+    "metaspace.prepend_scheme",
+    "normalizer.nfc",
+    "suppress_tokens",
+];
+/// The first two serve pairs of texts. transformers does not clean the spaces of BPE either.
+const HARMLESS: [&str; 3] = ["token_type_count", "add_sep_token", "clean_spaces"];
 
 impl Tokenizer {
+    /// Whether hone can follow this header's tokenizer. It is quick, and needs no list of tokens.
+    pub fn check_gguf(metadata: &Metadata) -> Result<(), String> {
+        rules(metadata).map(drop)
+    }
+
     pub fn from_gguf(metadata: &Metadata) -> Result<Self, String> {
-        let key = |name: &str| format!("tokenizer.ggml.{name}");
-        let missing = |name: &str| format!("the file has no {}", key(name));
-        let model = metadata.string(&key("model")).ok_or_else(|| missing("model"))?;
-        let (alphabet, splitter) = match model {
-            "gpt2" => (Alphabet::Bytes, splitter(metadata.string(&key("pre")).unwrap_or("gpt-2"))?),
-            "llama" | "gemma4" => (Alphabet::Characters, Splitter::Lines),
-            other => return Err(format!("the tokenizer {other:?} is not supported")),
-        };
+        let rules = rules(metadata)?;
+        let alphabet =
+            if rules.splitter == Splitter::Lines { Alphabet::Characters } else { Alphabet::Bytes };
 
         let tokens = metadata.strings(&key("tokens")).ok_or_else(|| missing("tokens"))?;
         let types = metadata.integers(&key("token_type")).unwrap_or_default();
@@ -27,23 +47,67 @@ impl Tokenizer {
         };
         let vocabulary = Vocabulary::new(alphabet, tokens.iter().zip((0..).map(kind)));
 
-        let merges = if model == "llama" {
+        let merges = if metadata.string(&key("model")) == Some("llama") {
             Merges::scored(metadata.floats(&key("scores")).ok_or_else(|| missing("scores"))?)
         } else {
             let pairs = metadata.strings(&key("merges")).ok_or_else(|| missing("merges"))?;
             Merges::listed(&vocabulary, pairs.iter().filter_map(|pair| pair.split_once(' ')))
         };
-        let flag = |name| metadata.flag(&key(name));
-        let rules = Rules {
-            splitter,
-            whole_words: matches!(
-                splitter,
-                Splitter::Llama3 | Splitter::MiniCpm5 | Splitter::Pixtral
-            ),
-            nfc: flag("normalizer.nfc").unwrap_or(false),
-            space_prefix: model == "llama" && flag("add_space_prefix").unwrap_or(true),
-        };
         Self::new(vocabulary, merges, rules)
+    }
+}
+
+fn key(name: &str) -> String {
+    format!("{PREFIX}{name}")
+}
+
+fn missing(name: &str) -> String {
+    format!("the file has no {}", key(name))
+}
+
+fn rules(metadata: &Metadata) -> Result<Rules, String> {
+    let model = metadata.string(&key("model")).ok_or_else(|| missing("model"))?;
+    let splitter = match model {
+        "gpt2" => splitter(metadata.string(&key("pre")).unwrap_or("gpt-2"))?,
+        "llama" | "gemma4" => Splitter::Lines,
+        other => return Err(format!("the tokenizer {other:?} is not supported")),
+    };
+    if let Some((key, _)) = metadata.iter().find(|(key, value)| is_unknown(key) && is_on(value)) {
+        return Err(format!("the tokenizer's setting {key} is not supported"));
+    }
+    let flag = |name| metadata.flag(&key(name));
+    let space_prefix = match metadata.string(&key("metaspace.prepend_scheme")) {
+        Some(scheme) => SpacePrefix::of_scheme(scheme)?,
+        None if model == "llama" && flag("add_space_prefix") != Some(false) => SpacePrefix::Always,
+        None => SpacePrefix::Never,
+    };
+    Ok(Rules {
+        splitter,
+        whole_words: matches!(
+            splitter,
+            Splitter::Llama3 | Splitter::MiniCpm5 | Splitter::Pixtral | Splitter::Llama4
+        ),
+        nfc: flag("normalizer.nfc").unwrap_or(false),
+        space_prefix,
+        strip_left: Vec::new(),
+        strip_right: Vec::new(),
+    })
+}
+
+fn is_unknown(key: &str) -> bool {
+    key.strip_prefix(PREFIX).is_some_and(|name| {
+        !(name.ends_with("_token_id") || HONOURED.contains(&name) || HARMLESS.contains(&name))
+    })
+}
+
+fn is_on(value: &Value) -> bool {
+    match value {
+        Value::Integer(number) => *number != 0,
+        Value::Float(number) => *number != 0.0,
+        Value::String(text) => !text.is_empty(),
+        Value::Integers(list) => !list.is_empty(),
+        Value::Floats(list) => !list.is_empty(),
+        Value::Strings(list) => !list.is_empty(),
     }
 }
 
@@ -55,6 +119,7 @@ fn splitter(name: &str) -> Result<Splitter, String> {
         "minicpm5" => Splitter::MiniCpm5,
         "qwen2" | "deepseek-r1-qwen" => Splitter::Qwen2,
         "qwen35" => Splitter::Qwen35,
+        "llama4" | "gpt-4o" => Splitter::Llama4,
         "pixtral" | "tekken" => Splitter::Pixtral,
         other => return Err(format!("the tokenizer's splitting rule {other:?} is not supported")),
     })

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::vocabulary::{Alphabet, Kind, Vocabulary, byte_of};
-use super::{Merges, Rules, Splitter, Tokenizer};
+use super::{Merges, Rules, SpacePrefix, Splitter, Tokenizer};
 
 /// Far above any real vocabulary. Ids are indices, so a wild one would take all memory.
 const MAX_TOKENS: u64 = 1 << 22;
@@ -20,13 +20,14 @@ impl Tokenizer {
             true => (Alphabet::Characters, Splitter::Lines),
             false => (Alphabet::Bytes, splitter(steps(&file["pre_tokenizer"], "pretokenizers"))?),
         };
+        check_settings(file)?;
         let by_characters = alphabet == Alphabet::Characters;
 
         let merged = spellings.iter().map(|(spelling, id)| {
             let is_byte = by_characters && byte_of(spelling).is_some();
             (id, spelling.as_str(), if is_byte { Kind::Byte } else { Kind::Text })
         });
-        let added = file["added_tokens"].as_array().into_iter().flatten().map(|token| {
+        let added = added_tokens(file).map(|token| {
             let spelling = token["content"].as_str().unwrap_or_default();
             let kind = match token["special"] == true {
                 true => Kind::Control,
@@ -52,14 +53,60 @@ impl Tokenizer {
         let merges = Merges::listed(&vocabulary, pairs);
         let normalizers = steps(&file["normalizer"], "normalizers");
         let normalizes = |kind: &str| normalizers.iter().any(|step| step["type"] == kind);
-        let prepends = file["pre_tokenizer"]["prepend_scheme"].as_str();
+        let flagged = |flag: &str| {
+            let tokens = added_tokens(file).filter(|token| token[flag] == true);
+            tokens.filter_map(|token| u32::try_from(token["id"].as_u64()?).ok()).collect()
+        };
         let rules = Rules {
             splitter,
             whole_words: model["ignore_merges"] == true,
             nfc: normalizes("NFC"),
-            space_prefix: normalizes("Prepend") || prepends.is_some_and(|when| when != "never"),
+            space_prefix: match normalizes("Prepend") {
+                true => SpacePrefix::Always,
+                false => space_prefix(steps(&file["pre_tokenizer"], "pretokenizers"))?,
+            },
+            strip_left: flagged("lstrip"),
+            strip_right: flagged("rstrip"),
         };
         Self::new(vocabulary, merges, rules)
+    }
+}
+
+fn added_tokens(file: &Value) -> impl Iterator<Item = &Value> {
+    file["added_tokens"].as_array().into_iter().flatten()
+}
+
+/// Refuses what would give other tokens than hone does.
+fn check_settings(file: &Value) -> Result<(), String> {
+    let refuse = |name: &str| Err(format!("the tokenizer's setting {name} is not supported"));
+    for name in ["continuing_subword_prefix", "end_of_word_suffix"] {
+        if file["model"][name].as_str().is_some_and(|affix| !affix.is_empty()) {
+            return refuse(name);
+        }
+    }
+    if added_tokens(file).any(|token| token["single_word"] == true) {
+        return refuse("single_word");
+    }
+    let normalizers = steps(&file["normalizer"], "normalizers");
+    for step in normalizers.iter().chain(steps(&file["pre_tokenizer"], "pretokenizers")) {
+        match step["type"].as_str() {
+            None | Some("NFC" | "ByteLevel" | "Digits" | "Split" | "Metaspace") => {}
+            Some("Prepend") if step["prepend"] == "▁" => {}
+            Some("Replace") if step["pattern"]["String"] == " " && step["content"] == "▁" => {}
+            Some(other) => return refuse(other),
+        }
+    }
+    Ok(())
+}
+
+fn space_prefix(steps: &[Value]) -> Result<SpacePrefix, String> {
+    let scheme = steps.iter().find_map(|step| step["prepend_scheme"].as_str());
+    match (scheme, steps.iter().position(|step| step["add_prefix_space"] == true)) {
+        (Some(scheme), _) => SpacePrefix::of_scheme(scheme),
+        (None, None) => Ok(SpacePrefix::Never),
+        (None, Some(0)) => Ok(SpacePrefix::WhereMissing),
+        // After another step, every word would get one.
+        (None, Some(_)) => Err("the tokenizer's setting add_prefix_space is not supported".into()),
     }
 }
 
@@ -85,6 +132,7 @@ fn splitter(steps: &[Value]) -> Result<Splitter, String> {
         [one] if one.ends_with(BLANKS) && one.contains(r"\p{Lo}\p{M}]*|\p{N}|") => {
             Splitter::Pixtral
         }
+        [one] if one.ends_with(BLANKS) && one.contains(r"|'d)?|\p{N}{1,3}|") => Splitter::Llama4,
         _ => return Err(format!("the tokenizer's splitting rule {patterns:?} is not supported")),
     })
 }

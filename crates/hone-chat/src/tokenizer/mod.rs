@@ -36,7 +36,42 @@ struct Rules {
     /// A word that is a token is taken as it is, whatever the merges would make of it.
     whole_words: bool,
     nfc: bool,
-    space_prefix: bool,
+    space_prefix: SpacePrefix,
+    /// The added tokens that swallow the blanks before them, and those after them.
+    strip_left: Vec<u32>,
+    strip_right: Vec<u32>,
+}
+
+/// Which runs of text between added tokens get a space before them.
+#[derive(Clone, Copy)]
+enum SpacePrefix {
+    Never,
+    Always,
+    WhereMissing,
+    /// Only the run that opens the text.
+    FirstIfMissing,
+}
+
+impl SpacePrefix {
+    /// As a `Metaspace` step names it.
+    fn of_scheme(scheme: &str) -> Result<Self, String> {
+        match scheme {
+            "never" => Ok(Self::Never),
+            "always" => Ok(Self::WhereMissing),
+            "first" => Ok(Self::FirstIfMissing),
+            other => Err(format!("the tokenizer's prepend_scheme {other:?} is not supported")),
+        }
+    }
+
+    fn apply(self, run: &str, is_first: bool) -> Cow<'_, str> {
+        let is_due = match self {
+            Self::Never => false,
+            Self::Always => true,
+            Self::WhereMissing => !run.starts_with(' '),
+            Self::FirstIfMissing => is_first && !run.starts_with(' '),
+        };
+        if is_due && !run.is_empty() { format!(" {run}").into() } else { run.into() }
+    }
 }
 
 impl Tokenizer {
@@ -69,12 +104,19 @@ impl Tokenizer {
         for found in self.added.find_iter(text) {
             let token = self.added_tokens[found.pattern()];
             if takes(token, found.range()) {
-                self.encode_run(&text[done..found.start()], &mut tokens);
+                let mut run = &text[done.min(found.start())..found.start()];
+                if self.rules.strip_left.contains(&token) {
+                    run = run.trim_end();
+                }
+                self.encode_run(&self.rules.space_prefix.apply(run, done == 0), &mut tokens);
                 tokens.push(token);
-                done = found.end();
+                done = match self.rules.strip_right.contains(&token) {
+                    true => text.len() - text[found.end()..].trim_start().len(),
+                    false => found.end(),
+                };
             }
         }
-        self.encode_run(&text[done..], &mut tokens);
+        self.encode_run(&self.rules.space_prefix.apply(&text[done..], done == 0), &mut tokens);
         tokens
     }
 
@@ -87,9 +129,6 @@ impl Tokenizer {
         let mut text = Cow::Borrowed(run);
         if self.rules.nfc && is_nfc_quick(run.chars()) != IsNormalized::Yes {
             text = run.nfc().collect::<String>().into();
-        }
-        if self.rules.space_prefix {
-            text = format!(" {text}").into();
         }
         let first = tokens.len();
         let mut merger = Merger::new(&self.vocabulary, &self.merges);

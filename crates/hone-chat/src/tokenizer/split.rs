@@ -20,6 +20,8 @@ pub(super) enum Splitter {
     Qwen35,
     /// `Qwen2` with no contractions, and a cut where lower case turns to upper.
     Pixtral,
+    /// `Pixtral` with digits in threes, and a contraction as the end of its word.
+    Llama4,
     /// For vocabularies that merge across words. No token holds both a line end and other text.
     Lines,
 }
@@ -72,24 +74,24 @@ impl Splitter {
 
     fn llama3_word(self, text: &str) -> usize {
         let letters = if self == Self::Qwen35 { LETTER | MARK } else { LETTER };
-        let letter_run = |text: &str| match self {
-            Self::Pixtral => cased_word(text),
-            _ => span(text, letters),
-        };
-        if let Some(length) = contraction(text, true).filter(|_| self != Self::Pixtral) {
+        let is_cased = matches!(self, Self::Pixtral | Self::Llama4);
+        let letter_run = |text: &str| if is_cased { cased_word(text) } else { span(text, letters) };
+        if let Some(length) = contraction(text, true).filter(|_| !is_cased) {
             return length;
         }
         let leader = text.chars().next().filter(|&first| class(first) & (MARK | SPACE | SIGN) != 0);
         for start in [leader.map_or(0, char::len_utf8), 0] {
             if let length @ 1.. = letter_run(&text[start..]) {
-                return start + length;
+                let ending = contraction(&text[start + length..], true);
+                return start + length + ending.filter(|_| self == Self::Llama4).unwrap_or(0);
             }
         }
-        if let length @ 1.. = number_length(text, if self == Self::Llama3 { 3 } else { 1 }) {
+        let digits = if matches!(self, Self::Llama3 | Self::Llama4) { 3 } else { 1 };
+        if let length @ 1.. = number_length(text, digits) {
             return length;
         }
         if let Some(end) = spaced_run(text, (MARK | SIGN) & !letters) {
-            let trails = |c| matches!(c, '\r' | '\n') || (c == '/' && self == Self::Pixtral);
+            let trails = |c| matches!(c, '\r' | '\n') || (c == '/' && is_cased);
             return text.len() - text[end..].trim_start_matches(trails).len();
         }
         let blanks = span(text, BLANK);

@@ -11,8 +11,8 @@ use serde_json::json;
 use crate::families::THINKER;
 use crate::support::{hello, job};
 
-const SPLITTERS: [&str; 7] =
-    ["gpt-2", "smollm", "llama-bpe", "minicpm5", "qwen2", "qwen35", "pixtral"];
+const SPLITTERS: [&str; 8] =
+    ["gpt-2", "smollm", "llama-bpe", "minicpm5", "qwen2", "qwen35", "pixtral", "llama4"];
 
 fn byte_spellings() -> Vec<String> {
     let mut spare = 256..;
@@ -22,7 +22,7 @@ fn byte_spellings() -> Vec<String> {
 }
 
 /// A vocabulary that can merge any part of `text`, so that its tokens are the splitter's words.
-fn merging_all_of(text: &str, splitter: &str) -> Metadata {
+pub fn merging_all_of(text: &str, splitter: &str) -> Metadata {
     let mut tokens = byte_spellings();
     let spelled: Vec<String> = text.bytes().map(|byte| tokens[usize::from(byte)].clone()).collect();
     let mut merges = Vec::new();
@@ -50,6 +50,7 @@ fn each_family_splits_as_its_regular_expression_does() {
         "I|'M| getURL|(e|\u{301}|  | |1|2|3|4|5|)\n\n| x|'s",
         "I|'M| getURL|(e\u{301}|  | |1|2|3|4|5|)\n\n| x|'s",
         "I|'M| get|URL|(e\u{301}|  | |1|2|3|4|5|)\n\n| x|'s",
+        "I'M| get|URL|(e\u{301}|  | |123|45|)\n\n| x's",
     ];
     for (splitter, expected) in SPLITTERS.into_iter().zip(expected) {
         let text = expected.replace('|', "");
@@ -80,7 +81,7 @@ fn any_text_comes_back_whole_and_again_from_the_cache() {
     }
 }
 
-fn write_folder(folder: &Path) {
+pub fn write_folder(folder: &Path) {
     let spellings = byte_spellings().into_iter().chain(["ab", "bc"].map(String::from));
     let added = |id, content| json!({"id": id, "content": content, "special": true});
     let tokenizer = json!({

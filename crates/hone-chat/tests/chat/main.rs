@@ -5,6 +5,8 @@ mod calls;
 mod families;
 mod files;
 mod grammars;
+mod pairing;
 mod prompts;
 mod round_trips;
 mod support;
+mod tokenizer_keys;

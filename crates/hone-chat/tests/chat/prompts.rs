@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::families::{FAMILIES, THINKER, of};
 use crate::support::{generate, hello, job, tool};
 
-fn talk(messages: Vec<Message>) -> Conversation {
+pub fn talk(messages: Vec<Message>) -> Conversation {
     Conversation { messages, ..Conversation::default() }
 }
 
@@ -15,7 +15,7 @@ fn tokens(chat: &Chat, conversation: Conversation) -> Vec<u32> {
     job(chat, conversation, Options::default()).prompt
 }
 
-fn prompt(chat: &Chat, conversation: Conversation) -> String {
+pub fn prompt(chat: &Chat, conversation: Conversation) -> String {
     chat.tokenizer().decode(&tokens(chat, conversation))
 }
 
@@ -29,7 +29,7 @@ fn result(text: &str) -> Message {
     Message::Tool { call_id: "1".into(), text: text.into() }
 }
 
-fn with_template(template: &str) -> Chat {
+pub fn with_template(template: &str) -> Chat {
     scripted::chat(template, &scripted::CONTROLS, &[], &Settings::default())
 }
 
@@ -90,6 +90,33 @@ fn j3_templates_render_as_in_python() {
                   {% generation %}{{ part.upper() }}{% endgeneration %}{% endfor %}";
     assert_eq!(render(looped, " a,b,c,d".into()), "AB");
     assert!(render("{{ strftime_now('%Y') }}", ().into()).parse::<u32>().unwrap() > 2024);
+}
+
+#[test]
+fn templates_have_the_globals_and_methods_of_transformers() {
+    assert_eq!(render("{{ tools is none }} {{ documents is none }}", ().into()), "True True");
+    let methods = "{{ it.rsplit('/', 1) }} {{ it.partition('/')[2] }} {{ it.rpartition('x')[2] }} \
+                   {{ it.removeprefix('a/').removesuffix('/c') }}";
+    assert_eq!(render(methods, "a/b/c".into()), "['a/b', 'c'] b/c a/b/c b");
+    let joined = "{% set comma = joiner(',') %}{% for x in it %}{{ comma() }}{{ x }}{% endfor %}";
+    assert_eq!(render(joined, json!([1, 2])), "1,2");
+}
+
+#[test]
+fn numbers_in_a_history_reach_the_prompt_as_they_were_written() {
+    let long = "9".repeat(80);
+    for number in ["1234567890123456789", &long, "-0.12345678901234567890123", "1e999", "1.50"] {
+        let arguments = format!(r#"{{"a": {number}, "b": [{number}, "\\\"{number}"]}}"#);
+        let messages = vec![Message::User("go".into()), assistant("", "", &[&arguments])];
+        let tagged = prompt(&THINKER, talk(messages.clone()));
+        let list = format!(r#"[{number}, "\\\"{number}"]"#);
+        assert!(tagged.contains(&format!("a>\n{number}\n")) && tagged.contains(&list), "{tagged}");
+        for family in FAMILIES.iter() {
+            let prompt = prompt(&family.chat, talk(messages.clone()));
+            assert_eq!(prompt.matches(number).count(), 3, "{prompt}");
+            assert!(prompt.contains(&format!("[{number},")) && prompt.is_ascii(), "{prompt}");
+        }
+    }
 }
 
 #[test]
@@ -234,5 +261,5 @@ fn text_before_a_call_stays_before_it() {
     );
     let messages =
         vec![Message::User("go".into()), assistant("Hm.", "On it.", &["", ""]), result("ok")];
-    assert_eq!(prompt(&chat, talk(messages)), "[go](Hm.\n\nOn it.)edit()edit[ok]");
+    assert_eq!(prompt(&chat, talk(messages)), "[go](Hm.\n\nOn it.)edit[ok]()edit");
 }
