@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use hone_connect::{Document, SettingsFile};
+use hone_files::Lock;
 use serde_json::Value;
 
-use crate::error::Result;
-use crate::settings::Config;
+use crate::error::{Error, Result};
+use crate::settings::{Config, setting_name};
 
 pub struct ConfigFile {
     document: Document,
@@ -24,6 +25,19 @@ impl ConfigFile {
         Ok(Self { document, existed: text.is_some() })
     }
 
+    /// Saves what `change` does to the file as it is now, unless that fails. Other edits wait.
+    pub fn edit<T>(change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let path = Self::path();
+        let lock = path.with_extension("lock");
+        let _lock = Lock::acquire(&lock)
+            .map_err(|error| Error::new(format!("{}: {error}", lock.display())))?;
+        let mut file = Self::open()?;
+        let result = change(&mut file)?;
+        let text = Some(file.document.text()).filter(|it| file.existed || !it.is_empty());
+        SettingsFile(&path).write(text)?;
+        Ok(result)
+    }
+
     /// From the model's own table, or without one from the top level.
     pub fn get(&self, model: Option<&str>, name: &str) -> Option<&Value> {
         self.document.get(&self.key(model, name))
@@ -38,21 +52,21 @@ impl ConfigFile {
         Config::parse(self.document.text())
     }
 
-    pub fn write(&self) -> Result<()> {
-        let text = Some(self.document.text()).filter(|it| self.existed || !it.is_empty());
-        Ok(SettingsFile(&Self::path()).write(text)?)
-    }
-
-    /// The file may spell each name in its own way.
+    /// As the file spells it. Of two spellings the later counts, as when the file is read.
     fn key(&self, model: Option<&str>, name: &str) -> Vec<String> {
         let (mut key, mut table) = (Vec::new(), self.document.value());
-        for name in model.into_iter().flat_map(|id| ["models", id]).chain([name]) {
-            let is_same =
-                |it: &&String| it.replace('-', "_").eq_ignore_ascii_case(&name.replace('-', "_"));
-            let spelled = table.as_object().and_then(|it| it.keys().find(is_same));
-            key.push(spelled.map_or(name, String::as_str).to_owned());
-            table = &table[&key[key.len() - 1]];
+        let mut descend = |name: &str, normalise: fn(&str) -> String| {
+            let is_same = |it: &&String| normalise(it) == normalise(name);
+            let spelled = table.as_object().and_then(|it| it.keys().rfind(is_same));
+            let spelled = spelled.map_or(name, String::as_str).to_owned();
+            table = &table[&spelled];
+            key.push(spelled);
+        };
+        if let Some(id) = model {
+            descend("models", setting_name);
+            descend(id, str::to_lowercase);
         }
+        descend(name, setting_name);
         key
     }
 }

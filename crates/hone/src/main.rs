@@ -5,6 +5,7 @@ mod app;
 mod client;
 mod commands;
 mod config_file;
+mod count;
 mod error;
 mod host;
 mod load;

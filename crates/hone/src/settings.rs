@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
-use std::{fs, io};
 
 use clap::{Args, ValueEnum};
 use hone_catalog::{DeviceList, Limits};
+use hone_files::text;
 use hone_graph::CacheFormat;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
+use crate::count;
 use crate::error::{Error, Result};
 use crate::size::Size;
 
@@ -28,11 +29,12 @@ pub struct LoadSettings {
     #[arg(long, ignore_case = true)]
     #[serde(deserialize_with = "choice")]
     pub kv: Option<KvChoice>,
-    /// The window in tokens [default: the model's own, as far as memory holds it]
-    #[arg(long, value_name = "N")]
+    /// The window in tokens, such as 32k [default: the model's own, as far as memory holds it]
+    #[arg(long, value_name = "N", value_parser = count::tokens::<NonZero<usize>>)]
+    #[serde(deserialize_with = "count::deserialize_tokens")]
     pub context: Option<NonZero<usize>>,
     /// CPU threads [default: all that this process may use]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = count::positive::<NonZero<usize>>)]
     pub threads: Option<NonZero<usize>>,
     /// Use the kernels' default settings, and neither tune nor read tuning results
     #[arg(long = "no-tune", num_args = 0, default_missing_value = "false")]
@@ -72,10 +74,10 @@ pub struct ServedSettings {
     #[arg(long, value_name = "SIZE")]
     pub disk_cache: Option<Size>,
     /// Answer 503 when this many requests are running or waiting [default: 128]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = count::positive::<NonZero<usize>>)]
     pub max_requests: Option<NonZero<usize>>,
     /// Kill a model's process that has not answered for this long [default: 20]
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, value_name = "SECONDS", value_parser = count::positive::<NonZero<u32>>)]
     pub hang_timeout: Option<NonZero<u32>>,
     #[arg(skip)]
     pub aliases: Option<Vec<String>>,
@@ -133,9 +135,9 @@ pub struct Config {
 impl Config {
     pub fn read() -> Result<Self> {
         let path = hone_catalog::home().join("config.toml");
-        let parsed = match fs::read_to_string(&path) {
+        let parsed = match text::read_file(&path) {
             Ok(text) => Self::parse(&text),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) if error.is_not_found() => Ok(Self::default()),
             Err(error) => Err(Error::new(error)),
         };
         parsed.map_err(|error| Error {
@@ -146,7 +148,7 @@ impl Config {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        let mut general = normalised(toml::from_str(text).map_err(Error::new)?);
+        let mut general = normalised(toml::from_str(text).map_err(|it| syntax_error(text, it))?);
         let tables = general.remove("models").map_or(Ok(BTreeMap::new()), serde_json::from_value);
         let tables: BTreeMap<String, Table> = tables.map_err(|_| {
             Error::new("`models` must hold a table for each model, such as [models.\"my-model\"]")
@@ -158,12 +160,16 @@ impl Config {
             section::<hone_chat::Settings>(),
         ];
         check(&general, &sections)?;
-        let mut models = BTreeMap::new();
+        let mut models = BTreeMap::<_, Table>::new();
         for (id, table) in tables {
+            if let Some(whole) = dotted_name(&id, &table) {
+                let problem = format!("the dot in [models.{whole}] divides the model's name");
+                return Err(Error::new(problem).hint(quoting(&whole)));
+            }
             let table = normalised(table);
             check(&table, &sections[1..])
                 .map_err(|it| Error { message: format!("model {id}: {}", it.message), ..it })?;
-            models.insert(id.to_lowercase(), table);
+            models.entry(id.to_lowercase()).or_default().extend(table);
         }
         Ok(Self { general, models })
     }
@@ -215,9 +221,45 @@ fn check(table: &Table, sections: &[Section]) -> Result<()> {
             return Err(Error::new(format!("unknown setting `{key}`")).hint(hint));
         };
         let alone = Table::from_iter([(key.clone(), value.clone())]);
-        check(alone.into()).map_err(|error| Error::new(format!("`{key}`: {error}")))?;
+        check(alone.into()).map_err(|error| Error::new(format!("`{key}`: {}", plain(&error))))?;
     }
     Ok(())
+}
+
+/// serde names what it expects by Rust's types.
+fn plain(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let Some((found, expected)) = message.rsplit_once(", expected ") else { return message };
+    let expected = match expected {
+        "a nonzero usize" | "a nonzero u32" => "a whole number above 0",
+        "usize" | "u32" | "u64" => "a whole number",
+        "u16" => "a whole number up to 65535",
+        "f32" => "a number",
+        "a boolean" => "true or false",
+        "a sequence" => "a list such as [\"a\", \"b\"]",
+        "a string" | "path string" => "text in quotes",
+        other => other,
+    };
+    format!("{found}, expected {expected}")
+}
+
+fn syntax_error(text: &str, error: toml::de::Error) -> Error {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let line = text.split('\n').nth(before.matches('\n').count()).unwrap_or_default();
+    let name = line.trim().strip_prefix("[models.").and_then(|it| it.split_once(']'));
+    let hint = name.filter(|(name, _)| !name.contains(['"', '\''])).map(|(name, _)| quoting(name));
+    Error { hint, ..Error::new(error) }
+}
+
+/// No setting is a table, so one inside a model's is the rest of a name that lacks its quotes.
+fn dotted_name(start: &str, table: &Table) -> Option<String> {
+    let (rest, inner) = table.iter().find_map(|(key, value)| Some((key, value.as_object()?)))?;
+    let name = format!("{start}.{rest}");
+    Some(dotted_name(&name, inner).unwrap_or(name))
+}
+
+fn quoting(name: &str) -> String {
+    format!("quote the name: [models.\"{name}\"]")
 }
 
 fn fields(settings: &impl Serialize) -> Table {
@@ -229,9 +271,13 @@ pub fn given(flags: &impl Serialize) -> Table {
     fields(flags).into_iter().filter(|(_, value)| !value.is_null()).collect()
 }
 
-/// Keys may be written like flags, and in any letter case.
 fn normalised(table: Table) -> Table {
-    table.into_iter().map(|(key, value)| (key.to_lowercase().replace('-', "_"), value)).collect()
+    table.into_iter().map(|(key, value)| (setting_name(&key), value)).collect()
+}
+
+/// Keys may be written like flags, and in any letter case.
+pub fn setting_name(key: &str) -> String {
+    key.to_lowercase().replace('-', "_")
 }
 
 fn choice<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<Option<T>, D::Error> {
@@ -281,6 +327,37 @@ mod tests {
             let message = Config::parse(text).unwrap_err().message;
             assert!(message.contains(expected), "{message}");
         }
+    }
+
+    #[test]
+    fn a_models_name_without_quotes_is_told_to_have_them() {
+        for name in ["qwen3.5-4b", "lfm2.5-1.2b", "smollm2:135m", "hf:owner/repo"] {
+            let error = Config::parse(&format!("kv = 'f16'\n[models.{name}]\nthreads = 2"));
+            assert_eq!(error.unwrap_err().hint, Some(format!("quote the name: [models.\"{name}\"]")));
+        }
+    }
+
+    #[test]
+    fn no_message_names_a_type_of_rusts() {
+        let sections = [
+            fields(&ServerSettings::default()),
+            fields(&LoadSettings::default()),
+            fields(&ServedSettings::default()),
+            fields(&hone_chat::Settings::default()),
+        ];
+        let types = ["usize", "u16", "u32", "u64", "f32", "nonzero", "sequence"];
+        for key in sections.iter().flat_map(Table::keys) {
+            for value in ["0", "-1", "1.5", "99999999999", "'x'", "true"] {
+                let Err(error) = Config::parse(&format!("{key} = {value}")) else { continue };
+                assert!(!types.iter().any(|it| error.message.contains(it)), "{error}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_window_may_be_written_in_thousands() {
+        let config = Config::parse("context = '32k'").unwrap();
+        assert_eq!(config.resolve(None, &LoadSettings::default()).context, NonZero::new(32768));
     }
 
     #[test]

@@ -32,10 +32,10 @@ pub struct Arguments {
     #[arg(long, value_delimiter = ',', default_value = "0")]
     depth: Vec<u32>,
     /// Prompt tokens to time at each depth
-    #[arg(long, default_value = "512")]
+    #[arg(long, default_value = "512", value_parser = crate::count::tokens::<NonZero<u32>>)]
     prefill: NonZero<u32>,
     /// Decode steps to time at each depth
-    #[arg(long, default_value = "32")]
+    #[arg(long, default_value = "32", value_parser = crate::count::tokens::<NonZero<u32>>)]
     decode: NonZero<u32>,
     /// Sequences that run together and share no prefix
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]

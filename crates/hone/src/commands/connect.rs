@@ -80,11 +80,9 @@ pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Resu
 
 /// Writes the flags into the model's table of `config.toml`.
 fn keep_settings(id: &str, flags: &LoadSettings) -> Result<()> {
-    let mut file = ConfigFile::open()?;
-    for (name, value) in given(flags) {
-        file.set(Some(id), &name, Some(&value))?;
-    }
-    file.write()
+    ConfigFile::edit(|file| {
+        given(flags).iter().try_for_each(|(name, value)| file.set(Some(id), name, Some(value)))
+    })
 }
 
 fn say_what_is_next(Agent { name, program, .. }: &Agent, Target { url, api_key, .. }: Target) {

@@ -30,7 +30,7 @@ pub struct Arguments {
     #[arg(long, default_value = "balanced", value_name = "WHAT")]
     prefer: Preference,
     /// The window that a model must fit with [default: 65536]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::count::tokens::<NonZero<u32>>)]
     context: Option<NonZero<u32>>,
     /// auto, cpu, cuda, vulkan, metal, or a list such as cuda:0,cuda:1,cpu [default: auto]
     #[arg(long, value_name = "DEVICES")]

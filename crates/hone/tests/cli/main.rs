@@ -13,4 +13,5 @@ mod measuring;
 mod rig;
 mod saving;
 mod serving;
+mod settings;
 mod splits;

@@ -100,7 +100,7 @@ fn row(field: &Field, file: &ConfigFile, model: Option<&str>) -> Markup {
 
 /// Changes only the keys whose text differs, and none if the file would then be unsound.
 pub fn save(model: Option<&str>, texts: &BTreeMap<String, String>) -> Result<Markup> {
-    let mut file = ConfigFile::open()?;
+    ConfigFile::edit(|file| {
     for field in groups(model).flat_map(|group| group.fields) {
         let Some(text) = texts.get(field.key).map(|text| text.trim()) else { continue };
         let old = file.get(model, field.key).map(as_text).unwrap_or_default();
@@ -115,8 +115,8 @@ pub fn save(model: Option<&str>, texts: &BTreeMap<String, String>) -> Result<Mar
     if texts.contains_key("host") {
         check_address(&server).map_err(unsound)?;
     }
-    file.write()?;
     Ok(widgets::notice(html! { p { "Saved." } }))
+})
 }
 
 /// A server that cannot start has no app in which to correct that.
