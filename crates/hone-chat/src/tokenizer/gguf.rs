@@ -115,7 +115,7 @@ fn splitter(name: &str) -> Result<Splitter, String> {
     Ok(match name {
         "gpt-2" => Splitter::Gpt2,
         "smollm" => Splitter::SmolLm,
-        "llama-bpe" | "llama3" | "llama-v3" | "lfm2" => Splitter::Llama3,
+        "llama-bpe" | "llama3" | "llama-v3" | "lfm2" | "smaug-bpe" => Splitter::Llama3,
         "minicpm5" => Splitter::MiniCpm5,
         "qwen2" | "deepseek-r1-qwen" => Splitter::Qwen2,
         "qwen35" => Splitter::Qwen35,
