@@ -333,7 +333,10 @@ mod tests {
     fn a_models_name_without_quotes_is_told_to_have_them() {
         for name in ["qwen3.5-4b", "lfm2.5-1.2b", "smollm2:135m", "hf:owner/repo"] {
             let error = Config::parse(&format!("kv = 'f16'\n[models.{name}]\nthreads = 2"));
-            assert_eq!(error.unwrap_err().hint, Some(format!("quote the name: [models.\"{name}\"]")));
+            assert_eq!(
+                error.unwrap_err().hint,
+                Some(format!("quote the name: [models.\"{name}\"]"))
+            );
         }
     }
 

@@ -101,22 +101,22 @@ fn row(field: &Field, file: &ConfigFile, model: Option<&str>) -> Markup {
 /// Changes only the keys whose text differs, and none if the file would then be unsound.
 pub fn save(model: Option<&str>, texts: &BTreeMap<String, String>) -> Result<Markup> {
     ConfigFile::edit(|file| {
-    for field in groups(model).flat_map(|group| group.fields) {
-        let Some(text) = texts.get(field.key).map(|text| text.trim()) else { continue };
-        let old = file.get(model, field.key).map(as_text).unwrap_or_default();
-        let is_choice = matches!(field.kind, Kind::Choice(_));
-        if text != old && !(is_choice && text == old.to_lowercase()) {
-            let value = (!text.is_empty()).then(|| as_value(field, text)).transpose()?;
-            file.set(model, field.key, value.as_ref())?;
+        for field in groups(model).flat_map(|group| group.fields) {
+            let Some(text) = texts.get(field.key).map(|text| text.trim()) else { continue };
+            let old = file.get(model, field.key).map(as_text).unwrap_or_default();
+            let is_choice = matches!(field.kind, Kind::Choice(_));
+            if text != old && !(is_choice && text == old.to_lowercase()) {
+                let value = (!text.is_empty()).then(|| as_value(field, text)).transpose()?;
+                file.set(model, field.key, value.as_ref())?;
+            }
         }
-    }
-    let unsound = |error: Error| Error::new(error.message).hint("nothing was saved");
-    let server = file.check().map_err(unsound)?.resolve(None, &ServerSettings::default());
-    if texts.contains_key("host") {
-        check_address(&server).map_err(unsound)?;
-    }
-    Ok(widgets::notice(html! { p { "Saved." } }))
-})
+        let unsound = |error: Error| Error::new(error.message).hint("nothing was saved");
+        let server = file.check().map_err(unsound)?.resolve(None, &ServerSettings::default());
+        if texts.contains_key("host") {
+            check_address(&server).map_err(unsound)?;
+        }
+        Ok(widgets::notice(html! { p { "Saved." } }))
+    })
 }
 
 /// A server that cannot start has no app in which to correct that.

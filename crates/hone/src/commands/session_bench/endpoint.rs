@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use ureq::http::{Response, Uri};
 use ureq::{Agent, Body};
 
+use super::reply::Reply;
 use super::workloads::Turn;
 use crate::error::{Error, Result};
 
@@ -33,6 +34,7 @@ pub struct Exchange {
     /// `None` if the server does not say.
     pub cached_tokens: Option<usize>,
     pub generated_tokens: usize,
+    /// 0 where the model decides.
     pub wanted_tokens: usize,
     pub first_token_seconds: f64,
     pub seconds: f64,
@@ -65,26 +67,31 @@ impl Endpoint {
         Ok(endpoint)
     }
 
+    /// For a greedy reply of a fixed length.
     pub fn ask(&self, turn: &Turn) -> Result<Exchange> {
         let mut body = json!({
-            "model": self.model,
             "messages": turn.messages,
             "max_tokens": turn.reply,
             "ignore_eos": true,
             "temperature": 0,
-            "stream": true,
-            "stream_options": {"include_usage": true},
         });
         // A call would end the reply before its length.
         if let Some(tools) = &turn.tools {
             (body["tools"], body["tool_choice"]) = (tools.clone(), "none".into());
         }
+        let (exchange, _) = self.send(turn.name.clone(), body)?;
+        Ok(Exchange { wanted_tokens: turn.reply, ..exchange })
+    }
+
+    pub fn send(&self, name: String, mut body: Value) -> Result<(Exchange, Reply)> {
+        (body["model"], body["stream"]) = (self.model.as_str().into(), true.into());
+        body["stream_options"] = json!({"include_usage": true});
         let request = self.agent.post(format!("{}/v1/chat/completions", self.url));
         let (request, body) = (self.authorised(request), body.to_string());
         let start = Instant::now();
         let body = self.checked(request.content_type("application/json").send(body))?;
         let stream = BufReader::new(body.into_reader().take(MAX_REPLY_BYTES));
-        read_stream(stream, turn, || start.elapsed().as_secs_f64()).map_err(|it| self.failure(it))
+        read_stream(stream, name, || start.elapsed().as_secs_f64()).map_err(|it| self.failure(it))
     }
 
     fn only_model(&self) -> Result<String> {
@@ -123,7 +130,7 @@ impl Endpoint {
         Err(self.failure(format!("it answered {}: {}", parts.status, quoted(message))).hint(hint))
     }
 
-    fn failure(&self, cause: impl ToString) -> Error {
+    pub fn failure(&self, cause: impl ToString) -> Error {
         Error::new(format!("{}: {}", self.url, cause.to_string()))
     }
 }
@@ -131,9 +138,10 @@ impl Endpoint {
 /// Roles and keep-alives are no tokens. Counts are the server's, since a chunk may hold several.
 fn read_stream(
     stream: impl BufRead,
-    turn: &Turn,
+    name: String,
     mut clock: impl FnMut() -> f64,
-) -> Result<Exchange, String> {
+) -> Result<(Exchange, Reply), String> {
+    let mut reply = Reply::default();
     let (mut first, mut last, mut usage, mut timings) = (None, None, Value::Null, Value::Null);
     for line in stream.lines() {
         let line = line.map_err(|error| format!("its reply broke off: {error}"))?;
@@ -144,10 +152,9 @@ fn read_stream(
             return Err(format!("its reply failed: {}", quoted(message.unwrap_or(data))));
         }
         let choice = &chunk["choices"][0];
-        let says = |field: &str| choice["delta"][field].as_str().is_some_and(|it| !it.is_empty());
-        let calls = choice["delta"]["tool_calls"].as_array().is_some_and(|it| !it.is_empty());
+        reply.push(choice);
         let is_last = choice["finish_reason"].is_string();
-        if calls || is_last || ["content", "reasoning_content", "reasoning"].into_iter().any(says) {
+        if is_last || !reply.is_empty() {
             first.get_or_insert(now);
         }
         last = last.or(is_last.then_some(now));
@@ -162,16 +169,17 @@ fn read_stream(
         |value: &Value| value.as_u64().and_then(|it| u32::try_from(it).ok()).map(|it| it as usize);
     let counts = count(&usage["prompt_tokens"]).zip(count(&usage["completion_tokens"]));
     let (prompt_tokens, generated_tokens) = counts.ok_or("its stream reports no `usage`")?;
-    Ok(Exchange {
-        name: turn.name.clone(),
+    let exchange = Exchange {
+        name,
         prompt_tokens,
         cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"])
             .or(count(&timings["cache_n"])),
         generated_tokens,
-        wanted_tokens: turn.reply,
+        wanted_tokens: 0,
         first_token_seconds,
         seconds,
-    })
+    };
+    Ok((exchange, reply))
 }
 
 fn quoted(text: &str) -> String {
@@ -200,7 +208,7 @@ data: [DONE]
     /// The clock counts chunks.
     fn read(stream: &[u8]) -> Result<Exchange, String> {
         let mut chunks = (1..).map(f64::from);
-        read_stream(stream, &Turn::default(), || chunks.next().unwrap())
+        read_stream(stream, String::new(), || chunks.next().unwrap()).map(|it| it.0)
     }
 
     #[test]

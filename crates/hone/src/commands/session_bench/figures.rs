@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::endpoint::{Endpoint, Exchange};
 use super::memory::Usage;
+use super::tasks::Attempt;
 use super::workloads::Workload;
 use crate::printer::{self, seconds};
 use crate::size::Size;
@@ -27,6 +28,16 @@ pub struct Outcome {
     /// The peak less the weights if those are known, or else less the memory before the workload.
     memory_per_agent_bytes: Option<usize>,
     requests: Vec<Exchange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tasks: Vec<Attempt>,
+}
+
+/// One workload on one server.
+pub struct Run {
+    pub requests: Vec<Exchange>,
+    pub tasks: Vec<Attempt>,
+    pub seconds: f64,
+    pub agents: usize,
 }
 
 pub struct Figure {
@@ -36,7 +47,7 @@ pub struct Figure {
     pub is_plotted: bool,
 }
 
-pub const FIGURES: [Figure; 9] = {
+pub const FIGURES: [Figure; 13] = {
     const fn figure(
         title: &'static str,
         is_plotted: bool,
@@ -50,6 +61,10 @@ pub const FIGURES: [Figure; 9] = {
     let size = |bytes| Size(bytes as usize).to_string();
     let count = |count| format!("{count:.0}");
     [
+        figure("Tasks", false, count, |it| it.over_tasks(|_| 1)),
+        figure("Tasks solved", true, count, |it| it.over_tasks(|task| task.solved.into())),
+        figure("Valid calls", false, count, |it| it.over_tasks(|task| task.valid_calls)),
+        figure("Invalid calls", false, count, |it| it.over_tasks(|task| task.invalid_calls)),
         figure("Whole task", true, seconds, |it| Some(it.seconds)),
         figure("First token, median", true, seconds, |it| Some(it.median_first_token_seconds)),
         figure("First token, worst", false, seconds, |it| Some(it.worst_first_token_seconds)),
@@ -66,8 +81,7 @@ impl Outcome {
     pub fn new(
         workload: Workload,
         endpoint: &Endpoint,
-        requests: Vec<Exchange>,
-        seconds: f64,
+        Run { requests, tasks, seconds, agents }: Run,
         usage: Option<Usage>,
         weights: Option<usize>,
     ) -> Self {
@@ -93,9 +107,14 @@ impl Outcome {
             generated_tokens: requests.iter().map(|it| it.generated_tokens).sum(),
             cached_share: cached.map(|cached| cached as f64 / prompt_tokens.max(1) as f64),
             peak_memory_bytes: usage.map(|it| it.peak),
-            memory_per_agent_bytes: for_context.map(|bytes| bytes / workload.agents()),
+            memory_per_agent_bytes: for_context.map(|bytes| bytes / agents),
             requests,
+            tasks,
         }
+    }
+
+    fn over_tasks(&self, count: fn(&Attempt) -> usize) -> Option<f64> {
+        self.tasks.iter().map(|it| count(it) as f64).reduce(|a, b| a + b)
     }
 }
 

@@ -5,6 +5,8 @@ mod figures;
 mod filler;
 mod memory;
 mod plot;
+mod reply;
+mod tasks;
 mod workloads;
 
 use std::fs::File;
@@ -13,18 +15,22 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::json;
 
 use self::endpoint::{Endpoint, Exchange};
-use self::figures::Outcome;
+use self::figures::{Outcome, Run};
 use self::filler::Filler;
 use self::memory::Process;
 use self::workloads::{Lane, Sizes, Workload};
 use crate::error::{Error, Result};
 use crate::load::content;
 use crate::printer::{self, note, seconds};
-use crate::text_file;
+use crate::{count, text_file};
+
+const MAX_CONTEXT: u32 = 1 << 21;
+const SCRIPTED_REPLY: u32 = 256;
+const TASK_REPLY: u32 = 4096;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -43,17 +49,17 @@ pub struct Arguments {
     /// The model's file or folder, to tell the memory for context from that for weights
     #[arg(long, value_name = "FILE", requires = "pid")]
     weights: Option<PathBuf>,
-    /// The workloads to run [default: all]
+    /// The workloads to run [default: all but tasks]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     workload: Vec<Workload>,
     /// The tokens that the longest conversation reaches
     #[arg(long, value_name = "N", default_value_t = 65_536)]
-    #[arg(value_parser = clap::value_parser!(u32).range(..=1 << 21))]
+    #[arg(value_parser = parse_context)]
     context: u32,
-    /// The tokens in each reply
-    #[arg(long, value_name = "N", default_value_t = 256)]
+    /// The tokens in each reply [default: 256, and for tasks at most 4096]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(2..))]
-    reply: u32,
+    reply: Option<u32>,
     /// The prose to fill the context with [default: made-up sentences]
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
@@ -67,6 +73,13 @@ pub struct Arguments {
     /// Print one JSON object, with every request
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    tasks: tasks::Settings,
+}
+
+fn parse_context(text: &str) -> Result<u32, String> {
+    let context = Some(count::tokens(text)?).filter(|&it| it <= MAX_CONTEXT);
+    context.ok_or_else(|| format!("it may be {MAX_CONTEXT} at most"))
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -92,26 +105,38 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let plot = plot.transpose()?;
 
     note!("Warming up, and sizing the prompts");
-    let [context, reply] = [arguments.context, arguments.reply].map(|it| it as usize);
-    let sizes = Sizes::measure(&endpoints, &mut filler, context, reply)?;
-    let all = Workload::value_variants();
-    let workloads = if arguments.workload.is_empty() { all } else { &arguments.workload };
+    let context = arguments.context as usize;
+    let [reply, task_reply] =
+        [SCRIPTED_REPLY, TASK_REPLY].map(|default| arguments.reply.unwrap_or(default) as usize);
+    let workloads =
+        if arguments.workload.is_empty() { &Workload::SCRIPTED[..] } else { &arguments.workload };
+    let sizes = if workloads.iter().any(|it| Workload::SCRIPTED.contains(it)) {
+        Some(Sizes::measure(&endpoints, &mut filler, context, reply)?)
+    } else {
+        endpoints.iter().try_for_each(workloads::warm_up)?;
+        None
+    };
     let mut outcomes = Vec::new();
     for &workload in workloads {
         for (endpoint, process) in endpoints.iter().zip(&processes) {
             note!("Running {workload} on {}", endpoint.url);
-            let lanes = workload.lanes(&filler, sizes);
-            let timed = || {
+            let lanes = sizes.map(|sizes| workload.lanes(&filler, sizes)).unwrap_or_default();
+            let timed = || -> Result<Run> {
                 let start = Instant::now();
-                play(endpoint, &lanes).map(|exchanges| (exchanges, start.elapsed().as_secs_f64()))
+                let (requests, tasks) = match workload {
+                    Workload::Tasks => tasks::run(endpoint, &arguments.tasks, task_reply)?,
+                    _ => (play(endpoint, &lanes)?, Vec::new()),
+                };
+                let agents = workload.agents(arguments.tasks.agents.into());
+                Ok(Run { requests, tasks, seconds: start.elapsed().as_secs_f64(), agents })
             };
-            let (played, usage) = memory::watch(process.as_ref(), timed);
-            let (exchanges, time) = played?;
-            note!("Finished {} requests in {}", exchanges.len(), seconds(time));
-            if exchanges.iter().any(|it| it.generated_tokens < it.wanted_tokens) {
+            let (run, usage) = memory::watch(process.as_ref(), timed);
+            let run = run?;
+            note!("Finished {} requests in {}", run.requests.len(), seconds(run.seconds));
+            if run.requests.iter().any(|it| it.generated_tokens < it.wanted_tokens) {
                 note!("warning: some replies ended early, so this server did less work");
             }
-            outcomes.push(Outcome::new(workload, endpoint, exchanges, time, usage, weights));
+            outcomes.push(Outcome::new(workload, endpoint, run, usage, weights));
         }
     }
     let rows = Vec::from_iter(outcomes.chunks(endpoints.len()));

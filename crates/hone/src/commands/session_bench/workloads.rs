@@ -27,6 +27,8 @@ pub enum Workload {
     Coding,
     /// Eight agents at once on one long system prompt, three turns each
     SubAgents,
+    /// Solve small coding tasks with tools, with nothing scripted
+    Tasks,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +43,6 @@ pub struct Sizes {
 /// Requests that follow one another.
 pub type Lane = Vec<Turn>;
 
-#[derive(Default)]
 pub struct Turn {
     pub name: String,
     pub messages: Vec<Value>,
@@ -54,6 +55,11 @@ pub struct Turn {
 struct Script {
     messages: Vec<Value>,
     tools: Option<Value>,
+}
+
+/// Has the server load its model, so that no workload is timed with that.
+pub fn warm_up(endpoint: &Endpoint) -> Result<()> {
+    endpoint.ask(&Script::plain("").task("").turn("warm-up", 2)).map(drop)
 }
 
 impl Sizes {
@@ -92,9 +98,15 @@ impl Sizes {
 }
 
 impl Workload {
+    pub const SCRIPTED: [Self; 3] = [Self::Prose, Self::Coding, Self::SubAgents];
+
     /// The agents whose context is held at once.
-    pub fn agents(self) -> usize {
-        if self == Self::SubAgents { SUB_AGENTS } else { 1 }
+    pub fn agents(self, tasks_at_once: usize) -> usize {
+        match self {
+            Self::Prose | Self::Coding => 1,
+            Self::SubAgents => SUB_AGENTS,
+            Self::Tasks => tasks_at_once,
+        }
     }
 
     pub fn lanes(self, filler: &Filler, Sizes { room, call, reply }: Sizes) -> Vec<Lane> {
@@ -106,6 +118,7 @@ impl Workload {
             Lane::from_iter((1..=turns).map(turn))
         };
         match self {
+            Self::Tasks => Vec::new(),
             Self::Prose => {
                 let prose = filler.text(Kind::Prose, 0, room);
                 let task = format!("{prose}\n\nRepeat the last passage above, word for word.");
@@ -180,7 +193,7 @@ impl Script {
 }
 
 /// Starts the system text and the tools, so that nothing is cached from an earlier run.
-fn novelty() -> String {
+pub fn novelty() -> String {
     format!("Session {}.", fastrand::u32(100_000_000..1_000_000_000))
 }
 
