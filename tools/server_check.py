@@ -37,13 +37,14 @@ TOKENS = range(32, 127)
 
 
 class Server:
-    def __init__(self, pid: int, port: int) -> None:
-        self.pid, self.port = pid, port
+    def __init__(self, pid: int, port: int, token: str) -> None:
+        self.pid, self.port, self.token = pid, port, token
 
     def open(self, route: str, body: Json | None = None) -> http.client.HTTPConnection:
         connection = http.client.HTTPConnection("127.0.0.1", self.port)
         method, data = ("POST", json.dumps(body)) if body else ("GET", None)
-        connection.request(method, route, data, {"Content-Type": "application/json"})
+        headers = {"Content-Type": "application/json", "X-Hone-Token": self.token}
+        connection.request(method, route, data, headers)
         return connection
 
     def call(self, route: str, body: Json | None = None) -> Json:
@@ -78,7 +79,7 @@ def serve(args: argparse.Namespace, *flags: str) -> Iterator[Server]:
                 if process.poll() is not None:
                     raise SystemExit(Path(log.name).read_text())
                 time.sleep(0.05)
-            yield Server(process.pid, int(found[1]))
+            yield Server(process.pid, int(found[1]), Path(args.home, "token").read_text().strip())
         finally:
             process.terminate()
             process.wait()

@@ -1,6 +1,8 @@
 //! What an engine must know of its model, and its limits.
 
+use std::fmt::Debug;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hone_graph::{CacheFormat, Graph, PAGE_TOKENS};
@@ -27,6 +29,14 @@ pub struct Config {
     /// Whether the graph has a draft entry.
     pub predicts: bool,
     pub disk: Option<DiskConfig>,
+    /// Asked after each step, before anything that it computed counts.
+    pub files: Option<Arc<dyn ModelFiles>>,
+}
+
+/// The files that the weights are mapped from.
+pub trait ModelFiles: Debug + Send + Sync {
+    /// Once true it stays so, even if the old bytes come back.
+    fn were_written(&self) -> bool;
 }
 
 /// Where idle context goes.
@@ -34,7 +44,9 @@ pub struct Config {
 pub struct DiskConfig {
     /// Models may share it, and then share `max_bytes` too.
     pub folder: PathBuf,
-    /// Stands for the model's content and the cache format.
+    /// The name of this model's own folder in it.
+    pub model: String,
+    /// Stands for the model's content, the cache format, and what computes with them.
     pub identity: String,
     pub max_bytes: u64,
     /// Context that was not used for this long leaves memory.
@@ -60,6 +72,7 @@ impl Config {
             speculation: true,
             predicts: graph.draft_width().is_some(),
             disk: None,
+            files: None,
         }
     }
 

@@ -49,7 +49,10 @@ impl Engine {
         let thread = thread::spawn(move || {
             let mut worker = Worker::new(device, settings, Arc::new(Instant::now));
             if let Err(error) = work(&mut worker, &inbox, &published) {
-                worker.abandon(&Failure::Device(error.to_string()));
+                worker.abandon(&match worker.is_model_changed() {
+                    true => Failure::ModelChanged,
+                    false => Failure::Device(error.to_string()),
+                });
             }
         });
         Self {

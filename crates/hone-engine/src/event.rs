@@ -77,6 +77,9 @@ pub enum Failure {
     /// The engine has stopped, and the model must be loaded again.
     #[error("the device failed: {0}")]
     Device(String),
+    /// The engine has stopped too, since what it would compute is no model's answer.
+    #[error("the model's file was overwritten while it was in use: send the request again")]
+    ModelChanged,
     #[error("the model stopped before the reply was complete")]
     Stopped,
 }

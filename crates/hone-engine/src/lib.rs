@@ -15,7 +15,7 @@ mod stats;
 mod tests;
 mod worker;
 
-pub use config::{Config, DiskConfig};
+pub use config::{Config, DiskConfig, ModelFiles};
 pub use engine::{Engine, Generation, Ticket};
 pub use event::{Event, Failure, Finish, Logprobs, Reuse, Summary};
 pub use request::{Grammar, MAX_BORDERS, MAX_LOGPROBS, Refusal, Request, Sampler};

@@ -98,8 +98,11 @@ impl Reply {
         self.link.cancelled.load(Ordering::Relaxed)
     }
 
+    /// Steps that outlast the reply are not its caller's.
     pub fn note_computed(&self, tokens: usize) {
-        self.link.computed.store(tokens, Ordering::Relaxed);
+        if !self.has_ended() {
+            self.link.computed.store(tokens, Ordering::Relaxed);
+        }
     }
 
     pub fn tokens_left(&self) -> usize {

@@ -14,6 +14,8 @@ pub struct Stats {
     pub snapshots: usize,
     /// The bytes of all pages, recurrent states and snapshots.
     pub context_bytes: usize,
+    /// Whether idle context is in memory only because the disk did not take it.
+    pub cannot_save: bool,
 
     /// Passes of the engine's loop. It stands still only when the engine is idle or stuck.
     pub turns: u64,

@@ -12,12 +12,14 @@ use subtle::ConstantTimeEq;
 
 use crate::error::{ApiError, Dialect, Result};
 use crate::routes::Server;
-use crate::{Config, app};
+use crate::{Config, Owner, app};
 
 /// The last is for clients whose other two carry a credential for the gateway's upstream.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-hone-key"];
 /// A proxy on this machine sets one of these for a caller that may be anywhere.
 const PROXY_HEADERS: [&str; 4] = ["forwarded", "x-forwarded-for", "x-real-ip", "via"];
+/// Where a page trades a code for the owner's token.
+pub(crate) const TOKEN_ROUTE: &str = "/hone/token";
 
 pub(crate) async fn guard(
     State(server): State<Arc<Server>>,
@@ -45,7 +47,12 @@ pub(crate) async fn guard(
             (Err(error), Some(app)) if request.uri().path() == "/" => {
                 (error.status, app::html(app.shell())).into_response()
             }
-            (Err(error), _) => error.response(dialect),
+            (Err(error), _) => {
+                if request.method() == Method::POST && !request.uri().path().starts_with("/hone/") {
+                    server.models.note_refusal("", &error.message);
+                }
+                error.response(dialect)
+            }
         }
     };
     if let Some(origin) = origin {
@@ -95,12 +102,26 @@ fn foreign_origin(config: &Config, headers: &HeaderMap) -> Result<Option<HeaderV
 fn check_caller(config: &Config, request: &Request, peer: IpAddr) -> Result<()> {
     let path = request.uri().path();
     let mut offered = KEY_HEADERS.iter().flat_map(|&name| request.headers().get_all(name));
-    let is_open = matches!(path, "/health" | "/ready") || path.starts_with("/app/");
+    let is_open = matches!(path, "/health" | "/ready" | TOKEN_ROUTE) || path.starts_with("/app/");
     if config.api_key.is_some() && !is_open && !offered.any(|it| holds_key(config, it)) {
         let advice = "the API key is missing or wrong: send it as a bearer token or in x-api-key";
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, advice).with_code("invalid_api_key"));
     }
-    if path.starts_with("/hone/") { check_manager(config, request.headers(), peer) } else { Ok(()) }
+    if path.starts_with("/hone/") {
+        check_manager(config, request.headers(), peer)?;
+        check_owner(&config.owner, request)?;
+    }
+    Ok(())
+}
+
+fn check_owner(owner: &Owner, request: &Request) -> Result<()> {
+    let offered = request.headers().get(Owner::HEADER).map_or(&[][..], HeaderValue::as_bytes);
+    if owner.has_token(offered) || request.uri().path() == TOKEN_ROUTE && owner.redeem(offered) {
+        return Ok(());
+    }
+    let advice = "only the user who started hone may manage it: run `hone app` as that user, and \
+                  open the address that it prints";
+    Err(forbidden(advice.into()).with_code("invalid_owner_token"))
 }
 
 /// Neither the key nor a place in `allowed_hosts` or `allowed_origins` gives the right to manage.
@@ -145,6 +166,7 @@ mod tests {
         let config = Config { api_key: Some("secret".into()), ..Config::default() };
         let status = |path: &str, peer: &str| {
             let request = Request::post(path).header("x-api-key", "secret");
+            let request = request.header(Owner::HEADER, config.owner.token());
             let request = request.body(Default::default()).unwrap();
             check_caller(&config, &request, peer.parse().unwrap()).map_err(|error| error.status)
         };

@@ -1,16 +1,18 @@
-//! The routes of the app: its fixed files, and the calls that only this machine may make.
+//! The routes of the app: its fixed files, and the calls that only its owner may make.
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Path, Request};
+use axum::extract::{Path, Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use hone_chat::Failure;
+use serde_json::json;
 
-use crate::error::{ApiError, Dialect};
-use crate::routes::{blocking, read};
+use crate::access::TOKEN_ROUTE;
+use crate::error::{ApiError, Dialect, json_response};
+use crate::routes::{Server, blocking, read};
 
 /// Nothing from elsewhere, no inline script, and no other site's frame around the buttons.
 const POLICY: &str =
@@ -28,7 +30,7 @@ pub trait App: Send + Sync {
     fn call(&self, body: &[u8]) -> Result<String, Failure>;
 }
 
-pub(crate) fn router<S: Clone + Send + Sync + 'static>(app: &Arc<dyn App>) -> Router<S> {
+pub(crate) fn router(app: &Arc<dyn App>) -> Router<Arc<Server>> {
     let [for_shell, for_files, for_calls] = [(); 3].map(|()| Arc::clone(app));
     let file = async move |Path(name): Path<String>| match for_files.file(&name) {
         Some((kind, text)) => document(kind, text.into()),
@@ -45,6 +47,16 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>(app: &Arc<dyn App>) -> Ro
         .route("/", get(async move || html(for_shell.shell())))
         .route("/app/{name}", get(file))
         .route("/hone/app", post(call))
+        .route("/hone/code", post(code))
+        .route(TOKEN_ROUTE, post(token))
+}
+
+async fn code(State(server): State<Arc<Server>>) -> Response {
+    json_response(&json!({"code": server.config.owner.issue_code()}))
+}
+
+async fn token(State(server): State<Arc<Server>>) -> Response {
+    json_response(&json!({"token": server.config.owner.token()}))
 }
 
 pub(crate) fn html(text: String) -> Response {

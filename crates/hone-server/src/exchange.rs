@@ -64,7 +64,7 @@ pub fn requests_in(api: Api, body: &[u8]) -> std::result::Result<Vec<Request>, S
 
 /// All that can be refused is refused before any header is sent, and before a model is loaded.
 pub(crate) async fn answer(server: Arc<Server>, api: Api, body: Bytes) -> Result<Response> {
-    let models = server.models.clone();
+    let (models, sent) = (server.models.clone(), body.clone());
     let (model, jobs, writer, streams) = blocking(move || {
         let body = field::parse(&body)?;
         let body = Field::root(&body);
@@ -86,7 +86,8 @@ pub(crate) async fn answer(server: Arc<Server>, api: Api, body: Bytes) -> Result
         }
         Ok((model.id, jobs, writer, body.get("stream").or_default()?))
     })
-    .await?;
+    .await
+    .inspect_err(|error| crate::refusal::note(&server.models, sent, error))?;
     if api == Api::CountTokens {
         return Ok(json_response(&json!({"input_tokens": jobs[0].prompt.len()})));
     }

@@ -4,13 +4,16 @@
 mod access;
 mod anthropic;
 mod app;
+mod drain;
 mod error;
 mod exchange;
 mod field;
 mod gateway;
 mod listing;
 mod openai;
+mod owner;
 mod readiness;
+mod refusal;
 mod routes;
 #[cfg(feature = "scripted")]
 pub mod scripted;
@@ -24,10 +27,12 @@ use std::time::Duration;
 
 use axum::serve::ListenerExt;
 use hone_chat::{Chat, Event, Failure, Job};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 pub use app::App;
+use drain::{Replies, Signals};
 pub use exchange::{Api, requests_in};
+pub use owner::Owner;
 use readiness::Readiness;
 
 /// How long running replies get to finish once the server is told to stop.
@@ -51,6 +56,14 @@ pub trait Models: Send + Sync {
 
     /// Unloads a model.
     fn stop(&self, id: &str) -> Result<(), Failure>;
+
+    /// Hears of a request that never became a job. `model` may be empty. It never blocks.
+    fn note_refusal(&self, _model: &str, _cause: &str) {}
+
+    /// Why no model can be loaded any more. It never blocks.
+    fn outage(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Takes a reply's events, and never blocks.
@@ -68,6 +81,8 @@ pub struct ModelInfo {
 #[derive(Clone)]
 pub struct Config {
     pub api_key: Option<String>,
+    /// Who may call `/hone/`.
+    pub owner: Arc<Owner>,
     /// Names that the server may be reached by, besides `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
     /// Web pages that may use the server, besides its own.
@@ -88,6 +103,7 @@ impl Default for Config {
         let seconds = variable("HONE_ANTHROPIC_TIMEOUT").and_then(|seconds| seconds.parse().ok());
         Self {
             api_key: None,
+            owner: Arc::default(),
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             anthropic_upstream: variable("HONE_ANTHROPIC_UPSTREAM")
@@ -110,7 +126,8 @@ pub fn bind(host: &str, port: u16, config: &Config) -> io::Result<TcpListener> {
     TcpListener::bind(&addresses[..])
 }
 
-/// Serves until SIGTERM or Ctrl-C, and then lets running replies finish. A second signal ends them.
+/// Serves until SIGTERM, SIGHUP or Ctrl-C, and then lets running replies finish. A second signal
+/// ends them.
 pub fn serve(listener: TcpListener, models: Arc<dyn Models>, config: Config) -> io::Result<()> {
     run(async {
         let mut signals = Signals::new()?;
@@ -155,42 +172,20 @@ async fn accept(
     let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|connection| {
         let _ = connection.set_nodelay(true);
     });
-    let readiness = Arc::new(Readiness::default());
-    let router = routes::router(models, config, readiness.clone());
-    let stop = async move {
+    let (readiness, replies) = (Arc::new(Readiness::new(models.clone())), Replies::default());
+    let router = routes::router(models, config, readiness.clone())
+        .layer(axum::middleware::from_fn_with_state(replies.clone(), drain::count));
+    let (close, closing) = oneshot::channel();
+    let drained = async move {
         stop.await;
         readiness.withdraw().await;
+        let _ = close.send(());
+        replies.finish().await;
     };
+    let closing = async move { closing.await.unwrap_or_default() };
     let service = router.into_make_service_with_connect_info::<SocketAddr>();
-    axum::serve(listener, service).with_graceful_shutdown(stop).await
-}
-
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    }
-}
-
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
+    tokio::select! {
+        served = axum::serve(listener, service).with_graceful_shutdown(closing) => served,
+        () = drained => Ok(()),
     }
 }

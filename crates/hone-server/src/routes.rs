@@ -64,7 +64,9 @@ pub(crate) fn router(
 
 fn answer(api: Api) -> MethodRouter<Arc<Server>> {
     post(async move |State(server): Shared, headers: HeaderMap, body: Body| {
-        let answered = async { exchange::answer(server, api, read(&headers, body).await?).await };
+        let body = read(&headers, body).await;
+        let body = body.inspect_err(|error| server.models.note_refusal("", &error.message));
+        let answered = async { exchange::answer(server, api, body?).await };
         answered.await.unwrap_or_else(|error| error.response(api.dialect()))
     })
 }

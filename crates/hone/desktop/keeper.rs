@@ -1,11 +1,13 @@
 //! Runs the server, and starts it again when it ends.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
+
+use hone_files::text;
 
 use crate::{Message, Sender};
 
@@ -20,7 +22,7 @@ pub fn start(log: PathBuf, sender: Sender) {
             let started = Instant::now();
             match serve(&log, &sender) {
                 Ok(true) => {}
-                Ok(false) => report(fs::read_to_string(&log).unwrap_or_default(), &sender),
+                Ok(false) => report(text::read_file(&log).unwrap_or_default(), &sender),
                 Err(error) => report(format!("error: cannot run hone: {error}"), &sender),
             }
             wait =
@@ -36,14 +38,8 @@ fn report(log: String, sender: &Sender) {
 
 /// Returns when the server has ended, and tells whether it ever served.
 fn serve(log: &Path, sender: &Sender) -> io::Result<bool> {
-    let name = format!("hone{}", env::consts::EXE_SUFFIX);
-    let mut command = Command::new(env::current_exe()?.with_file_name(name));
+    let mut command = hone()?;
     command.arg("serve-for-desktop").stdin(Stdio::piped()).stdout(Stdio::piped());
-    #[cfg(windows)]
-    {
-        const CREATE_NO_WINDOW: u32 = 0x0800_0000;
-        std::os::windows::process::CommandExt::creation_flags(&mut command, CREATE_NO_WINDOW);
-    }
     let mut child = command.stderr(File::create(log)?).spawn()?;
     let mut has_served = false;
     for url in BufReader::new(child.stdout.take().expect("a pipe")).lines().map_while(Result::ok) {
@@ -52,4 +48,22 @@ fn serve(log: &Path, sender: &Sender) -> io::Result<bool> {
     }
     child.wait()?;
     Ok(has_served)
+}
+
+/// The command keeps the token off the browser's command line, which every user can read.
+pub fn open_in_browser() {
+    thread::spawn(|| hone()?.args(["app", "--browser"]).stdout(Stdio::null()).status());
+}
+
+fn hone() -> io::Result<Command> {
+    let name = format!("hone{}", env::consts::EXE_SUFFIX);
+    let command = Command::new(env::current_exe()?.with_file_name(name));
+    #[cfg(windows)]
+    let command = {
+        const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+        let mut command = command;
+        std::os::windows::process::CommandExt::creation_flags(&mut command, CREATE_NO_WINDOW);
+        command
+    };
+    Ok(command)
 }

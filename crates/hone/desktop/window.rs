@@ -8,7 +8,7 @@ use tao::event_loop::EventLoop;
 use tao::window::{Icon, WindowBuilder};
 use wry::{NewWindowResponse, WebContext, WebView, WebViewBuilder};
 
-use crate::{Message, Result, Sender, icon_pixels};
+use crate::{Message, Result, Sender, icon_pixels, keeper};
 
 /// Some desktops show no tray, so quitting needs another way.
 const QUIT_KEY: &str = "addEventListener('keydown', (event) => {
@@ -92,7 +92,7 @@ impl Window {
 
     pub fn open_in_browser(&self) {
         match &self.url {
-            Some(url) => drop(open::that_detached(url)),
+            Some(_) => keeper::open_in_browser(),
             None => self.show(),
         }
     }

@@ -1,15 +1,17 @@
 //! Finding the server that runs from this home, and talking to it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hone_files::{Durability, Lock, replace};
+use hone_server::Owner;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use ureq::http::Response;
-use ureq::{Agent, Body};
+use ureq::{Agent, Body, RequestBuilder};
 
 use crate::error::{Error, Result};
 
@@ -18,42 +20,44 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Serialize, Deserialize)]
 pub struct Server {
     address: SocketAddr,
-    api_key: Option<String>,
+    pub api_key: Option<String>,
+    token: String,
     /// The passing server of `hone launch` has none.
-    #[serde(default)]
-    has_app: bool,
+    pub has_app: bool,
+    /// Names its lock, since the next server may take the port while this one still saves.
+    run: u64,
 }
 
 /// Tells other commands of a server. It counts only while its lock is held, so a server that was
 /// killed leaves nothing that misleads.
 pub struct Announcement {
     path: PathBuf,
-    _lock: File,
+    run: u64,
+    _lock: Lock,
 }
 
 impl Announcement {
-    pub fn new(address: SocketAddr, api_key: Option<String>, has_app: bool) -> io::Result<Self> {
-        let address = reachable(address);
-        fs::create_dir_all(folder())?;
-        let (path, mut options) =
-            (folder().join(format!("{}.json", address.port())), File::options());
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let file = options.read(true).write(true).create(true).truncate(true).open(&path)?;
-        serde_json::to_writer(&file, &Server { address, api_key, has_app })?;
-        file.lock_shared()?;
-        Ok(Self { path, _lock: file })
+    pub fn new(server: &Server) -> io::Result<Self> {
+        let (path, run) = (folder().join(format!("{}.json", server.address.port())), server.run);
+        let _lock = Lock::acquire(&lock_path(run))?;
+        // A file that is replaced keeps its mode, and this one must be private.
+        let _ = fs::remove_file(&path);
+        replace(&path, &[&serde_json::to_vec(server)?], Durability::Cache)?;
+        Ok(Self { path, run, _lock })
     }
 }
 
 impl Drop for Announcement {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        if Server::read(&self.path).is_some_and(|server| server.run == self.run) {
+            let _ = fs::remove_file(&self.path);
+        }
+        let _ = fs::remove_file(lock_path(self.run));
     }
 }
 
 /// Where this machine reaches a server that listens on `address`.
-pub fn reachable(mut address: SocketAddr) -> SocketAddr {
+fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         let is_v4 = address.is_ipv4();
         address.set_ip(if is_v4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
@@ -65,23 +69,57 @@ fn folder() -> PathBuf {
     hone_catalog::home().join("servers")
 }
 
+fn lock_path(run: u64) -> PathBuf {
+    folder().join(format!("{run:016x}.lock"))
+}
+
 impl Server {
-    /// The running servers of this home, or just the one on `port`.
-    pub fn find(port: Option<u16>) -> Vec<Self> {
-        let files = fs::read_dir(folder()).into_iter().flatten().flatten();
-        let held = files.flat_map(|it| File::open(it.path())).filter(|it| it.try_lock().is_err());
-        let servers =
-            held.flat_map(|file| serde_json::from_reader::<_, Self>(BufReader::new(file)));
-        servers.filter(|it| port.is_none_or(|port| port == it.address.port())).collect()
+    /// The one that is about to serve on `address`.
+    pub fn starting(address: SocketAddr, config: &hone_server::Config, has_app: bool) -> Self {
+        let api_key = config.api_key.clone().filter(|key| !key.trim().is_empty());
+        let (address, token) = (reachable(address), config.owner.token().into());
+        Self { address, api_key, token, has_app, run: fastrand::u64(..) }
     }
 
-    pub fn app_url(&self) -> Option<String> {
-        self.has_app.then(|| self.url(""))
+    /// The running servers of this home in order of port, or just the one on `port`.
+    pub fn find(port: Option<u16>) -> Vec<Self> {
+        let files = fs::read_dir(folder()).into_iter().flatten().flatten().map(|it| it.path());
+        let records = files.filter(|path| path.extension().is_some_and(|it| it == "json"));
+        let mut servers = Vec::from_iter(records.filter_map(|path| Self::read(&path)));
+        servers.retain(|it| port.is_none_or(|port| port == it.address.port()) && it.is_running());
+        servers.sort_by_key(|it| it.address.port());
+        servers
+    }
+
+    fn read(path: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(path).ok()?).ok()
+    }
+
+    fn is_running(&self) -> bool {
+        let path = lock_path(self.run);
+        match path.exists().then(|| Lock::try_acquire(&path)) {
+            Some(Ok(None)) => return true,
+            Some(Ok(Some(_lock))) => drop(fs::remove_file(&path)),
+            _ => {}
+        }
+        false
+    }
+
+    /// The app's address with the token, for the owner's eyes alone.
+    pub fn app_link(&self) -> String {
+        self.url(&format!("/#token={}", self.token))
+    }
+
+    /// An address that lets the first browser in, for a command line that others can read.
+    pub fn one_time_link(&self) -> Result<String> {
+        let answer = self.post("/hone/code", &Value::Null)?.collect::<io::Result<String>>()?;
+        let answer: Value = serde_json::from_str(&answer).map_err(Error::new)?;
+        Ok(self.url(&format!("/#code={}", answer["code"].as_str().unwrap_or_default())))
     }
 
     pub fn ps(&self) -> Result<Value> {
         let request = agent(Some(STATUS_TIMEOUT)).get(self.url("/hone/ps"));
-        let body = self.check(request.header("x-api-key", self.key()).call())?;
+        let body = self.check(self.signed(request).call())?;
         serde_json::from_reader(BufReader::new(body.into_reader())).map_err(Error::new)
     }
 
@@ -92,16 +130,17 @@ impl Server {
         body: &Value,
     ) -> Result<impl Iterator<Item = io::Result<String>> + use<>> {
         let request = agent(None).post(self.url(route)).content_type("application/json");
-        let body = self.check(request.header("x-api-key", self.key()).send(body.to_string()))?;
+        let body = self.check(self.signed(request).send(body.to_string()))?;
         Ok(BufReader::new(body.into_reader()).lines())
     }
 
-    fn url(&self, route: &str) -> String {
+    pub fn url(&self, route: &str) -> String {
         format!("http://{}{route}", self.address)
     }
 
-    fn key(&self) -> &str {
-        self.api_key.as_deref().unwrap_or_default()
+    fn signed<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        let key = self.api_key.as_deref().unwrap_or_default();
+        request.header("x-api-key", key).header(Owner::HEADER, &self.token)
     }
 
     fn check(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Body> {

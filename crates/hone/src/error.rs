@@ -51,9 +51,7 @@ impl From<hone_chat::OpenError> for Error {
 impl From<hone_chat::Failure> for Error {
     fn from(failure: hone_chat::Failure) -> Self {
         match failure {
-            hone_chat::Failure::TooLong { .. } => {
-                Self::new(failure).hint("shorten the prompt, or raise --context")
-            }
+            hone_chat::Failure::TooLong { .. } => Self::new(failure).hint("shorten the prompt"),
             _ => Self::new(failure),
         }
     }

@@ -11,9 +11,11 @@ mod host;
 mod load;
 mod machine;
 mod printer;
+mod program;
 mod settings;
 mod size;
 mod text_file;
+mod token;
 
 use std::process::ExitCode;
 

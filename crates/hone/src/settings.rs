@@ -33,6 +33,10 @@ pub struct LoadSettings {
     #[arg(long, value_name = "N", value_parser = count::tokens::<NonZero<usize>>)]
     #[serde(deserialize_with = "count::deserialize_tokens")]
     pub context: Option<NonZero<usize>>,
+    /// `context` is the top level's, so it is lowered for a model whose own window is shorter.
+    #[arg(skip)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub context_is_general: bool,
     /// CPU threads [default: all that this process may use]
     #[arg(long, value_name = "N", value_parser = count::positive::<NonZero<usize>>)]
     pub threads: Option<NonZero<usize>>,
@@ -182,8 +186,11 @@ impl Config {
     ) -> T {
         let own = id.and_then(|id| self.models.get(&id.to_lowercase()));
         let mut merged = self.general.clone();
-        merged.extend(own.cloned().unwrap_or_default());
-        merged.extend(given(flags));
+        let particular = Table::from_iter(own.cloned().into_iter().flatten().chain(given(flags)));
+        if merged.contains_key("context") && !particular.contains_key("context") {
+            merged.insert("context_is_general".into(), true.into());
+        }
+        merged.extend(particular);
         // Every value in the file was checked when it was read.
         serde_json::from_value(merged.into()).unwrap_or_else(|_| flags.clone())
     }

@@ -1,4 +1,5 @@
-//! Pages and snapshots on disk, one file each, named by the model and the tokens that led to them.
+//! Pages and snapshots on disk, one file each in their model's folder, named by what computed them
+//! and the tokens that led to them.
 //!
 //! Format 1: the eight bytes of [`MAGIC`], an XXH3-64 of the payload seeded with the low half of
 //! the name, and the payload, which is a page in the portable layout or a snapshot's floats.
@@ -6,10 +7,11 @@
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::path::PathBuf;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use hone_files::{Durability, replace};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::key::Key;
@@ -17,6 +19,8 @@ use crate::DiskConfig;
 
 const MAGIC: &[u8; 8] = b"HONECTX1";
 const HEADER_BYTES: usize = 16;
+/// A sixteenth of the disk stays free for other programs, up to this.
+const MOST_RESERVED: u64 = 1 << 30;
 
 #[derive(Clone, Copy)]
 pub enum Entry {
@@ -25,19 +29,36 @@ pub enum Entry {
     Snapshot(Key),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    /// The entry can stay in memory.
+    CanWait,
+    /// It is lost otherwise, so on a full disk it takes the place of older ones.
+    LastChance,
+}
+
 pub struct Disk {
     pub config: DiskConfig,
-    model: u128,
+    identity: u128,
     names: HashSet<u128>,
+    /// Those that were written or read whole since damage was last found. Any other is written
+    /// again when it is saved, since what damages one file rarely stops there.
+    sound: HashSet<u128>,
+    /// The bytes of all models' files, as far as this process knows.
+    held: u64,
     /// What may be written before the folder is measured again.
     allowance: u64,
 }
 
 impl Disk {
     pub fn open(config: DiskConfig) -> Self {
-        let model = xxh3_128(config.identity.as_bytes());
-        let mut disk = Self { config, model, names: HashSet::new(), allowance: 0 };
-        disk.make_room(0);
+        let (identity, (names, sound)) = (xxh3_128(config.identity.as_bytes()), Default::default());
+        let mut disk = Self { config, identity, names, sound, held: 0, allowance: 0 };
+        // Nothing reads what a killed save left, or what lies outside the models' folders.
+        let unfinished = entries(&disk.own_folder()).filter(|path| name_of(path).is_none());
+        let loose = entries(&disk.config.folder).filter(|path| name_of(path).is_some());
+        unfinished.chain(loose).for_each(|path| _ = fs::remove_file(path));
+        disk.make_room(0, disk.config.max_bytes);
         disk
     }
 
@@ -45,30 +66,45 @@ impl Disk {
         self.names.contains(&self.name(entry))
     }
 
-    /// Marks an entry as recently used, and tells whether it is there.
+    /// Marks an entry as recently used, and tells whether it is there and sound.
     pub fn touch(&mut self, entry: Entry) -> bool {
-        let open = || File::options().write(true).open(self.path(self.name(entry)));
-        self.has(entry) && open().and_then(|file| file.set_modified(SystemTime::now())).is_ok()
+        let name = self.name(entry);
+        let touch = |file: File| {
+            file.set_modified(SystemTime::now())?;
+            Ok(file.metadata()?.len() > HEADER_BYTES as u64)
+        };
+        let open = || File::options().write(true).open(self.path(name));
+        self.has(entry) && self.sound.contains(&name) && open().and_then(touch).unwrap_or(false)
     }
 
-    pub fn save(&mut self, entry: Entry, payload: &[u8]) {
+    /// Tells whether it was saved.
+    pub fn save(&mut self, entry: Entry, payload: &[u8], urgency: Urgency) -> bool {
         let (name, size) = (self.name(entry), (HEADER_BYTES + payload.len()) as u64);
-        if size > self.config.max_bytes {
-            return;
+        let Ok(spare) = self.create_folder().and_then(|()| self.spare_bytes()) else {
+            return false;
+        };
+        let is_short = spare < size;
+        let cap = self.config.max_bytes.min(if is_short { self.held + spare } else { u64::MAX });
+        if size > cap || is_short && urgency == Urgency::CanWait {
+            return false;
         }
-        if size > self.allowance {
-            self.make_room(size);
+        if is_short || size > self.allowance {
+            self.make_room(size, cap);
         }
-        self.allowance -= size;
-        match self.write(name, payload).map_err(|error| error.kind()) {
-            Ok(()) => _ = self.names.insert(name),
-            // Other programs need the disk more, so they get half of the folder's room.
-            Err(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-                self.config.max_bytes = self.make_room(0) / 2;
-                self.make_room(0);
-            }
-            Err(_) => {}
+        let (path, parts) = (self.path(name), [&header(name, payload), payload]);
+        let mut written = replace(&path, &parts, Durability::Cache).map_err(|error| error.kind());
+        // A quota does not show in the free space.
+        let is_full = matches!(written, Err(ErrorKind::StorageFull | ErrorKind::QuotaExceeded));
+        if is_full && urgency == Urgency::LastChance {
+            self.make_room(size, self.held);
+            written = replace(&path, &parts, Durability::Cache).map_err(|error| error.kind());
         }
+        if written.is_ok() {
+            (self.held, self.allowance) = (self.held + size, self.allowance - size);
+            self.names.insert(name);
+            self.sound.insert(name);
+        }
+        written.is_ok()
     }
 
     /// Fills `payload`, or else removes the damaged entry and returns false.
@@ -79,67 +115,78 @@ impl Disk {
             file.read_exact(&mut found).and_then(|()| file.read_exact(payload))
         });
         let is_whole = read.is_ok() && found[..] == header(name, payload);
-        if !is_whole {
+        if is_whole {
+            self.sound.insert(name);
+        } else {
             self.names.remove(&name);
+            self.sound.clear();
             let _ = fs::remove_file(self.path(name));
         }
         is_whole
     }
 
-    fn write(&self, name: u128, payload: &[u8]) -> io::Result<()> {
-        let (mut folder, mut options) = (DirBuilder::new(), File::options());
+    fn create_folder(&self) -> io::Result<()> {
+        let mut folder = DirBuilder::new();
         #[cfg(unix)]
-        {
-            std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        }
-        folder.recursive(true).create(&self.config.folder)?;
-        let path = self.path(name);
-        let partial = path.with_extension("partial");
-        let mut file = options.write(true).create(true).truncate(true).open(&partial)?;
-        file.write_all(&header(name, payload))
-            .and_then(|()| file.write_all(payload))
-            .and_then(|()| fs::rename(&partial, path))
-            .inspect_err(|_| drop(fs::remove_file(&partial)))
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        folder.recursive(true).create(self.own_folder())
+    }
+
+    /// What is free on the disk, less the part that is left to other programs.
+    fn spare_bytes(&self) -> io::Result<u64> {
+        let disk = fs4::statvfs(&self.config.folder)?;
+        Ok(disk.available_space().saturating_sub(MOST_RESERVED.min(disk.total_space() / 16)))
     }
 
     /// Lists the folder, which other processes write to as well, and removes the oldest files
-    /// until `size` bytes fit, or a sixteenth of the cap if that is more. Tells the bytes it found.
-    fn make_room(&mut self, size: u64) -> u64 {
-        let listing = fs::read_dir(&self.config.folder).into_iter().flatten().flatten();
-        let mut files: Vec<(SystemTime, u64, u128, PathBuf)> = listing
-            .filter_map(|file| {
-                let (path, metadata) = (file.path(), file.metadata().ok()?);
-                let name = path.file_stem()?.to_str().filter(|stem| stem.len() == 32)?;
-                let name = u128::from_str_radix(name, 16).ok()?;
-                Some((metadata.modified().ok()?, metadata.len(), name, path))
+    /// until `size` bytes fit under `cap`, or a sixteenth of it if that is more.
+    fn make_room(&mut self, size: u64, cap: u64) {
+        let listing = entries(&self.config.folder).flat_map(|model| entries(&model));
+        let mut files: Vec<(SystemTime, u64, PathBuf)> = listing
+            .filter_map(|path| {
+                let metadata = path.metadata().ok()?;
+                Some((metadata.modified().ok()?, metadata.len(), path))
             })
             .collect();
         files.sort_unstable_by(|a, b| b.cmp(a));
-        self.allowance = if size == 0 { 0 } else { size.max(self.config.max_bytes / 16) };
-        self.names.clear();
-        let mut total = self.allowance;
-        for (_, size, name, path) in files {
+        self.allowance = if size == 0 { 0 } else { size.max(cap / 16) };
+        (self.held, self.names) = Default::default();
+        let (mut total, own) = (self.allowance, self.own_folder());
+        for (_, size, path) in files {
             total += size;
-            if total > self.config.max_bytes {
+            if total > cap {
                 let _ = fs::remove_file(path);
-            } else if path.extension().is_none() {
-                self.names.insert(name);
+            } else {
+                self.held += size;
+                self.names.extend(name_of(&path).filter(|_| path.starts_with(&own)));
             }
         }
-        total - self.allowance
+        self.sound.retain(|name| self.names.contains(name));
     }
 
     fn name(&self, entry: Entry) -> u128 {
         match entry {
-            Entry::Page(key) => key.0 ^ self.model,
-            Entry::Snapshot(key) => !key.0 ^ self.model,
+            Entry::Page(key) => key.0 ^ self.identity,
+            Entry::Snapshot(key) => !key.0 ^ self.identity,
         }
     }
 
     fn path(&self, name: u128) -> PathBuf {
-        self.config.folder.join(format!("{name:032x}"))
+        self.own_folder().join(format!("{name:032x}"))
     }
+
+    fn own_folder(&self) -> PathBuf {
+        self.config.folder.join(&self.config.model)
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn name_of(path: &Path) -> Option<u128> {
+    let name = path.file_name()?.to_str().filter(|name| name.len() == 32)?;
+    u128::from_str_radix(name, 16).ok()
 }
 
 fn header(name: u128, payload: &[u8]) -> Vec<u8> {

@@ -1,11 +1,14 @@
 //! Moving idle context out of memory, to disk if that is on.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hone_graph::{DeviceError, PageId};
 
-use super::disk::Entry;
+use super::disk::{Entry, Urgency};
 use super::{Context, Kept, Worth};
+
+/// The wait after the disk has refused idle context.
+const REST_RETRY: Duration = Duration::from_secs(5);
 
 impl Context {
     /// Evicts the least recently used context until `bytes` more fit, if they ever will.
@@ -39,7 +42,19 @@ impl Context {
     /// When the next idle page is due to move to disk.
     pub fn next_rest(&self) -> Option<Instant> {
         let (last_used, _) = self.tree.oldest_idle_leaf()?;
-        last_used.checked_add(self.disk.as_ref()?.config.rest_after)
+        let due = last_used.checked_add(self.disk.as_ref()?.config.rest_after)?;
+        Some(due.max(self.rest_retry.unwrap_or(due)))
+    }
+
+    /// Moves the least recently used idle page to disk. It stays if it cannot be saved.
+    pub fn rest(&mut self) -> Result<(), DeviceError> {
+        let Some((_, page)) = self.tree.oldest_idle_leaf() else { return Ok(()) };
+        let is_saved = self.save_leaf(page, Urgency::CanWait)?;
+        self.rest_retry = (!is_saved).then(|| (self.clock)() + REST_RETRY);
+        if is_saved {
+            self.remove_page(page);
+        }
+        Ok(())
     }
 
     /// Evicts the least recently used idle page, if there is one.
@@ -50,17 +65,26 @@ impl Context {
 
     pub(super) fn evict_snapshot(&mut self, index: usize) -> Result<(), DeviceError> {
         let kept = self.snapshots.swap_remove(index);
-        self.save_snapshot(&kept)
+        self.save_snapshot(&kept, Urgency::LastChance).map(drop)
     }
 
-    /// Leaves go first, so on disk a page is newer than those after it, and outlives them.
     fn evict_page(&mut self, page: PageId) -> Result<(), DeviceError> {
-        let inside: Vec<Kept> =
-            self.snapshots.extract_if(.., |kept| kept.at.page == page).collect();
-        inside.iter().try_for_each(|kept| self.save_snapshot(kept))?;
-        self.save_page(page, self.tree[page].tokens.len())?;
+        self.save_leaf(page, Urgency::LastChance)?;
         self.remove_page(page);
         Ok(())
+    }
+
+    /// Saves a page with its snapshots, and tells whether all are on disk. Leaves go first, so
+    /// there a page is newer than those after it, and outlives them.
+    fn save_leaf(&mut self, page: PageId, urgency: Urgency) -> Result<bool, DeviceError> {
+        let inside: Vec<Kept> =
+            self.snapshots.extract_if(.., |kept| kept.at.page == page).collect();
+        let mut is_saved = true;
+        for kept in &inside {
+            is_saved &= self.save_snapshot(kept, urgency)?;
+        }
+        self.snapshots.extend(inside);
+        Ok(self.save_page(page, self.tree[page].tokens.len(), urgency)? && is_saved)
     }
 
     pub(super) fn remove_page(&mut self, page: PageId) {
@@ -70,27 +94,29 @@ impl Context {
     }
 
     /// Saves the page under the key of its first `tokens` tokens, unless it is there already.
-    fn save_page(&mut self, page: PageId, tokens: usize) -> Result<(), DeviceError> {
-        let (Some(disk), node) = (&mut self.disk, &self.tree[page]) else { return Ok(()) };
+    fn save_page(
+        &mut self,
+        page: PageId,
+        tokens: usize,
+        urgency: Urgency,
+    ) -> Result<bool, DeviceError> {
+        let (Some(disk), node) = (&mut self.disk, &self.tree[page]) else { return Ok(false) };
         let entry = Entry::Page(node.prefix.then(&node.tokens[..tokens]));
-        if !disk.touch(entry) {
-            disk.save(entry, &self.device.read_page(page)?);
-        }
-        Ok(())
+        Ok(disk.touch(entry) || disk.save(entry, &self.device.read_page(page)?, urgency))
     }
 
-    fn save_snapshot(&mut self, kept: &Kept) -> Result<(), DeviceError> {
-        let (Some(disk), node) = (&mut self.disk, &self.tree[kept.at.page]) else { return Ok(()) };
+    fn save_snapshot(&mut self, kept: &Kept, urgency: Urgency) -> Result<bool, DeviceError> {
+        let node = &self.tree[kept.at.page];
+        let Some(disk) = &mut self.disk else { return Ok(false) };
         if kept.mark.worth == Worth::Superseded {
-            return Ok(());
+            return Ok(true);
         }
         let tokens = kept.at.len - node.start;
         let entry = Entry::Snapshot(node.prefix.then(&node.tokens[..tokens]));
-        if !disk.touch(entry) {
-            disk.save(entry, bytemuck::cast_slice(&kept.state.0));
-        }
+        let state = bytemuck::cast_slice(&kept.state.0);
+        let is_saved = disk.touch(entry) || disk.save(entry, state, urgency);
         // A prompt that parts ways right after the snapshot could not name the whole page.
-        self.save_page(kept.at.page, tokens)
+        Ok(self.save_page(kept.at.page, tokens, urgency)? && is_saved)
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Context {
     promised_snapshots: usize,
     slots: BTreeSet<Slot>,
     disk: Option<Disk>,
+    /// When to try again, while the disk takes no idle context.
+    rest_retry: Option<Instant>,
 }
 
 /// What a running sequence holds.
@@ -56,7 +58,17 @@ impl Context {
     pub fn new(device: Box<dyn Device>, config: Config, clock: Clock) -> Self {
         let disk = config.disk.clone().map(Disk::open);
         let (tree, snapshots, promised_snapshots, slots) = Default::default();
-        Self { device, config, clock, tree, snapshots, promised_snapshots, slots, disk }
+        Self {
+            device,
+            config,
+            clock,
+            tree,
+            snapshots,
+            promised_snapshots,
+            slots,
+            disk,
+            rest_retry: None,
+        }
     }
 
     pub fn is_recurrent(&self) -> bool {
@@ -179,6 +191,7 @@ impl Context {
         stats.idle_pages = self.tree.len() - self.tree.held();
         stats.snapshots = self.snapshots.len();
         stats.context_bytes = self.used_bytes();
+        stats.cannot_save = self.rest_retry.is_some();
     }
 
     fn used_bytes(&self) -> usize {

@@ -8,8 +8,8 @@ use crate::DiskConfig;
 
 fn stored(kind: Kind, folder: &Path, identity: &str, max_bytes: u64) -> Rig {
     let rest_after = Duration::from_secs(600);
-    let disk =
-        DiskConfig { folder: folder.into(), identity: identity.into(), max_bytes, rest_after };
+    let (folder, model, identity) = (folder.into(), "m".into(), identity.into());
+    let disk = DiskConfig { folder, model, identity, max_bytes, rest_after };
     Rig::with(kind, Config { disk: Some(disk), ..kind.config() })
 }
 
@@ -22,7 +22,8 @@ fn session(kind: Kind, folder: &Path, identity: &str, prompt: &[u32]) -> usize {
 }
 
 fn files(folder: &Path) -> Vec<PathBuf> {
-    let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()).collect();
+    let mut files: Vec<_> =
+        fs::read_dir(folder.join("m")).unwrap().map(|it| it.unwrap().path()).collect();
     files.sort();
     files
 }
@@ -85,6 +86,46 @@ fn any_damaged_file_costs_only_a_recompute() {
             assert_eq!(session(kind, folder.path(), "a", &text(1, 300)), whole);
         }
         assert!(losses >= 4);
+    }
+}
+
+#[test]
+fn damage_to_every_file_costs_one_recompute() {
+    let damages: [fn(&mut Vec<u8>); 2] = [Vec::clear, |it| it.fill(0)];
+    for (kind, damage) in KINDS.into_iter().flat_map(|kind| damages.map(|it| (kind, it))) {
+        let folder = tempfile::tempdir().unwrap();
+        let cached = || session(kind, folder.path(), "a", &text(1, 1000));
+        let [_, whole] = [cached(), cached()];
+        for file in files(folder.path()) {
+            let mut bytes = fs::read(&file).unwrap();
+            damage(&mut bytes);
+            fs::write(file, bytes).unwrap();
+        }
+        assert!(whole > 900);
+        assert_eq!([cached(), cached()], [0, whole]);
+    }
+}
+
+#[test]
+fn idle_context_that_cannot_be_saved_stays_in_memory_until_it_can() {
+    for kind in KINDS {
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join("context");
+        fs::write(&folder, "in the way").unwrap();
+        let mut rig = stored(kind, &folder, "a", 1 << 20);
+        rig.run(ask(&text(1, 1000), 1));
+        let before = rig.worker.stats().context_bytes;
+        for _ in 0..3 {
+            rig.model.machine().time += Duration::from_secs(600);
+            rig.turn();
+            assert!(rig.worker.idle_time() > Some(Duration::ZERO));
+            assert!(rig.worker.stats().context_bytes == before && rig.worker.stats().cannot_save);
+        }
+        fs::remove_file(&folder).unwrap();
+        rig.model.machine().time += Duration::from_secs(600);
+        rig.turn_until(|rig| rig.worker.idle_time().is_none());
+        assert!(rig.worker.stats().context_bytes == 0 && !rig.worker.stats().cannot_save);
+        assert!(rig.run(ask(&text(1, 1100), 1)).reuse().cached >= 999);
     }
 }
 

@@ -45,6 +45,7 @@ impl Kind {
             speculation: true,
             predicts: false,
             disk: None,
+            files: None,
         }
     }
 

@@ -117,6 +117,10 @@ impl Worker {
         }
     }
 
+    pub fn is_model_changed(&self) -> bool {
+        self.context.config.files.as_ref().is_some_and(|files| files.were_written())
+    }
+
     pub fn stats(&self) -> Stats {
         let mut stats =
             Stats { waiting: self.waiting.len(), running: self.running.len(), ..self.stats };
@@ -183,6 +187,9 @@ impl Worker {
     fn collect(&mut self) -> Result<(), DeviceError> {
         let Some(flight) = self.flights.pop_front() else { return Ok(()) };
         let output = self.context.device.collect()?;
+        if self.is_model_changed() {
+            return Err(DeviceError::Failed(Failure::ModelChanged.to_string()));
+        }
         let now = self.now();
         let began = flight.submitted.max(std::mem::replace(&mut self.last_collected, now));
         self.pace.observe(flight.work, now - began);
@@ -240,7 +247,7 @@ impl Worker {
         let now = self.now();
         let has_time = !self.is_busy() || now >= self.next_busy_rest;
         if has_time && self.context.next_rest().is_some_and(|due| due <= now) {
-            self.context.evict_oldest_page()?;
+            self.context.rest()?;
             self.next_busy_rest = now + (self.now() - now) * REST_SHARE;
         }
         Ok(())

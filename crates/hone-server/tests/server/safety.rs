@@ -5,6 +5,8 @@ use hone_server::scripted::Script;
 
 use crate::support::*;
 
+const TOKEN: &str = hone_server::Owner::HEADER;
+
 #[test]
 fn s1_another_address_needs_a_key() {
     for api_key in [None, Some(" ".into())] {
@@ -51,8 +53,9 @@ fn s3_a_foreign_host_is_refused_unless_listed() {
 
 #[test]
 fn s4_the_key_guards_every_path_but_health() {
-    let server =
-        Server::new(Script::default(), Config { api_key: Some("secret".into()), ..config() });
+    let config = Config { api_key: Some("secret".into()), ..config() };
+    let token = config.owner.token().to_owned();
+    let server = Server::new(Script::default(), config);
     let paths = "/ /metrics /hone/ps /hone/stop /v1/models /v1/messages /v1/responses /inference/v1/models \
                  /inference/anthropic/proxies/claude-code/v1/messages /health/../v1/models /unknown";
     for (path, method) in paths.split(' ').flat_map(|path| [(path, "GET"), (path, "POST")]) {
@@ -64,7 +67,8 @@ fn s4_the_key_guards_every_path_but_health() {
         assert_eq!(server.send("GET", path, &[], "").status, 200);
     }
     for header in [("authorization", "bearer secret"), ("x-api-key", "secret")] {
-        assert_eq!(server.send("GET", "/hone/ps", &[header], "").status, 200);
+        assert_eq!(server.send("GET", "/hone/ps", &[header], "").status, 403);
+        assert_eq!(server.send("GET", "/hone/ps", &[header, (TOKEN, &token)], "").status, 200);
     }
 }
 
@@ -72,8 +76,9 @@ fn s4_the_key_guards_every_path_but_health() {
 fn no_listed_page_or_name_and_no_proxy_may_manage() {
     let (allowed_hosts, allowed_origins) =
         (vec!["box".into()], vec!["https://mine.example".into()]);
-    let server =
-        Server::new(Script::default(), Config { allowed_hosts, allowed_origins, ..config() });
+    let config = Config { allowed_hosts, allowed_origins, ..config() };
+    let owner = config.owner.clone();
+    let (server, token) = (Server::new(Script::default(), config), (TOKEN, owner.token()));
     let outsiders = [
         ("origin", "https://mine.example"),
         ("sec-fetch-site", "cross-site"),
@@ -84,8 +89,8 @@ fn no_listed_page_or_name_and_no_proxy_may_manage() {
     ];
     for header in outsiders {
         assert_eq!(server.send("GET", "/v1/models", &[header], "").status, 200, "{header:?}");
-        assert_eq!(server.send("GET", "/hone/ps", &[header], "").status, 403, "{header:?}");
+        assert_eq!(server.send("GET", "/hone/ps", &[header, token], "").status, 403, "{header:?}");
     }
-    let own = [("origin", server.url.as_str()), ("sec-fetch-site", "same-origin")];
+    let own = [("origin", server.url.as_str()), ("sec-fetch-site", "same-origin"), token];
     assert_eq!(server.send("GET", "/hone/ps", &own, "").status, 200);
 }

@@ -30,13 +30,14 @@ const MAX_CALL_BYTES: usize = 4 << 20;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const STYLE: &str = "text/css; charset=utf-8";
 const IMAGE: &str = "image/svg+xml";
-const FILES: [(&str, &str, &str); 13] = [
+const FILES: [(&str, &str, &str); 14] = [
     ("main.js", SCRIPT, include_str!("assets/main.js")),
     ("chat.js", SCRIPT, include_str!("assets/chat.js")),
     ("controls.js", SCRIPT, include_str!("assets/controls.js")),
     ("dom.js", SCRIPT, include_str!("assets/dom.js")),
     ("server.js", SCRIPT, include_str!("assets/server.js")),
     ("theme.js", SCRIPT, include_str!("assets/theme.js")),
+    ("token.js", SCRIPT, include_str!("assets/token.js")),
     ("base.css", STYLE, include_str!("assets/base.css")),
     ("widgets.css", STYLE, include_str!("assets/widgets.css")),
     ("pages.css", STYLE, include_str!("assets/pages.css")),

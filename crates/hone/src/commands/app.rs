@@ -41,26 +41,30 @@ pub fn run(Arguments { browser, port }: Arguments) -> Result<()> {
         })?;
         return Ok(());
     }
-    if let Some(url) = running(port) {
-        open_in_browser(&url);
+    if let Some(server) = running(port) {
+        open_in_browser(&server);
         return Ok(());
     }
     note!("No server is running, so this command is one until Ctrl-C.");
-    serve::start(server_arguments(port), Some(open_in_browser))
+    serve::start(
+        server_arguments(port),
+        Some(|server| _ = thread::spawn(move || open_in_browser(&server))),
+    )
 }
 
 /// Prints the app's address whenever that is new, and ends when its input closes. A server that is
 /// already there is used for as long as it runs.
 pub fn serve_for_desktop(Arguments { port, .. }: Arguments) -> Result<()> {
     serve::end_with_input();
-    while let Some(url) = running(port) {
+    let link = || running(port).as_ref().map(Server::app_link);
+    while let Some(url) = link() {
         print(&url);
-        while running(port).as_ref() == Some(&url) {
+        while link().as_ref() == Some(&url) {
             thread::sleep(WATCH_INTERVAL);
         }
         thread::sleep(RESTART_TIME);
     }
-    serve::start(server_arguments(port), Some(print))
+    serve::start(server_arguments(port), Some(|server| print(&server.app_link())))
 }
 
 /// `hone-desktop`, if there is a screen for it.
@@ -76,8 +80,8 @@ fn desktop() -> Option<PathBuf> {
         .or_else(|| Environment::of_process().find_program("hone-desktop"))
 }
 
-fn running(port: Option<u16>) -> Option<String> {
-    Server::find(port.filter(|&port| port != 0)).iter().filter_map(Server::app_url).min()
+fn running(port: Option<u16>) -> Option<Server> {
+    Server::find(port.filter(|&port| port != 0)).into_iter().find(|it| it.has_app)
 }
 
 fn server_arguments(port: Option<u16>) -> serve::Arguments {
@@ -89,9 +93,9 @@ fn print(url: &str) {
     let _ = writeln!(io::stdout(), "{url}");
 }
 
-fn open_in_browser(url: &str) {
-    print(url);
-    if let Err(error) = open::that_detached(url) {
+fn open_in_browser(server: &Server) {
+    print(&server.app_link());
+    if let Err(error) = server.one_time_link().and_then(|url| Ok(open::that_detached(url)?)) {
         note!("warning: no browser could be started ({error}), so open that address yourself");
     }
 }

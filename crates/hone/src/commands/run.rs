@@ -3,13 +3,17 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use clap::Args;
 use hone_catalog::Model;
 use hone_chat::{
-    Chat, Conversation, Event, Finish, Input, Job, Message, Options, Request, Sampling,
+    Chat, Conversation, Event, Failure, Finish, Input, Job, Message, Options, Request, Sampling,
 };
 use hone_engine::Engine;
+use hone_files::text;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde_json::{Value, json};
@@ -18,17 +22,19 @@ use signal_hook::consts::SIGINT;
 use super::recommend::top_pick;
 use crate::client::Server;
 use crate::error::{Error, Result};
-use crate::load::{Plan, content, fetch, nvrtc};
+use crate::load::{Plan, content, fetch, nvrtc, window};
 use crate::machine::speeds::Recorder;
 use crate::printer::{note, write_to_stderr};
 use crate::settings::{Config, LoadSettings};
+
+const INPUT_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Arguments {
     /// A catalogue or stored id, hf:OWNER/REPO[:QUANT], a GGUF file or a safetensors folder
     /// [default: the top pick for this machine]
     model: Option<String>,
-    /// What to answer, or - to read that from stdin. Without it, a chat begins
+    /// What to answer, after any text that is piped in. With neither, a chat begins
     prompt: Option<String>,
     /// The most tokens in an answer
     #[arg(long, value_name = "N")]
@@ -74,11 +80,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let sampling = Sampling { temperature, seed, ..Sampling::default() };
     let options = Options { max_tokens, sampling, ..Options::default() };
     let name = arguments.model.map_or_else(|| top_pick(&arguments.load, "hone run"), Ok)?;
+    let prompt = prompt(arguments.prompt)?;
     let mut speaker = Speaker::new(&fetch(&name)?, &arguments.load, &config)?;
-    let mut messages = Vec::from_iter(arguments.system.map(Message::System));
-    match arguments.prompt {
+    let mut messages = Vec::from_iter(arguments.system.map(|it| Message::System(text::clean(&it))));
+    match prompt {
         Some(prompt) => {
-            let prompt = if prompt == "-" { io::read_to_string(io::stdin())? } else { prompt };
             messages.push(Message::User(prompt));
             speaker.answer(&messages, &options, &AtomicBool::new(false)).map(drop)
         }
@@ -86,21 +92,46 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
 }
 
+/// What is piped in, and then the argument. `None` for a chat.
+fn prompt(argument: Option<String>) -> Result<Option<String>> {
+    let is_piped = !io::stdin().is_terminal();
+    if argument.is_none() && !is_piped {
+        return Ok(None);
+    }
+    let input = (is_piped || argument.as_deref() == Some("-")).then(read_input).transpose()?;
+    let argument = argument.filter(|it| it != "-").map(|it| text::clean(&it));
+    let parts = input.iter().chain(&argument).filter(|part| !part.trim().is_empty());
+    match Vec::from_iter(parts.map(|part| part.trim_end_matches('\n'))).join("\n\n") {
+        prompt if prompt.is_empty() => Err(Error::new("the prompt is empty")
+            .hint("give one as an argument or through a pipe, or chat in a terminal")),
+        prompt => Ok(Some(prompt)),
+    }
+}
+
+fn read_input() -> Result<String> {
+    // A pipe that was only inherited may never close, which would look like a hang.
+    let (_reading, done) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        if done.recv_timeout(INPUT_PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            note!("Waiting for stdin to end; `< /dev/null` runs without it");
+        }
+    });
+    text::read(io::stdin())
+        .map_err(|error| Error::new(format!("stdin: {error}")).hint(error.hint()))
+}
+
 fn chat(mut speaker: Speaker, mut messages: Vec<Message>, options: &Options) -> Result<()> {
     if let Speaker::Own { plan, engine, .. } = &mut speaker {
         started(plan, engine)?;
     }
     let (mut editor, start) = (DefaultEditor::new().map_err(Error::new)?, messages.len());
-    let is_interactive = io::stdin().is_terminal();
     // The first Ctrl-C ends the answer, and a second one before that the program.
     let interrupted = Arc::new(AtomicBool::new(false));
-    if is_interactive {
-        signal_hook::flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
-        signal_hook::flag::register(SIGINT, Arc::clone(&interrupted))?;
-        note!("/clear starts over, and /bye or Ctrl-D ends the chat.");
-    }
+    signal_hook::flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
+    signal_hook::flag::register(SIGINT, Arc::clone(&interrupted))?;
+    note!("/clear starts over, and /bye or Ctrl-D ends the chat.");
     loop {
-        let line = match editor.readline(if is_interactive { "> " } else { "" }) {
+        let line = match editor.readline("> ") {
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),
             line => line.map_err(Error::new)?,
@@ -117,7 +148,7 @@ fn chat(mut speaker: Speaker, mut messages: Vec<Message>, options: &Options) -> 
                     Ok(Answer { reasoning, text, .. }) => {
                         messages.push(Message::Assistant { reasoning, text, calls: Vec::new() });
                     }
-                    Err(error) if is_interactive && !error.is_closed_pipe => {
+                    Err(error) if !error.is_closed_pipe => {
                         error.print();
                         messages.pop();
                     }
@@ -162,7 +193,8 @@ impl Speaker {
                     Conversation { messages: messages.to_vec(), ..Conversation::default() };
                 let request =
                     Request { input: Input::Conversation(conversation), options: options.clone() };
-                let job = chat.prepare(request, plan.budget.window)?;
+                let job =
+                    chat.prepare(request, plan.budget.window).map_err(|it| refusal(it, plan))?;
                 answer.generate(chat, started(plan, engine)?, job, &Recorder::new(plan), goes_on)
             }
             Self::Server { server, id } => {
@@ -179,6 +211,14 @@ impl Speaker {
         }
         result.map(|()| answer)
     }
+}
+
+fn refusal(failure: Failure, plan: &Plan) -> Error {
+    let Failure::TooLong { tokens, window } = failure else { return failure.into() };
+    // No setting helps a prompt that the model itself cannot hold.
+    let window = if tokens < plan.longest_window { window } else { plan.longest_window };
+    let advice = window::advice(window, plan.wanted_window, plan.longest_window);
+    Error::new(failure).hint(format!("shorten the prompt, or {advice}"))
 }
 
 fn started<'a>(plan: &Plan, engine: &'a mut Option<Engine>) -> Result<&'a Engine> {

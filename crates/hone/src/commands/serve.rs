@@ -8,12 +8,13 @@ use clap::Parser;
 
 use crate::agents::server::Server;
 use crate::app::App;
-use crate::client::{Announcement, reachable};
+use crate::client::{self, Announcement};
 use crate::error::{Error, Result};
 use crate::host::{Host, Library};
 use crate::load::{fetch, nvrtc};
 use crate::printer::note;
 use crate::settings::{Config, LoadSettings, ServedSettings, ServerSettings};
+use crate::token;
 
 pub const PORT: u16 = 10100;
 
@@ -42,8 +43,8 @@ pub fn end_with_input() {
     });
 }
 
-/// With `on_app` it serves the app too, and tells its address.
-pub fn start(arguments: Arguments, on_app: Option<fn(&str)>) -> Result<()> {
+/// With `on_app` it serves the app too, and tells of itself just before it does.
+pub fn start(arguments: Arguments, on_app: Option<fn(client::Server)>) -> Result<()> {
     let config = Config::read()?;
     let settings = config.resolve(None, &arguments.server);
     let mut named: Vec<hone_catalog::Model> = Vec::new();
@@ -75,6 +76,8 @@ pub fn start(arguments: Arguments, on_app: Option<fn(&str)>) -> Result<()> {
 
     let mut server = hone_server::Config {
         api_key: settings.api_key,
+        // Where the home cannot be written, the token lasts for this run.
+        owner: Arc::new(token::owner().unwrap_or_default()),
         allowed_hosts: settings.allowed_hosts.unwrap_or_default(),
         allowed_origins: settings.allowed_origins.unwrap_or_default(),
         ..hone_server::Config::default()
@@ -91,10 +94,10 @@ pub fn start(arguments: Arguments, on_app: Option<fn(&str)>) -> Result<()> {
         }
     })?;
     let address = listener.local_addr()?;
-    let _announcement = Announcement::new(address, server.api_key.clone(), on_app.is_some())
-        .inspect_err(|error| {
-            note!("warning: other hone commands will not find this server: {error}")
-        });
+    let record = client::Server::starting(address, &server, on_app.is_some());
+    let _announcement = Announcement::new(&record).inspect_err(|error| {
+        note!("warning: other hone commands will not find this server: {error}")
+    });
     let host = Arc::new(Host::start(library)?);
     match &setups[..] {
         [] => note!("Serving at http://{address}, with no model yet; `hone pull` fetches one"),
@@ -102,9 +105,8 @@ pub fn start(arguments: Arguments, on_app: Option<fn(&str)>) -> Result<()> {
         all => note!("Serving {} models at http://{address}", all.len()),
     }
     if let Some(on_app) = on_app {
-        let url = format!("http://{}", reachable(address));
-        on_app(&url);
-        let api_key = server.api_key.clone().filter(|key| !key.trim().is_empty());
+        let (url, api_key) = (record.url(""), record.api_key.clone());
+        on_app(record);
         server.app = Some(Arc::new(App::new(host.clone(), Server { url, api_key })));
     }
     let served = hone_server::serve(listener, host.clone(), server);

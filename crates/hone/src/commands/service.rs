@@ -1,11 +1,14 @@
 //! `hone service`: has the user's own service manager run `hone serve` from log-in on.
 
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::{Args, ValueEnum};
-use hone_connect::{Environment, SettingsFile};
+use hone_connect::Environment;
+use hone_files::{Durability, replace, text};
 use serde_json::json;
 
 use crate::agents::server::{Server, State};
@@ -13,9 +16,21 @@ use crate::error::{Error, Result};
 use crate::printer::{self, note};
 use crate::settings::Config;
 
-/// Kept for the service, which starts without the shell's environment.
-const KEPT_VARIABLES: [&str; 5] =
-    ["HONE_PORT", "HONE_API_KEY", "HONE_ANTHROPIC_UPSTREAM", "HONE_CPU_LEVEL", "HONE_NVRTC"];
+/// What is kept for the service, which starts without the shell's environment. A name that ends in
+/// `_` stands for all that begin so.
+const KEPT_VARIABLES: [&str; 5] = [
+    "HONE_",
+    // The network
+    "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY SSL_CERT_",
+    // Devices and their libraries
+    "CUDA_ __NV_ VK_ MESA_VK_ DRI_PRIME LD_LIBRARY_PATH DYLD_LIBRARY_PATH",
+    // Where models come from
+    "HF_ HUGGING_FACE_HUB_TOKEN LLAMA_CACHE OLLAMA_MODELS XDG_CACHE_HOME",
+    // Where the app finds agents and their settings
+    "PATH XDG_CONFIG_HOME XDG_DATA_HOME CLAUDE_CONFIG_DIR CODEX_HOME HERMES_HOME CLINE_DIR \
+     CLINE_DATA_DIR CLINE_PROVIDER_SETTINGS_PATH OPENCLAW_HOME OPENCLAW_STATE_DIR \
+     OPENCLAW_CONFIG_PATH OPENCODE_CONFIG PI_CODING_AGENT_DIR PI_CONFIG_DIR",
+];
 
 #[derive(Args)]
 pub struct Arguments {
@@ -45,14 +60,14 @@ struct Definition {
 struct Launch {
     program: String,
     home: String,
-    variables: Vec<(&'static str, String)>,
+    variables: Vec<(String, String)>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let home = std::path::absolute(hone_catalog::home())?.display().to_string();
-    let kept =
-        KEPT_VARIABLES.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
-    let variables = [("HONE_HOME", home.clone())].into_iter().chain(kept).collect();
+    let mut variables = kept_variables();
+    variables.insert("HONE_HOME".into(), home.clone());
+    let variables = variables.into_iter().collect();
     let launch =
         Launch { program: std::env::current_exe()?.display().to_string(), home, variables };
     let define = match std::env::consts::OS {
@@ -61,18 +76,23 @@ pub fn run(arguments: Arguments) -> Result<()> {
         _ => systemd,
     };
     let service = define(&launch, &Environment::of_process());
-    let (file, path) = (SettingsFile(&service.path), service.path.display());
-    let earlier = file.read()?;
+    let path = service.path.display();
+    let unusable = |error: &dyn std::fmt::Display| Error::new(format!("{path}: {error}"));
+    let write = |text: Option<&str>| write(&service.path, text).map_err(|it| unusable(&it));
+    let earlier = match File::open(&service.path).map_err(Into::into).and_then(text::read_exactly) {
+        Err(error) if error.is_not_found() => None,
+        read => Some(read.map_err(|it| unusable(&it))?),
+    };
     match arguments.action {
         Action::Install => {
-            std::fs::create_dir_all(&launch.home)?;
+            fs::create_dir_all(&launch.home)?;
             if earlier.is_some() {
                 // It may not be running.
                 let _ = manage(&service.stop);
             }
-            file.write(Some(&service.text))?;
+            write(Some(&service.text))?;
             if let Err(error) = manage(&service.start) {
-                file.write(earlier.as_deref())?;
+                write(earlier.as_deref())?;
                 return Err(error.hint(
                     "without a service manager, keep `hone serve` running, or use `hone launch`",
                 ));
@@ -84,7 +104,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             if let Err(error) = manage(&service.stop) {
                 note!("warning: {}", error.message);
             }
-            file.write(None)?;
+            write(None)?;
             note!("Removed {path}");
         }
         Action::Status => {
@@ -101,6 +121,24 @@ pub fn run(arguments: Arguments) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn kept_variables() -> BTreeMap<String, String> {
+    let is_kept = |name: &str| {
+        let mut kept = KEPT_VARIABLES.iter().flat_map(|group| group.split(' '));
+        let name = name.to_uppercase();
+        kept.any(|it| name == it || it.ends_with('_') && name.starts_with(it))
+    };
+    let texts = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    texts.filter(|(name, _)| is_kept(name)).collect()
+}
+
+/// The definition may hold keys and a proxy's password, so it is always a new file: those are private.
+fn write(path: &Path, text: Option<&str>) -> io::Result<()> {
+    let Some(text) = text else { return fs::remove_file(path) };
+    let _ = fs::remove_file(hone_files::link_target(path));
+    replace(path, &[text.as_bytes()], Durability::Synced)
 }
 
 fn manage(commands: &[Vec<String>]) -> Result<()> {
@@ -196,7 +234,7 @@ mod tests {
     #[test]
     fn paths_stay_text_in_every_definition() {
         let home = "/a <b> & 100%";
-        let variables = vec![("HONE_HOME", home.into())];
+        let variables = vec![("HONE_HOME".into(), home.into())];
         let launch = Launch { program: format!("{home}/hone"), home: home.into(), variables };
         let text = |define: fn(&Launch, &Environment) -> Definition| {
             define(&launch, &Environment::default()).text

@@ -1,6 +1,5 @@
 //! `hone pull`, `list`, `rm` and `clear`
 
-use std::fs;
 use std::io::{self, Write};
 
 use clap::Args;
@@ -9,7 +8,7 @@ use hone_models::Checkpoint;
 use serde_json::json;
 
 use crate::error::{Error, Result};
-use crate::load::{Plan, content, fetch, nvrtc};
+use crate::load::{Plan, content, fetch, nvrtc, saved};
 use crate::printer::{self, note};
 use crate::settings::{Config, LoadSettings};
 use crate::size::Size;
@@ -99,6 +98,7 @@ pub fn remove(arguments: &Remove) -> Result<()> {
                 Error::new(format!("{name} is not a stored model")).hint("`hone list` names them")
             );
         }
+        saved::forget(&model)?;
         let kept =
             if content::size(&model.path) > 0 { "; its files stay where they are" } else { "" };
         note!("Removed {}{kept}", model.id);
@@ -107,14 +107,7 @@ pub fn remove(arguments: &Remove) -> Result<()> {
 }
 
 pub fn clear() -> Result<()> {
-    let folder = content::context_folder();
-    let size = if folder.is_dir() { content::size(&folder) } else { 0 };
-    match fs::remove_dir_all(&folder) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            return Err(Error::new(format!("{}: {error}", folder.display())));
-        }
-        _ => note!("Cleared {} of saved context", Size(size)),
-    }
+    note!("Cleared {} of saved context", Size(saved::clear()?));
     Ok(())
 }
 

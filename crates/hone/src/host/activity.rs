@@ -8,9 +8,12 @@ use std::time::{Duration, Instant};
 use hone_chat::{Event, Summary};
 use hone_server::Sink;
 
+use super::miss::{self, Fingerprint, Known, Lookup};
 use super::protocol::JobId;
 
 const ENDED_REQUESTS: usize = 50;
+/// In characters, of what a refused request may have chosen itself.
+const LONGEST_TEXT: usize = 400;
 pub const MEMORY_SPAN: Duration = Duration::from_secs(30 * 60);
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -39,12 +42,17 @@ pub struct Request {
     pub started: Option<Instant>,
     pub first_token: Option<Instant>,
     pub end: Option<End>,
+    fingerprint: Arc<Fingerprint>,
+    /// Which of its model's processes ran it.
+    load: u64,
 }
 
 #[derive(Clone)]
 pub enum End {
     Done(Summary),
     Failed(String),
+    /// It has no counts, and its model is the name that was asked for, which may be empty.
+    Refused(String),
     Cancelled,
 }
 
@@ -56,32 +64,38 @@ pub struct Sample {
     pub context_bytes: usize,
 }
 
-impl Activity {
-    pub fn log(&self) -> Log {
-        self.lock().clone()
-    }
-
-    /// Notes a new request, and returns a sink that notes its events too.
-    pub fn follow(&self, id: JobId, model: &str, prompt_tokens: usize, mut sink: Sink) -> Sink {
-        self.lock().requests.push_back(Request {
+impl Request {
+    fn new(id: JobId, model: &str, prompt: &[u32]) -> Self {
+        Self {
             id,
             model: model.into(),
             arrival: Instant::now(),
-            prompt_tokens,
+            prompt_tokens: prompt.len(),
             cached_tokens: 0,
             miss: None,
             computed: 0,
             started: None,
             first_token: None,
             end: None,
-        });
+            fingerprint: Arc::new(Fingerprint::of(prompt)),
+            load: 0,
+        }
+    }
+}
+
+impl Activity {
+    pub fn log(&self) -> Log {
+        self.lock().clone()
+    }
+
+    /// Notes a new request, and returns a sink that notes its events too.
+    pub fn follow(&self, id: JobId, model: &str, prompt: &[u32], mut sink: Sink) -> Sink {
+        let request = Request::new(id, model, prompt);
+        self.lock().requests.push_back(request);
         let (activity, mut is_answering) = (self.clone(), false);
         Box::new(move |event| {
             match &event {
-                &Event::Started { cached_tokens } => activity.update(id, |it| {
-                    (it.cached_tokens, it.computed) = (cached_tokens, cached_tokens);
-                    it.started = Some(Instant::now());
-                }),
+                Event::Started { .. } => {}
                 Event::Done(summary) => activity.end(id, End::Done(summary.clone())),
                 Event::Failed(failure) => activity.end(id, End::Failed(failure.to_string())),
                 _ if std::mem::replace(&mut is_answering, true) => {}
@@ -91,14 +105,46 @@ impl Activity {
         })
     }
 
-    /// Changes a request, unless it has ended.
-    pub fn update(&self, id: JobId, change: impl FnOnce(&mut Request)) {
-        let mut log = self.lock();
-        log.requests.iter_mut().rfind(|it| it.id == id && it.end.is_none()).map(change);
+    /// Notes a request that never became a job, and so has no counts.
+    pub fn refuse(&self, id: JobId, model: &str, cause: &str) {
+        let shorten = |text: &str| text.chars().take(LONGEST_TEXT).collect::<String>();
+        self.lock().requests.push_back(Request::new(id, &shorten(model), &[]));
+        self.end(id, End::Refused(shorten(cause)));
     }
 
+    /// Notes that a request has left the queue in its model's `load`th process, and tells why no
+    /// more of it was cached.
+    pub fn start(&self, id: JobId, load: u64, lookup: &Lookup, saves: bool) -> Option<String> {
+        let known = self.known(id, load).unwrap_or_default();
+        let (miss, cached) = (miss::explain(lookup, known, saves), lookup.reuse.cached);
+        self.update(id, |it| {
+            (it.cached_tokens, it.computed) = (cached, it.computed.max(cached));
+            (it.started, it.load, it.miss) = (Some(Instant::now()), load, miss.clone());
+        });
+        miss
+    }
+
+    fn known(&self, id: JobId, load: u64) -> Option<Known> {
+        let log = self.lock();
+        let request = log.requests.iter().rfind(|it| it.id == id)?;
+        let earlier = log.requests.iter().filter(|it| it.id != id && it.model == request.model);
+        let known = earlier.map(|it| {
+            let is_read = it.first_token.is_some() || matches!(it.end, Some(End::Done(_)));
+            let read = if is_read { it.prompt_tokens } else { it.computed };
+            let tokens = request.fingerprint.shared_with(&it.fingerprint).min(read);
+            Known { tokens, was_unloaded: it.load != load }
+        });
+        known.max_by_key(|it| (it.tokens, !it.was_unloaded))
+    }
+
+    /// The last counts of a request that was stopped come after its end.
+    pub fn update(&self, id: JobId, change: impl FnOnce(&mut Request)) {
+        self.lock().requests.iter_mut().rfind(|it| it.id == id).map(change);
+    }
+
+    /// Only the first end counts.
     pub fn end(&self, id: JobId, end: End) {
-        self.update(id, |it| it.end = Some(end));
+        self.update(id, |it| _ = it.end.get_or_insert(end));
         let requests = &mut self.lock().requests;
         if requests.iter().filter(|it| it.end.is_some()).count() > ENDED_REQUESTS {
             requests.iter().position(|it| it.end.is_some()).map(|oldest| requests.remove(oldest));
@@ -128,7 +174,7 @@ mod tests {
     fn only_ended_requests_are_forgotten() {
         let activity = Activity::default();
         for id in 0..100 {
-            let mut sink = activity.follow(id, "a", 9, Box::new(drop));
+            let mut sink = activity.follow(id, "a", &[9], Box::new(drop));
             if id > 0 {
                 sink(Event::Failed(hone_chat::Failure::Busy("full".into())));
                 activity.end(id, End::Cancelled);

@@ -6,17 +6,19 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{io, panic, process, thread};
 
-use hone_catalog::Model;
+use hone_catalog::{Backend, Model};
 use hone_chat::{Chat, Reader};
 use hone_engine::{DiskConfig, Engine, Event, Failure, Reuse, Ticket};
 use hone_tune::Progress;
 
 use super::allocator;
+use super::miss::Lookup;
 use super::protocol::{Inbox, JobId, Order, Report, Setup, Tuning, send};
 use crate::error::{Error, Result};
-use crate::load::{Plan, content};
+use crate::load::{Plan, content, saved};
+use crate::machine::processor;
 use crate::machine::speeds::Recorder;
-use crate::printer::note;
+use crate::program;
 
 const DISK_CACHE_BYTES: usize = 16 << 30;
 const REST_SECONDS: u32 = 60;
@@ -30,9 +32,10 @@ struct Shared {
 
 enum Outgoing {
     Report(Report),
-    /// With where each turn of its prompt starts.
-    Open(JobId, Box<Reader>, Vec<usize>),
+    Open(JobId, Box<Reader>, Lookup),
     Event(JobId, Event),
+    /// Ends the process, once all before it is written.
+    Exit,
 }
 
 /// Reads orders on this thread, which never waits for the model, so polls are always answered.
@@ -48,9 +51,9 @@ pub fn run() -> Result<()> {
     let shared = &Shared::default();
     let ((out, outgoing), (forward, orders)) = (mpsc::channel(), mpsc::channel());
     thread::scope(|scope| {
-        scope.spawn(|| write(&setup.id, shared, outgoing));
+        scope.spawn(|| write(shared, outgoing));
         scope.spawn(|| match obey(&setup, shared, orders, &out) {
-            Ok(()) => process::exit(0),
+            Ok(()) => drop(out.send(Outgoing::Exit)),
             Err(error) => drop(out.send(Outgoing::Report(Report::Failed(error.to_string())))),
         });
         loop {
@@ -60,7 +63,7 @@ pub fn run() -> Result<()> {
                     let stats = shared.engine.get().map(Engine::stats).unwrap_or_default();
                     let _ = out.send(Outgoing::Report(Report::Stats(stats)));
                 }
-                Some(Order::Cancel(id)) => drop(shared.jobs().remove(&id)),
+                Some(Order::Cancel(id)) => shared.cancel(id),
                 Some(Order::Quit) if shared.engine.get().is_none() => process::exit(0),
                 Some(order) => {
                     if let Order::Run(id, _) = order {
@@ -83,7 +86,7 @@ fn obey(
     let model = Model { id: setup.id.clone(), path: setup.path.clone() };
     let plan = Plan::new(&model, setup.load.clone())?;
     let chat = Arc::new(Chat::open(&model.path, &setup.chat)?);
-    let disk = disk(setup, &plan);
+    let disk = disk(setup, &model, &plan);
     let loaded = plan.load_watched(&mut |&Progress { done, total, left }| {
         let tuning = Tuning { done, total, seconds_left: left.as_secs() + 1 };
         let _ = out.send(Outgoing::Report(Report::Tuning(tuning)));
@@ -100,7 +103,9 @@ fn obey(
             Order::Run(id, job) if shared.jobs().contains_key(&id) => {
                 let (turns, events) = (job.turns.clone(), out.clone());
                 let (request, reader) = chat.begin(*job);
-                let _ = out.send(Outgoing::Open(id, Box::new(reader), turns));
+                let scores_prompt = request.prompt_logprobs;
+                let lookup = Lookup { reuse: Reuse::default(), turns, scores_prompt };
+                let _ = out.send(Outgoing::Open(id, Box::new(reader), lookup));
                 let recorder = Arc::clone(&recorder);
                 let sink = move |event| {
                     recorder.observe(&event);
@@ -124,20 +129,30 @@ fn obey(
     Ok(())
 }
 
-fn disk(setup: &Setup, plan: &Plan) -> Option<DiskConfig> {
+fn disk(setup: &Setup, model: &Model, plan: &Plan) -> Option<DiskConfig> {
     let max_bytes = setup.served.disk_cache.map_or(DISK_CACHE_BYTES, |size| size.0) as u64;
-    let hash = (max_bytes > 0).then(|| content::hash(&setup.path, &setup.stamp))??;
+    let weights = setup.saves_context().then(|| content::hash(&setup.path, &setup.stamp))??;
+    // The program's own bytes stand for every kernel and graph, so no change to one is missed.
+    let program = program::path().ok()?;
+    let program = content::hash(&program, &content::stamp(&program))?;
+    let devices = plan.layout.working_shares().map(|it| match it.room.backend {
+        Backend::Cpu => format!("{:?} {:?}", processor::level(), setup.load.cpu_level),
+        backend => format!("{backend} of {} bytes", it.room.total),
+    });
+    let devices = Vec::from_iter(devices).join(", ");
+    // A block that drafts has a cache of its own in each page.
+    let caches = plan.graph.caches().count();
     Some(DiskConfig {
-        folder: content::context_folder(),
-        // A block that drafts has a cache of its own in each page.
-        identity: format!("{hash} {} in {} caches", plan.format, plan.graph.caches().count()),
+        folder: saved::folder(),
+        model: saved::name(model),
+        identity: format!("{weights} {} in {caches} caches by {program} on {devices}", plan.format),
         max_bytes,
         rest_after: Duration::from_secs(setup.served.idle_save.unwrap_or(REST_SECONDS).into()),
     })
 }
 
 /// Turns tokens into text here, to keep that work and the pipe away from the engine's thread.
-fn write(model: &str, shared: &Shared, outgoing: Receiver<Outgoing>) {
+fn write(shared: &Shared, outgoing: Receiver<Outgoing>) {
     let mut readers = HashMap::new();
     let report = |report: Report| {
         if send(&mut io::stdout(), &report).is_err() || matches!(report, Report::Failed(_)) {
@@ -147,21 +162,26 @@ fn write(model: &str, shared: &Shared, outgoing: Receiver<Outgoing>) {
     for message in outgoing {
         match message {
             Outgoing::Report(it) => report(it),
-            Outgoing::Open(id, reader, turns) => drop(readers.insert(id, (reader, turns))),
-            Outgoing::Event(_, Event::Failed(failure @ Failure::Device(_))) => {
+            Outgoing::Exit => process::exit(0),
+            Outgoing::Open(id, reader, lookup) => drop(readers.insert(id, (reader, lookup))),
+            Outgoing::Event(
+                _,
+                Event::Failed(failure @ (Failure::Device(_) | Failure::ModelChanged)),
+            ) => {
                 report(Report::Failed(failure.to_string()));
             }
             Outgoing::Event(id, event) => {
-                let Some((reader, turns)) = readers.get_mut(&id) else { continue };
+                let Some((reader, lookup)) = readers.get_mut(&id) else { continue };
                 if let Event::Started(reuse) = event {
-                    note!("{model}: {}", explain(reuse, turns));
-                    miss(reuse, turns).into_iter().for_each(|why| report(Report::Miss(id, why)));
+                    let turns = std::mem::take(&mut lookup.turns);
+                    report(Report::Lookup(id, Lookup { reuse, turns, ..*lookup }));
                 }
                 let is_last = matches!(event, Event::Finished(_) | Event::Failed(_));
                 let events = reader.read(event);
                 if is_last || events.iter().any(hone_chat::Event::is_last) {
                     readers.remove(&id);
-                    shared.jobs().remove(&id);
+                    let ticket = shared.jobs().remove(&id).flatten();
+                    report(Report::Computed(Vec::from_iter(ticket.map(|it| (id, it.computed())))));
                 }
                 events.into_iter().for_each(|event| report(Report::Event(id, event)));
             }
@@ -169,35 +189,16 @@ fn write(model: &str, shared: &Shared, outgoing: Receiver<Outgoing>) {
     }
 }
 
-/// Says how much of a prompt was cached, and why no more. A miss would else look like slowness.
-fn explain(reuse: Reuse, turns: &[usize]) -> String {
-    let why = miss(reuse, turns).map(|why| format!("; {why}"));
-    format!("{} prompt tokens were cached{}", reuse.cached, why.unwrap_or_default())
-}
-
-fn miss(Reuse { cached, shared, diverged }: Reuse, turns: &[usize]) -> Option<String> {
-    let place = match turns.partition_point(|&start| start <= shared) {
-        _ if turns.len() < 2 => String::new(),
-        0 | 1 => ", in the tools, the system text or the first message".into(),
-        turn if turn == turns.len() => ", in the last reply".into(),
-        turn => format!(", in message {turn}"),
-    };
-    let mut reasons = Vec::new();
-    if diverged {
-        reasons.push(format!("the prompt diverged from an earlier one at token {shared}{place}"));
-    } else if shared == 0 {
-        reasons.push("no earlier prompt began like this one".into());
-    }
-    if shared > cached {
-        reasons.push(format!(
-            "{} more were known, but had no snapshot to resume from",
-            shared - cached
-        ));
-    }
-    (!reasons.is_empty()).then(|| reasons.join("; "))
-}
-
 impl Shared {
+    /// A job that the engine has stays until its last event, which tells how far it came.
+    fn cancel(&self, id: JobId) {
+        let mut jobs = self.jobs();
+        match jobs.get(&id) {
+            Some(Some(ticket)) => ticket.cancel(),
+            _ => drop(jobs.remove(&id)),
+        }
+    }
+
     fn computed(&self) -> Vec<(JobId, usize)> {
         let jobs = self.jobs();
         jobs.iter().filter_map(|(&id, ticket)| Some((id, ticket.as_ref()?.computed()))).collect()
@@ -205,26 +206,5 @@ impl Shared {
 
     fn jobs(&self) -> MutexGuard<'_, HashMap<JobId, Option<Ticket>>> {
         self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_miss_says_where_and_why() {
-        let miss = |cached, shared| {
-            explain(Reuse { cached, shared, diverged: true }, &[0, 900, 1000, 1200])
-        };
-        assert!(
-            miss(70, 70)
-                .ends_with("at token 70, in the tools, the system text or the first message")
-        );
-        assert_eq!(
-            miss(1000, 1100),
-            "1000 prompt tokens were cached; the prompt diverged from an earlier one at token \
-             1100, in message 3; 100 more were known, but had no snapshot to resume from"
-        );
     }
 }

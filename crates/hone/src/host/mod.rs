@@ -6,6 +6,7 @@ mod allocator;
 pub mod child;
 mod library;
 mod metrics;
+mod miss;
 mod process;
 mod protocol;
 mod supervisor;
@@ -13,8 +14,8 @@ mod supervisor;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
+use std::thread;
 use std::time::Instant;
-use std::{env, thread};
 
 use hone_chat::{Chat, Event, Failure, Input, Job, Options, Request};
 use hone_server::{ModelInfo, Models, Sink};
@@ -28,6 +29,7 @@ use self::protocol::JobId;
 pub use self::protocol::Setup;
 use self::supervisor::{Caller, Message, Pending, Supervisor};
 use crate::error::{Error, Result};
+use crate::program;
 
 pub struct Host {
     pub library: Arc<Library>,
@@ -42,20 +44,23 @@ struct Running(JobId, Sender<Message>, Activity);
 impl Host {
     pub fn start(library: Library) -> Result<Self> {
         let (library, (messages, inbox)) = (Arc::new(library), mpsc::channel());
-        let supervisor =
-            Supervisor::new(env::current_exe()?, Arc::clone(&library), messages.clone());
+        program::path()?;
+        let supervisor = Supervisor::new(Arc::clone(&library), messages.clone());
         let activity = supervisor.activity.clone();
         thread::spawn(move || supervisor.run(&inbox));
         Ok(Self { library, activity, messages, next_job: AtomicU64::new(0) })
     }
 
-    /// Loads a model, and tunes it if need be, by having it read one token.
+    /// Loads a model, and tunes it if need be, by having it read one token. An unload
+    /// meanwhile ends that, and is no failure.
     pub fn load(&self, id: &str) -> Result<(), Failure> {
         let options = Options { max_tokens: Some(0), ..Options::default() };
         let request = Request { input: Input::Tokens(vec![0]), options };
         let job = self.chat(id)?.prepare(request, usize::MAX)?;
         let (sender, events) = mpsc::channel();
-        let _running = self.submit(id, job, |_| Box::new(move |it| drop(sender.send(it))))?;
+        let sink = Box::new(move |it| drop(sender.send(it)));
+        let caller = Caller { sink, arrival: None, only_loads: true };
+        let _running = self.submit(self.next_job(), self.offer(id)?, job, caller);
         match events.iter().find(Event::is_last) {
             Some(Event::Failed(failure)) => Err(failure),
             _ => Ok(()),
@@ -66,13 +71,18 @@ impl Host {
         self.ask(|it| it.processes.values().map(Process::status).collect())
     }
 
-    fn submit(&self, id: &str, job: Job, sink: impl FnOnce(JobId) -> Sink) -> Result<Running> {
-        let offer = self.library.offer(&self.library.setup(id)?)?;
-        let id = self.next_job.fetch_add(1, Ordering::Relaxed);
-        let caller = Caller { sink: sink(id), arrival: Some(Instant::now()) };
+    fn offer(&self, id: &str) -> Result<Arc<Offer>> {
+        self.library.offer(&self.library.setup(id)?)
+    }
+
+    fn next_job(&self) -> JobId {
+        self.next_job.fetch_add(1, Ordering::Relaxed)
+    }
+
+    fn submit(&self, id: JobId, offer: Arc<Offer>, job: Job, caller: Caller) -> Running {
         let _ =
             self.messages.send(Message::Start(Pending { id, offer, job: Box::new(job), caller }));
-        Ok(Running(id, self.messages.clone(), self.activity.clone()))
+        Running(id, self.messages.clone(), self.activity.clone())
     }
 
     /// Unloads a model, or all, and waits until the context is saved.
@@ -111,9 +121,20 @@ impl Models for Host {
         Ok(self.library.chat(&setup)?)
     }
 
-    fn start(&self, id: &str, job: Job, sink: Sink) -> Result<Box<dyn Send>, Failure> {
-        let tokens = job.prompt.len();
-        Ok(Box::new(self.submit(id, job, |job| self.activity.follow(job, id, tokens, sink))?))
+    fn start(&self, model: &str, job: Job, sink: Sink) -> Result<Box<dyn Send>, Failure> {
+        let offer = self.offer(model).inspect_err(|it| self.note_refusal(model, &it.message))?;
+        let id = self.next_job();
+        let sink = self.activity.follow(id, model, &job.prompt, sink);
+        let caller = Caller { sink, arrival: Some(Instant::now()), only_loads: false };
+        Ok(Box::new(self.submit(id, offer, job, caller)))
+    }
+
+    fn note_refusal(&self, model: &str, cause: &str) {
+        self.activity.refuse(self.next_job(), model, cause);
+    }
+
+    fn outage(&self) -> Option<String> {
+        program::path().err().map(|error| error.to_string())
     }
 
     fn metrics(&self) -> String {

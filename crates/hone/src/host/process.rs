@@ -1,7 +1,6 @@
 //! The server's view of one model's process.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
@@ -15,6 +14,7 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use super::library::Offer;
 use super::protocol::{Inbox, JobId, Order, Tuning, send};
 use super::supervisor::{Caller, Message};
+use crate::program;
 
 const IDLE_UNLOAD_SECONDS: u32 = 600;
 const HANG_SECONDS: u32 = 20;
@@ -58,8 +58,8 @@ pub struct Status {
 
 impl Process {
     /// Its reports come as messages, and last of all its end.
-    pub fn spawn(program: &Path, offer: Arc<Offer>, messages: Sender<Message>) -> io::Result<Self> {
-        let mut command = Command::new(program);
+    pub fn spawn(offer: Arc<Offer>, messages: Sender<Message>) -> io::Result<Self> {
+        let mut command = Command::new(program::path()?);
         command.arg("model-process").stdin(Stdio::piped()).stdout(Stdio::piped());
         // Ctrl-C is for the server, which has the process save first.
         #[cfg(unix)]

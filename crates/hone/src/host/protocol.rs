@@ -9,6 +9,7 @@ use hone_engine::Stats;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::miss::Lookup;
 use crate::settings::{LoadSettings, ServedSettings};
 
 pub type JobId = u64;
@@ -23,6 +24,12 @@ pub struct Setup {
     pub load: LoadSettings,
     pub served: ServedSettings,
     pub chat: hone_chat::Settings,
+}
+
+impl Setup {
+    pub fn saves_context(&self) -> bool {
+        self.served.disk_cache.is_none_or(|size| size.0 > 0)
+    }
 }
 
 /// When the pipe closes instead, the server is gone, and the process ends at once.
@@ -44,9 +51,9 @@ pub enum Report {
     /// The model has loaded, on the device described.
     Ready(String),
     Event(JobId, Event),
-    /// Why no more of a job's prompt was cached.
-    Miss(JobId, String),
-    /// How many tokens each job has behind it. It comes before `Stats`.
+    /// It comes before the job's first event.
+    Lookup(JobId, Lookup),
+    /// How many tokens each job has behind it. It comes before `Stats`, and when a job ends.
     Computed(Vec<(JobId, usize)>),
     Stats(Stats),
     /// Why the process is about to end.

@@ -2,7 +2,6 @@
 //! messages, and never waits for a process.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -17,6 +16,7 @@ use super::metrics::Totals;
 use super::process::Process;
 use super::protocol::{JobId, Order, Report};
 use crate::load::memory::HostMemory;
+use crate::load::saved;
 use crate::printer::{note, seconds};
 
 const MAX_REQUESTS: usize = 128;
@@ -53,6 +53,8 @@ pub struct Caller {
     pub sink: Sink,
     /// Taken with the first token.
     pub arrival: Option<Instant>,
+    /// It asked only for the model to be loaded, so an unload is no failure of its.
+    pub only_loads: bool,
 }
 
 /// A job that waits for its model to have room.
@@ -70,7 +72,6 @@ struct Setback {
 }
 
 pub struct Supervisor {
-    program: PathBuf,
     library: Arc<Library>,
     messages: Sender<Message>,
     pub processes: BTreeMap<String, Process>,
@@ -86,9 +87,8 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(program: PathBuf, library: Arc<Library>, messages: Sender<Message>) -> Self {
+    pub fn new(library: Arc<Library>, messages: Sender<Message>) -> Self {
         Self {
-            program,
             library,
             messages,
             processes: BTreeMap::new(),
@@ -155,7 +155,7 @@ impl Supervisor {
                     callers.extend(process.jobs.drain().map(|(_, caller)| (id.clone(), caller)));
                     process.quit();
                 }
-                for (id, caller) in callers {
+                for (id, caller) in callers.into_iter().filter(|it| !it.1.only_loads) {
                     self.fail(&id, [caller], &Failure::Busy(format!("{id} was stopped")));
                 }
                 self.stops.push((model, done));
@@ -168,7 +168,13 @@ impl Supervisor {
         let now = Instant::now();
         match report {
             Report::Tuning(tuning) => process.tuning = Some(tuning),
-            Report::Miss(id, why) => self.activity.update(id, |it| it.miss = Some(why)),
+            Report::Lookup(id, lookup) => {
+                let load = self.totals.get(&model).map_or(0, |it| it.loads);
+                let saves = process.offer.setup.saves_context();
+                let miss = self.activity.start(id, load, &lookup, saves);
+                let why = miss.map_or(String::new(), |why| format!("; {why}"));
+                note!("{model}: {} prompt tokens were cached{why}", lookup.reuse.cached);
+            }
             Report::Computed(jobs) => {
                 for (id, tokens) in jobs {
                     self.activity.update(id, |it| it.computed = it.computed.max(tokens));
@@ -192,6 +198,13 @@ impl Supervisor {
             Report::Stats(stats) => {
                 if stats.turns != process.stats.turns {
                     process.last_progress = now;
+                }
+                if stats.cannot_save && !process.stats.cannot_save {
+                    note!(
+                        "warning: {model}'s context cannot be saved, so it stays in memory: see \
+                         that {} can be written, and that its disk and --disk-cache have room",
+                        saved::folder().display()
+                    );
                 }
                 self.totals.entry(model).or_default().add_progress(&process.stats, &stats);
                 (process.stats, process.polled) = (stats, None);
@@ -293,7 +306,7 @@ impl Supervisor {
     }
 
     fn spawn(&mut self, offer: &Arc<Offer>) -> std::io::Result<()> {
-        let process = Process::spawn(&self.program, Arc::clone(offer), self.messages.clone())?;
+        let process = Process::spawn(Arc::clone(offer), self.messages.clone())?;
         self.totals.entry(offer.setup.id.clone()).or_default().loads += 1;
         self.processes.insert(offer.setup.id.clone(), process);
         self.share_memory();

@@ -4,11 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
+use hone_files::{Durability, replace, text};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
-
-pub fn context_folder() -> PathBuf {
-    hone_catalog::home().join("context")
-}
 
 /// The files of a model: a folder's, a split file's parts, or just the file.
 pub fn files(path: &Path) -> Vec<PathBuf> {
@@ -50,15 +47,14 @@ pub fn stamp(path: &Path) -> String {
 pub fn hash(path: &Path, opened: &str) -> Option<String> {
     let name = format!("{:016x}", xxh3_64(path.as_os_str().as_encoded_bytes()));
     let record = hone_catalog::home().join("models/hashes").join(name);
-    let known = fs::read_to_string(&record).unwrap_or_default();
+    let known = text::read_file(&record).unwrap_or_default();
     let known = known.strip_prefix(opened).map(str::trim).filter(|hash| hash.len() == 32);
     let hash = known.map(str::to_owned).or_else(|| read_hash(path).ok())?;
     if stamp(path) != opened {
         return None;
     }
     if known.is_none() {
-        let written = record.parent().map(fs::create_dir_all);
-        drop((written, fs::write(record, format!("{opened} {hash}\n"))));
+        let _ = replace(&record, &[format!("{opened} {hash}\n").as_bytes()], Durability::Cache);
     }
     Some(hash)
 }

@@ -128,7 +128,11 @@ pub fn report_passed_over(plan: &Plan) -> String {
         Err(unavailable) => match portable::automatic() {
             (gpus, _) if !gpus.is_empty() => (hone_wgpu::INTERFACE, too_large(&gpus), None),
             (_, Some(fault)) => (hone_wgpu::INTERFACE, fault, None),
-            _ if cfg!(target_os = "macos") => return String::new(),
+            _ if matches!(unavailable, Unavailable::NoDriver | Unavailable::NoCard(_))
+                && !machine::gpus::has_nvidia_card() =>
+            {
+                return String::new();
+            }
             _ => ("CUDA", unavailable.to_string(), unavailable.hint()),
         },
     };

@@ -6,9 +6,13 @@ pub mod gains;
 pub mod memory;
 pub mod nvrtc;
 pub mod placing;
+pub mod saved;
 pub mod trial;
 pub mod tuning;
+mod watch;
+pub mod window;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use hone_catalog::{
@@ -37,6 +41,10 @@ pub struct Plan {
     pub layout: Layout,
     pub budget: Budget,
     pub settings: LoadSettings,
+    /// The window that the settings ask for, and the most that they could.
+    pub wanted_window: usize,
+    pub longest_window: usize,
+    files: Arc<watch::Watch>,
 }
 
 pub struct Loaded {
@@ -65,6 +73,7 @@ impl Plan {
 
     /// A model that does not fit gets a window of zero.
     pub fn fitting_or_not(model: &Model, settings: LoadSettings) -> Result<Self> {
+        let files = Arc::new(watch::Watch::new(&model.path));
         let checkpoint = Checkpoint::open(&model.path)?;
         let graph = match settings.speculation {
             Some(false) => checkpoint.graph()?,
@@ -83,12 +92,25 @@ impl Plan {
         if let Some(gpu) = rooms.gpus.iter().find(|gpu| gpu.backend == portable::BACKEND) {
             footprint.needs.portable_bytes = portable::fixed_bytes(&graph, format, gpu)?;
         }
-        let wanted = settings.context.map_or(checkpoint.context_length(), usize::from);
+        let wanted = window::wanted(&model.id, &checkpoint, &settings)?;
         // Context beyond an agent's needs is not worth a slower layout, unless it was asked for.
         let aim = if settings.context.is_some() { wanted } else { wanted.min(AGENT_CONTEXT) };
         let layout = rooms.lay_out(&footprint.needs, aim, wanted);
         let (id, budget) = (model.id.clone(), Budget::of(&layout));
-        Ok(Self { id, graph, format, footprint, rooms, layout, budget, settings })
+        let (wanted_window, longest_window) = (wanted, window::longest(&checkpoint));
+        Ok(Self {
+            id,
+            graph,
+            format,
+            footprint,
+            rooms,
+            layout,
+            budget,
+            settings,
+            wanted_window,
+            longest_window,
+            files,
+        })
     }
 
     /// Measures the machine if need be. `None` on a device that its profile leaves out.
@@ -107,7 +129,7 @@ impl Plan {
 
     /// The same, and tells `watch` how the tuning goes.
     pub fn load_watched(&self, watch: tuning::Watch) -> Result<Loaded> {
-        if self.settings.context.is_some_and(|asked| asked.get() > self.budget.window) {
+        if self.settings.context.is_some() && self.wanted_window > self.budget.window {
             note!("warning: memory holds a window of only {} tokens", self.budget.window);
         }
         let Some(placement) = &self.layout.placement else {
@@ -170,6 +192,7 @@ impl Plan {
         hone_engine::Config {
             memory: self.budget.context_bytes(self.budget.limit),
             speculation: self.settings.speculation != Some(false),
+            files: Some(self.files.clone()),
             ..hone_engine::Config::new(&self.graph, self.format, self.budget.window)
         }
     }

@@ -152,6 +152,11 @@ fn time(number: usize, facts: &CardFacts) -> Result<Device> {
     })
 }
 
+/// Whether one is on the bus, with or without a driver. Only Linux tells.
+pub fn has_nvidia_card() -> bool {
+    untold(Path::new("/sys/bus/pci/devices"), "", false).iter().any(|gpu| gpu.name == NVIDIA)
+}
+
 /// The GPUs whose maker is not among the names that drivers have `told`.
 fn untold(bus: &Path, told: &str, has_cuda: bool) -> Vec<UnusedGpu> {
     let gpu = |name: &str, memory_bytes, reason: &str| UnusedGpu {

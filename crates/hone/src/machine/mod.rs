@@ -3,7 +3,7 @@
 pub mod gpus;
 mod hollow;
 pub mod portable;
-mod processor;
+pub mod processor;
 pub mod speeds;
 
 use std::fs;

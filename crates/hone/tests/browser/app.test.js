@@ -81,7 +81,7 @@ after(async () => {
 });
 
 step("the first start shows this machine and a pick, and the other pages are empty", async () => {
-  await page.goto(server.url);
+  await page.goto(server.link);
   await button(/^Download/).waitFor();
   await sees(hone("hardware").processor.name);
   await inspect(page, "discover");

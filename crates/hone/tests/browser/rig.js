@@ -11,7 +11,7 @@ import { chromium } from "playwright-core";
 
 const SIZES = { narrow: { width: 390, height: 800 }, wide: { width: 1280, height: 840 } };
 
-/** It ends with this process at the latest, since its input then closes. */
+/** It ends with this process at the latest, since its input then closes. `link` lets a browser in. */
 export async function startServer(env, port = 0) {
   const flags = ["serve-for-desktop", `--port=${port}`];
   const server = spawn(process.env.HONE_PROGRAM, flags, {
@@ -19,13 +19,13 @@ export async function startServer(env, port = 0) {
     stdio: ["pipe", "pipe", "inherit"],
   });
   const ended = once(server, "exit");
-  const [url] = await Promise.race([once(createInterface(server.stdout), "line"), ended]);
-  assert.match(String(url), /^http:/);
+  const [link] = await Promise.race([once(createInterface(server.stdout), "line"), ended]);
+  assert.match(String(link), /^http:/);
   const stop = () => {
     server.stdin.end();
     return ended;
   };
-  return { url, stop };
+  return { url: new URL(link).origin, link, stop };
 }
 
 export async function startBrowser() {

@@ -162,11 +162,11 @@ fn the_command_opens_the_desktop_program_or_else_the_browser() {
         })
     };
     let (browser, screen) =
-        (format!("xdg-open http://127.0.0.1:{}\n", server.port), [("DISPLAY", ":9")]);
-    assert_eq!(opened("xdg-open", &[], &screen), browser);
+        (format!("xdg-open http://127.0.0.1:{}/#code=", server.port), [("DISPLAY", ":9")]);
+    assert!(opened("xdg-open", &[], &screen).starts_with(&browser));
     assert_eq!(opened("hone-desktop", &[], &screen), "hone-desktop\n");
-    assert_eq!(opened("xdg-open", &["--browser"], &screen), browser);
-    assert_eq!(opened("xdg-open", &[], &[]), browser);
+    assert!(opened("xdg-open", &["--browser"], &screen).starts_with(&browser));
+    assert!(opened("xdg-open", &[], &[]).starts_with(&browser));
 }
 
 #[test]

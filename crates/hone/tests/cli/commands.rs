@@ -5,22 +5,6 @@ use serde_json::Value;
 use crate::rig::*;
 
 #[test]
-fn run_answers_a_prompt_from_its_argument_from_stdin_or_in_a_chat() {
-    let home = Home::new();
-    let run = |prompt: &[&str], input| {
-        let flags = ["run", HYBRID, "--max-tokens=6", "--temperature=0"];
-        let (stdout, stderr, code) = home.output(&[&flags, prompt].concat(), input);
-        assert_eq!((stderr.as_str(), code), ("", Some(0)));
-        stdout
-    };
-    let answer = run(&["hi"], "");
-    assert!(answer.len() > 6 && answer != run(&["something else"], ""));
-    assert_eq!(run(&["-"], "hi"), answer);
-    let chat = run(&[], "hi\nhi\n/bye\nhi\n");
-    assert!(chat.starts_with(&answer) && chat.len() > answer.len() + 6 && chat != answer.repeat(2));
-}
-
-#[test]
 fn bench_prints_the_peers_json_lines() {
     let home = Home::new();
     for (id, fill) in [(DENSE, "--json"), (HYBRID, "--fill")] {

@@ -47,9 +47,14 @@ fn vulkan_is_used_when_it_is_named() {
 }
 
 #[test]
-fn the_reason_for_the_cpu_stays_in_its_description() {
+fn nvidias_driver_is_mentioned_only_where_there_is_a_card_for_it() {
+    let bus = std::fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
+    let mut vendors = bus.flat_map(|device| std::fs::read_to_string(device.path().join("vendor")));
+    let has_card = vendors.any(|vendor| vendor.trim() == "0x10de");
     let (code, said) = run("auto");
     assert_eq!(code, Some(0), "{said}");
-    assert!(said.contains("Running on the CPU: ") && said.contains("; no CUDA: "), "{said}");
+    for words in ["NVIDIA", "Running on the CPU: ", "; no CUDA: "] {
+        assert_eq!(said.contains(words), has_card, "{said}");
+    }
     assert!(!run("cpu").1.contains("CUDA"));
 }

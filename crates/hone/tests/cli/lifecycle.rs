@@ -1,6 +1,10 @@
 //! Models come and go, and processes die.
 #![cfg(unix)]
 
+use std::io::Write;
+use std::net::TcpStream;
+use std::process::Command;
+
 use serde_json::json;
 use sysinfo::{Pid, ProcessStatus, ProcessesToUpdate, System};
 
@@ -46,6 +50,76 @@ fn m6_idle_time_starts_with_the_last_reply_and_polls_wake_nothing() {
 
 #[test]
 fn sigterm_drains_and_saves() {
+    drains_and_saves("TERM", &[]);
+}
+
+#[test]
+fn sighup_drains_and_saves() {
+    drains_and_saves("HUP", &[]);
+}
+
+#[test]
+fn a_half_sent_request_does_not_hold_up_a_drain() {
+    let start = "POST /v1/completions HTTP/1.1\r\nHost: localhost\r\n";
+    drains_and_saves("TERM", &["", start, &format!("{start}Content-Length: 99\r\n\r\n{{")]);
+}
+
+#[test]
+fn a_drain_waits_for_a_stream_that_is_still_running() {
+    let home = Home::new();
+    let mut server = home.serve(&[]);
+    let mut body = completion(DENSE, &[1], 1 << 20);
+    body["stream"] = true.into();
+    let stream = server.open("POST", "/v1/completions", &body.to_string());
+    stream.peek(&mut [0]).unwrap();
+    signal("TERM", server.process.id());
+    // Longer than a half-sent request is given.
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    assert!(server.process.try_wait().unwrap().is_none());
+    drop(stream);
+    assert!(server.process.wait().unwrap().success());
+}
+
+#[test]
+fn under_nohup_a_hangup_changes_nothing() {
+    let home = Home::new();
+    let mut command = Command::new("nohup");
+    command.args([env!("CARGO_BIN_EXE_hone"), "serve", "--port=0"]).current_dir(home.path(""));
+    command.env_clear().env("HONE_HOME", home.path(""));
+    let server = home.serve_with(command);
+    assert_eq!(server.get("/ready").status, 200);
+    signal("HUP", server.process.id());
+    server.complete(DENSE, &[1], 2);
+    assert_eq!(server.get("/ready").status, 200);
+}
+
+#[test]
+fn readiness_is_true_when_the_program_is_replaced_or_deleted() {
+    let home = Home::new();
+    let program = home.path("hone");
+    assert!(
+        Command::new("cp")
+            .arg(env!("CARGO_BIN_EXE_hone"))
+            .arg(&program)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let mut command = Command::new(&program);
+    command.args(["serve", "--port=0"]).env_clear().env("HONE_HOME", home.path(""));
+    let server = home.serve_with(command);
+    std::fs::remove_file(&program).unwrap();
+    for _ in 0..2 {
+        let reply = server.post("/v1/completions", &completion(DENSE, &[1], 1));
+        let statuses = [server.get("/ready").status, reply.status];
+        assert_eq!(statuses, if cfg!(target_os = "linux") { [200, 200] } else { [503, 500] });
+        home.run(&["stop"]);
+        std::fs::write(&program, "another version").unwrap();
+    }
+}
+
+/// With connections open that have sent only these starts of a request.
+fn drains_and_saves(name: &str, stalled: &[&str]) {
     let home = Home::new();
     let mut server = home.serve(&[]);
     let stream = server.open(
@@ -53,10 +127,14 @@ fn sigterm_drains_and_saves() {
         "/v1/completions",
         &completion(HYBRID, &tokens(1, 300), 200).to_string(),
     );
+    let _stalled = Vec::from_iter(stalled.iter().map(|start| {
+        let mut stream = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+        stream.write_all(start.as_bytes()).map(|()| stream).unwrap()
+    }));
     wait_until("the model loads", || !server.loaded().is_empty());
-    signal("TERM", server.process.id());
+    signal(name, server.process.id());
     assert_eq!(Reply::read(stream).json()["usage"]["completion_tokens"], 200);
-    assert!(server.process.wait().unwrap().success());
+    assert!(wait_for("the server ends", || server.process.try_wait().unwrap()).success());
     assert_eq!(cached(&home.serve(&[]).complete(HYBRID, &tokens(1, 300), 1)), 299);
 }
 

@@ -1,5 +1,6 @@
 //! The binary as users meet it, on tiny random models, in a scratch home.
 
+mod activity;
 mod app;
 mod bad_input;
 mod choosing;
@@ -10,8 +11,12 @@ mod devices;
 mod engine;
 mod lifecycle;
 mod measuring;
+mod owner;
+mod prompts;
 mod rig;
 mod saving;
+mod service;
 mod serving;
 mod settings;
 mod splits;
+mod windows;

@@ -21,6 +21,11 @@ pub fn model(id: &str) -> PathBuf {
     hone_testkit::preset(id.trim_end_matches("-q4_k_m"), "q4_k_m")
 }
 
+/// The same weights, with a window that no reply will fill.
+pub fn long_model(id: &str) -> PathBuf {
+    hone_testkit::preset_with(id.trim_end_matches("-q4_k_m"), "q4_k_m", &["--context", "500000"])
+}
+
 pub struct Home(TempDir);
 
 pub struct Server<'a> {
@@ -47,7 +52,7 @@ impl Home {
         let home = Self::empty();
         home.configure("");
         for &id in models {
-            assert_eq!(home.run(&["pull", model(id).to_str().unwrap()]).trim(), id);
+            assert_eq!(home.run(&["pull", long_model(id).to_str().unwrap()]).trim(), id);
         }
         home
     }
@@ -58,6 +63,11 @@ impl Home {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    /// Empty until a server has started.
+    pub fn token(&self) -> String {
+        fs::read_to_string(self.path("token")).unwrap_or_default().trim().into()
     }
 
     pub fn configure(&self, more: &str) {
@@ -128,8 +138,10 @@ impl Server<'_> {
     pub fn open(&self, method: &str, route: &str, body: &str) -> TcpStream {
         let mut stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let token = self.home.token();
         let head = format!(
-            "{method} {route} HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json"
+            "{method} {route} HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\n\
+             X-Hone-Token: {token}"
         );
         stream
             .write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())
@@ -219,7 +231,7 @@ pub fn tokens(seed: u64, len: usize) -> Vec<u32> {
 
 /// A copy of a model with its bytes edited.
 pub fn edited(id: &str, to: &Path, edit: impl FnOnce(&mut Vec<u8>)) -> String {
-    let mut bytes = fs::read(model(id)).unwrap();
+    let mut bytes = fs::read(long_model(id)).unwrap();
     edit(&mut bytes);
     let _ = fs::remove_file(to);
     fs::write(to, bytes).unwrap();

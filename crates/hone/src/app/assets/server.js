@@ -1,6 +1,7 @@
 // Requests to hone.
 
 import { parse } from "./dom.js";
+import { ownerToken } from "./token.js";
 
 /** The server answered, but with an error. */
 export class Refusal extends Error {
@@ -31,7 +32,8 @@ export function rememberKey(key) {
 export async function post(route, body, signal = null) {
   // A header holds bytes, one for each character.
   const key = String.fromCharCode(...new TextEncoder().encode(localStorage.getItem("key") ?? ""));
-  const headers = { "content-type": "application/json", "x-hone-key": key };
+  const token = await ownerToken();
+  const headers = { "content-type": "application/json", "x-hone-key": key, "x-hone-token": token };
   const json = JSON.stringify(body);
   const response = await fetch(route, { method: "POST", headers, body: json, signal });
   if (!response.ok) throw new Refusal(response.status, (await response.json()).error.message);

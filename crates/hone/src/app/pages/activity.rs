@@ -58,12 +58,13 @@ fn row(request: &Request) -> Markup {
     let state = match &request.end {
         Some(End::Done(_)) => badge("plain", "Done"),
         Some(End::Failed(_)) => badge("bad", "Failed"),
+        Some(End::Refused(_)) => badge("bad", "Refused"),
         Some(End::Cancelled) => badge("plain", "Cancelled"),
         None if request.started.is_none() => badge("warm", "Waiting"),
         None if read < prompt_tokens => badge("warm", "Reading"),
         None => badge("good", "Writing"),
     };
-    let share = |tokens: usize| tokens as f64 / prompt_tokens as f64;
+    let share = |tokens: usize| tokens as f64 / prompt_tokens.max(1) as f64;
     let per_second = |it: Option<f64>| it.map(|it| format!("{} a second", rate(it)));
     html! {
         li id={ "request-" (request.id) } {
@@ -80,7 +81,7 @@ fn row(request: &Request) -> Markup {
                     span { (count(cached_tokens)) " cached" }
                 }
                 (bar(&[("context", share(cached_tokens)), ("weights", share(read - cached_tokens))]))
-                @if let Some(End::Failed(cause)) = &request.end {
+                @if let Some(End::Failed(cause) | End::Refused(cause)) = &request.end {
                     small.bad { (sentence(cause)) }
                 } @else if let Some(why) = &request.miss {
                     small { (sentence(why)) }
@@ -104,6 +105,7 @@ fn read_tokens(request: &Request) -> usize {
 fn written_tokens(request: &Request) -> usize {
     match &request.end {
         Some(End::Done(summary)) => summary.generated_tokens,
+        _ if request.started.is_none() => 0,
         // The newest token has been sampled, but not yet computed.
         _ => (request.computed + 1).saturating_sub(request.prompt_tokens),
     }

@@ -1,0 +1,67 @@
+//! How the user who started a server proves it, where other users share the machine.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use subtle::ConstantTimeEq;
+
+const SECRET_BYTES: usize = 32;
+/// Time enough for a browser's first start.
+const CODE_LIFE: Duration = Duration::from_secs(120);
+
+pub struct Owner {
+    token: String,
+    /// Each with its expiry.
+    codes: Mutex<Vec<(String, Instant)>>,
+}
+
+impl Default for Owner {
+    /// With a new token.
+    fn default() -> Self {
+        Self { token: secret(), codes: Mutex::default() }
+    }
+}
+
+impl Owner {
+    /// The header that every call under `/hone/` carries the token in.
+    pub const HEADER: &str = "x-hone-token";
+
+    /// `None` for a text that is no token.
+    pub fn with_token(token: &str) -> Option<Self> {
+        let is_whole =
+            token.len() == 2 * SECRET_BYTES && token.bytes().all(|it| it.is_ascii_hexdigit());
+        is_whole.then(|| Self { token: token.into(), codes: Mutex::default() })
+    }
+
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    /// A code that can be traded for the token once. It is for a browser's command line, which
+    /// every user can read.
+    pub fn issue_code(&self) -> String {
+        let code = secret();
+        self.codes().push((code.clone(), Instant::now() + CODE_LIFE));
+        code
+    }
+
+    pub(crate) fn redeem(&self, offered: &[u8]) -> bool {
+        self.codes().extract_if(.., |(code, _)| offered.ct_eq(code.as_bytes()).into()).count() > 0
+    }
+
+    pub(crate) fn has_token(&self, offered: &[u8]) -> bool {
+        offered.ct_eq(self.token.as_bytes()).into()
+    }
+
+    fn codes(&self) -> MutexGuard<'_, Vec<(String, Instant)>> {
+        let mut codes = self.codes.lock().unwrap_or_else(PoisonError::into_inner);
+        codes.retain(|(_, expiry)| *expiry > Instant::now());
+        codes
+    }
+}
+
+fn secret() -> String {
+    let mut bytes = [0; SECRET_BYTES];
+    getrandom::fill(&mut bytes).expect("the system has random bytes");
+    bytes.map(|byte| format!("{byte:02x}")).concat()
+}
