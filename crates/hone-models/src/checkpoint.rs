@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hone_graph::{CacheFormat, Graph};
-use hone_weights::{Gguf, Metadata, Tensor};
+use hone_weights::{Gguf, Metadata, Tensor, TensorType};
 
-use crate::description::Description;
+use crate::description::{Description, MAX_HEAD_SIZE};
 use crate::families::{FAMILIES, Family};
 use crate::keys::Keys;
-use crate::{ModelError, Reason, folder};
+use crate::{ModelError, Reason, folder, unknown_keys};
 
 const MAX_CONTEXT: usize = 1 << 27;
 
@@ -37,12 +37,28 @@ impl Checkpoint {
         Self::new(path, gguf, false).map_err(|reason| reason.at(path))
     }
 
+    /// Checks a GGUF file of which only the header is there, with holes for its weights.
+    pub fn check_without_weights(path: &Path) -> Result<(), ModelError> {
+        let mut gguf = Gguf::open(path)?;
+        // A few vectors are read while the graph is built, and must be positive.
+        let is_vector = |it: &&mut Tensor| {
+            it.rows() == 1 && it.kind() == TensorType::F32 && it.columns() <= MAX_HEAD_SIZE
+        };
+        for vector in gguf.tensors.iter_mut().filter(is_vector) {
+            *vector = Tensor::from_f32(vector.name(), vector.shape(), &vec![1.0; vector.columns()]);
+        }
+        Self::from_gguf(path, gguf)?.graph().map(drop)
+    }
+
     fn new(path: &Path, Gguf { metadata, tensors }: Gguf, is_folder: bool) -> Result<Self, Reason> {
         let key = "general.architecture";
         let name = metadata.string(key).ok_or_else(|| Reason::MissingKey(key.into()))?;
         let family = FAMILIES.into_iter().find(|family| family.name == name);
         let family = family.ok_or_else(|| Reason::Architecture(name.into()))?;
         let context_length = Keys::new(&metadata, name).count("context_length", 1..=MAX_CONTEXT)?;
+        if !is_folder {
+            unknown_keys::check(&metadata, name)?;
+        }
         let tensors = tensors.into_iter().map(|it| (it.name().to_owned(), it)).collect();
         Ok(Self { path: path.to_owned(), family, metadata, context_length, tensors, is_folder })
     }

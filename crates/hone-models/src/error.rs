@@ -21,6 +21,8 @@ pub enum Reason {
     Architecture(String),
     #[error("{0} is not supported")]
     Unsupported(String),
+    #[error("the key {0} is not supported, and ignoring it could change the results")]
+    UnknownKey(String),
     #[error("{0} is missing")]
     MissingKey(String),
     #[error("{key} is {found}, but must be {expected}")]
@@ -40,7 +42,9 @@ impl ModelError {
             Reason::Architecture(_) => {
                 format!("use a model of one of {}", FAMILIES.map(|family| family.name).join(", "))
             }
-            Reason::Unsupported(_) => "use a plain GGUF file of this model, such as Q4_K_M".into(),
+            Reason::Unsupported(_) | Reason::UnknownKey(_) => {
+                "use a plain GGUF file of this model, such as Q4_K_M".into()
+            }
             _ => "download the model again, or use another conversion of it".into(),
         })
     }

@@ -6,6 +6,7 @@ mod error;
 mod families;
 mod folder;
 mod keys;
+mod unknown_keys;
 
 pub use checkpoint::Checkpoint;
 pub use error::{ModelError, Reason};

@@ -85,6 +85,50 @@ fn absurd_hyperparameters_are_named() {
 }
 
 #[test]
+fn a_key_that_could_change_the_results_is_refused_by_name() {
+    let with = |key, value| edited("tiny-qwen35moe", |gguf| gguf.metadata.insert(key, value));
+    for (key, value) in [
+        ("prism.hadamard.block_size", Value::Integer(1024)),
+        ("qwen35moe.attn_logit_softcapping", Value::Float(50.0)),
+        ("qwen35moe.attention.scale", Value::Float(1.0)),
+        ("qwen35moe.rope.scaling.attn_factor", Value::Float(1.2)),
+        ("qwen35moe.novel", Value::String("x".into())),
+        ("qwen35moe.expert_gating_func", Value::Integer(2)),
+    ] {
+        let error = with(key, value).unwrap_err().to_string();
+        assert!(error.contains(key.trim_start_matches("qwen35moe.")), "{error}");
+    }
+    for (key, value) in [
+        ("quantize.imatrix.file", Value::String("x".into())),
+        ("qwen35moe.attn_logit_softcapping", Value::Float(0.0)),
+        ("qwen35moe.rope.scaling.attn_factor", Value::Float(1.0)),
+        ("qwen35moe.vision.block_count", Value::Integer(27)),
+        ("qwen35moe.expert_gating_func", Value::Integer(1)),
+    ] {
+        with(key, value).unwrap();
+    }
+}
+
+#[test]
+fn ollamas_names_for_gemmas_rope_bases_are_read() {
+    let logits_with = |names: [&str; 2], bases: [f64; 2]| {
+        let graph = edited("tiny-gemma3", |gguf| {
+            let old = std::mem::take(&mut gguf.metadata);
+            let kept = old.iter().filter(|(key, _)| !key.contains("freq_base"));
+            kept.for_each(|(key, value)| gguf.metadata.insert(key, value.clone()));
+            for (name, base) in names.into_iter().zip(bases) {
+                gguf.metadata.insert(&format!("gemma3.rope.{name}"), Value::Float(base));
+            }
+        });
+        logits(&mut Reference::new(graph.unwrap(), CacheFormat::F16), &[7, 8, 9], 1)
+    };
+    let (usual, ollamas) =
+        (["freq_base", "freq_base_swa"], ["global.freq_base", "local.freq_base"]);
+    assert!(logits_with(ollamas, [5e5, 3e3]) == logits_with(usual, [5e5, 3e3]));
+    assert!(logits_with(ollamas, [5e5, 3e3]) != logits_with(usual, [1e4, 3e3]));
+}
+
+#[test]
 fn any_value_of_any_key_gives_an_error_or_a_graph_that_runs() {
     for name in ["tiny-llama", "tiny-qwen35moe"] {
         let metadata = Gguf::open(&preset(name, "q4_k_m")).unwrap().metadata;

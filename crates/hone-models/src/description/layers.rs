@@ -134,6 +134,13 @@ impl Description<'_> {
         if keys.optional_count("expert_weights_norm", 0..=1)? == Some(0) {
             return Err(Reason::Unsupported("routing with weights that are not rescaled".into()));
         }
+        // GGUF's numbers for the ways to score experts. Zero says nothing.
+        let own = if scoring == Scoring::Softmax { 1 } else { 2 };
+        if let Some(stated @ 1..) = keys.optional_count("expert_gating_func", 0..=usize::MAX)?
+            && stated != own
+        {
+            return Err(Reason::Unsupported(format!("expert_gating_func {stated}")));
+        }
         let used = keys.layer_count(key, layer, 1..=1024)?.ok_or_else(|| keys.missing(key))?;
         let total = keys.optional_number("expert_weights_scale", 0.0..=1e3)?.filter(|&it| it > 0.0);
         let bias = (scoring == Scoring::Sigmoid).then(|| self.optional_tensor("exp_probs_b.bias"));

@@ -19,7 +19,7 @@ impl Description<'_> {
         };
         let pairs = keys.optional_count(rotated, 2..=head_size)?.unwrap_or(head_size) / 2;
         if let Some(base) = sliding_base {
-            let base = keys.optional_number("rope.freq_base_swa", 1.0..=1e15)?.unwrap_or(base);
+            let base = self.base(["rope.freq_base_swa", "rope.local.freq_base"])?.unwrap_or(base);
             return Ok(plain_frequencies(base, pairs).map(|it| it as f32).collect());
         }
         let factor = |key| keys.optional_number(key, 0.0..=1e6);
@@ -44,7 +44,13 @@ impl Description<'_> {
     }
 
     pub fn rope_base(&self) -> Result<f64, Reason> {
-        Ok(self.keys.optional_number("rope.freq_base", 1.0..=1e15)?.unwrap_or(1e4))
+        Ok(self.base(["rope.freq_base", "rope.global.freq_base"])?.unwrap_or(1e4))
+    }
+
+    /// Ollama's files of Gemma 3 have the second name.
+    fn base(&self, names: [&str; 2]) -> Result<Option<f64>, Reason> {
+        let [usual, other] = names.map(|name| self.keys.optional_number(name, 1.0..=1e15));
+        Ok(usual?.or(other?))
     }
 }
 

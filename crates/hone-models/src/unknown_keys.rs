@@ -1,0 +1,101 @@
+//! Refusing a GGUF file for a key that hone does not read. As with a tensor that goes unused,
+//! ignoring it could run another model.
+
+use hone_weights::{Metadata, Value};
+
+use crate::Reason;
+
+/// Under an architecture's prefix: those that some family reads.
+const READ: &[&str] = &[
+    "attention.causal",
+    "attention.head_count",
+    "attention.head_count_kv",
+    "attention.key_length",
+    "attention.key_length_swa",
+    "attention.layer_norm_epsilon",
+    "attention.layer_norm_rms_epsilon",
+    "attention.shared_kv_layers",
+    "attention.sliding_window",
+    "attention.sliding_window_pattern",
+    "block_count",
+    "context_length",
+    "embedding_length",
+    "embedding_length_per_layer_input",
+    "expert_count",
+    "expert_gating_func",
+    "expert_group_count",
+    "expert_used_count",
+    "expert_weights_norm",
+    "expert_weights_scale",
+    "final_logit_softcapping",
+    "logit_scale",
+    "nextn_predict_layers",
+    "rope.dimension_count",
+    "rope.dimension_count_swa",
+    "rope.freq_base",
+    "rope.freq_base_swa",
+    "rope.global.freq_base",
+    "rope.local.freq_base",
+    "rope.scale_linear",
+    "rope.scaling.factor",
+    "rope.scaling.type",
+    "shortconv.l_cache",
+    "ssm.group_count",
+    "ssm.inner_size",
+    "ssm.state_size",
+    "ssm.time_step_rank",
+];
+/// The starts of those that repeat what the tensors say, or that concern only images, sound,
+/// embeddings, or a kind of scaling that is refused where it is turned on.
+const HARMLESS: &[&str] = &[
+    "attention.recurrent_layers",
+    "attention.value_length",
+    "audio",
+    "expert_feed_forward_length",
+    "expert_group_used_count",
+    "expert_shared_count",
+    "expert_shared_feed_forward_length",
+    "feed_forward_length",
+    "full_attention_interval",
+    "image_token_id",
+    "leading_dense_block_count",
+    "mm.",
+    "mrope_section",
+    "n_deepstack_layers",
+    "pooling_type",
+    "rope.dimension_sections",
+    "rope.mrope_",
+    "rope.scaling.finetuned",
+    "rope.scaling.original_context_length",
+    "rope.scaling.yarn_",
+    "ssm.conv_kernel",
+    "tensor_data_layout",
+    "vision",
+    "vocab_size",
+];
+/// Factors, which do nothing at one.
+const FACTORS: [&str; 3] = ["embedding_scale", "residual_scale", "rope.scaling.attn_factor"];
+/// Other prefixes mostly hold notes on a file's making. With these words they say that a
+/// transform was folded into the weights, which the engine must undo.
+const TRANSFORMS: [&str; 3] = ["hadamard", "rotation", "rotated"];
+
+pub fn check(metadata: &Metadata, architecture: &str) -> Result<(), Reason> {
+    let matters = |(key, value): &(&str, &Value)| {
+        let is = |number| metadata.float(key) == Some(number);
+        let is_off =
+            is(0.0) || matches!(value, Value::Integers(all) if all.iter().all(|&it| it == 0));
+        match key.split_once('.') {
+            _ if is_off => false,
+            Some((prefix, own)) if prefix == architecture => {
+                !(READ.contains(&own)
+                    || HARMLESS.iter().any(|start| own.starts_with(start))
+                    || FACTORS.contains(&own) && is(1.0))
+            }
+            _ => key.split(['.', '_']).any(|word| TRANSFORMS.contains(&word)),
+        }
+    };
+    match metadata.iter().find(matters) {
+        Some((key, _)) => Err(Reason::UnknownKey(key.into())),
+        None => Ok(()),
+    }
+}
