@@ -3,10 +3,15 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::Path;
+use std::time::Duration;
 
-use crate::download::Download;
+use hone_files::Lock;
+
+use crate::download::{self, Download};
 use crate::hub::{LargeFile, RemoteFile, Revision};
 use crate::{CatalogError, Hub, Progress};
+
+const LOCK_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Archive<'a> {
     /// On the server.
@@ -27,9 +32,13 @@ impl Archive<'_> {
     ) -> Result<(), CatalogError> {
         let work = folder.with_added_extension("partial");
         let (failed, unpacked) = (CatalogError::io(&work), work.join("unpacked"));
-        fs::create_dir_all(folder.parent().unwrap_or(folder)).map_err(&failed)?;
-        let lock = File::create(folder.with_added_extension("lock")).map_err(&failed)?;
-        lock.lock().map_err(&failed)?;
+        let revision = &Revision::plain(server);
+        let _lock = loop {
+            match Lock::try_acquire(&folder.with_added_extension("lock")).map_err(&failed)? {
+                Some(lock) => break lock,
+                None => revision.client.pause(LOCK_RETRY)?,
+            }
+        };
         if self.files.iter().all(|(_, name)| folder.join(name).exists()) {
             return Ok(());
         }
@@ -37,7 +46,8 @@ impl Archive<'_> {
         let lfs = Some(LargeFile { oid: self.sha256.into() });
         let file = RemoteFile { path: self.path.into(), size: self.size, oid: None, lfs };
         let files = [file];
-        Download::plan(&Revision::plain(server), &work, &files, report)?.fetch(&files[0])?;
+        let progress = download::plan(&work, &files)?;
+        Download { revision, folder: &work, name: self.path, progress, report }.fetch(&files[0])?;
         self.unpack(&work.join(self.path), &unpacked).map_err(&failed)?;
         if folder.exists() {
             fs::remove_dir_all(folder).map_err(&failed)?;

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Footprint;
+use crate::name::without_separators;
+use crate::{Footprint, canonical_name};
 
 /// The one scale on which models are ranked. Other scores are only shown.
 pub const INDEX: &str = "Artificial Analysis index 4.3.2";
@@ -83,10 +84,13 @@ pub fn catalog() -> &'static [Entry] {
     &ENTRIES
 }
 
-/// What `ID`, `ID-q6`, `ID:q6` or `ID:LABEL` names, in any letter case.
+/// What `ID`, `ID-q6`, `ID:q6` or `ID:LABEL` names, in any letter case, or Ollama's `NAME:SIZE`.
 pub fn look_up(name: &str) -> Option<(&'static Entry, &'static Quant)> {
-    let name = name.to_lowercase();
+    let name = canonical_name(name).to_lowercase();
     catalog().iter().find_map(|entry| {
+        if name.contains(':') && without_separators(&name) == without_separators(&entry.id) {
+            return Some((entry, entry.quants.first()?));
+        }
         let quant = match name.strip_prefix(&entry.id)? {
             "" => entry.quants.first(),
             rest => {

@@ -1,18 +1,20 @@
 //! The models that other programs hold. Their folders are only ever read.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hone_weights::SplitName;
 use serde::Serialize;
 
 use crate::Model;
-use crate::selection::{CONFIG_FILE, is_gguf_model, model_id};
+use crate::hub::hub_home;
+use crate::ollama::Manifest;
+use crate::selection::{CONFIG_FILE, is_first_part, is_gguf_model, model_id};
+use crate::store::ids::candidates;
 
 /// Folders below a program's own, which also ends a loop of links.
 const MAX_DEPTH: usize = 6;
-const OLLAMA_WEIGHTS: &str = "application/vnd.ollama.image.model";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -30,6 +32,12 @@ pub struct Elsewhere(pub Vec<(Program, PathBuf)>);
 pub(crate) struct Held {
     pub program: Program,
     pub model: Model,
+    /// The ids that it may get, the plainest first.
+    pub ids: Vec<String>,
+    pub is_stored: bool,
+    pub manifest: Option<Manifest>,
+    /// As `ollama run` takes it, without `:latest`.
+    pub ollama_name: Option<String>,
     /// `OWNER_REPO_FILE` in lower case, as far as the program says where the file came from.
     origin: String,
 }
@@ -40,7 +48,6 @@ impl Elsewhere {
         let under = |folder: &Option<PathBuf>, rest| folder.as_ref().map(|it| it.join(rest));
         let user = folder(if cfg!(windows) { "USERPROFILE" } else { "HOME" });
         let cache = folder("XDG_CACHE_HOME").or(under(&user, ".cache"));
-        let hub = folder("HF_HOME").or(under(&cache, "huggingface"));
         let llama_cache = match std::env::consts::OS {
             "macos" => under(&user, "Library/Caches"),
             "windows" => folder("LOCALAPPDATA"),
@@ -48,7 +55,7 @@ impl Elsewhere {
         };
         let service = user.as_ref().map(|_| "/usr/share/ollama/.ollama/models".into());
         let folders = [
-            (Program::HubCache, folder("HF_HUB_CACHE").or(under(&hub, "hub"))),
+            (Program::HubCache, folder("HF_HUB_CACHE").or(under(&hub_home(), "hub"))),
             (Program::LmStudio, under(&user, ".lmstudio/models")),
             (Program::LmStudio, under(&user, ".cache/lm-studio/models")),
             (Program::LlamaCpp, folder("LLAMA_CACHE").or(under(&llama_cache, "llama.cpp"))),
@@ -58,29 +65,47 @@ impl Elsewhere {
         Self(folders.into_iter().filter_map(|(program, path)| Some((program, path?))).collect())
     }
 
+    /// A file that several links lead to counts once.
     pub(crate) fn held(&self) -> Vec<Held> {
-        let mut held = Vec::new();
-        for (program, root) in &self.0 {
-            let start =
-                if *program == Program::Ollama { root.join("manifests") } else { root.clone() };
-            let mut paths = Vec::new();
-            walk(&start, &mut paths);
-            paths.sort();
-            held.extend(paths.iter().filter_map(|path| {
-                let parts = path.strip_prefix(&start).ok()?.iter().map(|part| part.to_str());
-                let parts: Vec<&str> = parts.collect::<Option<_>>()?;
-                let (model, origin) = match program {
-                    Program::Ollama => from_manifest(root, path, &parts),
-                    _ => from_file(path, &parts),
-                }?;
-                Some(Held { program: *program, model, origin: origin.to_lowercase() })
-            }));
-        }
-        held
+        let mut seen = HashSet::new();
+        let all = self.0.iter().flat_map(|(program, root)| held_in(*program, root));
+        all.filter(|it| {
+            seen.insert((
+                it.model.path.canonicalize().ok(),
+                it.ids[0].clone(),
+                it.ollama_name.clone(),
+            ))
+        })
+        .collect()
     }
 }
 
+pub(crate) fn held_in(program: Program, root: &Path) -> Vec<Held> {
+    let start = if program == Program::Ollama { root.join("manifests") } else { root.into() };
+    let mut paths = Vec::new();
+    walk(&start, &mut paths);
+    paths.sort();
+    let held = paths.iter().filter_map(|path| {
+        let parts = path.strip_prefix(&start).ok()?.iter().map(|part| part.to_str());
+        let parts: Vec<&str> = parts.collect::<Option<_>>()?;
+        match program {
+            Program::Ollama => from_manifest(root, path, &parts),
+            _ => from_file(program, path, &parts),
+        }
+    });
+    held.collect()
+}
+
 impl Held {
+    fn new(program: Program, path: PathBuf, ids: Vec<String>, origin: &str) -> Self {
+        let (model, origin) = (Model { id: ids[0].clone(), path }, origin.to_lowercase());
+        Self { program, model, ids, is_stored: false, manifest: None, ollama_name: None, origin }
+    }
+
+    pub fn may_be_called(&self, id: &str) -> bool {
+        self.ids.iter().any(|it| it.eq_ignore_ascii_case(id))
+    }
+
     /// Its file's name, if it came from `repo`. A safetensors folder's is [`CONFIG_FILE`].
     pub fn name_in(&self, repo: &str) -> Option<&str> {
         self.origin.strip_prefix(&format!("{}_", repo.to_lowercase().replace('/', "_")))
@@ -102,38 +127,54 @@ fn walk_down(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) {
     }
 }
 
-fn from_file(path: &Path, parts: &[&str]) -> Option<(Model, String)> {
+fn from_file(program: Program, path: &Path, parts: &[&str]) -> Option<Held> {
     let name = *parts.last()?;
     let cached = parts[0].strip_prefix("models--").and_then(|it| it.split_once("--"));
-    let origin = match cached {
+    let (owner, origin) = match cached {
         Some((owner, repo)) if parts.get(1) == Some(&"snapshots") => {
-            format!("{owner}_{repo}_{name}")
+            (Some(owner), format!("{owner}_{repo}_{name}"))
         }
         Some(_) => return None,
-        None => parts.join("_"),
+        None => (Some(parts[0]).filter(|_| parts.len() > 1), parts.join("_")),
     };
-    let model = match cached {
-        Some((_, repo)) if name == CONFIG_FILE && parts.len() == 4 => {
-            Model { id: repo.into(), path: path.parent()?.into() }
-        }
-        _ if is_gguf_model(name) && SplitName::parse(name).is_none_or(|it| it.part(1) == name) => {
-            Model { id: model_id(name).into(), path: path.into() }
-        }
+    // The first two folders name a publisher and a repository, and not what a file is for.
+    let in_repo = parts[parts.len().min(3) - 1..].join("/");
+    let (id, path) = match cached {
+        Some((_, repo)) if name == CONFIG_FILE && parts.len() == 4 => (repo, path.parent()?),
+        _ if is_gguf_model(&in_repo) && is_first_part(name) => (model_id(name), path),
         _ => return None,
     };
-    Some((model, origin))
+    let qualifiers = Vec::from_iter(owner.into_iter().chain([program.short_name()]));
+    Some(Held::new(program, path.into(), candidates(id, &qualifiers, path), &origin))
 }
 
-fn from_manifest(root: &Path, path: &Path, parts: &[&str]) -> Option<(Model, String)> {
-    let [_, owner, name, tag] = parts else { return None };
-    let manifest = hone_weights::read_json(path).ok()?;
-    let weights =
-        manifest["layers"].as_array()?.iter().find(|it| it["mediaType"] == OLLAMA_WEIGHTS)?;
-    let hash = weights["digest"].as_str()?.strip_prefix("sha256:")?;
-    let blob = root.join("blobs").join(format!("sha256-{hash}"));
-    let id = if *tag == "latest" { name.to_string() } else { format!("{name}-{tag}") };
-    (hash.chars().all(|it| it.is_ascii_hexdigit()) && blob.is_file())
-        .then(|| (Model { id, path: blob }, format!("{owner}_{name}_{tag}.gguf")))
+fn from_manifest(root: &Path, path: &Path, parts: &[&str]) -> Option<Held> {
+    let &[host, owner, name, tag] = parts else { return None };
+    let manifest = Manifest::read(root, path)?;
+    let weights = manifest.weights().filter(|it| it.is_file())?.clone();
+    let tagged = |separator| match tag {
+        "latest" => name.to_owned(),
+        _ => format!("{name}{separator}{tag}"),
+    };
+    let (qualifiers, ollama_name) = match owner {
+        "library" => (vec!["ollama"], tagged(':')),
+        _ if host.contains("ollama") => (vec![owner, "ollama"], format!("{owner}/{}", tagged(':'))),
+        _ => (vec![owner, "ollama"], format!("{host}/{owner}/{}", tagged(':'))),
+    };
+    let ids = candidates(&tagged('-'), &qualifiers, path);
+    let held = Held::new(Program::Ollama, weights, ids, &format!("{owner}_{name}_{tag}.gguf"));
+    Some(Held { manifest: Some(manifest), ollama_name: Some(ollama_name), ..held })
+}
+
+impl Program {
+    fn short_name(self) -> &'static str {
+        match self {
+            Self::HubCache => "hub",
+            Self::LmStudio => "lmstudio",
+            Self::LlamaCpp => "llamacpp",
+            Self::Ollama => "ollama",
+        }
+    }
 }
 
 impl fmt::Display for Program {

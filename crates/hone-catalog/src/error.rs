@@ -3,7 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::Program;
+use hone_chat::OpenError;
+use hone_models::ModelError;
+
+use crate::{Missing, Program};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CatalogError {
@@ -13,7 +16,15 @@ pub enum CatalogError {
     NotStored(String),
     #[error("hone cannot use {id}, which {program} holds: {problem}")]
     Unusable { id: String, program: Program, problem: String, instead: Option<String> },
-    #[error("{repo} no longer has the revision that the catalogue names")]
+    #[error("hone cannot run {model}: {problem}")]
+    Lacking { model: String, problem: String, instead: Option<String> },
+    #[error("hone cannot use {id}, which Ollama holds: {problem}")]
+    Modelfile { id: String, problem: String },
+    #[error("{} is stored, but its files are gone from {}", .0.model.id, .0.model.path.display())]
+    Gone(Missing),
+    #[error("hone fetches a repository's latest revision, and not {revision}")]
+    OtherRevision { revision: String, latest: String },
+    #[error("{repo} no longer has the revision that this model comes from")]
     PinGone { repo: String, label: String },
     #[error("{url} is in a gated repository")]
     Gated { url: String },
@@ -37,14 +48,16 @@ pub enum CatalogError {
     Checksum { file: String },
     #[error("the download needs {} MB, but {} MB is free in {}", .needed / 1_000_000, .free / 1_000_000, .folder.display())]
     NoSpace { needed: u64, free: u64, folder: PathBuf },
-    #[error("the id {0} belongs to a downloaded model")]
+    #[error("the id {0} belongs to another stored model")]
     IdTaken(String),
     #[error("{} was written by a newer hone", .0.display())]
     NewerRecord(PathBuf),
     #[error("{}: {cause}", .path.display())]
     Io { path: PathBuf, cause: io::Error },
     #[error(transparent)]
-    Model(#[from] hone_models::ModelError),
+    Model(#[from] ModelError),
+    #[error(transparent)]
+    Tokenizer(#[from] OpenError),
 }
 
 impl CatalogError {
@@ -56,23 +69,42 @@ impl CatalogError {
             {
                 format!("for a Hugging Face repository, write hf:{name}")
             }
+            Self::Unknown { name, .. } if Path::new(name).is_absolute() => "check the path".into(),
             Self::Unknown { nearest, .. } if !nearest.is_empty() => {
                 format!("did you mean {}?", nearest.join(" or "))
             }
             Self::Unusable { instead: Some(name), .. } => {
                 format!("`hone pull {name}` fetches the nearest model of the catalogue")
             }
-            Self::Unknown { .. } | Self::BadSource(_) | Self::Unusable { .. } => {
+            Self::Lacking { instead: Some(name), .. } => {
+                format!("`hone pull {name}` fetches the nearest that runs")
+            }
+            Self::Modelfile { .. } => {
+                "create it in Ollama without that, or merge an adapter into the weights".into()
+            }
+            Self::Gone(Missing { model, can_fetch }) => {
+                let (id, forget) = (&model.id, format!("`hone rm {}` forgets it", model.id));
+                match can_fetch {
+                    true => format!("`hone pull {id}` fetches it again, and {forget}"),
+                    false => format!("`hone pull PATH` lists it in its new place, and {forget}"),
+                }
+            }
+            Self::OtherRevision { latest, .. } => format!("{latest} names the latest one"),
+            Self::Unknown { .. }
+            | Self::BadSource(_)
+            | Self::Unusable { .. }
+            | Self::Lacking { .. } => {
                 "`hone list` names the models here, and `hone recommend` those to fetch".into()
             }
             Self::NotStored(name) => format!("`hone pull {name}` fetches it"),
-            Self::PinGone { repo, label } => format!("hf:{repo}:{label} names the latest one"),
+            Self::PinGone { repo, label } => format!("hf:{repo}{label} names the latest one"),
             Self::Gated { .. } => {
-                "accept its terms on the repository's page, and set HF_TOKEN to your token".into()
+                "accept its terms on the repository's page, and run `hf auth login` or set HF_TOKEN"
+                    .into()
             }
             Self::RateLimited { seconds, .. } => {
                 let when = seconds.map_or("a few minutes".into(), |it| format!("{it} s"));
-                format!("run the command again in {when} to resume; HF_TOKEN raises the limit")
+                format!("try again in {when} to resume; HF_TOKEN raises the limit")
             }
             Self::BeingFetched(_) => "end that download first".into(),
             Self::Cancelled => "fetching the model again resumes".into(),
@@ -84,18 +116,31 @@ impl CatalogError {
                 "check the name; a private or gated repository also needs HF_TOKEN".into()
             }
             Self::Status { .. } | Self::Network { .. } => {
-                "run the command again to resume; HF_ENDPOINT names a mirror".into()
+                "try again to resume; HF_ENDPOINT names a mirror".into()
             }
-            Self::Checksum { .. } => "run the command again, or check the proxy or mirror".into(),
+            Self::Checksum { .. } => "try again, or check the proxy or mirror".into(),
             Self::NoSpace { .. } => "free some space, or set HONE_HOME to a larger disk".into(),
-            Self::IdTaken(_) => "rename the file".into(),
+            Self::IdTaken(_) => "try again, which gives it another id".into(),
             Self::NewerRecord(_) => "upgrade hone".into(),
             Self::Io { cause, .. } if cause.kind() == io::ErrorKind::StorageFull => {
-                "free some space, and run the command again to resume".into()
+                "free some space, and try again to resume".into()
             }
             Self::Io { .. } => return None,
             Self::Model(error) => return error.hint(),
+            Self::Tokenizer(error) => return error.hint(),
         })
+    }
+
+    /// For where the model is named already.
+    pub(crate) fn without_path(&self) -> String {
+        match self {
+            Self::Model(ModelError::File(error)) => error.problem.to_string(),
+            Self::Model(ModelError::Refused { reason, .. }) => reason.to_string(),
+            Self::Tokenizer(OpenError::Tokenizer { problem, .. })
+            | Self::Modelfile { problem, .. } => problem.clone(),
+            Self::Gone(_) => "its files are gone".into(),
+            other => other.to_string(),
+        }
     }
 
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {

@@ -1,8 +1,12 @@
 //! A client of the Hugging Face hub, or of a mirror of it.
 
+use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -14,13 +18,15 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 use ureq::{Agent, Body};
 
-use crate::CatalogError;
 use crate::source::Source;
+use crate::{CatalogError, Progress};
 
 /// In a row, without getting further.
 pub const MAX_RETRIES: u32 = 3;
-/// A server that asks for a longer wait is not waited for, since that would look like a hang.
-const MAX_WAIT_SECONDS: u64 = 60;
+/// How soon a request that gets no answer notices that it was cancelled.
+pub const ATTENTION: Duration = Duration::from_millis(100);
+/// The hub counts requests in windows of five minutes. A longer wait is left to the user.
+const MAX_WAIT_SECONDS: u64 = 301;
 const MAX_REDIRECTS: usize = 8;
 const MAX_LISTING_PAGES: usize = 100;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
@@ -41,18 +47,39 @@ pub struct Hub {
 
 impl Hub {
     pub fn from_environment() -> Self {
-        let setting = |name| {
-            std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
-        };
         Self {
             endpoint: setting("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            token: setting("HF_TOKEN"),
+            token: setting("HF_TOKEN").or(setting("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token),
             silence: Duration::from_secs(60),
             pause: Duration::from_secs(1),
             piece_bytes: 64 << 20,
             cancelled: Arc::default(),
         }
     }
+}
+
+/// Where the hub's own tools keep their files.
+pub fn hub_home() -> Option<PathBuf> {
+    let folder = |name| setting(name).map(PathBuf::from);
+    let user = folder(if cfg!(windows) { "USERPROFILE" } else { "HOME" });
+    let cache = folder("XDG_CACHE_HOME").or(user.map(|it| it.join(".cache")));
+    folder("HF_HOME").or(cache.map(|it| it.join("huggingface")))
+}
+
+/// The token of `hf auth login`.
+fn saved_token() -> Option<String> {
+    let is_true = |it: String| ["1", "on", "yes", "true"].contains(&&*it.to_lowercase());
+    if setting("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_true) {
+        return None;
+    }
+    let path = setting("HF_TOKEN_PATH").map(PathBuf::from);
+    let text =
+        hone_files::text::read_file(&path.or(hub_home().map(|it| it.join("token")))?).ok()?;
+    text.split_whitespace().next().map(String::from)
+}
+
+fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
 }
 
 /// A client that trusts the system's certificates, and leaves redirects and statuses to its caller.
@@ -87,6 +114,14 @@ pub struct LargeFile {
 }
 
 impl RemoteFile {
+    pub fn named(paths: &[String], listing: &[Self]) -> Vec<Self> {
+        paths
+            .iter()
+            .filter_map(|path| listing.iter().find(|it| it.path == *path))
+            .cloned()
+            .collect()
+    }
+
     pub fn checksum(&self) -> Option<&str> {
         self.lfs.as_ref().map(|lfs| &*lfs.oid).or(self.oid.as_deref())
     }
@@ -101,7 +136,11 @@ pub struct Revision<'a> {
 }
 
 impl<'a> Revision<'a> {
-    pub fn of(hub: &Hub, source: &Source<'a>) -> Result<Self, CatalogError> {
+    pub fn of(
+        hub: &Hub,
+        source: &Source<'a>,
+        report: &mut dyn FnMut(Progress),
+    ) -> Result<Self, CatalogError> {
         #[derive(Deserialize)]
         struct Info {
             sha: String,
@@ -111,7 +150,8 @@ impl<'a> Revision<'a> {
             Some(pinned) => pinned.to_owned(),
             None => {
                 let url = plain.url(&format!("api/models/{repo}/revision/main"));
-                json::<Info>(&url, plain.client.ask(&url)?)?.sha
+                let ask = move |client: &Client| json::<Info>(&url, client.get(&url, None)?);
+                plain.client.ask(Offline::Fails, report, ask)?.sha
             }
         };
         Ok(Self { repo, files_at: format!("{repo}/resolve/{commit}/"), commit, ..plain })
@@ -122,21 +162,25 @@ impl<'a> Revision<'a> {
         let config =
             http_config().timeout_connect(Some(hub.silence)).timeout_per_read(Some(hub.silence));
         let (commit, files_at) = Default::default();
-        let client = Client { hub: hub.clone(), agent: config.build().into() };
+        let client =
+            Client { hub: hub.clone(), agent: config.build().into(), resumes: Arc::default() };
         Self { client, repo: "", commit, files_at }
     }
 
     /// Folders are listed too. Paths that would leave the repository's folder are left out.
-    pub fn files(&self) -> Result<Vec<RemoteFile>, CatalogError> {
+    pub fn files(&self, report: &mut dyn FnMut(Progress)) -> Result<Vec<RemoteFile>, CatalogError> {
         let listing = self.url(&format!("api/models/{}/tree/{}", self.repo, self.commit));
         let (mut files, mut url) = (Vec::new(), listing + "?recursive=true");
         for _ in 0..MAX_LISTING_PAGES {
-            let response = self.client.ask(&url)?;
-            let next = header(&response, "link").and_then(|links| {
-                let next = links.split(',').find(|link| link.contains("rel=\"next\""))?;
-                Some(resolve(&url, next.split(['<', '>']).nth(1)?))
-            });
-            files.extend(json::<Vec<RemoteFile>>(&url, response)?);
+            let (page, next) = self.client.ask(Offline::Fails, report, move |client| {
+                let response = client.get(&url, None)?;
+                let next = header(&response, "link").and_then(|links| {
+                    let next = links.split(',').find(|link| link.contains("rel=\"next\""))?;
+                    Some(resolve(&url, next.split(['<', '>']).nth(1)?))
+                });
+                Ok((json::<Vec<RemoteFile>>(&url, response)?, next))
+            })?;
+            files.extend(page);
             let Some(next) = next else { break };
             url = next;
         }
@@ -159,6 +203,16 @@ impl<'a> Revision<'a> {
 pub struct Client {
     pub hub: Hub,
     agent: Agent,
+    /// When the wait that the hub has asked for ends.
+    resumes: Arc<Mutex<Option<Instant>>>,
+}
+
+/// What a failed connection does to a request.
+#[derive(Clone, Copy, PartialEq)]
+enum Offline {
+    /// Being offline should be known at once.
+    Fails,
+    Retries,
 }
 
 impl Client {
@@ -169,10 +223,10 @@ impl Client {
         range: Option<Range<u64>>,
     ) -> Result<Response<Body>, CatalogError> {
         // Errors name `url`, since where it redirects to carries a signature.
-        let mut target = url.to_owned();
+        let (mut target, mut token) = (url.to_owned(), self.hub.token.as_ref());
         for _ in 0..MAX_REDIRECTS {
             let mut request = self.agent.get(&target);
-            if let Some(token) = &self.hub.token
+            if let Some(token) = token
                 && origin(&target) == origin(&self.hub.endpoint)
             {
                 request = request.header("authorization", format!("Bearer {token}"));
@@ -183,24 +237,70 @@ impl Client {
             let response = request.call().map_err(|error| CatalogError::network(url, error))?;
             match (response.status().as_u16(), header(&response, "location")) {
                 (200 | 206, _) => return Ok(response),
-                (300..400, Some(location)) => target = resolve(&target, location),
+                (300..=399, Some(location)) => target = resolve(&target, location),
+                // A token that has expired must not keep a public model away.
+                (401, _) if token.is_some() => token = None,
                 _ => return Err(refusal(url.into(), &response)),
             }
         }
         Err(CatalogError::network(url, "too many redirects"))
     }
 
-    /// Retries a busy server, but not an absent one: being offline should be known at once.
-    fn ask(&self, url: &str) -> Result<Response<Body>, CatalogError> {
-        let mut failures = 0;
-        loop {
+    /// Exactly these bytes of a file.
+    pub fn read(
+        &self,
+        url: String,
+        range: Range<u64>,
+        report: &mut dyn FnMut(Progress),
+    ) -> Result<Vec<u8>, CatalogError> {
+        self.ask(Offline::Retries, report, move |client| {
+            let response = client.get(&url, Some(range.clone()))?;
+            let skipped = if response.status() == 206 { 0 } else { range.start };
+            let mut body = response.into_body().into_reader();
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            io::copy(&mut body.by_ref().take(skipped), &mut io::sink())
+                .and_then(|_| body.read_exact(&mut bytes))
+                .map_err(|error| CatalogError::network(&url, error))?;
+            Ok(bytes)
+        })
+    }
+
+    /// Retries a busy server. The request has a thread of its own, which cancelling leaves behind.
+    fn ask<T: Send + 'static>(
+        &self,
+        offline: Offline,
+        report: &mut dyn FnMut(Progress),
+        request: impl Fn(&Self) -> Result<T, CatalogError> + Send + 'static,
+    ) -> Result<T, CatalogError> {
+        let (client, (sender, answer), mut failures) = (self.clone(), mpsc::channel(), 0);
+        let mut retry = move || loop {
             failures += 1;
-            match self.get(url, None) {
-                Err(error @ CatalogError::Network { .. }) => return Err(error),
-                Err(error) => self.wait_to_retry(error, failures)?,
-                response => return response,
+            match request(&client) {
+                Err(error @ CatalogError::Network { .. }) if offline == Offline::Fails => {
+                    return Err(error);
+                }
+                Err(error) => client.wait_to_retry(error, failures)?,
+                answer => return answer,
+            }
+        };
+        thread::spawn(move || drop(sender.send(retry())));
+        loop {
+            self.check_cancelled()?;
+            match answer.recv_timeout(ATTENTION) {
+                Ok(answer) => return answer,
+                Err(RecvTimeoutError::Disconnected) => panic!("a request to the hub panicked"),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if let waiting_seconds @ Some(_) = self.waiting() {
+                report(Progress { waiting_seconds, ..Progress::default() });
             }
         }
+    }
+
+    /// The seconds that are left of a wait that the hub has asked for.
+    pub fn waiting(&self) -> Option<u64> {
+        let resumes = (*self.resumes.lock().ok()?)?;
+        resumes.checked_duration_since(Instant::now()).map(|left| left.as_secs() + 1)
     }
 
     /// Gives `error` back if asking again is of no use. `failures` are those in a row.
@@ -212,6 +312,9 @@ impl Client {
         if !error.is_passing() || failures > MAX_RETRIES || asked > MAX_WAIT_SECONDS {
             return Err(error);
         }
+        if let Ok(mut resumes) = self.resumes.lock() {
+            *resumes = (*resumes).max(Some(Instant::now() + Duration::from_secs(asked)));
+        }
         self.pause(Duration::from_secs(asked).max(self.hub.pause * (1 << failures) / 2))
     }
 
@@ -219,7 +322,7 @@ impl Client {
         let start = Instant::now();
         while let Some(left) = time.checked_sub(start.elapsed()) {
             self.check_cancelled()?;
-            std::thread::sleep(left.min(Duration::from_millis(50)));
+            thread::sleep(left.min(Duration::from_millis(50)));
         }
         Ok(())
     }
@@ -237,11 +340,24 @@ fn refusal(url: String, response: &Response<Body>) -> CatalogError {
     match response.status().as_u16() {
         _ if header(response, "x-error-code") == Some("GatedRepo") => CatalogError::Gated { url },
         429 => {
-            let seconds = header(response, "retry-after").and_then(|it| it.trim().parse().ok());
+            let retry_after = header(response, "retry-after").and_then(|it| it.trim().parse().ok());
+            let seconds = header(response, "ratelimit").and_then(until_reset).or(retry_after);
             CatalogError::RateLimited { url, seconds }
         }
         status => CatalogError::Status { url, status },
     }
+}
+
+/// Reads limits such as `"resolvers";r=0;t=20`: no request remains for 20 seconds, rounded down.
+fn until_reset(limits: &str) -> Option<u64> {
+    let exhausted = limits.split(',').filter_map(|limit| {
+        let number = |name: &str| -> Option<u64> {
+            let mut fields = limit.split(';').filter_map(|field| field.split_once('='));
+            fields.find(|(key, _)| key.trim() == name)?.1.trim().parse().ok()
+        };
+        number("t").filter(|_| number("r") == Some(0))
+    });
+    exhausted.max().map(|seconds| seconds.saturating_add(1))
 }
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {

@@ -4,6 +4,7 @@
 mod archive;
 mod assess;
 mod catalog;
+mod compatibility;
 mod devices;
 mod download;
 mod elsewhere;
@@ -11,6 +12,8 @@ mod error;
 mod estimate;
 mod hardware;
 mod hub;
+mod name;
+mod ollama;
 mod recommend;
 mod remembered;
 mod selection;
@@ -31,5 +34,7 @@ pub use hardware::{
     Backend, Device, Hardware, UnusedGpu, card_capacity, host_capacity, host_reserve,
 };
 pub use hub::{Hub, http_config};
+pub use name::{canonical_name, is_download};
+pub use ollama::Modelfile;
 pub use recommend::{Choice, Pick, Preference, Recommendation, Recommendations};
-pub use store::{Listed, Model, Store, home};
+pub use store::{Listed, Missing, Model, Store, Unfinished, home};

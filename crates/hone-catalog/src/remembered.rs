@@ -1,9 +1,10 @@
-//! JSON files that are never seen half written.
+//! JSON files of what can be worked out again, each valid for one identity.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
+use hone_files::Durability;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -18,21 +19,17 @@ struct Wrapped<T> {
     contents: T,
 }
 
-/// `None` if the file is missing, damaged, of another format or for another `identity`. So this
-/// suits only what can be worked out again.
+/// `None` if the file is missing, damaged, of another format or for another `identity`.
 pub fn read<T: DeserializeOwned>(path: &Path, identity: &str) -> Option<T> {
+    read_with_identity(path).filter(|it| it.1 == identity).map(|it| it.0)
+}
+
+pub fn read_with_identity<T: DeserializeOwned>(path: &Path) -> Option<(T, String)> {
     let wrapped: Wrapped<T> = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-    (wrapped.version == VERSION && wrapped.identity == identity).then_some(wrapped.contents)
+    (wrapped.version == VERSION).then_some((wrapped.contents, wrapped.identity))
 }
 
 pub fn write(path: &Path, identity: &str, contents: &impl Serialize) -> io::Result<()> {
-    replace(path, &Wrapped { version: VERSION, identity: identity.into(), contents })
-}
-
-pub fn replace(path: &Path, json: &impl Serialize) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec_pretty(json)?)?;
-    Ok(file.persist(path).map(drop)?)
+    let wrapped = Wrapped { version: VERSION, identity: identity.into(), contents };
+    hone_files::replace(path, &[&serde_json::to_vec_pretty(&wrapped)?], Durability::Cache)
 }

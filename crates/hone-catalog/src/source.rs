@@ -2,6 +2,7 @@
 
 use crate::{CatalogError, Entry, Quant, look_up};
 
+#[derive(Clone, Copy)]
 pub struct Source<'a> {
     /// `OWNER/REPO`, safe as a path and in a URL.
     pub repo: &'a str,
@@ -16,9 +17,8 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn of(entry: &'a Entry, quant: &'a Quant) -> Self {
-        let (repo, revision) = (&*entry.repo, entry.revision.as_deref());
-        let (owner, name) = repo.split_once('/').expect("a tested catalogue");
-        Self { repo, owner, name, quant: Some(&quant.label), revision, id: Some(&quant.name) }
+        let source = Self::in_repo(&entry.repo, Some(&quant.label)).expect("a tested catalogue");
+        Self { revision: entry.revision.as_deref(), id: Some(&quant.name), ..source }
     }
 
     /// `None` for what is not in the catalogue and does not start with `hf:`.
@@ -28,15 +28,20 @@ impl<'a> Source<'a> {
         };
         let (repo, quant) =
             rest.split_once(':').map_or((rest, None), |(repo, it)| (repo, Some(it)));
+        if let Some((_, revision)) = repo.split_once('@') {
+            let latest = model.replacen(&format!("@{revision}"), "", 1);
+            return Err(CatalogError::OtherRevision { revision: revision.into(), latest });
+        }
+        Self::in_repo(repo, quant).map(Some).ok_or_else(|| CatalogError::BadSource(model.into()))
+    }
+
+    pub fn in_repo(repo: &'a str, quant: Option<&'a str>) -> Option<Self> {
         let plain = |part: &str| {
             part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
                 && part.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
         };
-        match repo.split_once('/') {
-            Some((owner, name)) if plain(owner) && plain(name) && quant != Some("") => {
-                Ok(Some(Self { repo, owner, name, quant, revision: None, id: None }))
-            }
-            _ => Err(CatalogError::BadSource(model.into())),
-        }
+        let (owner, name) = repo.split_once('/')?;
+        let source = Self { repo, owner, name, quant, revision: None, id: None };
+        (plain(owner) && plain(name) && quant != Some("")).then_some(source)
     }
 }

@@ -135,3 +135,12 @@ fn the_catalogue_is_whole() {
         }
     }
 }
+
+#[test]
+fn a_size_is_that_of_the_pinned_revision() {
+    // The file had 17,923,394,624 bytes before its publisher replaced it.
+    assert_eq!(hone_catalog::look_up("qwen3.8-27b").unwrap().1.bytes, Some(17_559_178_144));
+    for entry in catalog().iter().filter(|entry| entry.revision.is_none()) {
+        assert!(entry.quants.iter().all(|quant| quant.bytes.is_none()), "{}", entry.id);
+    }
+}

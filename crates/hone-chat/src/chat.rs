@@ -13,8 +13,8 @@ use crate::syntax::{ADDRESS_END, BARE_JSON, Parser, Syntax};
 use crate::template::{Arranger, Guard};
 use crate::tokenizer::Kind;
 use crate::{
-    Conversation, Effort, Failure, Input, Job, Message, OpenError, Options, Reader, Request,
-    Sampling, Settings, Template, Tokenizer, Tool, ToolChoice,
+    Conversation, Effort, Failure, Input, Job, Message, OpenError, Options, Preset, Reader,
+    Request, Sampling, Settings, Template, Tokenizer, Tool, ToolChoice,
 };
 
 const MAX_STOP_STRINGS: usize = 64;
@@ -62,6 +62,7 @@ pub struct Chat {
     /// The token that opens reasoning, if the template drops that once the user speaks again.
     passing_thought: Option<u32>,
     is_transcript: bool,
+    preset: Preset,
     sampling: Sampling,
     effort: Option<Effort>,
 }
@@ -125,6 +126,7 @@ impl Chat {
             bos: files.bos.filter(|_| files.adds_bos),
             eos: files.eos.filter(|_| files.adds_eos),
             suppressed_tokens: files.suppressed_tokens,
+            preset: settings.preset.clone(),
             sampling: settings.sampling.or(files.sampling),
             effort: settings.reasoning_effort,
         })
@@ -144,11 +146,8 @@ impl Chat {
     }
 
     /// Renders, counts and checks a request for a model that is served with this `window`.
-    pub fn prepare(
-        &self,
-        Request { input, mut options }: Request,
-        window: usize,
-    ) -> Result<Job, Failure> {
+    pub fn prepare(&self, request: Request, window: usize) -> Result<Job, Failure> {
+        let Request { input, mut options } = self.preset.apply(request, |it| self.syntax.uses(it));
         let too_long = options.stop.iter().any(|stop| stop.len() > MAX_STOP_BYTES);
         if options.stop.len() > MAX_STOP_STRINGS || too_long {
             return Err(Failure::Invalid(format!(

@@ -10,6 +10,7 @@ mod event;
 mod exact;
 mod files;
 mod grammar;
+mod preset;
 mod reader;
 mod request;
 #[cfg(feature = "scripted")]
@@ -26,6 +27,7 @@ pub use conversation::{AnswerSchema, Call, Conversation, Effort, Message, Tool, 
 pub use event::{Event, Failure, Finish, Logprob, Summary};
 pub use files::OpenError;
 pub use grammar::lark_of_regex;
+pub use preset::Preset;
 pub use reader::Reader;
 pub use request::{Input, Job, Options, Request};
 pub use settings::{Sampling, Settings};

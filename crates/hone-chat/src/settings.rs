@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use hone_engine::Sampler;
 use serde::{Deserialize, Serialize};
 
-use crate::Effort;
+use crate::{Effort, Preset};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,6 +16,9 @@ pub struct Settings {
     pub reasoning_effort: Option<Effort>,
     /// A Jinja file to use in place of the model's own chat template.
     pub template: Option<PathBuf>,
+    /// It comes with a model, and is no setting of the user's.
+    #[serde(skip)]
+    pub preset: Preset,
 }
 
 /// The fields of [`Sampler`], each of which may be left to the next source.

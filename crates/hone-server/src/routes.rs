@@ -125,10 +125,15 @@ async fn stop(State(server): Shared, request: Request) -> Response {
     let body = read(&parts.headers, body).await;
     report(move || {
         let body = field::parse(&body?)?;
-        let name = Field::root(&body).get("model").required()?;
-        let model = listing::find(server.models.list(), Some(name))?;
-        server.models.stop(&model.id)?;
-        Ok(json!({"stopped": model.id}))
+        let name: &str = Field::root(&body).get("model").required()?;
+        // A model whose files are gone is listed no longer, but may still be loaded.
+        let ps = server.models.ps();
+        let id = match ps["models"].as_array().into_iter().flatten().any(|it| it["id"] == name) {
+            true => name.to_owned(),
+            false => listing::find(server.models.list(), Some(name))?.id,
+        };
+        server.models.stop(&id)?;
+        Ok(json!({"stopped": id}))
     })
     .await
 }

@@ -14,6 +14,7 @@ mod printer;
 mod program;
 mod settings;
 mod size;
+mod store;
 mod text_file;
 mod token;
 

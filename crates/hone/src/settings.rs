@@ -196,7 +196,9 @@ impl Config {
     }
 
     /// A relative path starts from the folder of `config.toml`.
-    pub fn chat_settings(&self, id: &str) -> hone_chat::Settings {
+    pub fn chat_settings(&self, model: &hone_catalog::Model) -> hone_chat::Settings {
+        // A Modelfile that cannot be applied keeps its model from loading.
+        let (id, own) = (&*model.id, hone_catalog::Modelfile::of(model).unwrap_or_default());
         let settings = self.resolve(Some(id), &hone_chat::Settings::default());
         let template = settings.template.map(|path| hone_catalog::home().join(path));
         let catalogued = hone_catalog::look_up(id).and_then(|(entry, _)| entry.sampling);
@@ -207,8 +209,8 @@ impl Config {
             repetition_penalty: it.repetition_penalty,
             ..Default::default()
         });
-        let sampling = settings.sampling.or(sampling.unwrap_or_default());
-        hone_chat::Settings { template, sampling, ..settings }
+        let sampling = settings.sampling.or(own.sampling).or(sampling.unwrap_or_default());
+        hone_chat::Settings { template, sampling, preset: own.preset, ..settings }
     }
 }
 

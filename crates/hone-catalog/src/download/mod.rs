@@ -13,13 +13,10 @@ use serde::Serialize;
 
 use self::checksum::Checksum;
 use self::partial::Partial;
-pub use self::partial::leftovers;
+pub use self::partial::{Begun, leftovers};
 use self::transfer::Arrival;
 use crate::CatalogError;
-use crate::hub::{MAX_RETRIES, RemoteFile, Revision};
-
-/// How soon a download that gets no data notices that it was cancelled.
-const ATTENTION: Duration = Duration::from_millis(100);
+use crate::hub::{ATTENTION, MAX_RETRIES, RemoteFile, Revision};
 
 /// In bytes, over all of a model's files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -30,41 +27,46 @@ pub struct Progress {
     pub resumed: u64,
     /// A file that is already on this machine is being read, and nothing is fetched.
     pub checking: bool,
+    /// The hub has asked for a wait, of which this much is left.
+    pub waiting_seconds: Option<u64>,
 }
 
 pub struct Download<'a> {
-    revision: &'a Revision<'a>,
-    folder: &'a Path,
-    /// `done` counts the finished files alone.
-    progress: Progress,
-    report: &'a mut dyn FnMut(Progress),
+    pub revision: &'a Revision<'a>,
+    pub folder: &'a Path,
+    /// What was asked for. It stays with an unfinished file.
+    pub name: &'a str,
+    /// From [`plan`]. `done` counts the finished files alone.
+    pub progress: Progress,
+    pub report: &'a mut dyn FnMut(Progress),
 }
 
-impl<'a> Download<'a> {
-    /// Refuses at once if the files cannot fit.
-    pub fn plan(
-        revision: &'a Revision,
-        folder: &'a Path,
-        files: &[RemoteFile],
-        report: &'a mut dyn FnMut(Progress),
-    ) -> Result<Self, CatalogError> {
-        let (mut total, mut resumed) = (0u64, 0);
+/// Refuses at once if the files cannot fit.
+pub fn plan(folder: &Path, files: &[RemoteFile]) -> Result<Progress, CatalogError> {
+    let (mut total, mut resumed) = (0u64, 0);
+    for file in files {
+        let path = folder.join(&file.path);
+        resumed += if is_as_long(&path, file) { file.size } else { partial::present(&path, file) };
+        total = total.saturating_add(file.size);
+    }
+    let free = fs::create_dir_all(folder).and_then(|()| fs4::available_space(folder));
+    let (needed, free) = (total - resumed, free.map_err(CatalogError::io(folder))?);
+    if needed > free {
+        return Err(CatalogError::NoSpace { needed, free, folder: folder.into() });
+    }
+    Ok(Progress { total, resumed, ..Progress::default() })
+}
+
+impl Download<'_> {
+    /// Starts every file, so that a download that stops anywhere shows how much it lacks.
+    pub fn begin(&self, files: &[RemoteFile]) -> Result<(), CatalogError> {
         for file in files {
-            let path = folder.join(&file.path);
-            let is_whole = fs::metadata(&path).is_ok_and(|it| it.len() == file.size);
-            resumed += if is_whole { file.size } else { partial::present(&path, file) };
-            total = total.saturating_add(file.size);
+            let path = self.folder.join(&file.path);
+            if !is_as_long(&path, file) {
+                Partial::open(&path, file, self.name).map_err(CatalogError::io(&path))?;
+            }
         }
-        let free = fs4::available_space(folder).map_err(CatalogError::io(folder))?;
-        if total - resumed > free {
-            return Err(CatalogError::NoSpace {
-                needed: total - resumed,
-                free,
-                folder: folder.into(),
-            });
-        }
-        let progress = Progress { total, resumed, ..Progress::default() };
-        Ok(Self { revision, folder, progress, report })
+        Ok(())
     }
 
     /// A mismatch starts over once, so a byte that was damaged on the way or on disk needs no help.
@@ -72,7 +74,7 @@ impl<'a> Download<'a> {
         let path = self.folder.join(&file.path);
         let failed = CatalogError::io(&path);
         if !is_copy(self.revision, &path, file, self.report)? {
-            let mut partial = Partial::open(&path, file).map_err(&failed)?;
+            let mut partial = Partial::open(&path, file, self.name).map_err(&failed)?;
             self.complete(file, &mut partial)?;
             if !partial.is_intact() {
                 partial.clear().map_err(&failed)?;
@@ -115,7 +117,8 @@ impl<'a> Download<'a> {
         let arrivals = transfer::start(client, url, file.size, partial.pieces(piece_bytes));
         while !partial.is_checked() {
             client.check_cancelled()?;
-            (self.report)(Progress { done: self.progress.done + partial.len(), ..self.progress });
+            let (done, waiting_seconds) = (self.progress.done + partial.len(), client.waiting());
+            (self.report)(Progress { done, waiting_seconds, ..self.progress });
             let is_behind = partial.keep_up().map_err(CatalogError::io(&path))?;
             match arrivals.recv_timeout(if is_behind { Duration::ZERO } else { ATTENTION }) {
                 Ok(Arrival::Bytes(offset, bytes)) => {
@@ -137,13 +140,23 @@ pub fn is_copy(
     file: &RemoteFile,
     report: &mut dyn FnMut(Progress),
 ) -> Result<bool, CatalogError> {
-    let is_as_long = fs::metadata(path).is_ok_and(|it| it.len() == file.size);
-    let Some(Ok(input)) = is_as_long.then(|| fs::File::open(path)) else { return Ok(false) };
+    let Some(Ok(input)) = is_as_long(path, file).then(|| fs::File::open(path)) else {
+        return Ok(false);
+    };
     let mut checksum = Checksum::new(file);
     while checksum.len < file.size {
         revision.client.check_cancelled()?;
-        report(Progress { done: checksum.len, total: file.size, resumed: 0, checking: true });
+        report(Progress {
+            done: checksum.len,
+            total: file.size,
+            checking: true,
+            ..Progress::default()
+        });
         checksum.advance(&input, file.size).map_err(CatalogError::io(path))?;
     }
     Ok(checksum.matches())
+}
+
+fn is_as_long(path: &Path, file: &RemoteFile) -> bool {
+    fs::metadata(path).is_ok_and(|it| it.len() == file.size)
 }

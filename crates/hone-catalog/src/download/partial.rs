@@ -29,12 +29,41 @@ pub struct Partial<'a> {
 struct Ledger {
     /// In order, and none empty.
     missing: Vec<Range<u64>>,
+    /// What was asked for.
+    #[serde(default)]
+    name: String,
+}
+
+/// One file of a download, as far as the disk tells.
+pub struct Begun {
+    pub present: u64,
+    pub size: u64,
+    /// What was asked for, or nothing.
+    pub name: String,
+}
+
+impl Begun {
+    /// `path` is the name that the finished file gets.
+    pub fn read(path: &Path) -> Self {
+        let [data, ledger] = leftovers(path);
+        let by_ledger = remembered::read_with_identity(&ledger).and_then(|(ledger, identity)| {
+            let (Ledger { missing, name }, size) = (ledger, identity.split(' ').next()?);
+            let size: u64 = size.parse().ok().filter(|_| data.exists())?;
+            let less =
+                |left: u64, gap: &Range<u64>| left.checked_sub(gap.end.checked_sub(gap.start)?);
+            Some(Self { present: missing.iter().try_fold(size, less)?, size, name })
+        });
+        by_ledger.unwrap_or_else(|| {
+            let len = fs::metadata(data).or_else(|_| fs::metadata(path)).map_or(0, |it| it.len());
+            Self { present: len, size: len, name: String::new() }
+        })
+    }
 }
 
 impl<'a> Partial<'a> {
     /// `path` is the name that the finished file gets.
-    pub fn open(path: &'a Path, file: &'a RemoteFile) -> io::Result<Self> {
-        let ledger = Ledger::read(path, file);
+    pub fn open(path: &'a Path, file: &'a RemoteFile, name: &str) -> io::Result<Self> {
+        let ledger = Ledger { name: name.into(), ..Ledger::read(path, file) };
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         let [data, _] = leftovers(path);
         let is_empty = ledger.present(file) == 0;
@@ -93,7 +122,8 @@ impl<'a> Partial<'a> {
     }
 
     pub fn clear(&mut self) -> io::Result<()> {
-        (self.ledger, self.checksum) = (Ledger::from(0, self.file), Checksum::new(self.file));
+        self.ledger.missing = Ledger::from(0, self.file).missing;
+        self.checksum = Checksum::new(self.file);
         self.output.set_len(0)?;
         self.save()
     }
@@ -121,7 +151,8 @@ impl Drop for Partial<'_> {
 
 impl Ledger {
     fn from(start: u64, file: &RemoteFile) -> Self {
-        Self { missing: Vec::from_iter((start < file.size).then_some(start..file.size)) }
+        let missing = Vec::from_iter((start < file.size).then_some(start..file.size));
+        Self { missing, name: String::new() }
     }
 
     /// A file without a ledger was written from its start on. One whose ledger is for other

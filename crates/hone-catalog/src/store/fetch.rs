@@ -1,21 +1,24 @@
 //! Getting a model that is not stored: from another program's folder if it is there, or the hub.
 
-use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use hone_models::{Checkpoint, ModelError};
+use hone_models::Checkpoint;
 use hone_weights::SplitName;
 
-use super::inventory::problem;
+use super::ids::{candidates, first_free};
 use super::records::{Origin, Record, repo_folder};
-use super::{Model, Store, fetched_from};
-use crate::download::{Download, is_copy};
-use crate::elsewhere::{Held, walk};
+use super::{Model, Store, fetched_from, nearest_catalogued};
+use crate::compatibility::{
+    check_files, check_tokenizer, has_remote_header, lack, nearest_that_runs, remote_lack,
+};
+use crate::download::{self, Download, is_copy};
+use crate::elsewhere::Held;
 use crate::hub::{RemoteFile, Revision};
-use crate::selection::{CONFIG_FILE, has_label, model_id, select};
+use crate::selection::{CONFIG_FILE, TOKENIZER_FILE, model_id, select};
 use crate::source::Source;
-use crate::{CatalogError, Progress};
+use crate::{CatalogError, Progress, canonical_name};
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
@@ -24,125 +27,162 @@ impl Store {
     /// fetched or checked.
     pub fn fetch(
         &self,
-        model: &str,
+        typed: &str,
         report: &mut dyn FnMut(Progress),
     ) -> Result<Model, CatalogError> {
-        if let Some(found) = self.find(model)? {
-            return Ok(found);
+        let (name, records) = (canonical_name(typed), self.records()?);
+        if let Some(found) = self.find(&name)? {
+            return self.unless_unusable(found, &records);
         }
-        let held = self.elsewhere.held();
-        match Source::parse(model)? {
-            Some(source) => match self.acquire(&source, &held, report) {
-                Err(error @ CatalogError::Network { .. }) => by_name(&source, &held).ok_or(error),
-                outcome => outcome,
-            },
-            None => {
-                let named = held.iter().find(|it| it.model.id.eq_ignore_ascii_case(model));
-                let named = named.ok_or_else(|| self.not_found(model))?;
-                problem(named).map_or(Ok(named.model.clone()), Err)
-            }
+        let gone = records.iter().find(|record| record.is_called(&name)).and_then(source_of);
+        let source = gone.or(Source::parse(&name)?).ok_or_else(|| self.not_found(&name))?;
+        let held = self.held(&records);
+        match self.acquire(&name, &source, &held, report) {
+            Err(error @ CatalogError::Network { .. }) => by_name(&source, &held).ok_or(error),
+            outcome => outcome,
         }
     }
 
     /// The size of what `model` would fetch, by the hub's listing.
     pub fn published_size(&self, model: &str) -> Result<u64, CatalogError> {
         let source = Source::parse(model)?.ok_or_else(|| self.not_found(model))?;
-        let files = wanted_files(&source, &Revision::of(&self.hub, &source)?)?;
+        let revision = Revision::of(&self.hub, &source, &mut |_| {})?;
+        let files = wanted_files(&source, &listing(&source, &revision, &mut |_| {})?)?;
         Ok(files.iter().map(|file| file.size).sum())
     }
 
-    /// The files of `source` that have been begun or fetched, but belong to no stored model.
-    pub(super) fn unfinished(&self, source: &Source) -> Vec<PathBuf> {
-        let (folder, mut paths) = (self.root.join(repo_folder(source.repo)), Vec::new());
-        walk(&folder, &mut paths);
-        let Ok(records) = self.records() else { return Vec::new() };
-        let stored: Vec<PathBuf> = records.iter().flat_map(|it| self.downloads(it)).collect();
-        let names = paths.iter().filter_map(|path| path.strip_prefix(&folder).ok()?.to_str());
-        let names = names.filter(|name| !name.starts_with('.') && !name.ends_with(".partial.json"));
-        let wanted = names.filter(|name| source.quant.is_none_or(|label| has_label(name, label)));
-        let paths = wanted.map(|name| folder.join(name.strip_suffix(".partial").unwrap_or(name)));
-        paths.filter(|path| !stored.contains(path)).collect()
+    /// Refuses another program's model that hone cannot run. Ollama, for one, writes some with a
+    /// layout of its own.
+    fn unless_unusable(&self, model: Model, records: &[Record]) -> Result<Model, CatalogError> {
+        if records.iter().any(|record| self.model(record) == model) {
+            return Ok(model);
+        }
+        let Some(held) = self.held(records).into_iter().find(|it| it.model == model) else {
+            return Ok(model);
+        };
+        let Err(error) = model.check() else { return Ok(model) };
+        let (problem, instead) = (error.without_path(), nearest_catalogued(&held.ids[0]));
+        Err(CatalogError::Unusable { id: model.id, program: held.program, problem, instead })
     }
 
     fn acquire(
         &self,
+        name: &str,
         source: &Source,
         held: &[Held],
         report: &mut dyn FnMut(Progress),
     ) -> Result<Model, CatalogError> {
-        let revision = Revision::of(&self.hub, source)?;
-        let files = wanted_files(source, &revision)?;
-        let folder = self.root.join(repo_folder(source.repo));
-        let lock = lock_file(&folder)?;
-        while let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            revision.client.pause(LOCK_RETRY)?;
-        }
+        let revision = Revision::of(&self.hub, source, report)?;
+        let listing = listing(source, &revision, report)?;
+        let files = wanted_files(source, &listing)?;
+        let _lock = loop {
+            match self.try_lock(source.repo, &files[0].path)? {
+                Some(lock) => break lock,
+                None => revision.client.pause(LOCK_RETRY)?,
+            }
+        };
         if let Some(fetched_meanwhile) = fetched_from(source, &self.records()?) {
             return Ok(self.model(fetched_meanwhile));
         }
-        let origin = Some(Origin {
-            repo: source.repo.into(),
-            revision: revision.commit.clone(),
-            files: files.iter().map(|file| file.path.clone()).collect(),
-        });
-        let (name, path) = match files[0].path.as_str() {
+        let copy = find_copy(&revision, &files, held, report)?;
+        let lacking = match copy {
+            Some(copy) => lack(check_files(copy)),
+            None => self.download(name, source, &revision, &files, report)?,
+        };
+        let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
+        if copy.is_some() || lacking.is_some() {
+            self.delete_unneeded(source.repo, &paths)?;
+        }
+        if let Some(problem) = lacking {
+            let instead = nearest_that_runs(source, &revision, &listing, &files, report)
+                .or_else(|| nearest_catalogued(source.name).filter(|_| source.id.is_none()));
+            let model = format!("{}/{}", source.repo, paths[0]);
+            return Err(CatalogError::Lacking { model, problem, instead });
+        }
+        let origin = Origin { repo: source.repo.into(), revision: revision.commit, files: paths };
+        self.record(source, origin, copy)
+    }
+
+    /// Tells what hone lacks for the model, as soon as that shows.
+    fn download(
+        &self,
+        name: &str,
+        source: &Source,
+        revision: &Revision,
+        files: &[RemoteFile],
+        report: &mut dyn FnMut(Progress),
+    ) -> Result<Option<String>, CatalogError> {
+        let folder = &self.root.join(repo_folder(source.repo));
+        let progress = download::plan(folder, files)?;
+        if has_remote_header(files)
+            && let Some(lacking) = remote_lack(revision, files, report)?
+        {
+            return Ok(Some(lacking));
+        }
+        let mut download = Download { revision, folder, name, progress, report };
+        download.begin(files)?;
+        for file in files {
+            download.fetch(file)?;
+            // A folder's small files come first, and may rule the model out before its weights do.
+            let checked = match &*file.path {
+                CONFIG_FILE => Checkpoint::open(folder).map(drop).map_err(CatalogError::from),
+                TOKENIZER_FILE => check_tokenizer(folder),
+                _ => Ok(()),
+            };
+            if let Some(lacking) = lack(checked) {
+                return Ok(Some(lacking));
+            }
+        }
+        let first = Some(&*files[0].path).filter(|&first| first != CONFIG_FILE);
+        Ok(lack(check_files(&first.map_or(folder.clone(), |first| folder.join(first)))))
+    }
+
+    fn record(
+        &self,
+        source: &Source,
+        origin: Origin,
+        copy: Option<&PathBuf>,
+    ) -> Result<Model, CatalogError> {
+        let (name, path) = match origin.files[0].as_str() {
             CONFIG_FILE => (source.name, repo_folder(source.repo)),
             file => (model_id(file), repo_folder(source.repo).join(file)),
         };
-        let name = source.id.unwrap_or(name);
-        let copy = find_copy(&revision, &files, held, report)?;
-        if copy.is_none() {
-            download(&revision, &files, &folder, report)?;
-        }
-        let others = self.records()?.into_iter().filter(|it| it.path != *copy.unwrap_or(&path));
-        let taken = others.map(|record| record.id).any(|id| id.eq_ignore_ascii_case(name));
-        let id =
-            if taken { format!("{}-{}-{name}", source.owner, source.name) } else { name.into() };
+        let repo = format!("{}-{}", source.owner, source.name);
+        let ids = candidates(source.id.unwrap_or(name), &[&repo], &path);
+        let _lock = self.lock_records()?;
+        let mut others = self.records()?;
+        others.retain(|it| it.keeps_id() && it.path != path && Some(&it.path) != copy);
+        let id = first_free(ids, |id| others.iter().any(|record| record.is_called(id)));
         let mut record = Record::new(&id, copy.cloned().unwrap_or(path));
-        *if copy.is_some() { &mut record.copy_of } else { &mut record.origin } = origin;
+        *if copy.is_some() { &mut record.copy_of } else { &mut record.origin } = Some(origin);
         self.save(&record)
     }
 }
 
-/// One download at a time writes to a repository's folder.
-pub fn lock_file(folder: &Path) -> Result<File, CatalogError> {
-    let created = fs::create_dir_all(folder).and_then(|()| File::create(folder.join(".lock")));
-    created.map_err(CatalogError::io(folder))
+/// What fetches exactly the files that a record once had.
+fn source_of(record: &Record) -> Option<Source<'_>> {
+    let Origin { repo, revision, files } = record.source()?;
+    let file = files.first().map(String::as_str).filter(|&first| first != CONFIG_FILE);
+    Some(Source { revision: Some(revision), id: Some(&record.id), ..Source::in_repo(repo, file)? })
 }
 
-fn wanted_files(source: &Source, revision: &Revision) -> Result<Vec<RemoteFile>, CatalogError> {
-    let listing = revision.files().map_err(|error| match (error, source.revision) {
-        (CatalogError::Status { status: 404, .. }, Some(_)) => CatalogError::PinGone {
-            repo: source.repo.into(),
-            label: source.quant.unwrap_or_default().into(),
-        },
-        (error, _) => error,
-    })?;
-    let names = select(source, &Vec::from_iter(listing.iter().map(|it| it.path.as_str())))?;
-    Ok(names
-        .iter()
-        .filter_map(|name| listing.iter().find(|it| it.path == *name))
-        .cloned()
-        .collect())
-}
-
-fn download(
+fn listing(
+    source: &Source,
     revision: &Revision,
-    files: &[RemoteFile],
-    folder: &Path,
     report: &mut dyn FnMut(Progress),
-) -> Result<(), CatalogError> {
-    let mut download = Download::plan(revision, folder, files, report)?;
-    for file in files {
-        download.fetch(file)?;
-        // The configuration comes first, and may rule the model out before its weights do.
-        if file.path == CONFIG_FILE
-            && let Err(error @ ModelError::Refused { .. }) = Checkpoint::open(folder)
-        {
-            return Err(error.into());
+) -> Result<Vec<RemoteFile>, CatalogError> {
+    revision.files(report).map_err(|error| match (error, source.revision) {
+        (CatalogError::Status { status: 404, .. }, Some(_)) => {
+            let label = source.quant.map(|label| format!(":{label}")).unwrap_or_default();
+            CatalogError::PinGone { repo: source.repo.into(), label }
         }
-    }
-    Ok(())
+        (error, _) => error,
+    })
+}
+
+fn wanted_files(source: &Source, listing: &[RemoteFile]) -> Result<Vec<RemoteFile>, CatalogError> {
+    let names = select(source, &Vec::from_iter(listing.iter().map(|it| it.path.as_str())))?;
+    Ok(RemoteFile::named(&names, listing))
 }
 
 /// A held model with exactly the contents of `files`, whatever its name.
@@ -176,7 +216,7 @@ fn find_copy<'a>(
 /// Without the hub, a held model is taken on the word of its name, if it opens.
 fn by_name(source: &Source, held: &[Held]) -> Option<Model> {
     let named = held.iter().filter_map(|it| Some((it.name_in(source.repo)?, it)));
-    let usable: Vec<(&str, &Held)> = named.filter(|(_, it)| problem(it).is_none()).collect();
+    let usable: Vec<(&str, &Held)> = named.filter(|(_, it)| it.model.check().is_ok()).collect();
     let whole = |name: &str| format!("{}.gguf", model_id(name));
     let names: Vec<String> =
         usable.iter().filter(|it| it.0 != CONFIG_FILE).map(|it| whole(it.0)).collect();

@@ -1,87 +1,110 @@
-//! Every model on this machine: the stored ones, and those that other programs hold.
+//! Every model on this machine: the stored ones, unfinished ones, and those of other programs.
 
 use std::fs;
 use std::path::Path;
+use std::thread;
 
-use hone_models::{Checkpoint, ModelError};
 use hone_weights::SplitName;
 use serde::Serialize;
 
-use super::{Store, catalog_ids};
-use crate::catalog::nearest;
-use crate::elsewhere::Held;
-use crate::{CatalogError, Program};
+use super::ids::is_same_file;
+use super::{Missing, Model, Store, Unfinished, nearest_catalogued};
+use crate::{CatalogError, Program, Progress};
 
-#[derive(Clone, Debug, Serialize)]
+/// Checking a model builds its tokenizer, which takes a moment and tens of megabytes.
+const CHECKS_AT_ONCE: usize = 4;
+
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Listed {
     pub id: String,
     pub bytes: u64,
     pub path: String,
-    /// If not, it is served once it is pulled, which lists it where it is.
+    /// If not, it is served once it is pulled, which lists another program's file where it is.
     pub stored: bool,
     /// Only a download is deleted with its record.
     pub downloaded: bool,
     pub held_by: Option<Program>,
-    /// Why hone cannot use a file that another program holds.
+    /// How far the download has come, if it is not finished.
+    pub unfinished: Option<Progress>,
+    /// Why hone cannot use it.
     pub problem: Option<String>,
-    /// The catalogue's model that comes nearest to such a file.
+    /// The user's next step, for a problem of a model that is hone's own.
+    pub fix: Option<String>,
+    /// The catalogue's model that comes nearest to another program's that hone cannot use.
     pub instead: Option<String>,
 }
 
 impl Store {
-    /// The stored models come first. It reads the header of each of the others.
+    /// The stored models come first. It reads the header of each model.
     pub fn inventory(&self) -> Result<Vec<Listed>, CatalogError> {
-        let (mut held, mut all) = (self.elsewhere.held(), Vec::new());
-        for record in self.records()? {
-            let model = self.model(&record);
-            let holder = held.extract_if(.., |it| it.model.path == model.path).last();
+        let (records, mut all) = (self.records()?, Vec::new());
+        let held = self.held(&records);
+        let stored: Vec<Model> = records.iter().map(|record| self.model(record)).collect();
+        for ((record, model), checked) in records.iter().zip(&stored).zip(check_each(&stored)) {
+            let error = self.missing_model(record).as_ref().map(Missing::error).or(checked.err());
+            let holder = held.iter().find(|it| is_same_file(&it.model.path, &model.path));
             all.push(Listed {
                 stored: true,
                 downloaded: record.origin.is_some(),
-                ..Listed::new(model.id, &model.path, holder.map(|it| it.program))
+                held_by: holder.map(|it| it.program),
+                problem: error.as_ref().map(CatalogError::without_path),
+                fix: error.and_then(|error| error.hint()),
+                ..Listed::of(model)
             });
         }
-        for held in held {
-            let mut listed =
-                Listed::new(held.model.id.clone(), &held.model.path, Some(held.program));
-            match problem(&held) {
-                // The hub's cache is full of folders that are no language models.
-                Some(_) if held.model.path.is_dir() => continue,
-                Some(CatalogError::Unusable { problem, instead, .. }) => {
-                    (listed.problem, listed.instead) = (Some(problem), instead);
-                }
-                _ => {}
+        all.extend(self.unfinished()?.into_iter().map(Listed::of_download));
+        let others = held.iter().filter(|it| !it.is_stored);
+        let models: Vec<Model> = others.clone().map(|it| it.model.clone()).collect();
+        for (held, checked) in others.zip(check_each(&models)) {
+            let problem = checked.err().map(|error| error.without_path());
+            // The hub's cache is full of folders that are no language models.
+            if problem.is_none() || !held.model.path.is_dir() {
+                let instead = problem.as_ref().and_then(|_| nearest_catalogued(&held.ids[0]));
+                let held_by = Some(held.program);
+                all.push(Listed { held_by, problem, instead, ..Listed::of(&held.model) });
             }
-            all.push(listed);
         }
         Ok(all)
     }
 }
 
 impl Listed {
-    fn new(id: String, path: &Path, held_by: Option<Program>) -> Self {
-        let files = match (fs::read_dir(path), SplitName::of(path)) {
-            (Ok(folder), _) => folder.flatten().map(|entry| entry.path()).collect(),
-            (_, Some(name)) => {
-                (1..=name.parts).map(|it| path.with_file_name(name.part(it))).collect()
-            }
-            _ => vec![path.to_owned()],
-        };
-        let bytes =
-            files.iter().flat_map(fs::metadata).filter(|it| it.is_file()).map(|it| it.len());
-        let (bytes, path) = (bytes.sum(), path.to_string_lossy().into());
-        let (stored, downloaded, problem, instead) = Default::default();
-        Self { id, bytes, path, stored, downloaded, held_by, problem, instead }
+    fn of(Model { id, path }: &Model) -> Self {
+        let (bytes, path) = (size(path), path.to_string_lossy().into());
+        Self { id: id.clone(), bytes, path, ..Self::default() }
+    }
+
+    fn of_download(Unfinished { name, progress, is_running, folder, .. }: Unfinished) -> Self {
+        let state = if is_running { "running" } else { "paused" };
+        let percent = (100 * u128::from(progress.done)) / u128::from(progress.total.max(1));
+        let fix = format!("`hone pull {name}` resumes it, and `hone rm {name}` deletes it");
+        Self {
+            id: name,
+            bytes: progress.done,
+            path: folder.to_string_lossy().into(),
+            unfinished: Some(progress),
+            problem: Some(format!("its download is {state} at {percent}%")),
+            fix: (!is_running).then_some(fix),
+            ..Self::default()
+        }
     }
 }
 
-/// Why hone cannot run a held model. Ollama, for one, writes some with a layout of its own.
-pub(super) fn problem(held: &Held) -> Option<CatalogError> {
-    let problem = match Checkpoint::open(&held.model.path).and_then(|it| it.graph()).err()? {
-        ModelError::File(error) => error.problem.to_string(),
-        ModelError::Refused { reason, .. } => reason.to_string(),
+fn check_each(models: &[Model]) -> Vec<Result<(), CatalogError>> {
+    let check_together = |models: &[Model]| {
+        thread::scope(|scope| {
+            let checks = Vec::from_iter(models.iter().map(|model| scope.spawn(|| model.check())));
+            Vec::from_iter(checks.into_iter().map(|it| it.join().expect("a check does not panic")))
+        })
     };
-    let id = held.model.id.clone();
-    let instead = nearest(&id, catalog_ids()).into_iter().next();
-    Some(CatalogError::Unusable { id, program: held.program, problem, instead })
+    models.chunks(CHECKS_AT_ONCE).flat_map(check_together).collect()
+}
+
+fn size(path: &Path) -> u64 {
+    let files = match (fs::read_dir(path), SplitName::of(path)) {
+        (Ok(folder), _) => folder.flatten().map(|entry| entry.path()).collect(),
+        (_, Some(name)) => (1..=name.parts).map(|it| path.with_file_name(name.part(it))).collect(),
+        _ => vec![path.to_owned()],
+    };
+    files.iter().flat_map(fs::metadata).filter(|it| it.is_file()).map(|it| it.len()).sum()
 }

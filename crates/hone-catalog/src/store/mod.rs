@@ -1,8 +1,11 @@
 //! The stored models: one record each under `models/records`, and downloads under `models/files`.
 
 mod fetch;
+mod find;
+pub(crate) mod ids;
 mod inventory;
 mod records;
+mod unfinished;
 
 use std::collections::HashMap;
 use std::fs;
@@ -14,12 +17,13 @@ use std::sync::atomic::AtomicBool;
 use serde::Serialize;
 
 pub use self::inventory::Listed;
-use self::records::{Record, repo_folder};
+use self::records::Record;
+pub use self::unfinished::Unfinished;
 use crate::catalog::nearest;
-use crate::download::leftovers;
-use crate::selection::{model_id, select};
+use crate::ollama::Manifest;
+use crate::selection::select;
 use crate::source::Source;
-use crate::{CatalogError, Elsewhere, Hub, catalog, look_up};
+use crate::{CatalogError, Elsewhere, Hub, catalog};
 
 /// `HONE_HOME`, by default `~/.hone`.
 pub fn home() -> PathBuf {
@@ -34,12 +38,18 @@ pub struct Model {
     pub path: PathBuf,
 }
 
-impl Model {
-    fn at(path: &Path) -> io::Result<Self> {
-        // A file's link is kept, since caches link good names to hashes.
-        let path = if path.is_dir() { path.canonicalize()? } else { std::path::absolute(path)? };
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        Ok(Self { id: model_id(&name).into(), path })
+/// A stored model whose files are gone. [`Store::remove`] forgets it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Missing {
+    pub model: Model,
+    /// It came from the hub, so [`Store::fetch`] brings it back by its id.
+    pub can_fetch: bool,
+}
+
+impl Missing {
+    /// What is wrong, with its fix as the hint.
+    pub fn error(&self) -> CatalogError {
+        CatalogError::Gone(self.clone())
     }
 }
 
@@ -48,6 +58,7 @@ pub struct Store {
     root: PathBuf,
     hub: Hub,
     elsewhere: Elsewhere,
+    aliases: fn(&str) -> Vec<String>,
 }
 
 impl Store {
@@ -57,11 +68,17 @@ impl Store {
 
     /// It knows of no other program's files.
     pub fn with_hub(home: &Path, hub: Hub) -> Self {
-        Self { root: home.join("models"), hub, elsewhere: Elsewhere::default() }
+        let (root, elsewhere) = (home.join("models"), Elsewhere::default());
+        Self { root, hub, elsewhere, aliases: |_| Vec::new() }
     }
 
     pub fn beside(self, elsewhere: Elsewhere) -> Self {
         Self { elsewhere, ..self }
+    }
+
+    /// `aliases` gives the further names of the stored model with an id.
+    pub fn with_aliases(self, aliases: fn(&str) -> Vec<String>) -> Self {
+        Self { aliases, ..self }
     }
 
     /// Setting `flag` makes [`Self::fetch`] end with [`CatalogError::Cancelled`]. Fetching the
@@ -73,19 +90,12 @@ impl Store {
 
     /// The models whose files are there, by id.
     pub fn list(&self) -> Result<Vec<Model>, CatalogError> {
-        Ok(self.records()?.iter().map(|record| self.model(record)).collect())
+        Ok(self.records()?.iter().filter(|it| it.is_whole).map(|it| self.model(it)).collect())
     }
 
-    /// What a path, a stored id, a catalogue name or an `hf:` source names, without the network.
-    pub fn find(&self, model: &str) -> Result<Option<Model>, CatalogError> {
-        let path = Path::new(model);
-        if !model.starts_with("hf:") && path.exists() {
-            return Model::at(path).map(Some).map_err(CatalogError::io(path));
-        }
-        let records = self.records()?;
-        let named = records.iter().find(|record| record.id.eq_ignore_ascii_case(model));
-        let fetched = Source::parse(model)?.and_then(|source| fetched_from(&source, &records));
-        Ok(named.or(fetched).map(|record| self.model(record)))
+    /// The stored models that [`Self::list`] leaves out.
+    pub fn missing(&self) -> Result<Vec<Missing>, CatalogError> {
+        Ok(self.records()?.iter().filter_map(|record| self.missing_model(record)).collect())
     }
 
     /// The stored models that are in the catalogue, by its names.
@@ -100,63 +110,42 @@ impl Store {
         Ok(found)
     }
 
-    /// The error for a name that [`Self::find`] did not find.
-    pub fn not_found(&self, name: &str) -> CatalogError {
-        if name.starts_with("hf:") || look_up(name).is_some() {
-            return CatalogError::NotStored(name.into());
-        }
-        let stored = self.list().unwrap_or_default();
-        let known = stored.iter().map(|model| &*model.id).chain(catalog_ids());
-        CatalogError::Unknown { name: name.into(), nearest: nearest(name, known) }
-    }
-
-    /// Lists a model where it is, in place of any other of that id that was listed so.
+    /// Lists a model where it is. It takes the place of none but one whose files are gone.
     pub fn add(&self, model: &Model) -> Result<(), CatalogError> {
-        match self.records()?.iter().find(|record| record.id.eq_ignore_ascii_case(&model.id)) {
-            Some(record) if self.model(record) == *model => Ok(()),
-            Some(Record { origin: Some(_), id, .. }) => Err(CatalogError::IdTaken(id.clone())),
-            _ => self.save(&Record::new(&model.id, model.path.clone())).map(drop),
+        let _lock = self.lock_records()?;
+        match self.records()?.iter().find(|record| record.is_called(&model.id)) {
+            Some(record) if ids::is_same_file(&self.model(record).path, &model.path) => Ok(()),
+            Some(record) if record.keeps_id() => Err(CatalogError::IdTaken(record.id.clone())),
+            _ => {
+                let mut record = Record::new(&model.id, model.path.clone());
+                record.has_manifest = Manifest::of(model).is_some();
+                self.save(&record).map(drop)
+            }
         }
     }
 
     /// Forgets a model, and deletes what was downloaded for it alone. False if it is not stored.
     pub fn remove(&self, model: &Model) -> Result<bool, CatalogError> {
+        let _lock = self.lock_records()?;
         let (removed, others): (Vec<_>, Vec<_>) =
             self.records()?.into_iter().partition(|record| self.model(record) == *model);
         let needed: Vec<PathBuf> = others.iter().flat_map(|it| self.downloads(it)).collect();
         for record in &removed {
             let own = self.downloads(record).into_iter().filter(|it| !needed.contains(it));
-            for path in own.chain([self.record_path(&record.id)]) {
-                fs::remove_file(&path).map_err(CatalogError::io(&path))?;
-            }
+            own.chain([self.record_path(&record.id)]).try_for_each(|path| delete(&path))?;
         }
         Ok(!removed.is_empty())
     }
 
-    /// Deletes what an unfinished download of `model` has fetched. False if there is nothing.
-    pub fn discard(&self, model: &str) -> Result<bool, CatalogError> {
-        let Some(source) = Source::parse(model)? else { return Ok(false) };
-        let folder = self.root.join(repo_folder(source.repo));
-        let unfinished = self.unfinished(&source);
-        if unfinished.is_empty() {
-            return Ok(false);
-        }
-        let lock = fetch::lock_file(&folder)?;
-        lock.try_lock().map_err(|_| CatalogError::BeingFetched(model.into()))?;
-        for path in
-            unfinished.iter().flat_map(|path| leftovers(path).into_iter().chain([path.clone()]))
-        {
-            if path.exists() {
-                fs::remove_file(&path).map_err(CatalogError::io(&path))?;
-            }
-        }
-        Ok(true)
+    fn missing_model(&self, record: &Record) -> Option<Missing> {
+        let can_fetch = record.source().is_some();
+        (!record.is_whole).then(|| Missing { model: self.model(record), can_fetch })
     }
 }
 
 /// Chooses among the stored files as a download would among the repository's.
 fn fetched_from<'a>(source: &Source, records: &'a [Record]) -> Option<&'a Record> {
-    let stored = records.iter().filter_map(|record| Some((record, record.source()?)));
+    let stored = records.iter().filter(|it| it.is_whole).filter_map(|it| Some((it, it.source()?)));
     let mut stored = stored.filter(|(_, origin)| origin.repo.eq_ignore_ascii_case(source.repo));
     let paths: Vec<&str> =
         stored.clone().flat_map(|(_, it)| &it.files).map(String::as_str).collect();
@@ -164,6 +153,17 @@ fn fetched_from<'a>(source: &Source, records: &'a [Record]) -> Option<&'a Record
     stored.find(|(_, it)| it.files.contains(&chosen[0])).map(|(record, _)| record)
 }
 
+fn delete(path: &Path) -> Result<(), CatalogError> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.map_err(CatalogError::io(path)),
+    }
+}
+
 fn catalog_ids<'a>() -> impl Iterator<Item = &'a str> {
     catalog().iter().map(|entry| &*entry.id)
+}
+
+fn nearest_catalogued(name: &str) -> Option<String> {
+    nearest(name, catalog_ids()).into_iter().next()
 }

@@ -4,10 +4,12 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use hone_files::{Durability, Lock};
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Store};
-use crate::{CatalogError, remembered};
+use crate::CatalogError;
+use crate::ollama::Manifest;
 
 const VERSION: u64 = 1;
 
@@ -22,6 +24,12 @@ pub struct Record {
     /// For another program's file that stands in for a download.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<Origin>,
+    /// It is a model of Ollama's, whose weights alone would be another model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_manifest: bool,
+    /// Whether all of its files were there when it was read.
+    #[serde(skip)]
+    pub is_whole: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,7 +41,26 @@ pub struct Origin {
 
 impl Record {
     pub fn new(id: &str, path: PathBuf) -> Self {
-        Self { version: VERSION, id: id.into(), path, origin: None, copy_of: None }
+        let (origin, copy_of, has_manifest) = Default::default();
+        Self {
+            version: VERSION,
+            id: id.into(),
+            path,
+            origin,
+            copy_of,
+            has_manifest,
+            is_whole: true,
+        }
+    }
+
+    /// As the name of its file does, this ignores letter case.
+    pub fn is_called(&self, id: &str) -> bool {
+        self.id.to_lowercase() == id.to_lowercase()
+    }
+
+    /// A file that has been moved gets its id back when it is listed again.
+    pub fn keeps_id(&self) -> bool {
+        self.is_whole || self.origin.is_some()
     }
 
     pub fn source(&self) -> Option<&Origin> {
@@ -60,11 +87,13 @@ impl Store {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 json => json.map_err(CatalogError::io(&path))?,
             };
-            let json: serde_json::Value = serde_json::from_slice(&json).unwrap_or_default();
+            let json = hone_files::text::without_byte_order_mark(&json);
+            let json: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
             if json["version"].as_u64() > Some(VERSION) {
                 return Err(CatalogError::NewerRecord(path));
             }
-            records.extend(serde_json::from_value(json).ok().filter(|it| self.is_whole(it)));
+            let record: Option<Record> = serde_json::from_value(json).ok();
+            records.extend(record.map(|it| Record { is_whole: self.is_whole(&it), ..it }));
         }
         records.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(records)
@@ -72,8 +101,16 @@ impl Store {
 
     pub(super) fn save(&self, record: &Record) -> Result<Model, CatalogError> {
         let path = self.record_path(&record.id);
-        remembered::replace(&path, record).map_err(CatalogError::io(&path))?;
+        let json = serde_json::to_vec_pretty(record).map_err(io::Error::from);
+        json.and_then(|json| hone_files::replace(&path, &[&json], Durability::Synced))
+            .map_err(CatalogError::io(&path))?;
         Ok(self.model(record))
+    }
+
+    /// Held from choosing an id until its record is saved.
+    pub(super) fn lock_records(&self) -> Result<Lock, CatalogError> {
+        let path = self.root.join("locks/records");
+        Lock::acquire(&path).map_err(CatalogError::io(&path))
     }
 
     pub(super) fn record_path(&self, id: &str) -> PathBuf {
@@ -87,7 +124,10 @@ impl Store {
     }
 
     fn is_whole(&self, record: &Record) -> bool {
-        self.model(record).path.exists() && self.downloads(record).iter().all(|it| it.exists())
+        let model = self.model(record);
+        model.path.exists()
+            && self.downloads(record).iter().all(|it| it.exists())
+            && (!record.has_manifest || Manifest::of(&model).is_some())
     }
 }
 

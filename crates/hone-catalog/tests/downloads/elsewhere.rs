@@ -9,11 +9,11 @@ use tempfile::tempdir;
 
 use crate::{CONFIG, assert_fails, fetch, set_up};
 
-fn model() -> Vec<u8> {
+pub fn model() -> Vec<u8> {
     fs::read(hone_testkit::preset("tiny-llama", "q4_k_m")).unwrap()
 }
 
-fn write(path: PathBuf, bytes: &[u8]) -> PathBuf {
+pub fn write(path: PathBuf, bytes: &[u8]) -> PathBuf {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&path, bytes).unwrap();
     path

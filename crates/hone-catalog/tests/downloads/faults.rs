@@ -9,7 +9,7 @@ use hone_catalog::{CatalogError, Hub, Store};
 use tempfile::TempDir;
 
 use crate::mock::Fault::{self, *};
-use crate::mock::Mock;
+use crate::mock::{Mock, SILENCE};
 use crate::{CONFIG, assert_fails, assert_fetches, fetch, one_file, set_up, weights};
 
 /// The file of 1,000 bytes comes in ten pieces.
@@ -21,7 +21,8 @@ fn in_pieces() -> (Mock, Store, TempDir) {
 
 /// Where each request starts, in a download that meets these faults and succeeds.
 fn offsets_after(faults: &[Fault]) -> Vec<usize> {
-    let (mock, store, _home) = one_file();
+    let (mock, _, home) = one_file();
+    let store = Store::with_hub(home.path(), Hub { silence: SILENCE, ..mock.hub() });
     mock.plan(faults);
     assert_fetches(&store);
     mock.take_offsets()
@@ -163,7 +164,7 @@ fn a_cancelled_download_resumes_with_its_gaps_or_is_discarded() {
         assert_fetches(&store);
         assert_eq!(mock.take_offsets().len(), if discards { 10 } else { 1 });
         assert!(!store.discard("hf:o/r").unwrap());
-        assert_eq!(fs::read_dir(home.path().join("models/files/o/r")).unwrap().count(), 2);
+        assert_eq!(fs::read_dir(home.path().join("models/files/o/r")).unwrap().count(), 1);
     }
 }
 
@@ -185,4 +186,35 @@ fn rate_limits_are_waited_out_unless_the_wait_is_long() {
     let start = Instant::now();
     assert_fetches(&store);
     assert!(start.elapsed() >= Duration::from_secs(2));
+}
+
+#[test]
+fn the_hubs_rate_limit_is_waited_out_and_the_wait_is_shown() {
+    for on_api in [true, false] {
+        let ((mock, store, _home), flag) = (one_file(), Arc::new(AtomicBool::new(false)));
+        let limit = |seconds| {
+            let mut state = mock.state.lock().unwrap();
+            if on_api { &mut state.api_faults } else { &mut state.faults }
+                .push_back(RateLimit(seconds));
+        };
+        limit(300);
+        let mut shown = None;
+        let outcome = store.clone().cancelled_by(Arc::clone(&flag)).fetch("hf:o/r", &mut |it| {
+            shown = shown.or(it.waiting_seconds);
+            flag.store(shown.is_some(), Ordering::Relaxed);
+        });
+        assert!(matches!((outcome, shown), (Err(CatalogError::Cancelled), Some(200..=302))));
+        limit(1);
+        let start = Instant::now();
+        assert_fetches(&store);
+        assert!(start.elapsed() >= Duration::from_secs(2));
+    }
+}
+
+#[test]
+fn a_token_that_has_expired_does_not_keep_a_public_model_away() {
+    let (mock, store, _home) = one_file();
+    mock.state.lock().unwrap().api_faults.push_back(Status(401));
+    assert_fetches(&store);
+    assert_eq!(mock.take_requests()[1].authorization, None);
 }

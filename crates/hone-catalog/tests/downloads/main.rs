@@ -3,7 +3,11 @@
 mod archive;
 mod elsewhere;
 mod faults;
+mod headers;
 mod mock;
+mod names;
+mod ollama;
+mod states;
 
 use std::fs;
 use std::process::Command;
@@ -42,6 +46,7 @@ fn assert_fails(store: &Store, model: &str, cause: &str) {
     let error = fetch(store, model).unwrap_err();
     let message = format!("{error}\n{}", error.hint().unwrap());
     assert!(message.contains(cause), "{message:?} does not name {cause:?}");
+    assert!(!message.contains("command"), "{message:?} may stand on a page of buttons");
 }
 
 #[test]
@@ -157,8 +162,12 @@ fn a_catalogue_name_is_fetched_at_its_pinned_revision_and_stored_under_that_name
 
 #[test]
 fn a_safetensors_repository_gives_a_folder() {
-    let wanted =
-        ["config.json", "model-1.safetensors", "model.safetensors.index.json", "tokenizer.json"];
+    let wanted = [
+        "config.json",
+        "model-1.safetensors",
+        "model.safetensors.index.json",
+        "tokenizer_config.json",
+    ];
     let names = [&wanted[..], &["README.md", "onnx/model.safetensors", "consolidated.safetensors"]]
         .concat();
     let (mock, store, _home) = set_up(&Vec::from_iter(names.iter().map(|name| (*name, CONFIG))));
@@ -229,7 +238,8 @@ fn a_file_is_listed_in_place() {
     store.add(&model).unwrap();
     assert_eq!(fetch(&store, "mine").unwrap(), model);
     assert_fetches(&store);
-    assert!(matches!(store.add(&at("m-Q4_K_M.gguf")), Err(CatalogError::IdTaken(_))));
+    let namesake = Model { id: "m-Q4_K_M".into(), ..at("m-Q4_K_M.gguf") };
+    assert!(matches!(store.add(&namesake), Err(CatalogError::IdTaken(_))));
 }
 
 /// Runs itself again as the user, since a process cannot safely change its own environment.
@@ -253,5 +263,29 @@ fn d3_the_environment_names_the_home_the_mirror_the_token_and_the_proxy() {
         assert_eq!(requests[0].authorization.as_deref(), Some("Bearer mine"));
         assert!(requests.iter().all(|request| request.proxied == proxied));
         assert_eq!(store.list().unwrap().len(), 1);
+    }
+}
+
+/// Runs itself again as the user, who has run `hf auth login`.
+#[test]
+fn the_saved_token_of_the_hubs_own_tool_is_used() {
+    if std::env::var_os("AS_THE_USER").is_some() {
+        return assert_fetches(&Store::new(&hone_catalog::home()));
+    }
+    let cases = [
+        ("HOME", "", Some("Bearer saved")),
+        ("XDG_CACHE_HOME", ".cache", Some("Bearer saved")),
+        ("HF_HOME", ".cache/huggingface", Some("Bearer saved")),
+        ("HF_TOKEN_PATH", ".cache/huggingface/token", Some("Bearer saved")),
+        ("HF_HOME", "elsewhere", None),
+    ];
+    for (variable, place, expected) in cases.into_iter().skip(cfg!(windows).into()) {
+        let (mock, _, home) = one_file();
+        elsewhere::write(home.path().join(".cache/huggingface/token"), b"saved\r\n");
+        let mut user = Command::new(std::env::current_exe().unwrap());
+        user.arg("the_saved_token").env_clear().env("AS_THE_USER", "");
+        user.env("HF_ENDPOINT", &mock.url).env(variable, home.path().join(place));
+        assert!(user.env("HONE_HOME", home.path()).output().unwrap().status.success());
+        assert_eq!(mock.take_requests()[0].authorization.as_deref(), expected, "{variable}");
     }
 }

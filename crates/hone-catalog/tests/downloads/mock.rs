@@ -25,6 +25,7 @@ pub enum Fault {
     Status(u16),
     Gated,
     RetryAfter(u64),
+    RateLimit(u64),
     /// It waits until another request for the file has come.
     AwaitCompany,
 }
@@ -45,6 +46,8 @@ pub struct State {
     pub api_faults: VecDeque<Fault>,
     pub requests: Vec<Request>,
     pub claimed_size: Option<u64>,
+    /// The request with this number, from one, gets no answer.
+    pub hangs_at: Option<usize>,
 }
 
 impl State {
@@ -89,7 +92,7 @@ impl Mock {
         Hub {
             endpoint,
             token,
-            silence: SILENCE,
+            silence: SILENCE * 80,
             pause,
             piece_bytes: 1 << 20,
             cancelled: Arc::default(),
@@ -126,6 +129,10 @@ impl Mock {
         let authorization = header("authorization: ").map(String::from);
         let mut state = self.state.lock().unwrap();
         state.requests.push(Request { path: path.clone(), offset, authorization, proxied });
+        if state.hangs_at == Some(state.requests.len()) {
+            drop(state);
+            return thread::sleep(Duration::MAX);
+        }
 
         let (status, headers, body) = if let Some(name) = path.strip_prefix("/blob/") {
             let file = state.files.iter().find(|it| it.0 == name.replace("%20", " "));
@@ -191,6 +198,11 @@ fn send_file(
         (Some(Fault::RetryAfter(seconds)), _) => {
             (429, format!("retry-after: {seconds}\r\n"), &[][..])
         }
+        (Some(Fault::RateLimit(seconds)), _) => (
+            429,
+            format!("RateLimit: \"api\";r=9;t=900, \"resolvers\";r=0;t={seconds}\r\n"),
+            &[][..],
+        ),
         (Some(Fault::IgnoreRange), _) | (_, None) => (200, String::new(), &bytes[..]),
         (_, Some(range)) => (206, String::new(), &bytes[range]),
     };

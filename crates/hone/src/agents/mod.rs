@@ -4,7 +4,7 @@ pub mod server;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use hone_catalog::{Model, Store};
+use hone_catalog::Model;
 use hone_connect::{AGENTS, Agent, ConnectError, Connections, Environment, ServedModel, Target};
 
 use self::server::{Server, State};
@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::load::{Plan, fetch, nvrtc};
 use crate::printer::note;
 use crate::settings::{Config, LoadSettings};
+pub use crate::store::store;
 
 #[derive(Args)]
 pub struct TargetFlags {
@@ -110,10 +111,6 @@ impl TargetFlags {
 pub fn served(config: &Config, model: &Model, flags: &LoadSettings) -> Result<ServedModel> {
     let plan = Plan::new(model, config.resolve(Some(&model.id), flags))?;
     Ok(ServedModel { id: plan.id, window: plan.budget.window })
-}
-
-pub fn store() -> Store {
-    Store::new(&hone_catalog::home())
 }
 
 pub fn connections() -> Connections {

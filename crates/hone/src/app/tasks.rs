@@ -8,7 +8,6 @@ use std::thread;
 use std::time::Instant;
 
 use hone_catalog::Progress;
-use hone_models::Checkpoint;
 
 use crate::agents::store;
 use crate::error::{Error, Result};
@@ -103,7 +102,7 @@ impl Tasks {
 
     fn fetch(&self, name: &str, pause: Arc<AtomicBool>) -> Result<String> {
         let model = store().cancelled_by(pause).fetch(name, &mut self.reporter(name))?;
-        Checkpoint::open(&model.path)?.graph()?;
+        model.check()?;
         store().add(&model)?;
         self.lock().insert(name.into(), Task::Loading(model.id.clone()));
         Ok(model.id)

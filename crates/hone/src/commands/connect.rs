@@ -41,10 +41,7 @@ pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Resu
             None => list(json),
         };
     };
-    let is_download = flags
-        .model
-        .as_ref()
-        .is_some_and(|name| name.starts_with("hf:") || hone_catalog::look_up(name).is_some())
+    let is_download = flags.model.as_ref().is_some_and(|name| hone_catalog::is_download(name))
         && flags.url.is_none();
     if dry_run && is_download && flags.find()?.is_none() {
         return Err(Error::new("a dry run fetches no model").hint("fetch it with `hone run` first"));

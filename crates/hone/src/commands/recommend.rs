@@ -1,6 +1,5 @@
 //! `hone recommend`, and the top pick for a command that names no model.
 
-use std::fs;
 use std::io::{self, Write};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -20,6 +19,7 @@ use crate::machine;
 use crate::printer::{self, note};
 use crate::settings::{Config, LoadSettings};
 use crate::size::Size;
+use crate::store::store;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -68,7 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         (&machine::rooms(&hardware, &settings)?, machine::wishes(arguments.prefer, &settings));
     warn_if_disturbed(&hardware);
     let situation = Situation { hardware: &hardware, rooms, wishes, measurements: &measurements };
-    let store = Store::new(&hone_catalog::home());
+    let store = store();
     if !arguments.models.is_empty() {
         return judge_named(arguments, &situation, &store);
     }
@@ -101,7 +101,7 @@ pub fn top_pick(flags: &LoadSettings, usage: &str) -> Result<String> {
     let settings = Config::read()?.resolve(None, flags);
     with_compiler()?;
     let Recommendations { pick, models } = machine::recommend(Preference::BALANCED, &settings)?;
-    let stored = Store::new(&hone_catalog::home()).list()?.into_iter().map(|model| model.id);
+    let stored = store().list()?.into_iter().map(|model| model.id);
     let others = match stored.collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => "`hone recommend` compares the models".into(),
         ids => format!("the stored models are {ids}"),
@@ -162,9 +162,8 @@ fn tell_split(
 
 fn read_profile(path: &Path) -> Result<Hardware> {
     let read = || -> Result<Hardware> {
-        let text = fs::read_to_string(path)?;
-        let hardware: Hardware =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(Error::new)?;
+        let text = hone_files::text::read_file(path).map_err(Error::new)?;
+        let hardware: Hardware = serde_json::from_str(&text).map_err(Error::new)?;
         hardware.is_sound().then_some(hardware).ok_or_else(|| Error::new("a rate is not positive"))
     };
     read().map_err(|error| {

@@ -175,7 +175,7 @@ impl Speaker {
         let settings = config.resolve(Some(&model.id), flags);
         nvrtc::offer(&settings);
         let plan = Box::new(Plan::new(model, settings)?);
-        let chat = Arc::new(Chat::open(&model.path, &config.chat_settings(&model.id))?);
+        let chat = Arc::new(Chat::open(&model.path, &config.chat_settings(model))?);
         Ok(Self::Own { plan, chat, engine: None })
     }
 

@@ -64,7 +64,7 @@ pub fn stop(arguments: &Stop) -> Result<()> {
     if servers.is_empty() {
         return Err(Error::new("no server is running, so no model is loaded"));
     }
-    let store = hone_catalog::Store::new(&hone_catalog::home());
+    let store = crate::store::store();
     for server in servers {
         let names: Vec<Value> = match &arguments.model {
             Some(name) => vec![store.find(name)?.map_or(name.clone(), |model| model.id).into()],

@@ -49,15 +49,9 @@ pub fn start(arguments: Arguments, on_app: Option<fn(client::Server)>) -> Result
     let settings = config.resolve(None, &arguments.server);
     let mut named: Vec<hone_catalog::Model> = Vec::new();
     for name in &arguments.models {
-        let model = fetch(name)?;
-        match named.iter().find(|other| other.id.eq_ignore_ascii_case(&model.id)) {
-            Some(other) if *other == model => {}
-            Some(_) => {
-                return Err(
-                    Error::new(format!("two models have the id {}", model.id)).hint("rename one")
-                );
-            }
-            None => named.push(model),
+        let model = crate::store::store().distinct_from(&named, fetch(name)?)?;
+        if !named.contains(&model) {
+            named.push(model);
         }
     }
     nvrtc::offer(&config.resolve(None, &arguments.load));

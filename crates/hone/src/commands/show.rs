@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use clap::Args;
-use hone_catalog::{Entry, Footprint, Model, Quant, Store, look_up};
+use hone_catalog::{Entry, Footprint, Model, Quant, look_up};
 use hone_graph::{Graph, PAGE_TOKENS};
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub struct Arguments {
 type Fact = (&'static str, &'static str, Value, String);
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let store = Store::new(&hone_catalog::home());
+    let store = crate::store::store();
     let facts = match (store.find(&arguments.model)?, look_up(&arguments.model)) {
         (Some(model), _) => {
             let entry = look_up(&model.id).map(|(entry, _)| of_entry(entry));

@@ -3,19 +3,20 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use hone_catalog::{Listed, Model, Store};
-use hone_models::Checkpoint;
+use hone_catalog::Listed;
+use hone_connect::Agent;
 use serde_json::json;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::load::{Plan, content, fetch, nvrtc, saved};
 use crate::printer::{self, note};
 use crate::settings::{Config, LoadSettings};
 use crate::size::Size;
+use crate::store::{self, find_stored, store};
 
 #[derive(Args)]
 pub struct Pull {
-    /// A catalogue id or hf:OWNER/REPO[:QUANT] to download, or a file or folder to list in place
+    /// A catalogue id, hf:OWNER/REPO[:QUANT] or its address to download, or a file or folder to list in place
     model: String,
     #[command(flatten)]
     load: LoadSettings,
@@ -30,16 +31,18 @@ pub struct List {
 
 #[derive(Args)]
 pub struct Remove {
-    /// Stored models
+    /// Stored models, or unfinished downloads
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<String>,
 }
 
 pub fn pull(Pull { model: name, load: flags }: &Pull) -> Result<()> {
-    let (config, was_here) = (Config::read()?, store().find(name)?.is_some());
+    let (config, stored) = (Config::read()?, store().list()?);
+    let is_path = std::path::Path::new(&hone_catalog::canonical_name(name)).exists();
     let model = fetch(name)?;
-    Checkpoint::open(&model.path)?.graph()?;
+    model.check()?;
     store().add(&model)?;
+    let was_here = is_path || stored.contains(&model);
     if !was_here && !model.path.starts_with(hone_catalog::home()) {
         note!("Using {} where it is", model.path.display());
     }
@@ -63,9 +66,16 @@ pub fn list(arguments: &List) -> Result<()> {
         note!("No model is stored. `hone recommend` shows which fit this machine.");
     }
     let size = |it: &Listed| Size(it.bytes as usize).to_string();
-    let (stored, others): (Vec<_>, Vec<_>) = models.iter().partition(|it| it.stored);
-    let row = |it: &Listed| [it.id.clone(), size(it), it.path.clone()];
-    printer::table(["MODEL", ">SIZE", "PATH"], stored.into_iter().map(row).collect())?;
+    let (others, own): (Vec<_>, Vec<_>) =
+        models.iter().partition(|it| !it.stored && it.held_by.is_some());
+    let row = |it: &Listed| {
+        let state = it.problem.as_ref().map(|problem| match &it.fix {
+            Some(fix) => format!("{problem}: {fix}"),
+            None => problem.clone(),
+        });
+        [it.id.clone(), size(it), it.path.clone(), state.unwrap_or_default()]
+    };
+    printer::table(["MODEL", ">SIZE", "PATH", ""], own.into_iter().map(row).collect())?;
     if others.is_empty() {
         return Ok(());
     }
@@ -88,20 +98,19 @@ pub fn list(arguments: &List) -> Result<()> {
 
 pub fn remove(arguments: &Remove) -> Result<()> {
     for name in &arguments.models {
-        if store().find(name)?.is_none() && store().discard(name)? {
+        if store().discard(name)? {
             note!("Removed the unfinished download of {name}");
             continue;
         }
-        let model = find(name)?;
-        if !store().remove(&model)? {
-            return Err(
-                Error::new(format!("{name} is not a stored model")).hint("`hone list` names them")
-            );
-        }
-        saved::forget(&model)?;
+        let model = find_stored(name)?;
+        let agents = store::remove(&model)?;
         let kept =
             if content::size(&model.path) > 0 { "; its files stay where they are" } else { "" };
         note!("Removed {}{kept}", model.id);
+        for Agent { name, title, .. } in agents {
+            note!("warning: {title} was connected to it");
+            note!("hint: run `hone connect {name} --model MODEL`, or `hone disconnect {name}`");
+        }
     }
     Ok(())
 }
@@ -109,12 +118,4 @@ pub fn remove(arguments: &Remove) -> Result<()> {
 pub fn clear() -> Result<()> {
     note!("Cleared {} of saved context", Size(saved::clear()?));
     Ok(())
-}
-
-fn find(name: &str) -> Result<Model> {
-    Ok(store().find(name)?.ok_or_else(|| store().not_found(name))?)
-}
-
-fn store() -> Store {
-    Store::new(&hone_catalog::home())
 }

@@ -48,13 +48,14 @@ impl Library {
         let config = self.config();
         let mut stored = Store::new(&hone_catalog::home()).list().unwrap_or_default();
         stored.retain(|it| !self.named.iter().any(|named| named.id.eq_ignore_ascii_case(&it.id)));
-        let setup = |Model { id, path }| Setup {
-            stamp: content::stamp(&path),
-            load: config.resolve(Some(&id), &self.flags.0),
-            served: config.resolve(Some(&id), &self.flags.1),
-            chat: config.chat_settings(&id),
-            id,
-            path,
+        let setup = |model: Model| Setup {
+            stamp: content::stamp(&model.path),
+            load: config.resolve(Some(&model.id), &self.flags.0),
+            served: config.resolve(Some(&model.id), &self.flags.1),
+            chat: config.chat_settings(&model),
+            modelfile: format!("{:?}", hone_catalog::Modelfile::of(&model)),
+            id: model.id,
+            path: model.path,
         };
         self.named.iter().cloned().chain(stored).map(setup).collect()
     }

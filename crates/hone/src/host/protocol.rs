@@ -21,6 +21,8 @@ pub struct Setup {
     pub path: PathBuf,
     /// Changes when the model's files do.
     pub stamp: String,
+    /// Changes with what Ollama adds to its files.
+    pub modelfile: String,
     pub load: LoadSettings,
     pub served: ServedSettings,
     pub chat: hone_chat::Settings,

@@ -16,7 +16,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hone_catalog::{
-    AGENT_CONTEXT, Assessment, Backend, Footprint, Layout, Model, Rooms, Situation, Store, Wishes,
+    AGENT_CONTEXT, Assessment, Backend, Footprint, Layout, Model, Modelfile, Rooms, Situation,
+    Wishes,
 };
 use hone_engine::Engine;
 use hone_graph::split::{HOST, Part, Split};
@@ -75,6 +76,9 @@ impl Plan {
     pub fn fitting_or_not(model: &Model, settings: LoadSettings) -> Result<Self> {
         let files = Arc::new(watch::Watch::new(&model.path));
         let checkpoint = Checkpoint::open(&model.path)?;
+        let own = Modelfile::of(model)?.context.map(|it| it.min(checkpoint.context_length()));
+        let context = settings.context.or(own.and_then(std::num::NonZero::new));
+        let settings = LoadSettings { context, ..settings };
         let graph = match settings.speculation {
             Some(false) => checkpoint.graph()?,
             _ => checkpoint.graph_with_drafts()?,
@@ -211,8 +215,11 @@ impl Plan {
 /// Finds a model, and downloads it with progress if need be.
 pub fn fetch(name: &str) -> Result<Model> {
     let (start, mut line, mut fetched) = (Instant::now(), ProgressLine::default(), None);
-    let model = Store::new(&hone_catalog::home()).fetch(name, &mut |progress| {
+    let model = crate::store::store().fetch(name, &mut |progress| {
         let [done, total] = [progress.done, progress.total].map(|it| Size(it as usize));
+        if let Some(left) = progress.waiting_seconds {
+            return line.show(|| format!("Fetching {name}: the hub asks for a wait of {left} s"));
+        }
         if progress.checking {
             return line.show(|| format!("Checking a copy of {name}: {done} of {total}"));
         }

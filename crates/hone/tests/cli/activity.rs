@@ -13,7 +13,8 @@ fn page(server: &Server, name: &str) -> String {
 /// The newest request's row, without its tags.
 fn newest(server: &Server) -> String {
     let page = page(server, "activity");
-    let row = page.split("<li id=\"request-").nth(1).unwrap_or_default().split("</li>").next().unwrap();
+    let row =
+        page.split("<li id=\"request-").nth(1).unwrap_or_default().split("</li>").next().unwrap();
     Vec::from_iter(row.split('<').filter_map(|part| Some(part.split_once('>')?.1))).join("|")
 }
 

@@ -19,4 +19,5 @@ mod service;
 mod serving;
 mod settings;
 mod splits;
+mod stored;
 mod windows;

@@ -65,7 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     // Tuning changes no result, and f16 needs the most memory, so its plan suits every format.
     let settings = LoadSettings { kv: Some(KvChoice::F16), tune: Some(false), ..settings };
     let mut plan = Plan::new(&model, settings)?;
-    let chat = Chat::open(&model.path, &config.chat_settings(&model.id))?;
+    let chat = Chat::open(&model.path, &config.chat_settings(&model))?;
 
     let request = Request { input: Input::Text(text), options: Options::default() };
     let text = chat.prepare(request, usize::MAX)?.prompt;

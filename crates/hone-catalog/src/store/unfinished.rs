@@ -1,0 +1,140 @@
+//! Downloads that were paused or cut off. Their partial files are the only record of them.
+
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use hone_files::Lock;
+use hone_weights::SplitName;
+
+use super::ids::short_hash;
+use super::records::{Record, repo_folder};
+use super::{Store, delete, fetched_from};
+use crate::download::{Begun, leftovers};
+use crate::elsewhere::walk;
+use crate::selection::{CONFIG_FILE, has_label, is_checkpoint_file, select};
+use crate::source::Source;
+use crate::{CatalogError, Progress, canonical_name, catalog};
+
+/// Longer than a listing holds a download's lock.
+const LOCK_PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug)]
+pub struct Unfinished {
+    /// What resumes it in [`Store::fetch`], and deletes it in [`Store::discard`].
+    pub name: String,
+    pub progress: Progress,
+    /// Some process is fetching it now.
+    pub is_running: bool,
+    pub(super) folder: PathBuf,
+    repo: String,
+    files: Vec<String>,
+}
+
+impl Store {
+    pub fn unfinished(&self) -> Result<Vec<Unfinished>, CatalogError> {
+        let (root, mut paths) = (self.root.join("files"), Vec::new());
+        walk(&root, &mut paths);
+        paths.sort();
+        let names: Vec<(String, String)> = paths.iter().filter_map(|it| split(&root, it)).collect();
+        let (records, mut all) = (self.records()?, Vec::<Unfinished>::new());
+        for (repo, name) in &names {
+            let Some(file) = name.strip_suffix(".partial") else { continue };
+            let beside = names.iter().filter(|it| it.0 == *repo);
+            let files = model_files(file, beside.map(|it| it.1.trim_end_matches(".partial")));
+            if all.iter().all(|it| it.repo != *repo || it.files != files) {
+                all.push(self.describe(repo, files, &records));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Deletes what one unfinished download has fetched. False if `model` names none.
+    pub fn discard(&self, model: &str) -> Result<bool, CatalogError> {
+        let (name, all) = (canonical_name(model), self.unfinished()?);
+        let labelled = Source::parse(&name)?.filter(|it| it.quant.is_some()).and_then(|source| {
+            let mut own = all.iter().filter(|it| it.repo.eq_ignore_ascii_case(source.repo));
+            let paths = own.clone().flat_map(|it| &it.files).map(String::as_str);
+            let chosen = select(&source, &Vec::from_iter(paths)).ok()?;
+            own.find(|it| it.files == chosen)
+        });
+        let named = all.iter().find(|it| it.name.eq_ignore_ascii_case(&name));
+        let Some(Unfinished { repo, files, .. }) = named.or(labelled) else { return Ok(false) };
+        let mut lock = self.try_lock(repo, &files[0])?;
+        if lock.is_none() {
+            thread::sleep(LOCK_PATIENCE);
+            lock = self.try_lock(repo, &files[0])?;
+        }
+        let _lock = lock.ok_or(CatalogError::BeingFetched(name))?;
+        self.delete_unneeded(repo, files).map(|()| true)
+    }
+
+    /// One download at a time writes a model's files, of which `first` is the one to open.
+    pub(super) fn try_lock(&self, repo: &str, first: &str) -> Result<Option<Lock>, CatalogError> {
+        let path = self.root.join("locks").join(short_hash(&repo_folder(repo).join(first)));
+        Lock::try_acquire(&path).map_err(CatalogError::io(&path))
+    }
+
+    /// Deletes these files of a repository, whole or partial, unless a stored model has them.
+    pub(super) fn delete_unneeded(&self, repo: &str, files: &[String]) -> Result<(), CatalogError> {
+        let stored = self.records()?.into_iter().filter(|record| record.is_whole);
+        let needed: Vec<PathBuf> = stored.flat_map(|record| self.downloads(&record)).collect();
+        for path in files.iter().map(|file| self.root.join(repo_folder(repo)).join(file)) {
+            leftovers(&path).iter().try_for_each(|it| delete(it))?;
+            if !needed.contains(&path) {
+                delete(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn describe(&self, repo: &str, files: Vec<String>, records: &[Record]) -> Unfinished {
+        let folder = self.root.join(repo_folder(repo));
+        let begun: Vec<Begun> = files.iter().map(|file| Begun::read(&folder.join(file))).collect();
+        let done = begun.iter().map(|it| it.present).sum();
+        let total = begun.iter().map(|it| it.size).sum();
+        // Without a label, a name comes to mean whichever file of the repository is stored.
+        let resumes = |name: &String| {
+            let source = Source::parse(name).ok().flatten();
+            !name.is_empty() && source.is_none_or(|it| fetched_from(&it, records).is_none())
+        };
+        let asked = begun.into_iter().map(|it| it.name).find(resumes);
+        Unfinished {
+            name: asked.unwrap_or_else(|| name_of(repo, &files[0])),
+            progress: Progress { done, total, resumed: done, ..Progress::default() },
+            is_running: matches!(self.try_lock(repo, &files[0]), Ok(None)),
+            folder,
+            repo: repo.into(),
+            files,
+        }
+    }
+}
+
+/// `OWNER/REPO`, and the path in that repository.
+fn split(root: &Path, path: &Path) -> Option<(String, String)> {
+    let parts = path.strip_prefix(root).ok()?.iter().map(|part| part.to_str());
+    let parts: Vec<&str> = parts.collect::<Option<_>>()?;
+    let (repo, file) = parts.split_at_checked(2)?;
+    Some((repo.join("/"), file.join("/")))
+}
+
+/// The files of the model to which `file` belongs.
+fn model_files<'a>(file: &str, beside: impl Iterator<Item = &'a str>) -> Vec<String> {
+    match SplitName::parse(file) {
+        Some(name) => (1..=name.parts).map(|part| name.part(part)).collect(),
+        None if file.ends_with(".gguf") => vec![file.into()],
+        None => {
+            let others = beside.filter(|it| is_checkpoint_file(it) && *it != CONFIG_FILE);
+            [CONFIG_FILE].into_iter().chain(others).map(String::from).collect()
+        }
+    }
+}
+
+fn name_of(repo: &str, first: &str) -> String {
+    let entries = catalog().iter().filter(|entry| entry.repo.eq_ignore_ascii_case(repo));
+    match entries.flat_map(|entry| &entry.quants).find(|quant| has_label(first, &quant.label)) {
+        Some(quant) => quant.name.clone(),
+        None if first == CONFIG_FILE => format!("hf:{repo}"),
+        None => format!("hf:{repo}:{first}"),
+    }
+}
