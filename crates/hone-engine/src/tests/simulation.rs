@@ -33,6 +33,7 @@ fn simulate(kind: Kind, seed: u64) {
     let folder = tempfile::tempdir().unwrap();
     let disk = seed.is_multiple_of(2).then(|| DiskConfig {
         folder: folder.path().into(),
+        model: "model".into(),
         identity: "model".into(),
         max_bytes: 40_000,
         rest_after: Duration::from_secs(5),

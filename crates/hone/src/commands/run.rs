@@ -98,8 +98,9 @@ fn prompt(argument: Option<String>) -> Result<Option<String>> {
     if argument.is_none() && !is_piped {
         return Ok(None);
     }
-    let input = (is_piped || argument.as_deref() == Some("-")).then(read_input).transpose()?;
     let argument = argument.filter(|it| it != "-").map(|it| text::clean(&it));
+    let input = (is_piped || argument.is_none()).then(|| read_input(argument.is_some()));
+    let input = input.transpose()?;
     let parts = input.iter().chain(&argument).filter(|part| !part.trim().is_empty());
     match Vec::from_iter(parts.map(|part| part.trim_end_matches('\n'))).join("\n\n") {
         prompt if prompt.is_empty() => Err(Error::new("the prompt is empty")
@@ -108,11 +109,11 @@ fn prompt(argument: Option<String>) -> Result<Option<String>> {
     }
 }
 
-fn read_input() -> Result<String> {
+fn read_input(is_optional: bool) -> Result<String> {
     // A pipe that was only inherited may never close, which would look like a hang.
     let (_reading, done) = mpsc::channel::<()>();
     thread::spawn(move || {
-        if done.recv_timeout(INPUT_PATIENCE) == Err(RecvTimeoutError::Timeout) {
+        if is_optional && done.recv_timeout(INPUT_PATIENCE) == Err(RecvTimeoutError::Timeout) {
             note!("Waiting for stdin to end; `< /dev/null` runs without it");
         }
     });

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Instant;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use hone_catalog::{Backend, Device, UnusedGpu};
 use hone_cuda::{Card, CardFacts, Cuda, Unavailable};
@@ -38,7 +38,7 @@ pub struct Probe {
 
 impl Probe {
     pub fn start() -> io::Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
+        let mut command = Command::new(crate::program::path()?);
         command.arg("probe-gpus").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let (mut child, (sender, findings)) = (command.spawn()?, mpsc::channel());
         let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();

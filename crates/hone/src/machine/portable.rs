@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use hone_catalog::{Backend, Device, Room, UnusedGpu};
 use hone_graph::{CacheFormat, Graph};
@@ -62,7 +62,7 @@ fn may_be_present() -> bool {
 
 /// What a process of its own says, if it ends in time.
 fn ask_for_check(number: usize) -> io::Result<Option<String>> {
-    let mut command = Command::new(env::current_exe()?);
+    let mut command = Command::new(crate::program::path()?);
     command.args(["check-gpu", &number.to_string()]);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let (mut child, (sender, answer)) = (command.spawn()?, mpsc::channel());

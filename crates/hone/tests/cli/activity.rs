@@ -90,16 +90,25 @@ fn a_miss_after_an_unload_names_the_unload() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn an_unload_during_tuning_is_done_at_once_and_is_no_failure() {
+    use std::fs;
     let home = Home::new();
-    std::fs::write(home.path("config.toml"), "device = 'cpu'\nthreads = 1").unwrap();
     let server = home.serve(&[]);
+    server.complete(HYBRID, &[1], 1);
+    home.run(&["stop"]);
+    // A tiny model is tuned in no time, but no load gets past reading these pipes.
+    for record in fs::read_dir(home.path("models/hashes")).unwrap().map(|it| it.unwrap().path()) {
+        fs::remove_file(&record).unwrap();
+        assert!(std::process::Command::new("mkfifo").arg(record).status().unwrap().success());
+    }
+    fs::write(home.path("config.toml"), "device = 'cpu'\nthreads = 1").unwrap();
     let act = |action| server.post("/hone/app", &json!({"act": action})).body;
     act(json!({"action": "get", "name": HYBRID}));
     wait_until("it has a process", || !server.loaded().is_empty());
     assert_eq!(act(json!({"action": "unload", "id": HYBRID})), "");
-    assert!(server.loaded().is_empty() && !server.log().contains("Tuned"), "{}", server.log());
+    assert!(server.loaded().is_empty() && server.log().matches("Loaded").count() == 1);
     wait_until("it can be loaded again", || page(&server, "models").contains(">Load<"));
     assert!(!page(&server, "models").contains("stopped"));
     assert_eq!(server.metric(HYBRID, "requests_failed_total"), 0.0);
