@@ -2,6 +2,7 @@
 
 mod agents;
 mod app;
+mod checks;
 mod client;
 mod commands;
 mod config_file;

@@ -195,6 +195,17 @@ impl Config {
         serde_json::from_value(merged.into()).unwrap_or_else(|_| flags.clone())
     }
 
+    /// The names of the models that have a table, in lower case.
+    pub fn tables(&self) -> impl Iterator<Item = &str> {
+        self.models.keys().map(String::as_str)
+    }
+
+    /// Whether one of those tables, or the top level, has `key` itself.
+    pub fn sets(&self, table: Option<&str>, key: &str) -> bool {
+        let table = table.map_or(Some(&self.general), |name| self.models.get(name));
+        table.is_some_and(|table| table.contains_key(key))
+    }
+
     /// A relative path starts from the folder of `config.toml`.
     pub fn chat_settings(&self, model: &hone_catalog::Model) -> hone_chat::Settings {
         // A Modelfile that cannot be applied keeps its model from loading.

@@ -13,6 +13,8 @@ pub enum Call {
     Show(Page),
     Act(Action),
     Markdown(String),
+    /// An error of the API, to be put in the app's words.
+    Message(String),
 }
 
 /// The fields come from the address, as in `#chat?model=ID`.
@@ -21,7 +23,7 @@ pub enum Call {
 pub enum Page {
     Discover(discover::Fields),
     Models,
-    /// The model to offer to each agent, by its name, and under `model` to all others.
+    /// What is chosen on each agent's card, and under `model` the model to offer on all others.
     Connections(BTreeMap<String, String>),
     Activity,
     Chat {
@@ -39,6 +41,10 @@ pub enum Action {
     Measure,
     /// Downloads or resumes a model if need be, and loads it.
     Get {
+        name: String,
+    },
+    /// The same for a name that was typed, and so may be wrong.
+    Add {
         name: String,
     },
     Pause {
@@ -61,6 +67,7 @@ pub enum Action {
     Disconnect {
         agent: String,
     },
+    /// Only the fields that the user changed, so that an old page undoes no newer change.
     Save {
         model: Option<String>,
         #[serde(flatten)]

@@ -1,11 +1,13 @@
 //! The app at `/`. The server draws every page; the scripts fetch the one on show, patch it into
 //! the document, and send back the [`Call`] that a button carries.
 
+mod advice;
 mod call;
 mod icons;
 mod markdown;
 mod pages;
 mod profile;
+mod servers;
 mod shell;
 mod tasks;
 mod widgets;
@@ -20,6 +22,7 @@ use self::call::{Action, Call, Page};
 use self::pages::found::Found;
 use self::pages::{activity, chat, connections, discover, models, settings};
 use self::profile::Profile;
+use self::servers::OtherServers;
 use self::tasks::Tasks;
 use crate::agents::server::Server;
 use crate::error::Result;
@@ -30,11 +33,12 @@ const MAX_CALL_BYTES: usize = 4 << 20;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const STYLE: &str = "text/css; charset=utf-8";
 const IMAGE: &str = "image/svg+xml";
-const FILES: [(&str, &str, &str); 14] = [
+const FILES: &[(&str, &str, &str)] = &[
     ("main.js", SCRIPT, include_str!("assets/main.js")),
     ("chat.js", SCRIPT, include_str!("assets/chat.js")),
     ("controls.js", SCRIPT, include_str!("assets/controls.js")),
     ("dom.js", SCRIPT, include_str!("assets/dom.js")),
+    ("forms.js", SCRIPT, include_str!("assets/forms.js")),
     ("server.js", SCRIPT, include_str!("assets/server.js")),
     ("theme.js", SCRIPT, include_str!("assets/theme.js")),
     ("token.js", SCRIPT, include_str!("assets/token.js")),
@@ -54,12 +58,13 @@ pub struct App {
     tasks: Tasks,
     profile: Profile,
     found: Found,
+    other_servers: OtherServers,
 }
 
 impl App {
     pub fn new(host: Arc<Host>, server: Server) -> Self {
-        let (tasks, profile, found) = Default::default();
-        Self { host, server, tasks, profile, found }
+        let (tasks, profile, found, other_servers) = Default::default();
+        Self { host, server, tasks, profile, found, other_servers }
     }
 
     /// With the side bar's status, so that one request keeps both fresh.
@@ -82,6 +87,7 @@ impl App {
         match action {
             Action::Measure => self.profile.measure(),
             Action::Get { name } => self.tasks.start(&self.host, name.trim()),
+            Action::Add { name } => return Ok(models::add(self, name.trim())),
             Action::Pause { name } => self.tasks.pause(&name),
             Action::Dismiss { name } => self.tasks.dismiss(&name)?,
             Action::Unload { id } => self.host.unload(Some(&id)),
@@ -90,7 +96,9 @@ impl App {
             Action::Preview(choice) => return connections::preview(self, choice),
             Action::Connect(choice) => return connections::connect(self, &choice),
             Action::Disconnect { agent } => return connections::disconnect(&agent),
-            Action::Save { model, fields } => return settings::save(model.as_deref(), &fields),
+            Action::Save { model, fields } => {
+                return settings::save(self, model.as_deref(), &fields);
+            }
         }
         Ok(html! {})
     }
@@ -102,7 +110,7 @@ impl hone_server::App for App {
     }
 
     fn file(&self, name: &str) -> Option<(&'static str, &'static str)> {
-        FILES.into_iter().find(|file| file.0 == name).map(|(_, kind, text)| (kind, text))
+        FILES.iter().find(|file| file.0 == name).map(|&(_, kind, text)| (kind, text))
     }
 
     fn call(&self, body: &[u8]) -> Result<String, Failure> {
@@ -116,6 +124,7 @@ impl hone_server::App for App {
             Call::Show(page) => self.show(&page),
             Call::Act(action) => self.act(action).unwrap_or_else(|it| widgets::failure(&it)),
             Call::Markdown(text) => markdown::render(&text),
+            Call::Message(text) => widgets::prose(&text),
         };
         Ok(answer.into())
     }

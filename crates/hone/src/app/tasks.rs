@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hone_catalog::Progress;
 
@@ -16,6 +16,10 @@ use crate::load::nvrtc;
 
 /// The name of the one task that fetches no model.
 pub const COMPILER: &str = "NVIDIA's kernel compiler";
+
+/// How long Add waits to learn whether a name is right.
+const NAME_PATIENCE: Duration = Duration::from_secs(15);
+const NAME_POLL: Duration = Duration::from_millis(25);
 
 /// By the name that was asked for. A task that succeeds is gone.
 #[derive(Clone, Default)]
@@ -72,6 +76,24 @@ impl Tasks {
             };
             all.insert(name, left);
         });
+    }
+
+    /// Waits until a task has found its model. One that fails before that is forgotten.
+    pub fn wait_until_found(&self, name: &str) -> Result<()> {
+        let deadline = Instant::now() + NAME_PATIENCE;
+        while Instant::now() < deadline {
+            let mut all = self.lock();
+            match all.get(name).cloned() {
+                Some(Task::Fetching { progress, .. }) if progress.total == 0 => drop(all),
+                Some(Task::Failed(error)) => {
+                    all.remove(name);
+                    return Err(error);
+                }
+                _ => break,
+            }
+            thread::sleep(NAME_POLL);
+        }
+        Ok(())
     }
 
     pub fn pause(&self, name: &str) {

@@ -2,6 +2,7 @@
 
 use maud::{Markup, Render, html};
 
+use super::advice;
 use super::icons::{self, Icon};
 use super::words::{percent, sentence};
 use crate::error::Error;
@@ -95,10 +96,10 @@ pub fn options<'a>(values: impl IntoIterator<Item = &'a str>, chosen: &str) -> M
     html! { @for value in values { option value=(value) selected[value == chosen] { (value) } } }
 }
 
-/// A message of the command line's, with its `quoted` parts as code.
+/// A message of the command line's in the app's words, with its `quoted` parts as code.
 pub fn prose(message: &str) -> Markup {
     html! {
-        @for (index, part) in sentence(message).split('`').enumerate() {
+        @for (index, part) in sentence(&advice::in_app(message)).split('`').enumerate() {
             @if index % 2 == 1 { code { (part) } } @else { (part) }
         }
     }
@@ -117,9 +118,29 @@ pub fn notice(content: Markup) -> Markup {
     toast("good", icons::CHECK, content)
 }
 
-/// Stays until it is closed.
+/// Stays until it is closed, like a failure.
+pub fn warning(content: Markup) -> Markup {
+    toast("warm", icons::ALERT, content)
+}
+
 pub fn failure(error: &Error) -> Markup {
     toast("bad", icons::ALERT, cause(error))
+}
+
+/// Answers a form with its mistakes, each of which the script moves to its field's place.
+pub fn refusal(mistakes: &[(&str, Error)]) -> Markup {
+    html! {
+        div.refusal { @for (field, error) in mistakes { div data-for=(field) { (cause(error)) } } }
+    }
+}
+
+/// Stands beside a field, which names it in `aria-describedby`.
+pub fn mistake_place(field: &str) -> Markup {
+    html! { div.mistake id=(mistake_id(field)) role="alert" data-own {} }
+}
+
+pub fn mistake_id(field: &str) -> String {
+    format!("{field}-mistake")
 }
 
 fn toast(tone: &str, icon: Icon, content: Markup) -> Markup {

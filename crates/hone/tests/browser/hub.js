@@ -1,21 +1,27 @@
-// A hub on loopback, in which every file of the catalogue is the same tiny model.
+// A hub on loopback, in which every file is the same tiny model.
 
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
 
-/** `labelsOf` gives a repository's quantisations. Files stall halfway until `release` is called. */
-export async function startHub(model, labelsOf) {
+/**
+ * `labels` has the quantisations of each repository. Files stall halfway until `release` is called,
+ * and while `isSilent` is set nothing is answered.
+ */
+export async function startHub(model) {
   const oid = createHash("sha256").update(model).digest("hex");
-  const hub = { offsets: [] };
+  const hub = { labels: {}, offsets: [], requests: 0, isSilent: false };
   const released = new Promise((resolve) => {
     hub.release = resolve;
   });
   const server = createServer(async ({ url, headers }, response) => {
-    const [, repo] = url.match(/^\/api\/models\/(.+)\/tree\//) ?? [];
-    if (repo) {
+    hub.requests += 1;
+    if (hub.isSilent) return;
+    const [, repo] = url.match(/^\/api\/models\/([^/]+\/[^/]+)/) ?? [];
+    if (repo && !hub.labels[repo]) return response.writeHead(404).end();
+    if (url.includes("/tree/")) {
       const file = (label) => ({ path: `model-${label}.gguf`, size: model.length, lfs: { oid } });
-      return response.end(JSON.stringify(labelsOf(repo).map(file)));
+      return response.end(JSON.stringify(hub.labels[repo].map(file)));
     }
     if (url.includes("/revision/")) return response.end('{"sha": "c0ffee"}');
     if (!url.includes("/resolve/"))
@@ -34,5 +40,6 @@ export async function startHub(model, labelsOf) {
   });
   await once(server.listen(0, "127.0.0.1").unref(), "listening");
   hub.url = `http://127.0.0.1:${server.address().port}`;
+  hub.close = () => server.close().closeAllConnections();
   return hub;
 }

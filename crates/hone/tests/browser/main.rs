@@ -2,12 +2,24 @@
 
 use std::process::Command;
 
-#[test]
-#[ignore = "needs Node.js, `npm ci` and Chromium"]
-fn the_app_works_from_first_start_to_disconnecting() {
+macro_rules! scripts {
+    ($($name:ident),*) => {$(
+        #[test]
+        #[ignore = "needs Node.js, `npm ci` and Chromium"]
+        fn $name() {
+            run(stringify!($name));
+        }
+    )*};
+}
+
+scripts!(access, activity, chat, connections, first_start, models, settings);
+
+fn run(script: &str) {
     let mut node = Command::new("node");
-    node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/app.test.js"));
+    node.arg(format!("{}/tests/browser/{script}.test.js", env!("CARGO_MANIFEST_DIR")));
     node.env("HONE_PROGRAM", env!("CARGO_BIN_EXE_hone"));
     node.env("HONE_TINY_MODEL", hone_testkit::preset("tiny-llama", "q4_k_m"));
-    assert!(node.status().expect("Node.js").success());
+    let output = node.output().expect("Node.js");
+    print!("{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    assert!(output.status.success());
 }

@@ -96,7 +96,7 @@ fn settings_keep_the_rest_of_the_file_and_a_mistake_changes_nothing() {
         (answer, fs::read_to_string(home.path("config.toml")).unwrap())
     };
     let mistakes = [
-        ("threads", "0", "threads"),
+        ("threads", "0", "from 1 to"),
         ("threads", "two", "a whole number"),
         ("top_p", "NaN", "from 0 to 1"),
         ("memory", "<b>", "&lt;b&gt;"),
@@ -104,10 +104,10 @@ fn settings_keep_the_rest_of_the_file_and_a_mistake_changes_nothing() {
     ];
     for (key, text, cause) in mistakes {
         let (answer, file) = save(json!({"idle_unload": "9", key: text}));
-        assert!(answer.contains(cause) && answer.contains("Nothing was saved"), "{answer}");
+        assert!(answer.contains(cause) && answer.contains(&format!("for=\"{key}\"")), "{answer}");
         assert_eq!(file, before);
     }
-    let (_, file) = save(json!({"kv": "f16", "idle_unload": "9", "context": ""}));
+    let (_, file) = save(json!({"idle_unload": "9", "context": ""}));
     assert_eq!(file, before.replace('5', "9"));
     save(json!({"model": "a.b", "speculation": "off", "aliases": "c, d"}));
     let (_, file) = save(json!({"kv": ""}));

@@ -1,4 +1,5 @@
-// The conversation of the Chat page. It outlives a visit to another page, but not a reload.
+// The Chat page's conversation, with its model and draft. They outlive a visit to another page,
+// but not a reload.
 
 import { copyOf, on, part, patch } from "./dom.js";
 import { call, explain, post, Refusal } from "./server.js";
@@ -7,8 +8,9 @@ import { call, explain, post, Refusal } from "./server.js";
  * @typedef {{role: string, content: string, reasoning_content?: string}} Message
  * @typedef {{cache_n: number, prompt_n: number, prompt_ms: number, predicted_n: number,
  *   predicted_ms: number}} Timings
- * @typedef {{choices?: {delta: Partial<Message>}[], timings?: Timings,
- *   error?: {message: string}}} Chunk
+ * @typedef {{choices?: {delta: Partial<Message>, finish_reason?: string | null}[],
+ *   timings?: Timings, error?: {message: string, code?: string}}} Chunk
+ * @typedef {{summary?: string, isFull?: boolean, error?: unknown}} Ending
  */
 
 /** How far from the end the user may have scrolled, and still be taken along. */
@@ -18,27 +20,49 @@ const transcript = document.createElement("div");
 let messages = [];
 /** @type {AbortController | null} */
 let running = null;
+let model = "";
+let draft = "";
 
+/**
+ * What the page is drawn with, unless its address names another model.
+ * @returns {{model?: string}}
+ */
+export function chatFields() {
+  return model ? { model } : {};
+}
+
+/** Follows each refresh, of whichever page. */
 export function mountChat() {
   const place = document.getElementById("conversation");
-  if (!place || transcript.isConnected) return;
+  if (!place) {
+    if (!transcript.hasChildNodes() && !draft) model = "";
+    return;
+  }
+  model = chosenModel();
+  if (transcript.isConnected) return;
   place.append(transcript);
+  setDraft(draft);
   scrollToEnd();
   part(document, "#composer textarea").focus();
 }
 
-on("submit", "#composer", (form) => {
-  const input = /** @type {HTMLTextAreaElement} */ (part(form, "textarea"));
-  if (running || !input.value.trim()) return;
-  ask(input.value);
-  input.value = "";
+on("input", "#chat-model", () => {
+  model = chosenModel();
+});
+on("input", "#composer textarea", (input) => {
+  draft = /** @type {HTMLTextAreaElement} */ (input).value;
+});
+on("submit", "#composer", () => {
+  if (running || !draft.trim()) return;
+  ask(draft);
+  setDraft("");
 });
 on("keydown", "#composer textarea", (_, event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
   part(document, "#send").click();
 });
-on("click", "[data-opener]", (button) => ask(button.textContent));
+on("click", "[data-opener]", (button) => running || ask(button.textContent));
 on("click", "#stop", () => running?.abort());
 on("click", "#new-chat", () => {
   running?.abort();
@@ -46,11 +70,23 @@ on("click", "#new-chat", () => {
   transcript.replaceChildren();
 });
 
+/** @returns {string} */
+function chosenModel() {
+  return /** @type {HTMLSelectElement} */ (part(document, "#chat-model")).value;
+}
+
+/** @param {string} text */
+function setDraft(text) {
+  draft = text;
+  const input = document.querySelector("#composer textarea");
+  if (input instanceof HTMLTextAreaElement) input.value = text;
+}
+
 /** @param {string} content */
 async function ask(content) {
-  const model = /** @type {HTMLSelectElement} */ (part(document, "#chat-model")).value;
   const [question, reply] = [copyOf("question"), copyOf("reply")];
   const [history, asked] = [messages, { role: "user", content }];
+  const body = { model: chosenModel(), messages: alternating([...history, asked]), stream: true };
   const answer = { role: "assistant", content: "", reasoning_content: "" };
   const draw = drawer(reply, answer);
   question.textContent = content;
@@ -60,29 +96,79 @@ async function ask(content) {
   part(document, "#composer textarea").focus();
   running = new AbortController();
   const { signal } = running;
-  let summary = "";
-  try {
-    const body = { model, messages: [...history, asked], stream: true };
-    for await (const chunk of chunks(await post("/v1/chat/completions", body, signal))) {
-      if (chunk.error) throw new Refusal(500, chunk.error.message);
-      answer.content += chunk.choices?.[0]?.delta.content ?? "";
-      answer.reasoning_content += chunk.choices?.[0]?.delta.reasoning_content ?? "";
-      if (chunk.timings) summary = describe(chunk.timings);
-      draw();
-    }
-  } catch (error) {
-    if (signal.aborted) summary = "Stopped";
-    else part(reply, ".problem").textContent = explain(error);
-  }
-  // A question that got no answer is left out, so that the turns still alternate.
-  if (answer.content) history.push(asked, answer);
+  const ending = await receive(body, signal, answer, draw).catch((error) =>
+    signal.aborted ? { summary: "Stopped" } : { error },
+  );
+  const { summary, isFull, error } = /** @type {Ending} */ (ending);
+  // A question that was refused would have every later one refused too.
+  const isRefused = Boolean(error) && !answer.content;
+  if (!isRefused) history.push(asked);
+  else if (!draft) setDraft(content);
+  if (answer.content) history.push(answer);
   running = null;
+  const isTooLong = error instanceof Refusal && error.code === "context_length_exceeded";
+  const problem = error && !isTooLong ? await inWords(error) : "";
   await draw();
   keepingTheEndInView(() => {
-    part(reply, "footer span").textContent = summary;
+    question.classList.toggle("unsent", isRefused);
+    part(reply, ".problem").append(problem);
+    part(reply, ".full").hidden = !isFull && !isTooLong;
+    part(reply, "footer span").textContent = [body.model, isRefused ? "Not sent" : summary]
+      .filter(Boolean)
+      .join(" · ");
     part(reply, "footer [data-copy]").dataset.copy = answer.content;
     reply.ariaBusy = null;
   });
+}
+
+/**
+ * A question that was stopped before its first word has no answer, and joins the next one. Many
+ * templates refuse two turns of one role in a row.
+ * @param {Message[]} turns
+ * @returns {Message[]}
+ */
+function alternating(turns) {
+  /** @type {Message[]} */
+  const joined = [];
+  for (const turn of turns) {
+    const last = joined.at(-1);
+    if (last?.role === turn.role) last.content += `\n\n${turn.content}`;
+    else joined.push({ ...turn });
+  }
+  return joined;
+}
+
+/**
+ * Streams the reply into `answer`.
+ * @param {object} body
+ * @param {AbortSignal} signal
+ * @param {Required<Message>} answer
+ * @param {() => void} draw
+ * @returns {Promise<Ending>}
+ */
+async function receive(body, signal, answer, draw) {
+  let [summary, reason] = ["", ""];
+  for await (const chunk of chunks(await post("/v1/chat/completions", body, signal))) {
+    if (chunk.error) throw new Refusal(500, chunk.error.message, chunk.error.code);
+    const choice = chunk.choices?.[0];
+    answer.content += choice?.delta.content ?? "";
+    answer.reasoning_content += choice?.delta.reasoning_content ?? "";
+    reason = choice?.finish_reason ?? reason;
+    if (chunk.timings) summary = describe(chunk.timings);
+    draw();
+  }
+  if (!reason) throw new Refusal(500, "the reply broke off before its end");
+  // The page sets no limit of its own.
+  return { summary, isFull: reason === "length" };
+}
+
+/**
+ * @param {unknown} error
+ * @returns {Promise<Node | string>}
+ */
+async function inWords(error) {
+  const message = explain(error);
+  return call({ message }).catch(() => message);
 }
 
 /**

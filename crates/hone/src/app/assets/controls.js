@@ -1,7 +1,8 @@
 // Buttons, notices and dialogs.
 
 import { copyOf, on, part } from "./dom.js";
-import { call, explain } from "./server.js";
+import { accept, refuse, valuesOf } from "./forms.js";
+import { call, explain, Refusal } from "./server.js";
 
 /** A notice stays for as long as it takes to read. */
 const NOTICE_MS = { least: 4000, letter: 60 };
@@ -9,6 +10,7 @@ const COPIED_MS = 1500;
 
 /** @param {() => void} afterAction */
 export function enableControls(afterAction) {
+  document.addEventListener("click", ignoreSecondClick, { capture: true });
   on("submit", "form", (_, event) => event.preventDefault());
   on("click", "button[data-action]", async (button) => {
     await act(/** @type {HTMLButtonElement} */ (button));
@@ -26,16 +28,35 @@ export function enableControls(afterAction) {
   });
 }
 
+/**
+ * The first click of a double one may have turned Send into Stop, or Pause into Resume.
+ * @param {MouseEvent} event
+ */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !(event.target instanceof Element && event.target.closest("button")))
+    return;
+  event.preventDefault();
+  event.stopImmediatePropagation();
+}
+
 /** @param {HTMLButtonElement} button */
 async function act(button) {
-  if (button.ariaBusy || button.form?.checkValidity() === false) return;
-  const fields = Object.fromEntries(new FormData(button.form ?? undefined));
-  const action = { ...JSON.parse(button.dataset.action ?? ""), ...fields };
+  const { form } = button;
+  if (button.ariaBusy || form?.checkValidity() === false) return;
+  const values = valuesOf(form);
+  const action = { ...JSON.parse(button.dataset.action ?? ""), ...values };
   button.ariaBusy = "true";
   const answer = await call({ act: action }).then((it) => it.firstElementChild, failure);
   button.ariaBusy = null;
   button.closest("dialog")?.close();
-  if (!answer && button.form?.hasAttribute("data-clears")) button.form.reset();
+  if (form && answer?.matches(".refusal")) {
+    part(document, "#toasts").replaceChildren();
+    // The user may have left the page while the server looked.
+    if (form.isConnected) refuse(form, answer);
+    else present(failure(new Refusal(400, answer.textContent)));
+    return;
+  }
+  if (form && !answer?.matches(".bad")) accept(form, values);
   if (answer) present(document.adoptNode(answer));
 }
 

@@ -101,7 +101,7 @@ function removeUpTo(first, kept) {
 }
 
 /** What the user or a script sets, and the server never does. */
-const OWN_ATTRIBUTES = ["open", "aria-busy", "data-copied"];
+const OWN_ATTRIBUTES = ["open", "aria-busy", "aria-invalid", "data-copied", "data-edited"];
 
 /**
  * @param {Element} old
@@ -109,15 +109,29 @@ const OWN_ATTRIBUTES = ["open", "aria-busy", "data-copied"];
  */
 function patchAttributes(old, next) {
   for (const name of old.getAttributeNames()) {
-    if (!next.hasAttribute(name) && !OWN_ATTRIBUTES.includes(name)) old.removeAttribute(name);
+    if (next.hasAttribute(name) || OWN_ATTRIBUTES.includes(name)) continue;
+    old.removeAttribute(name);
+    followAttribute(old, name);
   }
   for (const { name, value } of next.attributes) {
     if (old.getAttribute(name) === value) continue;
     old.setAttribute(name, value);
-    // A control that the user has touched no longer follows its attributes by itself.
-    if (old instanceof HTMLOptionElement && name === "selected") old.selected = true;
-    if (old instanceof HTMLInputElement && name === "value" && !old.matches(":focus, :active")) {
-      old.value = value;
-    }
+    followAttribute(old, name);
+  }
+}
+
+/**
+ * A control that the user has touched no longer follows its attributes by itself.
+ * @param {Element} control
+ * @param {string} name
+ */
+function followAttribute(control, name) {
+  if (control.closest("[data-edited]")) return;
+  if (control instanceof HTMLOptionElement && name === "selected") {
+    if (control.defaultSelected) control.selected = true;
+  } else if (control instanceof HTMLInputElement && name === "checked") {
+    control.checked = control.defaultChecked;
+  } else if (control instanceof HTMLInputElement && name === "value") {
+    if (!control.matches("[type=range]:is(:focus, :active)")) control.value = control.defaultValue;
   }
 }

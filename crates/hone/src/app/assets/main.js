@@ -1,6 +1,6 @@
 // Shows the page that the address names, and keeps it fresh.
 
-import { mountChat } from "./chat.js";
+import { chatFields, mountChat } from "./chat.js";
 import { enableControls } from "./controls.js";
 import { copyOf, on, part, patch } from "./dom.js";
 import { call, explain, Refusal, rememberKey } from "./server.js";
@@ -30,7 +30,8 @@ async function refresh() {
   clearTimeout(timer);
   isFetching = true;
   const { page, fields } = address();
-  const request = { show: { ...Object.fromEntries(fields), page } };
+  const remembered = page === "chat" ? chatFields() : {};
+  const request = { show: { ...remembered, ...Object.fromEntries(fields), page } };
   const parts = await call(request).then((answer) => [...answer.children], failedPage);
   isFetching = false;
   if (page === address().page) {
@@ -83,8 +84,8 @@ function setField(name, value) {
 }
 
 on("input", "input[data-field], select[data-field]", (control) => {
-  const { name, value } = /** @type {HTMLInputElement} */ (control);
-  setField(control.dataset.field || name, value);
+  const { name, type, value, checked } = /** @type {HTMLInputElement} */ (control);
+  setField(control.dataset.field || name, type === "checkbox" && !checked ? "off" : value);
 });
 // What hone measures of a new model may change the top pick, but must not replace it on the page.
 on("click", "[data-keeps]", (button) => setField("model", button.dataset.keeps ?? ""));

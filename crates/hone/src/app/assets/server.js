@@ -8,10 +8,12 @@ export class Refusal extends Error {
   /**
    * @param {number} status
    * @param {string} message
+   * @param {string | null} code
    */
-  constructor(status, message) {
+  constructor(status, message, code = null) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -36,12 +38,13 @@ export async function post(route, body, signal = null) {
   const headers = { "content-type": "application/json", "x-hone-key": key, "x-hone-token": token };
   const json = JSON.stringify(body);
   const response = await fetch(route, { method: "POST", headers, body: json, signal });
-  if (!response.ok) throw new Refusal(response.status, (await response.json()).error.message);
-  return response;
+  if (response.ok) return response;
+  const { error } = await response.json();
+  throw new Refusal(response.status, error.message, error.code);
 }
 
 /**
- * @param {{show: object} | {act: object} | {markdown: string}} request
+ * @param {{show: object} | {act: object} | {markdown: string} | {message: string}} request
  * @returns {Promise<DocumentFragment>}
  */
 export async function call(request) {

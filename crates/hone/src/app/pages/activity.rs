@@ -82,7 +82,7 @@ fn row(request: &Request) -> Markup {
                 }
                 (bar(&[("context", share(cached_tokens)), ("weights", share(read - cached_tokens))]))
                 @if let Some(End::Failed(cause) | End::Refused(cause)) = &request.end {
-                    small.bad { (sentence(cause)) }
+                    small.bad { (widgets::prose(cause)) }
                 } @else if let Some(why) = &request.miss {
                     small { (sentence(why)) }
                 }

@@ -14,19 +14,23 @@ const OPENERS: [&str; 3] = [
 pub fn page(app: &App, wanted: Option<&str>, loaded: &[Status]) -> Markup {
     let models = super::offered(app);
     let ids = || models.iter().map(|model| model.id.as_str());
-    let likely = wanted.into_iter().chain(loaded.iter().map(|it| it.offer.setup.id.as_str()));
+    let is_offered = |id: &str| ids().any(|known| known == id);
     let heading =
         |tools| widgets::heading("Chat", "Try a model. Nothing leaves this machine.", tools);
-    let Some(model) = likely.chain(ids()).find(|&id| ids().any(|known| known == id)) else {
+    let mut likely = loaded.iter().map(|it| it.offer.setup.id.as_str()).chain(ids());
+    let Some(likely) = likely.find(|id| is_offered(id)) else {
         return html! { (heading(html! {})) (widgets::no_models()) };
     };
+    // A conversation never moves to another model by itself, even if its own has gone.
+    let model = wanted.unwrap_or(likely);
+    let gone = Some(model).filter(|id| !is_offered(id));
     let loading = loaded.iter().find(|it| it.offer.setup.id == model).and_then(widgets::loading);
     html! {
         div #chat {
             (heading(html! {
                 div.tools {
                     select #chat-model name="model" aria-label="Model" data-field {
-                        (widgets::options(ids(), model))
+                        (widgets::options(ids().chain(gone), model))
                     }
                     button #new-chat type="button" { "New chat" }
                 }
@@ -38,7 +42,14 @@ pub fn page(app: &App, wanted: Option<&str>, loaded: &[Status]) -> Markup {
                 }))
             }
             div.dock {
-                div.waiting { @if let Some(loading) = loading { (loading) } }
+                div.waiting {
+                    @if let Some(loading) = loading { (loading) }
+                    @if gone.is_some() {
+                        (widgets::callout("warm", html! {
+                            p { (model) " is missing or cannot run. Choose another model above." }
+                        }))
+                    }
+                }
                 form #composer {
                     textarea name="message" rows="1" required aria-label="Message"
                         placeholder={ "Message " (model) } {}
@@ -58,6 +69,14 @@ pub fn templates() -> Markup {
                 details.reasoning hidden { summary { "Reasoning" } div {} }
                 div.markdown {}
                 (widgets::callout("bad", html! { p.problem {} }))
+                div.full hidden {
+                    (widgets::callout("warm", html! {
+                        p {
+                            "The model's window is full, so the conversation ends here. Start a New chat, or raise Context window in "
+                            a href="#settings" { "Settings" } "."
+                        }
+                    }))
+                }
                 footer { span {} (widgets::copy_button("the reply")) }
             }
         }

@@ -1,17 +1,20 @@
 //! Connections: a card for each agent, and one for any other client.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hone_catalog::Model;
 use hone_connect::{AGENTS, Agent, Connections, Key, ServedModel, Target};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
+use crate::agents::server::State;
 use crate::agents::{connections, store};
 use crate::app::App;
 use crate::app::call::Action;
 use crate::app::widgets::{self, badge, callout, copyable};
 use crate::app::words::{self, count};
+use crate::checks::connection::{self, holds_key, server_of};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,10 +50,10 @@ fn card(
     wanted: &BTreeMap<String, String>,
 ) -> Markup {
     let target = connections.target(agent).map_err(Error::from);
-    let problem = match &target {
-        Ok(Some(target)) => check(app, connections, agent, target, models).err(),
+    let verdict = match &target {
+        Ok(Some(target)) => check(app, connections, agent, target, models),
         Ok(None) => None,
-        Err(error) => Some(error.clone()),
+        Err(error) => Some(Err(error.clone())),
     };
     let target = target.unwrap_or_default();
     let is_installed = connections.environment.find_program(agent.program).is_some();
@@ -66,9 +69,27 @@ fn card(
     let letters =
         agent.title.matches(char::is_uppercase).chain(agent.title.matches(char::is_lowercase));
     let initials: String = letters.take(2).collect();
-    let is_other = target.as_ref().is_some_and(|it| it.model.id != id);
+    let local_only_field = format!("{}-local-only", agent.name);
+    let was_local_only = target.as_ref().is_some_and(|it| it.local_only);
+    let local_only = wanted.get(&local_only_field).map_or(was_local_only, |it| it == "on");
+    let remote = target.as_ref().filter(|it| it.url != app.server.url);
+    let pending = target.as_ref().filter(|_| remote.is_none()).and_then(|target| {
+        let change = if target.model.id != id {
+            format!("It uses {}", target.model.id)
+        } else if local_only != was_local_only {
+            format!("Local only stays {}", if was_local_only { "on" } else { "off" })
+        } else {
+            return None;
+        };
+        Some(change + " until you press Update.")
+    });
+    let problem = verdict.as_ref().and_then(|it| it.as_ref().err());
+    let is_due = match &target {
+        Some(_) => pending.is_some() || problem.is_some() && remote.is_none(),
+        None => is_installed,
+    };
     html! {
-        form.card.agent.connected[target.is_some()] id=(agent.name) aria-label=(agent.title) {
+        form.card.agent.connected[matches!(verdict, Some(Ok(_))) && pending.is_none()] id=(agent.name) aria-label=(agent.title) {
             header {
                 span.monogram aria-hidden="true" { (initials) }
                 div {
@@ -76,7 +97,9 @@ fn card(
                     small { @if is_installed { "Installed" } @else { "Not found" } }
                 }
                 @if problem.is_some() { (badge("warm", "Check")) }
-                @else if target.is_some() { (badge("good", "Connected")) }
+                @else if pending.is_some() { (badge("warm", "Not applied")) }
+                @else if verdict.is_some() { (badge("good", "Connected")) }
+                @else if target.is_some() { (badge("plain", "Checking")) }
             }
             select name="model" aria-label="Model" data-field=(agent.name) disabled[models.is_empty()] {
                 @if models.is_empty() { option { "No model yet" } }
@@ -84,14 +107,16 @@ fn card(
             }
             @if agent.name == "claude-code" {
                 label.check {
-                    input type="checkbox" name="local_only" checked[target.as_ref().is_some_and(|it| it.local_only)];
+                    input type="checkbox" name="local_only" checked[local_only] data-field=(local_only_field);
                     "Local only: relay nothing to the cloud"
                 }
             }
-            @if let Some(problem) = &problem {
+            @if let Some(problem) = problem {
                 (callout("warm", widgets::cause(problem)))
-            } @else if let Some(target) = target.as_ref().filter(|_| is_other) {
-                small { "It uses " (target.model.id) " until you update it." }
+            } @else if let Some(pending) = &pending {
+                small.warm { (pending) }
+            } @else if let Some(Target { url, model, .. }) = remote {
+                small { "It uses " (model.id) " at " (url) ". Update moves it to this server." }
             } @else if let Some(model) = model.filter(|it| it.window < agent.least_window) {
                 small.warm { "This model's window is only " (words::window(model.window)) "." }
             }
@@ -105,7 +130,7 @@ fn card(
                 }
             }
             footer {
-                button.primary[is_other || is_installed && target.is_none()] data-action=(Action::Connect(choice.clone())) disabled[model.is_none()] {
+                button.primary[is_due] data-action=(Action::Connect(choice.clone())) disabled[model.is_none()] {
                     @if target.is_some() { "Update" } @else { "Connect" }
                 }
                 button data-action=(Action::Preview(choice)) disabled[model.is_none()] { "Preview" }
@@ -117,21 +142,20 @@ fn card(
     }
 }
 
+/// What `hone doctor` says of the connection. `None` while another server is being asked.
 fn check(
     app: &App,
     connections: &Connections,
     agent: &Agent,
-    Target { url, model, .. }: &Target,
+    target: &Target,
     models: &[ServedModel],
-) -> Result<()> {
-    let why = match models.iter().find(|it| it.id == model.id) {
-        _ if *url != app.server.url => format!("it uses another server, at {url}"),
-        None => format!("its model {} is missing", model.id),
-        Some(now) if now != model => format!("its model's window is now {}", count(now.window)),
-        Some(_) if !connections.is_current(agent)? => "its settings or login have changed".into(),
-        Some(_) => return Ok(()),
+) -> Option<Result<String>> {
+    let state = match target.url == app.server.url {
+        true if holds_key(target, &app.server) => Arc::new(State::Serving(models.to_vec())),
+        true => Arc::new(State::Refusing(401)),
+        false => app.other_servers.state(server_of(target))?,
     };
-    Err(Error::new(why).hint("update it to connect it here again"))
+    Some(connection::check(connections, agent, target, &state, (&app.server, models)))
 }
 
 fn small_window(agent: &Agent, model: &ServedModel) -> Markup {

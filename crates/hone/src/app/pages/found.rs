@@ -8,7 +8,7 @@ use maud::{Markup, html};
 
 use crate::agents::store;
 use crate::app::call::{Action, link};
-use crate::app::words;
+use crate::app::{widgets, words};
 use crate::host::Setup;
 
 /// A search reads every file's header, which is too much for each refresh.
@@ -45,7 +45,7 @@ fn row(model: &Listed) -> Markup {
                 small {
                     (words::size(model.bytes as usize))
                     @if let Some(program) = model.held_by { " in " (program) }
-                    @if let Some(problem) = &model.problem { ". " (words::sentence(problem)) }
+                    @if let Some(problem) = &model.problem { ". " (widgets::prose(problem)) }
                 }
             }
             @match (&model.problem, &model.instead) {

@@ -9,7 +9,6 @@ mod getting;
 mod memory_chart;
 pub mod models;
 pub mod settings;
-mod settings_fields;
 
 use hone_connect::ServedModel;
 use hone_server::Models;

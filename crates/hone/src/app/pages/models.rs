@@ -6,7 +6,7 @@ use hone_catalog::Model;
 use hone_connect::AGENTS;
 use maud::{Markup, html};
 
-use super::getting;
+use super::{getting, settings};
 use crate::agents::{connections, store};
 use crate::app::call::{Action, link};
 use crate::app::tasks::Task;
@@ -39,24 +39,41 @@ pub fn page(app: &App, loaded: &[Status]) -> Result<Markup> {
     let cards: Vec<Markup> = setups.iter().map(card).collect();
     Ok(html! {
         (widgets::heading("Models", &lead, html! {}))
+        (settings::mistakes(&setups))
+        (add_form())
         @for (name, task) in &tasks {
             section.card.model id={ "task-" (name) } { h2 { (name) } (getting::task(name, task, loaded)) }
         }
         @if cards.is_empty() && tasks.is_empty() { (widgets::no_models()) }
         @for card in cards { (card) }
         (app.found.card(&setups))
+    })
+}
+
+fn add_form() -> Markup {
+    html! {
         form #add .card data-clears {
             label for="source" {
-                strong { "Add another model" }
-                small { "A repository as " code { "hf:OWNER/REPO:QUANT" } ", or the full path of a GGUF file or a safetensors folder." }
+                strong { "Add a model" }
+                small { "A repository's address or " code { "hf:OWNER/REPO:QUANT" } ", or the path of a GGUF file or a safetensors folder." }
             }
             div.inline {
                 input #source name="name" required autocomplete="off" spellcheck="false"
-                    placeholder="hf:HuggingFaceTB/SmolLM2-135M-Instruct";
-                button data-action=(Action::Get { name: String::new() }) { "Add" }
+                    placeholder="hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+                    aria-describedby=(widgets::mistake_id("name"));
+                button data-action=(Action::Add { name: String::new() }) { "Add" }
             }
+            (widgets::mistake_place("name"))
         }
-    })
+    }
+}
+
+pub fn add(app: &App, name: &str) -> Markup {
+    app.tasks.start(&app.host, name);
+    match app.tasks.wait_until_found(name) {
+        Ok(()) => html! {},
+        Err(error) => widgets::refusal(&[("name", error)]),
+    }
 }
 
 fn card(

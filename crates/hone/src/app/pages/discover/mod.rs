@@ -64,6 +64,10 @@ pub fn page(app: &App, fields: &Fields, loaded: &[Status]) -> Result<Markup> {
     let mut settings = app.host.library.general_settings();
     let context = fields.context.as_ref().and_then(|it| it.parse::<u32>().ok());
     settings.context = context.and_then(|it| NonZero::new(it as usize)).or(settings.context);
+    let lacks_device = machine::rooms(&hardware, &settings).is_err();
+    if lacks_device {
+        settings.device = None;
+    }
     let (rooms, wishes) =
         (&machine::rooms(&hardware, &settings)?, machine::wishes(preference, &settings));
     let situation =
@@ -78,6 +82,14 @@ pub fn page(app: &App, fields: &Fields, loaded: &[Status]) -> Result<Markup> {
     let view = View { hardware: &hardware, rooms, wishes, leaning, all, model, choice };
     Ok(html! {
         (widgets::heading("Discover", lead, again))
+        @if lacks_device {
+            (widgets::callout("warm", html! {
+                p {
+                    "The Device in " a href="#settings" { "Settings" }
+                    " is absent or has not been measured, so these figures are for auto."
+                }
+            }))
+        }
         (glance::cards(app, &view, &settings))
         (controls(&view))
         div.choosing { (pick::card(app, &view, loaded)) (plot::card(&view)) }

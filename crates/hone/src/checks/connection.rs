@@ -1,0 +1,69 @@
+//! Whether a connected agent would reach its model.
+
+use hone_connect::{Agent, Connections, ServedModel, Target};
+
+use crate::agents::server::{Server, State};
+use crate::error::{Error, Result};
+
+/// The server as the agent calls it.
+pub fn server_of(target: &Target) -> Server {
+    Server { url: target.url.clone(), api_key: target.api_key.clone() }
+}
+
+/// Whether a request with the agent's key passes at `server`.
+pub fn holds_key(target: &Target, server: &Server) -> bool {
+    let [held, wanted] = [&target.api_key, &server.api_key].map(|it| it.as_deref().map(str::trim));
+    wanted.is_none_or(|key| key.is_empty() || held == wanted)
+}
+
+/// `state` is that of [`server_of`] the target. `local` is this machine's server, with the models
+/// that it offers when it runs.
+pub fn check(
+    connections: &Connections,
+    agent: &Agent,
+    target: &Target,
+    state: &State,
+    (local, usable): (&Server, &[ServedModel]),
+) -> Result<String> {
+    let (name, Target { url, model, .. }) = (agent.name, target);
+    let (id, is_local) = (&model.id, *url == local.url);
+    let mend = |why: String, flags: &str| {
+        let hint = format!("run `hone connect {name} {flags}`, or `hone disconnect {name}`");
+        Err(Error::new(why).hint(hint))
+    };
+    let elsewhere = if is_local { String::new() } else { format!(" --url {url}") };
+    let stale = |why: &str| {
+        mend(format!("the connection is stale: {why}"), &format!("--model {id}{elsewhere}"))
+    };
+    let offered = match state {
+        State::Serving(models) => models,
+        State::Refusing(401) | State::Down if is_local && !holds_key(target, local) => {
+            return stale("the server has an API key that the agent lacks");
+        }
+        State::Refusing(401) => {
+            let why = format!("{url} wants another API key");
+            return mend(why, &format!("--model {id}{elsewhere} --api-key KEY"));
+        }
+        // The server has a check of its own.
+        State::Down | State::Foreign if is_local => usable,
+        State::Down if url.starts_with("http://127.0.0.1:") => {
+            let why =
+                format!("the connection is stale: it names {url}, but hone uses {}", local.url);
+            return mend(why, &format!("--model {id}"));
+        }
+        state => return Err(state.problem(&server_of(target))),
+    };
+    match offered.iter().find(|offered| offered.id == *id && offered.window > 0) {
+        None => mend(
+            format!("its model {id} is missing or cannot run"),
+            &format!("--model MODEL{elsewhere}"),
+        ),
+        Some(now) if now.window != model.window => {
+            stale(&format!("{id} now has a window of {} tokens", now.window))
+        }
+        Some(_) if !connections.is_current(agent)? => {
+            stale("the agent's settings or login have changed")
+        }
+        Some(_) => Ok(format!("connected to {id} at {url}")),
+    }
+}

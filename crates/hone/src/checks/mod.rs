@@ -1,0 +1,63 @@
+//! What may keep an agent from working. `hone doctor` prints all of it, and each page of the app
+//! shows the part that it can mend.
+
+pub mod connection;
+pub mod settings;
+
+use hone_connect::AGENTS;
+
+use crate::agents::server::{Server, State};
+use crate::agents::{connections, served, store};
+use crate::error::{Error, Result};
+use crate::settings::{Config, LoadSettings};
+
+pub struct Check {
+    pub subject: String,
+    /// What is right with it, or what is wrong and the fix.
+    pub verdict: Result<String>,
+}
+
+pub fn all() -> Result<Vec<Check>> {
+    let mut checks = Vec::new();
+    let mut add = |subject: &str, verdict| checks.push(Check { subject: subject.into(), verdict });
+    let (config, models) = (Config::read().unwrap_or_default(), store().list()?);
+    let local = Server::local(&config)?;
+    let local_state = local.state();
+
+    let mut ids = Vec::from_iter(models.iter().map(|model| model.id.as_str()));
+    if let State::Serving(offered) = &local_state {
+        ids.extend(offered.iter().map(|model| model.id.as_str()));
+    }
+    let mistakes = settings::mistakes(&ids);
+    if mistakes.is_empty() {
+        add("config.toml", Ok("no mistakes".into()));
+    }
+    mistakes.into_iter().for_each(|mistake| add("config.toml", Err(mistake)));
+
+    let mut usable = Vec::new();
+    for model in &models {
+        let verdict = served(&config, model, &LoadSettings::default());
+        usable.extend(verdict.clone());
+        add(&model.id, verdict.map(|it| format!("runs with a window of {} tokens", it.window)));
+    }
+
+    let (connections, mut is_needed) = (connections(), false);
+    for agent in AGENTS {
+        let Some(target) = connections.target(agent).transpose() else { continue };
+        is_needed |= target.as_ref().is_ok_and(|target| target.url == local.url);
+        let verdict = target.map_err(Error::from).and_then(|target| {
+            let state = connection::server_of(&target).state();
+            connection::check(&connections, agent, &target, &state, (&local, &usable))
+        });
+        add(agent.name, verdict);
+    }
+    let verdict = match local_state {
+        State::Serving(_) => Ok(format!("running at {}", local.url)),
+        State::Down if !is_needed => {
+            Ok("not running, and no agent needs it; `hone serve` starts it".into())
+        }
+        state => Err(state.problem(&local)),
+    };
+    add("server", verdict);
+    Ok(checks)
+}
