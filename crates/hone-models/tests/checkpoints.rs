@@ -110,6 +110,21 @@ fn a_key_that_could_change_the_results_is_refused_by_name() {
 }
 
 #[test]
+fn a_file_says_which_layers_rotate() {
+    let logits_with = |pattern: &[i64]| {
+        let graph = edited("tiny-llama", |gguf| {
+            if !pattern.is_empty() {
+                gguf.metadata
+                    .insert("llama.attention.rope_pattern", Value::Integers(pattern.into()));
+            }
+        });
+        logits(&mut Reference::new(graph.unwrap(), CacheFormat::F16), &[7, 8, 9], 1)
+    };
+    assert!(logits_with(&[1, 1, 1]) == logits_with(&[]));
+    assert!(logits_with(&[1, 0, 1]) != logits_with(&[]));
+}
+
+#[test]
 fn ollamas_names_for_gemmas_rope_bases_are_read() {
     let logits_with = |names: [&str; 2], bases: [f64; 2]| {
         let graph = edited("tiny-gemma3", |gguf| {
@@ -223,6 +238,7 @@ fn folders_that_cannot_run_are_refused_by_name() {
         (json!({"quantization_config": {"quant_method": "awq"}}), "AWQ packing"),
         (json!({"quantization_config": {"quant_method": "gptq"}}), "GPTQ packing"),
         (json!({"model_type": "gpt2"}), "architecture \"gpt2\""),
+        (json!({"attn_logit_softcapping": 50}), "capping attention scores"),
         (json!({"hidden_act": "gelu"}), "hidden_act = gelu"),
         (json!({"rope_scaling": {"type": "dynamic"}}), "dynamic RoPE scaling"),
         (json!({"num_hidden_layers": "many"}), "block_count is text"),

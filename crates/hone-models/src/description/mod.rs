@@ -10,7 +10,7 @@ use std::ops::{Deref, DerefMut, Range};
 use hone_graph::{Builder, Graph, GraphError, Norm, Weight};
 use hone_weights::Tensor;
 
-pub use self::rope::plain_frequencies;
+pub use self::rope::{ROPE_PATTERN, plain_frequencies};
 use crate::keys::Keys;
 use crate::{Checkpoint, Reason};
 

@@ -5,6 +5,9 @@ use hone_graph::GraphError;
 use super::Description;
 use crate::Reason;
 
+/// For each layer, whether it rotates.
+pub const ROPE_PATTERN: &str = "attention.rope_pattern";
+
 impl Description<'_> {
     /// Sliding layers have a base of their own, `sliding_base` unless the file says, and no scaling.
     pub(super) fn frequencies(
@@ -13,6 +16,9 @@ impl Description<'_> {
         sliding_base: Option<f64>,
     ) -> Result<Vec<f32>, Reason> {
         let keys = self.keys;
+        if keys.layer_count(ROPE_PATTERN, self.layer.unwrap_or(0), 0..=1)? == Some(0) {
+            return Ok(Vec::new());
+        }
         let rotated = match sliding_base {
             Some(_) => "rope.dimension_count_swa",
             None => "rope.dimension_count",

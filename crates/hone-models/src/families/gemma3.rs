@@ -52,6 +52,5 @@ fn describe(mut g: Description) -> Result<Graph, Reason> {
 fn translate(config: &mut Config) -> Result<(), Reason> {
     config.copy(&[("/query_pre_attn_scalar", SCORE_DIVISOR)]);
     config.expect("/hidden_activation", &["gelu_pytorch_tanh"])?;
-    config.refuse("/use_bidirectional_attention", "a model that does not write text")?;
-    config.refuse("/attn_logit_softcapping", "capping attention scores")
+    config.refuse("/use_bidirectional_attention", "a model that does not write text")
 }

@@ -3,6 +3,7 @@
 use hone_graph::{Activation, CacheFormat, Graph, Pairing};
 
 use super::{Description, Family, Folder, Reason};
+use crate::description::ROPE_PATTERN;
 
 pub const LLAMA: Family = Family {
     name: "llama",
@@ -18,7 +19,7 @@ fn describe(g: Description) -> Result<Graph, Reason> {
     decoder(g, |_| true)
 }
 
-/// `rotates` tells whether the layer with this number has RoPE.
+/// `rotates` tells whether the layer with this number has RoPE, unless the file says.
 pub fn decoder(mut g: Description, rotates: fn(usize) -> bool) -> Result<Graph, Reason> {
     // Conversion to GGUF interleaves the two halves of each query and key head.
     let pairing = if g.checkpoint.is_folder { Pairing::Halves } else { Pairing::Adjacent };
@@ -27,7 +28,7 @@ pub fn decoder(mut g: Description, rotates: fn(usize) -> bool) -> Result<Graph, 
     for layer in g.layers()? {
         g.enter(layer);
         let mut attention = g.attention(pairing)?;
-        if !rotates(layer) {
+        if !rotates(layer) && !g.keys.has(ROPE_PATTERN) {
             attention.rope.frequencies.clear();
         }
         g.add_attention(x, attention, None);

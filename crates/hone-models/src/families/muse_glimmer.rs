@@ -17,7 +17,8 @@ pub const MUSE_GLIMMER: Family = Family {
     },
 };
 
-const POST_NORM_EPSILON: f32 = 1e-8;
+/// GGUF has no key for it.
+const POST_NORM_EPSILON: &str = "attention.post_norm_epsilon";
 /// GGUF has it in the weights of the queries' norm.
 const QUERY_GAIN: &str = "attention.query_gain";
 
@@ -27,6 +28,7 @@ fn describe(mut g: Description) -> Result<Graph, Reason> {
     let embedding = g.embedding(1.0);
     let (x, norm) = (g.zeros(embedding.width), g.plain_norm(embedding.width, 1.0));
     g.add_normed(x, embedding, norm, 1.0);
+    let epsilon = g.keys.optional_number(POST_NORM_EPSILON, 1e-15..=0.1)?.unwrap_or(1e-8) as f32;
     for layer in g.layers()? {
         g.enter(layer);
         let mut attention = g.mixed_attention(pairing, 4, g.rope_base()?)?;
@@ -41,7 +43,7 @@ fn describe(mut g: Description) -> Result<Graph, Reason> {
             attention = g.with_head_norms(attention);
         }
         let [after_attention, after_ffn] = ["post_attention_norm", "post_ffw_norm"]
-            .map(|name| Some(Norm { epsilon: POST_NORM_EPSILON, ..g.norm(name) }));
+            .map(|name| Some(Norm { epsilon, ..g.norm(name) }));
         g.add_gated_attention(x, attention, after_attention);
         g.add_dense_block(x, Activation::Silu, after_ffn);
     }
@@ -49,6 +51,10 @@ fn describe(mut g: Description) -> Result<Graph, Reason> {
 }
 
 fn translate(config: &mut Config) -> Result<(), Reason> {
-    config.copy(&[("/qk_scale_factor", QUERY_GAIN), ("/output_multiplier", "logit_scale")]);
+    config.copy(&[
+        ("/qk_scale_factor", QUERY_GAIN),
+        ("/output_multiplier", "logit_scale"),
+        ("/post_norm_eps", POST_NORM_EPSILON),
+    ]);
     config.expect("/hidden_activation", &["silu"])
 }

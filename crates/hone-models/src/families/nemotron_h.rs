@@ -104,5 +104,6 @@ fn translate(config: &mut Config) -> Result<(), Reason> {
         ("/ssm_state_size", "ssm.state_size"),
         ("/n_group", "expert_group_count"),
     ]);
+    config.expect("/mamba_hidden_act", &["silu", "swish"])?;
     config.expect("/mlp_hidden_act", &["relu2"])
 }

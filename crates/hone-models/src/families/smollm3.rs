@@ -12,7 +12,7 @@ pub const SMOLLM3: Family = Family {
 };
 
 const DEFAULTS: &str = r#"{"no_rope_layer_interval": 4, "num_key_value_heads": 4, "rms_norm_eps": 1e-6, "rope_theta": 2e6}"#;
-/// GGUF files do not state it.
+/// Older GGUF files do not state it.
 const INTERVAL: usize = 4;
 
 fn describe(g: Description) -> Result<Graph, Reason> {

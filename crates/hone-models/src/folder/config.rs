@@ -56,6 +56,7 @@ impl Config {
             config.set("attention.sliding_window_pattern", Value::Integers(pattern));
         }
         config.expect("/hidden_act", &["silu", "swish"])?;
+        config.refuse("/attn_logit_softcapping", "capping attention scores")?;
         (family.folder.translate)(&mut config)?;
         config.translate_rope()?;
         Ok(config)
