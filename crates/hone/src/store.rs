@@ -1,7 +1,9 @@
 //! The model store as commands and the app use it: with the user's aliases, and with all that
 //! goes when a model is removed.
 
-use hone_catalog::{Model, Store};
+use std::path::Path;
+
+use hone_catalog::{Model, Store, canonical_name, is_download};
 use hone_connect::{AGENTS, Agent};
 use serde_json::json;
 
@@ -23,10 +25,18 @@ fn aliases(id: &str) -> Vec<String> {
 /// The stored model that `name` stands for, even if its files are gone.
 pub fn find_stored(name: &str) -> Result<Model> {
     let (store, stored) = (store(), store().list()?);
-    let found = store.find(name)?.filter(|model| stored.contains(model));
+    let found = store.find(name)?.and_then(|model| {
+        // By its path, a model need not get the id under which it is stored.
+        let is_path = Path::new(&canonical_name(name)).exists();
+        let here = Vec::from_iter(stored.iter().filter(|it| it.path == model.path));
+        match here[..] {
+            [only] if is_path => Some(only.clone()),
+            _ => here.contains(&&model).then_some(model),
+        }
+    });
     let missing = store.find_missing(name)?.map(|missing| missing.model);
     found.or(missing).ok_or_else(|| match store.find(name) {
-        Ok(None) if !hone_catalog::is_download(name) => store.not_found(name).into(),
+        Ok(None) if !is_download(name) => store.not_found(name).into(),
         _ => Error::new(format!("{name} is not a stored model")).hint("`hone list` names them"),
     })
 }

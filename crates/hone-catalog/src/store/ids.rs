@@ -43,8 +43,7 @@ impl Store {
         let is_here = |record: &&Record| is_same_file(&self.model(record).path, &path);
         let ids = path_candidates(&path);
         let named = |id: &String| records.iter().filter(is_here).find(|it| it.is_called(id));
-        let downloaded = || records.iter().filter(is_here).find(|it| it.origin.is_some());
-        if let Some(record) = ids.iter().find_map(named).or_else(downloaded) {
+        if let Some(record) = ids.iter().find_map(named) {
             return Ok(self.model(record));
         }
         let id = first_free(ids, |id| records.iter().any(|it| it.is_called(id) && it.keeps_id()));
