@@ -75,6 +75,17 @@ fn states() -> Markup {
                 (widgets::empty(icons::KEY, "Enter the API key", key_form))
             }
         }
+        template #stranger {
+            div #page {
+                h1.unseen { "Locked" }
+                (widgets::empty(icons::KEY, "Let this browser in", html! {
+                    p {
+                        "Only the user who started hone may manage it. As that user, run "
+                        code { "hone app" } ", and open the address that it prints."
+                    }
+                }))
+            }
+        }
         template #refused { div #page { (widgets::failed_page(&Error::new(""))) } }
         template #offline {
             div #page {

@@ -23,6 +23,24 @@ scenario("another site can neither call the app nor frame it", ONE, async ({ hom
   assert.equal((await home.json("list")).length, 1);
 });
 
+scenario("a browser is let in only by the address that hone app prints", ONE, async (app) => {
+  const { page, home, go, sees } = app;
+  await go("Models");
+  assert.doesNotMatch(page.url(), /token/);
+  await page.evaluate(() => localStorage.clear());
+  for (const address of [`${home.url}/#token=0123`, `${home.url}/#models`]) {
+    await page.goto("about:blank");
+    await page.goto(address);
+    await sees("Let this browser in");
+    assert.doesNotMatch(await page.locator("body").innerText(), /first/);
+  }
+  await inspect(page, "stranger");
+  await page.goto(home.link);
+  await go("Models");
+  await page.reload();
+  await sees("first");
+});
+
 scenario("the page outlasts its server, and asks for a key", ONE, async (app) => {
   const { page, home, go, sees } = app;
   await go("Models");

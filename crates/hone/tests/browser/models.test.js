@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { inspect, isInView } from "./inspect.js";
+import { inspect, isInView, record } from "./inspect.js";
 import { CONFIG, MARKUP, QUICK, scenario } from "./rig.js";
 
 const source = (page) => page.getByLabel("Add a model");
@@ -60,4 +60,31 @@ scenario("a model that cannot run names the field to change", { models: ["a"] },
   app.home.write(CONFIG, `${QUICK}memory = "64M"`);
   await app.go("Models");
   await app.sees("raise Memory budget in Settings", cardOf(app.page, "a"));
+});
+
+scenario("an unload during tuning is shown as done", { models: ["a"] }, async (app) => {
+  const { page, home, button, go, refreshed } = app;
+  const card = cardOf(page, "a");
+  home.write(CONFIG, "device = 'cpu'");
+  await go("Models");
+  const stopRecording = await record(page, "#page");
+  // A tiny model is tuned before a click from outside the page could arrive.
+  const unloadOnSight = card.evaluate(
+    (card) =>
+      new Promise((resolve) => {
+        new MutationObserver((_, observer) => {
+          if (!card.textContent.includes("Tuning to this chip")) return;
+          observer.disconnect();
+          card.querySelector('[data-action*="unload"]').click();
+          resolve();
+        }).observe(card, { childList: true, subtree: true });
+      }),
+  );
+  await button("Load", card).click();
+  await unloadOnSight;
+  await card.getByRole("progressbar").waitFor({ state: "detached" });
+  await button("Load", card).waitFor();
+  await refreshed();
+  assert.doesNotMatch(await stopRecording(), /Try again|stopped|failed/);
+  assert.deepEqual(await home.json("ps"), []);
 });

@@ -50,6 +50,7 @@ async function refresh() {
 function failedPage(error) {
   part(document, "#status").replaceChildren();
   if (!(error instanceof Refusal)) return [copyOf("offline")];
+  if (error.code === "invalid_owner_token") return [copyOf("stranger")];
   const page = copyOf(error.status === 401 ? "locked" : "refused");
   if (error.status === 401) part(page, "#wrong-key").hidden = !localStorage.getItem("key");
   else part(page, "p").textContent = explain(error);
