@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::document::Claim;
-use crate::{ConnectError, Document, Key};
+use crate::{ConnectError, Document, Key, entry};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
     pub path: PathBuf,
     /// The whole text, which is also the user's backup. `None` if there was no file.
@@ -26,25 +26,38 @@ pub struct Restored {
     pub kept: Vec<String>,
 }
 
+/// What becomes of the keys that the user has added to hone's entry.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Additions {
+    /// With the rest of the entry, since most agents refuse half of one.
+    Keep,
+    Drop,
+}
+
 /// Undoes the `changes` to `path` in its `current` text. There are several, oldest first, only
 /// after a kill, when it is unknown which of them the file has.
 pub fn restore(
     path: &Path,
     current: Option<&str>,
     changes: &[Change],
+    additions: Additions,
 ) -> Result<Restored, ConnectError> {
     let changes: Vec<&Change> = changes.iter().rev().filter(|change| change.path == path).collect();
-    let untouched = |it: &&&Change| current == Some(&it.after) || current == it.before.as_deref();
     let mut kept = Vec::new();
-    if let Some(change) = changes.iter().find(untouched) {
-        return Ok(Restored { text: change.before.clone(), kept });
+    for change in &changes {
+        let is_untouched = current == Some(&change.after)
+            && (additions == Additions::Drop
+                || change.additions(&Document::parse(path, &change.after)?)?.is_empty());
+        if is_untouched || current == change.before.as_deref() {
+            return Ok(Restored { text: change.before.clone(), kept });
+        }
     }
     let (Some(current), Some(latest)) = (current, changes.first()) else {
         return Ok(Restored { text: current.map(String::from), kept });
     };
     let mut document = Document::parse(path, current)?;
     for change in &changes {
-        kept = change.undo_keys(&mut document)?;
+        kept = change.undo(change.keys.iter(), &mut document, additions)?;
     }
     let is_required = |name: &String| {
         latest.keys.iter().any(|key| key.claim == Claim::Required && key.path[0] == *name)
@@ -56,20 +69,54 @@ pub fn restore(
 }
 
 impl Change {
-    fn undo_keys(&self, document: &mut Document) -> Result<Vec<String>, ConnectError> {
-        let before = Document::parse(&self.path, self.before.as_deref().unwrap_or_default())?;
-        let mut kept = Vec::new();
-        for key in self.keys.iter().rev() {
+    /// The names of the keys that the user has added to hone's entries.
+    pub fn additions(&self, document: &Document) -> Result<Vec<String>, ConnectError> {
+        let before = self.before()?;
+        Ok(self.keys.iter().flat_map(|key| additions_to(key, &before, document)).collect())
+    }
+
+    /// Takes out of `document` what this change set and `keys` do not. The rest stays in its place.
+    pub fn make_way_for(&self, keys: &[Key], document: &mut Document) -> Result<(), ConnectError> {
+        let successor = |old: &Key| keys.iter().find(|key| key.path == old.path);
+        let outdated = self.keys.iter().filter(|old| successor(old).is_none());
+        self.undo(outdated, document, Additions::Keep)?;
+        for old in self.keys.iter().filter(|old| old.claim == Claim::Whole) {
+            if let Some((now, new)) = document.get(&old.path).zip(successor(old)) {
+                document.update(&old.path, &entry::merge(now, &old.value, &new.value))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn before(&self) -> Result<Document, ConnectError> {
+        Document::parse(&self.path, self.before.as_deref().unwrap_or_default())
+    }
+
+    /// Gives the names of those that stay.
+    fn undo<'a>(
+        &self,
+        keys: impl DoubleEndedIterator<Item = &'a Key>,
+        document: &mut Document,
+        additions: Additions,
+    ) -> Result<Vec<String>, ConnectError> {
+        let (before, mut kept) = (self.before()?, Vec::new());
+        for key in keys.rev() {
             let Some(now) = document.get(&key.path) else { continue };
-            let is_ours = match &key.claim {
-                Claim::Unchanged(alternatives) => *now == key.value || alternatives.contains(now),
-                Claim::Whole => true,
+            let earlier = before.get(&key.path);
+            let added = additions_to(key, &before, document);
+            match &key.claim {
                 Claim::Required => continue,
-            };
-            if is_ours {
-                document.set(&key.path, before.get(&key.path))?;
-            } else if before.get(&key.path) != Some(now) {
-                kept.push(key.path.join("."));
+                Claim::Whole if additions == Additions::Keep && !added.is_empty() => {
+                    match earlier {
+                        Some(it) => document.update(&key.path, &entry::merge(now, &key.value, it))?,
+                        None => kept.push(key.path.join(".")),
+                    }
+                    kept.extend(added);
+                }
+                Claim::Unchanged(_) if !key.accepts(now) => {
+                    kept.extend((earlier != Some(now)).then(|| key.path.join(".")));
+                }
+                _ => document.set(&key.path, earlier)?,
             }
             // The maps that were made to hold the key go with it.
             for parent in (1..key.path.len()).rev().map(|len| &key.path[..len]) {
@@ -80,4 +127,9 @@ impl Change {
         }
         Ok(kept)
     }
+}
+
+fn additions_to(key: &Key, before: &Document, document: &Document) -> Vec<String> {
+    let now = document.get(&key.path).filter(|_| key.claim == Claim::Whole);
+    now.map_or(Vec::new(), |now| entry::additions(&key.path.join("."), now, &key.laid_over(before)))
 }

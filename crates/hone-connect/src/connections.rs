@@ -3,18 +3,20 @@
 //! A record is written before the files that it describes, and removed after them. So a kill at
 //! any moment leaves a state that `disconnect` can undo.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
+use hone_files::Lock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::agents::Setup;
-use crate::change::{Change, restore};
-use crate::document::Claim;
+use crate::change::{Additions, Change, restore};
+use crate::difference::{Edit, differences};
 use crate::{Agent, ConnectError, Document, Environment, Key, SettingsFile, Target};
 
-const RECORD_VERSION: u32 = 1;
+/// Version 1 has the same fields. Its connections left side models with other providers.
+const RECORD_VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -32,8 +34,10 @@ pub struct Connections {
 pub struct Plan {
     change: Change,
     current: Option<String>,
-    /// The keys that do not have their value yet.
-    pub pending: Vec<Key>,
+    /// All that changes, with every credential hidden.
+    pub edits: Vec<Edit>,
+    /// The user's own keys inside hone's entry, which stay.
+    pub kept: Vec<String>,
 }
 
 impl Plan {
@@ -62,58 +66,79 @@ impl Connections {
         Ok(self.record(agent)?.map(|record| record.target))
     }
 
-    /// Whether a connected agent's files still name the server, and connecting would set the same
-    /// keys. Picking another model is the user's right, and does not count.
     pub fn is_current(&self, agent: &Agent) -> Result<bool, ConnectError> {
-        let Some(Record { target, changes, .. }) = self.record(agent)? else { return Ok(false) };
-        let names_server = |value: &Value| value.to_string().contains(&target.url);
-        for Plan { change, current, .. } in self.plan(agent, &target)? {
+        Ok(self.staleness(agent)?.is_none())
+    }
+
+    /// Why a connected agent should be connected again. Picking another main model is the user's
+    /// right, and is no reason.
+    pub fn staleness(&self, agent: &Agent) -> Result<Option<String>, ConnectError> {
+        let Some(Record { version, target, changes }) = self.record(agent)? else { return Ok(None) };
+        if version < RECORD_VERSION {
+            let why = "an earlier hone made it, and titles, sub-agents or other settings may still \
+                       send text to another provider";
+            return Ok(Some(why.into()));
+        }
+        let names_server = |value: &Value| value.as_str().is_some_and(|it| it.contains(&target.url));
+        let values = |keys: &[Key]| Vec::from_iter(keys.iter().map(|it| (it.path.clone(), it.value.clone())));
+        for Plan { change, current, edits, .. } in self.plan(agent, &target)? {
             let now = Document::parse(&change.path, current.as_deref().unwrap_or_default())?;
-            let mut addresses = change.keys.iter().filter(|key| names_server(&key.value));
+            let is_astray = |key: &&Key| {
+                key.keeps_local && now.get(&key.path).is_some_and(|value| !key.accepts(value))
+            };
+            if let Some(key) = change.keys.iter().find(is_astray) {
+                return Ok(Some(format!("{} may send text to another provider", key.path.join("."))));
+            }
+            let is_recorded = |it: &Change| {
+                let (old, new) = (values(&it.keys), values(&change.keys));
+                it.path == change.path && old.len() == new.len() && old.iter().all(|it| new.contains(it))
+            };
             if current.is_none()
-                || !addresses.all(|key| now.get(&key.path).is_some_and(names_server))
-                || !changes.iter().any(|it| it.path == change.path && it.keys == change.keys)
+                || edits.iter().any(|edit| edit.new.as_ref().is_some_and(names_server))
+                || change.keys.iter().any(|key| key.keeps_local && now.get(&key.path).is_none())
+                || !changes.iter().any(is_recorded)
             {
-                return Ok(false);
+                return Ok(Some("the agent's settings or login have changed".into()));
             }
         }
-        Ok(true)
+        Ok(None)
     }
 
     /// Writes nothing.
     pub fn plan(&self, agent: &Agent, target: &Target) -> Result<Vec<Plan>, ConnectError> {
         let (earlier, paths) = (self.changes(agent)?, (agent.files)(&self.environment));
-        let existing = self.without_hone(agent, &paths[0])?;
-        let setup = Setup {
-            target,
-            environment: &self.environment,
-            paths: &paths,
-            existing: existing.value(),
-        };
         let plan = |(path, keys): (&PathBuf, Vec<Key>)| {
             let current = SettingsFile(path).read()?;
+            let before = restore(path, current.as_deref(), &earlier, Additions::Drop)?.text;
             let now = Document::parse(path, current.as_deref().unwrap_or_default())?;
-            let is_pending = |key: &&Key| match now.get(&key.path) {
-                Some(value) => *value != key.value && key.claim != Claim::Required,
-                None => true,
-            };
-            let pending: Vec<Key> = keys.iter().filter(is_pending).cloned().collect();
-            let before = restore(path, current.as_deref(), &earlier)?.text;
-            let mut after = Document::parse(path, before.as_deref().unwrap_or_default())?;
-            after.apply(&keys)?;
-            // A file that already says the same is left as its agent has laid it out.
-            let after = if after.value() == now.value() { now } else { after }.text().into();
-            let mut created_folders = SettingsFile(path).missing_folders();
-            if let Some(last) = earlier.iter().rfind(|change| change.path == *path) {
-                created_folders.extend(last.created_folders.iter().cloned());
+            let (mut after, mut created_folders) = (now.clone(), SettingsFile(path).missing_folders());
+            for change in earlier.iter().rev().filter(|change| change.path == *path) {
+                change.make_way_for(&keys, &mut after)?;
+                created_folders.extend(change.created_folders.iter().cloned());
             }
-            Ok(Plan {
-                change: Change { path: path.clone(), before, after, keys, created_folders },
-                current,
-                pending,
-            })
+            after.apply(&keys)?;
+            let edits = differences(&[], Some(now.value()), Some(after.value()));
+            let edits = edits.into_iter().flat_map(Edit::key_by_key).map(Edit::masked).collect();
+            let change =
+                Change { path: path.clone(), before, after: after.text().into(), keys, created_folders };
+            Ok(Plan { kept: change.additions(&after)?, change, current, edits })
         };
-        paths.iter().zip((agent.keys)(&setup)).map(plan).collect()
+        let files = paths.iter().zip(self.keys(agent, target, &paths)?);
+        files.filter(|(_, keys)| !keys.is_empty()).map(plan).collect()
+    }
+
+    /// What to set in each of the agent's files, which will be written to `paths`.
+    pub(crate) fn keys(
+        &self,
+        agent: &Agent,
+        target: &Target,
+        paths: &[PathBuf],
+    ) -> Result<Vec<Vec<Key>>, ConnectError> {
+        let own = |path: PathBuf| Ok(self.without_hone(agent, &path, Additions::Drop)?.value().clone());
+        let files = (agent.files)(&self.environment).into_iter();
+        let existing = &files.map(own).collect::<Result<Vec<_>, ConnectError>>()?;
+        let earlier = &Vec::from_iter(self.changes(agent)?.into_iter().flat_map(|it| it.keys));
+        Ok((agent.keys)(&Setup { target, environment: &self.environment, paths, existing, earlier }))
     }
 
     /// Changes all of the agent's files, or none.
@@ -149,7 +174,7 @@ impl Connections {
         paths.sort();
         paths.dedup();
         let restore =
-            |path: &&PathBuf| restore(path, SettingsFile(path).read()?.as_deref(), &changes);
+            |path: &&PathBuf| restore(path, SettingsFile(path).read()?.as_deref(), &changes, Additions::Keep);
         let restored: Vec<_> = paths.iter().map(restore).collect::<Result<_, _>>()?;
         let mut undone = Vec::new();
         for (path, restored) in paths.into_iter().zip(restored) {
@@ -169,8 +194,10 @@ impl Connections {
         &self,
         agent: &Agent,
         path: &Path,
+        additions: Additions,
     ) -> Result<Document, ConnectError> {
-        let restored = restore(path, SettingsFile(path).read()?.as_deref(), &self.changes(agent)?)?;
+        let current = SettingsFile(path).read()?;
+        let restored = restore(path, current.as_deref(), &self.changes(agent)?, additions)?;
         Document::parse(path, &restored.text.unwrap_or_default())
     }
 
@@ -186,7 +213,7 @@ impl Connections {
         let path = self.record_path(agent);
         let Some(text) = SettingsFile(&path).read()? else { return Ok(None) };
         let record = serde_json::from_str::<Record>(&text).ok();
-        record.filter(|it| it.version == RECORD_VERSION).map(Some).ok_or(ConnectError::Record(path))
+        record.filter(|it| (1..=RECORD_VERSION).contains(&it.version)).map(Some).ok_or(ConnectError::Record(path))
     }
 
     fn save(&self, agent: &Agent, record: Option<&Record>) -> Result<(), ConnectError> {
@@ -196,9 +223,8 @@ impl Connections {
         SettingsFile(&path).write(text.as_deref())
     }
 
-    pub(crate) fn lock(&self) -> Result<File, ConnectError> {
+    pub(crate) fn lock(&self) -> Result<Lock, ConnectError> {
         let folder = self.hone_home.join("connections");
-        let lock = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join(".lock")));
-        lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(ConnectError::io(&folder))
+        Lock::acquire(&folder.join(".lock")).map_err(ConnectError::io(&folder))
     }
 }

@@ -2,20 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
+use hone_files::text::BYTE_ORDER_MARK;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::ConnectError;
+use crate::difference::differences;
 use crate::format::Format;
-
-const BYTE_ORDER_MARK: &str = "\u{feff}";
+use crate::{ConnectError, entry};
 
 /// A value that hone sets.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Key {
     pub path: Vec<String>,
     pub value: Value,
     pub(crate) claim: Claim,
+    /// Another value could send text elsewhere, unasked.
+    #[serde(skip)]
+    pub(crate) keeps_local: bool,
 }
 
 /// What is still hone's to take back once the file has been edited.
@@ -24,7 +27,7 @@ pub struct Key {
 pub(crate) enum Claim {
     /// The value as it was set, or one of these, which the agent's picker may have put there.
     Unchanged(Vec<Value>),
-    /// Whatever it has become: it is hone's own entry, which agents rewrite.
+    /// Whatever it has become, but for keys that were added to it: it is hone's own entry.
     Whole,
     /// Nothing, while the file holds anything else, since the agent needs the key.
     Required,
@@ -33,11 +36,28 @@ pub(crate) enum Claim {
 impl Key {
     pub fn new(path: &[&str], value: impl Into<Value>) -> Self {
         let path = path.iter().map(|&part| part.into()).collect();
-        Self { path, value: value.into(), claim: Claim::Unchanged(Vec::new()) }
+        Self { path, value: value.into(), claim: Claim::Unchanged(Vec::new()), keeps_local: false }
     }
 
     pub(crate) fn claim(self, claim: Claim) -> Self {
         Self { claim, ..self }
+    }
+
+    pub(crate) fn keeping_local(self) -> Self {
+        Self { keeps_local: true, ..self }
+    }
+
+    pub(crate) fn accepts(&self, value: &Value) -> bool {
+        *value == self.value || matches!(&self.claim, Claim::Unchanged(it) if it.contains(value))
+    }
+
+    /// The value that setting this key gives it in `document`.
+    pub(crate) fn laid_over(&self, document: &Document) -> Value {
+        match (&self.claim, document.get(&self.path)) {
+            (Claim::Whole, Some(now)) => entry::merge(now, &Value::Null, &self.value),
+            (Claim::Required, Some(now)) => now.clone(),
+            _ => self.value.clone(),
+        }
     }
 }
 
@@ -73,13 +93,14 @@ impl Document {
         path.iter().try_fold(&self.value, |value, key| value.get(key))
     }
 
-    pub fn apply(&mut self, keys: &[Key]) -> Result<(), ConnectError> {
-        for key in keys {
-            if key.claim != Claim::Required || self.get(&key.path).is_none() {
-                self.set(&key.path, Some(&key.value))?;
-            }
-        }
-        Ok(())
+    pub(crate) fn apply(&mut self, keys: &[Key]) -> Result<(), ConnectError> {
+        keys.iter().try_for_each(|key| self.update(&key.path, &key.laid_over(self)))
+    }
+
+    /// Sets only what differs, so that the comments in a map stay.
+    pub(crate) fn update(&mut self, path: &[String], value: &Value) -> Result<(), ConnectError> {
+        let edits = differences(path, self.get(path), Some(value));
+        edits.iter().try_for_each(|edit| self.set(&edit.path, edit.new.as_ref()))
     }
 
     /// Sets a key, or with `None` removes it. What stands in the way and is no map is replaced.

@@ -19,7 +19,7 @@ impl ConnectError {
     /// The user's next step.
     pub fn hint(&self) -> &'static str {
         match self {
-            Self::Syntax { .. } => "the file is untouched: correct it, and run the command again",
+            Self::Syntax { .. } => "the file is untouched: correct it, and try again",
             Self::Entangled { .. } => {
                 "the file is untouched: write that key once, without an anchor or an alias"
             }

@@ -3,8 +3,10 @@
 mod agents;
 mod change;
 mod connections;
+mod difference;
 mod disk;
 mod document;
+mod entry;
 mod environment;
 mod error;
 mod format;
@@ -13,9 +15,11 @@ mod target;
 
 pub use agents::{AGENTS, Agent, codex_catalogue};
 pub use connections::{Connections, Plan, Undone};
+pub use difference::Edit;
 pub use disk::SettingsFile;
-pub use document::{Document, Key};
+pub use document::Document;
+use document::Key;
 pub use environment::Environment;
 pub use error::ConnectError;
-pub use launch::Overrides;
+pub use launch::{Launched, Overrides};
 pub use target::{ServedModel, Target};

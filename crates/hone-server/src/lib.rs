@@ -88,6 +88,8 @@ pub struct Config {
     /// Web pages that may use the server, besides its own.
     pub allowed_origins: Vec<String>,
     pub anthropic_upstream: String,
+    /// How the upstream's credentials begin. No others are relayed.
+    pub upstream_key_prefix: String,
     /// How long the upstream may send nothing.
     pub upstream_silence: Duration,
     /// How long a stream may send nothing.
@@ -97,7 +99,7 @@ pub struct Config {
 }
 
 impl Default for Config {
-    /// Reads `HONE_ANTHROPIC_UPSTREAM` and `HONE_ANTHROPIC_TIMEOUT`.
+    /// Reads the `HONE_ANTHROPIC_` variables.
     fn default() -> Self {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let seconds = variable("HONE_ANTHROPIC_TIMEOUT").and_then(|seconds| seconds.parse().ok());
@@ -108,6 +110,7 @@ impl Default for Config {
             allowed_origins: Vec::new(),
             anthropic_upstream: variable("HONE_ANTHROPIC_UPSTREAM")
                 .unwrap_or("https://api.anthropic.com".into()),
+            upstream_key_prefix: variable("HONE_ANTHROPIC_KEY_PREFIX").unwrap_or("sk-ant-".into()),
             upstream_silence: Duration::from_secs(seconds.map_or(600, |it: u32| it.into())),
             keep_alive: Duration::from_secs(5),
             app: None,

@@ -11,15 +11,8 @@ use crate::gateway::LOCAL_PREFIX;
 /// A server with one model also answers to no name, and to the names of Claude Code's tiers.
 pub(crate) fn find(mut models: Vec<ModelInfo>, name: Option<&str>) -> Result<ModelInfo> {
     let name = name.map_or("", |name| name.strip_prefix(LOCAL_PREFIX).unwrap_or(name));
-    let begins = |alias: &String| alias.strip_suffix('*').is_some_and(|it| name.starts_with(it));
-    let rules: [&dyn Fn(&ModelInfo) -> bool; 5] = [
-        &|model| model.id == name,
-        &|model| model.aliases.iter().any(|alias| alias == name),
-        &|model| model.id.eq_ignore_ascii_case(name),
-        &|model| model.aliases.iter().any(begins),
-        &|_| models.len() == 1 && (name.is_empty() || name.starts_with("claude-")),
-    ];
-    if let Some(found) = rules.iter().find_map(|rule| models.iter().position(rule)) {
+    let is_default = models.len() == 1 && (name.is_empty() || name.starts_with("claude-"));
+    if let Some(found) = position(&models, name).or(is_default.then_some(0)) {
         return Ok(models.swap_remove(found));
     }
     let ids: Vec<&str> = models.iter().map(|model| model.id.as_str()).collect();
@@ -33,6 +26,18 @@ pub(crate) fn find(mut models: Vec<ModelInfo>, name: Option<&str>) -> Result<Mod
     let problem =
         format!("there is no model {:?}: {advice}", &name[..name.floor_char_boundary(200)]);
     Err(ApiError::new(StatusCode::NOT_FOUND, problem).with_code("model_not_found"))
+}
+
+/// Of the model that has this id or alias.
+pub(crate) fn position(models: &[ModelInfo], name: &str) -> Option<usize> {
+    let begins = |alias: &String| alias.strip_suffix('*').is_some_and(|it| name.starts_with(it));
+    let rules: [&dyn Fn(&ModelInfo) -> bool; 4] = [
+        &|model| model.id == name,
+        &|model| model.aliases.iter().any(|alias| alias == name),
+        &|model| model.id.eq_ignore_ascii_case(name),
+        &|model| model.aliases.iter().any(begins),
+    ];
+    rules.iter().find_map(|rule| models.iter().position(rule))
 }
 
 /// Holds the fields of both protocols and Codex's own list, since all ask at the same path.

@@ -20,11 +20,35 @@ pub const AGENT: Agent = Agent {
 };
 
 const PREFIX: &str = "anthropic-local/";
-const TIERS: [&str; 4] = [
+const API_KEY: &str = "ANTHROPIC_API_KEY";
+const HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
+/// The models that Claude Code turns to by itself, or behind a word such as `haiku`.
+const SIDE_MODELS: [&str; 9] = [
+    "ANTHROPIC_DEFAULT_MODEL",
     "ANTHROPIC_DEFAULT_HAIKU_MODEL",
     "ANTHROPIC_DEFAULT_SONNET_MODEL",
     "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "ANTHROPIC_DEFAULT_FABLE_MODEL",
+    "ANTHROPIC_SMALL_FAST_MODEL",
     "CLAUDE_CODE_SUBAGENT_MODEL",
+    "CLAUDE_CODE_AUTO_MODE_MODEL",
+    "CLAUDE_CODE_BG_CLASSIFIER_MODEL",
+];
+/// These outrank the `model` setting or the base URL. They are emptied whether or not they are set
+/// now, since any shell may have them.
+const OVERRIDES: [&str; 12] = [
+    "ANTHROPIC_MODEL",
+    "ANTHROPIC_UNIX_SOCKET",
+    "CLAUDE_CODE_WEB_SEARCH_MODEL",
+    "CLAUDE_CODE_WORKFLOW_SUBAGENT_MODEL",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_GATEWAY",
+    "CLAUDE_CODE_USE_GATEWAY_AUTH",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_VERTEX",
 ];
 
 /// A key for hone takes the place of the user's login, and must not be relayed.
@@ -46,20 +70,64 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
         variable("CLAUDE_CODE_ATTRIBUTION_HEADER", &0),
         variable("CLAUDE_STREAM_IDLE_TIMEOUT_MS", &(PATIENCE_SECONDS * 1000)),
     ];
+    keys.extend(SIDE_MODELS.map(|name| setup.side_model(&["env", name], PREFIX)));
+    // Else a sub-agent's own file, or the model that starts it, could name a cloud model.
+    keys.push(variable("CLAUDE_CODE_SUBAGENT_MODEL_FORCE", &1).keeping_local());
+    keys.extend(OVERRIDES.map(|name| variable(name, &"").keeping_local()));
+
     // The token would hide a login, and the limit would cap cloud models too.
-    if is_local_only(target) || !has_credential(setup) {
+    if is_local_only(target) || !has_login(setup) {
         keys.push(variable("ANTHROPIC_AUTH_TOKEN", &target.key_or_dummy()));
         keys.push(variable("CLAUDE_CODE_MAX_OUTPUT_TOKENS", &model.output_limit()));
+    } else if !holds_anthropic_key(setup, "ANTHROPIC_AUTH_TOKEN") {
+        keys.push(variable("ANTHROPIC_AUTH_TOKEN", &""));
     }
-    if is_local_only(target) {
-        keys.extend(TIERS.map(|tier| setup.choice(&["env", tier], PREFIX)));
+    let is_set = |name: &str| user_variable(setup, name).is_some();
+    if !holds_anthropic_key(setup, API_KEY) && (is_set(API_KEY) || setup.has_overridden(API_KEY)) {
+        keys.push(variable(API_KEY, &""));
     }
-    vec![keys]
+    if is_set(HEADERS) && names_another_provider(setup) || setup.has_overridden(HEADERS) {
+        keys.push(variable(HEADERS, &"").keeping_local());
+    }
+    vec![setup.with_edits(keys, 0, |settings| keep_local(setup, settings))]
 }
 
-fn has_credential(Setup { environment, existing, .. }: &Setup) -> bool {
-    let variables = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
-    let is_set = |name: &str| environment.get(name).is_some() || existing["env"][name].is_string();
+fn keep_local(setup: &Setup, settings: &mut Value) {
+    let local = Value::from(format!("{PREFIX}{}", setup.target.model.id));
+    each(settings, "fallbackModel", &|it| {
+        *it = if it.is_array() { vec![local.clone()].into() } else { local.clone() };
+    });
+    each(settings, "advisorModel", &|it| *it = "".into());
+    if let Some(Value::Object(overrides)) = settings.get_mut("modelOverrides") {
+        overrides.iter_mut().for_each(|(name, it)| *it = name.as_str().into());
+    }
+    // A model that is not on this list gives way to one that is.
+    if let Some(Value::Array(allowed)) = settings.get_mut("availableModels") {
+        let ours = setup.target.models().map(|it| Value::from(format!("{PREFIX}{}", it.id)));
+        allowed.splice(..0, Vec::from_iter(ours.filter(|it| !allowed.contains(it))));
+    }
+}
+
+/// The settings outrank the shell.
+fn user_variable<'a>(setup: &'a Setup, name: &str) -> Option<&'a str> {
+    let in_shell = setup.environment.get(name).and_then(|it| it.to_str());
+    setup.existing[0]["env"][name].as_str().or(in_shell).filter(|it| !it.is_empty())
+}
+
+/// As the gateway judges it.
+fn holds_anthropic_key(setup: &Setup, name: &str) -> bool {
+    let prefix = setup.environment.get("HONE_ANTHROPIC_KEY_PREFIX").and_then(|it| it.to_str());
+    user_variable(setup, name).is_some_and(|it| it.starts_with(prefix.unwrap_or("sk-ant-")))
+}
+
+fn names_another_provider(setup: &Setup) -> bool {
+    let upstream = setup.environment.get("HONE_ANTHROPIC_UPSTREAM").and_then(|it| it.to_str());
+    let known = [upstream.unwrap_or("https://api.anthropic.com"), &setup.target.url];
+    user_variable(setup, "ANTHROPIC_BASE_URL")
+        .is_some_and(|url| !known.iter().any(|it| url.starts_with(it.trim_end_matches('/'))))
+}
+
+fn has_login(setup @ Setup { environment, existing, .. }: &Setup) -> bool {
     let has_any = |path: PathBuf, keys: &[&str]| {
         let text = SettingsFile(&path).read().ok().flatten().unwrap_or_default();
         Document::parse(&path, &text)
@@ -68,8 +136,9 @@ fn has_credential(Setup { environment, existing, .. }: &Setup) -> bool {
     let logins = environment.path_or("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json");
     // On macOS the login is in the keychain, and only this file shows that there is one.
     let state = environment.path_or("CLAUDE_CONFIG_DIR", "").join(".claude.json");
-    variables.into_iter().any(is_set)
-        || existing["apiKeyHelper"].is_string()
+    let variables = [API_KEY, "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
+    variables.into_iter().any(|name| holds_anthropic_key(setup, name))
+        || existing[0]["apiKeyHelper"].is_string() && !names_another_provider(setup)
         || has_any(logins, &["claudeAiOauth"])
         || has_any(state, &["oauthAccount", "primaryApiKey"])
 }
@@ -79,9 +148,8 @@ fn notes(target: &Target) -> Vec<&'static str> {
         "Every tier is the local model, and hone relays nothing. Claude Code's own telemetry, \
          updates and web fetches still use the network."
     } else {
-        "hone must be running for cloud models too. Requests that name one are relayed to \
-         Anthropic: those you pick, and sub-agents started as haiku, sonnet or opus. \
-         --local-only prevents that."
+        "Only a model that you pick by its full name, such as `/model claude-opus-5`, is relayed \
+         to Anthropic, with your login. Every tier and sub-agent is local."
     };
     vec![
         cloud,

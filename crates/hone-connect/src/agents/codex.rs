@@ -24,6 +24,13 @@ pub const AGENT: Agent = Agent {
     }),
 };
 
+const SIDE_MODELS: [&str; 4] = [
+    "review_model",
+    "agents.default_subagent_model",
+    "memories.extract_model",
+    "memories.consolidation_model",
+];
+
 /// A catalogue entry replaces Codex's own prompt.
 const INSTRUCTIONS: &str = "You are a coding agent in Codex, working in the user's terminal and \
 workspace. Keep going until the task is done. Read the relevant files before you change them, and \
@@ -49,6 +56,8 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
         Key::new(&["model_catalog_json"], setup.paths[1].to_string_lossy()),
         provider(&["model_providers"], entry),
     ];
+    // These go to hone too, which has no model by such a name.
+    let settings = setup.with_edits(settings, 0, |it| setup.redirect(it, &SIDE_MODELS, ""));
     vec![settings, vec![Key::new(&["models"], catalogue(target.models())).claim(Claim::Whole)]]
 }
 

@@ -1,5 +1,7 @@
 //! Hermes. Its picker asks the server for the other models.
 
+use serde_json::json;
+
 use super::*;
 
 pub const AGENT: Agent = Agent {
@@ -11,16 +13,56 @@ pub const AGENT: Agent = Agent {
     files: |environment| {
         let local = environment.path("LOCALAPPDATA").filter(|_| cfg!(windows));
         let usual = local.map_or(environment.home.join(".hermes"), |it| it.join("hermes"));
-        vec![environment.path("HERMES_HOME").unwrap_or(usual).join("config.yaml")]
+        let folder = environment.path("HERMES_HOME").unwrap_or(usual);
+        vec![folder.join("config.yaml"), folder.join(".env")]
     },
-    keys,
-    launch: Launch::Folder("HERMES_HOME"),
+    keys: |setup| vec![settings(setup), variables(setup)],
+    launch: Launch::Folder("HERMES_HOME", &[]),
 };
 
-fn keys(setup: &Setup) -> Vec<Vec<Key>> {
+/// Left to itself, each goes on to any provider with a key once the local model is slow or away.
+const SIDE_TASKS: [&str; 14] = [
+    "approval",
+    "compression",
+    "goal_judge",
+    "kanban_decomposer",
+    "mcp",
+    "memory_query_rewrite",
+    "monitor",
+    "profile_describer",
+    "skills_hub",
+    "title_generation",
+    "triage_specifier",
+    "tts_audio_tags",
+    "vision",
+    "web_extract",
+];
+/// Together, these say where a task goes.
+const ROUTE: [&str; 7] =
+    ["provider", "model", "base_url", "api_key", "key_env", "api_key_env", "api_mode"];
+/// Each outranks `config.yaml` in some mode, and `.env` outranks the shell.
+const VARIABLES: [&str; 9] = [
+    "HERMES_MODEL",
+    "HERMES_INFERENCE_MODEL",
+    "HERMES_INFERENCE_PROVIDER",
+    "HERMES_TUI_PROVIDER",
+    "CUSTOM_BASE_URL",
+    "AUXILIARY_VISION_MODEL",
+    "AUXILIARY_VIDEO_MODEL",
+    "AUXILIARY_WEB_EXTRACT_MODEL",
+    "AUXILIARY_APPROVAL_MODEL",
+];
+
+fn settings(setup: &Setup) -> Vec<Key> {
     let target = setup.target;
+    let entry = json!({
+        "base_url": target.openai_url(),
+        "api_key": target.key_or_dummy(),
+        "api_mode": "chat_completions",
+    });
     let mut keys = vec![
-        Key::new(&["model", "provider"], "custom"),
+        // A provider with a name, since a variable can move the nameless one.
+        Key::new(&["model", "provider"], "custom:hone"),
         setup.choice(&["model", "default"], ""),
         Key::new(&["model", "base_url"], target.openai_url()),
         // Also in place of a key that the user has for another endpoint.
@@ -28,9 +70,31 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
         Key::new(&["model", "context_length"], target.model.window),
         Key::new(&["model", "max_tokens"], target.model.output_limit()),
         Key::new(&["agent", "local_stream_stale_timeout"], PATIENCE_SECONDS),
+        provider(&["providers"], entry),
     ];
-    if !setup.existing["model"]["api_mode"].is_null() {
-        keys.push(Key::new(&["model", "api_mode"], "chat_completions"));
-    }
-    vec![keys]
+    let on_main_model = |task| Key::new(&["auxiliary", task, "provider"], "main").keeping_local();
+    keys.extend(SIDE_TASKS.map(on_main_model));
+    setup.with_edits(keys, 0, |settings| {
+        let mut set = |place: &str, value: Value| each(settings, place, &|it| *it = value.clone());
+        for name in ROUTE {
+            set(&format!("delegation.{name}"), "".into());
+            set(&format!("auxiliary.*.{name}"), if name == "provider" { "main" } else { "" }.into());
+            set(&format!("curator.auxiliary.{name}"), "".into());
+            set(&format!("compression.summary_{name}"), "".into());
+        }
+        for place in ["fallback_providers", "fallback_model", "auxiliary.*.fallback_chain"] {
+            set(place, json!([]));
+        }
+        set("model.api_mode", "chat_completions".into());
+    })
+}
+
+/// Only those that are set, since `.env` would also undo `hermes --tui --model`.
+fn variables(setup: &Setup) -> Vec<Key> {
+    let is_set = |name: &&str| {
+        let is_in_file = setup.existing[1][name].as_str().is_some_and(|it| !it.is_empty());
+        is_in_file || setup.environment.get(name).is_some() || setup.has_overridden(name)
+    };
+    let blank = |name| Key::new(&[name], "").keeping_local();
+    VARIABLES.into_iter().filter(is_set).map(blank).collect()
 }

@@ -8,12 +8,15 @@ mod oh_my_pi;
 mod openclaw;
 mod opencode;
 mod pi;
+mod setup;
 
 use std::path::PathBuf;
 
 use serde_json::Value;
 
 pub use self::codex::catalogue as codex_catalogue;
+pub use self::setup::Setup;
+use self::setup::each;
 use crate::document::Claim;
 use crate::launch::{Launch, Overrides};
 use crate::{Environment, Key, ServedModel, Target};
@@ -42,32 +45,9 @@ pub struct Agent {
     pub notes: fn(&Target) -> Vec<&'static str>,
     /// Its settings files, all in one folder.
     pub(crate) files: fn(&Environment) -> Vec<PathBuf>,
-    /// What to set in each of them.
+    /// What to set in each of them. A file with no keys is left alone.
     pub(crate) keys: fn(&Setup) -> Vec<Vec<Key>>,
     pub(crate) launch: Launch,
-}
-
-pub struct Setup<'a> {
-    pub target: &'a Target,
-    pub environment: &'a Environment,
-    /// Where the files will be written.
-    pub paths: &'a [PathBuf],
-    /// The user's own settings in the first file.
-    pub existing: &'a Value,
-}
-
-impl Setup<'_> {
-    /// The key that holds the chosen model's id behind `prefix`.
-    fn choice(&self, path: &[&str], prefix: &str) -> Key {
-        let name = |model: &ServedModel| Value::from(format!("{prefix}{}", model.id));
-        let others = self.target.others.iter().map(name).collect();
-        Key::new(path, name(&self.target.model)).claim(Claim::Unchanged(others))
-    }
-
-    /// An entry for each model, by id.
-    fn models_by_id(&self, entry: impl Fn(&ServedModel) -> Value) -> Value {
-        self.target.models().map(|model| (model.id.clone(), entry(model))).collect()
-    }
 }
 
 /// hone's own entry in a map of providers.

@@ -9,7 +9,9 @@ pub const AGENT: Agent = Agent {
     title: "OpenCode",
     program: "opencode",
     least_window: 32_000,
-    notes: no_notes,
+    notes: |_| {
+        vec!["OpenCode uses only hone's models, unless you add a provider to `enabled_providers`."]
+    },
     files: |environment| {
         let folder = environment.path_or("XDG_CONFIG_HOME", ".config").join("opencode");
         let usual = first_existing(["opencode.jsonc", "opencode.json"].map(|it| folder.join(it)));
@@ -21,6 +23,8 @@ pub const AGENT: Agent = Agent {
         variables: vec![("OPENCODE_CONFIG_CONTENT", settings.to_string().into())],
     }),
 };
+
+const SIDE_MODELS: [&str; 4] = ["small_model", "agent.*.model", "mode.*.model", "command.*.model"];
 
 fn keys(setup: &Setup) -> Vec<Vec<Key>> {
     let patience = PATIENCE_SECONDS * 1000;
@@ -35,5 +39,11 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
         "options": options,
         "models": setup.models_by_id(limits),
     });
-    vec![vec![setup.choice(&["model"], "hone/"), provider(&["provider"], entry)]]
+    let keys = vec![
+        setup.choice(&["model"], "hone/"),
+        // Projects, and the files of sub-agents and commands, name models too, and outrank this file.
+        Key::new(&["enabled_providers"], vec!["hone"]).claim(Claim::Whole),
+        provider(&["provider"], entry),
+    ];
+    vec![setup.with_edits(keys, 0, |settings| setup.redirect(settings, &SIDE_MODELS, "hone/"))]
 }

@@ -22,10 +22,21 @@ pub const AGENT: Agent = Agent {
             setup.choice(&["defaultModel"], ""),
             Key::new(&["httpIdleTimeoutMs"], PATIENCE_SECONDS * 1000),
         ];
+        let settings = setup.with_edits(settings, 1, enable_models);
         vec![vec![provider(&["providers"], provider_entry(setup.target))], settings]
     },
-    launch: Launch::Folder(FOLDER_VARIABLE),
+    launch: Launch::Folder(FOLDER_VARIABLE, &["packages", "extensions", "skills", "prompts", "themes"]),
 };
+
+/// Pi starts with the first of the enabled models, if the default is not among them.
+pub fn enable_models(settings: &mut Value) {
+    let ours = Value::from("hone/*");
+    each(settings, "enabledModels", &|it| {
+        if let Some(patterns) = it.as_array_mut().filter(|it| !it.is_empty() && !it.contains(&ours)) {
+            patterns.insert(0, ours.clone());
+        }
+    });
+}
 
 pub fn provider_entry(target: &Target) -> Value {
     let entry = |model: &ServedModel| {

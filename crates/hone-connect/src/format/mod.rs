@@ -1,5 +1,6 @@
 //! Editors that change one key of a text and leave the rest as it was written.
 
+mod dotenv;
 mod json;
 pub mod toml;
 mod yaml;
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 #[derive(Clone, Copy)]
 pub enum Format {
+    Dotenv,
     /// With comments, trailing commas and the rest of JSON5.
     Json,
     Toml,
@@ -24,6 +26,7 @@ pub struct SyntaxError {
 impl Format {
     pub fn of(path: &Path) -> Self {
         match path.extension().and_then(|it| it.to_str()) {
+            None if path.ends_with(".env") => Self::Dotenv,
             Some("toml") => Self::Toml,
             Some("yaml" | "yml") => Self::Yaml,
             _ => Self::Json,
@@ -33,6 +36,7 @@ impl Format {
     /// An empty text is null or an empty map.
     pub fn parse(self, text: &str) -> Result<Value, SyntaxError> {
         match self {
+            Self::Dotenv => Ok(dotenv::parse(text)),
             Self::Json => json::parse(text),
             Self::Toml => toml::parse(text),
             Self::Yaml => yaml::parse(text),
@@ -42,6 +46,7 @@ impl Format {
     /// Follows `path` as far as the text has maps, and makes the entry there what `wanted` has.
     pub fn edit(self, text: &str, wanted: &Value, path: &[String]) -> Option<String> {
         match self {
+            Self::Dotenv => dotenv::edit(text, wanted, path),
             Self::Json => json::edit(text, wanted, path),
             Self::Toml => toml::edit(text, wanted, path),
             Self::Yaml => yaml::edit(text, wanted, path),

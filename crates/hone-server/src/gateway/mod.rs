@@ -1,5 +1,6 @@
-//! The gateway for Claude Code: local models run here, and all else is relayed.
+//! The gateway for Claude Code: Anthropic's own models are relayed, and nothing else is.
 
+mod credentials;
 mod relay;
 mod thinking;
 
@@ -18,6 +19,7 @@ use crate::{Api, exchange, listing};
 
 pub(crate) const BASE: &str = "/inference/anthropic/proxies/claude-code";
 pub(crate) const LOCAL_PREFIX: &str = "anthropic-local/";
+const MAX_NAME_BYTES: usize = 100;
 
 #[derive(Deserialize)]
 struct Addressed {
@@ -29,7 +31,7 @@ pub(crate) async fn handle(State(server): State<Arc<Server>>, request: Request) 
 }
 
 async fn route(server: Arc<Server>, request: Request) -> Result<Response> {
-    let (parts, body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
     let path = parts.uri.path().strip_prefix(BASE).unwrap_or_default();
     let api = match (&parts.method, path) {
         (_, "/api/hello") => return Ok(StatusCode::OK.into_response()),
@@ -43,17 +45,33 @@ async fn route(server: Arc<Server>, request: Request) -> Result<Response> {
     };
     let body = read(&parts.headers, body).await?;
     let unread = body.clone();
-    let model = blocking(move || Ok(serde_json::from_slice::<Addressed>(&unread))).await?;
-    let is_local = model.as_ref().is_ok_and(|it| it.model.starts_with(LOCAL_PREFIX));
+    let (models, path) = (server.models.clone(), path.to_owned());
+    let (model, is_cloud) = blocking(move || {
+        let model = serde_json::from_slice::<Addressed>(&unread).map(|it| it.model);
+        let is_cloud = model.as_ref().is_ok_and(|name| {
+            is_anthropics(name) && listing::position(&models.list(), name).is_none()
+        });
+        Ok((model, is_cloud))
+    })
+    .await?;
     match (api, model) {
-        (Some(api), _) if is_local => exchange::answer(server, api, body).await,
-        // What may have been meant for a local model must not leave the machine.
+        (_, Ok(model)) if is_cloud => {
+            credentials::keep_upstreams(&server.config, &mut parts.headers, &model)?;
+            relay::relay(server, parts, body).await
+        }
+        (Some(api), Ok(_)) => exchange::answer(server, api, body).await,
         (Some(_), Err(error)) => {
             Err(ApiError::invalid(format!("the request names no model: {error}")))
         }
-        (None, _) if is_local => {
-            Err(ApiError::new(StatusCode::NOT_FOUND, format!("a local model has no route {path}")))
+        (None, _) => {
+            let problem = format!("there is no route {path}, but for one of Anthropic's models");
+            Err(ApiError::new(StatusCode::NOT_FOUND, problem))
         }
-        _ => relay::relay(server, parts, body).await,
     }
+}
+
+/// Other providers add a `/`, a `:` or an `@` to such a name.
+fn is_anthropics(name: &str) -> bool {
+    let is_plain = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || "-.".contains(it);
+    name.len() <= MAX_NAME_BYTES && name.starts_with("claude-") && name.chars().all(is_plain)
 }

@@ -93,9 +93,6 @@ fn send(
             request = request.header(name, value);
         }
     }
-    if body.is_empty() && method != http::Method::POST {
-        return upstream.0.run(request.body(())?);
-    }
     upstream.0.run(request.body(without_own_thinking(body).as_deref().unwrap_or(body))?)
 }
 

@@ -15,6 +15,7 @@ const BASE: &str = "/inference/anthropic/proxies/claude-code";
 const ROUTE: &str = "/inference/anthropic/proxies/claude-code/v1/messages?beta=true";
 const CLOUD: &str =
     "{ \"model\":\"claude-opus-5\",\n \"n\":1.50, \"text\":\"\\u00e9\\ud83e\", \"messages\":[] }";
+const LOGIN: &[(&str, &str)] = &[("authorization", "Bearer sk-ant-dummy")];
 const EVENTS: &str =
     "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
 const EVENT: &str = "event: never_seen\ndata: { \"a\":1 }\n\n";
@@ -59,7 +60,7 @@ fn requests_and_errors_pass_byte_for_byte_without_hones_key() {
     let (server, upstream) = gateway(Script::default(), config, reply.into());
     let headers = [
         ("x-api-key", "secret"),
-        ("authorization", "Bearer dummy"),
+        ("authorization", "Bearer sk-ant-dummy"),
         ("anthropic-beta", "a"),
         ("anthropic-beta", "b"),
     ];
@@ -69,7 +70,7 @@ fn requests_and_errors_pass_byte_for_byte_without_hones_key() {
     let Received { head, body, .. } = upstream.join().unwrap();
     assert_eq!(body, CLOUD);
     assert!(head.starts_with("POST /v1/messages?beta=true ") && !head.contains("secret"), "{head}");
-    assert!(head.contains("authorization: Bearer dummy\n"), "{head}");
+    assert!(head.contains("authorization: Bearer sk-ant-dummy\n"), "{head}");
     assert!(head.contains("anthropic-beta: a\nanthropic-beta: b\n"), "{head}");
 }
 
@@ -77,7 +78,11 @@ fn requests_and_errors_pass_byte_for_byte_without_hones_key() {
 fn events_pass_as_they_come_while_a_local_model_crashes() {
     let script = Script { mishap: Some((1, Mishap::Crashes)), ..Script::default() };
     let (server, upstream) = gateway(script, config(), format!("{EVENTS}{}", chunk(EVENT)));
-    let mut client = server.open(ROUTE, CLOUD);
+    let mut client = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
+    let head = "host: localhost\r\nx-api-key: sk-ant-dummy\r\ncontent-length";
+    write!(client, "POST {ROUTE} HTTP/1.1\r\n{head}: {}\r\n\r\n{CLOUD}", CLOUD.len()).unwrap();
+    client.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    let mut client = BufReader::new(client);
     read_until(&mut client, "data: { \"a\":1 }");
     let local = request(MESSAGES, "hi", json!({"model": "anthropic-local/scripted"}));
     assert_eq!(server.post(ROUTE, &local).status, 500);
@@ -89,24 +94,24 @@ fn events_pass_as_they_come_while_a_local_model_crashes() {
 fn a_whole_stream_passes_unchanged() {
     let (server, _upstream) =
         plain(format!("{EVENTS}{}{}{}", chunk(EVENT), chunk(": note\n\n"), chunk("")));
-    assert_eq!(server.send("POST", ROUTE, &[], CLOUD).body, format!("{EVENT}: note\n\n"));
+    assert_eq!(server.send("POST", ROUTE, LOGIN, CLOUD).body, format!("{EVENT}: note\n\n"));
 }
 
 #[test]
 fn an_upstream_that_is_absent_stalls_or_dies_gives_an_error() {
-    let absent = saying("").send("POST", ROUTE, &[], CLOUD);
+    let absent = saying("").send("POST", ROUTE, LOGIN, CLOUD);
     assert_eq!((absent.status, &absent.json()["error"]["type"]), (502, &json!("api_error")));
 
     let impatient = || Config { upstream_silence: Duration::from_secs(1), ..config() };
     let (server, _upstream) = gateway(Script::default(), impatient(), String::new());
-    assert_eq!(server.send("POST", ROUTE, &[], CLOUD).status, 504);
+    assert_eq!(server.send("POST", ROUTE, LOGIN, CLOUD).status, 504);
     let (server, _upstream) =
         gateway(Script::default(), impatient(), format!("{EVENTS}{}", chunk(EVENT)));
-    assert!(server.send("POST", ROUTE, &[], CLOUD).body.contains("timeout_error"));
+    assert!(server.send("POST", ROUTE, LOGIN, CLOUD).body.contains("timeout_error"));
 
     // Dropping the handle makes the upstream close its connection once it has written.
     let server = plain(format!("{EVENTS}{}", chunk(EVENT))).0;
-    let body = server.send("POST", ROUTE, &[], CLOUD).body;
+    let body = server.send("POST", ROUTE, LOGIN, CLOUD).body;
     assert!(body.starts_with(&format!("{EVENT}event: error\n")), "{body}");
 }
 
@@ -126,7 +131,7 @@ fn only_thinking_that_hone_signed_is_cut() {
         &format!("{own}, {own},{foreign} , {own}, {quoted}"),
         &format!(r#", {{"content":[{own}]}}"#),
     );
-    server.send("POST", ROUTE, &[], &sent);
+    server.send("POST", ROUTE, LOGIN, &sent);
     assert_eq!(upstream.join().unwrap().body, body(&format!("{foreign}, {quoted}"), ""));
 }
 
@@ -150,4 +155,38 @@ fn local_models_are_listed_and_never_relayed() {
         server.send("POST", ROUTE, &[], r#"{"model": "anthropic-local/scripted", "#).status,
         400
     );
+}
+
+/// Anything relayed would get a 502 in these.
+#[test]
+fn ids_and_aliases_run_here_and_an_unknown_name_is_not_found() {
+    let server = saying("</think>Yes.");
+    let status = |model: &str| {
+        let body = request(MESSAGES, "hi", json!({"model": model}));
+        server.send("POST", ROUTE, LOGIN, &body.to_string()).status
+    };
+    assert_eq!(["scripted", "SCRIPTED", "gpt-5"].map(status), [200; 3]);
+    let others = ["qwen3-coder:30b", "glm-5", "anthropic/claude-opus-5", "claude-opus-5@2026", "opus"];
+    assert_eq!(others.map(status), [404; 5]);
+    assert_eq!(status("claude-opus-5"), 502);
+    for (method, body) in [("GET", ""), ("POST", "{\"text\": \"mine\"}")] {
+        assert_eq!(server.send(method, &format!("{BASE}/v1/files"), LOGIN, body).status, 404);
+    }
+}
+
+#[test]
+fn nothing_is_relayed_with_a_dummy_token_or_another_providers() {
+    let server = saying("");
+    let foreign = [("authorization", "Bearer hone"), ("authorization", "Bearer sk-or-1"), ("x-api-key", "ollama")];
+    for headers in foreign.chunks(1).chain([&foreign[..], &[]]) {
+        let answer = server.send("POST", ROUTE, headers, CLOUD);
+        assert!(answer.status == 403 && answer.body.contains("nothing was sent"), "{answer:?}");
+    }
+    let (server, upstream) = plain("HTTP/1.1 204 No Content\r\n\r\n".into());
+    server.send("POST", ROUTE, &[foreign[1], ("x-api-key", "sk-ant-dummy")], CLOUD);
+    let head = upstream.join().unwrap().head;
+    assert!(head.contains("sk-ant-dummy") && !head.contains("sk-or-1"), "{head}");
+
+    let company = Server::new(Script::default(), Config { upstream_key_prefix: "sk-or-".into(), ..config() });
+    assert_eq!(company.send("POST", ROUTE, &foreign[1..2], CLOUD).status, 502);
 }

@@ -6,6 +6,7 @@ use hone_connect::ServedModel;
 use serde_json::Value;
 use ureq::http::Uri;
 
+use crate::client;
 use crate::commands::serve::PORT;
 use crate::error::{Error, Result};
 use crate::settings::{Config, ServerSettings};
@@ -28,9 +29,20 @@ pub enum State {
 }
 
 impl Server {
-    /// Where `hone serve` listens on this machine.
+    /// This home's running server, whose flags no file shows, or else where `hone serve` would
+    /// listen. `HONE_PORT` says which.
     pub fn local(config: &Config) -> Result<Self> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let expected = Self::configured(config)?;
+        let lasting = client::Server::find(None).into_iter().filter(|it| it.has_app);
+        let running = lasting.map(|it| Self { url: it.url(""), api_key: it.api_key });
+        let port = |server: &Self| server.url.rsplit(':').next().map(String::from);
+        let is_elsewhere = |server: &Self| port(server) != port(&expected);
+        let nearest = running.min_by_key(|server| (is_elsewhere(server), port(server)));
+        let nearest = nearest.filter(|it| variable("HONE_PORT").is_none() || !is_elsewhere(it));
+        Ok(nearest.unwrap_or(expected))
+    }
+
+    fn configured(config: &Config) -> Result<Self> {
         let port = variable("HONE_PORT").map(|port| port.parse()).transpose();
         let port = port.map_err(|_| Error::new("HONE_PORT is not a port number"))?;
         let flags =
@@ -94,6 +106,10 @@ impl State {
             }
         }
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// Takes a server's address as users paste it.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use hone_connect::{AGENTS, Agent, Key, Target};
+use hone_connect::{AGENTS, Agent, Target};
 use serde_json::{Value, json};
 
 use crate::agents::server::{Server, State};
@@ -18,7 +18,7 @@ pub struct Arguments {
     /// Without one, lists which agents are installed and connected
     #[arg(value_parser = agents::by_name(), ignore_case = true)]
     agent: Option<&'static Agent>,
-    /// Show the keys that would be set, and change nothing
+    /// Show all that would change, and change nothing
     #[arg(long, requires = "agent")]
     dry_run: bool,
     /// Print the list as JSON
@@ -41,31 +41,29 @@ pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Resu
             None => list(json),
         };
     };
-    let is_download = flags.model.as_ref().is_some_and(|name| hone_catalog::is_download(name))
-        && flags.url.is_none();
-    if dry_run && is_download && flags.find()?.is_none() {
-        return Err(Error::new("a dry run fetches no model").hint("fetch it with `hone run` first"));
-    }
-    let (connections, (target, file)) = (connections(), flags.resolve()?);
+    let (connections, flags) = (connections(), flags.or_as_connected(agent)?);
+    let (mut target, file) = flags.resolve(!dry_run)?;
     // Planned first, so that a file that cannot be read stops everything.
     let plans = connections.plan(agent, &target)?;
     if dry_run {
         for plan in plans.iter().filter(|plan| plan.changes_file()) {
             writeln!(io::stdout(), "{}", plan.path().display())?;
-            for Key { path, value, .. } in &plan.pending {
-                writeln!(io::stdout(), "  {} = {value}", path.join("."))?;
-            }
+            plan.edits.iter().try_for_each(|edit| writeln!(io::stdout(), "  {edit}"))?;
         }
         note!("Nothing was changed");
     } else {
         if let Some(file) = &file {
             agents::store().add(file)?;
             keep_settings(&file.id, &flags.load)?;
+            follow_server(&mut target, &flags.load);
         }
         for plan in connections.connect(agent, &target)?.iter().filter(|it| it.changes_file()) {
             note!("Wrote {}", plan.path().display());
         }
         note!("Connected {} to {} at {}", agent.title, target.model.id, target.url);
+    }
+    for key in plans.iter().flat_map(|plan| &plan.kept) {
+        note!("note: {key} is your own, and stays");
     }
     agents::warn_of_small_window(agent, &target.model);
     (agent.notes)(&target).iter().for_each(|line| note!("note: {line}"));
@@ -82,6 +80,17 @@ fn keep_settings(id: &str, flags: &LoadSettings) -> Result<()> {
     })
 }
 
+/// A running server's own flags outrank what was just stored.
+fn follow_server(Target { url, api_key, model, .. }: &mut Target, flags: &LoadSettings) {
+    let server = Server { url: url.clone(), api_key: api_key.clone() };
+    let State::Serving(models) = server.state() else { return };
+    let Some(served) = models.into_iter().find(|it| it.id == model.id && it.window > 0) else { return };
+    if served.window != model.window && flags.context.is_some() {
+        note!("note: the running server has its own flags, and gives a window of {} tokens", served.window);
+    }
+    *model = served;
+}
+
 fn say_what_is_next(Agent { name, program, .. }: &Agent, Target { url, api_key, .. }: Target) {
     let first = match (Server { url, api_key }).state() {
         State::Serving(_) => "",
@@ -95,10 +104,13 @@ fn list(as_json: bool) -> Result<()> {
     let (mut rows, mut entries) = (Vec::new(), Vec::new());
     for agent @ Agent { name, program, .. } in AGENTS {
         let installed = connections.environment.find_program(program).is_some();
-        let target = connections.target(agent)?;
-        let (model, url) = target.map(|it| (it.model.id, it.url)).unzip();
-        entries.push(json!({"agent": name, "installed": installed, "connected": url.is_some(), "model": model, "url": url}));
-        let [model, url] = [model, url].map(|it| it.unwrap_or("-".into()));
+        let target = connections.target(agent).map_err(Error::from);
+        let problem = target.as_ref().err().map(Error::to_string);
+        problem.iter().for_each(|problem| note!("warning: {problem}"));
+        let (model, url) = target.unwrap_or_default().map(|it| (it.model.id, it.url)).unzip();
+        entries.push(json!({"agent": name, "installed": installed, "connected": url.is_some(), "model": model, "url": url, "problem": problem}));
+        let unknown = if problem.is_some() { "?" } else { "-" };
+        let [model, url] = [model, url].map(|it| it.unwrap_or(unknown.into()));
         rows.push([name.to_string(), if installed { "yes" } else { "no" }.into(), model, url]);
     }
     if as_json {

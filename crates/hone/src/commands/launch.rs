@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::Args;
 use hone_catalog::Model;
-use hone_connect::{Agent, Target};
+use hone_connect::{Agent, Overrides, Target};
 use serde_json::Value;
 
 use super::serve;
@@ -37,7 +37,8 @@ pub fn run(Arguments { agent, target: flags, rest }: Arguments) -> Result<()> {
         let hint = format!("install {}, so that `{}` is on the PATH", agent.title, agent.program);
         Error::new(format!("{} is not installed", agent.title)).hint(hint)
     })?;
-    let (mut target, file) = flags.resolve()?;
+    let flags = flags.or_as_connected(agent)?;
+    let (mut target, file) = flags.resolve(true)?;
     agents::warn_of_small_window(agent, &target.model);
     let server = Server { url: target.url.clone(), api_key: target.api_key.clone() };
     let is_usual = flags.url.is_some() || given(&flags.load).is_empty();
@@ -47,10 +48,13 @@ pub fn run(Arguments { agent, target: flags, rest }: Arguments) -> Result<()> {
         (state, None) => return Err(state.problem(&server)),
     };
 
-    let overrides = connections.prepare_launch(agent, &target)?;
-    let mut command = Command::new(&program);
-    let status = command.args(overrides.arguments).args(rest).envs(overrides.variables).status();
+    let launched = connections.prepare_launch(agent, &target)?;
+    let Overrides { arguments, variables } = &launched.overrides;
+    let status = Command::new(&program).args(arguments).args(rest).envs(variables.clone()).status();
     let status = status.map_err(|error| Error::new(format!("{}: {error}", program.display())))?;
+    if let Err(error) = connections.finish_launch(agent, launched) {
+        note!("warning: what was changed in {}'s settings is not saved yet: {error}", agent.title);
+    }
     if let Some(mut server) = own_server {
         // Waiting closes its input first.
         server.wait()?;

@@ -135,6 +135,62 @@ fn launching_starts_a_server_that_ends_with_the_agent() {
 }
 
 #[test]
+fn connecting_takes_the_running_servers_port_key_and_window() {
+    let user = User::new(Home::new());
+    let server = user.home.serve(&["--context", "1024", "--api-key", "secret"]);
+    let run = |arguments: &[&str]| {
+        let output = user.command(arguments).env_remove("HONE_PORT").output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.success(), "{said}");
+        said
+    };
+    let connect = ["connect", "opencode", "--model", DENSE];
+    let shown = run(&[&connect[..], &["--dry-run"]].concat());
+    assert!(shown.contains("context = 1024") && shown.contains("apiKey = \"(hidden)\""), "{shown}");
+    assert!(!shown.contains("secret"));
+    for flags in [&[][..], &["--context", "2048"]] {
+        run(&[&connect, flags].concat());
+        let settings: Value = serde_json::from_str(&user.read(OPENCODE)).unwrap();
+        let Value::Object(entry) = &settings["provider"]["hone"] else { panic!("{settings}") };
+        assert_eq!(entry["options"]["baseURL"], format!("http://127.0.0.1:{}/v1", server.port));
+        assert_eq!(entry["options"]["apiKey"], "secret");
+        assert_eq!([DENSE, HYBRID].map(|id| &entry["models"][id]["limit"]["context"]), [1024; 2]);
+        run(&["doctor"]);
+    }
+}
+
+#[test]
+fn one_damaged_record_fails_alone() {
+    let user = User::new(Home::new());
+    ["pi", "opencode"].iter().for_each(|it| _ = user.run(&["connect", it, "--model", DENSE], 0, &[]));
+    fs::write(user.home.path("connections/pi.json"), "{").unwrap();
+    user.run(&["connect"], 0, &["pi.json: the record of this connection is damaged", DENSE, "openclaw"]);
+    user.run(&["connect", "--json"], 0, &["\"problem\":\"", DENSE]);
+    user.run(&["disconnect", "pi"], 1, &["damaged"]);
+    user.run(&["disconnect", "opencode"], 0, &["is disconnected"]);
+}
+
+#[test]
+fn connecting_again_keeps_the_model_and_local_only() {
+    let user = User::new(Home::new());
+    user.run(&["connect", "claude-code", "--model", HYBRID, "--local-only"], 0, &[]);
+    user.run(&["connect", "claude-code"], 0, &[HYBRID, "relays nothing"]);
+    assert!(!user.read("user/.claude/settings.json").contains("proxies"));
+}
+
+#[test]
+fn launching_with_no_model_takes_the_stored_one_or_offers_the_top_pick() {
+    let user = User::new(Home::empty());
+    user.install("pi", "echo \"{\\\"theme\\\": 1}\" > \"$PI_CODING_AGENT_DIR/settings.json\"");
+    // With no terminal to ask at, nothing is fetched.
+    user.run(&["launch", "pi", "--memory=32G"], 1, &["fetches the top pick for this machine ("]);
+    user.home.configure("");
+    user.run(&["pull", model(DENSE).to_str().unwrap()], 0, &[]);
+    user.run(&["launch", "pi"], 0, &["the only stored model", "Started a server for tiny-llama"]);
+    assert!(user.read("user/.pi/agent/settings.json").contains("theme"));
+}
+
+#[test]
 fn a_kill_at_any_moment_can_be_undone() {
     let user = User::new(Home::new());
     let (files, own) =

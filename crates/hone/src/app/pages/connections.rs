@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hone_catalog::Model;
-use hone_connect::{AGENTS, Agent, Connections, Key, ServedModel, Target};
+use hone_connect::{AGENTS, Agent, Connections, ServedModel, Target};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
@@ -199,9 +199,7 @@ pub fn preview(app: &App, choice: Choice) -> Result<Markup> {
             figure.change {
                 figcaption { (plan.path().display()) }
                 pre tabindex="0" {
-                    @for Key { path, value, .. } in &plan.pending {
-                        ins { b { (path.join(".")) } " = " (format!("{value:#}")) }
-                    }
+                    @for edit in &plan.edits { ins { (edit) } }
                 }
             }
         }

@@ -1,131 +1,11 @@
-//! Connecting and disconnecting, on settings files as users really keep them.
+//! Connecting and disconnecting.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
 
-use hone_connect::{AGENTS, Agent, Connections, Document, Environment, ServedModel, Target};
+use hone_connect::{AGENTS, Agent, Target};
 use serde_json::{Value, json};
-use tempfile::{TempDir, tempdir};
 
-const JSON: [&str; 7] = [
-    "",
-    "{}",
-    "// mine\n",
-    "{\"theme\":\"dark\",\"model\":\"theirs\",\"env\":null,\"version\":1}",
-    "\u{feff}{\r\n\t// mine\r\n\t\"model\": 'theirs', // mine\r\n\t\"env\": {\"ANTHROPIC_BASE_URL\": \"x\"},\r\n}\r\n",
-    "{\n  /* mine */\n  provider: {hone: {a: 1}, b: {}},\n  providers: {hone: [],},\n  defaultModel: \"x\" // mine\n}",
-    "{\n    \"agents\": {\"defaults\": {\"model\": \"a/b\", \"models\": {\"a/b\": {}}}},\r\n    \"env\": {}\n}\n",
-];
-const TOML: [&str; 6] = [
-    "",
-    "# mine",
-    "\u{feff}# mine\r\nmodel = 'theirs' # mine\r\n\r\n[projects.\"/a\"]\r\n\ttrust_level = \"trusted\"\r\n",
-    "model_providers = { other = { name = \"x\" } }\nwhen = 2020-01-01\n",
-    "model_providers.other.name = \"x\"\n",
-    "# mine\n[model_providers.hone]\nname = \"own\"\n\n# mine\n[[hooks]]\na = 1",
-];
-const YAML: [&str; 8] = [
-    "",
-    "# mine",
-    "{}\n",
-    "model: theirs # mine\nproviders:\nagent: {max_turns: 3}",
-    "\u{feff}---\r\n# mine\r\nmodel:\r\n    default: 'a # b'  # mine\r\n    # mine\r\n    api_mode: x\r\n\r\nmodelRoles:\r\n    default: a/b\r\n",
-    "providers:\n  \"hone\":\n    models:\n    - id: a\n  other:\n    baseUrl: x\ntools:\n- a\n- b: c\n",
-    "prompt: |\n  model: no key\n  # text\n  end\nagent:\n  voices:\n    1: yes\n...\n",
-    "base: &base\n  a: 1\nmodel:\n  <<: *base\n  provider: auto\n",
-];
-
-struct User {
-    home: TempDir,
-    _hone_home: TempDir,
-    connections: Connections,
-}
-
-impl User {
-    fn new(variables: &[(&str, &str)]) -> Self {
-        let (home, hone_home) = (tempdir().unwrap(), tempdir().unwrap());
-        let variables = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let environment = Environment { home: home.path().into(), variables };
-        Self {
-            connections: Connections::new(hone_home.path(), environment),
-            home,
-            _hone_home: hone_home,
-        }
-    }
-
-    fn paths(&self, agent: &Agent) -> Vec<PathBuf> {
-        let plans = self.connections.plan(agent, &target("a")).unwrap();
-        plans.iter().map(|plan| plan.path().into()).collect()
-    }
-
-    /// Gives each of the agent's files sample number `sample` of its format.
-    fn with_sample(agent: &Agent, sample: usize) -> Self {
-        let user = Self::new(&[]);
-        for path in user.paths(agent) {
-            let samples: &[&str] = match path.extension().unwrap().to_str().unwrap() {
-                "json" => &JSON,
-                "toml" => &TOML,
-                _ => &YAML,
-            };
-            write(&path, samples[sample % samples.len()]);
-        }
-        user
-    }
-
-    fn connect(&self, agent: &Agent, id: &str) {
-        self.connections.connect(agent, &target(id)).unwrap();
-    }
-
-    /// Every file and folder in the home.
-    fn state(&self) -> BTreeMap<PathBuf, Option<String>> {
-        let (mut state, mut folders) = (BTreeMap::new(), vec![self.home.path().to_owned()]);
-        while let Some(folder) = folders.pop() {
-            for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-                folders.extend(path.is_dir().then(|| path.clone()));
-                state.insert(path.clone(), fs::read_to_string(path).ok());
-            }
-        }
-        state
-    }
-}
-
-fn target(id: &str) -> Target {
-    let model = |id: &str| ServedModel { id: id.into(), window: 100_000 };
-    let others = vec![model("it's \"odd\": #1.5")];
-    Target {
-        url: "http://127.0.0.1:10100".into(),
-        api_key: None,
-        model: model(id),
-        others,
-        local_only: false,
-    }
-}
-
-fn agent(name: &str) -> &'static Agent {
-    AGENTS.into_iter().find(|agent| agent.name == name).unwrap()
-}
-
-fn write(path: &Path, text: impl AsRef<[u8]>) {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, text).unwrap();
-}
-
-fn read(path: &Path) -> Document {
-    Document::parse(path, &fs::read_to_string(path).unwrap()).unwrap()
-}
-
-fn edit(path: &Path, key: &[&str], value: Value) {
-    let mut document = read(path);
-    document.set(&Vec::from_iter(key.iter().map(|it| it.to_string())), Some(&value)).unwrap();
-    write(path, document.text());
-}
-
-fn each_sample(check: impl Fn(&Agent, User)) {
-    for agent in AGENTS {
-        (0..YAML.len()).for_each(|sample| check(agent, User::with_sample(agent, sample)));
-    }
-}
+use crate::user::*;
 
 #[test]
 fn disconnecting_restores_every_byte() {
@@ -193,7 +73,7 @@ fn a_later_choice_stays_unless_it_is_one_of_hones() {
         let path = &user.paths(opencode)[0];
         user.connect(opencode, "a");
         edit(path, &["model"], json!(choice));
-        edit(path, &["provider", "hone", "rewritten"], json!(true));
+        edit(path, &["provider", "hone", "name"], json!("rewritten"));
         assert_eq!(user.connections.disconnect(opencode).unwrap()[0].kept.len(), kept);
         assert_eq!(if path.exists() { read(path).value().clone() } else { Value::Null }, left);
     }
@@ -286,14 +166,14 @@ fn claude_code_gets_a_dummy_token_only_without_a_credential() {
         user
     };
     for user in [
-        User::new(&[("ANTHROPIC_API_KEY", "dummy")]),
+        User::new(&[("ANTHROPIC_API_KEY", "sk-ant-dummy")]),
         with_file(".claude/.credentials.json", r#"{"claudeAiOauth": {}}"#),
         with_file(".claude.json", r#"{"oauthAccount": {}}"#),
         with_file(".claude/settings.json", r#"{"apiKeyHelper": "echo"}"#),
     ] {
         let relayed = variables(&user, &target("a"));
         assert!(
-            relayed["ANTHROPIC_AUTH_TOKEN"].is_null()
+            relayed["ANTHROPIC_AUTH_TOKEN"] == ""
                 && relayed["CLAUDE_CODE_MAX_OUTPUT_TOKENS"].is_null()
         );
         assert!(relayed["ANTHROPIC_BASE_URL"].as_str().unwrap().ends_with("/proxies/claude-code"));
@@ -316,9 +196,11 @@ fn variables_and_existing_files_say_where_the_settings_are() {
 fn f2_launching_changes_no_file_of_the_users() {
     each_sample(|agent, user| {
         let before = user.state();
-        let overrides = user.connections.prepare_launch(agent, &target("a")).unwrap();
-        assert!(overrides.arguments.len() + overrides.variables.len() > 0);
-        user.connections.prepare_launch(agent, &target("b")).unwrap();
+        for id in ["a", "b"] {
+            let launched = user.connections.prepare_launch(agent, &target(id)).unwrap();
+            assert!(launched.overrides.arguments.len() + launched.overrides.variables.len() > 0);
+            user.connections.finish_launch(agent, launched).unwrap();
+        }
         assert_eq!(user.state(), before);
     });
 }

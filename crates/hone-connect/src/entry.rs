@@ -1,0 +1,49 @@
+//! hone's own entry in an agent's settings, to which the user may add.
+
+use serde_json::{Map, Value};
+
+/// The names of what `now` holds beyond `ours`, each behind `name`.
+pub fn additions(name: &str, now: &Value, ours: &Value) -> Vec<String> {
+    let Some((now, ours)) = alike(now, ours) else { return Vec::new() };
+    let added = |(key, value): (&String, &Value)| match ours.get(key) {
+        Some(ours) => additions(&format!("{name}.{key}"), value, ours),
+        None => vec![format!("{name}.{key}")],
+    };
+    now.iter().flat_map(added).collect()
+}
+
+/// `new`, with all that `now` holds beyond `old`.
+pub fn merge(now: &Value, old: &Value, new: &Value) -> Value {
+    let Some((present, mut merged)) = alike(now, new) else { return new.clone() };
+    let old = parts(old).unwrap_or_default();
+    for (key, value) in present {
+        let kept = match (old.get(&key), merged.get(&key)) {
+            (old, Some(new)) => merge(&value, old.unwrap_or(&Value::Null), new),
+            (Some(old), None) if additions(&key, &value, old).is_empty() => continue,
+            (Some(old), None) if now.is_object() && value.is_object() => {
+                merge(&value, old, &Map::new().into())
+            }
+            // An item of a list is valid only whole.
+            (_, None) => value,
+        };
+        merged.insert(key, kept);
+    }
+    if new.is_array() { merged.into_values().collect() } else { merged.into() }
+}
+
+/// The parts of two maps, or of two lists of models.
+fn alike(a: &Value, b: &Value) -> Option<(Map<String, Value>, Map<String, Value>)> {
+    parts(a).zip(parts(b)).filter(|_| a.is_array() == b.is_array())
+}
+
+/// A map's entries, or a list's models by id.
+fn parts(value: &Value) -> Option<Map<String, Value>> {
+    let by_id = |item: &Value| {
+        Some((item.get("id").or(item.get("slug"))?.as_str()?.to_owned(), item.clone()))
+    };
+    match value {
+        Value::Object(map) => Some(map.clone()),
+        Value::Array(items) => items.iter().map(by_id).collect(),
+        _ => None,
+    }
+}

@@ -1,0 +1,155 @@
+//! From flags to what an agent is pointed at.
+
+use clap::Args;
+use hone_catalog::Model;
+use hone_connect::{Agent, ServedModel, Target};
+
+use super::server::{self, Server, State};
+use super::{connections, served, store};
+use crate::commands::recommend::top_pick;
+use crate::error::{Error, Result};
+use crate::load::{fetch, nvrtc};
+use crate::printer::note;
+use crate::settings::{Config, LoadSettings, given};
+
+#[derive(Args)]
+pub struct TargetFlags {
+    /// The agent's model: a catalogue or stored id, hf:OWNER/REPO[:QUANT], a GGUF file or a
+    /// safetensors folder [default: the connected one, the only stored one, or else the top pick]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// A hone on another machine, such as http://workstation:10100
+    #[arg(long, value_parser = server::root_url)]
+    pub url: Option<String>,
+    /// The server's key
+    #[arg(long, value_name = "KEY")]
+    api_key: Option<String>,
+    /// Claude Code: relay nothing to the cloud, not even a model that you pick by name
+    #[arg(long)]
+    local_only: bool,
+    #[command(flatten)]
+    pub load: LoadSettings,
+}
+
+impl TargetFlags {
+    /// With neither a model nor a server named, a connected agent keeps its choices.
+    pub fn or_as_connected(mut self, agent: &Agent) -> Result<Self> {
+        let is_bare = self.model.is_none() && self.url.is_none();
+        let Some(earlier) = connections().target(agent)?.filter(|_| is_bare) else { return Ok(self) };
+        self.local_only |= earlier.local_only;
+        let local = Server::local(&Config::read()?)?;
+        // A hone of this machine may have moved to another port since.
+        if earlier.url != local.url && !earlier.url.starts_with("http://127.0.0.1:") {
+            self.api_key = self.api_key.or(earlier.api_key);
+            (self.url, self.model) = (Some(earlier.url), Some(earlier.model.id));
+        } else if store().list()?.iter().any(|model| model.id == earlier.model.id) {
+            self.model = Some(earlier.model.id);
+        }
+        Ok(self)
+    }
+
+    /// Also gives the model's files, if it is on this machine. Fetches them if need be, but only
+    /// where `may_fetch`.
+    pub fn resolve(&self, may_fetch: bool) -> Result<(Target, Option<Model>)> {
+        let config = Config::read()?;
+        let mut server = match &self.url {
+            Some(url) => Server { url: url.clone(), api_key: None },
+            None => Server::local(&config)?,
+        };
+        server.api_key = self.api_key.clone().or(server.api_key);
+        let (mut others, file) = match (&self.url, server.state()) {
+            (None, State::Serving(running)) => self.on_this_machine(&config, running, may_fetch)?,
+            (None, _) => self.on_this_machine(&config, Vec::new(), may_fetch)?,
+            (_, State::Serving(models)) => (models, self.find()?),
+            (_, State::Down) => self.expected_at(&server, &config)?,
+            (_, state) => return Err(state.problem(&server)),
+        };
+        others.retain(|model| model.window > 0);
+        let id = file.as_ref().map(|file| &file.id).or(self.model.as_ref());
+        let chosen = match id {
+            Some(id) => others.iter().position(|model| model.id.eq_ignore_ascii_case(id)),
+            None => (others.len() == 1).then_some(0),
+        };
+        let Some(model) = chosen.map(|index| others.remove(index)) else {
+            let ids: Vec<&str> = others.iter().map(|model| model.id.as_str()).collect();
+            let problem = id.map_or("no model was named".into(), |id| {
+                format!("{} has no model {id}", server.url)
+            });
+            let choice =
+                if ids.is_empty() { "hf:OWNER/REPO or a GGUF file".into() } else { ids.join(", ") };
+            return Err(Error::new(problem).hint(format!("after --model, name {choice}")));
+        };
+        let Server { url, api_key } = server;
+        Ok((Target { url, api_key, model, others, local_only: self.local_only }, file))
+    }
+
+    fn find(&self) -> Result<Option<Model>> {
+        Ok(self.model.as_deref().map(|name| store().find(name)).transpose()?.flatten())
+    }
+
+    /// `running` is what this machine's server offers now, under flags that no file shows.
+    fn on_this_machine(
+        &self,
+        config: &Config,
+        running: Vec<ServedModel>,
+        may_fetch: bool,
+    ) -> Result<(Vec<ServedModel>, Option<Model>)> {
+        let stored = store().list()?;
+        let is_only_served = match &self.model {
+            Some(name) => {
+                running.iter().any(|it| it.id.eq_ignore_ascii_case(name)) && self.find()?.is_none()
+            }
+            None => running.len() == 1 && stored.is_empty(),
+        };
+        if is_only_served {
+            return Ok((running, None));
+        }
+        let file = match (&self.model, &stored[..]) {
+            (None, [only]) => {
+                note!("Using {}, the only stored model", only.id);
+                only.clone()
+            }
+            (Some(name), _) => obtain(name, may_fetch)?,
+            (None, _) => obtain(&top_pick(&self.load, "--model")?, may_fetch)?,
+        };
+        nvrtc::offer(&config.resolve(Some(&file.id), &self.load));
+        // A stored model that cannot run stays out of the picker, and `doctor` says why.
+        let usable = |model| served(config, model, &LoadSettings::default()).ok();
+        let mut models =
+            if running.is_empty() { stored.iter().filter_map(usable).collect() } else { running.clone() };
+        models.retain(|model| !model.id.eq_ignore_ascii_case(&file.id));
+        let is_as_served = |it: &ServedModel| it.id == file.id && it.window > 0 && given(&self.load).is_empty();
+        models.push(match running.into_iter().find(is_as_served) {
+            Some(model) => model,
+            None => served(config, &file, &self.load)?,
+        });
+        Ok((models, Some(file)))
+    }
+
+    /// What a server that is not running yet will presumably offer.
+    fn expected_at(
+        &self,
+        server: &Server,
+        config: &Config,
+    ) -> Result<(Vec<ServedModel>, Option<Model>)> {
+        match (self.find()?, &self.model, self.load.context) {
+            (Some(file), ..) => Ok((vec![served(config, &file, &self.load)?], Some(file))),
+            (None, Some(id), Some(window)) => {
+                Ok((vec![ServedModel { id: id.clone(), window: window.get() }], None))
+            }
+            _ => Err(State::Down
+                .problem(server)
+                .hint("start it, or give both --model and its --context")),
+        }
+    }
+}
+
+fn obtain(name: &str, may_fetch: bool) -> Result<Model> {
+    match may_fetch {
+        true => fetch(name),
+        false => store().find(name)?.ok_or_else(|| {
+            let problem = format!("{name} is not on this machine, and a dry run fetches no model");
+            Error::new(problem).hint("fetch it with `hone pull` first")
+        }),
+    }
+}
