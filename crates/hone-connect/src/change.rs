@@ -108,7 +108,9 @@ impl Change {
                 Claim::Required => continue,
                 Claim::Whole if additions == Additions::Keep && !added.is_empty() => {
                     match earlier {
-                        Some(it) => document.update(&key.path, &entry::merge(now, &key.value, it))?,
+                        Some(it) => {
+                            document.update(&key.path, &entry::merge(now, &key.value, it))?
+                        }
                         None => kept.push(key.path.join(".")),
                     }
                     kept.extend(added);

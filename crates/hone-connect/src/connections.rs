@@ -73,25 +73,35 @@ impl Connections {
     /// Why a connected agent should be connected again. Picking another main model is the user's
     /// right, and is no reason.
     pub fn staleness(&self, agent: &Agent) -> Result<Option<String>, ConnectError> {
-        let Some(Record { version, target, changes }) = self.record(agent)? else { return Ok(None) };
+        let Some(Record { version, target, changes }) = self.record(agent)? else {
+            return Ok(None);
+        };
         if version < RECORD_VERSION {
             let why = "an earlier hone made it, and titles, sub-agents or other settings may still \
                        send text to another provider";
             return Ok(Some(why.into()));
         }
-        let names_server = |value: &Value| value.as_str().is_some_and(|it| it.contains(&target.url));
-        let values = |keys: &[Key]| Vec::from_iter(keys.iter().map(|it| (it.path.clone(), it.value.clone())));
+        let names_server =
+            |value: &Value| value.as_str().is_some_and(|it| it.contains(&target.url));
+        let values = |keys: &[Key]| {
+            Vec::from_iter(keys.iter().map(|it| (it.path.clone(), it.value.clone())))
+        };
         for Plan { change, current, edits, .. } in self.plan(agent, &target)? {
             let now = Document::parse(&change.path, current.as_deref().unwrap_or_default())?;
             let is_astray = |key: &&Key| {
                 key.keeps_local && now.get(&key.path).is_some_and(|value| !key.accepts(value))
             };
             if let Some(key) = change.keys.iter().find(is_astray) {
-                return Ok(Some(format!("{} may send text to another provider", key.path.join("."))));
+                return Ok(Some(format!(
+                    "{} may send text to another provider",
+                    key.path.join(".")
+                )));
             }
             let is_recorded = |it: &Change| {
                 let (old, new) = (values(&it.keys), values(&change.keys));
-                it.path == change.path && old.len() == new.len() && old.iter().all(|it| new.contains(it))
+                it.path == change.path
+                    && old.len() == new.len()
+                    && old.iter().all(|it| new.contains(it))
             };
             if current.is_none()
                 || edits.iter().any(|edit| edit.new.as_ref().is_some_and(names_server))
@@ -111,7 +121,8 @@ impl Connections {
             let current = SettingsFile(path).read()?;
             let before = restore(path, current.as_deref(), &earlier, Additions::Drop)?.text;
             let now = Document::parse(path, current.as_deref().unwrap_or_default())?;
-            let (mut after, mut created_folders) = (now.clone(), SettingsFile(path).missing_folders());
+            let (mut after, mut created_folders) =
+                (now.clone(), SettingsFile(path).missing_folders());
             for change in earlier.iter().rev().filter(|change| change.path == *path) {
                 change.make_way_for(&keys, &mut after)?;
                 created_folders.extend(change.created_folders.iter().cloned());
@@ -119,8 +130,13 @@ impl Connections {
             after.apply(&keys)?;
             let edits = differences(&[], Some(now.value()), Some(after.value()));
             let edits = edits.into_iter().flat_map(Edit::key_by_key).map(Edit::masked).collect();
-            let change =
-                Change { path: path.clone(), before, after: after.text().into(), keys, created_folders };
+            let change = Change {
+                path: path.clone(),
+                before,
+                after: after.text().into(),
+                keys,
+                created_folders,
+            };
             Ok(Plan { kept: change.additions(&after)?, change, current, edits })
         };
         let files = paths.iter().zip(self.keys(agent, target, &paths)?);
@@ -134,11 +150,18 @@ impl Connections {
         target: &Target,
         paths: &[PathBuf],
     ) -> Result<Vec<Vec<Key>>, ConnectError> {
-        let own = |path: PathBuf| Ok(self.without_hone(agent, &path, Additions::Drop)?.value().clone());
+        let own =
+            |path: PathBuf| Ok(self.without_hone(agent, &path, Additions::Drop)?.value().clone());
         let files = (agent.files)(&self.environment).into_iter();
         let existing = &files.map(own).collect::<Result<Vec<_>, ConnectError>>()?;
         let earlier = &Vec::from_iter(self.changes(agent)?.into_iter().flat_map(|it| it.keys));
-        Ok((agent.keys)(&Setup { target, environment: &self.environment, paths, existing, earlier }))
+        Ok((agent.keys)(&Setup {
+            target,
+            environment: &self.environment,
+            paths,
+            existing,
+            earlier,
+        }))
     }
 
     /// Changes all of the agent's files, or none.
@@ -173,8 +196,9 @@ impl Connections {
         let mut paths: Vec<&PathBuf> = changes.iter().map(|change| &change.path).collect();
         paths.sort();
         paths.dedup();
-        let restore =
-            |path: &&PathBuf| restore(path, SettingsFile(path).read()?.as_deref(), &changes, Additions::Keep);
+        let restore = |path: &&PathBuf| {
+            restore(path, SettingsFile(path).read()?.as_deref(), &changes, Additions::Keep)
+        };
         let restored: Vec<_> = paths.iter().map(restore).collect::<Result<_, _>>()?;
         let mut undone = Vec::new();
         for (path, restored) in paths.into_iter().zip(restored) {
@@ -213,7 +237,10 @@ impl Connections {
         let path = self.record_path(agent);
         let Some(text) = SettingsFile(&path).read()? else { return Ok(None) };
         let record = serde_json::from_str::<Record>(&text).ok();
-        record.filter(|it| (1..=RECORD_VERSION).contains(&it.version)).map(Some).ok_or(ConnectError::Record(path))
+        record
+            .filter(|it| (1..=RECORD_VERSION).contains(&it.version))
+            .map(Some)
+            .ok_or(ConnectError::Record(path))
     }
 
     fn save(&self, agent: &Agent, record: Option<&Record>) -> Result<(), ConnectError> {

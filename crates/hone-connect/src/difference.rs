@@ -37,11 +37,19 @@ impl Edit {
     pub(crate) fn key_by_key(self) -> Vec<Self> {
         let empty = Value::Object(Default::default());
         let inner = match (&self.old, &self.new) {
-            (None, Some(new @ Value::Object(_))) => differences(&self.path, Some(&empty), Some(new)),
-            (Some(old @ Value::Object(_)), None) => differences(&self.path, Some(old), Some(&empty)),
+            (None, Some(new @ Value::Object(_))) => {
+                differences(&self.path, Some(&empty), Some(new))
+            }
+            (Some(old @ Value::Object(_)), None) => {
+                differences(&self.path, Some(old), Some(&empty))
+            }
             _ => Vec::new(),
         };
-        if inner.is_empty() { vec![self] } else { inner.into_iter().flat_map(Self::key_by_key).collect() }
+        if inner.is_empty() {
+            vec![self]
+        } else {
+            inner.into_iter().flat_map(Self::key_by_key).collect()
+        }
     }
 
     /// Fit to be shown: without hone's key, or any other credential.

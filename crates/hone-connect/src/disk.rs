@@ -20,7 +20,8 @@ impl SettingsFile<'_> {
             Ok(found) if !found.is_file() => Err(io::Error::other("not a regular file")),
             _ => File::open(self.0),
         };
-        read_exactly(file.map_err(ConnectError::io(self.0))?).map(Some).map_err(|error| match error {
+        read_exactly(file.map_err(ConnectError::io(self.0))?).map(Some).map_err(|error| match error
+        {
             TextError::NotUtf8 { line } => {
                 ConnectError::Syntax { path: self.0.into(), line, message: "not UTF-8 text".into() }
             }

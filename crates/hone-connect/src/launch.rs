@@ -94,12 +94,15 @@ impl Connections {
             Launch::Folder(variable, _) => (variable, &folder),
             Launch::File(variable) => (variable, &paths[0]),
         };
-        let overrides = Overrides { arguments: Vec::new(), variables: vec![(variable, value.into())] };
+        let overrides =
+            Overrides { arguments: Vec::new(), variables: vec![(variable, value.into())] };
         let others = entries(&source).filter(|path| !belongs_to(&copies, path));
         let links = others.filter_map(|path| link(&path, copy_of(&path))).collect();
-        let record = Record { version: RECORD_VERSION, url: target.url.clone(), source, copies, links };
+        let record =
+            Record { version: RECORD_VERSION, url: target.url.clone(), source, copies, links };
         let path = record_path(&folder);
-        let text = serde_json::to_string(&record).map_err(|it| ConnectError::io(&path)(it.into()))?;
+        let text =
+            serde_json::to_string(&record).map_err(|it| ConnectError::io(&path)(it.into()))?;
         SettingsFile(&path).write(Some(&text))?;
         Ok(Launched { overrides, folder, _lock: lock })
     }
@@ -132,7 +135,8 @@ fn record_path(folder: &Path) -> PathBuf {
 fn carry_back(agent: &Agent, folder: &Path) -> Result<(), ConnectError> {
     let path = record_path(folder);
     let Some(text) = SettingsFile(&path).read()? else { return Ok(()) };
-    let record = serde_json::from_str::<Record>(&text).ok().filter(|it| it.version == RECORD_VERSION);
+    let record =
+        serde_json::from_str::<Record>(&text).ok().filter(|it| it.version == RECORD_VERSION);
     let record = record.ok_or_else(|| ConnectError::Record(path.clone()))?;
     let original_of = |copy: &Path| record.source.join(copy.file_name().unwrap_or_default());
     for copy in &record.copies {

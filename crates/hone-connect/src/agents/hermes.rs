@@ -78,7 +78,10 @@ fn settings(setup: &Setup) -> Vec<Key> {
         let mut set = |place: &str, value: Value| each(settings, place, &|it| *it = value.clone());
         for name in ROUTE {
             set(&format!("delegation.{name}"), "".into());
-            set(&format!("auxiliary.*.{name}"), if name == "provider" { "main" } else { "" }.into());
+            set(
+                &format!("auxiliary.*.{name}"),
+                if name == "provider" { "main" } else { "" }.into(),
+            );
             set(&format!("curator.auxiliary.{name}"), "".into());
             set(&format!("compression.summary_{name}"), "".into());
         }

@@ -24,7 +24,9 @@ pub const AGENT: Agent = Agent {
         };
         vec![file("models"), file("config")]
     },
-    keys: |setup| vec![vec![provider(&["providers"], provider_entry(setup.target))], settings(setup)],
+    keys: |setup| {
+        vec![vec![provider(&["providers"], provider_entry(setup.target))], settings(setup)]
+    },
     launch: Launch::Folder(FOLDER_VARIABLE, &[]),
 };
 
@@ -45,7 +47,8 @@ const CLOUD_PROVIDERS: &str = "\
     zai zenmux zhipu-coding-plan";
 
 fn settings(setup: &Setup) -> Vec<Key> {
-    let mut keys = vec![setup.choice(&["modelRoles", "default"], "hone/"), disabled_providers(setup)];
+    let mut keys =
+        vec![setup.choice(&["modelRoles", "default"], "hone/"), disabled_providers(setup)];
     keys.extend(ROLES.map(|role| setup.side_model(&["modelRoles", role], "hone/")));
     setup.with_edits(keys, 1, |settings| {
         setup.redirect(settings, &SIDE_MODELS, "hone/");
@@ -68,6 +71,7 @@ fn disabled_providers(Setup { existing, .. }: &Setup) -> Key {
     let mut names: BTreeSet<&str> = names.chain(listed().filter_map(Value::as_str)).collect();
     names.remove("hone");
     // The other items hold for single folders.
-    let items = names.into_iter().map(Value::from).chain(listed().filter(|it| !it.is_string()).cloned());
+    let items =
+        names.into_iter().map(Value::from).chain(listed().filter(|it| !it.is_string()).cloned());
     Key::new(&["disabledProviders"], Value::from_iter(items)).claim(Claim::Whole)
 }

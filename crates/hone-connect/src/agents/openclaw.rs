@@ -54,7 +54,8 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
         provider(&["models", "providers"], entry),
         setup.choice(&["agents", "defaults", "model", "primary"], "hone/"),
         // The model may name another for a sub-agent or a scheduled job.
-        Key::new(&["agents", "defaults", "modelPolicy", "allow"], vec!["hone/*"]).claim(Claim::Whole),
+        Key::new(&["agents", "defaults", "modelPolicy", "allow"], vec!["hone/*"])
+            .claim(Claim::Whole),
     ];
     // Unless they are set, these go to any provider with a key.
     let existing = &setup.existing[0];

@@ -25,14 +25,18 @@ pub const AGENT: Agent = Agent {
         let settings = setup.with_edits(settings, 1, enable_models);
         vec![vec![provider(&["providers"], provider_entry(setup.target))], settings]
     },
-    launch: Launch::Folder(FOLDER_VARIABLE, &["packages", "extensions", "skills", "prompts", "themes"]),
+    launch: Launch::Folder(
+        FOLDER_VARIABLE,
+        &["packages", "extensions", "skills", "prompts", "themes"],
+    ),
 };
 
 /// Pi starts with the first of the enabled models, if the default is not among them.
 pub fn enable_models(settings: &mut Value) {
     let ours = Value::from("hone/*");
     each(settings, "enabledModels", &|it| {
-        if let Some(patterns) = it.as_array_mut().filter(|it| !it.is_empty() && !it.contains(&ours)) {
+        if let Some(patterns) = it.as_array_mut().filter(|it| !it.is_empty() && !it.contains(&ours))
+        {
             patterns.insert(0, ours.clone());
         }
     });

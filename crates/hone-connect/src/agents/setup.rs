@@ -35,7 +35,8 @@ impl Setup<'_> {
     /// Points at the chosen model every model that `settings` name at one of these places.
     pub fn redirect(&self, settings: &mut Value, places: &[impl AsRef<str>], prefix: &str) {
         let local = Value::from(format!("{prefix}{}", self.target.model.id));
-        let is_local = |name: &str| self.target.models().any(|it| name == format!("{prefix}{}", it.id));
+        let is_local =
+            |name: &str| self.target.models().any(|it| name == format!("{prefix}{}", it.id));
         let redirect = |model: &mut Value| match model {
             Value::Null | Value::Object(_) => {}
             Value::String(name) if name.is_empty() || is_local(name) => {}
@@ -45,7 +46,12 @@ impl Setup<'_> {
     }
 
     /// `keys`, and one for each other change that `edit` makes to the user's settings in a file.
-    pub fn with_edits(&self, mut keys: Vec<Key>, file: usize, edit: impl Fn(&mut Value)) -> Vec<Key> {
+    pub fn with_edits(
+        &self,
+        mut keys: Vec<Key>,
+        file: usize,
+        edit: impl Fn(&mut Value),
+    ) -> Vec<Key> {
         let mut edited = self.existing[file].clone();
         edit(&mut edited);
         for edit in differences(&[], Some(&self.existing[file]), Some(&edited)) {

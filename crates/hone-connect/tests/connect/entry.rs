@@ -91,7 +91,8 @@ fn a_connection_of_the_first_release_is_reported_mended_and_undone() {
         let (user, opencode) = (User::new(&[]), agent("opencode"));
         let before = "{ \"small_model\": \"other/small\" } // mine";
         let entry = json!({"name": "hone", "options": {"baseURL": "http://127.0.0.1:10100/v1"}});
-        let after = json!({"small_model": "other/small", "model": "hone/a", "provider": {"hone": entry}});
+        let after =
+            json!({"small_model": "other/small", "model": "hone/a", "provider": {"hone": entry}});
         let path = user.save(".config/opencode/opencode.json", &after);
         let keys = json!([
             {"path": ["model"], "value": "hone/a", "claim": {"unchanged": []}},

@@ -24,7 +24,10 @@ fn a_local_extension_is_found() {
     let (_launched, folder) = launch(&user);
     let settings = read(&folder.join("settings.json"));
     let found = |place: &str| {
-        folder.join(settings.value().pointer(place).unwrap().as_str().unwrap()).canonicalize().unwrap()
+        folder
+            .join(settings.value().pointer(place).unwrap().as_str().unwrap())
+            .canonicalize()
+            .unwrap()
     };
     let expected = [&*far, &near, far.parent().unwrap()].map(|it| it.canonicalize().unwrap());
     assert_eq!(["/extensions/0", "/extensions/1", "/packages/0/source"].map(found), expected);

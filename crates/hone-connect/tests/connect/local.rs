@@ -25,7 +25,8 @@ fn foreign_user(name: &str) -> User {
 
 /// Where a value names the other provider's model, beside the tables that only describe it.
 fn foreign_places(value: &Value, place: &str) -> Vec<String> {
-    let describing = ["providers", "provider", "model_providers", "enabledModels", "availableModels"];
+    let describing =
+        ["providers", "provider", "model_providers", "enabledModels", "availableModels"];
     let within = |(key, value): (&String, &Value)| match describing.contains(&&**key) {
         true if !value.is_string() => Vec::new(),
         _ => foreign_places(value, &format!("{place}.{key}")),
@@ -58,7 +59,8 @@ fn every_side_model_is_local_and_comes_back() {
 
 #[test]
 fn another_providers_model_and_token_in_the_shell_are_overridden() {
-    let (model, token) = (("ANTHROPIC_MODEL", "qwen3-coder:30b"), ("ANTHROPIC_AUTH_TOKEN", "ollama"));
+    let (model, token) =
+        (("ANTHROPIC_MODEL", "qwen3-coder:30b"), ("ANTHROPIC_AUTH_TOKEN", "ollama"));
     let shell = [model, token, ("ANTHROPIC_API_KEY", "sk-or-1")];
     for (has_login, expected) in [(false, "hone"), (true, "")] {
         let (user, claude) = (User::new(&shell), agent("claude-code"));

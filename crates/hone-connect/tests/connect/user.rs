@@ -47,11 +47,7 @@ impl User {
         let (home, hone_home) = (tempdir().unwrap(), tempdir().unwrap());
         let variables = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
         let environment = Environment { home: home.path().into(), variables };
-        Self {
-            connections: Connections::new(hone_home.path(), environment),
-            home,
-            hone_home,
-        }
+        Self { connections: Connections::new(hone_home.path(), environment), home, hone_home }
     }
 
     pub fn paths(&self, agent: &Agent) -> Vec<PathBuf> {

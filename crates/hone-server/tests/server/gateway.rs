@@ -166,8 +166,10 @@ fn ids_and_aliases_run_here_and_an_unknown_name_is_not_found() {
         server.send("POST", ROUTE, LOGIN, &body.to_string()).status
     };
     assert_eq!(["scripted", "SCRIPTED", "gpt-5"].map(status), [200; 3]);
-    let others = ["qwen3-coder:30b", "glm-5", "anthropic/claude-opus-5", "claude-opus-5@2026", "opus"];
-    assert_eq!(others.map(status), [404; 5]);
+    let others = ["qwen3-coder:30b", "glm-5", "anthropic/claude-opus-5", "opus"];
+    assert_eq!(others.map(status), [404; 4]);
+    // As on the other routes, an only model stands in for any other name that begins so.
+    assert_eq!(status("claude-opus-5@2026"), 200);
     assert_eq!(status("claude-opus-5"), 502);
     for (method, body) in [("GET", ""), ("POST", "{\"text\": \"mine\"}")] {
         assert_eq!(server.send(method, &format!("{BASE}/v1/files"), LOGIN, body).status, 404);
@@ -177,7 +179,11 @@ fn ids_and_aliases_run_here_and_an_unknown_name_is_not_found() {
 #[test]
 fn nothing_is_relayed_with_a_dummy_token_or_another_providers() {
     let server = saying("");
-    let foreign = [("authorization", "Bearer hone"), ("authorization", "Bearer sk-or-1"), ("x-api-key", "ollama")];
+    let foreign = [
+        ("authorization", "Bearer hone"),
+        ("authorization", "Bearer sk-or-1"),
+        ("x-api-key", "ollama"),
+    ];
     for headers in foreign.chunks(1).chain([&foreign[..], &[]]) {
         let answer = server.send("POST", ROUTE, headers, CLOUD);
         assert!(answer.status == 403 && answer.body.contains("nothing was sent"), "{answer:?}");
@@ -187,6 +193,7 @@ fn nothing_is_relayed_with_a_dummy_token_or_another_providers() {
     let head = upstream.join().unwrap().head;
     assert!(head.contains("sk-ant-dummy") && !head.contains("sk-or-1"), "{head}");
 
-    let company = Server::new(Script::default(), Config { upstream_key_prefix: "sk-or-".into(), ..config() });
+    let company =
+        Server::new(Script::default(), Config { upstream_key_prefix: "sk-or-".into(), ..config() });
     assert_eq!(company.send("POST", ROUTE, &foreign[1..2], CLOUD).status, 502);
 }

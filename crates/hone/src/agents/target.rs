@@ -35,7 +35,9 @@ impl TargetFlags {
     /// With neither a model nor a server named, a connected agent keeps its choices.
     pub fn or_as_connected(mut self, agent: &Agent) -> Result<Self> {
         let is_bare = self.model.is_none() && self.url.is_none();
-        let Some(earlier) = connections().target(agent)?.filter(|_| is_bare) else { return Ok(self) };
+        let Some(earlier) = connections().target(agent)?.filter(|_| is_bare) else {
+            return Ok(self);
+        };
         self.local_only |= earlier.local_only;
         let local = Server::local(&Config::read()?)?;
         // A hone of this machine may have moved to another port since.
@@ -115,10 +117,14 @@ impl TargetFlags {
         nvrtc::offer(&config.resolve(Some(&file.id), &self.load));
         // A stored model that cannot run stays out of the picker, and `doctor` says why.
         let usable = |model| served(config, model, &LoadSettings::default()).ok();
-        let mut models =
-            if running.is_empty() { stored.iter().filter_map(usable).collect() } else { running.clone() };
+        let mut models = if running.is_empty() {
+            stored.iter().filter_map(usable).collect()
+        } else {
+            running.clone()
+        };
         models.retain(|model| !model.id.eq_ignore_ascii_case(&file.id));
-        let is_as_served = |it: &ServedModel| it.id == file.id && it.window > 0 && given(&self.load).is_empty();
+        let is_as_served =
+            |it: &ServedModel| it.id == file.id && it.window > 0 && given(&self.load).is_empty();
         models.push(match running.into_iter().find(is_as_served) {
             Some(model) => model,
             None => served(config, &file, &self.load)?,

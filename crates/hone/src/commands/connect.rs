@@ -84,9 +84,14 @@ fn keep_settings(id: &str, flags: &LoadSettings) -> Result<()> {
 fn follow_server(Target { url, api_key, model, .. }: &mut Target, flags: &LoadSettings) {
     let server = Server { url: url.clone(), api_key: api_key.clone() };
     let State::Serving(models) = server.state() else { return };
-    let Some(served) = models.into_iter().find(|it| it.id == model.id && it.window > 0) else { return };
+    let Some(served) = models.into_iter().find(|it| it.id == model.id && it.window > 0) else {
+        return;
+    };
     if served.window != model.window && flags.context.is_some() {
-        note!("note: the running server has its own flags, and gives a window of {} tokens", served.window);
+        note!(
+            "note: the running server has its own flags, and gives a window of {} tokens",
+            served.window
+        );
     }
     *model = served;
 }

@@ -1,7 +1,9 @@
 //! The real agents against the real server. `tools/agents.sh` installs them and runs these.
 #![cfg(target_os = "linux")]
 
+mod local;
 mod long;
+mod provider;
 mod sandbox;
 mod server;
 mod session;
@@ -28,6 +30,8 @@ macro_rules! agent {
             use super::*;
             test!(agent_finishes_a_tool_loop, random_model, session::connected, $client);
             test!(agent_is_launched, random_model, session::launched, $client);
+            test!(agent_stays_local_once_connected, random_model, local::connected, $client);
+            test!(agent_stays_local_when_launched, random_model, local::launched, $client);
             $($more)?
         }
     };

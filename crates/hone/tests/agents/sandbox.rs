@@ -1,5 +1,6 @@
 //! Where real agents run: a scratch home, an empty environment, and no network but loopback.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -13,10 +14,13 @@ const PATIENCE: Duration = Duration::from_secs(400);
 /// Holds the model's path inside the namespaces.
 const INSIDE: &str = "HONE_AGENT_TEST_MODEL";
 
+#[derive(Clone)]
 pub struct Sandbox {
     pub model: PathBuf,
     /// Kept after the test, with every prompt and the agent's output.
     pub root: PathBuf,
+    /// Variables besides `HOME` and `PATH`.
+    pub shell: HashMap<String, String>,
 }
 
 /// Runs the calling test again in new namespaces, whose processes all end with it. The `model` is
@@ -28,7 +32,7 @@ pub fn isolated(model: fn() -> PathBuf, test: impl FnOnce(Sandbox)) {
         let root = std::env::temp_dir().join("hone-agent-tests").join(name.replace("::", "-"));
         let _ = fs::remove_dir_all(&root);
         ["home", "work"].iter().for_each(|it| fs::create_dir_all(root.join(it)).unwrap());
-        return test(Sandbox { model: model.into(), root });
+        return test(Sandbox { model: model.into(), root, shell: HashMap::new() });
     }
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]);
@@ -63,19 +67,45 @@ impl Sandbox {
     }
 
     pub fn spawn(&self, words: &[&str]) -> Child {
+        self.start(self.command(words).stdin(Stdio::null()))
+    }
+
+    /// What is written to its input is typed.
+    pub fn spawn_at_terminal(&self, words: &[&str]) -> Child {
+        let line = format!("stty rows 50 cols 160; exec '{}'", words.join("' '"));
+        let mut command =
+            self.command(&["script", "--quiet", "--flush", "--command", &line, "/dev/null"]);
+        self.start(command.env("TERM", "xterm-256color").stdin(Stdio::piped()))
+    }
+
+    fn command(&self, words: &[&str]) -> Command {
         let program = if words[0] == "hone" { env!("CARGO_BIN_EXE_hone") } else { words[0] };
-        let output = File::create(self.root.join("output")).unwrap();
         let mut command = Command::new(program);
-        command.args(&words[1..]).current_dir(self.root.join("work")).env_clear();
+        command.args(&words[1..]).current_dir(self.root.join("work")).env_clear().envs(&self.shell);
         command.env("HOME", self.root.join("home")).env("PATH", format!("{CLIENTS}:/usr/bin:/bin"));
-        command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
-        command.spawn().unwrap_or_else(|error| panic!("{program}: {error}; run tools/agents.sh"))
+        command
+    }
+
+    fn start(&self, command: &mut Command) -> Child {
+        // An earlier program may still be writing.
+        let path = self.root.join("output");
+        let _ = fs::rename(&path, self.root.join("earlier-output"));
+        let output = File::create(path).unwrap();
+        let child = command.stdout(output.try_clone().unwrap()).stderr(output).spawn();
+        child.unwrap_or_else(|error| {
+            panic!("{:?}: {error}; run tools/agents.sh", command.get_program())
+        })
     }
 
     /// Gives all that the program printed. Exit codes say little, so they are not checked.
     pub fn run(&self, words: &[&str]) -> String {
         let mut child = self.spawn(words);
         self.wait_until(|| child.try_wait().unwrap().is_some());
+        self.output()
+    }
+
+    /// Of the latest program.
+    pub fn output(&self) -> String {
         read(&self.root.join("output"))
     }
 
@@ -94,11 +124,7 @@ impl Sandbox {
     pub fn wait_until(&self, mut holds: impl FnMut() -> bool) {
         let start = Instant::now();
         while !holds() {
-            assert!(
-                start.elapsed() < PATIENCE,
-                "stuck after:\n{}",
-                read(&self.root.join("output"))
-            );
+            assert!(start.elapsed() < PATIENCE, "stuck after:\n{}", self.output());
             thread::sleep(Duration::from_millis(50));
         }
     }

@@ -10,6 +10,8 @@ use hone_engine::{Engine, Event, Grammar};
 use hone_graph::CacheFormat;
 use hone_server::{ModelInfo, Models, Sink};
 
+use crate::session::has_tools;
+
 /// Has Qwen3.5's syntax, and like it drops reasoning before the last user message.
 const TEMPLATE: &str = include_str!("../../../hone-chat/src/scripted.jinja");
 
@@ -45,11 +47,12 @@ pub struct Exchange {
 }
 
 pub struct Server {
-    info: ModelInfo,
+    pub info: ModelInfo,
     chat: Arc<Chat>,
     engine: Engine,
     script: Script,
     exchanges: Arc<Mutex<Vec<Exchange>>>,
+    too_long: Mutex<Option<String>>,
 }
 
 impl Server {
@@ -68,15 +71,21 @@ impl Server {
         let cpu = Cpu::load(graph, Options { cache, threads: Some(1), level: None }).unwrap();
         let (info, engine) =
             (ModelInfo { id, aliases: Vec::new(), window }, Engine::start(Box::new(cpu), config));
-        let server = Arc::new(Self { info, chat, engine, script, exchanges: Arc::default() });
+        let (exchanges, too_long) = Default::default();
+        let server = Arc::new(Self { info, chat, engine, script, exchanges, too_long });
 
         let (listener, models) = (TcpListener::bind("127.0.0.1:10100").unwrap(), server.clone());
         let config = hone_server::Config {
-            anthropic_upstream: "http://127.0.0.1:1".into(),
+            anthropic_upstream: format!("http://{}", crate::provider::ADDRESS),
             ..Default::default()
         };
         std::thread::spawn(move || hone_server::serve_forever(listener, models, config));
         server
+    }
+
+    /// For the next turn whose prompt has this text.
+    pub fn refuse_as_too_long(&self, text: Option<String>) {
+        *self.too_long.lock().unwrap() = text;
     }
 
     pub fn exchanges(&self) -> Vec<Exchange> {
@@ -96,6 +105,11 @@ impl Models for Server {
     fn start(&self, _: &str, job: Job, mut sink: Sink) -> Result<Box<dyn Send>, Failure> {
         let (tokenizer, tokens) = (self.chat.tokenizer(), job.prompt.as_slice().into());
         let prompt = tokenizer.decode(&job.prompt);
+        let is_refused = |text: &mut String| has_tools(&prompt) && prompt.contains(&**text);
+        if self.too_long.lock().unwrap().take_if(is_refused).is_some() {
+            let window = self.info.window;
+            return Err(Failure::TooLong { tokens: window + 1000, window });
+        }
         let mut reply = tokenizer.encode(&(self.script)(&prompt));
         reply.extend(tokenizer.encode("<|im_end|>"));
         let (mut request, mut reader) = self.chat.begin(job);

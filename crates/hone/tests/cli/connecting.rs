@@ -162,9 +162,15 @@ fn connecting_takes_the_running_servers_port_key_and_window() {
 #[test]
 fn one_damaged_record_fails_alone() {
     let user = User::new(Home::new());
-    ["pi", "opencode"].iter().for_each(|it| _ = user.run(&["connect", it, "--model", DENSE], 0, &[]));
+    ["pi", "opencode"]
+        .iter()
+        .for_each(|it| _ = user.run(&["connect", it, "--model", DENSE], 0, &[]));
     fs::write(user.home.path("connections/pi.json"), "{").unwrap();
-    user.run(&["connect"], 0, &["pi.json: the record of this connection is damaged", DENSE, "openclaw"]);
+    user.run(
+        &["connect"],
+        0,
+        &["pi.json: the record of this connection is damaged", DENSE, "openclaw"],
+    );
     user.run(&["connect", "--json"], 0, &["\"problem\":\"", DENSE]);
     user.run(&["disconnect", "pi"], 1, &["damaged"]);
     user.run(&["disconnect", "opencode"], 0, &["is disconnected"]);
