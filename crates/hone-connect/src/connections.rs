@@ -66,10 +66,6 @@ impl Connections {
         Ok(self.record(agent)?.map(|record| record.target))
     }
 
-    pub fn is_current(&self, agent: &Agent) -> Result<bool, ConnectError> {
-        Ok(self.staleness(agent)?.is_none())
-    }
-
     /// Why a connected agent should be connected again. Picking another main model is the user's
     /// right, and is no reason.
     pub fn staleness(&self, agent: &Agent) -> Result<Option<String>, ConnectError> {

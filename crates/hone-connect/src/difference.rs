@@ -1,7 +1,5 @@
 //! What differs between two versions of a file's settings.
 
-use std::fmt;
-
 use serde_json::Value;
 
 const HIDDEN: &str = "(hidden)";
@@ -33,6 +31,16 @@ pub fn differences(path: &[String], old: Option<&Value>, new: Option<&Value>) ->
 }
 
 impl Edit {
+    pub fn name(&self) -> String {
+        self.path.join(".")
+    }
+
+    /// What follows the name, such as `= NEW (was OLD)`.
+    pub fn outcome(&self) -> String {
+        let new = self.new.as_ref().map_or("is removed".into(), |new| format!("= {new}"));
+        self.old.as_ref().map_or(new.clone(), |old| format!("{new} (was {old})"))
+    }
+
     /// An edit for each key inside a map that comes or goes.
     pub(crate) fn key_by_key(self) -> Vec<Self> {
         let empty = Value::Object(Default::default());
@@ -57,18 +65,6 @@ impl Edit {
         let is_secret = self.path.iter().any(|name| names_secret(name));
         self.old.iter_mut().chain(&mut self.new).for_each(|value| mask(value, is_secret));
         self
-    }
-}
-
-/// As `NAME = NEW (was OLD)`.
-impl fmt::Display for Edit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.path.join("."))?;
-        match &self.new {
-            Some(new) => write!(f, " = {new}")?,
-            None => f.write_str(" is removed")?,
-        }
-        self.old.iter().try_for_each(|old| write!(f, " (was {old})"))
     }
 }
 

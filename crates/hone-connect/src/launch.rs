@@ -29,8 +29,9 @@ pub enum Launch {
     Folder(&'static str, &'static [&'static str]),
     /// The same, but the variable names the first file.
     File(&'static str),
-    /// The agent lays settings over the user's. Given the file that has hone's keys alone, and them.
-    Layer(fn(&Path, &Value) -> Overrides),
+    /// The agent lays settings over the user's. Given the first file with hone's keys alone, and
+    /// hone's keys for each of the user's files.
+    Layer(fn(&Path, Vec<(&Path, Value)>) -> Overrides),
 }
 
 /// One run of an agent, which has its folder to itself.
@@ -68,16 +69,32 @@ impl Connections {
             removed.map_err(ConnectError::io(&link))?;
         }
 
-        let (mut copies, keys) = (Vec::new(), self.keys(agent, target, &paths)?);
+        let keys = self.keys(agent, target, &paths)?;
+        let (variable, value) = match agent.launch {
+            Launch::Layer(overrides) => {
+                let mut layers = Vec::new();
+                for ((original, path), keys) in originals.iter().zip(&paths).zip(keys) {
+                    let mut document = Document::parse(path, "")?;
+                    document.apply(&keys)?;
+                    SettingsFile(path).write(Some(document.text()))?;
+                    layers.push((&**original, document.value().clone()));
+                }
+                return Ok(Launched {
+                    overrides: overrides(&paths[0], layers),
+                    folder,
+                    _lock: lock,
+                });
+            }
+            Launch::Folder(variable, _) => (variable, &folder),
+            Launch::File(variable) => (variable, &paths[0]),
+        };
+        let mut copies = Vec::new();
         for ((original, path), keys) in originals.iter().zip(&paths).zip(keys) {
             if keys.is_empty() {
                 SettingsFile(path).write(None)?;
                 continue;
             }
-            let mut document = match agent.launch {
-                Launch::Layer(_) => Document::parse(path, "")?,
-                _ => self.without_hone(agent, original, Additions::Keep)?,
-            };
+            let mut document = self.without_hone(agent, original, Additions::Keep)?;
             anchor_paths(agent, &mut document, &source)?;
             let before = Some(document.text().into());
             document.apply(&keys)?;
@@ -85,15 +102,6 @@ impl Connections {
             let (path, after) = (path.clone(), document.text().into());
             copies.push(Change { path, before, after, keys, created_folders: Vec::new() });
         }
-        let (variable, value) = match agent.launch {
-            Launch::Layer(overrides) => {
-                let overrides =
-                    overrides(&paths[0], Document::parse(&paths[0], &copies[0].after)?.value());
-                return Ok(Launched { overrides, folder, _lock: lock });
-            }
-            Launch::Folder(variable, _) => (variable, &folder),
-            Launch::File(variable) => (variable, &paths[0]),
-        };
         let overrides =
             Overrides { arguments: Vec::new(), variables: vec![(variable, value.into())] };
         let others = entries(&source).filter(|path| !belongs_to(&copies, path));

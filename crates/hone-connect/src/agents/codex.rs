@@ -16,8 +16,8 @@ pub const AGENT: Agent = Agent {
         vec![folder.join("config.toml"), folder.join("hone-models.json")]
     },
     keys,
-    launch: Launch::Layer(|_, settings| {
-        let settings = settings.as_object().into_iter().flatten();
+    launch: Launch::Layer(|_, layers| {
+        let settings = layers[0].1.as_object().into_iter().flatten();
         let flags =
             settings.filter_map(|(key, value)| Some(format!("--config={key}={}", inline(value)?)));
         Overrides { arguments: flags.map(Into::into).collect(), variables: Vec::new() }

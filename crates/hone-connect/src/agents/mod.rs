@@ -43,7 +43,7 @@ pub struct Agent {
     pub least_window: usize,
     /// What the user should know before relying on the connection.
     pub notes: fn(&Target) -> Vec<&'static str>,
-    /// Its settings files, all in one folder.
+    /// Its settings files. Those that `launch` copies are all in one folder.
     pub(crate) files: fn(&Environment) -> Vec<PathBuf>,
     /// What to set in each of them. A file with no keys is left alone.
     pub(crate) keys: fn(&Setup) -> Vec<Vec<Key>>,

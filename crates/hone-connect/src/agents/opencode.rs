@@ -1,8 +1,12 @@
 //! OpenCode.
 
+use std::fs;
+use std::path::Path;
+
 use serde_json::json;
 
 use super::*;
+use crate::{Document, SettingsFile};
 
 pub const AGENT: Agent = Agent {
     name: "opencode",
@@ -15,15 +19,27 @@ pub const AGENT: Agent = Agent {
     files: |environment| {
         let folder = environment.path_or("XDG_CONFIG_HOME", ".config").join("opencode");
         let usual = first_existing(["opencode.jsonc", "opencode.json"].map(|it| folder.join(it)));
-        vec![environment.path("OPENCODE_CONFIG").unwrap_or(usual)]
+        let mut files = vec![environment.path("OPENCODE_CONFIG").unwrap_or(usual)];
+        DEFINITION_FOLDERS
+            .iter()
+            .for_each(|name| find_definitions(&folder.join(name), 4, &mut files));
+        files
     },
     keys,
-    launch: Launch::Layer(|_, settings| Overrides {
-        arguments: Vec::new(),
-        variables: vec![("OPENCODE_CONFIG_CONTENT", settings.to_string().into())],
+    launch: Launch::Layer(|_, mut layers| {
+        let (_, mut settings) = layers.remove(0);
+        for (path, keys) in layers.into_iter().filter(|(_, keys)| keys["model"].is_string()) {
+            agent_name(path)
+                .into_iter()
+                .for_each(|name| settings["agent"][name]["model"] = keys["model"].clone());
+        }
+        let variables = vec![("OPENCODE_CONFIG_CONTENT", settings.to_string().into())];
+        Overrides { arguments: Vec::new(), variables }
     }),
 };
 
+/// Each holds Markdown files, which outrank the settings.
+const DEFINITION_FOLDERS: [&str; 6] = ["agent", "agents", "mode", "modes", "command", "commands"];
 const SIDE_MODELS: [&str; 4] = ["small_model", "agent.*.model", "mode.*.model", "command.*.model"];
 
 fn keys(setup: &Setup) -> Vec<Vec<Key>> {
@@ -41,9 +57,41 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
     });
     let keys = vec![
         setup.choice(&["model"], "hone/"),
-        // Projects, and the files of sub-agents and commands, name models too, and outrank this file.
+        // A project's files name models too, and outrank these.
         Key::new(&["enabled_providers"], vec!["hone"]).claim(Claim::Whole),
         provider(&["provider"], entry),
     ];
-    vec![setup.with_edits(keys, 0, |settings| setup.redirect(settings, &SIDE_MODELS, "hone/"))]
+    let redirect = |file, keys, places: &[&str]| {
+        setup.with_edits(keys, file, |settings| setup.redirect(settings, places, "hone/"))
+    };
+    let definitions = (1..setup.existing.len()).map(|file| redirect(file, Vec::new(), &["model"]));
+    [redirect(0, keys, &SIDE_MODELS)].into_iter().chain(definitions).collect()
+}
+
+/// Those that name a model. One that cannot be edited is left to `enabled_providers`.
+fn find_definitions(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+    let names_model = |path: &Path| {
+        let text = SettingsFile(path).read().ok().flatten().unwrap_or_default();
+        Document::parse(path, &text).is_ok_and(|it| it.value()["model"].is_string())
+            && fs::metadata(path).is_ok_and(|it| !it.permissions().readonly())
+    };
+    let mut paths =
+        Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()));
+    paths.sort();
+    for path in paths {
+        if path.is_dir() && depth > 0 {
+            find_definitions(&path, depth - 1, found);
+        } else if path.extension().is_some_and(|it| it == "md") && names_model(&path) {
+            found.push(path);
+        }
+    }
+}
+
+/// `None` for a command's file.
+fn agent_name(path: &Path) -> Option<String> {
+    let is_root = |it: &&Path| {
+        DEFINITION_FOLDERS[..4].iter().any(|name| it.ends_with(Path::new("opencode").join(name)))
+    };
+    let name = path.strip_prefix(path.ancestors().find(is_root)?).ok()?.with_extension("");
+    Some(name.to_str()?.replace('\\', "/"))
 }

@@ -1,6 +1,7 @@
 //! Editors that change one key of a text and leave the rest as it was written.
 
 mod dotenv;
+mod front_matter;
 mod json;
 pub mod toml;
 mod yaml;
@@ -12,6 +13,7 @@ use serde_json::Value;
 #[derive(Clone, Copy)]
 pub enum Format {
     Dotenv,
+    FrontMatter,
     /// With comments, trailing commas and the rest of JSON5.
     Json,
     Toml,
@@ -27,6 +29,7 @@ impl Format {
     pub fn of(path: &Path) -> Self {
         match path.extension().and_then(|it| it.to_str()) {
             None if path.ends_with(".env") => Self::Dotenv,
+            Some("md") => Self::FrontMatter,
             Some("toml") => Self::Toml,
             Some("yaml" | "yml") => Self::Yaml,
             _ => Self::Json,
@@ -37,6 +40,7 @@ impl Format {
     pub fn parse(self, text: &str) -> Result<Value, SyntaxError> {
         match self {
             Self::Dotenv => Ok(dotenv::parse(text)),
+            Self::FrontMatter => front_matter::parse(text),
             Self::Json => json::parse(text),
             Self::Toml => toml::parse(text),
             Self::Yaml => yaml::parse(text),
@@ -47,6 +51,7 @@ impl Format {
     pub fn edit(self, text: &str, wanted: &Value, path: &[String]) -> Option<String> {
         match self {
             Self::Dotenv => dotenv::edit(text, wanted, path),
+            Self::FrontMatter => front_matter::edit(text, wanted, path),
             Self::Json => json::edit(text, wanted, path),
             Self::Toml => toml::edit(text, wanted, path),
             Self::Yaml => yaml::edit(text, wanted, path),

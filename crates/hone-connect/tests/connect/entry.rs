@@ -59,7 +59,8 @@ fn a_preview_shows_replaced_and_removed_keys() {
     let (user, opencode) = (User::new(&[]), agent("opencode"));
     user.connect(opencode, "first");
     let plans = user.connections.plan(opencode, &target("second")).unwrap();
-    let lines = Vec::from_iter(plans[0].edits.iter().map(ToString::to_string));
+    let lines =
+        Vec::from_iter(plans[0].edits.iter().map(|it| format!("{} {}", it.name(), it.outcome())));
     let expected = [
         "model = \"hone/second\" (was \"hone/first\")",
         "provider.hone.models.second.limit.context = 100000",

@@ -98,6 +98,21 @@ fn a_side_model_that_leaves_later_is_reported_and_a_main_model_is_not() {
 }
 
 #[test]
+fn the_files_of_opencodes_sub_agents_are_local_too() {
+    let (user, opencode) = (User::new(&[]), agent("opencode"));
+    let text = "---\r\nmode: subagent\r\nmodel: other/big # mine\r\n---\r\nmodel: prose\r\n";
+    let path = user.save(".config/opencode/agents/team/review.md", text);
+    user.save(".config/opencode/agents/loose.md", "---\ndescription: a: b\n---\n");
+    let launched = user.connections.prepare_launch(opencode, &target("a")).unwrap();
+    let layer: Value = launched.overrides.variables[0].1.to_str().unwrap().parse().unwrap();
+    assert_eq!(layer["agent"], json!({"team/review": {"model": "hone/a"}}));
+    user.connect(opencode, "a");
+    assert_eq!(read(&path).text(), text.replace("other/big", "\"hone/a\""));
+    user.connections.disconnect(opencode).unwrap();
+    assert_eq!(read(&path).text(), text);
+}
+
+#[test]
 fn local_only_is_reported_once_the_settings_name_the_gateway_again() {
     let (user, claude) = (User::new(&[]), agent("claude-code"));
     user.connections.connect(claude, &Target { local_only: true, ..target("a") }).unwrap();

@@ -32,12 +32,17 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
-    /// With neither a model nor a server named, a connected agent keeps its choices.
+    /// With neither a model nor a server named, a connected agent keeps its choices. The same
+    /// server keeps its key.
     pub fn or_as_connected(mut self, agent: &Agent) -> Result<Self> {
-        let is_bare = self.model.is_none() && self.url.is_none();
-        let Some(earlier) = connections().target(agent)?.filter(|_| is_bare) else {
+        if self.model.is_some() && self.url.is_none() {
             return Ok(self);
-        };
+        }
+        let Some(earlier) = connections().target(agent)? else { return Ok(self) };
+        if let Some(url) = &self.url {
+            self.api_key = self.api_key.or(earlier.api_key.filter(|_| *url == earlier.url));
+            return Ok(self);
+        }
         self.local_only |= earlier.local_only;
         let local = Server::local(&Config::read()?)?;
         // A hone of this machine may have moved to another port since.
@@ -153,9 +158,11 @@ impl TargetFlags {
 fn obtain(name: &str, may_fetch: bool) -> Result<Model> {
     match may_fetch {
         true => fetch(name),
-        false => store().find(name)?.ok_or_else(|| {
-            let problem = format!("{name} is not on this machine, and a dry run fetches no model");
-            Error::new(problem).hint("fetch it with `hone pull` first")
+        false => store().find(name)?.ok_or_else(|| match hone_catalog::is_download(name) {
+            true => {
+                Error::new("a dry run fetches no model").hint("fetch it with `hone pull` first")
+            }
+            false => store().not_found(name).into(),
         }),
     }
 }

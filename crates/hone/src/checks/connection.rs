@@ -28,7 +28,8 @@ pub fn check(
     let (name, Target { url, model, .. }) = (agent.name, target);
     let (id, is_local) = (&model.id, *url == local.url);
     let mend = |why: String, flags: &str| {
-        let hint = format!("run `hone connect {name} {flags}`, or `hone disconnect {name}`");
+        let only = if target.local_only { " --local-only" } else { "" };
+        let hint = format!("run `hone connect {name} {flags}{only}`, or `hone disconnect {name}`");
         Err(Error::new(why).hint(hint))
     };
     let elsewhere = if is_local { String::new() } else { format!(" --url {url}") };
@@ -61,9 +62,9 @@ pub fn check(
         Some(now) if now.window != model.window => {
             stale(&format!("{id} now has a window of {} tokens", now.window))
         }
-        Some(_) if !connections.is_current(agent)? => {
-            stale("the agent's settings or login have changed")
-        }
-        Some(_) => Ok(format!("connected to {id} at {url}")),
+        Some(_) => match connections.staleness(agent)? {
+            Some(why) => stale(&why),
+            None => Ok(format!("connected to {id} at {url}")),
+        },
     }
 }

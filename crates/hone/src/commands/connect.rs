@@ -48,7 +48,9 @@ pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Resu
     if dry_run {
         for plan in plans.iter().filter(|plan| plan.changes_file()) {
             writeln!(io::stdout(), "{}", plan.path().display())?;
-            plan.edits.iter().try_for_each(|edit| writeln!(io::stdout(), "  {edit}"))?;
+            for edit in &plan.edits {
+                writeln!(io::stdout(), "  {} {}", edit.name(), edit.outcome())?;
+            }
         }
         note!("Nothing was changed");
     } else {

@@ -47,7 +47,7 @@ pub fn isolated(model: fn() -> PathBuf, test: impl FnOnce(Sandbox)) {
 }
 
 pub fn random_model() -> PathBuf {
-    hone_testkit::preset("tiny-qwen35moe", "q4_k_m")
+    hone_testkit::preset_with("tiny-qwen35moe", "q4_k_m", &["--context", "500000"])
 }
 
 pub fn real_model() -> PathBuf {

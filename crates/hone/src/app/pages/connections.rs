@@ -199,7 +199,9 @@ pub fn preview(app: &App, choice: Choice) -> Result<Markup> {
             figure.change {
                 figcaption { (plan.path().display()) }
                 pre tabindex="0" {
-                    @for edit in &plan.edits { ins { (edit) } }
+                    @for edit in &plan.edits {
+                        ins { b { (edit.name()) } " " (edit.outcome()) }
+                    }
                 }
             }
         }
@@ -227,9 +229,12 @@ pub fn connect(app: &App, choice: &Choice) -> Result<Markup> {
     // A model of `--model` must still be there for the next server.
     let setup = app.host.library.setup(&target.model.id)?;
     store().add(&Model { id: setup.id, path: setup.path })?;
-    connections().connect(agent, &target)?;
+    let plans = connections().connect(agent, &target)?;
     Ok(widgets::notice(html! {
         p { "Connected " (agent.title) " to " (target.model.id) ", with a window of " (words::window(target.model.window)) "." }
+        @for key in plans.iter().flat_map(|plan| &plan.kept) {
+            p { code { (key) } " is your own, and stays." }
+        }
         @for note in (agent.notes)(&target) { p { (widgets::prose(note)) } }
     }))
 }
