@@ -184,8 +184,9 @@ impl Chat {
         if conversation.messages.is_empty() {
             return Err(invalid("the conversation has no messages"));
         }
+        let mut relaxed = Vec::new();
         if let Some(answer) = &conversation.answer {
-            let relaxed = check_answer(answer).map_err(|problem| {
+            relaxed = check_answer(answer).map_err(|problem| {
                 invalid(&format!("the answer's schema cannot be enforced: {problem}"))
             })?;
             if !relaxed.is_empty() {
@@ -201,7 +202,7 @@ impl Chat {
         }
         // The answer has begun, so the time for reasoning is past.
         let continued = (!begun.is_empty()).then_some(Effort::None);
-        conversation.effort = continued.or(conversation.effort).or(self.effort);
+        conversation.effort = continued.or(conversation.effort_or(self.effort));
         let mut prompt = self.arranger.render(&conversation, &self.guard).map_err(|problem| {
             invalid(&format!("the model's chat template refuses this conversation: {problem}"))
         })?;
@@ -214,6 +215,7 @@ impl Chat {
             return Err(invalid("an answer that must fit a schema cannot be continued"));
         }
         plan.answer = conversation.answer;
+        plan.relaxed = relaxed.into_iter().map(String::from).collect();
         let is_off = conversation.effort == Some(Effort::None);
         if let Some(thought) = self.syntax.thought {
             let is_open = prompt.trim_end().ends_with(thought.open);

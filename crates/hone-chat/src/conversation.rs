@@ -86,6 +86,14 @@ pub enum Effort {
     XHigh,
 }
 
+impl Conversation {
+    /// A model's setting never turns off the reasoning that a request turns on.
+    pub(crate) fn effort_or(&self, setting: Option<Effort>) -> Option<Effort> {
+        let turns_on = self.variables.get("enable_thinking").is_some_and(|on| *on == true);
+        self.effort.or(setting.filter(|&effort| effort != Effort::None || !turns_on))
+    }
+}
+
 impl Effort {
     pub(crate) fn name(self) -> &'static str {
         ["none", "minimal", "low", "medium", "high", "xhigh"][self as usize]

@@ -12,6 +12,8 @@ pub enum Event {
     Started {
         cached_tokens: usize,
     },
+    /// hone does less than was asked, and this sentence tells the user so.
+    Notice(String),
     Reasoning(String),
     Text(String),
     /// A call of this tool begins.

@@ -106,6 +106,9 @@ impl Reader {
         if self.summary.generated_tokens == 0 {
             self.summary.prefill_time =
                 std::mem::replace(&mut self.clock, Instant::now()).elapsed();
+            if let Some(plan) = self.job.plan.as_ref().filter(|plan| !plan.relaxed.is_empty()) {
+                events.push(not_enforced("the answer", &plan.relaxed));
+            }
         }
         self.summary.generated_tokens += 1;
         self.summary.decode_time = self.clock.elapsed();
@@ -131,13 +134,24 @@ impl Reader {
                 }
                 other => (self.stops.flush(), None, Some(other)),
             };
-            events.extend((!text.is_empty()).then_some(Event::Text(text)).into_iter().chain(other));
+            events.extend((!text.is_empty()).then_some(Event::Text(text)));
+            if let Some(Event::Call(name)) = &other {
+                events.extend(self.call_notice(name));
+            }
+            events.extend(other);
             if let Some(stop) = stop {
                 self.summary.finish = Finish::StopString(stop);
                 events.push(Event::Done(self.summary.clone()));
                 return;
             }
         }
+    }
+
+    fn call_notice(&self, name: &str) -> Option<Event> {
+        let plan = self.job.plan.as_ref()?;
+        let tool = plan.tools.iter().find(|tool| tool.name == name)?;
+        let relaxed = self.chat.grammars.relaxed(tool, plan.single_call);
+        (!relaxed.is_empty()).then(|| not_enforced(&format!("the tool {name}"), &relaxed))
     }
 
     fn finish(&mut self, summary: engine::Summary, events: &mut Vec<Event>) {
@@ -167,4 +181,11 @@ impl Reader {
         parsed.push(Event::Done(self.summary.clone()));
         self.pass(parsed, events);
     }
+}
+
+fn not_enforced(owner: &str, relaxed: &[String]) -> Event {
+    Event::Notice(format!(
+        "In the schema of {owner}, this is not enforced: {}.",
+        relaxed.join(", ")
+    ))
 }

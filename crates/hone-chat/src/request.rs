@@ -60,6 +60,8 @@ pub(crate) struct Plan {
     pub must_not_call: bool,
     pub single_call: bool,
     pub answer: Option<AnswerSchema>,
+    /// The keywords of the answer's schema that are not enforced.
+    pub relaxed: Vec<String>,
     pub reasoning_budget: Option<usize>,
     /// The prompt has not closed the reasoning, so the reply may open it.
     pub may_think: bool,

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::response::Response;
-use hone_chat::{Input, Request};
+use hone_chat::{Failure, Input, Request};
 use serde_json::json;
 
-use crate::error::{Dialect, Result, json_response};
-use crate::field::{self, Field};
+use crate::body::Body;
+use crate::error::{ApiError, Dialect, Result, json_response};
+use crate::field::Field;
 use crate::routes::{Server, blocking};
 use crate::stream::{Reply, Writer};
-use crate::{anthropic, listing, openai, tools};
+use crate::{anthropic, listing, openai};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
@@ -49,16 +50,13 @@ impl Api {
         if self == Self::Messages {
             body.get("max_tokens").required::<usize>()?;
         }
-        if let Some(Input::Conversation(it)) = translation.requests.first().map(|it| &it.input) {
-            tools::check(it)?;
-        }
         Ok(translation)
     }
 }
 
 /// What a body asks of a model, or why it is refused.
 pub fn requests_in(api: Api, body: &[u8]) -> std::result::Result<Vec<Request>, String> {
-    let translation = field::parse(body).and_then(|body| api.translate(&Field::root(&body), ""));
+    let translation = Body::new(body).and_then(|body| api.translate(&Field::root(&body), ""));
     translation.map(|translation| translation.requests).map_err(|error| error.message)
 }
 
@@ -66,17 +64,30 @@ pub fn requests_in(api: Api, body: &[u8]) -> std::result::Result<Vec<Request>, S
 pub(crate) async fn answer(server: Arc<Server>, api: Api, body: Bytes) -> Result<Response> {
     let (models, sent) = (server.models.clone(), body.clone());
     let (model, jobs, writer, streams) = blocking(move || {
-        let body = field::parse(&body)?;
+        let body = Body::new(&body)?;
         let body = Field::root(&body);
-        let name: Option<&str> = body.get("model").optional()?;
-        let model = listing::find(models.list(), name)?;
+        let name: Option<String> = body.get("model").optional()?;
+        let model = listing::find(models.list(), name.as_deref())?;
         // The reply says which model answered, in the client's own form if that is the model's id.
-        let name = name.filter(|name| name.ends_with(&model.id)).unwrap_or(&model.id);
+        let name = name.as_deref().filter(|name| name.ends_with(&model.id)).unwrap_or(&model.id);
         let Translation { requests, draws, writer } = api.translate(&body, name)?;
+        let (choices, most) = (requests.len() * draws, models.max_requests(&model.id));
+        if choices > most {
+            return Err(ApiError::invalid(format!(
+                "n times the number of prompts is {choices}, and this server takes {most} at \
+                 once: ask for fewer, or raise --max-requests"
+            )));
+        }
         let chat = models.chat(&model.id)?;
         let window = if api == Api::CountTokens { usize::MAX } else { model.window };
         let mut jobs = Vec::new();
         for request in requests {
+            // Preparing would copy the tokens before it counts them.
+            if let Input::Tokens(tokens) = &request.input
+                && tokens.len() > window
+            {
+                return Err(Failure::TooLong { tokens: tokens.len(), window }.into());
+            }
             let copies = std::iter::repeat_n(chat.prepare(request, window)?, draws);
             // With a seed, each choice still draws differently.
             jobs.extend((0..).zip(copies).map(|(draw, mut job)| {

@@ -4,12 +4,15 @@
 mod access;
 mod anthropic;
 mod app;
+mod body;
 mod drain;
 mod error;
 mod exchange;
 mod field;
 mod gateway;
+mod history;
 mod listing;
+mod notices;
 mod openai;
 mod owner;
 mod readiness;
@@ -44,6 +47,11 @@ pub trait Models: Send + Sync {
 
     /// Loads no weights.
     fn chat(&self, id: &str) -> Result<Arc<Chat>, Failure>;
+
+    /// How many jobs may run or wait at once. Each choice of a request is a job.
+    fn max_requests(&self, _id: &str) -> usize {
+        usize::MAX
+    }
 
     /// Runs `job`, and loads the model first if need be. Dropping the result cancels the job.
     fn start(&self, id: &str, job: Job, sink: Sink) -> Result<Box<dyn Send>, Failure>;

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Dialect, Result, json_response};
-use crate::field::{self, Field};
+use crate::field::Field;
 use crate::gateway::{self, Upstream};
 use crate::readiness::Readiness;
 use crate::{Api, Config, Models, access, app, exchange, listing};
@@ -85,7 +85,8 @@ pub(crate) async fn read(headers: &HeaderMap, body: Body) -> Result<Bytes> {
         let problem = "compressed requests are not supported: send plain JSON";
         return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, problem));
     }
-    let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
+    let (mut bytes, mut chunks) =
+        (Vec::with_capacity(declared.unwrap_or(0)), body.into_data_stream());
     while let Some(chunk) = chunks.next().await {
         bytes.extend_from_slice(&chunk.map_err(|_| ApiError::invalid("the body is incomplete"))?);
         if bytes.len() > MAX_BODY_BYTES {
@@ -124,13 +125,14 @@ async fn stop(State(server): Shared, request: Request) -> Response {
     let (parts, body) = request.into_parts();
     let body = read(&parts.headers, body).await;
     report(move || {
-        let body = field::parse(&body?)?;
-        let name: &str = Field::root(&body).get("model").required()?;
+        let bytes = body?;
+        let body = crate::body::Body::new(&bytes)?;
+        let name: String = Field::root(&body).get("model").required()?;
         // A model whose files are gone is listed no longer, but may still be loaded.
         let ps = server.models.ps();
         let id = match ps["models"].as_array().into_iter().flatten().any(|it| it["id"] == name) {
-            true => name.to_owned(),
-            false => listing::find(server.models.list(), Some(name))?.id,
+            true => name,
+            false => listing::find(server.models.list(), Some(&name))?.id,
         };
         server.models.stop(&id)?;
         Ok(json!({"stopped": id}))

@@ -51,6 +51,15 @@ impl Scripted {
     ) -> Arc<Self> {
         let chat =
             scripted::chat(scripted::TEMPLATE, &scripted::CONTROLS, &[], &Settings::default());
+        Self::with_chat(chat, window, script)
+    }
+
+    /// The same, with another template or other settings.
+    pub fn with_chat(
+        chat: Chat,
+        window: usize,
+        script: impl Fn(&str) -> Script + Send + Sync + 'static,
+    ) -> Arc<Self> {
         let (jobs, cancelled) = Default::default();
         Arc::new(Self { chat: chat.into(), window, script: Box::new(script), jobs, cancelled })
     }
@@ -119,8 +128,9 @@ impl Models for Scripted {
         Ok(Box::new(handle))
     }
 
+    /// The last job, so that a test in another process can see what its request asked of the model.
     fn metrics(&self) -> String {
-        String::new()
+        serde_json::json!(self.jobs.lock().expect("no panic").last()).to_string()
     }
 
     fn ps(&self) -> serde_json::Value {

@@ -24,6 +24,10 @@ const GRACE: Duration = Duration::from_millis(250);
 pub(crate) trait Writer: Send {
     fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, out: &mut Frames);
     fn event(&mut self, choice: usize, event: Event, out: &mut Frames);
+    /// Adds text of hone's own to the answer.
+    fn insert(&mut self, choice: usize, text: String, out: &mut Frames) {
+        self.event(choice, Event::Text(text), out);
+    }
     /// A real event, since several clients take no notice of comments.
     fn keep_alive(&mut self, out: &mut Frames);
     /// Follows the last choice's `Done`.

@@ -16,7 +16,8 @@ use crate::{Tokenizer, Tool};
 /// Far more than the tools of all of a user's agents.
 const MAX_KEPT: usize = 1024;
 
-type Slot = Arc<OnceLock<Result<Mutex<Matcher>, String>>>;
+/// A grammar, and what it leaves out of its schema.
+type Slot = Arc<OnceLock<(Result<Mutex<Matcher>, String>, Vec<String>)>>;
 
 pub(crate) struct Grammars {
     tokenizer: Arc<Tokenizer>,
@@ -37,7 +38,7 @@ impl Grammars {
         let this = self.clone();
         std::thread::spawn(move || {
             let head = stages::head(this.syntax.calls, &tools, false);
-            this.slot(&head, || this.compile(&head));
+            this.slot(&head, |_| this.compile(&head));
             for tool in tools.iter().take(MAX_KEPT / 2) {
                 this.call_slot(tool, last);
             }
@@ -45,36 +46,50 @@ impl Grammars {
     }
 
     pub fn matcher(&self, source: &str) -> Result<Matcher, String> {
-        fresh(&self.slot(source, || self.compile(source)))
+        fresh(&self.slot(source, |_| self.compile(source)))
     }
 
     pub fn call(&self, tool: &Tool, last: bool) -> Result<Matcher, String> {
         fresh(&self.call_slot(tool, last))
     }
 
+    /// What the grammar of this tool's calls does not enforce.
+    pub fn relaxed(&self, tool: &Tool, last: bool) -> Vec<String> {
+        self.call_slot(tool, last).get().map(|(_, relaxed)| relaxed.clone()).unwrap_or_default()
+    }
+
     fn call_slot(&self, tool: &Tool, last: bool) -> Slot {
         let (name, syntax) = (&tool.name, self.syntax.calls);
         let last = last && syntax.separator.is_some();
-        self.slot(&format!("{last} {name} {} {:?}", tool.parameters, tool.input_grammar), || {
+        self.slot(&format!("{last} {name} {} {:?}", tool.parameters, tool.input_grammar), |told| {
             let (source, relaxed) = stages::call(syntax, tool, last, false);
             if !relaxed.is_empty() {
                 eprintln!("note: tool {name:?}: not enforced: {}", relaxed.join(", "));
             }
+            told.extend(relaxed.into_iter().map(String::from));
             self.compile(&source).or_else(|problem| {
+                *told = vec!["all of it".into()];
                 eprintln!("note: tool {name:?}: its schema is not enforced: {problem}");
                 self.compile(&stages::call(syntax, tool, last, true).0)
             })
         })
     }
 
-    fn slot(&self, key: &str, compile: impl FnOnce() -> Result<Matcher, String>) -> Slot {
+    fn slot(
+        &self,
+        key: &str,
+        compile: impl FnOnce(&mut Vec<String>) -> Result<Matcher, String>,
+    ) -> Slot {
         let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
         if kept.len() >= MAX_KEPT && !kept.contains_key(key) {
             kept.clear();
         }
         let slot = kept.entry(key.into()).or_default().clone();
         drop(kept);
-        slot.get_or_init(|| compile().map(Mutex::new));
+        slot.get_or_init(|| {
+            let mut relaxed = Vec::new();
+            (compile(&mut relaxed).map(Mutex::new), relaxed)
+        });
         slot
     }
 
@@ -102,7 +117,7 @@ impl Grammars {
 
 /// A copy that shares no lexer, so that one reply cannot use up the limits of the next.
 fn fresh(slot: &Slot) -> Result<Matcher, String> {
-    let compiled = slot.get().ok_or("the grammar was not compiled")?.as_ref()?;
+    let compiled = slot.get().ok_or("the grammar was not compiled")?.0.as_ref()?;
     Ok(compiled.lock().unwrap_or_else(PoisonError::into_inner).deep_clone())
 }
 

@@ -28,7 +28,7 @@ impl Reply {
                 Event::CallEnd => reply.whole_calls += 1,
                 Event::Done(summary) => reply.finish = Some(summary.finish),
                 Event::Failed(failure) => panic!("{failure} after {reply:?}"),
-                Event::Started { .. } | Event::Logprob(_) => {}
+                Event::Started { .. } | Event::Notice(_) | Event::Logprob(_) => {}
             }
         }
         reply

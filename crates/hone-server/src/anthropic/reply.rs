@@ -4,6 +4,7 @@ use hone_chat::{Event, Finish, Summary};
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Dialect};
+use crate::notices;
 use crate::stream::{Frames, Writer};
 use crate::tools::new_id;
 
@@ -106,7 +107,11 @@ impl MessageWriter {
         };
         let usage = usage(summary.prompt_tokens, summary.cached_tokens, summary.generated_tokens);
         let delta = json!({"stop_reason": reason, "stop_sequence": sequence});
-        out.named(&json!({"type": "message_delta", "delta": delta, "usage": usage}));
+        let mut event = json!({"type": "message_delta", "delta": delta, "usage": usage});
+        if let Some(notices) = self.message.get("notices") {
+            event["notices"] = notices.clone();
+        }
+        out.named(&event);
         (self.message["stop_reason"], self.message["stop_sequence"]) =
             (reason.into(), sequence.into());
         self.message["usage"] = usage;
@@ -139,6 +144,7 @@ impl Writer for MessageWriter {
                 self.begin(Kind::Call, call, out);
             }
             Event::Arguments(part) => self.extend(Kind::Call, &part, out),
+            Event::Notice(notice) => notices::add(&mut self.message, notice),
             Event::CallEnd => self.end(out),
             Event::Done(summary) => self.finish(&summary, out),
             Event::Started { .. } | Event::Logprob(_) | Event::Failed(_) => {}

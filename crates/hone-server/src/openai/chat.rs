@@ -1,73 +1,128 @@
 //! Chat Completions: the request.
 
 use hone_chat::{Call, Conversation, Effort, Input, Message, Request, Tool};
+use serde_json::{Map, Value};
 
 use super::chat_reply::ChatWriter;
-use super::{answer_schema, arguments, draws, inner, options, text, tool_choice, wants_usage};
+use super::{answer_schema, draws, free_form_call, inner, options, text, tool_choice, wants_usage};
 use crate::error::Result;
 use crate::exchange::Translation;
 use crate::field::Field;
-use crate::tools::read_tool;
+use crate::history::{History, Omission};
+use crate::tools::{paragraphs, read_tool};
 
 pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
-    body.refuse(&["functions", "audio", "web_search_options"])?;
+    refuse_lacking(body)?;
     if !body.get("messages").is_given() {
         return Err(body.get("messages").invalid("is required"));
     }
-    let variables = body.get("chat_template_kwargs");
-    let effort = body.get("reasoning_effort").optional()?;
-    let effort = effort.or(body.get("reasoning").get("effort").optional()?);
-    let budget: Option<i64> =
-        body.first(&["reasoning_budget", "thinking_budget_tokens"]).optional()?;
-    let conversation = Conversation {
-        messages: body.get("messages").items()?.map(message).collect::<Result<_>>()?,
-        tools: body.get("tools").items()?.map(tool).collect::<Result<_>>()?,
+    let mut history = History::default();
+    for entry in body.get("messages").items()? {
+        let message = message(entry, &mut history)?;
+        history.messages.push(message);
+    }
+    for entry in body.get("tools").items()? {
+        history.add_tool(tool(entry)?, false)?;
+    }
+    let (conversation, notices) = history.finish(Conversation {
         tool_choice: tool_choice(&body.get("tool_choice"))?,
         single_call: body.get("parallel_tool_calls").optional()? == Some(false),
         answer: answer_schema(body.get("response_format"))?,
-        effort: (variables.value["enable_thinking"] == false).then_some(Effort::None).or(effort),
-        reasoning_budget: budget.and_then(|budget| budget.try_into().ok()),
         continues: body.get("continue_final_message").or_default()?,
-        variables: variables.or_default()?,
-    };
+        ..reasoning(body)?
+    })?;
     let mut options = options(body)?;
-    if body.get("logprobs").or_default()? {
-        options.logprobs = Some(body.get("top_logprobs").or_default()?);
-    }
+    let top_logprobs = body.get("top_logprobs").or_default()?;
+    let asks = body.get("logprobs").optional()?.unwrap_or(top_logprobs > 0);
+    options.logprobs = asks.then_some(top_logprobs);
     let draws = draws(body, 1)?;
-    let writer = ChatWriter::new(model, draws, options.logprobs.is_some(), wants_usage(body)?);
+    let writer = ChatWriter::new(model, draws, asks, wants_usage(body)?);
     let requests = vec![Request { input: Input::Conversation(conversation), options }];
-    Ok(Translation { requests, draws, writer: Box::new(writer) })
+    Ok(Translation { requests, draws, writer: notices.around(Box::new(writer), draws) })
 }
 
-fn message(message: Field) -> Result<Message> {
+fn refuse_lacking(body: &Field) -> Result<()> {
+    body.refuse(&["functions", "audio", "moderation"])?;
+    // Even an empty object asks for a search.
+    if body.get("web_search_options").is_object() {
+        return Err(body.get("web_search_options").lacking());
+    }
+    let choice = body.get("function_call");
+    if choice.is_given() && !choice.is("auto") {
+        return Err(choice.invalid("is not supported: use tools and tool_choice"));
+    }
+    let other = body.get("modalities").items()?.find(|modality| !modality.is("text"));
+    other.map_or(Ok(()), |modality| Err(modality.unsupported()))
+}
+
+/// The effort, the budget and the template's variables. Each server has its own fields for these.
+fn reasoning(body: &Field) -> Result<Conversation> {
+    let (reasoning, kwargs) = (body.get("reasoning"), body.get("chat_template_kwargs"));
+    let mut variables: Map<String, Value> = kwargs.json()?;
+    let budget: Option<i64> =
+        body.first(&["reasoning_budget", "thinking_budget_tokens"]).optional()?;
+    let switches =
+        [kwargs.get("enable_thinking"), body.get("enable_thinking"), reasoning.get("enabled")];
+    let thinks = (switches.iter().find_map(|switch| switch.required::<bool>().ok()))
+        .or(body.get("thinking").kind().ok().filter(|it| !it.is_empty()).map(|it| it != "disabled"))
+        .or(budget.is_some_and(|budget| budget > 0).then_some(true));
+    variables.extend(thinks.map(|thinks| ("enable_thinking".to_owned(), thinks.into())));
+    let effort = (body.get("reasoning_effort").optional()?)
+        .or(reasoning.get("effort").optional()?)
+        // A template may know efforts of its own.
+        .or(kwargs.get("reasoning_effort").required().ok());
+    Ok(Conversation {
+        effort: (thinks == Some(false)).then_some(Effort::None).or(effort),
+        reasoning_budget: budget.and_then(|budget| budget.try_into().ok()),
+        variables,
+        ..Conversation::default()
+    })
+}
+
+fn message(message: Field, history: &mut History) -> Result<Message> {
     let message = message.object()?;
-    let text = text(&message.get("content"))?;
-    Ok(match message.get("role").required()? {
-        "system" | "developer" => Message::System(text),
+    let text = text(&message.get("content"), history)?;
+    // Templates have no place for a speaker's name.
+    let named = |text| {
+        let name = message.get("name").string()?;
+        Result::Ok(if name.is_empty() { text } else { format!("{name}: {text}") })
+    };
+    Ok(match message.get("role").string()?.as_str() {
+        "system" | "developer" => Message::System(named(text)?),
         "user" if !message.get("content").is_given() => {
             return Err(message.get("content").invalid("is required"));
         }
-        "user" => Message::User(text),
-        "assistant" => Message::Assistant {
-            reasoning: message.first(&["reasoning_content", "reasoning"]).or_default()?,
-            text,
-            calls: message.get("tool_calls").items()?.map(call).collect::<Result<_>>()?,
-        },
-        "tool" => Message::Tool { call_id: message.get("tool_call_id").or_default()?, text },
+        "user" => Message::User(named(text)?),
+        "assistant" => {
+            message.refuse(&["function_call"])?;
+            let audio = message.get("audio").is_given().then(|| history.omit(Omission::Attachment));
+            Message::Assistant {
+                reasoning: message.first(&["reasoning_content", "reasoning"]).string()?,
+                text: paragraphs([
+                    text,
+                    message.get("refusal").string()?,
+                    audio.unwrap_or_default(),
+                ]),
+                calls: message.get("tool_calls").items()?.map(call).collect::<Result<_>>()?,
+            }
+        }
+        "tool" => Message::Tool { call_id: message.get("tool_call_id").string()?, text },
         _ => return Err(message.get("role").unsupported()),
     })
 }
 
 fn call(call: Field) -> Result<Call> {
     let function = inner(&call);
-    let (id, name) = (call.get("id").or_default()?, function.get("name").required()?);
-    Ok(Call::from_json(id, name, &arguments(&function.get("arguments"))))
+    let (id, name) = (call.get("id").string()?, function.get("name").required()?);
+    match call.get("type").is("custom") {
+        true => free_form_call(id, name, &function.get("input")),
+        false => Ok(Call::from_json(id, name, &function.get("arguments").arguments()?)),
+    }
 }
 
 fn tool(tool: Field) -> Result<Tool> {
-    match tool.get("type").optional()? {
-        None | Some("function") => read_tool(&inner(&tool), "parameters"),
-        Some(_) => Err(tool.get("type").unsupported()),
+    match tool.kind()?.as_str() {
+        "" | "function" => read_tool(&inner(&tool), "parameters"),
+        _ => Err(tool.get("type").unsupported()),
     }
 }

@@ -1,10 +1,12 @@
 //! Chat Completions: the reply.
 
-use hone_chat::{Event, Logprob, Summary};
+use hone_chat::{Event, Summary};
 use serde_json::{Value, json};
 
-use super::{finish_reason, now, token_text, with_usage};
+use super::logprobs::scored;
+use super::{finish_reason, now, with_usage};
 use crate::error::{ApiError, Dialect};
+use crate::notices;
 use crate::stream::{Frames, Writer};
 use crate::tools::new_id;
 
@@ -15,6 +17,7 @@ pub(super) struct ChatWriter {
     logprobs: bool,
     /// Usage comes in a last chunk without choices. Otherwise it comes with the last finish.
     usage_chunk: bool,
+    notices: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -33,7 +36,8 @@ impl ChatWriter {
         let (id, object) = (new_id("chatcmpl-"), "chat.completion.chunk");
         let head =
             json!({"id": id, "object": object, "created": now(), "model": model, "choices": []});
-        Self { head, choices: vec![Choice::default(); choices], logprobs, usage_chunk }
+        let choices = vec![Choice::default(); choices];
+        Self { head, choices, logprobs, usage_chunk, notices: Vec::new() }
     }
 
     fn chunk(&mut self, index: usize, delta: Value, finish: Option<&str>) -> Value {
@@ -46,7 +50,8 @@ impl ChatWriter {
         chunk
     }
 
-    fn with_usage(&self, reply: Value) -> Value {
+    fn with_usage(&self, mut reply: Value) -> Value {
+        self.notices.iter().for_each(|notice| notices::add(&mut reply, notice.clone()));
         let summaries: Vec<_> = self.choices.iter().flat_map(|choice| &choice.summary).collect();
         with_usage(reply, &summaries, self.choices.len())
     }
@@ -83,6 +88,7 @@ impl Writer for ChatWriter {
                 let index = choice.calls.len() - 1;
                 json!({"tool_calls": [{"index": index, "function": {"arguments": part}}]})
             }
+            Event::Notice(notice) => return self.notices.push(notice),
             Event::Logprob(logprob) => return choice.logprobs.push(scored(&logprob)),
             Event::Done(summary) => {
                 let reason = finish_reason(choice.summary.insert(summary));
@@ -144,12 +150,4 @@ impl Writer for ChatWriter {
 
 fn call(id: &str, name: &str, arguments: &str) -> Value {
     json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
-}
-
-fn scored(Logprob { token, logprob, top }: &Logprob) -> Value {
-    let entry = |bytes: &[u8], logprob| json!({"token": token_text(bytes), "logprob": logprob, "bytes": bytes});
-    let mut scored = entry(token, *logprob);
-    scored["top_logprobs"] =
-        top.iter().map(|(token, logprob)| entry(token, Some(*logprob))).collect();
-    scored
 }

@@ -16,20 +16,21 @@ const DEFAULT_MAX_TOKENS: usize = 16;
 pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
     body.refuse(&["suffix", "response_format"])?;
     if body.get("best_of").optional::<usize>()? > body.get("n").optional()?.or(Some(1)) {
-        return Err(body.get("best_of").invalid("is not supported: leave it out"));
+        return Err(body.get("best_of").lacking());
     }
     let prompt = body.get("prompt");
-    let inputs: Vec<Input> = match prompt.value[0] {
-        Value::String(_) | Value::Array(_) => prompt.items()?.map(input).collect::<Result<_>>()?,
-        _ => vec![input(prompt)?],
+    let prompts = match prompt.lists_strings_or_lists() {
+        true => prompt.items()?.collect(),
+        false => vec![prompt],
     };
+    let draws = draws(body, prompts.len())?;
+    let inputs = prompts.into_iter().map(input).collect::<Result<Vec<_>>>()?;
     let mut options = options(body)?;
     if !body.first(&["max_tokens", "max_completion_tokens"]).is_given() {
         options.max_tokens = Some(DEFAULT_MAX_TOKENS);
     }
     options.logprobs = body.get("logprobs").optional()?;
     options.echo = body.get("echo").or_default()?;
-    let draws = draws(body, inputs.len())?;
     let (id, object) = (new_id("cmpl-"), "text_completion");
     let writer = CompletionWriter {
         head: json!({"id": id, "object": object, "created": now(), "model": model, "choices": []}),
@@ -43,9 +44,9 @@ pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
 }
 
 fn input(prompt: Field) -> Result<Input> {
-    match prompt.value {
-        Value::Array(_) => prompt.required().map(Input::Tokens),
-        _ => prompt.required().map(Input::Text),
+    match prompt.is_array() {
+        true => prompt.required().map(Input::Tokens),
+        false => prompt.required().map(Input::Text),
     }
 }
 

@@ -3,19 +3,28 @@
 pub(crate) mod chat;
 mod chat_reply;
 pub(crate) mod completions;
+mod logprobs;
 pub(crate) mod responses;
+mod responses_input;
 mod responses_reply;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use hone_chat::{AnswerSchema, Finish, Options, Sampling, Summary, ToolChoice};
-use serde_json::{Value, json};
+use hone_chat::{AnswerSchema, Call, Finish, Options, Sampling, Summary, ToolChoice};
+use serde_json::{Map, Value, json};
 
+use self::responses::named_tool;
 use crate::error::{ApiError, Result};
 use crate::field::Field;
-use crate::tools::ATTACHMENT_NOTE;
+use crate::history::{History, Omission};
+use crate::tools::paragraphs;
 
 const MAX_CHOICES: usize = 128;
+/// The one parameter that a free-form tool is shown to the model with.
+const INPUT: &str = "input";
+/// How OpenAI's ciphertexts begin.
+const CIPHERTEXT: &str = "gAAAA";
 /// Settings of OpenAI and of other servers that would change the answer.
 const LACKING: [&str; 6] = [
     "grammar",
@@ -31,11 +40,11 @@ pub(crate) fn options(body: &Field) -> Result<Options> {
     body.refuse(&LACKING)?;
     let count = |field: Field| Ok::<_, ApiError>(field.optional::<i64>()?.map(usize::try_from));
     let limit = body.first(&["max_completion_tokens", "max_output_tokens", "max_tokens"]);
-    if limit.value.as_i64().is_some_and(|limit| limit < -1) {
+    if limit.required::<i64>().is_ok_and(|limit| limit < -1) {
         return Err(limit.invalid("must not be negative"));
     }
     let seed = body.get("seed");
-    let seed = match seed.value.as_u64() {
+    let seed = match seed.required::<u64>().ok() {
         Some(seed) => Some(seed),
         None => seed.optional::<i64>()?.filter(|&seed| seed != -1).map(i64::cast_unsigned),
     };
@@ -53,7 +62,7 @@ pub(crate) fn options(body: &Field) -> Result<Options> {
             seed,
         },
         logit_bias: logit_bias(&body.get("logit_bias"))?,
-        stop: if stop.value.is_string() { vec![stop.required()?] } else { stop.or_default()? },
+        stop: if stop.is_string() { vec![stop.required()?] } else { stop.json()? },
         ignore_eos: body.get("ignore_eos").or_default()?,
         ..Options::default()
     })
@@ -61,12 +70,13 @@ pub(crate) fn options(body: &Field) -> Result<Options> {
 
 /// OpenAI's map from token ids, or llama.cpp's list of pairs.
 fn logit_bias(field: &Field) -> Result<Vec<(u32, f32)>> {
-    let Some(biases) = field.value.as_object() else { return field.or_default() };
-    let pair = |key: &String| {
-        let token = key.parse().map_err(|_| field.invalid("must have token ids as its keys"))?;
-        Ok((token, field.get(key).required()?))
+    if !field.is_object() {
+        return field.json();
+    }
+    let pair = |(key, bias): (String, f32)| {
+        Ok((key.parse().map_err(|_| field.invalid("must have token ids as its keys"))?, bias))
     };
-    biases.keys().map(pair).collect()
+    field.json::<BTreeMap<_, _>>()?.into_iter().map(pair).collect()
 }
 
 /// How many choices each of `prompts` prompts gets.
@@ -80,72 +90,83 @@ fn draws(body: &Field, prompts: usize) -> Result<usize> {
 }
 
 /// A string, or a list of parts.
-fn text(content: &Field) -> Result<String> {
-    if let Some(text) = content.value.as_str() {
-        return Ok(text.into());
+fn text(content: &Field, history: &mut History) -> Result<String> {
+    if content.is_string() {
+        return content.required();
     }
-    let parts =
-        content.items().map_err(|_| content.invalid("must be a string or a list of parts"))?;
-    let texts = parts.map(|part| match part.get("type").required()? {
+    if content.is_given() && !content.is_array() {
+        return Err(content.invalid("must be a string or a list of parts"));
+    }
+    let texts = content.items()?.map(|part| match part.kind()?.as_str() {
         "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => {
             part.get("text").required()
         }
         "refusal" => part.get("refusal").required(),
-        "image_url" | "input_image" | "input_audio" | "file" | "input_file" => Ok(ATTACHMENT_NOTE),
+        "image_url"
+        | "input_image"
+        | "input_audio"
+        | "input_video_reference"
+        | "file"
+        | "input_file" => Ok(history.omit(Omission::Attachment)),
+        // Codex passes on under this name what a model wrote, whether it was encrypted or not.
+        "encrypted_content" => match part.get("encrypted_content").string()? {
+            text if text.starts_with(CIPHERTEXT) => Ok(history.omit(Omission::Encrypted)),
+            text => Ok(text),
+        },
         _ => Err(part.get("type").unsupported()),
     });
-    Ok(texts.collect::<Result<Vec<&str>>>()?.join("\n"))
+    Ok(texts.collect::<Result<Vec<String>>>()?.join("\n"))
 }
 
 /// Chat Completions nests what Responses has flat, under the name of its type.
 fn inner<'a>(field: &Field<'a>) -> Field<'a> {
-    let nested = field.get(field.value["type"].as_str().unwrap_or("function"));
-    if nested.value.is_object() { nested } else { field.clone() }
+    let kind = field.get("type").required::<String>();
+    let nested = field.get(kind.as_deref().unwrap_or("function"));
+    if nested.is_object() { nested } else { field.clone() }
 }
 
 fn tool_choice(choice: &Field) -> Result<ToolChoice> {
-    let name = |tool: &Field| {
-        let namespace = tool.get("namespace").optional()?;
-        Ok(responses::flat_name(namespace, inner(tool).get("name").required()?))
-    };
-    let kind = if choice.value.is_object() { choice.get("type") } else { choice.clone() };
-    Ok(match kind.optional()? {
-        None if choice.is_given() => ToolChoice::Named(name(choice)?),
-        None | Some("auto") => ToolChoice::Auto,
-        Some("none") => ToolChoice::None,
-        Some("required") => ToolChoice::Required,
-        Some("function" | "custom") => ToolChoice::Named(name(choice)?),
-        Some("allowed_tools") => ToolChoice::Among {
-            names: inner(choice)
-                .get("tools")
-                .items()?
-                .map(|it| name(&it))
-                .collect::<Result<_>>()?,
-            required: *inner(choice).get("mode").value == "required",
-        },
-        Some(_) => return Err(kind.unsupported()),
+    let kind = if choice.is_object() { choice.get("type") } else { choice.clone() };
+    Ok(match kind.string()?.as_str() {
+        "" if choice.is_given() => ToolChoice::Named(named_tool(choice)?),
+        "" | "auto" => ToolChoice::Auto,
+        "none" => ToolChoice::None,
+        "required" => ToolChoice::Required,
+        "function" | "custom" => ToolChoice::Named(named_tool(choice)?),
+        "allowed_tools" => {
+            let allowed = inner(choice);
+            let names = allowed.get("tools").items()?.map(|tool| named_tool(&tool));
+            let required = allowed.get("mode").is("required");
+            ToolChoice::Among { names: names.collect::<Result<_>>()?, required }
+        }
+        _ => return Err(kind.unsupported()),
     })
 }
 
 fn answer_schema(format: Field) -> Result<Option<AnswerSchema>> {
     let format = format.object()?;
-    let schema = inner(&format).get("schema").object()?;
-    let schema = match format.get("type").optional()? {
-        None | Some("text") => return Ok(None),
-        Some("json_object") if !schema.is_given() => json!({"type": "object"}),
-        Some("json_object" | "json_schema") => schema.required()?,
-        Some(_) => return Err(format.get("type").unsupported()),
+    match format.kind()?.as_str() {
+        "" | "text" => return Ok(None),
+        "json_object" | "json_schema" => {}
+        _ => return Err(format.get("type").unsupported()),
+    }
+    let needs_schema = format.get("type").is("json_schema");
+    let format = inner(&format);
+    let mut schema = match format.get("schema").object()?.json()? {
+        Value::Null if needs_schema => return Err(format.get("schema").invalid("is required")),
+        Value::Null => json!({"type": "object"}),
+        schema => schema,
     };
-    Ok(Some(AnswerSchema { schema, strict: inner(&format).get("strict").or_default()? }))
+    // The model is shown the schema, and so this with it.
+    if let Some(purpose) = format.get("description").optional()? {
+        let own = schema["description"].as_str().unwrap_or_default().to_owned();
+        schema["description"] = paragraphs([purpose, own]).into();
+    }
+    Ok(Some(AnswerSchema { schema, strict: format.get("strict").or_default()? }))
 }
 
-/// Agents send arguments back as a string, and a few as an object.
-fn arguments(field: &Field) -> String {
-    match field.value {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        other => other.to_string(),
-    }
+fn free_form_call(id: String, name: String, input: &Field) -> Result<Call> {
+    Ok(Call { id, name, arguments: Map::from_iter([(INPUT.into(), input.string()?.into())]) })
 }
 
 fn finish_reason(summary: &Summary) -> &'static str {

@@ -5,9 +5,12 @@ use std::collections::HashMap;
 use hone_chat::{Event, Finish, Summary};
 use serde_json::{Value, json};
 
-use super::now;
-use super::responses::{Declared, INPUT};
+use super::logprobs::TextScores;
+use super::responses_input::Declared;
+use super::{INPUT, now};
 use crate::error::ApiError;
+use crate::field::Field;
+use crate::notices;
 use crate::stream::{Frames, Writer};
 use crate::tools::new_id;
 
@@ -18,6 +21,7 @@ pub(super) struct ResponseWriter {
     /// Reasoning goes out as the summary that the client asked for, and otherwise as content.
     reasoning: Kind,
     open: Option<Item>,
+    scores: TextScores,
     items: usize,
     sequence: usize,
 }
@@ -36,6 +40,7 @@ struct Item {
     /// As it was when it was added.
     json: Value,
     text: String,
+    logprobs: Vec<Value>,
     /// A custom call's arguments, until its input has begun.
     lead: Option<String>,
     input_ended: bool,
@@ -67,10 +72,18 @@ impl Kind {
         }
         Some((events, list, part))
     }
+
+    /// Only an answer's text has them.
+    fn with_logprobs(self, mut fields: Value, logprobs: &[Value]) -> Value {
+        if self == Self::Message {
+            fields["logprobs"] = logprobs.into();
+        }
+        fields
+    }
 }
 
 impl ResponseWriter {
-    pub fn new(body: &Value, model: &str, declared: HashMap<String, Declared>) -> Self {
+    pub fn new(body: &Field, model: &str, declared: HashMap<String, Declared>) -> Self {
         let mut response = json!({
             "id": new_id("resp_"),
             "object": "response",
@@ -88,12 +101,16 @@ impl ResponseWriter {
         });
         let echoed = "instructions tools tool_choice parallel_tool_calls max_output_tokens \
                       temperature top_p reasoning text metadata";
-        for key in echoed.split(' ').filter(|&key| !body[key].is_null()) {
-            response[key] = body[key].clone();
+        for key in echoed.split(' ') {
+            if let Some(value) = body.get(key).echo() {
+                response[key] = value;
+            }
         }
-        let summarises = body["reasoning"]["summary"].as_str().is_some_and(|it| it != "none");
+        let summary = body.get("reasoning").first(&["summary", "generate_summary"]);
+        let summarises = summary.is_string() && !summary.is("none");
         let reasoning = if summarises { Kind::Summary } else { Kind::Reasoning };
-        Self { response, declared, reasoning, open: None, items: 0, sequence: 0 }
+        let scores = TextScores::default();
+        Self { response, declared, reasoning, scores, open: None, items: 0, sequence: 0 }
     }
 
     fn send(&mut self, name: &str, fields: Value, out: &mut Frames) {
@@ -111,14 +128,11 @@ impl ResponseWriter {
     }
 
     /// An event about the text or the part of the open item.
-    fn send_inner(&mut self, name: &str, key: &str, value: Value, out: &mut Frames) {
+    fn send_inner(&mut self, name: &str, mut fields: Value, out: &mut Frames) {
         let Some(Item { kind, json, .. }) = &self.open else { return };
-        let mut fields = json!({"item_id": json["id"], "output_index": self.items, key: value});
+        (fields["item_id"], fields["output_index"]) = (json["id"].clone(), self.items.into());
         if let Some((_, list, _)) = kind.part("") {
             fields[format!("{list}_index")] = 0.into();
-        }
-        if name.starts_with("output_text") {
-            fields["logprobs"] = json!([]);
         }
         self.send(name, fields, out);
     }
@@ -128,13 +142,20 @@ impl ResponseWriter {
         json["status"] = "in_progress".into();
         self.send("output_item.added", json!({"output_index": self.items, "item": json}), out);
         let lead = (kind == Kind::Custom).then(String::new);
-        self.open = Some(Item { kind, json, text: String::new(), lead, input_ended: false });
+        self.open = Some(Item {
+            kind,
+            json,
+            text: String::new(),
+            logprobs: Vec::new(),
+            lead,
+            input_ended: false,
+        });
         if let Some((events, _, part)) = kind.part("") {
-            self.send_inner(&format!("{events}.added"), "part", part, out);
+            self.send_inner(&format!("{events}.added"), json!({"part": part}), out);
         }
     }
 
-    fn prose(&mut self, kind: Kind, text: &str, out: &mut Frames) {
+    fn prose(&mut self, kind: Kind, text: &str, logprobs: Vec<Value>, out: &mut Frames) {
         if self.open.as_ref().is_none_or(|item| item.kind != kind) {
             let item = match kind {
                 Kind::Message => {
@@ -146,7 +167,7 @@ impl ResponseWriter {
             };
             self.begin(kind, item, out);
         }
-        self.extend(text, out);
+        self.extend(text, logprobs, out);
     }
 
     fn call(&mut self, name: &str, out: &mut Frames) {
@@ -164,25 +185,33 @@ impl ResponseWriter {
         self.begin(kind, item, out);
     }
 
-    fn extend(&mut self, text: &str, out: &mut Frames) {
+    fn extend(&mut self, text: &str, logprobs: Vec<Value>, out: &mut Frames) {
         let Some(item) = &mut self.open else { return };
         let text = if item.kind == Kind::Custom { item.input_in(text) } else { text.into() };
         if !text.is_empty() {
             item.text += &text;
             let name = format!("{}.delta", item.kind.events().0);
-            self.send_inner(&name, "delta", text.into(), out);
+            let fields = item.kind.with_logprobs(json!({"delta": text}), &logprobs);
+            item.logprobs.extend(logprobs);
+            self.send_inner(&name, fields, out);
         }
     }
 
     fn end(&mut self, status: &str, out: &mut Frames) {
-        let Some(Item { kind, json, text, .. }) = &self.open else { return };
-        let (kind, mut item, text) = (*kind, json.clone(), text.clone());
+        let Some(Item { kind, json, text, logprobs, .. }) = &self.open else { return };
+        let (kind, mut item, text, logprobs) =
+            (*kind, json.clone(), text.clone(), logprobs.clone());
         let (events, key) = kind.events();
-        self.send_inner(&format!("{events}.done"), key, text.as_str().into(), out);
+        self.send_inner(
+            &format!("{events}.done"),
+            kind.with_logprobs(json!({key: text}), &logprobs),
+            out,
+        );
         match kind.part(&text) {
             Some((events, list, part)) => {
+                let part = kind.with_logprobs(part, &logprobs);
                 item[list] = json!([part]);
-                self.send_inner(&format!("{events}.done"), "part", part, out);
+                self.send_inner(&format!("{events}.done"), json!({"part": part}), out);
             }
             None => item[key] = text.into(),
         }
@@ -240,15 +269,27 @@ impl Writer for ResponseWriter {
     }
 
     fn event(&mut self, _: usize, event: Event, out: &mut Frames) {
+        if matches!(event, Event::Reasoning(_) | Event::Arguments(_) | Event::CallEnd) {
+            self.scores.pass_over();
+        }
         match event {
-            Event::Reasoning(text) => self.prose(self.reasoning, &text, out),
-            Event::Text(text) => self.prose(Kind::Message, &text, out),
+            Event::Reasoning(text) => self.prose(self.reasoning, &text, Vec::new(), out),
+            Event::Text(text) => {
+                let logprobs = self.scores.take(&text);
+                self.prose(Kind::Message, &text, logprobs, out);
+            }
+            Event::Logprob(logprob) => self.scores.push(logprob),
+            Event::Notice(notice) => notices::add(&mut self.response, notice),
             Event::Call(name) => self.call(&name, out),
-            Event::Arguments(part) => self.extend(&part, out),
+            Event::Arguments(part) => self.extend(&part, Vec::new(), out),
             Event::CallEnd => self.end("completed", out),
             Event::Done(summary) => self.finish(&summary, out),
-            Event::Started { .. } | Event::Logprob(_) | Event::Failed(_) => {}
+            Event::Started { .. } | Event::Failed(_) => {}
         }
+    }
+
+    fn insert(&mut self, _: usize, text: String, out: &mut Frames) {
+        self.prose(Kind::Message, &text, Vec::new(), out);
     }
 
     fn keep_alive(&mut self, out: &mut Frames) {

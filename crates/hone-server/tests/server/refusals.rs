@@ -12,7 +12,17 @@ fn malformed_requests_and_lacking_features_get_a_400_that_names_the_cause() {
     let named = |name: &str| json!({"type": "function", "function": {"name": name}});
     let many: Vec<_> = (0..2049).map(|index| named(&format!("t{index}"))).collect();
     let strict = json!({"schema": {"not": {"const": 1}}, "strict": true});
+    let deep = (0..121).fold(json!(1), |inner, _| json!({"a": inner}));
+    let document =
+        |inner| json!([{"type": "document", "source": {"type": "content", "content": inner}}]);
+    let documents = (0..20).fold(json!("a"), |inner, _| document(inner));
     let cases = [
+        (
+            RESPONSES,
+            json!({"tools": [{"type": "function", "name": "a", "parameters": deep}]}),
+            "120 levels",
+        ),
+        (MESSAGES, json!({"system": documents}), "deeper than 16 lists"),
         (CHAT, json!({"messages": null}), "messages is required"),
         (CHAT, json!({"messages": []}), "no messages"),
         (CHAT, json!({"messages": "hi"}), "messages must be an array"),
@@ -79,6 +89,17 @@ fn an_oversized_body_is_refused_before_it_is_sent() {
     let mut socket = server.open("/health", "");
     write!(socket.get_mut(), "POST {CHAT} HTTP/1.1\r\ncontent-length: 70000000\r\n\r\n").unwrap();
     read_until(&mut socket, "413 Payload Too Large");
+}
+
+#[test]
+fn fields_are_found_among_many_and_under_any_spelling() {
+    let server = saying("");
+    for others in [0, 300] {
+        let others: String = (0..others).map(|index| format!("\"k{index}\" : [ ],\r\n")).collect();
+        let body = format!("\u{feff} {{ \"prompt\": \"a\", {others} \"pr\\u006fmpt\": \"b\" }}\n");
+        assert_eq!(server.send("POST", COMPLETIONS, &[], &body).status, 200);
+        assert_eq!(server.model.jobs().pop().unwrap().1, "b");
+    }
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn a4_namespaces_are_flat_for_the_model_only() {
 fn a5_a_free_form_tool_keeps_its_raw_input() {
     let patch = "*** Begin Patch\n+ \"é\\\"\t}\n*** End Patch\n";
     let server = saying(&format!("</think>{}", call("apply_patch", "input", patch)));
-    let format = json!({"type": "grammar", "syntax": "lark", "definition": "%import common.LF"});
+    let format = json!({"type": "grammar", "syntax": "lark", "definition": "start: /(.|\\n)+/ LF\n%import common.LF"});
     let tools = json!([{"type": "custom", "name": "apply_patch", "format": format}]);
     let events = server.stream(RESPONSES, &request(RESPONSES, "hi", json!({"tools": tools})));
     let item = &events.last().unwrap()["response"]["output"][0];

@@ -121,6 +121,11 @@ impl Models for Host {
         Ok(self.library.chat(&setup)?)
     }
 
+    fn max_requests(&self, id: &str) -> usize {
+        let most = self.library.setup(id).ok().and_then(|setup| setup.served.max_requests);
+        most.map_or(supervisor::MAX_REQUESTS, usize::from)
+    }
+
     fn start(&self, model: &str, job: Job, sink: Sink) -> Result<Box<dyn Send>, Failure> {
         let offer = self.offer(model).inspect_err(|it| self.note_refusal(model, &it.message))?;
         let id = self.next_job();

@@ -19,7 +19,7 @@ use crate::load::memory::HostMemory;
 use crate::load::saved;
 use crate::printer::{note, seconds};
 
-const MAX_REQUESTS: usize = 128;
+pub const MAX_REQUESTS: usize = 128;
 /// How often a process at work is polled.
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// How often free memory is checked while a model is idle.

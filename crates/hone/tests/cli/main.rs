@@ -3,6 +3,7 @@
 mod activity;
 mod app;
 mod bad_input;
+mod choices;
 mod choosing;
 mod clients;
 mod commands;

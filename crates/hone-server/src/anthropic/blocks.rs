@@ -1,0 +1,215 @@
+//! Anthropic's Messages: the messages, blocks and tools of a request.
+
+use std::collections::HashSet;
+
+use hone_chat::{Call, Effort, Message, Tool};
+
+use crate::error::Result;
+use crate::field::Field;
+use crate::history::{History, Omission};
+use crate::tools::{is_direct, paragraphs, read_tool};
+
+/// Claude Code opens its system text with this line, which differs from request to request.
+const BILLING_LINE: &str = "x-anthropic-billing-header:";
+/// Claude Code adds notes to tool results as text that begins so.
+const REMINDER: &str = "<system-reminder>";
+
+#[derive(Default)]
+pub(super) struct Reading {
+    pub history: History,
+    /// The tools that a message has taken away.
+    pub withdrawn: HashSet<String>,
+    /// The last that a message has set.
+    pub effort: Option<Effort>,
+}
+
+impl Reading {
+    pub fn of(body: &Field) -> Result<Self> {
+        let mut this = Self::default();
+        for entry in body.get("tools").items()? {
+            if let Some(tool) = this.tool(&entry)? {
+                this.history.add_tool(tool, entry.get("defer_loading").or_default()?)?;
+            }
+        }
+        this.system(&body.get("system"))?;
+        let messages = body.get("messages").items()?.map(Field::object);
+        let messages = messages.collect::<Result<Vec<_>>>()?;
+        if messages.is_empty() {
+            return Err(body.get("messages").invalid("must hold at least one message"));
+        }
+        let last_of_user = messages.iter().rposition(|message| message.get("role").is("user"));
+        for (at, message) in messages.into_iter().enumerate() {
+            this.message(&message, Some(at) < last_of_user)?;
+        }
+        Ok(this)
+    }
+
+    fn tool(&mut self, entry: &Field) -> Result<Option<Tool>> {
+        if !matches!(entry.kind()?.as_str(), "" | "custom") {
+            let mut refusal = entry.get("type").unsupported();
+            refusal.message += ": a local model cannot use Anthropic's own tools";
+            return Err(refusal);
+        }
+        let tool = read_tool(entry, "input_schema")?;
+        if !is_direct(entry)? {
+            self.history.skip_tool(tool.name);
+            return Ok(None);
+        }
+        Ok(Some(tool))
+    }
+
+    fn message(&mut self, message: &Field, user_follows: bool) -> Result<()> {
+        let content = message.get("content");
+        match message.get("role").string()?.as_str() {
+            "system" => {
+                self.effort =
+                    message.get("output_config").get("effort").optional()?.or(self.effort);
+                let is_cleared = user_follows && message.get("clear_at").is("next_user_message");
+                if is_cleared { Ok(()) } else { self.system(&content) }
+            }
+            _ if !content.is_given() => Err(content.invalid("is required")),
+            "user" => self.user(&content),
+            "assistant" => self.assistant(&content),
+            _ => Err(message.get("role").unsupported()),
+        }
+    }
+
+    fn system(&mut self, content: &Field) -> Result<()> {
+        let text = self.text(content)?;
+        self.history.messages.extend((!text.is_empty()).then_some(Message::System(text)));
+        Ok(())
+    }
+
+    fn user(&mut self, content: &Field) -> Result<()> {
+        let (mut texts, mut has_results) = (Vec::new(), false);
+        for block in blocks(content)? {
+            if block.get("type").is("tool_result") {
+                self.result(&block)?;
+                has_results = true;
+            } else {
+                texts.push(self.block_text(&block)?);
+            }
+        }
+        if !has_results || !texts.iter().all(|text| text.trim_start().starts_with(REMINDER)) {
+            self.history.messages.push(Message::User(texts.join("\n\n")));
+        } else {
+            self.history.messages.extend(texts.into_iter().map(Message::System));
+        }
+        Ok(())
+    }
+
+    fn result(&mut self, block: &Field) -> Result<()> {
+        let status = block.get("status");
+        if status.is("running") {
+            return Err(status.unsupported());
+        }
+        let mut text = self.text(&block.get("content"))?;
+        if block.get("is_error").or_default()? || status.is("failed") {
+            text.insert_str(0, "Error: ");
+        }
+        let call_id = block.get("tool_use_id").required()?;
+        self.history.messages.push(Message::Tool { call_id, text });
+        Ok(())
+    }
+
+    fn assistant(&mut self, content: &Field) -> Result<()> {
+        let (mut reasoning, mut text, mut calls) = (String::new(), String::new(), Vec::new());
+        for block in blocks(content)? {
+            match block.kind()?.as_str() {
+                "thinking" => reasoning += &block.get("thinking").string()?,
+                "tool_use" => {
+                    let (id, name) = (block.get("id").required()?, block.get("name").required()?);
+                    calls.push(Call::from_json(id, name, &block.get("input").arguments()?));
+                }
+                // Left from turns that Anthropic's own models took.
+                "redacted_thinking" | "server_tool_use" | "mcp_tool_use" | "mcp_tool_listing"
+                | "fallback" => {}
+                kind if kind.ends_with("_tool_result") => {}
+                _ => text += &self.block_text(&block)?,
+            }
+        }
+        self.history.extend_turn(reasoning, text, calls, "");
+        Ok(())
+    }
+
+    fn text(&mut self, content: &Field) -> Result<String> {
+        let mut texts = Vec::new();
+        for block in blocks(content)? {
+            let text = self.block_text(&block)?;
+            match text.strip_prefix(BILLING_LINE).map(|line| line.split_once('\n')) {
+                Some(rest) => texts.extend(rest.map(|(_, rest)| rest.trim_start().to_owned())),
+                None => texts.push(text),
+            }
+        }
+        Ok(paragraphs(texts))
+    }
+
+    fn block_text(&mut self, block: &Field) -> Result<String> {
+        if block.is_string() {
+            return block.required();
+        }
+        match block.kind()?.as_str() {
+            "text" => block.get("text").required(),
+            "document" | "search_result" => self.document(block),
+            "image" | "container_upload" => Ok(self.history.omit(Omission::Attachment)),
+            "compaction" => {
+                let summary = block.get("content").string()?;
+                Ok(paragraphs([summary, self.text(&block.get("tool_changes"))?]))
+            }
+            "tool_reference" => {
+                Ok(self.history.define(&block.get("tool_name").required::<String>()?))
+            }
+            "tool_addition" => self.add_tool(&block.get("tool")),
+            "tool_removal" => {
+                let name = referred(&block.get("tool"))?;
+                let text = format!("The tool {name} is no longer available.");
+                self.withdrawn.insert(name);
+                Ok(text)
+            }
+            _ => Err(block.get("type").unsupported()),
+        }
+    }
+
+    fn document(&mut self, block: &Field) -> Result<String> {
+        block.get("citations").refuse(&["enabled"])?;
+        let source = block.get("source");
+        let mut texts = vec![block.get("title").string()?, block.get("context").string()?];
+        match source.kind()?.as_str() {
+            _ if source.is_string() => {
+                texts.extend([source.string()?, self.text(&block.get("content"))?]);
+            }
+            "" => texts.push(self.text(&block.get("content"))?),
+            "text" => texts.push(source.get("data").required()?),
+            "content" => texts.push(self.text(&source.get("content"))?),
+            _ => texts.push(self.history.omit(Omission::Attachment)),
+        }
+        Ok(paragraphs(texts))
+    }
+
+    fn add_tool(&mut self, added: &Field) -> Result<String> {
+        if !added.get("type").is("tool_definition") {
+            let name = referred(added)?;
+            self.withdrawn.remove(&name);
+            return Ok(self.history.define(&name));
+        }
+        let Some(tool) = self.tool(&added.get("definition"))? else { return Ok(String::new()) };
+        self.withdrawn.remove(&tool.name);
+        self.history.define_new(tool)
+    }
+}
+
+fn referred(reference: &Field) -> Result<String> {
+    match reference.get("type").is("tool_reference") {
+        true => reference.get("name").required(),
+        false => Err(reference.get("type").unsupported()),
+    }
+}
+
+/// A string counts as one block.
+fn blocks<'a>(content: &Field<'a>) -> Result<Vec<Field<'a>>> {
+    match content.is_string() {
+        true => Ok(vec![content.clone()]),
+        false if content.is_array() || !content.is_given() => Ok(content.items()?.collect()),
+        false => Err(content.invalid("must be a string or a list of blocks")),
+    }
+}

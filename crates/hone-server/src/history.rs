@@ -1,0 +1,158 @@
+//! A conversation while a protocol's request is being read: its messages, its tools, and what
+//! hone has had to leave out of them.
+
+use std::collections::{HashMap, HashSet};
+
+use hone_chat::{Call, Conversation, Message, Tool, ToolChoice};
+
+use crate::error::{ApiError, Result};
+use crate::notices::Notices;
+
+const MAX_TOOLS: usize = 2048;
+const MAX_MESSAGES: usize = 16_384;
+
+#[derive(Default)]
+pub(crate) struct History {
+    pub messages: Vec<Message>,
+    /// Each with whether it stays hidden until a message defines or calls it.
+    tools: Vec<(Tool, bool)>,
+    places: HashMap<String, usize>,
+    /// For each kind, the last message that has one.
+    omissions: Vec<(Omission, usize)>,
+    skipped_tools: Vec<String>,
+}
+
+/// Content that the model cannot read. A note takes its place, so that one screenshot does not
+/// block every later turn.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Omission {
+    Attachment,
+    Encrypted,
+}
+
+impl Omission {
+    fn note_to_model(self) -> &'static str {
+        match self {
+            Self::Attachment => {
+                "[An image or file is left out here, because this model reads only text.]"
+            }
+            Self::Encrypted => {
+                "[Part of the conversation is left out here, because another provider encrypted it.]"
+            }
+        }
+    }
+
+    fn notice(self) -> &'static str {
+        match self {
+            Self::Attachment => {
+                "The model did not see an image or file in this conversation. It reads only text."
+            }
+            Self::Encrypted => {
+                "The model did not see a part of this conversation that another provider \
+                 compacted or encrypted. Repeat what it must know."
+            }
+        }
+    }
+}
+
+impl History {
+    /// The text that stands for something in the message being read.
+    pub fn omit(&mut self, omission: Omission) -> String {
+        self.omissions.retain(|&(earlier, _)| earlier != omission);
+        self.omissions.push((omission, self.messages.len()));
+        omission.note_to_model().into()
+    }
+
+    /// Reasoning, text and calls that follow each other are one turn.
+    pub fn extend_turn(&mut self, thought: String, said: String, made: Vec<Call>, gap: &str) {
+        let Some(Message::Assistant { reasoning, text, calls }) = self.messages.last_mut() else {
+            let turn = Message::Assistant { reasoning: thought, text: said, calls: made };
+            return self.messages.push(turn);
+        };
+        for (all, part) in [(reasoning, thought), (text, said)] {
+            *all += if all.is_empty() || part.is_empty() { "" } else { gap };
+            *all += &part;
+        }
+        calls.extend(made);
+    }
+
+    pub fn add_tool(&mut self, tool: Tool, is_deferred: bool) -> Result<()> {
+        if self.places.insert(tool.name.clone(), self.tools.len()).is_some() {
+            return Err(ApiError::invalid(format!("two tools are named {:?}", tool.name)));
+        }
+        self.tools.push((tool, is_deferred));
+        within("tools", self.tools.len(), MAX_TOOLS)
+    }
+
+    /// For a tool that only the provider's own models or servers can use.
+    pub fn skip_tool(&mut self, name: String) {
+        if !self.skipped_tools.contains(&name) && self.skipped_tools.len() < MAX_TOOLS {
+            self.skipped_tools.push(name);
+        }
+    }
+
+    /// A deferred tool is shown where it was found, so that the prompt before it stays the same.
+    pub fn define(&mut self, name: &str) -> String {
+        match self.places.get(name).map(|&place| &mut self.tools[place]) {
+            Some((tool, true)) if !tool.defined_later => {
+                tool.defined_later = true;
+                format!("You can now call this tool: {}", tool.definition())
+            }
+            Some(_) => format!("You can now call the tool {name}."),
+            None => format!("The tool {name} is not available."),
+        }
+    }
+
+    /// The same, for a message that brings the tool with it. That replaces an earlier one.
+    pub fn define_new(&mut self, tool: Tool) -> Result<String> {
+        let text = format!("You can now call this tool: {}", tool.definition());
+        match self.places.get(&tool.name).map(|&place| &mut self.tools[place]) {
+            Some((known, is_deferred)) => *known = Tool { defined_later: *is_deferred, ..tool },
+            None => self.add_tool(Tool { defined_later: true, ..tool }, true)?,
+        }
+        Ok(text)
+    }
+
+    /// Adds the messages and tools to `settings`.
+    pub fn finish(mut self, settings: Conversation) -> Result<(Conversation, Notices)> {
+        within("messages", self.messages.len(), MAX_MESSAGES)?;
+        let mut called = HashSet::new();
+        for message in &self.messages {
+            if let Message::Assistant { calls, .. } = message {
+                called.extend(calls.iter().map(|call| &call.name));
+            }
+        }
+        if let ToolChoice::Named(name) = &settings.tool_choice {
+            called.insert(name);
+        }
+        self.tools.retain(|(tool, is_deferred)| {
+            !is_deferred || tool.defined_later || called.contains(&tool.name)
+        });
+        // An agent goes on without the image. A question about it would get a made-up answer.
+        if self.tools.is_empty()
+            && matches!(self.messages.last(), Some(Message::User(_)))
+            && self.omissions.contains(&(Omission::Attachment, self.messages.len() - 1))
+        {
+            let problem = "images, audio and files are not supported: send only text";
+            return Err(ApiError::invalid(problem));
+        }
+        let tools = self.tools.into_iter().map(|(tool, _)| tool).collect();
+        let mut conversation = Conversation { messages: self.messages, tools, ..settings };
+        let omissions = self.omissions.iter().map(|&(omission, at)| (omission.notice(), at));
+        let mut notices = Notices::take_from(&mut conversation, omissions);
+        if !self.skipped_tools.is_empty() {
+            let names = self.skipped_tools.join(", ");
+            notices.list(format!(
+                "The model was not given these tools, which it cannot use: {names}."
+            ));
+        }
+        Ok((conversation, notices))
+    }
+}
+
+fn within(what: &str, count: usize, limit: usize) -> Result<()> {
+    match count > limit {
+        true => Err(ApiError::invalid(format!("there are too many {what}: the limit is {limit}"))),
+        false => Ok(()),
+    }
+}

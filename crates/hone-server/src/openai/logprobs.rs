@@ -1,0 +1,47 @@
+//! Log-probabilities, as Chat Completions and Responses give them.
+
+use hone_chat::Logprob;
+use serde_json::{Value, json};
+
+use super::token_text;
+
+pub(super) fn scored(Logprob { token, logprob, top }: &Logprob) -> Value {
+    let entry = |bytes: &[u8], logprob| json!({"token": token_text(bytes), "logprob": logprob, "bytes": bytes});
+    let mut scored = entry(token, *logprob);
+    scored["top_logprobs"] =
+        top.iter().map(|(token, logprob)| entry(token, Some(*logprob))).collect();
+    scored
+}
+
+/// Picks out the tokens of an answer's text from those of its reasoning, calls and markers.
+#[derive(Default)]
+pub(super) struct TextScores {
+    /// The tokens that have given no text yet.
+    waiting: Vec<Logprob>,
+    is_in_text: bool,
+}
+
+impl TextScores {
+    pub fn push(&mut self, logprob: Logprob) {
+        self.waiting.push(logprob);
+    }
+
+    /// The tokens so far gave something else.
+    pub fn pass_over(&mut self) {
+        *self = Self::default();
+    }
+
+    pub fn take(&mut self, text: &str) -> Vec<Value> {
+        let mut tokens = std::mem::take(&mut self.waiting);
+        // The marker and the blank lines before a text are no part of it.
+        if !std::mem::replace(&mut self.is_in_text, true) {
+            let mut length = 0;
+            let first = tokens.iter().rposition(|it| {
+                length += it.token.len();
+                length >= text.len()
+            });
+            tokens.drain(..first.unwrap_or(0));
+        }
+        tokens.iter().map(scored).collect()
+    }
+}
