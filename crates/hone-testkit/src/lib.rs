@@ -7,6 +7,8 @@ mod random;
 mod runs;
 pub mod split;
 
-pub use presets::{folder, generated, preset, preset_graph, preset_with, run_clients};
+pub use presets::{
+    folder, generated, preset, preset_graph, preset_with, run_clients, run_with_clients,
+};
 pub use random::Random;
 pub use runs::{kl_divergence, logits, relative_error};

@@ -68,9 +68,14 @@ fn generated_from(input: u64, script: &str, arguments: &[&str], output: &str) ->
 
 /// Runs `tools/check_clients.py` with the official `openai` and `anthropic` clients.
 pub fn run_clients(arguments: &[&str]) {
+    run_with_clients("check_clients.py", arguments);
+}
+
+/// Runs a script in `tools/` that imports those clients.
+pub fn run_with_clients(script: &str, arguments: &[&str]) {
     let tools = project().join("tools");
     let mut command = Command::new(python(&tools.join("requirements-clients.txt")));
-    run(command.arg(tools.join("check_clients.py")).args(arguments).env("NO_PROXY", "127.0.0.1"));
+    run(command.arg(tools.join(script)).args(arguments).env("NO_PROXY", "127.0.0.1"));
 }
 
 /// A Python that has the packages which this file lists.

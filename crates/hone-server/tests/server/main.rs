@@ -2,8 +2,11 @@
 //! agents' protocols, `x` for context and streaming, `s` for safety, and `j` and `t` as in hone-chat.
 
 mod clients;
+mod fields;
 mod gateway;
+mod memory;
 mod messages;
+mod notices;
 mod openai;
 mod refusals;
 mod responses;
