@@ -18,7 +18,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pydantic
 import typing_extensions
 from anthropic.types import message_count_tokens_params, message_create_params
 from anthropic.types.beta import message_count_tokens_params as beta_count_params
@@ -29,6 +28,7 @@ from openai.types.responses import response_create_params
 
 IGNORED = Path(__file__).parent.parent / "docs/ignored-fields.md"
 ABSENT = object()
+REQUIRED: Any = typing_extensions.Required
 HELLO = {"role": "user", "content": "Hello"}
 # The names of these tools are the two strings that fields are tried with.
 TOOLS = [{"name": "a"}, {"name": "b"}]
@@ -120,7 +120,7 @@ class Form:
 @functools.cache
 def forms(hint: Any) -> list[Form]:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing_extensions.Required, typing_extensions.NotRequired, typing.Annotated):
+    if origin in (REQUIRED, typing_extensions.NotRequired, typing.Annotated):
         return forms(arguments[0])
     if origin in (typing.Union, types.UnionType):
         return [form for member in arguments for form in forms(member)]
@@ -134,7 +134,7 @@ def forms(hint: Any) -> list[Form]:
     if hint in SAMPLES:
         return [Form("", SAMPLES[hint])]
     # The client turns these into one of the other forms.
-    is_reply = isinstance(hint, type) and issubclass(hint, pydantic.BaseModel)
+    is_reply = hasattr(hint, "model_validate")
     if is_reply or hint in (types.NoneType, os.PathLike) or origin in (typing.IO, os.PathLike):
         return []
     (item,) = arguments
@@ -149,8 +149,7 @@ def object_forms(hint: Any) -> Iterator[Form]:
     """The least object of each `type` or `role` that this one can have."""
     hints = typing_extensions.get_type_hints(hint, include_extras=True)
     fields = {
-        key: (it, key == "schema" or typing.get_origin(it) is typing_extensions.Required)
-        for key, it in hints.items()
+        key: (it, key == "schema" or typing.get_origin(it) is REQUIRED) for key, it in hints.items()
     }
     # Some fields mean something only beside another.
     if "clear_at" in fields:
@@ -278,7 +277,9 @@ class Walk:
             self.problems += [f"{name} is listed as ignored, but is not"] if matters else []
             return False
         if isinstance(outcome, str):
-            refused = re.search(r'(\w+)(?:\[\d+\])?(?: is "(\w+)", which)? is not supported', outcome)
+            refused = re.search(
+                r'(\w+)(?:\[\d+\])?(?: is "(\w+)", which)? is not supported', outcome
+            )
             is_named = refused and set(refused.groups()) & set(re.findall(r"\w+", name))
             if not is_named and not outcome.startswith("there is no model"):
                 self.problems.append(f"{name} is refused, but not by name: {outcome}")

@@ -103,10 +103,9 @@ mod tests {
 
     /// With its size. It holds no empty list or object, which would count as one value more.
     fn any_value(random: &mut fastrand::Rng, levels: usize) -> (Value, Size) {
+        let signs: Vec<char> = "\"\\[]{},: é🦀\n".chars().collect();
         let text = |random: &mut fastrand::Rng| -> String {
-            (0..random.usize(..6))
-                .filter_map(|_| random.choice("\"\\[]{},: é🦀\n".chars()))
-                .collect()
+            (0..random.usize(..6)).filter_map(|_| random.choice(&signs)).collect()
         };
         if levels == 0 || random.usize(..3) == 0 {
             let leaves = [json!(text(random)), json!(-1.5), json!(null), json!(true), json!(7)];

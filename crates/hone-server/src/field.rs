@@ -125,8 +125,11 @@ impl<'a> Field<'a> {
     pub fn arguments(&self) -> Result<String> {
         let text =
             if self.is_string() || !self.is_given() { self.string()? } else { self.json.into() };
-        self.count(Size::of(&text))?;
-        Ok(text)
+        match Size::of(&text) {
+            // Such a call is shown as text, since a refusal would block every later turn.
+            size if size.depth >= MAX_DEPTH => Ok(Value::String(text).to_string()),
+            size => self.count(size).map(|()| text),
+        }
     }
 
     /// The value as it was sent, for a reply that repeats it, unless that would cost too much.

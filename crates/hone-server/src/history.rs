@@ -37,7 +37,7 @@ impl Omission {
                 "[An image or file is left out here, because this model reads only text.]"
             }
             Self::Encrypted => {
-                "[Part of the conversation is left out here, because another provider encrypted it.]"
+                "[Part of the conversation is left out here, since another provider encrypted it.]"
             }
         }
     }

@@ -31,7 +31,7 @@ pub(crate) struct Notices {
 }
 
 impl Notices {
-    /// Cuts earlier notices from `conversation`. Each of `due` comes with the message that causes it.
+    /// Cuts earlier notices from `conversation`. Each of `due` has the message of its cause.
     pub fn take_from<'a>(
         conversation: &mut Conversation,
         due: impl Iterator<Item = (&'a str, usize)>,

@@ -36,7 +36,8 @@ pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
     let effort = effort.or(output.get("effort").optional()?);
     let format = Some(output.get("format")).filter(Field::is_given);
     let answer = answer_schema(&format.unwrap_or(body.get("output_format")))?;
-    let continues = matches!(history.messages.last(), Some(Message::Assistant { calls, .. }) if calls.is_empty());
+    let last = history.messages.last();
+    let continues = matches!(last, Some(Message::Assistant { calls, .. }) if calls.is_empty());
     let (mut conversation, notices) = history.finish(Conversation {
         tool_choice,
         single_call: choice.get("disable_parallel_tool_use").or_default()?,

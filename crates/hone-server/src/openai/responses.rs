@@ -16,13 +16,13 @@ pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
         })?;
     }
     body.refuse(&["background", "moderation"])?;
-    let mut reading = Reading::default();
-    reading.settings = Conversation {
+    let mut settings = Conversation {
         tool_choice: tool_choice(&body.get("tool_choice"))?,
         single_call: body.get("parallel_tool_calls").optional()? == Some(false),
         ..Conversation::default()
     };
-    configure(body, &mut reading.settings)?;
+    configure(body, &mut settings)?;
+    let mut reading = Reading { settings, ..Reading::default() };
     reading.declare(&body.get("tools"))?;
     reading.history.messages.extend(body.get("instructions").optional()?.map(Message::System));
     match body.get("input") {

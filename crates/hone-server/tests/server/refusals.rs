@@ -103,6 +103,13 @@ fn fields_are_found_among_many_and_under_any_spelling() {
 }
 
 #[test]
+fn a_call_that_nests_without_end_does_not_block_a_conversation() {
+    let arguments = format!("{{\"a\":{}", "[".repeat(500));
+    let input = json!([{"type": "function_call", "name": "write", "arguments": arguments}]);
+    assert!(saying("").prompt(RESPONSES, &json!({"input": input})).contains(&arguments));
+}
+
+#[test]
 fn half_a_character_does_not_block_a_conversation() {
     let server = saying("");
     let body = r#"{"prompt": "\ud83e\udd80 \\ud83e \ud83e"}"#;
