@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use fastrand::Rng;
 use hone_engine as engine;
 use hone_weights::{Metadata, Value};
 
@@ -14,6 +15,26 @@ pub const TEMPLATE: &str = include_str!("scripted.jinja");
 /// The control tokens of [`TEMPLATE`].
 pub const CONTROLS: [&str; 6] =
     ["<|im_start|>", "<|im_end|>", "<think>", "</think>", "<tool_call>", "</tool_call>"];
+
+/// From this end of a script on, the model writes what the grammar allows, seeded by the prompt.
+pub const AT_RANDOM: &str = "\u{1A}";
+/// What it then likes to write, so that its values end.
+const PHRASES: [&str; 14] = [
+    "\"",
+    "'",
+    "}",
+    "]",
+    ",",
+    "[",
+    "{",
+    "7",
+    "x",
+    "<|\"|>",
+    "]]></param><",
+    "</param><",
+    "\n</parameter>\n<",
+    "</atem:parameter>\n<",
+];
 
 /// A model whose tokens are the bytes, `words`, and the control tokens `controls`.
 pub fn chat(template: &str, controls: &[&str], words: &[&str], settings: &Settings) -> Chat {
@@ -50,6 +71,8 @@ pub fn run(
     let (mut script, mut generated) = (script.as_bytes(), 0);
     let limit = request.max_tokens.unwrap_or(usize::MAX).min(script.len() + 1000);
     let mut finish = engine::Finish::Length;
+    let seed = request.prompt.iter().fold(0, |seed: u64, &it| seed.rotate_left(7) ^ u64::from(it));
+    let (mut random, mut phrase) = (Rng::with_seed(seed), &b""[..]);
     while goes_on && generated < limit {
         let mask = match request.grammar.as_mut().map_or(Ok(None), |grammar| grammar.mask()) {
             Ok(mask) => mask,
@@ -58,7 +81,12 @@ pub fn run(
                 return;
             }
         };
-        let token = choose(chat, mask.as_deref(), &mut script);
+        let allowed = allowed_tokens(chat, mask.as_deref());
+        let token = match script == AT_RANDOM.as_bytes() {
+            true => choose_at_random(chat, &allowed, &mut phrase, &mut random),
+            false => follow(chat, &allowed, &mut script).or_else(|| head_for_end(chat, &allowed)),
+        };
+        let token = token.expect("a mask allows a token");
         generated += 1;
         if request.stop_tokens.contains(&token) {
             finish = engine::Finish::Stop(token);
@@ -88,21 +116,48 @@ pub fn run(
     }
 }
 
-fn choose(chat: &Chat, mask: Option<&[u32]>, script: &mut &[u8]) -> u32 {
+fn allowed_tokens(chat: &Chat, mask: Option<&[u32]>) -> Vec<u32> {
+    let is_allowed = |&token: &u32| {
+        let bit = |mask: &[u32]| mask.get(token as usize / 32).map(|word| word >> (token % 32) & 1);
+        !chat.tokenizer.piece(token).is_empty() && mask.is_none_or(|mask| bit(mask) == Some(1))
+    };
+    (0..chat.tokenizer.vocabulary_size() as u32).filter(is_allowed).collect()
+}
+
+/// Takes the longest allowed token off `script`, or else gives that up.
+fn follow(chat: &Chat, allowed: &[u32], script: &mut &[u8]) -> Option<u32> {
     let piece = |token: u32| chat.tokenizer.piece(token);
-    let allowed = (0..chat.tokenizer.vocabulary_size() as u32).filter(|token| {
-        let bit =
-            |mask: &[u32]| mask.get(*token as usize / 32).map(|word| word >> (token % 32) & 1);
-        !piece(*token).is_empty() && mask.is_none_or(|mask| bit(mask) == Some(1))
-    });
-    let scripted = allowed.clone().filter(|&token| script.starts_with(piece(token)));
-    if let Some(token) = scripted.rev().max_by_key(|&token| piece(token).len()) {
-        *script = &script[piece(token).len()..];
-        return token;
-    }
-    *script = &[];
-    let stop = allowed.clone().find(|token| chat.stop_tokens.contains(token));
-    let rank = |&token: &u32| b"})]\"</|>".iter().position(|&sign| piece(token)[0] == sign);
-    let closing = allowed.min_by_key(|token| rank(token).unwrap_or(usize::MAX));
-    stop.or(closing).expect("a mask allows a token")
+    let scripted = allowed.iter().copied().filter(|&token| script.starts_with(piece(token)));
+    let token = scripted.rev().max_by_key(|&token| piece(token).len());
+    *script = token.map_or(&[], |token| &script[piece(token).len()..]);
+    token
+}
+
+fn stop(chat: &Chat, allowed: &[u32]) -> Option<u32> {
+    allowed.iter().copied().find(|token| chat.stop_tokens.contains(token))
+}
+
+fn head_for_end(chat: &Chat, allowed: &[u32]) -> Option<u32> {
+    let first_byte = |token| chat.tokenizer.piece(token)[0];
+    let rank = |token| b"})]\"</|>".iter().position(|&sign| first_byte(token) == sign);
+    let closing = allowed.iter().copied().min_by_key(|&token| rank(token).unwrap_or(usize::MAX));
+    stop(chat, allowed).or(closing)
+}
+
+fn choose_at_random(
+    chat: &Chat,
+    allowed: &[u32],
+    phrase: &mut &[u8],
+    random: &mut Rng,
+) -> Option<u32> {
+    stop(chat, allowed).or_else(|| follow(chat, allowed, phrase)).or_else(|| {
+        let begin = |_| {
+            *phrase = random.choice(PHRASES)?.as_bytes();
+            follow(chat, allowed, phrase)
+        };
+        (0..4).find_map(begin).filter(|_| random.usize(..4) > 0).or_else(|| {
+            *phrase = &[];
+            random.choice(allowed).copied()
+        })
+    })
 }

@@ -3,11 +3,10 @@
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use foldhash::HashMap;
-use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 
-use super::lark::{first_line, limits};
+use super::lark::{compile, limits};
 use super::stages;
 use crate::syntax::Syntax;
 use crate::tokenizer::Kind;
@@ -43,6 +42,12 @@ impl Grammars {
                 this.call_slot(tool, last);
             }
         });
+    }
+
+    /// Likewise for one grammar, so that the engine's thread need not compile it.
+    pub fn warm_source(self: &Arc<Self>, source: String) {
+        let this = self.clone();
+        std::thread::spawn(move || drop(this.slot(&source, || this.compile(&source))));
     }
 
     pub fn matcher(&self, source: &str) -> Result<Matcher, String> {
@@ -94,9 +99,7 @@ impl Grammars {
     }
 
     fn compile(&self, source: &str) -> Result<Matcher, String> {
-        let parser = self.factory()?.create_parser(TopLevelGrammar::from_lark(source.into()));
-        let matcher = Matcher::new(parser);
-        matcher.get_error().map_or(Ok(matcher), |problem| Err(first_line(&problem)))
+        compile(self.factory()?, source)
     }
 
     fn factory(&self) -> Result<&ParserFactory, String> {

@@ -7,7 +7,7 @@ use hone_engine::Grammar;
 use llguidance::Matcher;
 
 use super::lark::first_line;
-use super::stages;
+use super::stages::{self, Answer};
 use crate::Chat;
 use crate::request::Plan;
 use crate::syntax::{Parser, Stage};
@@ -21,6 +21,7 @@ type Mask = Arc<[u32]>;
 pub(crate) struct Constraint {
     chat: Arc<Chat>,
     plan: Plan,
+    answer: Option<Answer>,
     /// The reply so far, as the parser has seen it.
     text: String,
     now: Position,
@@ -71,6 +72,7 @@ impl Constraint {
         let mut this = Self {
             chat: chat.clone(),
             plan: plan.clone(),
+            answer: plan.answer.as_ref().map(|answer| Answer::new(&answer.schema)),
             text: plan.primer.clone(),
             now,
             earlier: VecDeque::new(),
@@ -82,6 +84,11 @@ impl Constraint {
         };
         if !plan.tools.is_empty() {
             chat.grammars.warm(plan.tools.as_slice().into(), plan.single_call);
+        }
+        if this.answer.is_some() && (plan.may_think || parser.is_thinking()) {
+            let after_reasoning =
+                stages::part(&chat.syntax, plan, this.answer.as_ref(), false, false);
+            chat.grammars.warm_source(after_reasoning);
         }
         // What the first token needs is compiled here, off the engine's thread. A fault shows
         // again when the engine asks.
@@ -107,7 +114,7 @@ impl Constraint {
         match stage {
             Stage::Part { since, calls, has_thought } => {
                 let may_think = plan.may_think && !has_thought && calls == 0;
-                let source = stages::part(syntax, plan, calls > 0, may_think);
+                let source = stages::part(syntax, plan, self.answer.as_ref(), calls > 0, may_think);
                 self.replay(grammars.matcher(&source), since)
             }
             Stage::Head { since, after_separator, .. } => {

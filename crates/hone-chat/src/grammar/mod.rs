@@ -7,8 +7,12 @@
 mod compiled;
 mod constraint;
 mod lark;
+mod members;
+mod numbers;
 mod stages;
 mod strings;
+mod tagged;
+mod texts;
 mod values;
 
 pub(crate) use compiled::Grammars;

@@ -1,13 +1,13 @@
 //! The grammar of each stage of a reply.
 
 use regex_syntax::escape;
-use serde_json::json;
+use serde_json::Value;
 
-use super::lark::{Lark, either, literal, pattern};
+use super::lark::{Lark, either, literal, pattern, try_out};
 use crate::request::Plan;
-use crate::shape::{Object, Shape};
+use crate::shape::{Shape, Shapes, TOO_LARGE, UNSATISFIABLE};
 use crate::syntax::{
-    ADDRESS_END, ADDRESS_START, ADDRESSED, Arguments, CallSyntax, Dialect, Syntax,
+    ADDRESS_END, ADDRESS_START, ADDRESSED, Arguments, CallSyntax, Dialect, Syntax, Tags,
 };
 use crate::{AnswerSchema, Tool};
 
@@ -19,24 +19,20 @@ pub(super) fn call(
     last: bool,
     any_arguments: bool,
 ) -> (String, Vec<&'static str>) {
-    let mut lark = Lark::default();
-    let mut shape = match any_arguments {
-        true => Shape::Object(Object::any()),
-        false => Shape::of_arguments(&tool.parameters, &mut lark.relaxed),
-    };
-    if let Shape::Object(object) = &mut shape
-        && let [(_, Shape::String(input))] = &mut object.properties[..]
-    {
-        input.grammar.clone_from(&tool.input_grammar);
-    }
-    let mut options = Vec::new();
-    for member in shape.members() {
-        let Shape::Object(object) = member else { continue };
+    let mut shapes =
+        Shapes::of_arguments(if any_arguments { &Value::Null } else { &tool.parameters });
+    shapes.set_input_grammar(tool.input_grammar.clone());
+    let (mut lark, mut options) = (Lark::default(), Vec::new());
+    shapes.relaxed.iter().for_each(|keyword| lark.relax(keyword));
+    for (_, shape) in shapes.members(shapes.root) {
+        let Shape::Object(object) = shape else { continue };
         options.push(match &syntax.arguments {
-            Arguments::Literal(dialect) => lark.object(object, *dialect, true),
-            Arguments::Tags(tags) => lark.tagged(object, tags),
+            Arguments::Literal(dialect) => lark.object(&shapes, object, *dialect, true),
+            Arguments::Tags(tags) => lark.tagged(&shapes, object, tags),
         });
     }
+    let (Arguments::Literal(dialect) | Arguments::Tags(Tags { dialect, .. })) = syntax.arguments;
+    lark.define_values(&shapes, dialect);
     let head = match &syntax.arguments {
         Arguments::Literal(_) => format!("{}{}", tool.name, syntax.after_name),
         Arguments::Tags(tags) => format!("{}{}{}<", tool.name, syntax.after_name, tags.gap),
@@ -63,14 +59,18 @@ fn head_terminal(lark: &mut Lark, syntax: &CallSyntax, tools: &[Tool], listed: b
 
 /// What may open a part of a reply that must be a call or conform to a schema. Once something
 /// has been called, that is another call or nothing.
-pub(super) fn part(syntax: &Syntax, plan: &Plan, has_called: bool, may_think: bool) -> String {
-    let mut lark = Lark::default();
-    let mut options = Vec::new();
+pub(super) fn part(
+    syntax: &Syntax,
+    plan: &Plan,
+    answer: Option<&Answer>,
+    has_called: bool,
+    may_think: bool,
+) -> String {
+    let answer = answer.filter(|_| !has_called && !plan.must_call);
+    let mut lark = answer.map_or_else(Lark::default, |answer| answer.lark.clone());
+    let mut options = Vec::from_iter(answer.map(|answer| answer.rule.clone()));
     if !plan.tools.is_empty() {
         options.push(head_terminal(&mut lark, syntax.calls, &plan.tools, false));
-    }
-    if let Some(answer) = plan.answer.as_ref().filter(|_| !has_called && !plan.must_call) {
-        options.extend(answer_in(&mut lark, answer).ok());
     }
     let line_ends = lark.terminal(&pattern(r"\n{0,2}"));
     let mut lead = line_ends.clone();
@@ -90,20 +90,37 @@ pub(super) fn part(syntax: &Syntax, plan: &Plan, has_called: bool, may_think: bo
 
 /// Refuses a strict schema that cannot be enforced. Of another, it names the relaxed keywords.
 pub(crate) fn check_answer(answer: &AnswerSchema) -> Result<Vec<&'static str>, String> {
-    let mut lark = Lark::default();
-    let rule = answer_in(&mut lark, answer)?;
-    super::lark::check(&lark.finish(&rule))?;
-    Ok(lark.relaxed)
+    match Answer::new(&answer.schema).lark.relaxed {
+        relaxed if answer.strict && !relaxed.is_empty() => Err(format!(
+            "hone has no grammar for {}. Simplify the schema, or do not ask for a strict one",
+            relaxed.join(", ")
+        )),
+        relaxed => Ok(relaxed),
+    }
 }
 
-/// Unlike a call's arguments, an answer keeps the schema's order, which its author may rely on.
-fn answer_in(lark: &mut Lark, answer: &AnswerSchema) -> Result<String, String> {
-    let options = json!({"whitespace_pattern": r" |\n[ \t]{0,40}"});
-    lark.json(answer.schema.clone(), options).or_else(|problem| {
-        if answer.strict {
-            return Err(problem);
-        }
-        let shape = Shape::of(&answer.schema, &mut lark.relaxed);
-        Ok(lark.value(&shape, Dialect::Json))
-    })
+/// The rules for an answer.
+pub(super) struct Answer {
+    lark: Lark,
+    rule: String,
+}
+
+impl Answer {
+    pub fn new(schema: &Value) -> Self {
+        let answer = Shapes::of_answer(schema).map(|shapes| Self::of(&shapes));
+        let answer = answer.ok_or(UNSATISFIABLE).and_then(|answer| {
+            try_out(&answer.lark.finish(&answer.rule)).map(|()| answer).or(Err(TOO_LARGE))
+        });
+        answer.unwrap_or_else(|cause| Self::of(&Shapes::anything(cause)))
+    }
+
+    fn of(shapes: &Shapes) -> Self {
+        let mut lark = Lark::default();
+        // Unlike a call's arguments, an answer keeps the order, which its author may rely on.
+        lark.keeps_order = true;
+        shapes.relaxed.iter().for_each(|keyword| lark.relax(keyword));
+        let rule = lark.value(shapes.root);
+        lark.define_values(shapes, Dialect::Json);
+        Self { lark, rule }
+    }
 }

@@ -1,18 +1,28 @@
 //! Grammars for strings: quoted ones, and those that stand unescaped between markers.
 
 use regex_syntax::escape;
-use regex_syntax::hir::{Hir, HirKind, Look};
 use serde_json::json;
 
-use super::lark::{Lark, check, either, literal, pattern};
-use crate::shape::Text;
+use super::lark::{Lark, check, literal, pattern};
+use super::texts::Texts;
+use crate::shape::{Count, Pattern, Text};
 use crate::syntax::{Dialect, GEMMA_QUOTE};
 
 pub(super) const ANYTHING: &str = "(?s:.*)";
-pub(super) const JSON_STRING: &str = r#""([^"\\\x00-\x1F\x7F]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*""#;
+/// One character, with a pair of surrogates as one.
+const JSON_CHARACTER: &str = concat!(
+    r#"([^"\\\x00-\x1F\x7F]|\\["\\/bfnrt]|\\u([0-9a-cA-CefEF][0-9a-fA-F]{3}|[dD][0-7][0-9a-fA-F]{2}"#,
+    r"|[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}))"
+);
 const PYTHON_STRING: &str = r#""([^"\\]|\\(?s:.))*"|'([^'\\]|\\(?s:.))*'"#;
 /// In an unescaped string, every character that is counted costs a mask of its own.
-const LONGEST_COUNTED: u64 = 1024;
+const LONGEST_COUNTED: usize = 1024;
+/// Of the lengths, patterns and formats of one string.
+const MAX_PARTS: usize = 8;
+/// llguidance recurses along a grammar's rules, and so no deeper than this allows.
+const MAX_GRAMMAR_BYTES: usize = 32 << 10;
+/// Through `A & ~B` it also recurses for each mask, which the engine's own thread computes.
+const MAX_NEGATING_GRAMMAR_BYTES: usize = 4 << 10;
 
 impl Lark {
     pub fn string(&mut self, text: &Text, dialect: Dialect) -> String {
@@ -21,7 +31,7 @@ impl Lark {
                 return self.rule(&format!("{0} {body} {0}", literal(GEMMA_QUOTE)));
             }
             let quote = escape(GEMMA_QUOTE);
-            return match self.unescaped(text, GEMMA_QUOTE) {
+            return match self.unescaped(text, GEMMA_QUOTE, None) {
                 Some(body) => self.terminal(&format!("{0} {body} {0}", pattern(&quote))),
                 None => self.lazy(&format!("{quote}{ANYTHING}{quote}")),
             };
@@ -30,101 +40,82 @@ impl Lark {
         if text.grammar.is_some() {
             self.relax("grammar");
         }
-        let mut schema = json!({"type": "string"});
-        // A time may have any number of decimals, in which small models lose themselves.
-        let longest = match text.format.as_deref() {
-            Some("date-time") => Some("2000-01-01T00:00:00.123456789+00:00".len() as u64),
-            Some("time") => Some("00:00:00.123456789+00:00".len() as u64),
-            _ => None,
-        };
-        let keywords = [
-            ("minLength", (text.min > 0).then_some(text.min.into())),
-            ("maxLength", text.max.or(longest).map(Into::into)),
-            ("pattern", text.pattern.clone().map(Into::into)),
-            ("format", text.format.clone().map(Into::into)),
-        ];
+        if dialect == Dialect::Python && text.is_free() {
+            return self.terminal(&pattern(PYTHON_STRING));
+        }
+        let Count { min, max } = text.length;
+        let mut parts = vec![json!({"type": "string", "minLength": min})];
+        parts.extend(max.map(|max| json!({"maxLength": max})));
+        let patterns = text.patterns.iter().map(|pattern| ("pattern", pattern));
         let mut rule = None;
         // Keyword by keyword, so that one that cannot be enforced loosens nothing else.
-        for (keyword, value) in keywords {
-            let Some(value) = value else { continue };
-            let mut narrower = schema.clone();
-            narrower[keyword] = value;
-            match Lark::default().leaf(narrower.clone()) {
-                Some(_) => schema = narrower,
-                None => self.relax(keyword),
+        for (keyword, value) in patterns.chain(text.formats.iter().map(|it| ("format", it))) {
+            parts.push(json!({keyword: value}));
+            let narrower = (parts.len() <= MAX_PARTS).then(|| self.leaf(&json!({"allOf": parts})));
+            match narrower.flatten() {
+                Some(narrower) => rule = Some(narrower),
+                None => {
+                    self.relax(keyword);
+                    parts.pop();
+                }
             }
         }
-        if schema.as_object().is_some_and(|schema| schema.len() > 1) {
-            rule = self.leaf(schema);
-        }
-        let free = if dialect == Dialect::Python { PYTHON_STRING } else { JSON_STRING };
-        rule.unwrap_or_else(|| self.terminal(&pattern(free)))
+        rule.unwrap_or_else(|| self.json_string(text.length))
     }
 
-    /// A scalar as JSON writes it.
-    pub fn leaf(&mut self, schema: serde_json::Value) -> Option<String> {
-        self.json(schema, json!({"whitespace_flexible": false})).ok()
+    pub fn json_string(&mut self, length: Count) -> String {
+        self.terminal(&pattern(&format!("\"{JSON_CHARACTER}{}\"", repetition(length))))
     }
 
     /// A rule for the text's own grammar, if it has one that compiles.
     pub fn embedded(&mut self, text: &Text) -> Option<String> {
         let grammar = text.grammar.as_ref()?;
-        if check(grammar).is_err() {
+        let may_negate = grammar.contains('&') && grammar.contains('~');
+        let limit = if may_negate { MAX_NEGATING_GRAMMAR_BYTES } else { MAX_GRAMMAR_BYTES };
+        // With `%json`, which is no Lark, llguidance would follow a schema's references itself.
+        if grammar.len() > limit || grammar.contains("%json") || check(grammar).is_err() {
             self.relax("grammar");
             return None;
         }
         Some(self.rule(&format!("%lark {{\n{grammar}\n}}")))
     }
 
-    /// A terminal for the strings that fit `text` and do not hold `closer`. `None` if any will do.
-    pub fn unescaped(&mut self, text: &Text, closer: &str) -> Option<String> {
-        if text.format.is_some() {
+    /// A terminal for the strings that fit `text`, do not hold `closer` and do not match
+    /// `excluded`. `None` if any will do.
+    pub fn unescaped(
+        &mut self,
+        text: &Text,
+        closer: &str,
+        excluded: Option<String>,
+    ) -> Option<String> {
+        if !text.formats.is_empty() {
             self.relax("format");
         }
-        let max = text.max.filter(|&max| max <= LONGEST_COUNTED);
-        if max != text.max {
+        let Count { min, max } = text.length;
+        let length = Count { min, max: max.filter(|&max| max <= LONGEST_COUNTED) };
+        if length.max != max {
             self.relax("maxLength");
         }
-        let mut parts = Vec::new();
-        if text.min > 0 || max.is_some() {
-            let max = max.map_or(String::new(), |max| max.to_string());
-            parts.push(pattern(&format!("(?s:.{{{},{max}}})", text.min)));
+        let mut strings = Texts::default();
+        strings.none_of.push(format!("{ANYTHING}{}{ANYTHING}", escape(closer)));
+        strings.none_of.extend(excluded);
+        if min > 0 || length.max.is_some() {
+            strings.all_of.push(format!("(?s:.){}", repetition(length)));
         }
-        parts.extend(text.pattern.as_ref().and_then(|regex| self.search(regex, "pattern")));
-        if parts.is_empty() {
-            return None;
+        for source in &text.patterns {
+            let before = strings.all_of.len();
+            strings
+                .all_of
+                .extend(Pattern::new(source).filter(|_| before < MAX_PARTS).map(|it| it.whole));
+            if strings.all_of.len() == before || strings.is_empty() != Some(false) {
+                self.relax("pattern");
+                strings.all_of.truncate(before);
+            }
         }
-        parts.push(format!("~{}", pattern(&format!("{ANYTHING}{}{ANYTHING}", escape(closer)))));
-        Some(self.terminal(&parts.join(" & ")))
-    }
-
-    /// The texts in which a schema's `regex` finds a match.
-    pub fn search(&mut self, regex: &str, keyword: &'static str) -> Option<String> {
-        // A schema's \d and \w are ASCII.
-        let parsed = regex_syntax::parse(&llguidance::regex_to_lark(regex, "dw")).ok();
-        let found = parsed.and_then(|parsed| whole_text(&parsed));
-        let found = found.filter(|found| check(&format!("start: {found}")).is_ok());
-        if found.is_none() {
-            self.relax(keyword);
-        }
-        found
+        (!strings.all_of.is_empty()).then(|| self.terminal(&strings.between("", "")))
     }
 }
 
-/// Lexemes match whole texts and know no anchors. `None` if one stands anywhere but at an end.
-fn whole_text(regex: &Hir) -> Option<String> {
-    let parts = match regex.kind() {
-        HirKind::Alternation(branches) => {
-            return branches.iter().map(whole_text).collect::<Option<Vec<_>>>().map(either);
-        }
-        HirKind::Capture(group) => return whole_text(&group.sub),
-        HirKind::Concat(parts) => parts.as_slice(),
-        _ => std::slice::from_ref(regex),
-    };
-    let (start, end) = ([Hir::look(Look::Start)], [Hir::look(Look::End)]);
-    let (before, parts) = parts.strip_prefix(&start).map_or((ANYTHING, parts), |rest| ("", rest));
-    let (after, parts) = parts.strip_suffix(&end).map_or((ANYTHING, parts), |rest| ("", rest));
-    let middle = Hir::concat(parts.to_vec());
-    let is_plain = middle.properties().look_set().is_empty();
-    is_plain.then(|| pattern(&format!("{before}(?:{middle}){after}")))
+fn repetition(Count { min, max }: Count) -> String {
+    format!("{{{min},{}}}", max.map_or(String::new(), |max| max.to_string()))
 }

@@ -1,88 +1,66 @@
-//! Grammars for the values of a shape, in each dialect and in tags.
+//! Grammars for the values of shapes, in each dialect.
 
 use regex_syntax::escape;
 use serde_json::Value;
 
 use super::lark::{Lark, either, literal, pattern};
-use super::strings::{ANYTHING, JSON_STRING};
-use crate::shape::{Object, Shape, Text};
-use crate::syntax::{Dialect, Tags};
+use super::members::{Member, Members};
+use super::texts::Texts;
+use crate::shape::{Array, Count, Id, Object, Others, Pattern, Shape, Shapes};
+use crate::syntax::Dialect;
 
-/// Bounded, like the digits below, so that a model cannot lose itself in them.
+/// Bounded, so that a model cannot lose itself in blanks.
 const BLANK: &str = r"( |\n[ \t]{0,40})?";
-const INTEGER: &str = "-?(0|[1-9][0-9]{0,17})";
-const FRACTION: &str = r"(\.[0-9]{1,17})?([eE][+-]?[0-9]{1,2})?";
-/// llguidance gives a rule 64 bits of state.
-const TRACKED_KEYS: usize = 63;
-
-/// How an object's members stand together.
-struct Members {
-    /// One for each of the object's properties, and then for its other keys.
-    each: Vec<String>,
-    between: String,
-    end: String,
-}
+/// These would end a key that has no quotes.
+const ENDS_BARE_KEY: &str = r#"'"\\:=,<(){}\[\]"#;
 
 impl Lark {
-    pub fn value(&mut self, shape: &Shape, dialect: Dialect) -> String {
-        match shape {
-            Shape::Any => self.any(dialect),
-            Shape::Union(members) if members.is_empty() => self.any(dialect),
-            Shape::Union(members) => {
-                let (constants, others): (Vec<_>, Vec<_>) =
-                    members.iter().partition(|member| matches!(member, Shape::Const(_)));
-                let mut options: Vec<_> = others.iter().map(|it| self.value(it, dialect)).collect();
-                if !constants.is_empty() {
-                    let constants =
-                        constants.iter().map(|it| self.value(it, dialect)).collect::<Vec<_>>();
-                    options.push(self.terminal(&either(constants)));
+    /// The name of a union's rule, which [`Self::define_values`] defines.
+    pub fn value(&mut self, id: Id) -> String {
+        let name = format!("v{}", id.0);
+        if self.is_new(&name) {
+            self.undefined.push(id);
+        }
+        name
+    }
+
+    pub fn define_values(&mut self, shapes: &Shapes, dialect: Dialect) {
+        while let Some(id) = self.undefined.pop() {
+            let (mut options, mut constants) = (Vec::new(), Vec::new());
+            for (index, shape) in shapes.members(id) {
+                match shape {
+                    Shape::Constants(values) => constants.extend(values),
+                    _ => options.push(self.shape(shapes, index, shape, dialect)),
                 }
-                self.rule(&either(options))
             }
-            Shape::Const(value) => {
-                let mut spellings = vec![dialect.write(value)];
-                if dialect == Dialect::Python {
-                    spellings.push(Dialect::Json.write(value));
-                    let plain = value.as_str().filter(|text| !text.contains(['\'', '\\']));
-                    spellings.extend(plain.map(|text| format!("'{text}'")));
-                }
-                either(spellings.iter().map(|spelling| literal(spelling)))
+            if !constants.is_empty() {
+                let spellings = constants.into_iter().map(|value| constant(value, dialect));
+                options.push(self.terminal(&either(spellings)));
             }
-            Shape::Number { integer, bounds } => {
-                let mut schema = bounds.clone();
-                schema.insert("type".into(), if *integer { "integer" } else { "number" }.into());
-                if !bounds.is_empty() {
-                    match self.leaf(schema.into()) {
-                        Some(rule) => return rule,
-                        None => self.relax("minimum or maximum"),
-                    }
-                }
-                self.terminal(&pattern(&[INTEGER, if *integer { "" } else { FRACTION }].concat()))
-            }
-            Shape::String(text) => self.string(text, dialect),
-            Shape::Array { items, min, max } => {
-                let item = self.value(items, dialect);
-                self.array(&item, *min, *max, dialect)
-            }
-            Shape::Object(object) => {
-                let (open, rest) =
-                    (self.before(r"\{", dialect), self.object(object, dialect, false));
-                self.rule(&format!("{open} {rest}"))
-            }
+            self.define(&format!("v{}", id.0), &options.join(" | "));
         }
     }
 
-    fn any(&mut self, dialect: Dialect) -> String {
-        let name = format!("any_{}", dialect as usize);
+    /// The rule for one member of a union, which many unions may share.
+    pub fn shape(
+        &mut self,
+        shapes: &Shapes,
+        index: usize,
+        shape: &Shape,
+        dialect: Dialect,
+    ) -> String {
+        let name = format!("s{index}");
         if self.is_new(&name) {
-            let constants = [Value::Null, true.into(), false.into()].map(Shape::Const);
-            let others = [
-                Shape::Number { integer: false, bounds: Default::default() },
-                Shape::String(Text::default()),
-                Shape::Array { items: Shape::Any.into(), min: 0, max: None },
-                Shape::Object(Object::any()),
-            ];
-            let body = self.value(&Shape::Union([&constants[..], &others].concat()), dialect);
+            let body = match shape {
+                Shape::Constants(values) => either(values.iter().map(|it| constant(it, dialect))),
+                Shape::Number(range) => self.multiples(range).unwrap_or_else(|| self.number(range)),
+                Shape::String(text) => self.string(text, dialect),
+                Shape::Array(array) => self.array(shapes, array, dialect),
+                Shape::Object(object) => {
+                    let open = self.before(r"\{", dialect);
+                    format!("{open} {}", self.object(shapes, object, dialect, false))
+                }
+            };
             self.define(&name, &body);
         }
         name
@@ -90,172 +68,137 @@ impl Lark {
 
     /// A sign that a blank may follow.
     fn before(&mut self, sign: &str, dialect: Dialect) -> String {
-        self.terminal(&pattern(
-            &[sign, if dialect == Dialect::Gemma { "" } else { BLANK }].concat(),
-        ))
+        self.terminal(&pattern(&[sign, blank(dialect)].concat()))
     }
 
     /// A sign that may follow a blank.
     fn after(&mut self, sign: &str, dialect: Dialect) -> String {
-        self.terminal(&pattern(
-            &[if dialect == Dialect::Gemma { "" } else { BLANK }, sign].concat(),
-        ))
+        self.terminal(&pattern(&[blank(dialect), sign].concat()))
     }
 
-    fn array(&mut self, item: &str, min: u64, max: Option<u64>, dialect: Dialect) -> String {
+    fn array(&mut self, shapes: &Shapes, array: &Array, dialect: Dialect) -> String {
         let (open, close) = (self.before(r"\[", dialect), self.after(r"\]", dialect));
         let comma = self.before(",", dialect);
-        let max = max.filter(|&max| max < 1 << 20).map(|max| max.max(min));
-        let more = match (min.saturating_sub(1), max) {
-            (_, Some(0)) => return self.rule(&format!("{open} {close}")),
-            (_, Some(1)) => String::new(),
-            (least, Some(max)) => format!("({comma} {item}){{{least},{}}}", max - 1),
-            (least, None) => format!("({comma} {item}){{{least},}}"),
-        };
-        self.rule(&format!("{open} ({item} {more}){} {close}", if min == 0 { "?" } else { "" }))
+        let Count { min, max } = array.length;
+        let impossible = (0..=array.prefix.len()).find(|&index| shapes.is_empty(array.item(index)));
+        let max = max.into_iter().chain(impossible).min();
+        // These are written one by one, and any others as a repetition.
+        let spelled = array.prefix.len().max(1).min(max.unwrap_or(usize::MAX));
+        let mut rest = String::new();
+        if max != Some(spelled) {
+            let (item, least) = (self.value(array.items), min.saturating_sub(spelled));
+            let most = max.map_or(String::new(), |max| (max - spelled).to_string());
+            rest = format!("({comma} {item}){{{least},{most}}}");
+        }
+        for index in (0..spelled).rev() {
+            let (comma, item) =
+                (if index > 0 { &*comma } else { "" }, self.value(array.item(index)));
+            rest =
+                self.rule(&format!("{comma} {item} {rest}")) + if index < min { "" } else { "?" };
+        }
+        format!("{open} {rest} {close}")
     }
 
     /// All that follows an object's opening bracket. Python writes a call's own as keywords.
-    pub fn object(&mut self, object: &Object, dialect: Dialect, is_call: bool) -> String {
+    pub fn object(
+        &mut self,
+        shapes: &Shapes,
+        object: &Object,
+        dialect: Dialect,
+        is_call: bool,
+    ) -> String {
         let keywords = is_call && dialect == Dialect::Python;
-        let bare = keywords || dialect == Dialect::Gemma;
-        let quotes: &[&str] = match dialect {
-            _ if bare => &[""],
-            Dialect::Python => &["\"", "'"],
-            _ => &["\""],
-        };
         let assign = if keywords { literal("=") } else { self.before(":", dialect) };
-        let mut each = Vec::new();
-        for (key, shape) in &object.properties {
-            let mut spellings =
-                vec![if bare { key.clone() } else { Value::from(&**key).to_string() }];
-            if quotes.len() > 1 && !key.contains(['\'', '\\']) {
-                spellings.push(format!("'{key}'"));
-            }
-            let key = either(spellings.iter().map(|spelling| literal(spelling)));
-            each.push(format!("{key} {assign} {}", self.value(shape, dialect)));
-        }
-        for (regex, shape) in &object.others {
-            let key = if regex.is_none() && object.properties.is_empty() && dialect == Dialect::Json
-            {
-                self.terminal(&pattern(JSON_STRING))
-            } else {
-                let forbidden = if bare { r#"\s'"\\:=,<(){}\[\]"# } else { r#"'"\\"# };
-                let key = self.other_key(object, regex.as_deref(), forbidden);
-                let quoted = quotes.iter().map(|quote| format!("{0} {key} {0}", literal(quote)));
-                self.terminal(&either(quoted))
+        let mut listed = Vec::new();
+        for property in object.properties.iter().filter(|it| !shapes.is_empty(it.value)) {
+            let key = match dialect {
+                _ if keywords => literal(&property.key),
+                Dialect::Gemma => literal(&dialect.write_key(&property.key)),
+                _ => constant(&property.key.as_str().into(), dialect),
             };
-            each.push(format!("{key} {assign} {}", self.value(shape, dialect)));
+            let value = self.value(property.value);
+            let rule = self.rule(&format!("{key} {assign} {value}"));
+            listed.push(Member { rule, is_required: property.is_required });
+        }
+        let mut others = Vec::new();
+        for class in object.others.iter().filter(|it| !shapes.is_empty(it.value)) {
+            let keys = match keywords || dialect == Dialect::Gemma {
+                true => Vec::from_iter(self.bare_keys(object, class, ENDS_BARE_KEY, ["", ""])),
+                false => self.quoted_keys(object, class, dialect),
+            };
+            let value = self.value(class.value);
+            others.extend(keys.iter().map(|key| format!("{key} {assign} {value}")));
         }
         let end = self.after(if keywords { r"\)" } else { r"\}" }, dialect);
         let between = self.before(",", dialect);
-        self.in_any_order(object, Members { each, between, end })
+        self.members(Members { listed, others, size: object.size, between, end })
     }
 
-    fn other_key(&mut self, object: &Object, regex: Option<&str>, forbidden: &str) -> String {
-        let mut parts = vec![pattern(&format!(r"[^{forbidden}\x00-\x1F]+"))];
-        parts.extend(regex.and_then(|regex| self.search(regex, "patternProperties")));
-        if !object.properties.is_empty() {
-            let listed = object.properties.iter().map(|(key, _)| literal(key));
-            parts.push(format!("~{}", either(listed)));
-        }
-        self.terminal(&parts.join(" & "))
-    }
-
-    /// Each property at most once, and the required ones before the end.
-    fn in_any_order(&mut self, object: &Object, Members { each, between, end }: Members) -> String {
-        if each.is_empty() {
-            return end;
-        }
-        let (member, next) = (self.new_name("r"), self.new_name("r"));
-        let tracked = object.properties.len().min(TRACKED_KEYS);
-        let required = object.required.min(tracked);
-        if required < object.required {
-            self.relax("required");
-        }
-        let mut options = Vec::new();
-        for (bit, body) in each.iter().enumerate() {
-            let body = self.rule(body);
-            options.push(match bit < tracked {
-                true => format!("{body} {next}::set_bit({bit}) %if bit_clear({bit})"),
-                false => format!("{body} {next}::_"),
-            });
-        }
-        self.define(&format!("{member}::_"), &options.join(" | "));
-        let may_end = if required > 0 { format!("is_ones([0:{required}])") } else { "true".into() };
-        let may_go_on = if each.len() > tracked {
-            "true".into()
-        } else {
-            format!("not(is_ones([0:{tracked}]))")
+    fn quoted_keys(&mut self, object: &Object, class: &Others, dialect: Dialect) -> Vec<String> {
+        let listed = || object.properties.iter().map(|property| property.key.clone());
+        let double = match class.patterns.is_empty() {
+            true if object.properties.is_empty() => Some(self.json_string(Count::default())),
+            // With `\u`, a listed key could be spelled again.
+            true => {
+                let escaped = listed().map(|key| Value::from(key).to_string());
+                let escaped = escaped.map(|quoted| quoted[1..quoted.len() - 1].into());
+                self.keys(class, r#"([^"\\\x00-\x1F]|\\["\\bfnrt])*"#, escaped, ["\""; 2])
+            }
+            false => self.keys(class, r#"[^"\\\x00-\x1F]*"#, listed(), ["\""; 2]),
         };
-        let body = format!("{end} %if {may_end} | {between} {member}::_ %if {may_go_on}");
-        self.define(&format!("{next}::_"), &body);
-        let empty = if required == 0 { format!(" | {end}") } else { String::new() };
-        self.rule(&format!("{member}::0x0{empty}"))
+        let single = (dialect == Dialect::Python)
+            .then(|| self.keys(class, r"[^'\\\x00-\x1F]*", listed(), ["'"; 2]));
+        double.into_iter().chain(single.flatten()).collect()
     }
 
-    /// All from the first tag's `<`, which is left out, to the end tag. A value's lexeme likewise
-    /// runs to the `<` after its closing tag, so that the same tag may stand inside it.
-    pub fn tagged(&mut self, object: &Object, tags: &Tags) -> String {
-        let open = &tags.open[1..];
-        let after_key = [tags.after_key, tags.frame].concat();
-        let mut each = Vec::new();
-        for (key, shape) in &object.properties {
-            let tag = literal(&format!("{open}{key}{after_key}"));
-            each.push(format!("{tag} {}", self.tagged_value(shape, tags)));
-        }
-        for (regex, shape) in &object.others {
-            let key = self.other_key(object, regex.as_deref(), r#"\s"<>"#);
-            let tag = self.terminal(&format!("{} {key} {}", literal(open), literal(&after_key)));
-            each.push(format!("{tag} {}", self.tagged_value(shape, tags)));
-        }
-        let end = literal(&tags.end[1..]);
-        self.in_any_order(object, Members { each, between: String::new(), end })
+    /// Keys with none of the `forbidden` characters, and no blank at either end.
+    pub fn bare_keys(
+        &mut self,
+        object: &Object,
+        class: &Others,
+        forbidden: &str,
+        around: [&str; 2],
+    ) -> Option<String> {
+        let (inner, edge) =
+            (format!(r"[^{forbidden}\x00-\x1F]"), format!(r"[^{forbidden}\x00-\x20]"));
+        let listed = object.properties.iter().map(|property| property.key.clone());
+        self.keys(class, &format!("{edge}({inner}*{edge})?"), listed, around)
     }
 
-    fn tagged_value(&mut self, shape: &Shape, tags: &Tags) -> String {
-        let closer = format!("{}{}<", tags.close, tags.gap);
-        let framed = literal(&[tags.frame, &closer].concat());
-        let (mut options, mut constants) = (Vec::new(), Vec::new());
-        for member in shape.members() {
-            let body = match member {
-                Shape::Const(value @ Value::String(_)) => {
-                    constants.push(literal(&tags.write_value(value)));
-                    continue;
-                }
-                Shape::Const(_) => {
-                    constants.push(self.value(member, Dialect::Python));
-                    continue;
-                }
-                Shape::String(text) => {
-                    if let Some(body) = self.embedded(text) {
-                        options.push(match tags.cdata {
-                            true => format!(r#""<![CDATA[" {body} "]]>" {framed}"#),
-                            false => format!("{body} {framed}"),
-                        });
-                        continue;
-                    }
-                    self.unescaped(text, if tags.cdata { "]]>" } else { tags.close })
-                }
-                Shape::Any => None,
-                _ => {
-                    options.push(format!("{} {framed}", self.value(member, tags.dialect)));
-                    continue;
-                }
-            };
-            let closer = escape(&closer);
-            options.push(match (body, tags.cdata) {
-                (Some(body), false) => self.terminal(&format!("{body} {framed}")),
-                (Some(body), true) => self.terminal(&format!(
-                    r#"(({body} & /[^<]*/) | "<![CDATA[" {body} "]]>") {framed}"#
-                )),
-                (None, false) => self.lazy(&format!("{ANYTHING}{closer}")),
-                (None, true) => self.lazy(&format!(r"([^<]*|<!\[CDATA\[{ANYTHING}\]\]>){closer}")),
-            });
+    /// A terminal for the keys of `class` that match `spelling`, or `None` if there are none.
+    fn keys(
+        &mut self,
+        class: &Others,
+        spelling: &str,
+        listed: impl Iterator<Item = String>,
+        [before, after]: [&str; 2],
+    ) -> Option<String> {
+        let listed: Vec<String> = listed.map(|key| escape(&key)).collect();
+        let none_of = Vec::from_iter((!listed.is_empty()).then(|| listed.join("|")));
+        let mut keys = Texts { all_of: vec![spelling.into()], none_of };
+        for (source, is_in) in &class.patterns {
+            let side = if *is_in { &mut keys.all_of } else { &mut keys.none_of };
+            side.push(Pattern::new(source)?.whole);
         }
-        if !constants.is_empty() {
-            options.push(self.terminal(&format!("{} {framed}", either(constants))));
+        let is_empty = if class.patterns.is_empty() { Some(false) } else { keys.is_empty() };
+        if is_empty.is_none() {
+            self.relax("patternProperties");
         }
-        either(options)
+        (!is_empty?).then(|| self.terminal(&keys.between(&escape(before), &escape(after))))
     }
+}
+
+fn blank(dialect: Dialect) -> &'static str {
+    if dialect == Dialect::Gemma { "" } else { BLANK }
+}
+
+pub(super) fn constant(value: &Value, dialect: Dialect) -> String {
+    let mut spellings = vec![dialect.write(value)];
+    if dialect == Dialect::Python {
+        spellings.push(Dialect::Json.write(value));
+        let plain = value.as_str().filter(|text| !text.contains(['\'', '\\']));
+        spellings.extend(plain.map(|text| format!("'{text}'")));
+        spellings.dedup();
+    }
+    either(spellings.iter().map(|spelling| literal(spelling)))
 }

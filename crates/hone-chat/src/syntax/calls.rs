@@ -224,6 +224,13 @@ impl Dialect {
         keywords.collect::<Vec<_>>().join(", ") + ")"
     }
 
+    /// A key of Gemma's, which is bare unless it could not be read back so.
+    pub fn write_key(self, key: &str) -> String {
+        let is_bare =
+            !key.is_empty() && key.trim() == key && !key.contains([',', ':', ')', ']', '}']);
+        if is_bare && !key.starts_with(['"', '\'']) { key.into() } else { self.write(&key.into()) }
+    }
+
     pub fn write(self, value: &Value) -> String {
         let listed = |parts: Vec<String>| parts.join(if self == Self::Gemma { "," } else { ", " });
         match (self, value) {
@@ -232,7 +239,9 @@ impl Dialect {
                 format!("[{}]", listed(items.iter().map(|item| self.write(item)).collect()))
             }
             (Self::Gemma, Value::Object(object)) => {
-                let entry = |(key, value)| format!("{key}:{}", self.write(value));
+                let entry = |(key, value): (&String, _)| {
+                    format!("{}:{}", self.write_key(key), self.write(value))
+                };
                 format!("{{{}}}", listed(object.iter().map(entry).collect()))
             }
             (Self::Gemma, Value::String(text)) => format!("{GEMMA_QUOTE}{text}{GEMMA_QUOTE}"),

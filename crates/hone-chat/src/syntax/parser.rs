@@ -7,7 +7,7 @@ use super::head::Head;
 use super::literal::Literal;
 use super::tags::TagReader;
 use super::{ADDRESS_END, ADDRESS_START, Arguments, Seen, Syntax, blanks, exactly, loosely};
-use crate::shape::Shape;
+use crate::shape::Shapes;
 use crate::{Event, Tool};
 
 /// Cheap to clone, which is how a grammar takes tokens back.
@@ -300,8 +300,8 @@ impl Parser {
         let reader = match &calls.arguments {
             Arguments::Literal(dialect) => ArgumentReader::Literal(Literal::arguments(*dialect)),
             Arguments::Tags(tags) => {
-                let shape = Shape::of_arguments(&tool.parameters, &mut Vec::new());
-                ArgumentReader::Tags(TagReader::new(tags, calls.closing, shape.into()))
+                let shapes = Shapes::of_arguments(&tool.parameters);
+                ArgumentReader::Tags(TagReader::new(tags, calls.closing, shapes.into()))
             }
         };
         events.extend([Event::Call(tool.name.clone()), Event::Arguments("{".into())]);

@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use super::literal::{Literal, scalar};
 use super::{Seen, Tags, blanks, exactly, push_escaped};
-use crate::shape::{Kinds, Shape};
+use crate::exact::{self, is_part_of_number};
+use crate::shape::{Argument, Kinds, Shapes};
 
 const CDATA: (&str, &str) = ("<![CDATA[", "]]>");
-/// A value that is longer than this is no number, boolean or null.
-const LONGEST_SCALAR: usize = 64;
+/// A value that is longer than this is no boolean or null.
+const LONGEST_WORD: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(super) struct TagReader {
     tags: &'static Tags,
     /// The block's closing, which also ends a call whose own end tag is missing.
     closing: &'static str,
-    shape: Arc<Shape>,
+    shapes: Arc<Shapes>,
     first: bool,
     place: Place,
 }
@@ -45,8 +46,8 @@ enum End {
 }
 
 impl TagReader {
-    pub fn new(tags: &'static Tags, closing: &'static str, shape: Arc<Shape>) -> Self {
-        Self { tags, closing: closing.trim(), shape, first: true, place: Place::Between }
+    pub fn new(tags: &'static Tags, closing: &'static str, shapes: Arc<Shapes>) -> Self {
+        Self { tags, closing: closing.trim(), shapes, first: true, place: Place::Between }
     }
 
     pub fn is_done(&self) -> bool {
@@ -105,8 +106,9 @@ impl TagReader {
     }
 
     fn value(&mut self, key: &str, text: &str, json: &mut String) -> Option<usize> {
-        let shape = self.shape.property(key);
-        let kinds = shape.kinds();
+        let shapes = self.shapes.clone();
+        let argument = shapes.argument(key);
+        let kinds = argument.kinds();
         let start = match exactly(text, self.tags.frame) {
             Seen::Whole(length) => length,
             Seen::Beginning => return None,
@@ -133,19 +135,20 @@ impl TagReader {
         }
         let (value, tag) = match self.find_end(text, false) {
             End::At { value, tag } => (&text[..value], tag),
-            End::Beyond(sure) if !may_nest && text[..sure].trim_ascii().len() > LONGEST_SCALAR => {
+            End::Beyond(sure) if !may_nest && begins_no_scalar(text[..sure].trim_ascii()) => {
                 return string(self, false);
             }
             End::Beyond(_) => return None,
         };
         let word = value.trim_ascii();
-        let fits = |scalar: &&str| {
-            word.len() <= LONGEST_SCALAR
-                && (!kinds.has(Kinds::STRING) || shape.takes_scalar(scalar))
+        let fits = |json: &&str| {
+            !kinds.has(Kinds::STRING) || exact::parse(json).is_ok_and(|it| argument.takes(&it))
         };
-        let nested = may_nest.then(|| serde_json::from_str::<serde_json::Value>(word).ok());
-        let typed = scalar(word).filter(fits).map(str::to_owned);
-        match typed.or(nested.flatten().map(|nested| nested.to_string())) {
+        let typed = match may_nest {
+            true => self.nested(value, &argument),
+            false => scalar(word).filter(fits).map(str::to_owned),
+        };
+        match typed {
             Some(typed) => {
                 self.write_key(key, json);
                 json.push_str(&typed);
@@ -155,6 +158,20 @@ impl TagReader {
         }
         self.place = Place::Between;
         Some(start + tag)
+    }
+
+    /// The JSON of a whole value that opens with a bracket, unless it is better read as a string.
+    fn nested(&self, value: &str, argument: &Argument) -> Option<String> {
+        let fits_as_json = exact::parse(value).is_ok_and(|nested| argument.takes(&nested));
+        if !fits_as_json && argument.takes(&value.into()) {
+            return None;
+        }
+        let (mut literal, mut json) = (Literal::value(self.tags.dialect), String::new());
+        let mut rest = value.trim_ascii();
+        while !literal.is_done() {
+            rest = &rest[literal.step(rest, &mut json)?..];
+        }
+        rest.is_empty().then_some(json)
     }
 
     fn write_key(&mut self, key: &str, json: &mut String) {
@@ -192,4 +209,8 @@ impl TagReader {
         }
         End::Beyond(text.len())
     }
+}
+
+fn begins_no_scalar(start: &str) -> bool {
+    start.len() > LONGEST_WORD && !start.chars().all(is_part_of_number)
 }

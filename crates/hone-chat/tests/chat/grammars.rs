@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use crate::families::{FAMILIES, Family, THINKER, of};
 use crate::support::{generate, hello, job, tool};
 
-fn written(family: &Family, arguments: &Value) -> String {
+pub fn written(family: &Family, arguments: &Value) -> String {
     let call = Call::from_json(String::new(), "edit".into(), &arguments.to_string());
     format!("{}{}", family.lead, family.calls.write(&[call]))
 }
 
 /// In every syntax, a model can write each of `allowed` as `a`, and none of `forbidden`.
-fn check(schema: Value, allowed: &[Value], forbidden: &[Value]) {
+pub fn check(schema: Value, allowed: &[Value], forbidden: &[Value]) {
     let definitions = json!({"tree": {"type": "array", "items": {"$ref": "#/$defs/tree"}}});
     let parameters = json!({"properties": {"a": schema}, "required": ["a"], "$defs": definitions});
     let tools = [tool("edit", parameters)];

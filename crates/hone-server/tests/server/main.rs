@@ -11,5 +11,6 @@ mod openai;
 mod refusals;
 mod responses;
 mod safety;
+mod schemas;
 mod streams;
 mod support;
