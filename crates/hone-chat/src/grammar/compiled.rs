@@ -47,7 +47,7 @@ impl Grammars {
     /// Likewise for one grammar, so that the engine's thread need not compile it.
     pub fn warm_source(self: &Arc<Self>, source: String) {
         let this = self.clone();
-        std::thread::spawn(move || drop(this.slot(&source, || this.compile(&source))));
+        std::thread::spawn(move || drop(this.slot(&source, |_| this.compile(&source))));
     }
 
     pub fn matcher(&self, source: &str) -> Result<Matcher, String> {
