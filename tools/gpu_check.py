@@ -35,6 +35,8 @@ from gpu_rig import (
     use_kit,
 )
 
+# Named, since what the self-check picks for random weights says nothing of a trained model.
+CACHE = "--kv=k8v4"
 # Model, sequences and depth.
 ROWS = [(MOE, 1, 0), (MOE, 1, 65536), (MOE, 8, 16384), (DENSE, 1, 0), (DENSE, 1, 65536)]
 # llama.cpp's decode on an H100 in tokens a second, and the bytes a second that the card reads.
@@ -125,6 +127,20 @@ class Steps:
 
         expect_all(check, self.args.preset or list(FAMILIES))
 
+    def first_load(self) -> None:
+        """Sound models pass the self-check with their tuned settings."""
+
+        def check(preset: str) -> None:
+            path, flags = self.model(preset), [f"--device={self.device}"]
+            start = time.monotonic()
+            said = run(KIT / "hone", "bench", path, *flags, "--prefill=2", "--decode=1")
+            notes = [it for it in said.splitlines() if it.startswith(("Compared", "Tuned", "Checked"))]
+            print(f"{preset} in {time.monotonic() - start:.0f} s:", *notes, sep="\n  ", flush=True)
+            shown = json.loads(run(KIT / "hone", "show", path, *flags, "--json").splitlines()[-1])
+            expect(shown["self_check"].startswith("passed"), f"{preset}: {shown['self_check']}")
+
+        expect_all(check, self.args.preset or [MOE, DENSE])
+
     def sanitizer(self) -> None:
         tool = ["compute-sanitizer", "--tool", self.args.tool, "--error-exitcode", "9"]
         self.tests(KERNEL_TESTS, *tool)
@@ -144,7 +160,7 @@ class Steps:
             expect("Paris" in reply["message"]["content"], repr(reply["message"]["content"]))
 
     def measure(self, preset: str, *flags: str) -> dict[str, float]:
-        options = ["--device", self.device, "--prefill", "4096", "--json", *flags]
+        options = ["--device", self.device, CACHE, "--prefill", "4096", "--json", *flags]
         *notes, result = run(KIT / "hone", "bench", self.model(preset), *options).splitlines()
         print(*[note for note in notes if note.startswith("Tuned")], preset, result, flush=True)
         return dict(json.loads(result))
@@ -194,7 +210,7 @@ class Steps:
         """Sampled, streamed decode as a client sees it, against `hone bench` at the same depth."""
         bench = self.measure(MOE, "--decode", "512")["decode_tok_s"]
         prompt = random.Random(1).choices(range(1000, 200000), k=4096)
-        with serving(self.model(MOE), "--device", self.device, "--no-speculation") as server:
+        with serving(self.model(MOE), "--device", self.device, CACHE, "--no-speculation") as server:
             rates = []
             for _ in range(3):
                 sampling = {"temperature": 1.0, "top_p": 0.95, "top_k": 20, "presence_penalty": 1.5}
@@ -235,7 +251,7 @@ class Steps:
 
     def split(self) -> None:
         """Models that a 16 GB card cannot hold, with a 64k window, at a depth of 16k."""
-        flags = [f"--device={self.device},cpu", f"--gpu-memory={SPLIT_CAP}", "--context=65536"]
+        flags = [f"--device={self.device},cpu", f"--gpu-memory={SPLIT_CAP}", "--context=65536", CACHE]
         sizes = ["--depth=16384,61000", "--prefill=4096", "--decode=64", "--fill"]
         for preset in self.args.preset or (MOE, LARGE_DENSE):
             path, idle = self.model(preset), card_bytes()
@@ -264,7 +280,7 @@ def compare(gpu: str, model: Path, prompt: str | list[int]) -> None:
 
 
 def main() -> None:
-    names = ["suite", "shapes", "families", "types", "sanitizer", "agreement"]
+    names = ["suite", "shapes", "first_load", "families", "types", "sanitizer", "agreement"]
     names += ["bench", "serve", "pause", "refusal", "split", "profile"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -276,7 +292,7 @@ def main() -> None:
     parser.add_argument("--models", type=Path, default=Path("/dev/shm"), help="for generated files")
     parser.add_argument("--real", type=Path, help="a GGUF file of SmolLM2-135M-Instruct")
     parser.add_argument("--tool", default="memcheck", help="compute-sanitizer's")
-    parser.add_argument("--preset", action="append", help="the models of shapes, split and profile")
+    parser.add_argument("--preset", action="append", help="in place of a step's own models")
     parser.add_argument("--fill", action="store_true", help="reach depths without a prefill")
     args = parser.parse_args()
     if unknown := set(args.steps) - set(names):

@@ -13,7 +13,7 @@ cargo build --release --package hone --package hone-cuda --package hone-wgpu \
         name=$(basename "$program")
         strip -o "$kit/${name%%-*}" "$program"
     done
-cp tools/{estimates,gpu_check,gpu_peer,gpu_rig,server_check}.py "$kit"
+cp tools/{estimates,gpu_check,gpu_long,gpu_peer,gpu_rig,server_check}.py "$kit"
 # The tests look for these as they would in the project.
 cp --recursive --parents tools/{synth/*.py,synth_gguf.py,synth_folder.py,requirements.txt} crates/hone-testkit/oracles "$kit"
 python3 -m pip download --quiet --no-deps --dest "$kit" "$(grep ^gguf tools/requirements.txt)"

@@ -4,7 +4,7 @@ use hone_cpu::{Cpu, Level, Options};
 use hone_graph::{CacheFormat, Device, DeviceError, Graph};
 use hone_models::Checkpoint;
 use hone_testkit::conformance::{self, Load};
-use hone_testkit::oracle::{self, Operands};
+use hone_testkit::oracle;
 use hone_testkit::{preset_graph, preset_with};
 use hone_tune::{Parameter, Tunable};
 
@@ -71,7 +71,7 @@ tests!(with_defaults: failures sampling);
 
 #[test]
 fn whole_models_match_the_oracle() {
-    with_defaults(|load| oracle::check(load, Operands::Singles));
+    with_defaults(oracle::check);
 }
 
 #[test]

@@ -23,6 +23,6 @@ fn logits_match_the_oracle() {
     for cut in Cut::ALL {
         println!("{cut:?}");
         let load = |graph, format| cut.load([&cpu, &cpu], graph, format);
-        oracle::check(&load, oracle::Operands::Singles);
+        oracle::check(&load);
     }
 }

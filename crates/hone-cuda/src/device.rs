@@ -118,6 +118,7 @@ impl Cuda {
     pub fn compile_ahead(&mut self) -> Result<()> {
         self.end_trial();
         self.stream.wait()?;
+        self.recordings.clear();
         self.library.unload_candidates();
         self.context.shrink_stacks()?;
         self.library.prepare(launches(&self.model.survey(self.max_rows)))

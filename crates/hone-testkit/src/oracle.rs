@@ -1,11 +1,13 @@
 //! Holds a device to outside logits: llama.cpp's for the tiny presets, as `tools/oracle.py` stored
 //! them, and transformers' for the tiny folders, as `tools/folder_oracle.py` did.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, iter};
 
 use half::f16;
-use hone_graph::{CacheFormat, Device, Output, PAGE_TOKENS, Span, Step};
+use hone_check::Replay;
+use hone_graph::split::Part;
+use hone_graph::{CacheFormat, Device, Graph, Output, PAGE_TOKENS, Span, Step};
 use hone_models::Checkpoint;
 
 use crate::conformance::Load;
@@ -15,9 +17,12 @@ use crate::{folder, kl_divergence, logits, preset, relative_error};
 const POSITIONS: usize = 100;
 /// Rounding may flip an expert at one position in a hundred.
 const MATCHING_POSITIONS: usize = 99;
-/// With operands rounded to f16 these miss that rule. The first has experts that tie, and the
-/// others magnify even the rounding of the reference's cache to 0.004.
-const DELICATE: [&str; 3] = ["tiny-qwen3moe-f32", "folders/gemma4-moe", "folders/gemma4-unified"];
+/// With operands rounded to f16 these miss that rule: experts tie in the first two, and the last two
+/// magnify even the rounding of the reference's cache to 0.004. So each is also run with the
+/// reference's choice of experts, and then held to its limit here at every position.
+const DELICATE: [(&str, f64); 3] =
+    [("tiny-qwen3moe-f32", 1e-2), ("folders/gemma4-moe", 2e-2), ("folders/gemma4-unified", 2e-2)];
+/// In whole steps, with the device's own choice.
 const MATCHING_DELICATE_POSITIONS: usize = 80;
 const MAX_RELATIVE_ERROR: f64 = 1e-2;
 /// A prefill whose border lies inside a page and a sliding window, and a decode.
@@ -26,16 +31,16 @@ const CHUNKS: [usize; 2] = [61, 1];
 /// Either way, says what was measured.
 pub type Verdict = Result<String, String>;
 
-/// What a device rounds the operands of a product with f32 weights to.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Operands {
-    Singles,
-    Halves,
-}
+/// Loads a graph on a GPU, which rounds the operands of its products to f16.
+pub type LoadGpu<'a> = &'a dyn Fn(Graph, CacheFormat) -> Box<dyn Part>;
 
 /// Every stored oracle, in prefill and in decode.
-pub fn check(load: Load, operands: Operands) {
-    report(stored().iter().flat_map(|name| verdicts(load, name, operands)));
+pub fn check(load: Load) {
+    report(stored().iter().flat_map(|name| verdicts(load, name)));
+}
+
+pub fn check_gpu(load: LoadGpu) {
+    report(stored().iter().flat_map(|name| gpu_verdicts(load, name)));
 }
 
 /// The name of every oracle, such as `tiny-llama-f32` or `folders/gemma3`.
@@ -45,20 +50,38 @@ pub fn stored() -> Vec<String> {
 }
 
 /// Runs an oracle's model.
-pub fn verdicts(load: Load, name: &str, operands: Operands) -> Vec<Verdict> {
-    let mut oracle = Oracle::read(name);
-    if operands == Operands::Halves && DELICATE.contains(&name) {
-        oracle.matching = MATCHING_DELICATE_POSITIONS;
+pub fn verdicts(load: Load, name: &str) -> Vec<Verdict> {
+    match name.strip_prefix("drafts/") {
+        Some(model) => vec![named(name, judge_drafts(load, model, &Oracle::read(name)))],
+        None => judge_model(load, &model_of(name), name, &Oracle::read(name)),
     }
-    let path = match name.split_once('/') {
-        Some(("drafts", model)) => return vec![named(name, judge_drafts(load, model, &oracle))],
-        Some((_, layout)) => folder(layout),
-        None => {
-            let (model, quant) = name.rsplit_once('-').expect("a preset and its quantisation");
-            preset(model, quant)
-        }
+}
+
+pub fn gpu_verdicts(load: LoadGpu, name: &str) -> Vec<Verdict> {
+    let whole: Load = &|graph, format| load(graph, format);
+    let Some(&(_, limit)) = DELICATE.iter().find(|it| it.0 == name) else {
+        return verdicts(whole, name);
     };
-    judge_model(load, &path, name, &oracle)
+    let oracle = Oracle { matching: MATCHING_DELICATE_POSITIONS, ..Oracle::read(name) };
+    let graph = Checkpoint::open(&model_of(name)).and_then(|it| it.graph()).expect("a valid model");
+    let replay = Replay::record(&graph, CacheFormat::F16, &oracle.tokens);
+    let mut device = load(graph, CacheFormat::F16);
+    let replayed = CHUNKS.map(|chunk| {
+        let logits = replay.logits_of(&mut *device, iter::repeat(chunk)).expect("valid steps");
+        let worst = oracle.errors(&logits).into_iter().fold(0.0, f64::max);
+        let figure = format!("relative error {worst:.2e} at the worst position");
+        let verdict = if worst < limit { Ok(figure) } else { Err(figure) };
+        named(&format!("{name} replayed in steps of {chunk}"), verdict)
+    });
+    drop(device);
+    [judge_model(whole, &model_of(name), name, &oracle), replayed.into()].concat()
+}
+
+fn model_of(name: &str) -> PathBuf {
+    name.strip_prefix("folders/").map(folder).unwrap_or_else(|| {
+        let (model, quant) = name.rsplit_once('-').expect("a preset and its quantisation");
+        preset(model, quant)
+    })
 }
 
 /// Prints them all, and then panics if any is a mismatch.
@@ -124,7 +147,7 @@ fn names(within: &str) -> Vec<String> {
 }
 
 pub struct Oracle {
-    tokens: Vec<u32>,
+    pub tokens: Vec<u32>,
     /// The first ones of each position, computed in f32 throughout.
     logits: Vec<f32>,
     /// For quantised weights, how far llama.cpp's integer kernels are from `logits`.
@@ -149,14 +172,31 @@ impl Oracle {
         self.compare(&logits(device, &self.tokens, chunk))
     }
 
-    fn compare(&self, actual: &[Vec<f32>]) -> Verdict {
-        let kept = self.logits.len() / POSITIONS;
-        let rows = actual.iter().map(|row| &row[..kept]).zip(self.logits.chunks(kept));
+    /// Infinite for a position with a logit that is not finite.
+    fn errors(&self, actual: &[Vec<f32>]) -> Vec<f64> {
+        assert_eq!(actual.len(), POSITIONS);
+        let error = |(actual, expected): (&Vec<f32>, &[f32])| {
+            let is_finite = actual.iter().all(|logit| logit.is_finite());
+            if is_finite {
+                relative_error(&actual[..expected.len()], expected)
+            } else {
+                f64::INFINITY
+            }
+        };
+        actual.iter().zip(self.logits.chunks(self.logits.len() / POSITIONS)).map(error).collect()
+    }
+
+    pub fn compare(&self, actual: &[Vec<f32>]) -> Verdict {
+        let mut errors = self.errors(actual);
+        if let Some(position) = errors.iter().position(|error| !error.is_finite()) {
+            return Err(format!("a logit at position {position} is not finite"));
+        }
         let (matches, figure) = if let Some(peer) = self.peer_divergence {
+            let kept = self.logits.len() / POSITIONS;
+            let rows = actual.iter().map(|row| &row[..kept]).zip(self.logits.chunks(kept));
             let ours = rows.map(|(a, b)| kl_divergence(a, b)).sum::<f64>() / POSITIONS as f64;
             (ours <= 2.0 * peer, format!("mean KL divergence {ours:.2e}, llama.cpp's {peer:.2e}"))
         } else {
-            let mut errors: Vec<f64> = rows.map(|(a, b)| relative_error(a, b)).collect();
             errors.sort_by(f64::total_cmp);
             let within = errors.partition_point(|&error| error < MAX_RELATIVE_ERROR);
             let error = errors[MATCHING_POSITIONS - 1];

@@ -4,7 +4,7 @@ use hone_graph::split::{HOST, Part, Placement, Split};
 use hone_graph::{CacheFormat, Device, Graph};
 
 use crate::conformance::{self, Load};
-use crate::oracle::{self, Operands};
+use crate::oracle;
 
 pub type LoadPart<'a> = &'a dyn Fn(Graph, CacheFormat) -> Box<dyn Part>;
 
@@ -59,5 +59,5 @@ pub fn check(load: Load) {
         case(load);
     }
     let models = ["tiny-llama-f32", "tiny-qwen35moe-q4_k_m", "tiny-gemma4-f32"];
-    oracle::report(models.iter().flat_map(|name| oracle::verdicts(load, name, Operands::Singles)));
+    oracle::report(models.iter().flat_map(|name| oracle::verdicts(load, name)));
 }

@@ -6,7 +6,7 @@ use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Graph};
 use hone_models::Checkpoint;
 use hone_testkit::oracle::{self, Oracle};
-use hone_testkit::{generated, preset};
+use hone_testkit::{generated, logits, preset, preset_graph};
 use hone_weights::{Gguf, TensorType, Value};
 
 fn reference(graph: Graph, format: CacheFormat) -> Box<dyn Device> {
@@ -15,7 +15,7 @@ fn reference(graph: Graph, format: CacheFormat) -> Box<dyn Device> {
 
 #[test]
 fn the_reference_matches_llama_cpp_and_transformers() {
-    oracle::check(&reference, oracle::Operands::Singles);
+    oracle::check(&reference);
 }
 
 /// Both forms of a checkpoint are held to the same logits, and so to each other.
@@ -52,6 +52,15 @@ fn planted_faults_do_not_match() {
         println!("{name} {quant} with a wrong {key}: {verdict:?}");
         assert!(verdict.is_err());
     }
+}
+
+#[test]
+fn one_logit_that_is_not_finite_fails() {
+    let (oracle, graph) = (Oracle::read("tiny-llama-f32"), preset_graph("tiny-llama", "f32"));
+    let mut found = logits(&mut Reference::new(graph, CacheFormat::F16), &oracle.tokens, 64);
+    assert!(oracle.compare(&found).is_ok());
+    *found[40].last_mut().unwrap() = f32::NAN;
+    assert!(oracle.compare(&found).unwrap_err().contains("position 40"));
 }
 
 #[test]

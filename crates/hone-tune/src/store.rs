@@ -10,7 +10,7 @@ use hone_files::Durability;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Kernel;
+use crate::{Kernel, Tunable};
 
 const VERSION: u32 = 1;
 /// How long a search that met a busy machine is put off.
@@ -62,6 +62,12 @@ impl Entry {
 impl Store {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder }
+    }
+
+    /// What is stored for each of the device's kernels.
+    pub fn settings<T: Tunable + ?Sized>(&self, device: &T) -> Vec<Option<Vec<u32>>> {
+        let stored = self.read(&device.identity());
+        device.kernels().iter().map(|kernel| stored.get(&kernel.name)?.setting(kernel)).collect()
     }
 
     pub(crate) fn read(&self, identity: &str) -> Results {

@@ -49,11 +49,9 @@ type Subject = (usize, KernelReport);
 impl<T: Tunable + ?Sized> Tuner<'_, T> {
     /// Applies the stored settings, and tunes the kernels that have none, if there are any.
     pub fn tune_new(mut self) -> Option<Report> {
-        let stored = self.store.read(&self.device.identity());
-        let mut subjects = self.subjects();
-        subjects.retain(|(index, KernelReport { kernel, .. })| {
-            let setting = stored.get(&kernel.name).and_then(|entry| entry.setting(kernel));
-            setting.inspect(|setting| self.device.apply(*index, setting)).is_none()
+        let (stored, mut subjects) = (self.store.settings(self.device), self.subjects());
+        subjects.retain(|&(index, _)| {
+            stored[index].as_ref().inspect(|setting| self.device.apply(index, setting)).is_none()
         });
         (!subjects.is_empty()).then(|| self.tune(subjects))
     }

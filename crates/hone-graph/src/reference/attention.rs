@@ -51,7 +51,9 @@ impl Reference {
                 }
                 for (row, position) in rows.clone().zip(span.position..) {
                     for head in kv_head * group..(kv_head + 1) * group {
-                        let query = self.prepared(attention, QUERY, &queries[row], head, position);
+                        let mut query =
+                            self.prepared(attention, QUERY, &queries[row], head, position);
+                        (self.round)(&mut query);
                         let seen = &context[attention.first_seen(position)..=position];
                         let mut mixed = rotated(format, mix(&query, seen, attention.scale));
                         let stride = attention.query_stride();

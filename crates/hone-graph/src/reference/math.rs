@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use hone_weights::Tensor;
 
-use super::Rows;
+use super::{Rounding, Rows};
 use crate::{Activation, Experts, Ffn, Graph, Norm, Router, Scoring};
 
 pub fn sigmoid(x: f32) -> f32 {
@@ -49,14 +49,19 @@ pub fn softmax(scores: &mut [f32]) {
     scores.iter_mut().for_each(|score| *score /= total);
 }
 
-/// The chosen experts with their weights, best first. The lower number wins a tie. `bias` holds
-/// the router's, if it has one.
-pub fn route(router: Router, products: &[f32], bias: &[f32]) -> Vec<(usize, f32)> {
+/// What the experts are chosen by, the highest first.
+pub fn ranks(products: &[f32], bias: &[f32]) -> Vec<f32> {
     let rank = |(expert, &product): (usize, &f32)| match bias.get(expert) {
         Some(bias) => sigmoid(product) + bias,
         None => product,
     };
-    let ranks: Vec<f32> = products.iter().enumerate().map(rank).collect();
+    products.iter().enumerate().map(rank).collect()
+}
+
+/// The chosen experts with their weights, best first. The lower number wins a tie. `bias` holds
+/// the router's, if it has one.
+pub fn route(router: Router, products: &[f32], bias: &[f32]) -> Vec<(usize, f32)> {
+    let ranks = ranks(products, bias);
     let better = |a: &usize, b: &usize| ranks[*b].total_cmp(&ranks[*a]).then(a.cmp(b));
     let mut chosen: Vec<usize> = (0..ranks.len()).collect();
     chosen.select_nth_unstable_by(router.used - 1, better);
@@ -83,7 +88,7 @@ pub(super) fn scale_to_unit(x: &[f32], weights: &[f32], epsilon: f32) -> Vec<f32
 }
 
 /// In groups as long as the norm.
-pub(super) fn rms_norm(graph: &Graph, norm: Norm, x: &[f32]) -> Vec<f32> {
+pub fn rms_norm(graph: &Graph, norm: Norm, x: &[f32]) -> Vec<f32> {
     let weights = graph[norm.weight].to_f32();
     x.chunks(weights.len()).flat_map(|x| scale_to_unit(x, &weights, norm.epsilon)).collect()
 }
@@ -100,25 +105,33 @@ pub(super) fn add(residual: &mut Rows, change: &Rows) {
     residual.iter_mut().flatten().zip(change.iter().flatten()).for_each(|(x, y)| *x += y);
 }
 
-pub(super) fn multiply(matrix: &Tensor, input: &[Vec<f32>]) -> Rows {
-    multiply_rows(matrix, 0..matrix.rows(), input)
+pub(super) fn multiply(matrix: &Tensor, input: &[Vec<f32>], round: Rounding) -> Rows {
+    multiply_rows(matrix, 0..matrix.rows(), input, round)
 }
 
-fn multiply_rows(matrix: &Tensor, rows: Range<usize>, input: &[Vec<f32>]) -> Rows {
-    let mut output = vec![Vec::new(); input.len()];
+fn multiply_rows(matrix: &Tensor, rows: Range<usize>, input: &[Vec<f32>], round: Rounding) -> Rows {
+    let (mut output, mut input) = (vec![Vec::new(); input.len()], input.to_vec());
+    input.iter_mut().for_each(|x| round(x));
     for index in rows {
         let weights = row(matrix, index);
-        output.iter_mut().zip(input).for_each(|(output, x)| output.push(dot(&weights, x)));
+        output.iter_mut().zip(&input).for_each(|(output, x)| output.push(dot(&weights, x)));
     }
     output
 }
 
 /// Runs slice `expert` of the matrices, of which a dense layer has one.
-pub(super) fn ffn(graph: &Graph, ffn: Ffn, expert: usize, input: &[Vec<f32>]) -> Rows {
+pub(super) fn ffn(
+    graph: &Graph,
+    ffn: Ffn,
+    expert: usize,
+    input: &[Vec<f32>],
+    round: Rounding,
+) -> Rows {
     let slice = |rows: usize| expert * rows..(expert + 1) * rows;
     let (up, down) = (&graph[ffn.up], &graph[ffn.down]);
-    let mut hidden = multiply_rows(up, slice(down.columns()), input);
-    let gates = ffn.gate.map(|gate| multiply_rows(&graph[gate], slice(down.columns()), input));
+    let mut hidden = multiply_rows(up, slice(down.columns()), input, round);
+    let gates =
+        ffn.gate.map(|gate| multiply_rows(&graph[gate], slice(down.columns()), input, round));
     let mut gates = gates.iter().flatten().flatten();
     for x in hidden.iter_mut().flatten() {
         *x = match gates.next() {
@@ -126,22 +139,30 @@ pub(super) fn ffn(graph: &Graph, ffn: Ffn, expert: usize, input: &[Vec<f32>]) ->
             None => activate(ffn.activation, *x),
         };
     }
-    multiply_rows(down, slice(up.columns()), &hidden)
+    multiply_rows(down, slice(up.columns()), &hidden, round)
 }
 
-pub(super) fn experts(graph: &Graph, experts: Experts, norm: Norm, source: &[Vec<f32>]) -> Rows {
+pub(super) fn experts(
+    graph: &Graph,
+    experts: Experts,
+    norm: Norm,
+    source: &[Vec<f32>],
+    round: Rounding,
+) -> Rows {
     let (router, input) = (experts.router, &normalise(graph, norm, source));
     let mut output: Rows = input.iter().map(|x| vec![0.0; x.len()]).collect();
     let mut mix_in = |layer: Ffn, expert: usize, shares: Vec<(usize, f32)>| {
         let rows: Rows = shares.iter().map(|&(row, _)| input[row].clone()).collect();
-        for ((row, share), result) in shares.into_iter().zip(ffn(graph, layer, expert, &rows)) {
+        for ((row, share), result) in
+            shares.into_iter().zip(ffn(graph, layer, expert, &rows, round))
+        {
             output[row].iter_mut().zip(result).for_each(|(sum, x)| *sum += share * x);
         }
     };
     let mut shares = vec![Vec::new(); graph[router.weight].rows()];
     let bias = router.bias.map_or_else(Vec::new, |bias| graph[bias].to_f32());
     let routed = normalise(graph, router.norm.unwrap_or(norm), source);
-    for (row, products) in multiply(&graph[router.weight], &routed).iter().enumerate() {
+    for (row, products) in multiply(&graph[router.weight], &routed, round).iter().enumerate() {
         for (expert, share) in route(router, products, &bias) {
             shares[expert].push((row, share));
         }
@@ -150,7 +171,7 @@ pub(super) fn experts(graph: &Graph, experts: Experts, norm: Norm, source: &[Vec
         mix_in(experts.routed, expert, shares);
     }
     if let Some(shared) = experts.shared {
-        let gates = shared.gate.map(|gate| multiply(&graph[gate], &routed));
+        let gates = shared.gate.map(|gate| multiply(&graph[gate], &routed, round));
         let share = |row: usize| (row, gates.as_ref().map_or(1.0, |gates| sigmoid(gates[row][0])));
         mix_in(shared.ffn, 0, (0..input.len()).map(share).collect());
     }

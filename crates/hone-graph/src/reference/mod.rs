@@ -5,10 +5,12 @@ pub mod math;
 mod recurrent;
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use self::math::{activate, add, experts, ffn, multiply, normalise, rms_norm, scale};
 use self::recurrent::Recurrence;
+use crate::split::Part;
 use crate::{
     CacheFormat, Device, DeviceError, Graph, Op, PageId, RowOutput, SAMPLED_TOKEN, Slot, Snapshot,
     Step, StepOutput, Value,
@@ -18,6 +20,18 @@ const MAX_ROWS: usize = 4096;
 
 /// One vector for each row of the step.
 pub type Rows = Vec<Vec<f32>>;
+
+pub type Rounding = fn(&mut [f32]);
+
+/// A step that has been begun.
+#[derive(Default)]
+struct Running {
+    step: Step,
+    /// Those that the next op runs on.
+    rows: usize,
+    buffers: Vec<Rows>,
+    result: StepOutput,
+}
 
 #[derive(Default)]
 struct Sequence {
@@ -33,32 +47,21 @@ pub struct Reference {
     format: CacheFormat,
     pages: HashMap<PageId, Vec<u8>>,
     sequences: HashMap<Slot, Sequence>,
+    round: Rounding,
+    running: Running,
     finished: VecDeque<StepOutput>,
 }
 
 impl Reference {
     pub fn new(graph: Graph, format: CacheFormat) -> Self {
-        let (pages, sequences, finished) = Default::default();
-        Self { graph: graph.into(), format, pages, sequences, finished }
+        let (pages, sequences, running, finished) = Default::default();
+        Self { graph: graph.into(), format, pages, sequences, round: |_| {}, running, finished }
     }
 
-    fn forward(&mut self, step: &Step) -> StepOutput {
-        let mut buffers = vec![Rows::new(); self.graph.buffer_widths().len()];
-        let mut result = StepOutput::default();
-        result.snapshots.resize(step.snapshots().count(), Snapshot::default());
-        let mut rows = step.rows();
-        for op in &Arc::clone(&self.graph).all_ops()[self.graph.entry(step)] {
-            self.apply(op, step, rows, &mut buffers, &mut result);
-            if let Op::KeepOutputRows { .. } = op {
-                rows = step.outputs().count();
-            }
-        }
-        for ((slot, len), snapshot) in step.snapshots().zip(&mut result.snapshots) {
-            self.for_each_remembered(slot, len, |records| {
-                snapshot.0.extend(records.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)));
-            });
-        }
-        result
+    /// The same device, with the input of every product and each query passed through `round`.
+    /// Its distance from the exact one tells what that rounding explains.
+    pub fn rounding(self, round: Rounding) -> Self {
+        Self { round, ..self }
     }
 
     /// Runs one op on `rows` rows of `buffers`, which are numbered by [`Graph::buffer`].
@@ -70,7 +73,7 @@ impl Reference {
         buffers: &mut [Rows],
         result: &mut StepOutput,
     ) {
-        let graph = &*Arc::clone(&self.graph);
+        let (graph, round) = (&*Arc::clone(&self.graph), self.round);
         let at = |value: &Value| graph.buffer(*value);
         match op {
             Op::Embed { table, scale: factor, output } => {
@@ -87,11 +90,11 @@ impl Reference {
                 let input = &buffers[at(input)];
                 let input = norm.map_or_else(|| input.clone(), |it| normalise(graph, it, input));
                 for (weight, output) in outputs {
-                    buffers[at(output)] = multiply(&graph[*weight], &input);
+                    buffers[at(output)] = multiply(&graph[*weight], &input, round);
                 }
             }
             Op::AddProjection { residual, input, weight } => {
-                let change = multiply(&graph[*weight], &buffers[at(input)]);
+                let change = multiply(&graph[*weight], &buffers[at(input)], round);
                 add(&mut buffers[at(residual)], &change);
             }
             Op::AddNormed { residual, input, norm, scale: factor } => {
@@ -101,10 +104,10 @@ impl Reference {
             }
             Op::AddFfn { residual, input, norm, ffn: layer } => {
                 let input = normalise(graph, *norm, &buffers[at(input)]);
-                add(&mut buffers[at(residual)], &ffn(graph, *layer, 0, &input));
+                add(&mut buffers[at(residual)], &ffn(graph, *layer, 0, &input, round));
             }
             Op::AddExperts { residual, input, norm, experts: layer } => {
-                let change = experts(graph, *layer, *norm, &buffers[at(input)]);
+                let change = experts(graph, *layer, *norm, &buffers[at(input)], round);
                 add(&mut buffers[at(residual)], &change);
             }
             Op::Gate { input, first, gate, activation, output } => {
@@ -144,11 +147,11 @@ impl Reference {
             }
             Op::Logits { input, head } => {
                 let hidden = normalise(graph, head.norm, &buffers[at(input)]);
-                let mut logits = multiply(&graph[head.weight], &hidden);
+                let mut logits = multiply(&graph[head.weight], &hidden, round);
                 if let Some(cap) = head.cap {
                     logits.iter_mut().flatten().for_each(|x| *x = cap * (*x / cap).tanh());
                 }
-                result.rows = self.finish(step, logits, hidden);
+                result.rows = self.output_rows(step, logits, hidden);
             }
         }
     }
@@ -163,7 +166,7 @@ impl Reference {
         tokens
     }
 
-    fn finish(&mut self, step: &Step, logits: Rows, hidden: Rows) -> Vec<RowOutput> {
+    fn output_rows(&mut self, step: &Step, logits: Rows, hidden: Rows) -> Vec<RowOutput> {
         let tokens = self.tokens(step);
         let mut rows = Vec::new();
         for (((span, wanted, row), logits), hidden) in step.outputs().zip(logits).zip(hidden) {
@@ -187,6 +190,55 @@ impl Reference {
     }
 }
 
+impl Part for Reference {
+    fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    fn begin(&mut self, step: Step) -> Result<(), DeviceError> {
+        step.check(&self.graph, MAX_ROWS).map_err(DeviceError::InvalidStep)?;
+        let buffers = vec![Rows::new(); self.graph.buffer_widths().len()];
+        let snapshots = vec![Snapshot::default(); step.snapshots().count()];
+        let result = StepOutput { rows: Vec::new(), snapshots };
+        self.running = Running { rows: step.rows(), step, buffers, result };
+        Ok(())
+    }
+
+    fn advance(&mut self, ops: Range<usize>) -> Result<(), DeviceError> {
+        let mut it = std::mem::take(&mut self.running);
+        for op in &Arc::clone(&self.graph).all_ops()[ops] {
+            self.apply(op, &it.step, it.rows, &mut it.buffers, &mut it.result);
+            if let Op::KeepOutputRows { .. } = op {
+                it.rows = it.step.outputs().count();
+            }
+        }
+        self.running = it;
+        Ok(())
+    }
+
+    fn read(&mut self, value: Value, rows: usize) -> Result<Vec<f32>, DeviceError> {
+        Ok(self.running.buffers[self.graph.buffer(value)][..rows].concat())
+    }
+
+    fn write(&mut self, value: Value, floats: &[f32]) -> Result<(), DeviceError> {
+        let rows = floats.chunks(value.width).map(<[f32]>::to_vec);
+        self.running.buffers[self.graph.buffer(value)] = rows.collect();
+        Ok(())
+    }
+
+    fn finish(&mut self, ops: Range<usize>) -> Result<(), DeviceError> {
+        self.advance(ops)?;
+        let Running { step, mut result, .. } = std::mem::take(&mut self.running);
+        for ((slot, len), snapshot) in step.snapshots().zip(&mut result.snapshots) {
+            self.for_each_remembered(slot, len, |records| {
+                snapshot.0.extend(records.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)));
+            });
+        }
+        self.finished.push_back(result);
+        Ok(())
+    }
+}
+
 impl Device for Reference {
     fn max_rows(&self) -> usize {
         MAX_ROWS
@@ -197,10 +249,7 @@ impl Device for Reference {
     }
 
     fn submit(&mut self, step: Step) -> Result<(), DeviceError> {
-        step.check(&self.graph, MAX_ROWS).map_err(DeviceError::InvalidStep)?;
-        let output = self.forward(&step);
-        self.finished.push_back(output);
-        Ok(())
+        self.submit_alone(step)
     }
 
     fn collect(&mut self) -> Result<StepOutput, DeviceError> {

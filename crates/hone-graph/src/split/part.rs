@@ -17,7 +17,8 @@ pub trait Part: Device {
         Ok(0)
     }
 
-    /// Runs some of [`Graph::all_ops`], which are all before [`crate::Op::KeepOutputRows`].
+    /// Runs some of [`Graph::all_ops`]. They are all before [`crate::Op::KeepOutputRows`], unless
+    /// each row of the step is an output.
     fn advance(&mut self, ops: Range<usize>) -> Result<(), DeviceError>;
 
     /// Says that `op` is next, once another part has finished its input. The wait is free time.

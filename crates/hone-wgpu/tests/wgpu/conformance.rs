@@ -2,17 +2,12 @@
 
 use std::time::Instant;
 
-use hone_testkit::conformance::{CASES, Load};
-use hone_testkit::oracle::{self, Operands};
+use hone_testkit::conformance::CASES;
+use hone_testkit::oracle::{self, LoadGpu};
 use hone_tune::Tunable;
 use hone_wgpu::{Chip, Gpu};
 
-use crate::{adapter, large, lean, load};
-
-/// Only matrices round the weights.
-fn operands(chip: impl FnOnce(Chip) -> Chip) -> Operands {
-    if adapter(chip).chip.matrix > 0 { Operands::Halves } else { Operands::Singles }
-}
+use crate::{large, lean, load};
 
 /// All cases, unless some are named.
 fn run(names: &[&str], chip: impl Fn(Chip) -> Chip) {
@@ -40,15 +35,15 @@ fn every_case() {
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn every_familys_logits() {
-    let load: Load = &|graph, format| Box::new(load(lean, graph, format));
-    let judge = |name| oracle::verdicts(load, &format!("folders/{name}"), operands(lean));
+    let load: LoadGpu = &|graph, format| Box::new(load(lean, graph, format));
+    let judge = |name| oracle::gpu_verdicts(load, &format!("folders/{name}"));
     oracle::report(oracle::layouts().into_iter().flat_map(judge));
 }
 
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn logits_match_every_oracle() {
-    oracle::check(&|graph, format| Box::new(load(lean, graph, format)), operands(lean));
+    oracle::check_gpu(&|graph, format| Box::new(load(lean, graph, format)));
 }
 
 #[test]
@@ -74,7 +69,7 @@ fn thorough_with_all_features() {
 #[ignore = "needs a Vulkan or Metal device"]
 fn thorough_logits_with_all_features() {
     let chip = |chip| Chip { converts_slowly: true, ..chip };
-    oracle::check(&|graph, format| Box::new(load(chip, graph, format)), operands(chip));
+    oracle::check_gpu(&|graph, format| Box::new(load(chip, graph, format)));
 }
 
 #[test]

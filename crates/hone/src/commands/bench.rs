@@ -62,11 +62,13 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     arguments.depth.sort_unstable();
     let grow = |len: usize, &depth: &u32| len.max(depth as usize) + prefill + decode + 1;
     let longest = arguments.depth.iter().fold(0, grow) + 1;
-    let plan = Plan::for_name(&arguments.model, &arguments.load)?;
+    let mut plan = Plan::for_name(&arguments.model, &arguments.load)?;
     if plan.settings.context.is_some_and(|window| window.get() < longest) {
         return Err(Error::new(format!("the deepest run needs a window of {longest} tokens"))
             .hint("raise --context, or lower --depth"));
     }
+    // A first load settles the cache format.
+    let loaded = plan.load()?;
     let mut config = plan.engine_config();
     (config.window, config.speculation, config.max_running) = (longest, false, count);
     config.max_snapshots = config.max_snapshots.max(4 * count);
@@ -78,7 +80,6 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
         ))
         .hint("lower --depth or --sessions"));
     }
-    let loaded = plan.load()?;
     note!("Measuring {} on {}, with a {} cache", plan.id, loaded.description, plan.format);
     let engine = plan.start(loaded, config);
 

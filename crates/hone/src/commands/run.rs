@@ -222,10 +222,13 @@ fn refusal(failure: Failure, plan: &Plan) -> Error {
     Error::new(failure).hint(format!("shorten the prompt, or {advice}"))
 }
 
-fn started<'a>(plan: &Plan, engine: &'a mut Option<Engine>) -> Result<&'a Engine> {
+fn started<'a>(plan: &mut Plan, engine: &'a mut Option<Engine>) -> Result<&'a Engine> {
     Ok(match engine {
         Some(engine) => engine,
-        None => engine.insert(plan.start(plan.load()?, plan.engine_config())),
+        None => {
+            let loaded = plan.load()?;
+            engine.insert(plan.start(loaded, plan.engine_config()))
+        }
     })
 }
 

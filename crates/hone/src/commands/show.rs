@@ -9,6 +9,7 @@ use hone_graph::{Graph, PAGE_TOKENS};
 use serde_json::{Value, json};
 
 use crate::error::Result;
+use crate::load::check::Summary;
 use crate::load::{Plan, placing};
 use crate::printer;
 use crate::settings::{Config, LoadSettings};
@@ -92,7 +93,19 @@ fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
             )
         })
     });
-    Ok([&names[..], &of_shape(footprint), &loaded, speeds.as_ref().map_or(&[], |it| it)].concat())
+    let (speeds, checked) = (speeds.as_ref().map_or(&[][..], |it| it), of_self_check(model));
+    Ok([&names[..], &of_shape(footprint), &loaded, speeds, &checked].concat())
+}
+
+fn of_self_check(model: &Model) -> Vec<Fact> {
+    let Summary { devices, cache, has_fault } = Summary::read(&model.path);
+    let outcome = match has_fault {
+        _ if devices.is_empty() => "not yet; it runs on the first load".into(),
+        true => format!("found a fault: {}", devices.join("; ")),
+        false => format!("passed: {}", devices.join("; ")),
+    };
+    let cost = cache.map(|cost| text("cache_cost", "With --kv auto", cost));
+    [text("self_check", "Self-check", outcome)].into_iter().chain(cost).collect()
 }
 
 fn of_download(quant: &Quant) -> Vec<Fact> {

@@ -50,7 +50,7 @@ pub fn pull(Pull { model: name, load: flags }: &Pull) -> Result<()> {
     nvrtc::offer(&settings);
     if !was_here
         && settings.tune != Some(false)
-        && let Err(error) = Plan::new(&model, settings).and_then(|plan| plan.load())
+        && let Err(error) = Plan::new(&model, settings).and_then(|mut plan| plan.load())
     {
         note!("warning: it is stored, but not tuned: {error}");
     }

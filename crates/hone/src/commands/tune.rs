@@ -7,7 +7,8 @@ use hone_tune::{KernelReport, Phase, Report};
 use serde_json::{Map, Value, json};
 
 use crate::error::Result;
-use crate::load::{Plan, devices, tuning};
+use crate::load::check::{self, Effort};
+use crate::load::{Plan, devices};
 use crate::printer::{self, seconds};
 use crate::settings::LoadSettings;
 
@@ -23,9 +24,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let plan = Plan::for_name(&arguments.model, &arguments.load)?;
+    let mut plan = Plan::for_name(&arguments.model, &arguments.load)?;
+    let (_, reports) = check::settle(&mut plan, Effort::Again, &mut |_| {})?;
     devices::report_passed_over(&plan);
-    for (device, report) in tuning::tune_all(&plan, &mut plan.open(plan.graphs())?) {
+    for (device, report) in reports {
         match arguments.json {
             true => printer::json(&as_json(&report, &device))?,
             false => print(&report, &device)?,

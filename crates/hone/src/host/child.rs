@@ -84,13 +84,14 @@ fn obey(
     out: &Sender<Outgoing>,
 ) -> Result<()> {
     let model = Model { id: setup.id.clone(), path: setup.path.clone() };
-    let plan = Plan::new(&model, setup.load.clone())?;
+    let mut plan = Plan::new(&model, setup.load.clone())?;
     let chat = Arc::new(Chat::open(&model.path, &setup.chat)?);
-    let disk = disk(setup, &model, &plan);
     let loaded = plan.load_watched(&mut |&Progress { done, total, left }| {
         let tuning = Tuning { done, total, seconds_left: left.as_secs() + 1 };
         let _ = out.send(Outgoing::Report(Report::Tuning(tuning)));
     })?;
+    // A first load settles the cache format.
+    let disk = disk(setup, &model, &plan);
     let ready = Report::Ready(loaded.description.clone());
     // The server limits the queue.
     let config = hone_engine::Config { disk, max_waiting: usize::MAX / 2, ..plan.engine_config() };

@@ -10,6 +10,7 @@ use hone_graph::CacheFormat;
 use super::allocator;
 use super::protocol::Setup;
 use crate::error::{Error, Result};
+use crate::load::check::Record;
 use crate::load::memory::Budget;
 use crate::load::{Plan, content};
 use crate::printer::note;
@@ -21,7 +22,8 @@ pub struct Library {
     flags: (LoadSettings, ServedSettings),
     /// The last version of the file that was sound, and what is wrong with the present one.
     config: Mutex<(Config, Option<String>)>,
-    offers: Known<Result<Arc<Offer>>>,
+    /// Each with the stamp of the self-check's findings, which settle a format and devices.
+    offers: Known<(String, Result<Arc<Offer>>)>,
     chats: Known<Arc<Chat>>,
 }
 
@@ -66,7 +68,10 @@ impl Library {
     }
 
     pub fn offer(&self, setup: &Setup) -> Result<Arc<Offer>> {
-        if let Some((_, offer)) = lock(&self.offers).get(&setup.id).filter(|it| it.0 == *setup) {
+        let checked = content::stamp(&Record::path(&setup.stamp));
+        if let Some((known, (stamp, offer))) = lock(&self.offers).get(&setup.id)
+            && (known, stamp) == (setup, &checked)
+        {
             return offer.clone();
         }
         let model = Model { id: setup.id.clone(), path: setup.path.clone() };
@@ -74,7 +79,7 @@ impl Library {
             Plan::new(&model, setup.load.clone()).map(|Plan { layout, format, budget, .. }| {
                 Arc::new(Offer { setup: setup.clone(), layout, format, budget })
             });
-        lock(&self.offers).insert(model.id, (setup.clone(), offer.clone()));
+        lock(&self.offers).insert(model.id, (setup.clone(), (checked, offer.clone())));
         offer
     }
 

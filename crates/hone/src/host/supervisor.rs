@@ -185,6 +185,11 @@ impl Supervisor {
                 note!("Loaded {model} on {device} in {time}");
                 (process.device, process.last_progress, process.last_used) =
                     (Some(device), now, now);
+                // A first load's self-check may have changed the cache format or the devices.
+                if let Ok(offer) = self.library.offer(&process.offer.setup) {
+                    process.offer = offer;
+                    self.share_memory();
+                }
             }
             Report::Event(id, event) => {
                 let Some(caller) = process.jobs.get_mut(&id) else { return };

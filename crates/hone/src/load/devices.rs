@@ -1,7 +1,7 @@
 //! The devices that a model may use, and loading a graph on one.
 
 use hone_catalog::{Backend, Room, Rooms};
-use hone_cpu::Cpu;
+use hone_cpu::{Cpu, Level};
 use hone_cuda::{Card, Cuda, Unavailable};
 use hone_graph::split::Part;
 use hone_graph::{CacheFormat, DeviceError, Graph};
@@ -9,6 +9,7 @@ use hone_tune::Tunable;
 use hone_wgpu::{Adapter, Gpu};
 
 use super::Plan;
+use super::check::{Caution, Record, summary};
 use super::memory::HostMemory;
 use crate::error::{Error, Result};
 use crate::machine::{self, portable};
@@ -47,9 +48,19 @@ pub struct Opened {
 /// A device that is named is used or refused. The server's own process asks too, so this must not
 /// hold any of a device's memory.
 pub fn rooms(settings: &LoadSettings) -> Result<Rooms> {
+    rooms_for(&Record::default(), settings)
+}
+
+/// Without those that a model's self-check has ruled out.
+pub fn rooms_for(record: &Record, settings: &LoadSettings) -> Result<Rooms> {
     let (limits, mut found) = (settings.limits(), Vec::new());
     if limits.devices.is_automatic() {
-        found = cards(settings).unwrap_or_else(|_| portable::automatic().0);
+        let allowed =
+            |gpus: Vec<Room>| Vec::from_iter(gpus.into_iter().filter(|it| record.allows(it)));
+        found = allowed(cards(settings).unwrap_or_default());
+        if found.is_empty() {
+            found = allowed(portable::automatic().0);
+        }
     }
     if limits.devices.names(Backend::Cuda) {
         found.extend(cards(settings)?);
@@ -64,7 +75,12 @@ pub fn rooms(settings: &LoadSettings) -> Result<Rooms> {
             false => {}
         }
     }
-    limits.rooms(HostMemory::now().total, &found).map_err(machine::lacking)
+    let mut rooms = limits.rooms(HostMemory::now().total, &found).map_err(machine::lacking)?;
+    rooms.gpus.retain(|gpu| record.allows(gpu));
+    if rooms.gpus.is_empty() && !rooms.host_computes {
+        return Err(Error::new(summary::faults(record).join("; ")).hint("use --device auto"));
+    }
+    Ok(rooms)
 }
 
 /// Unless CUDA is named, a driver that has just hung or crashed a probe is not called.
@@ -88,12 +104,14 @@ pub fn open(
     graph: Graph,
     format: CacheFormat,
     settings: &LoadSettings,
+    caution: Caution,
 ) -> Result<Opened> {
     let home = hone_catalog::home();
     Ok(match room.backend {
         Backend::Cpu => {
             let level = settings.cpu_level.as_deref().filter(|it| !it.is_empty());
             let level = level.map(str::parse).transpose().map_err(Error::new)?;
+            let level = if caution == Caution::Plain { Some(Level::Portable) } else { level };
             let threads = settings.threads.map(usize::from);
             let cpu = Cpu::load(graph, hone_cpu::Options { cache: format, threads, level })?;
             Opened { chip: cpu.description(), device: Box::new(cpu) }
@@ -103,7 +121,11 @@ pub fn open(
             Opened { chip: card.name().into(), device: Box::new(Cuda::load(card, graph, format)?) }
         }
         Backend::Vulkan | Backend::Metal => {
-            let adapter = Adapter::open_number(room.number)?.checked(&home)?;
+            let mut adapter = Adapter::open_number(room.number)?;
+            if caution == Caution::Plain {
+                adapter.chip = adapter.chip.plain();
+            }
+            let adapter = adapter.checked(&home)?;
             adapter.limit_memory(room.capacity);
             let chip = adapter.facts.name.clone();
             Opened { chip, device: Box::new(Gpu::load(adapter, graph, format)?) }
@@ -111,8 +133,14 @@ pub fn open(
     })
 }
 
-/// Says why `auto` took no GPU, and returns that as the end of a description.
+/// Says what the self-check has ruled out and why `auto` took no GPU, and returns that as the end of
+/// a description.
 pub fn report_passed_over(plan: &Plan) -> String {
+    let faults = summary::faults(&plan.record);
+    faults.iter().for_each(|fault| note!("warning: {fault}"));
+    if !faults.is_empty() {
+        return format!("; {}", faults.join("; "));
+    }
     if !plan.settings.limits().devices.is_automatic()
         || plan.layout.main().room.backend != Backend::Cpu
     {

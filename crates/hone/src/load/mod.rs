@@ -1,5 +1,6 @@
 //! From a model's name to a tuned device.
 
+pub mod check;
 pub mod content;
 pub mod devices;
 pub mod gains;
@@ -20,10 +21,11 @@ use hone_catalog::{
     Wishes,
 };
 use hone_engine::Engine;
-use hone_graph::split::{HOST, Part, Split};
+use hone_graph::split::{Division, HOST, Part, Split};
 use hone_graph::{CacheFormat, Device, Graph};
 use hone_models::Checkpoint;
 
+use self::check::{Effort, Record};
 use self::devices::Opened;
 use self::memory::{Budget, Guard, HostMemory};
 use crate::error::{Error, Result};
@@ -32,9 +34,14 @@ use crate::printer::{ProgressLine, note, seconds};
 use crate::settings::{Config, KvChoice, LoadSettings};
 use crate::size::Size;
 
-/// All that is decided about a model before its weights are read.
+/// All that is decided about a model before its weights are read. The self-check of a first load
+/// may change the format and the layout, but makes the window no smaller on the same devices.
 pub struct Plan {
     pub id: String,
+    model: Model,
+    record: Record,
+    /// Whether a measurement may yet find a smaller cache format to be enough.
+    may_shrink_cache: bool,
     pub graph: Graph,
     pub format: CacheFormat,
     pub footprint: Footprint,
@@ -46,6 +53,18 @@ pub struct Plan {
     pub wanted_window: usize,
     pub longest_window: usize,
     files: Arc<watch::Watch>,
+}
+
+/// A model on the devices of its layout, before those work as one.
+pub struct Parts {
+    division: Option<Division>,
+    opened: Vec<Opened>,
+}
+
+impl Parts {
+    fn get_ready(&mut self) -> Result<()> {
+        self.opened.iter_mut().try_for_each(|part| part.device.get_ready())
+    }
 }
 
 pub struct Loaded {
@@ -65,15 +84,29 @@ impl Plan {
     }
 
     pub fn new(model: &Model, settings: LoadSettings) -> Result<Self> {
-        let plan = Self::fitting_or_not(model, settings)?;
-        match plan.layout.window {
-            0 => Err(placing::refusal(&plan.id, &plan.footprint, &plan.layout, &plan.rooms)),
-            _ => Ok(plan),
+        Self::fitting_or_not(model, settings)?.fitting()
+    }
+
+    fn fitting(self) -> Result<Self> {
+        match self.layout.window {
+            0 => Err(placing::refusal(&self.id, &self.footprint, &self.layout, &self.rooms)),
+            _ => Ok(self),
         }
+    }
+
+    /// Plans again, by what the self-check has found.
+    fn revise(&mut self) -> Result<()> {
+        *self =
+            Self::heeding(self.record.clone(), &self.model, self.settings.clone())?.fitting()?;
+        Ok(())
     }
 
     /// A model that does not fit gets a window of zero.
     pub fn fitting_or_not(model: &Model, settings: LoadSettings) -> Result<Self> {
+        Self::heeding(Record::read(&model.path), model, settings)
+    }
+
+    fn heeding(record: Record, model: &Model, settings: LoadSettings) -> Result<Self> {
         let files = Arc::new(watch::Watch::new(&model.path));
         let checkpoint = Checkpoint::open(&model.path)?;
         let own = Modelfile::of(model)?.context.map(|it| it.min(checkpoint.context_length()));
@@ -83,9 +116,13 @@ impl Plan {
             Some(false) => checkpoint.graph()?,
             _ => checkpoint.graph_with_drafts()?,
         };
-        let format = settings.kv.and_then(KvChoice::format).unwrap_or(checkpoint.cache_format());
-        let (rooms, mut footprint) =
-            (devices::rooms(&settings)?, Footprint::of(&checkpoint, &graph, format));
+        let is_safe_only = checkpoint.cache_format() == CacheFormat::F16;
+        let fixed =
+            settings.kv.and_then(KvChoice::format).or(is_safe_only.then_some(CacheFormat::F16));
+        let costs = record.cache.unwrap_or_default();
+        let (format, may_shrink_cache) =
+            (fixed.unwrap_or(costs.choice()), fixed.is_none() && !costs.is_complete());
+        let rooms = devices::rooms_for(&record, &settings)?;
         if settings.limits().devices.names(Backend::Cuda)
             && let Some(what) = hone_cuda::lacking_kernel(&graph)
         {
@@ -93,17 +130,31 @@ impl Plan {
                 Error::new(format!("CUDA has no kernel for {what}")).hint("use --device cpu")
             );
         }
-        if let Some(gpu) = rooms.gpus.iter().find(|gpu| gpu.backend == portable::BACKEND) {
-            footprint.needs.portable_bytes = portable::fixed_bytes(&graph, format, gpu)?;
-        }
         let wanted = window::wanted(&model.id, &checkpoint, &settings)?;
         // Context beyond an agent's needs is not worth a slower layout, unless it was asked for.
         let aim = if settings.context.is_some() { wanted } else { wanted.min(AGENT_CONTEXT) };
-        let layout = rooms.lay_out(&footprint.needs, aim, wanted);
+        let lay_out = |format| -> Result<(Footprint, Layout)> {
+            let mut footprint = Footprint::of(&checkpoint, &graph, format);
+            if let Some(gpu) = rooms.gpus.iter().find(|gpu| gpu.backend == portable::BACKEND) {
+                footprint.needs.portable_bytes = portable::fixed_bytes(&graph, format, gpu)?;
+            }
+            let layout = rooms.lay_out(&footprint.needs, aim, wanted);
+            Ok((footprint, layout))
+        };
+        let (footprint, mut layout) = lay_out(format)?;
+        // A smaller cache may fit on fewer devices, which can leave a smaller window.
+        if may_shrink_cache && !rooms.gpus.is_empty() {
+            for format in [CacheFormat::K8V8, CacheFormat::K8V4] {
+                layout.window = layout.window.min(lay_out(format)?.1.window);
+            }
+        }
         let (id, budget) = (model.id.clone(), Budget::of(&layout));
         let (wanted_window, longest_window) = (wanted, window::longest(&checkpoint));
         Ok(Self {
             id,
+            model: model.clone(),
+            record,
+            may_shrink_cache,
             graph,
             format,
             footprint,
@@ -126,27 +177,33 @@ impl Plan {
         situation.assess_layout(&self.id, &self.footprint, &self.layout)
     }
 
-    /// Loads the weights, and tunes what has not been tuned.
-    pub fn load(&self) -> Result<Loaded> {
+    /// Loads the weights, and tunes and checks what has not been.
+    pub fn load(&mut self) -> Result<Loaded> {
         self.load_watched(&mut |_| {})
     }
 
     /// The same, and tells `watch` how the tuning goes.
-    pub fn load_watched(&self, watch: tuning::Watch) -> Result<Loaded> {
+    pub fn load_watched(&mut self, watch: tuning::Watch) -> Result<Loaded> {
+        let parts = if self.settings.tune == Some(false) {
+            let mut parts = self.open(self.format)?;
+            parts.get_ready().map(|()| parts)?
+        } else {
+            check::settle(self, Effort::New, watch)?.0
+        };
         if self.settings.context.is_some() && self.wanted_window > self.budget.window {
             note!("warning: memory holds a window of only {} tokens", self.budget.window);
         }
-        let Some(placement) = &self.layout.placement else {
-            let (room, why) = (self.layout.main().room, devices::report_passed_over(self));
-            let Opened { device, chip } = self.ready(self.graphs(), watch)?.remove(0);
-            return Ok(Loaded { device, description: format!("{room} ({chip}{why})") });
-        };
+        let description = self.describe(&parts) + &devices::report_passed_over(self);
+        Ok(Loaded { device: self.join(parts, self.format)?, description })
+    }
+
+    fn describe(&self, parts: &Parts) -> String {
+        if !self.layout.is_split() {
+            return format!("{} ({})", self.layout.main().room, parts.opened[0].chip);
+        }
         let speed =
             self.assess().map(|it| format!(", about {:.0} tok/s", it.decode_short_tok_s.value));
-        let mut division = self.graph.divide(placement, |part| self.streams(part));
-        division.hold_streamed_weights()?;
-        let parts = self.ready(division.parts.clone(), watch)?;
-        let working = self.layout.shares.iter().zip(&parts).rev().filter(|it| it.0.works());
+        let working = self.layout.shares.iter().zip(&parts.opened).rev().filter(|it| it.0.works());
         let duties = working.map(|(share, Opened { chip, .. })| {
             format!(
                 "{} ({chip}): {}",
@@ -154,38 +211,39 @@ impl Plan {
                 placing::duty(&self.layout, share, &self.footprint)
             )
         });
-        let description = Vec::from_iter(duties).join("; ") + &speed.unwrap_or_default();
-        let parts = parts.into_iter().map(|it| it.device as Box<dyn Part>).collect();
-        let mut split = Split::new(division, parts, self.format);
-        split.measure_streaming()?;
-        if self.layout.lends() {
-            split.keep_up_to(usize::MAX);
-        }
-        Ok(Loaded { device: Box::new(split), description })
+        Vec::from_iter(duties).join("; ") + &speed.unwrap_or_default()
     }
 
     /// What each of the layout's devices runs.
-    pub fn graphs(&self) -> Vec<Graph> {
+    fn graphs(&self) -> Vec<Graph> {
         match &self.layout.placement {
             Some(placement) => self.graph.divide(placement, |part| self.streams(part)).parts,
             None => vec![self.graph.clone()],
         }
     }
 
-    pub fn open(&self, graphs: Vec<Graph>) -> Result<Vec<Opened>> {
-        let places = self.layout.shares.iter().zip(graphs);
-        places
-            .map(|(share, graph)| devices::open(&share.room, graph, self.format, &self.settings))
-            .collect()
+    /// Reads the weights. Each device has its default settings.
+    fn open(&self, format: CacheFormat) -> Result<Parts> {
+        let placement = self.layout.placement.as_ref();
+        let mut division = placement.map(|it| self.graph.divide(it, |part| self.streams(part)));
+        division.iter_mut().try_for_each(Division::hold_streamed_weights)?;
+        let graphs = division.as_ref().map_or_else(|| self.graphs(), |it| it.parts.clone());
+        let places = self.layout.shares.iter().map(|share| &share.room).zip(graphs);
+        let open = |(room, graph)| {
+            devices::open(room, graph, format, &self.settings, self.record.caution(room))
+        };
+        Ok(Parts { division, opened: places.map(open).collect::<Result<_>>()? })
     }
 
-    fn ready(&self, graphs: Vec<Graph>, watch: tuning::Watch) -> Result<Vec<Opened>> {
-        let mut parts = self.open(graphs)?;
-        if self.settings.tune != Some(false) {
-            tuning::tune_new(self, &mut parts, watch);
+    fn join(&self, mut parts: Parts, format: CacheFormat) -> Result<Box<dyn Device>> {
+        let Some(division) = parts.division else { return Ok(parts.opened.remove(0).device) };
+        let parts = parts.opened.into_iter().map(|it| it.device as Box<dyn Part>).collect();
+        let mut split = Split::new(division, parts, format);
+        split.measure_streaming()?;
+        if self.layout.lends() {
+            split.keep_up_to(usize::MAX);
         }
-        parts.iter_mut().try_for_each(|part| part.device.get_ready())?;
-        Ok(parts)
+        Ok(Box::new(split))
     }
 
     fn streams(&self, part: usize) -> bool {

@@ -1,11 +1,12 @@
 //! Running the tuner on a loaded model, with progress.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hone_catalog::Share;
 use hone_tune::{Progress, Report, Store, Tuner, budget_for};
 
 use super::Plan;
+use super::check::{Caution, Effort};
 use super::devices::{Opened, TunableDevice};
 use super::gains::Gains;
 use super::trial::Trial;
@@ -14,43 +15,52 @@ use crate::printer::{ProgressLine, note, seconds};
 type Subject = dyn TunableDevice;
 pub type Watch<'a> = &'a mut dyn FnMut(&Progress);
 
-pub fn tune_new(plan: &Plan, parts: &mut [Opened], watch: Watch) {
-    for (_, part) in working(plan, parts) {
-        if let Some(report) = with_tuner(plan, &mut *part.device, watch, |tuner| tuner.tune_new()) {
-            summarise(plan, &report);
-        }
-    }
+pub fn store() -> Store {
+    Store::new(hone_catalog::home().join("tuning"))
 }
 
-/// For each device that works, its description and its report.
-pub fn tune_all(plan: &Plan, parts: &mut [Opened]) -> Vec<(String, Report)> {
+/// Within `time` at most. For each device that was searched, its description and its report.
+pub fn tune(
+    plan: &Plan,
+    parts: &mut [Opened],
+    effort: Effort,
+    time: Duration,
+    watch: Watch,
+) -> Vec<(String, Report)> {
+    let devices = plan.layout.working_shares().count() as u32;
+    let budget = budget_for(plan.graph.weight_bytes()).min(time) / devices;
+    let is_tuned =
+        |share: &Share| share.works() && plan.record.caution(&share.room) == Caution::Tuned;
     let tune = |(share, part): (&Share, &mut Opened)| {
-        let report = with_tuner(plan, &mut *part.device, &mut |_| {}, |tuner| tuner.tune_all());
+        let report = with_tuner(plan, &mut *part.device, budget, watch, |tuner| match effort {
+            Effort::New => tuner.tune_new(),
+            Effort::Again => Some(tuner.tune_all()),
+        })?;
         summarise(plan, &report);
-        (format!("{} ({})", share.room, part.chip), report)
+        Some((format!("{} ({})", share.room, part.chip), report))
     };
-    working(plan, parts).map(tune).collect()
-}
-
-fn working<'a>(
-    plan: &'a Plan,
-    parts: &'a mut [Opened],
-) -> impl Iterator<Item = (&'a Share, &'a mut Opened)> {
-    plan.layout.shares.iter().zip(parts).filter(|(share, _)| share.works())
+    plan.layout
+        .shares
+        .iter()
+        .zip(parts)
+        .filter(|(share, _)| is_tuned(share))
+        .filter_map(tune)
+        .collect()
 }
 
 fn with_tuner<R>(
     plan: &Plan,
     device: &mut Subject,
+    budget: Duration,
     watch: Watch,
     run: impl FnOnce(Tuner<Subject>) -> R,
 ) -> R {
-    let (graph, devices) = (device.graph().clone(), plan.layout.working_shares().count());
+    let graph = device.graph().clone();
     let (mut trial, mut line) = (Trial::new(&graph, plan.format), ProgressLine::default());
     let result = run(Tuner {
         device,
-        store: &Store::new(hone_catalog::home().join("tuning")),
-        budget: budget_for(plan.graph.weight_bytes()) / devices as u32,
+        store: &store(),
+        budget,
         time_step: &mut |device, phase| trial.time(device, phase).ok(),
         progress: &mut |progress| {
             watch(&progress);

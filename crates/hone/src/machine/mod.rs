@@ -86,7 +86,7 @@ fn chips() -> String {
 }
 
 /// Changes with whatever would change the profile.
-fn identity() -> String {
+pub fn identity() -> String {
     let driver = fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
     let variables =
         ["CUDA_VISIBLE_DEVICES", "HONE_NVRTC", "HONE_GPU", "VK_DRIVER_FILES"].map(std::env::var_os);
@@ -96,7 +96,7 @@ fn identity() -> String {
     format!("hone {version}, {}, {memory} bytes, {drivers:?}", chips())
 }
 
-fn threads() -> usize {
+pub fn threads() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 

@@ -65,11 +65,14 @@ fn a_second_run_tunes_nothing_and_a_damaged_tuning_file_is_rebuilt() {
         let arguments = ["run", file.to_str().unwrap(), "hi", "--max-tokens=3", "--device=cpu"];
         let (_, stderr, code) = home.output(&arguments, "");
         assert_eq!(code, Some(0), "{stderr}");
+        assert_eq!(stderr.contains("Tuning"), stderr.contains("Checked"), "{stderr}");
         stderr.contains("Tuning")
     };
     assert_eq!([tunes(), tunes()], [true, false]);
-    for file in fs::read_dir(home.path("tuning")).unwrap() {
-        fs::write(file.unwrap().path(), b"{\"version\": 1, \xff").unwrap();
+    let stored = ["tuning", "tuning/checks"].map(|folder| fs::read_dir(home.path(folder)).unwrap());
+    for file in stored.into_iter().flatten().map(|it| it.unwrap().path()).filter(|it| it.is_file())
+    {
+        fs::write(file, b"{\"version\": 1, \xff").unwrap();
     }
     assert_eq!([tunes(), tunes()], [true, false]);
 }

@@ -66,6 +66,8 @@ fn the_recommender_and_the_loader_agree_on_memory_and_window() {
     fs::write(home.path("theirs.json"), format!("\u{feff}{}", json!({"processor": device})))
         .unwrap();
     let file = hone_testkit::preset_with("tiny-qwen35moe", "q4_k_m", &["--context", "262144"]);
+    // The recommender expects the cache format that a sound model is measured to need.
+    home.run(&["tune", file.to_str().unwrap(), "--device=cpu", "--threads=1"]);
     let both = |memory| {
         let flags =
             [file.to_str().unwrap(), "--device=cpu", "--context=200000", "--memory", memory];

@@ -16,6 +16,7 @@ mod owner;
 mod prompts;
 mod rig;
 mod saving;
+mod self_check;
 mod service;
 mod serving;
 mod settings;

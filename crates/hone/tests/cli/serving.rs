@@ -124,7 +124,7 @@ fn run_ps_and_stop_use_the_running_server() {
     assert_eq!(home.json(&["ps"]), json!([]));
     let _server = home.serve(&["--api-key", "secret"]);
     assert_eq!(run(), alone);
-    assert_eq!([&home.json(&["ps"])[0]["id"], &home.json(&["ps"])[0]["kv"]], [DENSE, "k8v4"]);
+    assert_eq!([&home.json(&["ps"])[0]["id"], &home.json(&["ps"])[0]["kv"]], [DENSE, "f16"]);
     assert!(home.run(&["ps"]).contains("idle"));
     home.run(&["stop", DENSE]);
     assert_eq!(home.json(&["ps"]), json!([]));

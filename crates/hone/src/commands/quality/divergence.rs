@@ -1,5 +1,6 @@
 //! How far one run's predictions of a text are from another's, over the whole vocabulary.
 
+use hone_check::distribution::{kl_divergence, log_softmax, top_token};
 use hone_engine::Failure;
 use hone_graph::{Device, MAX_OUTPUTS, Output, PAGE_TOKENS, PageId, Span, Step};
 use serde::Serialize;
@@ -56,7 +57,8 @@ impl<'a> Baseline<'a> {
                 ..Span::default()
             };
             for row in device.run(Step { spans: vec![span] })?.rows {
-                let (actual, index) = (log_softmax(row.logits)?, kls.len());
+                let (actual, index) =
+                    (log_softmax(row.logits).ok_or(Failure::NotFinite)?, kls.len());
                 if index == self.positions() {
                     self.log_probabilities.push(actual.clone());
                 }
@@ -79,36 +81,12 @@ impl<'a> Baseline<'a> {
     }
 }
 
-fn log_softmax(mut logits: Vec<f32>) -> Result<Vec<f32>> {
-    let best = logits[top_token(&logits)];
-    let total: f64 = logits.iter().map(|logit| f64::from((logit - best).exp())).sum();
-    logits.iter_mut().for_each(|logit| *logit = (f64::from(*logit - best) - total.ln()) as f32);
-    if logits.iter().all(|it| it.is_finite()) { Ok(logits) } else { Err(Failure::NotFinite.into()) }
-}
-
-fn kl_divergence(expected: &[f32], actual: &[f32]) -> f64 {
-    let terms = expected.iter().zip(actual).map(|(p, q)| f64::from(p.exp() * (p - q)));
-    terms.sum::<f64>().max(0.0)
-}
-
-fn top_token(logits: &[f32]) -> usize {
-    (0..logits.len()).fold(0, |best, token| if logits[token] > logits[best] { token } else { best })
-}
-
 #[cfg(test)]
 mod tests {
     use hone_graph::CacheFormat;
     use hone_graph::reference::Reference;
 
     use super::*;
-
-    #[test]
-    fn divergence_is_from_the_baseline_in_nats() {
-        let of = |shares: [f32; 2]| log_softmax(shares.map(|it| it.ln() + 40.0).into()).unwrap();
-        let kl = kl_divergence(&of([0.5, 0.5]), &of([0.9, 0.1]));
-        assert!((kl - 0.5108).abs() < 1e-4, "{kl}");
-        assert!(log_softmax(vec![0.0, f32::NAN]).is_err());
-    }
 
     #[test]
     fn spaced_positions_are_scored_on_their_own_next_tokens() {

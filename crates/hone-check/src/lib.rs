@@ -1,0 +1,48 @@
+//! Holds a loaded model to the reference on its own weights, and measures what a cache format costs
+//! it. Knows no back end, and stores nothing.
+
+mod audit;
+mod cache_cost;
+pub mod distribution;
+mod replay;
+mod routing;
+mod sample;
+mod walk;
+mod weights;
+
+pub use audit::{Agreement, Audit, Finding};
+pub use cache_cost::{COST_LIMIT, CacheCosts, Pass, Predictions, TEXT_TOKENS};
+pub use replay::Replay;
+pub use weights::largest_weight;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use hone_graph::{Output, PAGE_TOKENS, PageId, Span, Step};
+
+/// Rows of the sequence in slot 0, whose pages count from zero.
+fn step(position: usize, tokens: &[u32], outputs: Vec<Output>) -> Step {
+    let pages = pages(position + tokens.len());
+    Step {
+        spans: vec![Span { position, tokens: tokens.into(), pages, outputs, ..Span::default() }],
+    }
+}
+
+fn pages(tokens: usize) -> Vec<PageId> {
+    (0..tokens.div_ceil(PAGE_TOKENS) as PageId).collect()
+}
+
+/// Starts on the items in order, and gives the results in any.
+fn side_by_side<T: Sync, R: Send>(
+    items: &[T],
+    threads: usize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let take = || items.get(next.fetch_add(1, Ordering::Relaxed));
+    let worker = || Vec::from_iter(std::iter::from_fn(take).map(&work));
+    thread::scope(|scope| {
+        let workers = Vec::from_iter((0..threads.min(items.len())).map(|_| scope.spawn(worker)));
+        workers.into_iter().flat_map(|it| it.join().expect("no worker panics")).collect()
+    })
+}

@@ -1,0 +1,96 @@
+//! How firm a router's choice is, and the least change of a row that brings another choice about.
+
+use hone_graph::reference::math::{dot, ranks, rms_norm, sigmoid};
+use hone_graph::{Graph, Norm, Op, Value};
+
+/// A row's few near ties are each settled by one move.
+const MOST_MOVES: usize = 32;
+
+pub struct Routing<'a> {
+    graph: &'a Graph,
+    pub input: Value,
+    norm: Norm,
+    /// A row of weights for each expert.
+    matrix: Vec<f32>,
+    bias: Vec<f32>,
+    used: usize,
+}
+
+/// The weakest of the chosen experts, and the strongest of the others.
+struct Contest {
+    holder: usize,
+    rival: usize,
+    /// By how much the holder leads, in standard deviations of the ranks.
+    margin: f32,
+    deviation: f32,
+}
+
+impl<'a> Routing<'a> {
+    /// `None` for an op that makes no choice.
+    pub fn of(graph: &'a Graph, op: &Op) -> Option<Self> {
+        let &Op::AddExperts { input, norm, experts, .. } = op else { return None };
+        let router = experts.router;
+        (router.used < graph[router.weight].rows()).then(|| Self {
+            graph,
+            input,
+            norm: router.norm.unwrap_or(norm),
+            matrix: graph[router.weight].to_f32(),
+            bias: router.bias.map_or_else(Vec::new, |bias| graph[bias].to_f32()),
+            used: router.used,
+        })
+    }
+
+    pub fn choice(&self, row: &[f32]) -> Vec<usize> {
+        let ranks = ranks(&self.products(row), &self.bias);
+        let mut experts = Vec::from_iter(0..ranks.len());
+        experts.sort_by(|&a, &b| ranks[b].total_cmp(&ranks[a]));
+        experts.truncate(self.used);
+        experts
+    }
+
+    /// The lead of the row's own choice, in standard deviations of the ranks.
+    pub fn margin(&self, row: &[f32]) -> f32 {
+        self.contest(&self.products(row), &self.choice(row)).margin
+    }
+
+    /// Moves `row` until `choice` leads by `margin`. That takes only the few directions in which
+    /// the contested experts differ, so for a near tie the move is far smaller than rounding.
+    pub fn steer(&self, row: &mut [f32], choice: &[usize], margin: f32) {
+        let (width, gains) = (row.len(), self.graph[self.norm.weight].to_f32());
+        for _ in 0..MOST_MOVES {
+            let products = self.products(row);
+            let contest = self.contest(&products, choice);
+            if contest.margin >= margin || contest.margin.is_nan() {
+                return;
+            }
+            let scale = (dot(row, row) / width as f32 + self.norm.epsilon).sqrt().recip();
+            let [holder, rival] = [contest.holder, contest.rival].map(|expert| {
+                let score = sigmoid(products[expert]);
+                let slope = if self.bias.is_empty() { 1.0 } else { score * (1.0 - score) };
+                let weights = self.matrix[expert * width..][..width].iter().zip(&gains);
+                weights.map(move |(weight, gain)| slope * scale * weight * gain)
+            });
+            let gradient = Vec::from_iter(holder.zip(rival).map(|(a, b)| a - b));
+            let wanted = (1.5 * margin - contest.margin) * contest.deviation;
+            let length = wanted / dot(&gradient, &gradient);
+            row.iter_mut().zip(gradient).for_each(|(x, slope)| *x += length * slope);
+        }
+    }
+
+    fn products(&self, row: &[f32]) -> Vec<f32> {
+        let normed = rms_norm(self.graph, self.norm, row);
+        self.matrix.chunks(row.len()).map(|weights| dot(weights, &normed)).collect()
+    }
+
+    fn contest(&self, products: &[f32], choice: &[usize]) -> Contest {
+        let ranks = ranks(products, &self.bias);
+        let order = |a: &usize, b: &usize| ranks[*a].total_cmp(&ranks[*b]);
+        let holder = choice.iter().copied().min_by(order).expect("some are chosen");
+        let others = (0..ranks.len()).filter(|expert| !choice.contains(expert));
+        let rival = others.max_by(order).expect("some are not chosen");
+        let mean = ranks.iter().sum::<f32>() / ranks.len() as f32;
+        let squares: f32 = ranks.iter().map(|rank| (rank - mean).powi(2)).sum();
+        let deviation = (squares / ranks.len() as f32).sqrt();
+        Contest { holder, rival, margin: (ranks[holder] - ranks[rival]) / deviation, deviation }
+    }
+}

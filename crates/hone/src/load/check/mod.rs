@@ -1,0 +1,246 @@
+//! The self-check of a model's first load, which settles its cache format, devices and settings.
+
+mod cache;
+mod record;
+pub mod summary;
+
+use std::time::{Duration, Instant};
+
+use hone_catalog::{Backend, Room};
+use hone_chat::{Chat, Input, Options, Request};
+use hone_check::{Audit, Finding, TEXT_TOKENS};
+use hone_graph::split::Part;
+use hone_tune::Report;
+use xxhash_rust::xxh3::xxh3_64;
+
+use self::record::Passed;
+pub use self::record::{Caution, Record};
+pub use self::summary::Summary;
+use super::{Parts, Plan, tuning};
+use crate::error::{Error, Result};
+use crate::machine;
+use crate::printer::{ProgressLine, note, seconds};
+use crate::settings::Config;
+
+/// Its second half repeats names from its first, which is what a coarse cache harms most.
+const TEXT: &str = include_str!("text.txt");
+/// GPUs round weights to f16.
+const LARGEST_HALF: f32 = 65504.0;
+/// Tuned kernels may also sum in f16, which larger weights can overflow.
+const LARGEST_FOR_HALF_SUMS: f32 = 256.0;
+/// A GPU has its usual prefill kernels only for many rows, for which a processor has no time.
+const GPU_TOKENS: usize = 256;
+const CPU_TOKENS: usize = 43;
+const REFERENCE_TIME: Duration = Duration::from_secs(3);
+/// The tuner's budget ends this long after the check began, which leaves the audit its time.
+const TUNING_END: Duration = Duration::from_secs(46);
+const LEAST_TUNING: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// Only what is not stored, within about a minute.
+    New,
+    /// Every kernel and device again, and the cache formats however long those take.
+    Again,
+}
+
+struct Check<'a> {
+    plan: &'a mut Plan,
+    effort: Effort,
+    start: Instant,
+    tokens: Option<[u32; TEXT_TOKENS]>,
+    has_measured_cache: bool,
+    has_news: bool,
+}
+
+/// Loads the model, tunes it and checks it, and changes `plan` until the check passes. Also gives
+/// each working device's description and tuning report, if it was tuned.
+pub fn settle(
+    plan: &mut Plan,
+    effort: Effort,
+    watch: tuning::Watch,
+) -> Result<(Parts, Vec<(String, Report)>)> {
+    if effort == Effort::Again {
+        plan.record.devices.clear();
+        plan.revise()?;
+    }
+    let start = Instant::now();
+    let mut check =
+        Check { plan, effort, start, tokens: None, has_measured_cache: false, has_news: false };
+    let settled = loop {
+        if let Some(settled) = check.attempt(watch).transpose() {
+            break settled;
+        }
+    };
+    if check.has_news {
+        // The tuner has warned of a home that cannot be written, and the next load checks again.
+        let _ = check.plan.record.write();
+    }
+    settled
+}
+
+impl Check<'_> {
+    /// `None` if it found a fault, and has planned anew.
+    fn attempt(&mut self, watch: tuning::Watch) -> Result<Option<(Parts, Vec<(String, Report)>)>> {
+        if self.heed_largest_weight() {
+            return self.plan.revise().map(|()| None);
+        }
+        let mut parts = self.open()?;
+        if self.heed_largest_weight() {
+            return self.plan.revise().map(|()| None);
+        }
+        let time = match self.effort {
+            Effort::New => TUNING_END.saturating_sub(self.start.elapsed()).max(LEAST_TUNING),
+            Effort::Again => TUNING_END,
+        };
+        let reports = tuning::tune(self.plan, &mut parts.opened, self.effort, time, watch);
+        parts.get_ready()?;
+        let Some((room, fault)) = self.audit(&mut parts)? else {
+            return Ok(Some((parts, reports)));
+        };
+        drop(parts);
+        let caution = self.plan.record.caution(&room).safer(room.backend);
+        if caution == Caution::Unused && room.backend == Backend::Cpu {
+            self.has_news = false;
+            let error = Error::new(format!(
+                "{} fails its self-check on the processor: {fault}",
+                self.plan.id
+            ));
+            return Err(error.hint("use another file of the model; --no-tune runs it unchecked"));
+        }
+        self.plan.record.demand(&room, caution, fault);
+        // That measurement was made with the kernels that are now given up.
+        if caution > Caution::Untuned && std::mem::take(&mut self.has_measured_cache) {
+            self.plan.record.cache = None;
+        }
+        self.plan.revise().map(|()| None)
+    }
+
+    /// Whether that changes how a GPU is used. A weight counts even in an expert that no text meets.
+    fn heed_largest_weight(&mut self) -> bool {
+        let (threads, Plan { id, graph, layout, record, .. }) = (self.threads(), &mut *self.plan);
+        let mut is_changed = false;
+        for gpu in layout.working_shares().map(|it| it.room).filter(|it| it.backend != Backend::Cpu)
+        {
+            let (size, name) = record.largest_weight.get_or_insert_with(|| {
+                let mut line = ProgressLine::default();
+                line.show(|| format!("Checking {id}: reading its weights"));
+                hone_check::largest_weight(graph, threads)
+            });
+            let (caution, what) = match *size {
+                ..LARGEST_FOR_HALF_SUMS => continue,
+                ..=LARGEST_HALF => (Caution::Untuned, "sums in f16"),
+                _ => (Caution::Untuned.safer(gpu.backend), "f16"),
+            };
+            let fault = format!("{name} has a weight of {size:.3e}, which is too large for {what}");
+            is_changed |= record.demand(&gpu, caution, fault);
+        }
+        self.has_news |= is_changed;
+        is_changed
+    }
+
+    /// With the cache format that the user named, or else that the measurement chooses.
+    fn open(&mut self) -> Result<Parts> {
+        let is_due = self.plan.record.cache.is_none()
+            || self.effort == Effort::Again && !self.has_measured_cache;
+        if !self.plan.may_shrink_cache || !is_due {
+            return self.plan.open(self.plan.format);
+        }
+        let (start, tokens, layout) = (Instant::now(), self.tokens(), self.plan.layout.key());
+        let (costs, last) = cache::measure(self.plan, &tokens, self.effort)?;
+        let time = seconds(start.elapsed().as_secs_f64());
+        note!("Compared cache formats in {time}: {}", summary::of_cache(&costs));
+        (self.plan.record.cache, self.has_measured_cache, self.has_news) =
+            (Some(costs), true, true);
+        self.plan.revise()?;
+        match last
+            .filter(|(format, _)| *format == self.plan.format && layout == self.plan.layout.key())
+        {
+            Some((_, parts)) => Ok(parts),
+            None => self.plan.open(self.plan.format),
+        }
+    }
+
+    /// The device at fault, and its fault. Nothing runs if all have passed as they are now.
+    fn audit(&mut self, parts: &mut Parts) -> Result<Option<(Room, String)>> {
+        let (start, fingerprints) = (Instant::now(), self.fingerprints(parts));
+        let has_passed = |(_, room, fingerprint): &(usize, Room, String)| {
+            let passed = self.plan.record.verdict(room).and_then(|it| it.passed.as_ref());
+            passed.is_some_and(|passed| passed.fingerprint == *fingerprint)
+        };
+        if fingerprints.iter().all(has_passed) {
+            return Ok(None);
+        }
+        let (tokens, threads, plan) = (self.tokens(), self.threads(), &mut *self.plan);
+        let mut line = ProgressLine::default();
+        line.show(|| format!("Checking {}: comparing its ops with the reference", plan.id));
+        let mut devices =
+            Vec::from_iter(parts.opened.iter_mut().map(|it| &mut *it.device as &mut dyn Part));
+        let len = if plan.layout.uses_processor() { CPU_TOKENS } else { GPU_TOKENS };
+        let tokens = &tokens[..devices.iter().map(|it| it.max_rows()).fold(len, usize::min)];
+        let (graph, format) = (&plan.graph, plan.format);
+        let finding =
+            Audit { graph, format, tokens, threads, time: REFERENCE_TIME }.run(&mut devices)?;
+        drop(line);
+        self.has_news = true;
+        let agreements = match finding {
+            Finding::Sound(agreements) => agreements,
+            Finding::Faulty { part, fault } => {
+                return Ok(Some((plan.layout.shares[part].room, fault)));
+            }
+            Finding::BrokenWeights(op) => {
+                self.has_news = false;
+                let error =
+                    format!("the weights of {} give numbers that are not finite, in {op}", plan.id);
+                return Err(
+                    Error::new(error).hint("download the model again, or use another file of it")
+                );
+            }
+        };
+        for (part, room, fingerprint) in fingerprints {
+            let hone_check::Agreement { ops, largest_error } = agreements[part];
+            let verdict = plan.record.devices.entry(room.to_string()).or_default();
+            verdict.passed = Some(Passed { fingerprint, ops, largest_error });
+            if verdict.fault.is_none() {
+                let time = seconds(start.elapsed().as_secs_f64());
+                note!("Checked in {time}: {}", summary::of_device(&room.to_string(), verdict));
+            }
+        }
+        // That frees what only the audit needed.
+        parts.get_ready().map(|()| None)
+    }
+
+    /// For each working part. Another model's tuning can change the settings of shared kernels.
+    fn fingerprints(&self, parts: &Parts) -> Vec<(usize, Room, String)> {
+        let Plan { layout, format, record, .. } = &*self.plan;
+        let working = layout.shares.iter().enumerate().filter(|(_, share)| share.works());
+        let mut described = String::new();
+        for (part, share) in working.clone() {
+            let device = &*parts.opened[part].device;
+            let is_tuned = record.caution(&share.room) == Caution::Tuned;
+            let settings = is_tuned.then(|| tuning::store().settings(device));
+            described += &format!("{} {settings:?} {format} {}", device.identity(), layout.key());
+        }
+        let fingerprint = format!("{:016x}", xxh3_64(described.as_bytes()));
+        working.map(|(part, share)| (part, share.room, fingerprint.clone())).collect()
+    }
+
+    /// A model without a tokenizer, which can only be timed, gets the text's bytes.
+    fn tokens(&mut self) -> [u32; TEXT_TOKENS] {
+        let Plan { model, graph, .. } = &*self.plan;
+        *self.tokens.get_or_insert_with(|| {
+            let settings = Config::read().unwrap_or_default().chat_settings(model);
+            let request = Request { input: Input::Text(TEXT.into()), options: Options::default() };
+            let job = Chat::open(&model.path, &settings)
+                .ok()
+                .and_then(|it| it.prepare(request, usize::MAX).ok());
+            let tokens =
+                job.map_or_else(|| TEXT.bytes().map(u32::from).collect(), |job| job.prompt);
+            std::array::from_fn(|at| tokens[at % tokens.len()] % graph.vocabulary() as u32)
+        })
+    }
+
+    fn threads(&self) -> usize {
+        self.plan.settings.threads.map_or_else(machine::threads, usize::from)
+    }
+}
