@@ -25,6 +25,10 @@ fn aliases(id: &str) -> Vec<String> {
 /// The stored model that `name` stands for, even if its files are gone.
 pub fn find_stored(name: &str) -> Result<Model> {
     let (store, stored) = (store(), store().list()?);
+    // An id comes before a file or folder that happens to have its name.
+    if let Some(model) = stored.iter().find(|model| model.id.eq_ignore_ascii_case(name)) {
+        return Ok(model.clone());
+    }
     let found = store.find(name)?.and_then(|model| {
         // By its path, a model need not get the id under which it is stored.
         let is_path = Path::new(&canonical_name(name)).exists();

@@ -58,7 +58,8 @@ fn two_files_of_one_name_are_both_served() {
     let listed = home.serve(&["--model", &a, "--model", &b]).get("/v1/models").json();
     assert_eq!([&listed["data"][0]["id"], &listed["data"][1]["id"]], ["model", "b-model"]);
     assert_eq!([a, b].map(|path| home.run(&["pull", &path])), ["model\n", "b-model\n"]);
-    home.run(&["rm", "a/model.gguf", "b/model.gguf"]);
+    fs::create_dir(home.path("model")).unwrap();
+    home.run(&["rm", "model", "b/model.gguf"]);
     assert_eq!(home.json(&["list"]), json!([]));
 }
 
