@@ -28,6 +28,7 @@ from gpu_rig import (
     Server,
     card_bytes,
     card_filled,
+    expected_cache,
     generated,
     peak_card_bytes,
     run,
@@ -175,7 +176,7 @@ class Steps:
     def traffic(self, path: Path) -> tuple[float, float]:
         """Prints a model's untuned speed. Returns its decode's tokens and bytes a second."""
         options = ["--device", self.device, "--no-tune", "--prefill", "4096", "--decode", "64"]
-        row = run(KIT / "hone", "bench", path, *options).splitlines()[-1]
+        row = run(KIT / "hone", "bench", path, expected_cache(path), *options).splitlines()[-1]
         prefill, decode, gigabytes = map(float, row.split()[2:])
         share = gigabytes * 1e9 / H100_LIMIT
         rates = f"{prefill:.0f} / {decode:.0f} tok/s"

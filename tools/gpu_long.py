@@ -29,7 +29,7 @@ VOCABULARY, BYTES, PAGE = 1024, 256, 64
 PEAK = 4.0
 DECODED, BLOCK = 128, 2048
 # The mean distance of log-probabilities, in the worst block of positions and in the decoded ones.
-LIMITS = {"f16": 0.01, "k8v4": 0.1}
+LIMITS = {"llama": {"f16": 0.01, "k8v4": 0.08}, "qwen3_5_text": {"f16": 0.004, "k8v4": 0.03}}
 COMMON = {"vocab_size": VOCABULARY, "max_position_embeddings": 131072, "tie_word_embeddings": False}
 # Two attention layers each: those of Llama 3.1 8B, and of Qwen3.6-35B-A3B with its DeltaNet.
 SHAPES: dict[str, dict[str, Any]] = {
@@ -175,7 +175,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     transformers.AttentionInterface.register("rounded", Attention())
     prompt = random.Random(1).choices(range(BYTES, VOCABULARY), k=args.tokens)
-    cases = [(kind, device, cache) for kind in SHAPES for cache in LIMITS for device in args.devices]
+    cases = [(kind, device, cache) for kind in SHAPES for cache in LIMITS[kind] for device in args.devices]
     home, holds = "cuda" if torch.cuda.is_available() else "cpu", True
     shapes = {kind: shape | (SMALL if args.small else {}) for kind, shape in SHAPES.items()}
     models = {kind: write_model(kind, it, args.models / kind, home) for kind, it in shapes.items()}
@@ -187,7 +187,7 @@ def main() -> None:
                 run.distances(log_probabilities(models[kind], Attention(cache, misses), run.tokens))
                 for misses in (False, True)
             )
-            passes = all(it < LIMITS[cache] for it in sound) and min(faulty) > LIMITS[cache]
+            passes = all(it < LIMITS[kind][cache] for it in sound) and min(faulty) > LIMITS[kind][cache]
             holds &= passes
             figures = {"echoed, decoded": sound, "with the fault": faulty}
             rounded = {name: [round(it, 4) for it in pair] for name, pair in figures.items()}

@@ -56,6 +56,12 @@ def generated(folder: Path, preset: str, *options: str) -> Path:
     return path
 
 
+def expected_cache(model: Path, hone: Path = KIT / "hone") -> str:
+    """The flag for what a trained model of this family should get. Random weights may need more."""
+    shown = json.loads(run(hone, "show", model, "--device=cpu", "--json").splitlines()[-1])
+    return f"--kv={shown.get('expected_kv', shown['kv'])}"
+
+
 def use_kit(models: Path) -> None:
     """Points hone, its tests and the generator to the kit's own files."""
     os.environ.setdefault("HONE_HOME", str(KIT / "home"))

@@ -89,7 +89,7 @@ impl Checkpoint {
         self.context_length
     }
 
-    /// What `--kv auto` means for this model.
+    /// The smallest format that `--kv auto` tries for this model.
     pub fn cache_format(&self) -> CacheFormat {
         self.family.cache_format
     }

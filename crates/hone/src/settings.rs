@@ -40,7 +40,7 @@ pub struct LoadSettings {
     /// CPU threads [default: all that this process may use]
     #[arg(long, value_name = "N", value_parser = count::positive::<NonZero<usize>>)]
     pub threads: Option<NonZero<usize>>,
-    /// Use the kernels' default settings, and neither tune nor read tuning results
+    /// Use the kernels' default settings, and neither tune nor run the self-check
     #[arg(long = "no-tune", num_args = 0, default_missing_value = "false")]
     pub tune: Option<bool>,
     /// Do not draft tokens

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use clap::Args;
 use hone_catalog::{Entry, Footprint, Model, Quant, look_up};
-use hone_graph::{Graph, PAGE_TOKENS};
+use hone_graph::{CacheFormat, Graph, PAGE_TOKENS};
 use serde_json::{Value, json};
 
 use crate::error::Result;
@@ -93,11 +93,11 @@ fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
             )
         })
     });
-    let (speeds, checked) = (speeds.as_ref().map_or(&[][..], |it| it), of_self_check(model));
+    let (speeds, checked) = (speeds.as_ref().map_or(&[][..], |it| it), of_self_check(model, &plan));
     Ok([&names[..], &of_shape(footprint), &loaded, speeds, &checked].concat())
 }
 
-fn of_self_check(model: &Model) -> Vec<Fact> {
+fn of_self_check(model: &Model, plan: &Plan) -> Vec<Fact> {
     let Summary { devices, cache, has_fault } = Summary::read(&model.path);
     let outcome = match has_fault {
         _ if devices.is_empty() => "not yet; it runs on the first load".into(),
@@ -105,7 +105,12 @@ fn of_self_check(model: &Model) -> Vec<Fact> {
         false => format!("passed: {}", devices.join("; ")),
     };
     let cost = cache.map(|cost| text("cache_cost", "With --kv auto", cost));
-    [text("self_check", "Self-check", outcome)].into_iter().chain(cost).collect()
+    let expected = plan.may_shrink_cache.then(|| {
+        let words =
+            format!("{}, if the self-check finds that the model bears it", CacheFormat::K8V4);
+        ("expected_kv", "Expected cache format", json!(CacheFormat::K8V4.to_string()), words)
+    });
+    [text("self_check", "Self-check", outcome)].into_iter().chain(cost).chain(expected).collect()
 }
 
 fn of_download(quant: &Quant) -> Vec<Fact> {

@@ -41,7 +41,7 @@ pub struct Plan {
     model: Model,
     record: Record,
     /// Whether a measurement may yet find a smaller cache format to be enough.
-    may_shrink_cache: bool,
+    pub may_shrink_cache: bool,
     pub graph: Graph,
     pub format: CacheFormat,
     pub footprint: Footprint,

@@ -42,9 +42,10 @@ fn hone(home: &Home, arguments: &[&str]) -> (bool, String) {
     (output.status.success(), said)
 }
 
-/// The tuner's trials shrink with the memory.
+/// The tuner's trials shrink with the memory, so that the emulator gets through them.
 fn bench(home: &Home, model: &str, device: &str) -> (bool, String) {
-    let sizes = ["--prefill=2", "--decode=1", "--context=1024", "--gpu-memory=1G"];
+    let cap = if model == DENSE { "680M" } else { "1G" };
+    let sizes = ["--prefill=2", "--decode=1", "--context=1024", "--gpu-memory", cap];
     hone(home, &[&["bench", model, "--device", device], &sizes[..]].concat())
 }
 
@@ -61,7 +62,7 @@ fn a_sound_model_gets_the_smallest_cache_and_a_window_that_only_grows() {
     fs::write(home.path("config.toml"), settings.replace("tune = false", "memory = '256M'"))
         .unwrap();
     let before = home.json(&["show", DENSE]);
-    assert_eq!(before["kv"], "f16");
+    assert_eq!([&before["kv"], &before["expected_kv"]], ["f16", "k8v4"]);
     assert!(before["self_check"].as_str().unwrap().starts_with("not yet"));
     // With no limit of time, which a busy machine could reach.
     let (_, said, _) = home.output(&["tune", DENSE], "");
