@@ -84,7 +84,8 @@ def measure(args: argparse.Namespace, model: Path) -> dict[str, Any]:
     """A processor's profile is taken anew, since a shared machine's bandwidth drifts."""
     prefill, on_card = PREFILL[args.device], args.device == "cuda"
     depths = f"--depth=0,{CONTEXT - prefill - DECODE - 2}"
-    sizes = [depths, f"--prefill={prefill}", f"--decode={DECODE}", "--fill", expected_cache(model, args.hone)]
+    sizes = [depths, f"--prefill={prefill}", f"--decode={DECODE}", "--fill"]
+    sizes.append(expected_cache(model, args.hone))
     command = [args.hone, "bench", model, *sizes, "--device", args.device, "--no-tune", "--json"]
     environment = os.environ | {"HONE_HOME": str(args.results / "home")}
     beside = 0 if on_card else server_bytes(args, model, environment)

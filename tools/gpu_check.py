@@ -135,7 +135,7 @@ class Steps:
             path, flags = self.model(preset), [f"--device={self.device}"]
             start = time.monotonic()
             said = run(KIT / "hone", "bench", path, *flags, "--prefill=2", "--decode=1")
-            notes = [it for it in said.splitlines() if it.startswith(("Compared", "Tuned", "Checked"))]
+            notes = re.findall(r"^(?:Compared|Tuned|Checked|warning).*", said, re.MULTILINE)
             print(f"{preset} in {time.monotonic() - start:.0f} s:", *notes, sep="\n  ", flush=True)
             shown = json.loads(run(KIT / "hone", "show", path, *flags, "--json").splitlines()[-1])
             expect(shown["self_check"].startswith("passed"), f"{preset}: {shown['self_check']}")
@@ -252,8 +252,8 @@ class Steps:
 
     def split(self) -> None:
         """Models that a 16 GB card cannot hold, with a 64k window, at a depth of 16k."""
-        flags = [f"--device={self.device},cpu", f"--gpu-memory={SPLIT_CAP}", "--context=65536", CACHE]
-        sizes = ["--depth=16384,61000", "--prefill=4096", "--decode=64", "--fill"]
+        flags = [f"--device={self.device},cpu", f"--gpu-memory={SPLIT_CAP}", "--context=65536"]
+        sizes = ["--depth=16384,61000", "--prefill=4096", "--decode=64", "--fill", CACHE]
         for preset in self.args.preset or (MOE, LARGE_DENSE):
             path, idle = self.model(preset), card_bytes()
             report, peak = peak_card_bytes(run, KIT / "hone", "bench", path, *flags, *sizes)

@@ -34,23 +34,46 @@ COMMON = {"vocab_size": VOCABULARY, "max_position_embeddings": 131072, "tie_word
 # Two attention layers each: those of Llama 3.1 8B, and of Qwen3.6-35B-A3B with its DeltaNet.
 SHAPES: dict[str, dict[str, Any]] = {
     "llama": {
-        "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 2,
-        "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128,
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
         "rope_parameters": {
-            "rope_type": "llama3", "rope_theta": 500000.0, "factor": 8.0, "low_freq_factor": 1.0,
-            "high_freq_factor": 4.0, "original_max_position_embeddings": 8192,
+            "rope_type": "llama3",
+            "rope_theta": 500000.0,
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 8192,
         },
     },
     "qwen3_5_text": {
-        "hidden_size": 2048, "intermediate_size": 4096, "num_hidden_layers": 4,
-        "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256,
+        "hidden_size": 2048,
+        "intermediate_size": 4096,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 2,
+        "head_dim": 256,
         "layer_types": ["linear_attention", "full_attention"] * 2,
-        "linear_num_key_heads": 16, "linear_num_value_heads": 32,
-        "linear_key_head_dim": 128, "linear_value_head_dim": 128,
-        "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 32,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 1e7,
+            "partial_rotary_factor": 0.25,
+        },
     },
 }
-SMALL = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
+SMALL = {
+    "hidden_size": 256,
+    "intermediate_size": 256,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
 
 
 @dataclass
@@ -95,7 +118,7 @@ def to_bytes(heads: Any) -> Any:
 
 
 def to_nibbles(heads: Any) -> Any:
-    """Sixteen levels around zero, scaled so that a head keeps its length along its own direction."""
+    """Sixteen levels around zero, scaled to keep a head's length along its own direction."""
     steps = 8 * heads / heads.abs().amax(-1, keepdim=True)
     levels = (steps + 7.5).clamp(0, 15).round() - 7.5
     return levels * (heads * heads).sum(-1, keepdim=True) / (heads * levels).sum(-1, keepdim=True)
@@ -124,7 +147,9 @@ def write_model(kind: str, shape: dict[str, Any], folder: Path, device: str) -> 
     model.save_pretrained(folder, state_dict={k: v.half() for k, v in model.state_dict().items()})
     spellings = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     spellings += [f"<{token}>" for token in range(BYTES, VOCABULARY)]
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({it: at for at, it in enumerate(spellings)}, []))
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.BPE({it: at for at, it in enumerate(spellings)}, [])
+    )
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.save(str(folder / "tokenizer.json"))
     return model.eval()
@@ -149,7 +174,9 @@ class Run:
 
 def run_hone(hone: Path, folder: Path, device: str, cache: str, prompt: list[int]) -> Run:
     flags = [f"--device={device}", f"--kv={cache}", f"--context={len(prompt) + 2 * DECODED}"]
-    with serving(folder, *flags, "--no-tune", "--no-speculation", "--disk-cache=0", hone=hone) as server:
+    with serving(
+        folder, *flags, "--no-tune", "--no-speculation", "--disk-cache=0", hone=hone
+    ) as server:
         options = {"logprobs": 1, "ignore_eos": True, "top_k": 50, "temperature": 1, "seed": 1}
         reply = server.choice("/v1/completions", prompt=prompt, max_tokens=DECODED, **options)
         tokens = prompt + [int(it) for it in re.findall(r"<(\d+)>", reply["text"])]
@@ -164,7 +191,9 @@ def log_probabilities(model: Any, attention: Attention, tokens: list[int]) -> li
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("devices", nargs="+", metavar="DEVICE", help="such as cuda or vulkan")
     parser.add_argument("--tokens", type=int, default=60000)
     parser.add_argument("--small", action="store_true", help="narrow layers, for a processor")
@@ -175,23 +204,35 @@ def main() -> None:
     torch.set_grad_enabled(False)
     transformers.AttentionInterface.register("rounded", Attention())
     prompt = random.Random(1).choices(range(BYTES, VOCABULARY), k=args.tokens)
-    cases = [(kind, device, cache) for kind in SHAPES for cache in LIMITS[kind] for device in args.devices]
+    cases = [
+        (kind, device, cache)
+        for kind in SHAPES
+        for cache in LIMITS[kind]
+        for device in args.devices
+    ]
     home, holds = "cuda" if torch.cuda.is_available() else "cpu", True
     shapes = {kind: shape | (SMALL if args.small else {}) for kind, shape in SHAPES.items()}
     models = {kind: write_model(kind, it, args.models / kind, home) for kind, it in shapes.items()}
     with ThreadPoolExecutor(len(cases)) as pool:
-        runs = [pool.submit(run_hone, args.hone, args.models / kind, *rest, prompt) for kind, *rest in cases]
+        runs = [
+            pool.submit(run_hone, args.hone, args.models / kind, *rest, prompt)
+            for kind, *rest in cases
+        ]
         for (kind, device, cache), future in zip(cases, runs, strict=True):
             run = future.result()
             sound, faulty = (
                 run.distances(log_probabilities(models[kind], Attention(cache, misses), run.tokens))
                 for misses in (False, True)
             )
-            passes = all(it < LIMITS[kind][cache] for it in sound) and min(faulty) > LIMITS[kind][cache]
+            passes = (
+                all(it < LIMITS[kind][cache] for it in sound) and min(faulty) > LIMITS[kind][cache]
+            )
             holds &= passes
             figures = {"echoed, decoded": sound, "with the fault": faulty}
             rounded = {name: [round(it, 4) for it in pair] for name, pair in figures.items()}
-            print("ok" if passes else "FAILED", kind, device, cache, json.dumps(rounded), flush=True)
+            print(
+                "ok" if passes else "FAILED", kind, device, cache, json.dumps(rounded), flush=True
+            )
     sys.exit(0 if holds else 1)
 
 
