@@ -92,6 +92,6 @@ impl From<Failure> for ApiError {
     }
 }
 
-pub(crate) fn json_response(body: &Value) -> Response {
+pub(crate) fn json_response(body: &impl ToString) -> Response {
     ([(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }

@@ -174,7 +174,7 @@ impl Writer for NoticeWriter {
         self.writer.fail(error, out);
     }
 
-    fn whole(&self) -> Value {
+    fn whole(&self) -> String {
         self.writer.whole()
     }
 }

@@ -34,7 +34,7 @@ pub(crate) trait Writer: Send {
     fn close(&mut self, out: &mut Frames);
     fn fail(&mut self, error: &ApiError, out: &mut Frames);
     /// The body of a reply that is not streamed, once it has been closed.
-    fn whole(&self) -> Value;
+    fn whole(&self) -> String;
 }
 
 #[derive(Default)]

@@ -73,7 +73,7 @@ impl Grammars {
             }
             told.extend(relaxed.into_iter().map(String::from));
             self.compile(&source).or_else(|problem| {
-                *told = vec!["all of it".into()];
+                *told = vec![stages::WHOLE_SCHEMA.into()];
                 eprintln!("note: tool {name:?}: its schema is not enforced: {problem}");
                 self.compile(&stages::call(syntax, tool, last, true).0)
             })

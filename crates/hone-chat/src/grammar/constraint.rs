@@ -72,7 +72,7 @@ impl Constraint {
         let mut this = Self {
             chat: chat.clone(),
             plan: plan.clone(),
-            answer: plan.answer.as_ref().map(|answer| Answer::new(&answer.schema)),
+            answer: plan.answer.as_ref().map(|answer| Answer::new(&answer.schema, &plan.relaxed)),
             text: plan.primer.clone(),
             now,
             earlier: VecDeque::new(),

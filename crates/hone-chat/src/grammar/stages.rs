@@ -5,11 +5,14 @@ use serde_json::Value;
 
 use super::lark::{Lark, either, literal, pattern, try_out};
 use crate::request::Plan;
-use crate::shape::{Shape, Shapes, TOO_LARGE, UNSATISFIABLE};
+use crate::shape::{Shape, Shapes};
 use crate::syntax::{
     ADDRESS_END, ADDRESS_START, ADDRESSED, Arguments, CallSyntax, Dialect, Syntax, Tags,
 };
 use crate::{AnswerSchema, Tool};
+
+/// Stands for the relaxed keywords of a schema whose grammar does not compile.
+pub(super) const WHOLE_SCHEMA: &str = "all of it";
 
 /// A call from its name to the end of its block, or to the separator before the next call.
 /// With `any_arguments`, the schema is left aside.
@@ -90,13 +93,17 @@ pub(super) fn part(
 
 /// Refuses a strict schema that cannot be enforced. Of another, it names the relaxed keywords.
 pub(crate) fn check_answer(answer: &AnswerSchema) -> Result<Vec<&'static str>, String> {
-    match Answer::new(&answer.schema).lark.relaxed {
-        relaxed if answer.strict && !relaxed.is_empty() => Err(format!(
-            "hone has no grammar for {}. Simplify the schema, or do not ask for a strict one",
-            relaxed.join(", ")
-        )),
-        relaxed => Ok(relaxed),
+    let Answer { lark, rule } = Answer::new(&answer.schema, &[]);
+    let (relaxed, problem) = match try_out(&lark.finish(&rule)) {
+        Ok(()) => {
+            (lark.relaxed.clone(), format!("hone has no grammar for {}", lark.relaxed.join(", ")))
+        }
+        Err(problem) => (vec![WHOLE_SCHEMA], problem),
+    };
+    if answer.strict && !relaxed.is_empty() {
+        return Err(format!("{problem}. Simplify the schema, or do not ask for a strict one"));
     }
+    Ok(relaxed)
 }
 
 /// The rules for an answer.
@@ -106,21 +113,16 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    pub fn new(schema: &Value) -> Self {
-        let answer = Shapes::of_answer(schema).map(|shapes| Self::of(&shapes));
-        let answer = answer.ok_or(UNSATISFIABLE).and_then(|answer| {
-            try_out(&answer.lark.finish(&answer.rule)).map(|()| answer).or(Err(TOO_LARGE))
-        });
-        answer.unwrap_or_else(|cause| Self::of(&Shapes::anything(cause)))
-    }
-
-    fn of(shapes: &Shapes) -> Self {
+    /// `relaxed` is what [`check_answer`] has found.
+    pub fn new(schema: &Value, relaxed: &[String]) -> Self {
+        let shapes =
+            Shapes::of_answer(if relaxed == [WHOLE_SCHEMA] { &Value::Null } else { schema });
         let mut lark = Lark::default();
         // Unlike a call's arguments, an answer keeps the order, which its author may rely on.
         lark.keeps_order = true;
         shapes.relaxed.iter().for_each(|keyword| lark.relax(keyword));
         let rule = lark.value(shapes.root);
-        lark.define_values(shapes, Dialect::Json);
+        lark.define_values(&shapes, Dialect::Json);
         Self { lark, rule }
     }
 }

@@ -21,8 +21,8 @@ pub(crate) use pattern::Pattern;
 use reader::{Purpose, Reader};
 
 /// These two stand among the relaxed keywords.
-pub(crate) const UNSATISFIABLE: &str = "a schema that no value fits";
-pub(crate) const TOO_LARGE: &str = "a schema of this size";
+const UNSATISFIABLE: &str = "a schema that no value fits";
+const TOO_LARGE: &str = "a schema of this size";
 
 /// Names a union of shapes, which is what one place in a value may hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,21 +121,19 @@ impl Array {
 }
 
 impl Shapes {
-    /// `None` if no value fits.
-    pub fn of_answer(schema: &Value) -> Option<Self> {
-        Some(Reader::read(schema, Purpose::Answer)).filter(|shapes| !shapes.is_empty(shapes.root))
-    }
-
-    /// For an answer whose schema is relaxed whole.
-    pub fn anything(cause: &'static str) -> Self {
-        Self { relaxed: vec![cause], ..Reader::read(&Value::Null, Purpose::Answer) }
+    pub fn of_answer(schema: &Value) -> Self {
+        Self::read(schema, Purpose::Answer)
     }
 
     /// Always an object. A tool that lists no properties takes none, unless it says otherwise.
     pub fn of_arguments(schema: &Value) -> Self {
-        let shapes = Reader::read(schema, Purpose::Arguments);
+        Self::read(schema, Purpose::Arguments)
+    }
+
+    fn read(schema: &Value, purpose: Purpose) -> Self {
+        let shapes = Reader::read(schema, purpose);
         if shapes.is_empty(shapes.root) {
-            return Self { relaxed: vec![UNSATISFIABLE], ..Self::of_arguments(&Value::Null) };
+            return Self { relaxed: vec![UNSATISFIABLE], ..Reader::read(&Value::Null, purpose) };
         }
         shapes
     }

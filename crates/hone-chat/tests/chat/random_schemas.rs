@@ -55,7 +55,7 @@ fn scalar(random: &mut Rng) -> Value {
         2 => json!({"type": "integer", "multipleOf": 7, "minimum": low, "maximum": high + 7}),
         3 => json!({"type": "string", "minLength": 1, "maxLength": random.usize(1..6)}),
         4 => json!({"type": "string", "pattern": random.choice(["^x", "[0-9]", "^[a-c]+$"])}),
-        5 => json!({"enum": ["a", "7", 1234567890123456789u64, null, [1], {"a": true}]}),
+        5 => json!({"enum": ["a", "7", 1234567890123456789u64, null, [1]]}),
         6 => json!({"type": "string", "enum": ["ab", "abcd", 5], "maxLength": 3}),
         7 => json!({"type": ["integer", "string"], "minimum": 10, "maxLength": 2}),
         8 => json!({"type": ["boolean", "null"]}),

@@ -273,6 +273,31 @@ fn no_grammar_of_a_tool_overflows_a_stack() {
 }
 
 #[test]
+fn a_pattern_of_any_depth_is_enforced_or_relaxed() {
+    for (depth, is_enforced) in [(25, true), (5000, false)] {
+        let pattern = format!("^{}{}$", "(a|b".repeat(depth), ")".repeat(depth));
+        let string = json!({"type": "string", "pattern": pattern});
+        let schema = json!({"patternProperties": {pattern: string}, "additionalProperties": false});
+        assert_eq!(strict(&schema).is_ok(), is_enforced);
+        let arguments = json!({"ba": "bba"});
+        let script = written(&FAMILIES[2], &arguments);
+        assert_eq!(
+            generate(of(&XML), hello(&[tool("edit", schema)]), &script).arguments(),
+            [arguments]
+        );
+    }
+}
+
+#[test]
+fn an_answer_whose_grammar_does_not_compile_is_refused_or_still_json() {
+    let schema = json!({"type": "array", "minItems": 1u64 << 40});
+    assert!(refusal(&schema).contains("Simplify"));
+    let answer = Some(AnswerSchema { schema, strict: false });
+    let job = prepare(Conversation { answer, ..hello(&[]) }).unwrap();
+    assert!(passes(&job, "[1]") && !passes(&job, "[1,]"));
+}
+
+#[test]
 fn a_template_that_recurses_for_ever_is_an_error() {
     let template = Template::new("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}").unwrap();
     assert!(template.render(&json!({})).unwrap_err().contains("recursion"));

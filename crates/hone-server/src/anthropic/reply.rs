@@ -1,6 +1,7 @@
 //! Anthropic's Messages: the reply, a list of blocks.
 
 use hone_chat::{Event, Finish, Summary};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Dialect};
@@ -17,6 +18,8 @@ const PINGS_ALONE: usize = 48;
 pub(super) struct MessageWriter {
     /// Its `content` holds the blocks that are done.
     message: Value,
+    /// Each call's input stands in `message` as the call's id, since a `Value` rounds numbers.
+    inputs: Vec<(Value, String)>,
     open: Option<Block>,
     blocks: usize,
     thinks: bool,
@@ -48,7 +51,7 @@ impl MessageWriter {
             "stop_reason": null,
             "stop_sequence": null,
         });
-        Self { message, open: None, blocks: 0, thinks, pings: 0 }
+        Self { message, inputs: Vec::new(), open: None, blocks: 0, thinks, pings: 0 }
     }
 
     fn begin(&mut self, kind: Kind, json: Value, out: &mut Frames) {
@@ -90,7 +93,11 @@ impl MessageWriter {
             }
             Kind::Text => json["text"] = text.into(),
             // A call that was cut off keeps an empty input, and is never made to look whole.
-            Kind::Call => json["input"] = serde_json::from_str(&text).unwrap_or(json!({})),
+            Kind::Call if serde_json::from_str::<&RawValue>(&text).is_err() => {}
+            Kind::Call => {
+                json["input"] = json["id"].clone();
+                self.inputs.push((json["id"].clone(), text));
+            }
         }
         out.named(&json!({"type": "content_block_stop", "index": self.blocks}));
         self.message["content"].as_array_mut().into_iter().for_each(|all| all.push(json.clone()));
@@ -169,7 +176,9 @@ impl Writer for MessageWriter {
         out.named(&error.body(Dialect::Anthropic));
     }
 
-    fn whole(&self) -> Value {
-        self.message.clone()
+    fn whole(&self) -> String {
+        self.inputs.iter().fold(self.message.to_string(), |body, (id, input)| {
+            body.replacen(&format!(r#""input":{id}"#), &format!(r#""input":{input}"#), 1)
+        })
     }
 }

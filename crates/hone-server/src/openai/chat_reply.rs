@@ -121,7 +121,7 @@ impl Writer for ChatWriter {
         out.data(error.body(Dialect::OpenAi));
     }
 
-    fn whole(&self) -> Value {
+    fn whole(&self) -> String {
         let choices = self.choices.iter().enumerate().map(|(index, choice)| {
             let text =
                 Some(&choice.text).filter(|text| !text.is_empty() || choice.calls.is_empty());
@@ -144,7 +144,7 @@ impl Writer for ChatWriter {
         let mut reply = self.head.clone();
         reply["object"] = "chat.completion".into();
         reply["choices"] = choices.collect();
-        self.with_usage(reply)
+        self.with_usage(reply).to_string()
     }
 }
 

@@ -150,10 +150,10 @@ impl Writer for CompletionWriter {
         out.data(error.body(Dialect::OpenAi));
     }
 
-    fn whole(&self) -> Value {
+    fn whole(&self) -> String {
         let mut reply = self.head.clone();
         let choices = self.choices.iter().enumerate();
         reply["choices"] = choices.map(|(index, it)| self.choice(index, &it.text, 0)).collect();
-        self.with_usage(reply)
+        self.with_usage(reply).to_string()
     }
 }

@@ -304,7 +304,7 @@ impl Writer for ResponseWriter {
         self.send_response("failed", out);
     }
 
-    fn whole(&self) -> Value {
-        self.response.clone()
+    fn whole(&self) -> String {
+        self.response.to_string()
     }
 }

@@ -9,7 +9,9 @@ use hone_chat::scripted::AT_RANDOM;
 use hone_server::scripted::{Script, Scripted};
 use serde_json::{Value, json};
 
-use crate::support::{Answer, CHAT, Server, config, request};
+use crate::support::{
+    Answer, CHAT, CONVERSATIONS, MESSAGES, Server, call, config, request, saying, tool,
+};
 use random_schemas::{reference, with_types};
 
 fn writing_at_random() -> Server {
@@ -90,4 +92,29 @@ fn long_chains_of_references_are_answered_or_refused() {
     let refusal = as_answer(&server, &longer);
     assert!(refusal.status == 400 && refusal.message().contains("size"), "{}", refusal.body);
     assert!(check(&as_answer(&server, &chain), &chain));
+}
+
+#[test]
+fn a_long_integer_reaches_the_client_and_comes_back_exactly() {
+    for number in ["1234567890123456789", "123456789012345678901234567890"] {
+        let server = saying(&format!("</think>{}", call("write", "text", number)));
+        for route in CONVERSATIONS {
+            let tool: Value =
+                serde_json::from_str(&tool(route).to_string().replace("string", "integer"))
+                    .unwrap();
+            let body = server.post(route, &request(route, "go", json!({"tools": [tool]}))).body;
+            assert!(body.replace('\\', "").contains(&format!(r#"{{"text":{number}}}"#)), "{body}");
+        }
+        let used = json!({"type": "tool_use", "id": "a", "name": "write", "input": {"text": 777}});
+        let result = json!({"type": "tool_result", "tool_use_id": "a", "content": "ok"});
+        let messages = json!([
+            {"role": "user", "content": "go"},
+            {"role": "assistant", "content": [used]},
+            {"role": "user", "content": [result]},
+        ]);
+        let body = request(MESSAGES, "", json!({"messages": messages})).to_string();
+        assert_eq!(server.send("POST", MESSAGES, &[], &body.replace("777", number)).status, 200);
+        let (_, prompt) = server.model.jobs().pop().unwrap();
+        assert!(prompt.contains(&format!("<parameter=text>\n{number}\n")), "{prompt}");
+    }
 }
