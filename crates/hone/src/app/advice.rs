@@ -6,14 +6,14 @@ use super::pages::settings::fields::{GROUPS, Kind};
 const COMMANDS: [(&str, &str); 10] = [
     ("connect", "Update"),
     ("disconnect", "Disconnect"),
-    ("doctor", "Connections"),
-    ("hardware", "Discover"),
-    ("list", "Models"),
+    ("doctor", "the Connections page"),
+    ("hardware", "the Discover page"),
+    ("list", "the Models page"),
     ("pull", "Add"),
-    ("recommend", "Discover"),
+    ("recommend", "the Discover page"),
     ("rm", "Remove"),
     ("stop", "Unload"),
-    ("tune MODEL", "Discover"),
+    ("tune MODEL", "the Discover page"),
 ];
 
 pub fn in_app(message: &str) -> String {
@@ -85,7 +85,7 @@ mod tests {
                 "use Update, or Disconnect",
             ),
             ("`hone pull a:b` fetches it", "Add with `a:b` fetches it"),
-            ("`hone hardware` lists them", "Discover lists them"),
+            ("`hone hardware` lists them", "the Discover page lists them"),
             ("a failed (use --device cpu)", "a failed (use cpu as Device in Settings)"),
             ("add cpu to --device", "add cpu to Device in Settings"),
             ("raise --memory; or not", "raise Memory budget in Settings; or not"),

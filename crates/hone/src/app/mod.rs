@@ -86,13 +86,13 @@ impl App {
     fn act(&self, action: Action) -> Result<Markup> {
         match action {
             Action::Measure => self.profile.measure(),
-            Action::Get { name } => self.tasks.start(&self.host, name.trim()),
-            Action::Add { name } => return Ok(models::add(self, name.trim())),
+            Action::Get { name } => self.tasks.start(&self.host, &name),
+            Action::Add { name } => return Ok(models::add(self, &name)),
             Action::Pause { name } => self.tasks.pause(&name),
             Action::Dismiss { name } => self.tasks.dismiss(&name)?,
             Action::Unload { id } => self.host.unload(Some(&id)),
             Action::AskToRemove { id } => return models::ask_to_remove(&id),
-            Action::Remove { id } => return models::remove(self, &id),
+            Action::Remove { id } => return models::remove(&id),
             Action::Preview(choice) => return connections::preview(self, choice),
             Action::Connect(choice) => return connections::connect(self, &choice),
             Action::Disconnect { agent } => return connections::disconnect(&agent),

@@ -102,7 +102,7 @@ fn states() -> Markup {
 pub fn status(app: &App, loaded: &[Status]) -> Markup {
     html! {
         div #status {
-            @for (name, task) in app.tasks.all() {
+            @for (name, task) in app.tasks.own() {
                 @if let Task::Fetching { progress, .. } = task {
                     @let share = tasks::share(&progress).unwrap_or(0.0);
                     a.resident href="#models" {

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hone_catalog::Progress;
+use hone_catalog::{Progress, Unfinished};
 
-use crate::agents::store;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::load::nvrtc;
+use crate::store::store;
 
 /// The name of the one task that fetches no model.
 pub const COMPILER: &str = "NVIDIA's kernel compiler";
@@ -21,7 +21,8 @@ pub const COMPILER: &str = "NVIDIA's kernel compiler";
 const NAME_PATIENCE: Duration = Duration::from_secs(15);
 const NAME_POLL: Duration = Duration::from_millis(25);
 
-/// By the name that was asked for. A task that succeeds is gone.
+/// By the name that was asked for. A task that succeeds is gone, and one that is paused is left to
+/// the store, which knows of it after a restart too.
 #[derive(Clone, Default)]
 pub struct Tasks(Arc<Mutex<BTreeMap<String, Task>>>);
 
@@ -33,24 +34,34 @@ pub enum Task {
         pause: Arc<AtomicBool>,
     },
     Paused(Progress),
+    /// A command is fetching it.
+    Foreign(Progress),
     /// The model with this id.
     Loading(String),
     Failed(Error),
 }
 
 impl Tasks {
+    /// This server's own, and the store's unfinished downloads.
     pub fn all(&self) -> BTreeMap<String, Task> {
+        let mut all = self.own();
+        for Unfinished { name, progress, is_running, .. } in unfinished() {
+            let task = if is_running { Task::Foreign(progress) } else { Task::Paused(progress) };
+            all.entry(name).or_insert(task);
+        }
+        all
+    }
+
+    pub fn own(&self) -> BTreeMap<String, Task> {
         self.lock().clone()
     }
 
     /// Fetches what `name` stands for, unless it is stored, and then loads it.
     pub fn start(&self, host: &Arc<Host>, name: &str) {
-        let mut all = self.lock();
-        let progress = match all.get(name) {
-            Some(Task::Fetching { .. } | Task::Loading(_)) => return,
-            Some(&Task::Paused(progress)) => Progress { resumed: progress.done, ..progress },
-            _ => Progress::default(),
-        };
+        let (progress, mut all) = (fetched_of(name).unwrap_or_default(), self.lock());
+        if let Some(Task::Fetching { .. } | Task::Loading(_)) = all.get(name) {
+            return;
+        }
         let pause = Arc::<AtomicBool>::default();
         let task = match host.library.setup(name) {
             Ok(offered) => Task::Loading(offered.id),
@@ -66,10 +77,13 @@ impl Tasks {
                     .map(|()| host.library.forget_offers()),
                 _ => tasks.fetch(&name, pause.clone()).and_then(load),
             };
-            let mut all = tasks.lock();
+            let (is_on_disk, mut all) = (fetched_of(&name).is_some(), tasks.lock());
             let left = match (outcome, all.remove(&name)) {
                 (Ok(()), _) => return,
                 (_, Some(Task::Fetching { progress, .. })) if pause.load(Ordering::Relaxed) => {
+                    if is_on_disk {
+                        return;
+                    }
                     Task::Paused(progress)
                 }
                 (Err(error), _) => Task::Failed(error),
@@ -84,7 +98,11 @@ impl Tasks {
         while Instant::now() < deadline {
             let mut all = self.lock();
             match all.get(name).cloned() {
-                Some(Task::Fetching { progress, .. }) if progress.total == 0 => drop(all),
+                Some(Task::Fetching { progress, .. })
+                    if progress.total == 0 && progress.waiting_seconds.is_none() =>
+                {
+                    drop(all)
+                }
                 Some(Task::Failed(error)) => {
                     all.remove(name);
                     return Err(error);
@@ -106,7 +124,7 @@ impl Tasks {
     pub fn dismiss(&self, name: &str) -> Result<()> {
         let mut all = self.lock();
         match all.get(name) {
-            Some(Task::Paused(_)) => drop(store().discard(name)?),
+            Some(Task::Paused(_)) | None => drop(store().discard(name)?),
             Some(Task::Failed(_)) => {}
             _ => return Ok(()),
         }
@@ -133,6 +151,14 @@ impl Tasks {
     fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Task>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn unfinished() -> Vec<Unfinished> {
+    store().unfinished().unwrap_or_default()
+}
+
+fn fetched_of(name: &str) -> Option<Progress> {
+    unfinished().into_iter().find(|it| it.name == name).map(|it| it.progress)
 }
 
 pub fn share(progress: &Progress) -> Option<f64> {

@@ -54,8 +54,12 @@ pub fn percent(share: f64, decimals: usize) -> String {
 /// A message of the command line's as a sentence. A first word that may be a name keeps its case.
 pub fn sentence(message: &str) -> String {
     let mut text = message.trim_end().to_owned();
-    let first = text.split(' ').next().unwrap_or_default();
-    if !first.is_empty() && first != "hone" && first.bytes().all(|it| it.is_ascii_lowercase()) {
+    let (first, rest) = text.split_once(' ').unwrap_or((&text, ""));
+    let is_subject =
+        ["is ", "has ", "needs ", "failed", "was "].iter().any(|it| rest.starts_with(it));
+    let is_name = first == "hone"
+        || is_subject && !["it", "there", "this", "that", "nothing"].contains(&first);
+    if !first.is_empty() && !is_name && first.bytes().all(|it| it.is_ascii_lowercase()) {
         text[..1].make_ascii_uppercase();
     }
     text + if message.trim_end().ends_with(['.', '?']) { "" } else { "." }
@@ -72,5 +76,9 @@ mod tests {
         assert_eq!([f64::NAN, 0.256, 7.0].map(|it| percent(it, 0)), ["0%", "26%", "100%"]);
         let messages = ["no room", "qwen3-8b failed.", "é", ""].map(sentence);
         assert_eq!(messages, ["No room.", "qwen3-8b failed.", "é.", "."]);
+        assert_eq!(
+            ["coder is gone", "it is gone"].map(sentence),
+            ["coder is gone.", "It is gone."]
+        );
     }
 }

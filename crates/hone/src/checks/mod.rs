@@ -4,6 +4,7 @@
 pub mod connection;
 pub mod settings;
 
+use hone_catalog::Unfinished;
 use hone_connect::AGENTS;
 
 use crate::agents::server::{Server, State};
@@ -24,6 +25,7 @@ pub fn all() -> Result<Vec<Check>> {
     let local = Server::local(&config)?;
     let local_state = local.state();
 
+    let missing = store().missing()?;
     let mut ids = Vec::from_iter(models.iter().map(|model| model.id.as_str()));
     if let State::Serving(offered) = &local_state {
         ids.extend(offered.iter().map(|model| model.id.as_str()));
@@ -39,6 +41,14 @@ pub fn all() -> Result<Vec<Check>> {
         let verdict = served(&config, model, &LoadSettings::default());
         usable.extend(verdict.clone());
         add(&model.id, verdict.map(|it| format!("runs with a window of {} tokens", it.window)));
+    }
+
+    missing.iter().for_each(|it| add(&it.model.id, Err(it.error().into())));
+    for Unfinished { name, is_running, .. } in store().unfinished()? {
+        let paused = format!(
+            "its download is paused; `hone pull {name}` resumes it, and `hone rm {name}` deletes it"
+        );
+        add(&name, Ok(if is_running { "it is being downloaded".into() } else { paused }));
     }
 
     let (connections, mut is_needed) = (connections(), false);

@@ -77,7 +77,9 @@ fn present(size: Size, load: &LoadSettings) -> Result<()> {
 /// A table may wait for a model of the catalogue, under the id that its download will have.
 fn table_name(config: &Config, name: &str, ids: &[&str]) -> Result<()> {
     let catalogued = look_up(name).map(|(_, quant)| quant.name.as_str());
-    if ids.iter().chain(&catalogued).any(|id| id.to_lowercase() == name) {
+    // A model whose files are gone has a check of its own.
+    let is_missing = || store().find_missing(name).is_ok_and(|it| it.is_some());
+    if ids.iter().chain(&catalogued).any(|id| id.to_lowercase() == name) || is_missing() {
         return Ok(());
     }
     let has_alias = |id: &&str| {

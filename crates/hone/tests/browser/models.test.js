@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync, renameSync } from "node:fs";
 import { inspect, isInView, record } from "./inspect.js";
-import { CONFIG, MARKUP, QUICK, scenario } from "./rig.js";
+import { CONFIG, MARKUP, QUICK, scenario, tokens } from "./rig.js";
 
 const source = (page) => page.getByLabel("Add a model");
 const cardOf = (page, name) => page.getByRole("region", { name, exact: true });
@@ -87,4 +87,60 @@ scenario("an unload during tuning is shown as done", { models: ["a"] }, async (a
   await refreshed();
   assert.doesNotMatch(await stopRecording(), /Try again|stopped|failed/);
   assert.deepEqual(await home.json("ps"), []);
+});
+
+scenario("a model is added by its path as people type it", {}, async (app) => {
+  const { page, home, go, sees } = app;
+  home.copyModel("tilde.gguf");
+  await go("Models");
+  for (const [typed, id] of [
+    ["~/tilde.gguf", "tilde"],
+    [` "${home.copyModel("in quotes.gguf")}" `, "in quotes"],
+  ]) {
+    await add(page, typed);
+    await sees("Loaded", cardOf(page, id));
+  }
+});
+
+const TWO = { models: ["moved", "lost"] };
+scenario("a model whose file is gone is shown with its fix", TWO, async (app) => {
+  const { page, home, button, go, sees } = app;
+  home.write("elsewhere/.keep", "");
+  for (const id of TWO.models)
+    renameSync(home.path(`${id}.gguf`), home.path(`elsewhere/${id}.gguf`));
+  const problems = await home.problems();
+  assert.deepEqual(problems.map((it) => it.subject).sort(), ["lost", "moved"]);
+  assert.match(problems[0].fix, /hone rm/);
+  await go("Models");
+  await sees(`Its files are gone from ${home.path("lost.gguf")}`, cardOf(page, "lost"));
+  await inspect(page, "missing");
+  await add(page, home.path("elsewhere/moved.gguf"));
+  await sees("Loaded", cardOf(page, "moved"));
+  await button("Remove", cardOf(page, "lost")).click();
+  await button("Remove", page.getByRole("dialog")).click();
+  await cardOf(page, "lost").waitFor({ state: "detached" });
+  assert.deepEqual(await home.problems(), []);
+});
+
+const ONE = { models: ["a"] };
+scenario("removing a model unloads it and deletes its conversations", ONE, async (app) => {
+  const { page, home, button, go, sees } = app;
+  const saved = () => {
+    const entries = readdirSync(home.path(".hone/context"), {
+      recursive: true,
+      withFileTypes: true,
+    });
+    return entries.filter((it) => it.isFile() && !it.name.endsWith("lock")).length;
+  };
+  await home.run("connect", "pi", "--model", "a");
+  await home.complete({ model: "a", prompt: tokens(600) });
+  await home.run("stop");
+  assert.ok(saved() > 0);
+  await home.complete({ model: "a", prompt: tokens(900) });
+  await go("Models");
+  await button("Remove", cardOf(page, "a")).click();
+  await sees("Pi will need another model", page.getByRole("dialog"));
+  await button("Remove", page.getByRole("dialog")).click();
+  await sees("Removed a.");
+  assert.deepEqual([await home.json("ps"), saved()], [[], 0]);
 });

@@ -27,6 +27,8 @@ export const CONFIG = ".hone/config.toml";
 /** Settings under which a tiny model loads at once. */
 export const QUICK = "device = 'cpu'\nthreads = 1\ntune = false\n";
 
+export const tokens = (count) => Array.from({ length: count }, (_, index) => 3 + (index % 200));
+
 const browser = await startBrowser();
 after(() => browser.close());
 
@@ -126,6 +128,13 @@ class Home {
   /** What `hone doctor` finds wrong. */
   async problems() {
     return (await this.json("doctor")).checks.filter((it) => !it.ok);
+  }
+
+  /** A request from another client than the page. */
+  complete(fields, signal) {
+    const body = JSON.stringify({ model: "first", max_tokens: 8, ignore_eos: true, ...fields });
+    const headers = { "content-type": "application/json" };
+    return fetch(`${this.url}/v1/completions`, { method: "POST", headers, body, signal });
   }
 
   async startHub() {

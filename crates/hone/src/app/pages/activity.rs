@@ -64,7 +64,9 @@ fn row(request: &Request) -> Markup {
         None if read < prompt_tokens => badge("warm", "Reading"),
         None => badge("good", "Writing"),
     };
-    let share = |tokens: usize| tokens as f64 / prompt_tokens.max(1) as f64;
+    // Of a refused request only the cause is known.
+    let is_counted = !matches!(request.end, Some(End::Refused(_)));
+    let share = |tokens: usize| tokens as f64 / prompt_tokens as f64;
     let per_second = |it: Option<f64>| it.map(|it| format!("{} a second", rate(it)));
     html! {
         li id={ "request-" (request.id) } {
@@ -73,23 +75,27 @@ fn row(request: &Request) -> Markup {
                 span { (state) (words::time(request.arrival.elapsed())) " ago" }
             }
             div.prompt {
-                p {
-                    span {
-                        @if read < prompt_tokens { (count(read)) " of " }
-                        (words::some(prompt_tokens, "prompt token"))
+                @if is_counted {
+                    p {
+                        span {
+                            @if read < prompt_tokens { (count(read)) " of " }
+                            (words::some(prompt_tokens, "prompt token"))
+                        }
+                        span { (count(cached_tokens)) " cached" }
                     }
-                    span { (count(cached_tokens)) " cached" }
+                    (bar(&[("context", share(cached_tokens)), ("weights", share(read - cached_tokens))]))
                 }
-                (bar(&[("context", share(cached_tokens)), ("weights", share(read - cached_tokens))]))
                 @if let Some(End::Failed(cause) | End::Refused(cause)) = &request.end {
                     small.bad { (widgets::prose(cause)) }
                 } @else if let Some(why) = &request.miss {
                     small { (sentence(why)) }
                 }
             }
-            dl {
-                (fact("Read", count(read - cached_tokens), per_second(prefill_rate(request)).unwrap_or_default()))
-                (fact("Written", count(written_tokens(request)), per_second(decode_rate(request)).unwrap_or_default()))
+            @if is_counted {
+                dl {
+                    (fact("Read", count(read - cached_tokens), per_second(prefill_rate(request)).unwrap_or_default()))
+                    (fact("Written", count(written_tokens(request)), per_second(decode_rate(request)).unwrap_or_default()))
+                }
             }
         }
     }

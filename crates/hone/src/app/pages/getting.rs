@@ -22,8 +22,7 @@ pub fn task(name: &str, task: &Task, loaded: &[Status]) -> Markup {
         div.task {
             @match task {
                 Task::Fetching { progress: now, started, .. } => {
-                    @let verb = if now.checking { "Checking a file that is already here" } else { "Downloading" };
-                    (progress(verb, &amount(now, Some(started.elapsed())), share(now)))
+                    (progress(&stage(now), &amount(now, Some(started.elapsed())), share(now)))
                     button data-action=(Action::Pause { name: name() }) { (icons::PAUSE) "Pause" }
                 }
                 Task::Paused(now) => {
@@ -31,6 +30,7 @@ pub fn task(name: &str, task: &Task, loaded: &[Status]) -> Markup {
                     button.primary data-action=(again) { (icons::PLAY) "Resume" }
                     button data-action=(dismiss) { "Discard" }
                 }
+                Task::Foreign(now) => (progress("Downloading in another program", &amount(now, None), share(now))),
                 Task::Loading(id) => {
                     @let status = loaded.iter().find(|it| it.offer.setup.id == *id);
                     (status.and_then(widgets::loading).unwrap_or_else(|| progress("Loading", "", None)))
@@ -42,6 +42,14 @@ pub fn task(name: &str, task: &Task, loaded: &[Status]) -> Markup {
                 }
             }
         }
+    }
+}
+
+fn stage(progress: &Progress) -> String {
+    match progress.waiting_seconds {
+        Some(left) => format!("The hub asks for a wait of {left} s"),
+        None if progress.checking => "Checking a file that is already here".into(),
+        None => "Downloading".into(),
     }
 }
 

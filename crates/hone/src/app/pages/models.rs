@@ -2,23 +2,23 @@
 
 use std::time::Instant;
 
-use hone_catalog::Model;
-use hone_connect::AGENTS;
+use hone_catalog::{Missing, canonical_name};
 use maud::{Markup, html};
 
 use super::{getting, settings};
-use crate::agents::{connections, store};
 use crate::app::call::{Action, link};
 use crate::app::tasks::Task;
 use crate::app::widgets::{self, badge, fact};
 use crate::app::{App, icons, words};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::{Offer, Setup, Status};
 use crate::load::content;
+use crate::store::{self, store};
 
 pub fn page(app: &App, loaded: &[Status]) -> Result<Markup> {
     let (setups, mut tasks) = (app.host.library.setups(), app.tasks.all());
-    let stored = store().list()?;
+    let (stored, mut missing) = (store().list()?, store().missing()?);
+    missing.retain(|it| !tasks.contains_key(&it.model.id));
     let bytes = setups.iter().map(|it| content::size(&it.path)).sum();
     let lead = match setups.len() {
         0 => "What is stored on this machine.".into(),
@@ -42,9 +42,10 @@ pub fn page(app: &App, loaded: &[Status]) -> Result<Markup> {
         (settings::mistakes(&setups))
         (add_form())
         @for (name, task) in &tasks {
-            section.card.model id={ "task-" (name) } { h2 { (name) } (getting::task(name, task, loaded)) }
+            section.card.model id={ "task-" (name) } aria-label=(name) { h2 { (name) } (getting::task(name, task, loaded)) }
         }
-        @if cards.is_empty() && tasks.is_empty() { (widgets::no_models()) }
+        @for model in &missing { (missing_card(model)) }
+        @if cards.is_empty() && tasks.is_empty() && missing.is_empty() { (widgets::no_models()) }
         @for card in cards { (card) }
         (app.found.card(&setups))
     })
@@ -68,7 +69,8 @@ fn add_form() -> Markup {
     }
 }
 
-pub fn add(app: &App, name: &str) -> Markup {
+pub fn add(app: &App, typed: &str) -> Markup {
+    let name = &canonical_name(typed);
     app.tasks.start(&app.host, name);
     match app.tasks.wait_until_found(name) {
         Ok(()) => html! {},
@@ -118,6 +120,27 @@ fn card(
     }
 }
 
+fn missing_card(Missing { model, can_fetch }: &Missing) -> Markup {
+    let id = || model.id.clone();
+    html! {
+        section.card.model id={ "missing-" (model.id) } aria-label=(model.id) {
+            header {
+                div { h2 { (model.id) } (badge("bad", "Missing")) }
+                div.tools {
+                    button data-action=(Action::AskToRemove { id: id() }) { "Remove" }
+                    @if *can_fetch {
+                        button.primary data-action=(Action::Get { name: id() }) { (icons::DOWNLOAD) "Download again" }
+                    }
+                }
+            }
+            (widgets::callout("bad", html! {
+                p { "Its files are gone from " code { (model.path.display()) } "." }
+                @if !can_fetch { p { "If they have moved, Add them from their new place." } }
+            }))
+        }
+    }
+}
+
 fn facts(Offer { setup, format, layout, budget }: &Offer, status: Option<&Status>) -> Markup {
     let (gains, note) = getting::gains(&setup.id).unwrap_or((html! { "–" }, "nothing yet".into()));
     let full = format!("{} with a full window", words::size(budget.least));
@@ -142,14 +165,16 @@ fn facts(Offer { setup, format, layout, budget }: &Offer, status: Option<&Status
 }
 
 pub fn ask_to_remove(id: &str) -> Result<Markup> {
-    let model = find(id)?;
+    let model = store::find_stored(id)?;
     let is_download = model.path.starts_with(hone_catalog::home().join("models"));
-    let uses_it =
-        |agent: &&_| connections().target(agent).ok().flatten().is_some_and(|it| it.model.id == id);
-    let agents: Vec<&str> = AGENTS.into_iter().filter(uses_it).map(|it| it.title).collect();
+    let agents = Vec::from_iter(store::agents_using(&model).iter().map(|it| it.title));
     let content = html! {
-        @if is_download { p { "This deletes its download of " (words::size(content::size(&model.path))) "." } }
-        @else { p { "Its files stay where they are, at " code { (model.path.display()) } "." } }
+        @match content::size(&model.path) {
+            0 => {}
+            size if is_download => p { "This deletes its download of " (words::size(size)) "." },
+            _ => p { "Its files stay where they are, at " code { (model.path.display()) } "." },
+        }
+        p { "The conversations that it has saved on disk are deleted." }
         @if !agents.is_empty() {
             (widgets::callout("warm", html! { p { (agents.join(", ")) " will need another model." } }))
         }
@@ -159,14 +184,7 @@ pub fn ask_to_remove(id: &str) -> Result<Markup> {
     Ok(widgets::dialog(&format!("Remove {id}?"), content, confirm))
 }
 
-pub fn remove(app: &App, id: &str) -> Result<Markup> {
-    let model = find(id)?;
-    app.host.unload(Some(id));
-    store().remove(&model)?;
+pub fn remove(id: &str) -> Result<Markup> {
+    store::remove(&store::find_stored(id)?)?;
     Ok(widgets::notice(html! { p { "Removed " (id) "." } }))
-}
-
-fn find(id: &str) -> Result<Model> {
-    let model = store().list()?.into_iter().find(|model| model.id == id);
-    model.ok_or_else(|| Error::new(format!("{id} is not a stored model")))
 }

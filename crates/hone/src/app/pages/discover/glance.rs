@@ -80,7 +80,7 @@ fn compiler_offer(app: &App, wanted: &nvrtc::Wanted) -> Markup {
     html! {
         section.card {
             p { (wanted) ". Until then, models run on the processor." }
-            @match app.tasks.all().get(COMPILER) {
+            @match app.tasks.own().get(COMPILER) {
                 Some(task) => (getting::task(COMPILER, task, &[])),
                 None => div.tools {
                     button.primary data-action=(Action::Get { name: COMPILER.into() }) { "Fetch it" }
