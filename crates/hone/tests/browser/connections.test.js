@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { inspect } from "./inspect.js";
 import { CONFIG, QUICK, scenario } from "./rig.js";
 
@@ -99,4 +100,114 @@ scenario("an agent on another server is judged as doctor does", ONE, async (app)
   await go("Connections");
   await badged(cardOf(page, "OpenCode"), "Connected");
   await sees(`It uses first at ${url}`);
+});
+
+const OPENCODE = ".config/opencode/opencode.json";
+
+function editOpenCode(home, change) {
+  const settings = JSON.parse(home.read(OPENCODE));
+  change(settings);
+  home.write(OPENCODE, JSON.stringify(settings));
+}
+
+async function preview({ page, button }, card) {
+  await button("Preview", card).click();
+  return page.getByRole("dialog").innerText();
+}
+
+const SECRET = { ...TWO, config: `${QUICK}api_key = "s3cr3t"`, refusals: true };
+scenario("Preview shows the whole change, and no key", SECRET, async (app) => {
+  const { page, home, button, go } = app;
+  await page.getByLabel("API key").fill("s3cr3t");
+  await page.keyboard.press("Enter");
+  await go("Connections");
+  const card = cardOf(page, "OpenCode");
+  const first = await preview(app, card);
+  assert.match(first, /apiKey = "\(hidden\)"/);
+  assert.doesNotMatch(await page.content(), /s3cr3t/);
+  await button("Connect", page.getByRole("dialog")).click();
+  await badged(card, "Connected");
+  assert.match(home.read(OPENCODE), /s3cr3t/);
+
+  await home.run("rm", "first");
+  await badged(card, "Check");
+  const update = await preview(app, card);
+  assert.match(update, /^Update OpenCode/);
+  assert.match(update, /^model = "hone\/second" \(was "hone\/first"\)/m);
+  assert.match(update, /provider\.hone\.models\.first\S* is removed/);
+  await inspect(page, "preview-update");
+});
+
+scenario("the user's key in hone's entry is kept and named", ONE, async (app) => {
+  const { page, home, button, sees } = app;
+  const card = await connect(app, "OpenCode");
+  editOpenCode(home, (settings) => Object.assign(settings.provider.hone.options, { timeout: 7 }));
+  for (const [name, said] of [
+    ["Update", "provider.hone.options.timeout is your own"],
+    ["Disconnect", /own settings back.*provider.hone.options.timeout/],
+  ]) {
+    await button(name, card).click();
+    await sees(said, page.locator("#toasts"));
+    assert.equal(JSON.parse(home.read(OPENCODE)).provider.hone.options.timeout, 7);
+  }
+});
+
+scenario("a side model at another provider is shown as doctor finds it", ONE, async (app) => {
+  const card = await connect(app, "OpenCode");
+  editOpenCode(app.home, (settings) => Object.assign(settings, { small_model: "other/small" }));
+  assert.match(await mend(app, card), /small_model may send text to another provider/);
+});
+
+scenario("a damaged record fails only its own card", ONE, async (app) => {
+  const { page, home, sees } = app;
+  const [codex, pi] = [await connect(app, "Codex"), await connect(app, "Pi")];
+  home.write(".hone/connections/codex.json", "{");
+  await sees("the record of this connection is damaged", codex);
+  await badged(pi, "Connected");
+  assert.equal(await page.locator(".agent .callout").count(), 1);
+  assert.deepEqual(
+    (await home.problems()).map((it) => it.subject),
+    ["codex"],
+  );
+});
+
+const FLAGGED = { ...ONE, env: { HONE_API_KEY: "secret" }, refusals: true };
+scenario("the app and the command both connect with the server's values", FLAGGED, async (app) => {
+  const { page, home } = app;
+  await page.getByLabel("API key").fill("secret");
+  await page.keyboard.press("Enter");
+  await connect(app, "OpenCode");
+  // Only the running server knows them now.
+  home.env = { HOME: home.folder };
+  await home.run("connect", "pi", "--model", "first");
+  await badged(cardOf(page, "Pi"), "Connected");
+  for (const file of [OPENCODE, ".pi/agent/models.json"]) {
+    assert.match(home.read(file), new RegExp(`${home.url}[^]*secret|secret[^]*${home.url}`));
+  }
+  assert.deepEqual(await home.problems(), []);
+});
+
+scenario("the first release's connections are reported, and Update mends them", {}, async (app) => {
+  const { page, home, button, go, sees } = app;
+  const fixture = JSON.parse(readFileSync(new URL("../cli/first_release.json", import.meta.url)));
+  const local = (name) => name.replace(/^home\//, "");
+  for (const [name, text] of Object.entries(fixture.files)) {
+    const placed = text.replace(/@ROOT@(\/home)?/g, home.folder);
+    home.write(local(name), placed.replace(/http:\/\/127\.0\.0\.1:1\b/g, home.url));
+  }
+  for (const name of Object.keys(fixture.models)) {
+    home.write(local(name), readFileSync(process.env.HONE_TINY_MODEL));
+  }
+  await go("Connections");
+  const problems = await home.problems();
+  assert.equal(problems.length, 8, JSON.stringify(problems));
+  for (const { subject, message } of problems) {
+    const card = page.locator(`form#${subject}`);
+    assert.match(message, /an earlier hone made it/);
+    await sees(message, card);
+    if (subject === "claude-code") await inspect(page, "first-release");
+    await button("Update", card).press("Enter");
+    await badged(card, "Connected");
+  }
+  assert.deepEqual(await home.problems(), []);
 });

@@ -36,7 +36,7 @@ after(() => browser.close());
  * A test that must leave the console clean. `models` are stored copies of the tiny one, by id.
  * With `refusals` the server may answer with errors, each of which the browser itself reports.
  */
-export function scenario(name, { models = [], config = QUICK, refusals = false }, run) {
+export function scenario(name, { models = [], config = QUICK, env = {}, refusals = false }, run) {
   test(name, async (t) => {
     const home = new Home();
     const context = await browser.newContext({
@@ -50,6 +50,7 @@ export function scenario(name, { models = [], config = QUICK, refusals = false }
     });
     if (config) home.write(CONFIG, config);
     for (const id of models) await home.run("pull", home.copyModel(`${id}.gguf`));
+    Object.assign(home.env, env);
     await home.startHub();
     await home.start();
     const problems = [];

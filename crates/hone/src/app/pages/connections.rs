@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hone_catalog::Model;
-use hone_connect::{AGENTS, Agent, Connections, ServedModel, Target};
+use hone_connect::{AGENTS, Agent, Connections, Plan, ServedModel, Target};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
@@ -190,6 +190,7 @@ fn other_clients(app: &App) -> Markup {
 pub fn preview(app: &App, choice: Choice) -> Result<Markup> {
     let (agent, target) = resolve(app, &choice)?;
     let mut plans = connections().plan(agent, &target)?;
+    let kept = kept_keys(&plans);
     plans.retain(|plan| plan.changes_file());
     let flag = if target.local_only { " --local-only" } else { "" };
     let content = html! {
@@ -205,12 +206,22 @@ pub fn preview(app: &App, choice: Choice) -> Result<Markup> {
                 }
             }
         }
+        (kept)
         (small_window(agent, &target.model))
         @for note in (agent.notes)(&target) { p { (widgets::prose(note)) } }
         (copyable("the command", &(command("connect", agent, &target.model.id) + flag)))
     };
-    let confirm = html! { button.primary data-action=(Action::Connect(choice)) { "Connect" } };
-    Ok(widgets::dialog(&format!("Connect {}", agent.title), content, confirm))
+    let verb = if connections().target(agent)?.is_some() { "Update" } else { "Connect" };
+    let confirm = html! { button.primary data-action=(Action::Connect(choice)) { (verb) } };
+    Ok(widgets::dialog(&format!("{verb} {}", agent.title), content, confirm))
+}
+
+fn kept_keys(plans: &[Plan]) -> Markup {
+    html! {
+        @for key in plans.iter().flat_map(|plan| &plan.kept) {
+            p { code { (key) } " is your own, and stays." }
+        }
+    }
 }
 
 /// Quoted for a POSIX shell, and for PowerShell unless the id holds a quotation mark.
@@ -232,9 +243,7 @@ pub fn connect(app: &App, choice: &Choice) -> Result<Markup> {
     let plans = connections().connect(agent, &target)?;
     Ok(widgets::notice(html! {
         p { "Connected " (agent.title) " to " (target.model.id) ", with a window of " (words::window(target.model.window)) "." }
-        @for key in plans.iter().flat_map(|plan| &plan.kept) {
-            p { code { (key) } " is your own, and stays." }
-        }
+        (kept_keys(&plans))
         @for note in (agent.notes)(&target) { p { (widgets::prose(note)) } }
     }))
 }
