@@ -144,3 +144,20 @@ scenario("removing a model unloads it and deletes its conversations", ONE, async
   await sees("Removed a.");
   assert.deepEqual([await home.json("ps"), saved()], [[], 0]);
 });
+
+scenario("a model's card has what its self-check found", ONE, async (app) => {
+  const { page, home, button, go, sees } = app;
+  const card = cardOf(page, "a");
+  await go("Models");
+  assert.doesNotMatch(await card.innerText(), /self-check/i);
+  await button("Load", card).click();
+  await card.getByText("Self-check passed").click();
+  await sees((await home.json("show", "a")).self_check.replace("passed: ", ""), card);
+  await inspect(page, "self-check");
+  const file = home.find(".json").find((it) => it.includes("checks"));
+  const record = JSON.parse(home.read(file));
+  record.devices.cpu = { caution: "plain", fault: "a product was wrong" };
+  home.write(file, JSON.stringify(record));
+  await sees("its plainest kernels, since a product was wrong", card.locator(".callout"));
+  assert.doesNotMatch(await card.innerText(), /passed/);
+});

@@ -12,6 +12,7 @@ use crate::app::widgets::{self, badge, fact};
 use crate::app::{App, icons, words};
 use crate::error::Result;
 use crate::host::{Offer, Setup, Status};
+use crate::load::check::Summary;
 use crate::load::content;
 use crate::store::{self, store};
 
@@ -114,6 +115,7 @@ fn card(
                 Ok(offer) => (facts(offer, status)),
                 Err(error) => (widgets::callout("bad", widgets::cause(error))),
             }
+            (self_check(setup))
             @if let Some((name, task)) = &task { (getting::task(name, task, loaded)) }
             @else if let Some(loading) = status.and_then(widgets::loading) { (loading) }
         }
@@ -137,6 +139,19 @@ fn missing_card(Missing { model, can_fetch }: &Missing) -> Markup {
                 p { "Its files are gone from " code { (model.path.display()) } "." }
                 @if !can_fetch { p { "If they have moved, Add them from their new place." } }
             }))
+        }
+    }
+}
+
+/// Nothing before the model's first load.
+fn self_check(setup: &Setup) -> Markup {
+    let Summary { devices, cache, has_fault } = Summary::read(&setup.path);
+    let findings = html! { @for it in devices.iter().chain(&cache) { p { (widgets::prose(it)) } } };
+    html! {
+        @if has_fault {
+            (widgets::callout("warm", html! { strong { "The self-check found a fault" } (findings) }))
+        } @else if !devices.is_empty() {
+            details.checked { summary { "Self-check passed" } (findings) }
         }
     }
 }
