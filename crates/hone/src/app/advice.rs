@@ -50,7 +50,8 @@ fn name_fields(text: &str) -> String {
     let (mut words, mut named) = (text.split(' ').peekable(), Vec::new());
     while let Some(word) = words.next() {
         let (flag, punctuation) = split_punctuation(word);
-        let key = flag.strip_prefix("--").map(|name| name.replace('-', "_"));
+        let switched_off = flag.strip_prefix("--no-");
+        let key = switched_off.or(flag.strip_prefix("--")).map(|name| name.replace('-', "_"));
         let mut fields = GROUPS.iter().flat_map(|group| group.fields);
         let Some(field) = fields.find(|field| Some(field.key) == key.as_deref()) else {
             named.push(word.to_owned());
@@ -59,6 +60,9 @@ fn name_fields(text: &str) -> String {
         let choices = if let Kind::Choice(choices) = field.kind { choices } else { &[] };
         let value = words.next_if(|next| choices.contains(&split_punctuation(next).0));
         named.push(match value.map(split_punctuation) {
+            _ if switched_off.is_some() => {
+                format!("turning off {} in Settings{punctuation}", field.label)
+            }
             Some((value, punctuation)) => {
                 format!("{value} as {} in Settings{punctuation}", field.label)
             }
@@ -87,6 +91,7 @@ mod tests {
             ("`hone pull a:b` fetches it", "Add with `a:b` fetches it"),
             ("`hone hardware` lists them", "the Discover page lists them"),
             ("a failed (use --device cpu)", "a failed (use cpu as Device in Settings)"),
+            ("--no-tune runs it", "turning off Tune kernels in Settings runs it"),
             ("add cpu to --device", "add cpu to Device in Settings"),
             ("raise --memory; or not", "raise Memory budget in Settings; or not"),
         ];

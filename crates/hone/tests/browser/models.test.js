@@ -148,6 +148,7 @@ scenario("removing a model unloads it and deletes its conversations", ONE, async
 scenario("a model's card has what its self-check found", ONE, async (app) => {
   const { page, home, button, go, sees } = app;
   const card = cardOf(page, "a");
+  home.write(CONFIG, "device = 'cpu'");
   await go("Models");
   assert.doesNotMatch(await card.innerText(), /self-check/i);
   await button("Load", card).click();

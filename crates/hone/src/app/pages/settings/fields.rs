@@ -119,7 +119,7 @@ pub const GROUPS: [Group; 5] = [
             field("context", "Context window", "In tokens, such as 32k. It costs nothing until it is used.", OWN, Kind::Tokens),
             field("kv", "Cache format", "k8v4 is the smallest, and f16 the most exact.", "auto", FORMATS),
             field("threads", "Threads", "For the processor.", "all", Kind::Whole(1, 1024)),
-            field("tune", "Tune kernels", "Once for each model, in under a minute.", "on", Kind::Switch),
+            field("tune", "Tune kernels", "Once for each model. Off also skips its self-check.", "on", Kind::Switch),
             field("speculation", "Speculation", "Drafts tokens where text repeats.", "on", Kind::Switch),
         ],
     },
