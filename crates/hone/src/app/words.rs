@@ -55,8 +55,9 @@ pub fn percent(share: f64, decimals: usize) -> String {
 pub fn sentence(message: &str) -> String {
     let mut text = message.trim_end().to_owned();
     let (first, rest) = text.split_once(' ').unwrap_or((&text, ""));
-    let is_subject =
-        ["is ", "has ", "needs ", "failed", "was "].iter().any(|it| rest.starts_with(it));
+    let is_subject = ["is ", "has ", "needs ", "failed", "was ", "runs ", "agrees "]
+        .iter()
+        .any(|it| rest.starts_with(it));
     let is_name = first == "hone"
         || is_subject && !["it", "there", "this", "that", "nothing"].contains(&first);
     if !first.is_empty() && !is_name && first.bytes().all(|it| it.is_ascii_lowercase()) {

@@ -71,10 +71,7 @@ pub fn templates() -> Markup {
                 (widgets::callout("bad", html! { p.problem {} }))
                 div.full hidden {
                     (widgets::callout("warm", html! {
-                        p {
-                            "The model's window is full, so the conversation ends here. Start a New chat, or raise Context window in "
-                            a href="#settings" { "Settings" } "."
-                        }
+                        p { "The model's window is full, so this conversation ends here. New chat starts another." }
                     }))
                 }
                 footer { span {} (widgets::copy_button("the reply")) }
