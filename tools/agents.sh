@@ -5,8 +5,8 @@
 #
 # --long adds the 20-turn sessions, and an answer from real weights, which it downloads.
 #
-# Needs Linux, npm, Python 3.11, iproute2 and user namespaces: each agent runs with a scratch home
-# and an empty environment, on a network that has only loopback.
+# Needs Linux, npm, Python 3.11, iproute2, `script` and user namespaces: each agent runs with a
+# scratch home and an empty environment, on a network that has only loopback.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 clients=$PWD/target/clients
