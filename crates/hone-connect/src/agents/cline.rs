@@ -1,8 +1,13 @@
 //! Cline's command line. hone is a provider of its own, so the user's entries stay.
 
+use std::fs;
+
 use serde_json::json;
 
 use super::*;
+use crate::launch::links::{entries, link, remove_links};
+use crate::launch::{Beside, Variables};
+use crate::{ConnectError, SettingsFile};
 
 const FILE_VARIABLE: &str = "CLINE_PROVIDER_SETTINGS_PATH";
 
@@ -13,15 +18,23 @@ pub const AGENT: Agent = Agent {
     least_window: 32_000,
     notes: no_notes,
     files: |environment| {
-        let data = environment.path_or("CLINE_DIR", ".cline").join("data");
-        let usual =
-            environment.path("CLINE_DATA_DIR").unwrap_or(data).join("settings/providers.json");
+        let usual = data_folder(environment).join("settings/providers.json");
         let providers = environment.path(FILE_VARIABLE).unwrap_or(usual);
-        vec![providers.clone(), providers.with_file_name("models.json")]
+        let keys = ["providerId", "modelId"];
+        let sub_agents = definitions(&root(environment).join("agents"), 0, &["yml", "yaml"], &keys);
+        [vec![providers.clone(), providers.with_file_name("models.json")], sub_agents].concat()
     },
     keys,
-    launch: Launch::File(FILE_VARIABLE),
+    launch: Launch::File(FILE_VARIABLE, with_sub_agents),
 };
+
+fn root(environment: &Environment) -> PathBuf {
+    environment.path_or("CLINE_DIR", ".cline")
+}
+
+fn data_folder(environment: &Environment) -> PathBuf {
+    environment.path("CLINE_DATA_DIR").unwrap_or(root(environment).join("data"))
+}
 
 fn keys(setup: &Setup) -> Vec<Vec<Key>> {
     let (target, model) = (setup.target, &setup.target.model);
@@ -44,12 +57,40 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
         "models": setup.models_by_id(limits),
     });
     let version = Key::new(&["version"], 1).claim(Claim::Required);
-    vec![
+    let sub_agents = (2..setup.existing.len()).map(|file| {
+        setup.with_edits(Vec::new(), file, |settings| {
+            each(settings, "providerId", &|it| *it = "hone".into());
+            setup.redirect(settings, &["modelId"], "");
+        })
+    });
+    let settings = [
         vec![
             version.clone(),
             Key::new(&["lastUsedProvider"], "hone"),
             provider(&["providers"], login),
         ],
         vec![version, provider(&["providers"], models)],
-    ]
+    ];
+    settings.into_iter().chain(sub_agents).collect()
+}
+
+/// Cline finds its sub-agents only in its own folder, so it gets one with edited copies of them.
+fn with_sub_agents(
+    Beside { environment, folder, others, .. }: &Beside,
+) -> Result<Variables, ConnectError> {
+    if others.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (own, stand_in) = (root(environment), folder.with_extension("home"));
+    let agents = stand_in.join("agents");
+    remove_links(&stand_in)?;
+    entries(&agents).try_for_each(|it| fs::remove_file(&it).map_err(ConnectError::io(&it)))?;
+    // It follows no link there.
+    for path in entries(&own.join("agents")) {
+        let edited = others.iter().find(|it| it.0 == path).map(|it| it.1.text().to_owned());
+        let text = edited.or_else(|| SettingsFile(&path).read().ok().flatten());
+        SettingsFile(&agents.join(path.file_name().unwrap_or_default())).write(text.as_deref())?;
+    }
+    entries(&own).for_each(|it| _ = link(&it, stand_in.join(it.file_name().unwrap_or_default())));
+    Ok(vec![("CLINE_DIR", stand_in.into()), ("CLINE_DATA_DIR", data_folder(environment).into())])
 }

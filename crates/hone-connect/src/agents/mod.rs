@@ -3,6 +3,7 @@
 mod claude_code;
 mod cline;
 mod codex;
+mod definitions;
 mod hermes;
 mod oh_my_pi;
 mod openclaw;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 pub use self::codex::catalogue as codex_catalogue;
+use self::definitions::definitions;
 pub use self::setup::Setup;
 use self::setup::each;
 use crate::document::Claim;
@@ -43,7 +45,7 @@ pub struct Agent {
     pub least_window: usize,
     /// What the user should know before relying on the connection.
     pub notes: fn(&Target) -> Vec<&'static str>,
-    /// Its settings files. Those that `launch` copies are all in one folder.
+    /// Its settings files. Sub-agents' own files come last, and the rest are in one folder.
     pub(crate) files: fn(&Environment) -> Vec<PathBuf>,
     /// What to set in each of them. A file with no keys is left alone.
     pub(crate) keys: fn(&Setup) -> Vec<Vec<Key>>,

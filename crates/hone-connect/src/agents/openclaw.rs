@@ -5,6 +5,7 @@ use serde_json::json;
 use super::*;
 
 const FILE_VARIABLE: &str = "OPENCLAW_CONFIG_PATH";
+const ROOTS_VARIABLE: &str = "OPENCLAW_INCLUDE_ROOTS";
 
 pub const AGENT: Agent = Agent {
     name: "openclaw",
@@ -23,7 +24,13 @@ pub const AGENT: Agent = Agent {
         vec![environment.path(FILE_VARIABLE).unwrap_or(folder.join("openclaw.json"))]
     },
     keys,
-    launch: Launch::File(FILE_VARIABLE),
+    // The files that it takes in with `$include` must lie in a folder that it trusts.
+    launch: Launch::File(FILE_VARIABLE, |beside| {
+        let own =
+            beside.environment.get(ROOTS_VARIABLE).into_iter().flat_map(std::env::split_paths);
+        let roots = std::env::join_paths(own.chain([beside.source.into()]));
+        Ok(Vec::from_iter(roots.map(|roots| (ROOTS_VARIABLE, roots))))
+    }),
 };
 
 /// Where the defaults, and each agent, have their settings. The last is from older releases.

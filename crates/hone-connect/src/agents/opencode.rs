@@ -1,12 +1,10 @@
 //! OpenCode.
 
-use std::fs;
 use std::path::Path;
 
 use serde_json::json;
 
 use super::*;
-use crate::{Document, SettingsFile};
 
 pub const AGENT: Agent = Agent {
     name: "opencode",
@@ -20,9 +18,13 @@ pub const AGENT: Agent = Agent {
         let folder = environment.path_or("XDG_CONFIG_HOME", ".config").join("opencode");
         let usual = first_existing(["opencode.jsonc", "opencode.json"].map(|it| folder.join(it)));
         let mut files = vec![environment.path("OPENCODE_CONFIG").unwrap_or(usual)];
-        DEFINITION_FOLDERS
-            .iter()
-            .for_each(|name| find_definitions(&folder.join(name), 4, &mut files));
+        for name in DEFINITION_FOLDERS {
+            let found = definitions(&folder.join(name), 4, &["md"], &["model"]).into_iter();
+            // One that cannot be edited is left to `enabled_providers`.
+            files.extend(
+                found.filter(|it| it.metadata().is_ok_and(|it| !it.permissions().readonly())),
+            );
+        }
         files
     },
     keys,
@@ -66,25 +68,6 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
     };
     let definitions = (1..setup.existing.len()).map(|file| redirect(file, Vec::new(), &["model"]));
     [redirect(0, keys, &SIDE_MODELS)].into_iter().chain(definitions).collect()
-}
-
-/// Those that name a model. One that cannot be edited is left to `enabled_providers`.
-fn find_definitions(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
-    let names_model = |path: &Path| {
-        let text = SettingsFile(path).read().ok().flatten().unwrap_or_default();
-        Document::parse(path, &text).is_ok_and(|it| it.value()["model"].is_string())
-            && fs::metadata(path).is_ok_and(|it| !it.permissions().readonly())
-    };
-    let mut paths =
-        Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()));
-    paths.sort();
-    for path in paths {
-        if path.is_dir() && depth > 0 {
-            find_definitions(&path, depth - 1, found);
-        } else if path.extension().is_some_and(|it| it == "md") && names_model(&path) {
-            found.push(path);
-        }
-    }
 }
 
 /// `None` for a command's file.

@@ -1,4 +1,4 @@
-//! The YAML between two `---` lines that opens a Markdown file.
+//! The YAML between two `---` lines that opens a prompt.
 
 use serde_json::Value;
 

@@ -29,6 +29,7 @@ impl Format {
     pub fn of(path: &Path) -> Self {
         match path.extension().and_then(|it| it.to_str()) {
             None if path.ends_with(".env") => Self::Dotenv,
+            Some("yaml" | "yml") if is_sub_agent(path) => Self::FrontMatter,
             Some("md") => Self::FrontMatter,
             Some("toml") => Self::Toml,
             Some("yaml" | "yml") => Self::Yaml,
@@ -57,4 +58,10 @@ impl Format {
             Self::Yaml => yaml::edit(text, wanted, path),
         }
     }
+}
+
+/// Cline's have a prompt after their YAML. An agent's whole folder may be called `agents` too.
+fn is_sub_agent(path: &Path) -> bool {
+    path.parent().is_some_and(|it| it.ends_with("agents"))
+        && path.file_stem().is_some_and(|it| it != "config" && it != "models")
 }

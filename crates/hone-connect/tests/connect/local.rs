@@ -46,7 +46,7 @@ fn every_side_model_is_local_and_comes_back() {
             Vec::from_iter(files.flat_map(|path| foreign_places(read(&path).value(), name)))
         };
         let (before, named) = (user.state(), places());
-        assert!(!named.is_empty() || name == "cline", "{name}");
+        assert!(!named.is_empty(), "{name}");
         user.connect(agent, "first");
         assert_eq!(places(), [""; 0]);
         assert_eq!(user.connections.staleness(agent).unwrap(), None, "{name}");
