@@ -13,7 +13,7 @@ pub const AGENT: Agent = Agent {
         vec![environment.path_or("CLAUDE_CONFIG_DIR", ".claude").join("settings.json")]
     },
     keys,
-    launch: Launch::Layer(|path, _| Overrides {
+    launch: Launch::Layer(|_, path, _| Overrides {
         arguments: vec!["--settings".into(), path.into()],
         variables: Vec::new(),
     }),

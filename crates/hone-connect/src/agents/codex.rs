@@ -16,7 +16,7 @@ pub const AGENT: Agent = Agent {
         vec![folder.join("config.toml"), folder.join("hone-models.json")]
     },
     keys,
-    launch: Launch::Layer(|_, layers| {
+    launch: Launch::Layer(|_, _, layers| {
         let settings = layers[0].1.as_object().into_iter().flatten();
         let flags =
             settings.filter_map(|(key, value)| Some(format!("--config={key}={}", inline(value)?)));

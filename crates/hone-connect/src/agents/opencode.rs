@@ -5,6 +5,10 @@ use std::path::Path;
 use serde_json::json;
 
 use super::*;
+use crate::entry;
+use crate::format::Format;
+
+const CONTENT_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 
 pub const AGENT: Agent = Agent {
     name: "opencode",
@@ -28,14 +32,17 @@ pub const AGENT: Agent = Agent {
         files
     },
     keys,
-    launch: Launch::Layer(|_, mut layers| {
+    launch: Launch::Layer(|environment, _, mut layers| {
         let (_, mut settings) = layers.remove(0);
         for (path, keys) in layers.into_iter().filter(|(_, keys)| keys["model"].is_string()) {
             agent_name(path)
                 .into_iter()
                 .for_each(|name| settings["agent"][name]["model"] = keys["model"].clone());
         }
-        let variables = vec![("OPENCODE_CONFIG_CONTENT", settings.to_string().into())];
+        let own =
+            environment.get(CONTENT_VARIABLE).and_then(|it| Format::Json.parse(it.to_str()?).ok());
+        let settings = entry::merge(&own.unwrap_or_default(), &Value::Null, &settings);
+        let variables = vec![(CONTENT_VARIABLE, settings.to_string().into())];
         Overrides { arguments: Vec::new(), variables }
     }),
 };

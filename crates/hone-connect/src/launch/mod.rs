@@ -15,6 +15,8 @@ use self::record::carry_back;
 use crate::change::{Additions, Change};
 use crate::{Agent, ConnectError, Connections, Document, Environment, SettingsFile, Target};
 
+/// hone's keys for each of the user's files.
+type Layers<'a> = Vec<(&'a Path, Value)>;
 pub type Variables = Vec<(&'static str, OsString)>;
 
 /// What one process of an agent is started with.
@@ -32,9 +34,8 @@ pub enum Launch {
     Folder(&'static str, &'static [&'static str]),
     /// The same, but the variable names the first file. The function gives any further variables.
     File(&'static str, fn(&Beside) -> Result<Variables, ConnectError>),
-    /// The agent lays settings over the user's. Given the first file with hone's keys alone, and
-    /// hone's keys for each of the user's files.
-    Layer(fn(&Path, Vec<(&Path, Value)>) -> Overrides),
+    /// The agent lays settings over the user's. The path is of the first file, with hone's keys alone.
+    Layer(fn(&Environment, &Path, Layers) -> Overrides),
 }
 
 /// One run of an agent, which has its folder to itself.
@@ -90,7 +91,7 @@ impl Connections {
         let variables = match agent.launch {
             Launch::Layer(overrides) => {
                 return Ok(Launched {
-                    overrides: overrides(&paths[0], layers),
+                    overrides: overrides(&self.environment, &paths[0], layers),
                     folder,
                     _lock: lock,
                 });

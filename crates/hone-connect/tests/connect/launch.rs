@@ -73,3 +73,13 @@ fn two_launches_at_once_have_their_own_settings() {
     let (first, second) = (launch(&user), launch(&user));
     assert_ne!(first.1, second.1);
 }
+
+#[test]
+fn opencode_keeps_the_settings_that_the_shell_gives_it() {
+    let user =
+        User::new(&[("OPENCODE_CONFIG_CONTENT", r#"{"share": "disabled", "model": "other/big"}"#)]);
+    let launched = user.connections.prepare_launch(agent("opencode"), &target("a")).unwrap();
+    let layer: serde_json::Value =
+        launched.overrides.variables[0].1.to_str().unwrap().parse().unwrap();
+    assert!(layer["share"] == "disabled" && layer["model"] == "hone/a", "{layer}");
+}
