@@ -17,7 +17,7 @@ pub const AGENT: Agent = Agent {
     },
     keys,
     launch: Launch::Layer(|_, _, layers| {
-        let settings = layers[0].1.as_object().into_iter().flatten();
+        let settings = layers[0].keys.as_object().into_iter().flatten();
         let flags =
             settings.filter_map(|(key, value)| Some(format!("--config={key}={}", inline(value)?)));
         Overrides { arguments: flags.map(Into::into).collect(), variables: Vec::new() }

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::*;
 use crate::entry;
 use crate::format::Format;
+use crate::launch::Layer;
 
 const CONTENT_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 
@@ -32,19 +33,7 @@ pub const AGENT: Agent = Agent {
         files
     },
     keys,
-    launch: Launch::Layer(|environment, _, mut layers| {
-        let (_, mut settings) = layers.remove(0);
-        for (path, keys) in layers.into_iter().filter(|(_, keys)| keys["model"].is_string()) {
-            agent_name(path)
-                .into_iter()
-                .for_each(|name| settings["agent"][name]["model"] = keys["model"].clone());
-        }
-        let own =
-            environment.get(CONTENT_VARIABLE).and_then(|it| Format::Json.parse(it.to_str()?).ok());
-        let settings = entry::merge(&own.unwrap_or_default(), &Value::Null, &settings);
-        let variables = vec![(CONTENT_VARIABLE, settings.to_string().into())];
-        Overrides { arguments: Vec::new(), variables }
-    }),
+    launch: Launch::Layer(overrides),
 };
 
 /// Each holds Markdown files, which outrank the settings.
@@ -75,6 +64,28 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
     };
     let definitions = (1..setup.existing.len()).map(|file| redirect(file, Vec::new(), &["model"]));
     [redirect(0, keys, &SIDE_MODELS)].into_iter().chain(definitions).collect()
+}
+
+fn overrides(environment: &Environment, _: &Path, mut layers: Vec<Layer>) -> Overrides {
+    let Layer { own, keys: mut settings, .. } = layers.remove(0);
+    // Each layer is checked by itself, and a command is not valid without its template.
+    if let Some(Value::Object(commands)) = settings.get_mut("command") {
+        for (name, command) in commands {
+            command["template"] = own["command"][name]["template"].clone();
+        }
+    }
+    for Layer { path, keys, .. } in layers.iter().filter(|it| it.keys["model"].is_string()) {
+        if let Some(name) = agent_name(path) {
+            settings["agent"][name]["model"] = keys["model"].clone();
+        }
+    }
+    let in_shell =
+        environment.get(CONTENT_VARIABLE).and_then(|it| Format::Json.parse(it.to_str()?).ok());
+    let settings = entry::merge(&in_shell.unwrap_or_default(), &Value::Null, &settings);
+    Overrides {
+        arguments: Vec::new(),
+        variables: vec![(CONTENT_VARIABLE, settings.to_string().into())],
+    }
 }
 
 /// `None` for a command's file.

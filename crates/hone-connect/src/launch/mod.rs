@@ -15,8 +15,6 @@ use self::record::carry_back;
 use crate::change::{Additions, Change};
 use crate::{Agent, ConnectError, Connections, Document, Environment, SettingsFile, Target};
 
-/// hone's keys for each of the user's files.
-type Layers<'a> = Vec<(&'a Path, Value)>;
 pub type Variables = Vec<(&'static str, OsString)>;
 
 /// What one process of an agent is started with.
@@ -35,7 +33,7 @@ pub enum Launch {
     /// The same, but the variable names the first file. The function gives any further variables.
     File(&'static str, fn(&Beside) -> Result<Variables, ConnectError>),
     /// The agent lays settings over the user's. The path is of the first file, with hone's keys alone.
-    Layer(fn(&Environment, &Path, Layers) -> Overrides),
+    Layer(fn(&Environment, &Path, Vec<Layer>) -> Overrides),
 }
 
 /// One run of an agent, which has its folder to itself.
@@ -43,6 +41,13 @@ pub struct Launched {
     pub overrides: Overrides,
     folder: PathBuf,
     _lock: Lock,
+}
+
+/// One of the user's files, and what is laid over it.
+pub struct Layer<'a> {
+    pub path: &'a Path,
+    pub own: Value,
+    pub keys: Value,
 }
 
 /// What an agent may need beside its copies.
@@ -70,14 +75,15 @@ impl Connections {
         let files = originals.iter().zip(&paths).zip(self.keys(agent, target, &paths)?);
         let (mut copies, mut layers, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for ((original, path), keys) in files {
-            let mut document = match agent.launch {
-                Launch::Layer(_) => Document::parse(original, "")?,
-                _ => self.without_hone(agent, original, Additions::Keep)?,
-            };
+            let mut document = self.without_hone(agent, original, Additions::Keep)?;
+            let own = document.value().clone();
+            if let Launch::Layer(_) = agent.launch {
+                document = Document::parse(original, "")?;
+            }
             anchor_paths(agent, &mut document, &source)?;
             let before = Some(document.text().into());
             document.apply(&keys)?;
-            layers.push((&**original, document.value().clone()));
+            layers.push(Layer { path: original, own, keys: document.value().clone() });
             if original.parent() != Some(&source) {
                 others.push((&**original, document));
             } else if keys.is_empty() {
