@@ -44,6 +44,8 @@ impl Lark {
             return self.terminal(&pattern(PYTHON_STRING));
         }
         let Count { min, max } = text.length;
+        let max =
+            max.or(text.formats.iter().find_map(|it| longest_time(it)).filter(|&it| it >= min));
         let mut parts = vec![json!({"type": "string", "minLength": min})];
         parts.extend(max.map(|max| json!({"maxLength": max})));
         let patterns = text.patterns.iter().map(|pattern| ("pattern", pattern));
@@ -113,6 +115,16 @@ impl Lark {
             }
         }
         (!strings.all_of.is_empty()).then(|| self.terminal(&strings.between("", "")))
+    }
+}
+
+/// A time may have any number of decimals, in which small models lose themselves. This leaves room
+/// for picoseconds, the finest that databases keep.
+fn longest_time(format: &str) -> Option<usize> {
+    match format {
+        "date-time" => Some("2000-01-01T00:00:00.123456789012+00:00".len()),
+        "time" => Some("00:00:00.123456789012+00:00".len()),
+        _ => None,
     }
 }
 

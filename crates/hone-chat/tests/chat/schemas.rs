@@ -82,7 +82,8 @@ fn an_answers_constants_and_bounds_are_not_rounded() {
     let above = json!({"type": "integer", "exclusiveMinimum": 1234567890123456788u64});
     check_answer(above, &[exact], &[rounded, "1234567890123456788"]);
     let time = json!({"type": "string", "format": "time"});
-    check_answer(time, &[r#""10:00:00.123456789012345678Z""#], &[r#""10""#]);
+    let endless = format!(r#""10:00:00.{}Z""#, "0".repeat(30));
+    check_answer(time, &[r#""10:00:00.123456789012+01:00""#], &[r#""10""#, &endless]);
 }
 
 #[test]
