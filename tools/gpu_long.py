@@ -215,8 +215,8 @@ def main() -> None:
     models = {kind: write_model(kind, it, args.models / kind, home) for kind, it in shapes.items()}
     with ThreadPoolExecutor(len(cases)) as pool:
         runs = [
-            pool.submit(run_hone, args.hone, args.models / kind, *rest, prompt)
-            for kind, *rest in cases
+            pool.submit(run_hone, args.hone, args.models / kind, device, cache, prompt)
+            for kind, device, cache in cases
         ]
         for (kind, device, cache), future in zip(cases, runs, strict=True):
             run = future.result()

@@ -20,8 +20,8 @@ const MATCHING_POSITIONS: usize = 99;
 /// With operands rounded to f16 these miss that rule: experts tie in the first two, and the last two
 /// magnify even the rounding of the reference's cache to 0.004. So each is also run with the
 /// reference's choice of experts, and then held to its limit here at every position.
-const DELICATE: [(&str, f64); 3] =
-    [("tiny-qwen3moe-f32", 1e-2), ("folders/gemma4-moe", 2e-2), ("folders/gemma4-unified", 2e-2)];
+pub const DELICATE: [(&str, f64); 3] =
+    [("tiny-qwen3moe-f32", 3e-3), ("folders/gemma4-moe", 2e-2), ("folders/gemma4-unified", 2e-2)];
 /// In whole steps, with the device's own choice.
 const MATCHING_DELICATE_POSITIONS: usize = 80;
 const MAX_RELATIVE_ERROR: f64 = 1e-2;

@@ -1,6 +1,6 @@
 //! Every family against outside logits, in shares that compile their kernels side by side.
 
-use hone_testkit::oracle;
+use hone_testkit::oracle::{self, DELICATE, LoadGpu};
 
 macro_rules! shares {
     ($($share:ident)*) => {
@@ -17,10 +17,20 @@ macro_rules! shares {
 
 shares!(a b c d e f g h i j k l);
 
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn delicate() {
+    judge(DELICATE.iter().map(|it| it.0));
+}
+
 fn check(share: &str) {
     let share = SHARES.iter().position(|&it| it == share).expect("a listed share");
-    let verdicts = |name: &String| {
-        oracle::gpu_verdicts(&|graph, format| Box::new(crate::load(graph, format)), name)
-    };
-    oracle::report(oracle::stored().iter().skip(share).step_by(SHARES.len()).flat_map(verdicts));
+    let mut names = oracle::stored();
+    names.retain(|name| DELICATE.iter().all(|it| it.0 != name));
+    judge(names.iter().skip(share).step_by(SHARES.len()).map(String::as_str));
+}
+
+fn judge<'a>(names: impl Iterator<Item = &'a str>) {
+    let load: LoadGpu = &|graph, format| Box::new(crate::load(graph, format));
+    oracle::report(names.flat_map(|name| oracle::gpu_verdicts(load, name)));
 }
