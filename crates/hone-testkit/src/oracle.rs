@@ -6,12 +6,12 @@ use std::{fs, iter};
 
 use half::f16;
 use hone_check::Replay;
-use hone_graph::split::Part;
-use hone_graph::{CacheFormat, Device, Graph, Output, PAGE_TOKENS, Span, Step};
+use hone_graph::{CacheFormat, Device, Output, PAGE_TOKENS, Span, Step};
 use hone_models::Checkpoint;
 
 use crate::conformance::Load;
 use crate::presets::oracles;
+use crate::split::LoadPart;
 use crate::{folder, kl_divergence, logits, preset, relative_error};
 
 const POSITIONS: usize = 100;
@@ -31,15 +31,13 @@ const CHUNKS: [usize; 2] = [61, 1];
 /// Either way, says what was measured.
 pub type Verdict = Result<String, String>;
 
-/// Loads a graph on a GPU, which rounds the operands of its products to f16.
-pub type LoadGpu<'a> = &'a dyn Fn(Graph, CacheFormat) -> Box<dyn Part>;
-
 /// Every stored oracle, in prefill and in decode.
 pub fn check(load: Load) {
     report(stored().iter().flat_map(|name| verdicts(load, name)));
 }
 
-pub fn check_gpu(load: LoadGpu) {
+/// The same for a device that rounds the operands of its products to f16.
+pub fn check_gpu(load: LoadPart) {
     report(stored().iter().flat_map(|name| gpu_verdicts(load, name)));
 }
 
@@ -57,7 +55,7 @@ pub fn verdicts(load: Load, name: &str) -> Vec<Verdict> {
     }
 }
 
-pub fn gpu_verdicts(load: LoadGpu, name: &str) -> Vec<Verdict> {
+pub fn gpu_verdicts(load: LoadPart, name: &str) -> Vec<Verdict> {
     let whole: Load = &|graph, format| load(graph, format);
     let Some(&(_, limit)) = DELICATE.iter().find(|it| it.0 == name) else {
         return verdicts(whole, name);

@@ -1,6 +1,7 @@
 //! Every family against outside logits, in shares that compile their kernels side by side.
 
-use hone_testkit::oracle::{self, DELICATE, LoadGpu};
+use hone_testkit::oracle::{self, DELICATE};
+use hone_testkit::split::LoadPart;
 
 macro_rules! shares {
     ($($share:ident)*) => {
@@ -31,6 +32,6 @@ fn check(share: &str) {
 }
 
 fn judge<'a>(names: impl Iterator<Item = &'a str>) {
-    let load: LoadGpu = &|graph, format| Box::new(crate::load(graph, format));
+    let load: LoadPart = &|graph, format| Box::new(crate::load(graph, format));
     oracle::report(names.flat_map(|name| oracle::gpu_verdicts(load, name)));
 }

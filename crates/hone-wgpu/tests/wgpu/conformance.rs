@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use hone_testkit::conformance::CASES;
-use hone_testkit::oracle::{self, LoadGpu};
+use hone_testkit::oracle;
+use hone_testkit::split::LoadPart;
 use hone_tune::Tunable;
 use hone_wgpu::{Chip, Gpu};
 
@@ -35,7 +36,7 @@ fn every_case() {
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn every_familys_logits() {
-    let load: LoadGpu = &|graph, format| Box::new(load(lean, graph, format));
+    let load: LoadPart = &|graph, format| Box::new(load(lean, graph, format));
     let judge = |name| oracle::gpu_verdicts(load, &format!("folders/{name}"));
     oracle::report(oracle::layouts().into_iter().flat_map(judge));
 }

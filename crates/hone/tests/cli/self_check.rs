@@ -172,3 +172,11 @@ fn cuda_keeps_sound_settings_and_drops_a_wrong_one() {
             && said.contains(" on cuda (")
     );
 }
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn cuda_and_the_processor_are_both_checked_in_a_split() {
+    let flags = ["--device=cuda,cpu", "--gpu-memory=672M", "--context=1024", "--prefill=2"];
+    let (has_run, said) = hone(&checking_home(&[DENSE]), &[&["bench", DENSE], &flags[..]].concat());
+    assert!(has_run && said.contains("cuda agrees with") && said.contains("cpu agrees with"));
+}
