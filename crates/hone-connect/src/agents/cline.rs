@@ -83,7 +83,7 @@ fn with_sub_agents(
     }
     let (own, stand_in) = (root(environment), folder.with_extension("home"));
     let agents = stand_in.join("agents");
-    remove_links(&stand_in)?;
+    remove_links(&stand_in, &own, std::slice::from_ref(&agents))?;
     entries(&agents).try_for_each(|it| fs::remove_file(&it).map_err(ConnectError::io(&it)))?;
     // It follows no link there.
     for path in entries(&own.join("agents")) {

@@ -1,9 +1,17 @@
 //! Links that keep the rest of the user's folder in reach.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::ConnectError;
+
+/// SQLite keeps these beside a database's real file, and opens none through a link.
+const JOURNALS: [&str; 3] = ["-wal", "-shm", "-journal"];
+
+pub fn is_journal(path: &Path) -> bool {
+    JOURNALS.iter().any(|ending| path.to_string_lossy().ends_with(ending))
+}
 
 pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let found = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -20,21 +28,36 @@ pub fn link(original: &Path, link: PathBuf) -> Option<PathBuf> {
         true => std::os::windows::fs::symlink_dir(original, &link),
         false => std::os::windows::fs::symlink_file(original, &link),
     };
-    made.ok().map(|()| link)
+    (made.is_ok() || fs::read_link(&link).is_ok_and(|it| it == original)).then_some(link)
 }
 
 /// What cannot be moved or linked stays, where the next launch finds it.
 pub fn move_and_link(made: PathBuf, original: &Path) {
     let folder = fs::create_dir_all(original.parent().unwrap_or(original));
-    let is_moved = folder.and_then(|()| fs::rename(&made, original)).is_ok();
-    if is_moved && link(original, made.clone()).is_none() {
+    if folder.and_then(|()| fs::rename(&made, original)).is_err() {
+        return;
+    }
+    if link(original, made.clone()).is_none() {
         let _ = fs::rename(original, made);
+        return;
+    }
+    for ending in JOURNALS {
+        let [from, to] =
+            [&*made, original].map(|it| [it.as_os_str(), ending.as_ref()].join(OsStr::new("")));
+        let _ = fs::rename(from, to);
     }
 }
 
-/// Writing through a link that an earlier launch made would change the user's file.
-pub fn remove_links(folder: &Path) -> Result<(), ConnectError> {
-    entries(folder).filter(|path| path.is_symlink()).try_for_each(|link| {
+/// Leaves those that lead to their file in `source`, since a killed agent may still use them.
+/// Writing one of the `copies` through a link would change the user's file.
+pub fn remove_links(folder: &Path, source: &Path, copies: &[PathBuf]) -> Result<(), ConnectError> {
+    let is_right = |link: &PathBuf| {
+        let original = source.join(link.file_name().unwrap_or_default());
+        fs::read_link(link).is_ok_and(|it| it == original && it.exists())
+            && !is_journal(link)
+            && !copies.contains(link)
+    };
+    entries(folder).filter(|path| path.is_symlink() && !is_right(path)).try_for_each(|link| {
         fs::remove_file(&link).or_else(|_| fs::remove_dir(&link)).map_err(ConnectError::io(&link))
     })
 }

@@ -70,7 +70,7 @@ impl Connections {
         let source = originals[0].parent().unwrap_or(&folder).to_owned();
         let copy_of = |path: &PathBuf| folder.join(path.file_name().unwrap_or_default());
         let paths: Vec<PathBuf> = originals.iter().map(copy_of).collect();
-        links::remove_links(&folder)?;
+        links::remove_links(&folder, &source, &paths)?;
 
         let files = originals.iter().zip(&paths).zip(self.keys(agent, target, &paths)?);
         let (mut copies, mut layers, mut others) = (Vec::new(), Vec::new(), Vec::new());

@@ -6,7 +6,7 @@ use hone_files::link_target;
 use serde::{Deserialize, Serialize};
 
 use super::Launch;
-use super::links::{entries, link, move_and_link};
+use super::links::{entries, is_journal, link, move_and_link};
 use super::paths::anchor_paths;
 use crate::change::{Additions, Change, restore};
 use crate::difference::{Edit, differences};
@@ -33,7 +33,7 @@ pub fn lay_out(
     copies: Vec<Change>,
     url: &str,
 ) -> Result<(), ConnectError> {
-    let others = entries(source).filter(|path| !belongs_to(&copies, path));
+    let others = entries(source).filter(|path| !belongs_to(&copies, path) && !is_journal(path));
     let links = others.filter_map(|path| link(&path, folder.join(path.file_name()?))).collect();
     let record =
         Record { version: RECORD_VERSION, url: url.into(), source: source.into(), copies, links };
@@ -64,7 +64,7 @@ pub fn carry_back(agent: &Agent, folder: &Path) -> Result<(), ConnectError> {
         let original = link_target(&original_of(&made));
         // An agent that saves a file in one step replaces the link to it.
         let is_newer = record.links.contains(&made) && made.is_file();
-        if is_newer || is_folder && !original.exists() {
+        if is_newer || is_folder && !original.exists() && !is_journal(&made) {
             move_and_link(made, &original);
         }
     }

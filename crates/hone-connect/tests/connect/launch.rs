@@ -83,3 +83,16 @@ fn opencode_keeps_the_settings_that_the_shell_gives_it() {
         launched.overrides.variables[0].1.to_str().unwrap().parse().unwrap();
     assert!(layer["share"] == "disabled" && layer["model"] == "hone/a", "{layer}");
 }
+
+#[test]
+fn a_database_takes_its_journal_along_and_no_journal_is_linked() {
+    let user = User::new(&[]);
+    let (launched, folder) = launch(&user);
+    ["state.db", "state.db-wal"].iter().for_each(|name| write(&folder.join(name), name));
+    drop(launched);
+    let _launched = launch(&user);
+    let own = user.home.path().join(".pi/agent");
+    assert_eq!(fs::read_to_string(own.join("state.db-wal")).unwrap(), "state.db-wal");
+    assert_eq!(fs::read_link(folder.join("state.db")).unwrap(), own.join("state.db"));
+    assert!(folder.join("state.db-wal").symlink_metadata().is_err());
+}

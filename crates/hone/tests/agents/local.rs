@@ -165,13 +165,16 @@ fn converse(sandbox: &Sandbox, session: &Session, launch: &[&str]) -> std::sync:
         }
         println!("step {number}: {} requests", server.exchanges().len() - earlier);
     }
-    services.iter_mut().for_each(|service| sandbox.interrupt(service));
+    services.iter_mut().for_each(|service| sandbox.end_service(service));
     server
 }
 
 fn start(sandbox: &Sandbox, step: &Step, words: &[&str], prompt: &str) -> Child {
-    let mut agent =
-        if step.is_service { sandbox.spawn(words) } else { sandbox.spawn_at_terminal(words) };
+    let mut agent = if step.is_service {
+        sandbox.spawn_service(words)
+    } else {
+        sandbox.spawn_at_terminal(words)
+    };
     sandbox.wait_until(|| sandbox.output().contains(&step.ready));
     if step.types_prompt {
         let keyboard = agent.stdin.as_mut().unwrap();

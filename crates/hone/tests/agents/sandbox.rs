@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -68,6 +69,20 @@ impl Sandbox {
 
     pub fn spawn(&self, words: &[&str]) -> Child {
         self.start(self.command(words).stdin(Stdio::null()))
+    }
+
+    /// In a group of its own, for `end_service`.
+    pub fn spawn_service(&self, words: &[&str]) -> Child {
+        self.start(self.command(words).stdin(Stdio::null()).process_group(0))
+    }
+
+    pub fn end_service(&self, service: &mut Child) {
+        let signal = |name: &str, group: u32| {
+            let kill = format!("kill -{name} -{group} 2>/dev/null");
+            Command::new("sh").args(["-c", &kill]).status().unwrap().success()
+        };
+        assert!(signal("TERM", service.id()));
+        self.wait_until(|| service.try_wait().unwrap().is_some() && !signal("0", service.id()));
     }
 
     /// What is written to its input is typed.
