@@ -17,4 +17,4 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup update stable
       - run: cargo run --locked --package hone-wgpu --example wgpu_profile
-      - run: cargo test --locked --package hone-wgpu -- --ignored --skip thorough
+      - run: cargo test --locked --package hone-wgpu -- --ignored --skip thorough --skip strict_compiler

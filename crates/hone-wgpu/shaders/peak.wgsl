@@ -21,10 +21,13 @@ fn run() {
             sums{{ i }} = coopMultiplyAdd(left, right, sums{{ i }});
 #endfor
         }
-        coopStoreT(sums0 + sums1 + sums2 + sums3, &results[subgroup * MATRIX * MATRIX], MATRIX);
+        // Metal cannot add matrices.
+#for i in range(4)
+        coopStoreT(sums{{ i }}, &results[(subgroup % 2u * 4u + {{ i }}u) * MATRIX * MATRIX], MATRIX);
+#endfor
     }
     workgroupBarrier();
-    set_float(p.output + me, results[me]);
+    set_float(p.output + me, results[(me + p.rounds) % (WORKERS * MATRIX * MATRIX)]);
 }
 #else
 // A round is 32 multiply-adds a thread.

@@ -15,7 +15,7 @@ use crate::launch::{Binding, Launch, PoolKind};
 use crate::library::{Group, Program};
 use crate::model::Model;
 use crate::page::{all_places, layer_words};
-use crate::plan::SAMPLING_LAUNCHES;
+use crate::plan::{SAMPLING_LAUNCHES, Stage};
 use crate::recorder::Recorder;
 use crate::sequences::{Sequences, raw_words};
 use crate::shape::Shape;
@@ -79,7 +79,9 @@ impl Gpu {
     /// Compiles side by side what steps would otherwise compile when they first need it.
     pub fn compile_ahead(&mut self) -> Result<()> {
         self.end_trial();
-        self.adapter.library.prepare(self.model.usual_variants().iter())
+        self.adapter.library.prepare(self.model.usual_variants().iter());
+        let entry = |shape: Shape| self.model.graph.entry_for(shape.takes_draft_entry);
+        self.model.usual_shapes().try_for_each(|it| self.compile(it, entry(it)).map(drop))
     }
 
     /// Finds memory for everything that the step names, and sends its tables.
@@ -99,10 +101,22 @@ impl Gpu {
         Ok(shape)
     }
 
-    pub(crate) fn compile(&self, shape: Shape, ops: Range<usize>) -> Result<Program> {
-        let plan = self.model.plan_ops(shape, ops);
+    /// Without the variants that the driver has refused so far.
+    pub(crate) fn plan(&self, shape: Shape, ops: Range<usize>) -> Vec<Stage> {
+        let plan = self.model.plan_ops(shape, ops, &|it| self.adapter.library.has_refused(it));
         assert!(plan.scratch_words <= self.model.scratch_words, "{shape:?} exceeds the largest");
-        self.adapter.library.program(plan.stages.into_iter().flat_map(|it| it.launches).collect())
+        plan.stages
+    }
+
+    pub(crate) fn compile(&self, shape: Shape, ops: Range<usize>) -> Result<Program> {
+        let (library, mut plans) = (&self.adapter.library, 0..self.model.chip.fallbacks().len());
+        loop {
+            let stages = self.plan(shape, ops.clone()).into_iter();
+            match library.program(stages.flat_map(|stage| stage.launches).collect()) {
+                Err(_) if plans.next().is_some() => {}
+                program => return program,
+            }
+        }
     }
 
     pub(crate) fn recorder(&self) -> Recorder<'_> {

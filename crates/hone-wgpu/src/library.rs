@@ -1,7 +1,7 @@
 //! Compiled kernels, and the bind groups that fit them.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use hone_graph::DeviceError;
 
@@ -52,26 +52,34 @@ impl Library {
     }
 
     pub fn program(&self, launches: Vec<Launch>) -> Result<Program> {
-        self.prepare(launches.iter().map(|launch| &launch.variant))?;
+        self.prepare(launches.iter().map(|launch| &launch.variant));
         launches.into_iter().map(|it| self.pipeline(&it.variant).map(|ready| (it, ready))).collect()
     }
 
-    /// Compiles side by side what has not been compiled.
-    pub fn prepare<'a>(&self, variants: impl Iterator<Item = &'a Variant>) -> Result<()> {
-        let known = self.pipelines.lock().expect("nothing panics under this lock");
+    /// Compiles side by side what has not been tried. A refusal is told when its kernel is needed.
+    pub fn prepare<'a>(&self, variants: impl Iterator<Item = &'a Variant>) {
+        let known = self.known();
         let new: BTreeSet<_> = variants.filter(|it| !known.contains_key(it)).collect();
         drop(known);
-        side_by_side(&Vec::from_iter(new), |variant| self.pipeline(variant).map(drop))
+        let new = Vec::from_iter(new);
+        let _ = side_by_side(&new, |variant| self.pipeline(variant).map(drop).or(Ok(())));
     }
 
-    fn pipeline(&self, variant: &Variant) -> Result<wgpu::ComputePipeline> {
-        let mut known = self.pipelines.lock().expect("nothing panics under this lock");
-        let compiled = known.entry(variant.clone()).or_default().clone();
-        drop(known);
+    /// Whether it has been tried, and does not compile.
+    pub fn has_refused(&self, variant: &Variant) -> bool {
+        self.known().get(variant).and_then(|it| it.get()).is_some_and(Result::is_err)
+    }
+
+    pub fn pipeline(&self, variant: &Variant) -> Result<wgpu::ComputePipeline> {
+        let compiled = self.known().entry(variant.clone()).or_default().clone();
         compiled.get_or_init(|| self.compile(variant)).clone().map_err(DeviceError::Failed)
     }
 
-    /// A kernel that the driver refuses leaves the device usable, since it may be only a candidate.
+    fn known(&self) -> MutexGuard<'_, HashMap<Variant, Arc<Compiled>>> {
+        self.pipelines.lock().expect("nothing panics under this lock")
+    }
+
+    /// A kernel that the driver refuses leaves the device usable.
     fn compile(&self, variant: &Variant) -> Result<wgpu::ComputePipeline, String> {
         let (device, label) = (&self.context.device, Some(variant.kernel));
         let second = match variant.shards() {

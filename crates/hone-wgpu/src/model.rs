@@ -77,17 +77,19 @@ impl Model {
         [false].into_iter().chain(self.graph.draft_width().map(|_| true))
     }
 
+    pub fn usual_shapes(&self) -> impl Iterator<Item = Shape> {
+        [1, 2, 4, 8, 16, 32, 64, 512, self.max_rows].into_iter().flat_map(move |rows| {
+            self.entries().flat_map(|it| [(0, it), (1 << 15, it)]).map(move |(depth, entry)| {
+                let workload = Workload { sequences: 1, rows_each: rows.min(self.max_rows), depth };
+                Shape::with_all_outputs(workload, entry)
+            })
+        })
+    }
+
     /// What steps of the usual sizes launch.
     pub fn usual_variants(&self) -> BTreeSet<Variant> {
-        let mut variants = BTreeSet::new();
-        for rows in [1, 2, 4, 8, 16, 32, 64, 512, self.max_rows] {
-            for (depth, entry) in self.entries().flat_map(|it| [(0, it), (1 << 15, it)]) {
-                let workload = Workload { sequences: 1, rows_each: rows.min(self.max_rows), depth };
-                let stages = self.plan(Shape::with_all_outputs(workload, entry)).stages;
-                variants.extend(stages.into_iter().flat_map(|it| it.launches).map(|it| it.variant));
-            }
-        }
-        variants
+        let stages = self.usual_shapes().flat_map(|shape| self.plan(shape).stages);
+        stages.flat_map(|stage| stage.launches).map(|launch| launch.variant).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use hone_tune::Limits;
 use crate::launch::{Launch, words};
 use crate::library::{Group, Program};
 use crate::recorder::Recorder;
-use crate::{Adapter, Result, Variant};
+use crate::{Adapter, Chip, Result, Variant};
 
 /// A timing repeats its work for about this long, beside which a submission's own cost is small.
 const TIMING: Duration = Duration::from_millis(3);
@@ -91,7 +91,7 @@ impl Adapter {
     }
 
     fn multiply_rate(&self) -> Result<f64> {
-        let chip = self.chip;
+        let chip = self.peak_chip();
         let each_round =
             if chip.matrix > 0 { 64 * chip.matrix.pow(3) } else { 64 * chip.tile_threads() };
         self.warm_up()?;
@@ -109,6 +109,12 @@ impl Adapter {
         Ok(rounds)
     }
 
+    /// With the most features for which the driver compiles the peak kernel.
+    fn peak_chip(&self) -> Chip {
+        let compiles = |chip: &Chip| self.library.pipeline(&chip.peak_kernel()).is_ok();
+        self.chip.fallbacks().into_iter().find(compiles).unwrap_or(self.chip)
+    }
+
     fn peak_workgroups(&self) -> usize {
         4 * self.chip.workgroups
     }
@@ -116,7 +122,7 @@ impl Adapter {
     /// The time of each of `count` launches.
     fn time_peak(&self, rounds: usize, count: u32) -> Result<Duration> {
         let grid = [self.peak_workgroups(), 1, 1];
-        let launch = self.chip.peak_kernel().launch(grid, words![rounds, 0_usize]);
+        let launch = self.peak_chip().peak_kernel().launch(grid, words![rounds, 0_usize]);
         Ok(self.time_alone(launch, count)? / count)
     }
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use hone_graph::split::Part;
-use hone_graph::{Device, Output, PAGE_TOKENS, PageId, Sampling, Span, Step, Workload};
+use hone_graph::{
+    Device, DeviceError, Output, PAGE_TOKENS, PageId, Sampling, Span, Step, Workload,
+};
 use hone_tune::{Kernel, Limits, Phase, Tunable};
 
 use crate::launch::Launch;
@@ -69,6 +71,10 @@ impl Gpu {
         random_step(workload, self.model.graph.vocabulary())
     }
 
+    fn whole_plan(&self, shape: Shape) -> Vec<Stage> {
+        self.plan(shape, self.model.graph.entry_for(false))
+    }
+
     fn workloads(&self) -> Vec<Workload> {
         // An agent's usual depth, or what a small device has room and time for.
         let page_bytes = self.model.graph.page_bytes(self.model.format).max(1);
@@ -91,8 +97,8 @@ impl Gpu {
                     (_, 1) => Phase::Batch,
                     _ => Phase::Prefill,
                 };
-                let plan = self.model.plan(Shape::of(&self.random_step(workload), [1; 3]));
-                for Stage { name, parameters, op, cost, .. } in plan.stages {
+                let shape = Shape::of(&self.random_step(workload), [1; 3]);
+                for Stage { name, parameters, op, cost, .. } in self.whole_plan(shape) {
                     if let Some((kernel, first)) = listing.iter_mut().find(|it| it.0.name == name) {
                         kernel.calls += usize::from(*first == workload);
                         continue;
@@ -160,10 +166,13 @@ impl Gpu {
         let (Kernel { name, .. }, workload) = self.listing()[kernel].clone();
         let (shape, kept) = (self.begin_trial(workload)?, self.model.settings.clone());
         self.model.settings.insert(name.clone(), setting.into());
-        let mut before = self.model.plan(shape).stages;
+        let mut before = self.whole_plan(shape);
         self.model.settings = kept;
         let mut own = before.split_off(before.iter().take_while(|it| it.name != name).count());
         own.retain(|stage| stage.name == name);
+        if own.is_empty() {
+            return Err(DeviceError::Failed(format!("{name} does not compile with {setting:?}")));
+        }
         Ok([before, own])
     }
 

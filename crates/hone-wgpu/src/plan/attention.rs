@@ -52,7 +52,7 @@ impl Planner<'_> {
             let name = format!("{} {phase}", graph.signature(&graph.all_ops()[self.op], format));
             let result = (self.at(output), self.rows * output.width);
             let Division { kernel, queries: together, tile, workgroups } =
-                match kind == 1 && self.model.chip.matrix > 0 {
+                match kind == 1 && self.chip.matrix > 0 {
                     true => self.divide_into_tiles(name, result, attention),
                     false => self.divide_into_rows(name, result, attention, runs),
                 };
@@ -95,7 +95,7 @@ impl Planner<'_> {
         attention: &Attention,
         runs: Runs,
     ) -> Division {
-        let (chip, size) = (self.model.chip, attention.head_size);
+        let (chip, size) = (self.chip, attention.head_size);
         let parameters = [
             parameter("threads", 128, &[64, 256]),
             parameter("queries", if chip.is_frugal { 4 } else { 8 }, &[4, 8, 16]),
@@ -120,7 +120,7 @@ impl Planner<'_> {
         result: (usize, usize),
         attention: &Attention,
     ) -> Division {
-        let (chip, size) = (self.model.chip, attention.head_size);
+        let (chip, size) = (self.chip, attention.head_size);
         let parameters = [
             parameter("queries", if size > 256 { 32 } else { 64 }, &[32, 64, 128]),
             parameter("tokens", if size > 128 { 64 } else { 32 }, &[16, 32, 64]),

@@ -11,13 +11,13 @@ use hone_graph::{Activation, Cost, Head, Norm, Op, Value, Weight};
 use hone_tune::Parameter;
 
 use self::products::{Batch, Input, Target};
-use crate::Variant;
 use crate::format::RUN;
 use crate::launch::{Binding, Launch, words};
 use crate::model::Model;
 use crate::scratch::Allotter;
 use crate::shape::Shape;
 use crate::tables::Sections;
+use crate::{Chip, Variant};
 
 /// The tokens that one workgroup of `score.wgsl` takes.
 const SLICE: usize = 1024;
@@ -46,6 +46,10 @@ pub const SAMPLING_LAUNCHES: usize = 2;
 
 struct Planner<'a> {
     model: &'a Model,
+    /// The model's, or for an op whose kernels do not compile one with fewer features.
+    chip: Chip,
+    /// Whether the tuner's settings apply.
+    is_tuned: bool,
     shape: Shape,
     sections: Sections,
     op: usize,
@@ -58,14 +62,22 @@ struct Planner<'a> {
 
 impl Model {
     pub fn plan(&self, shape: Shape) -> Plan {
-        self.plan_ops(shape, self.graph.entry_for(shape.takes_draft_entry))
+        self.plan_ops(shape, self.graph.entry_for(shape.takes_draft_entry), &|_| false)
     }
 
-    /// The first of them runs on all of the step's rows.
-    pub fn plan_ops(&self, shape: Shape, ops: Range<usize>) -> Plan {
+    /// The first of them runs on all of the step's rows. An op that would launch a variant that
+    /// `is_refused` takes the default settings, and then gives up the chip's features one by one.
+    pub fn plan_ops(
+        &self,
+        shape: Shape,
+        ops: Range<usize>,
+        is_refused: &dyn Fn(&Variant) -> bool,
+    ) -> Plan {
         let first_free = self.scratch.temporaries;
         let mut planner = Planner {
             model: self,
+            chip: self.chip,
+            is_tuned: true,
             shape,
             sections: Sections::of(self, &shape),
             op: 0,
@@ -75,10 +87,19 @@ impl Model {
             stages: Vec::new(),
         };
         let mut scratch_words = first_free.0;
+        let untuned = self.chip.fallbacks().into_iter().map(|chip| (chip, false));
+        let attempts: Vec<_> = [(self.chip, true)].into_iter().chain(untuned).collect();
         for op in ops {
-            (planner.op, planner.temporaries) = (op, first_free);
-            if planner.rows > 0 {
+            let (planned, rows) = (planner.stages.len(), planner.rows);
+            for &attempt in attempts.iter().filter(|_| rows > 0) {
+                planner.stages.truncate(planned);
+                (planner.op, planner.rows, planner.temporaries) = (op, rows, first_free);
+                (planner.chip, planner.is_tuned) = attempt;
                 planner.add(&self.graph.all_ops()[op]);
+                let mut launches = planner.stages[planned..].iter().flat_map(|it| &it.launches);
+                if !launches.any(|launch| is_refused(&launch.variant)) {
+                    break;
+                }
             }
             scratch_words = planner.temporaries.0.max(scratch_words);
         }
@@ -188,7 +209,7 @@ impl Planner<'_> {
         cost: Option<Cost>,
         result: (usize, usize),
     ) -> [usize; N] {
-        let tuned = self.model.settings.get(&name).filter(|setting| setting.len() == N);
+        let tuned = self.model.settings.get(&name).filter(|it| self.is_tuned && it.len() == N);
         let value = |at: usize| tuned.map_or(parameters[at].default, |it| it[at]) as usize;
         let (setting, parameters) = (std::array::from_fn(value), parameters.into());
         self.stages.push(Stage {
@@ -213,13 +234,13 @@ impl Planner<'_> {
     }
 
     fn kernel(&self, name: &'static str) -> Variant {
-        let chip = self.model.chip;
+        let chip = self.chip;
         Variant::of(name).with("SUBGROUPS", chip.subgroup > 0).with("ROLLED", chip.is_frugal)
     }
 
     /// One that multiplies tiles, on cooperative matrices if the chip has them.
     fn tile_kernel(&self, name: &'static str) -> Variant {
-        self.model.chip.for_tiles(self.kernel(name))
+        self.chip.for_tiles(self.kernel(name))
     }
 
     fn at(&self, value: Value) -> usize {

@@ -178,7 +178,7 @@ impl Planner<'_> {
 
     fn multiply_rows(&mut self, product: Product) {
         let Product { batch, input, columns, targets, adds, .. } = product;
-        let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.model.chip);
+        let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.chip);
         let is_quantised = |it: &Target| Format::of(graph[it.weight].kind()).is_quantised();
         let shares_weights = batch.rows > 1 && batch.routing.is_none();
         let [threads, streams, ahead, together, arithmetic] = self.begin_product(
@@ -274,18 +274,18 @@ impl Planner<'_> {
     /// How bytes are multiplied: 0 as floats, 1 as floats made by way of halves, 2 as integers.
     /// `guess` is the default for a chip that converts slowly.
     pub(super) fn arithmetic(&self, has_bytes: bool, guess: usize) -> Parameter {
-        let default = if has_bytes && self.model.chip.converts_slowly { guess } else { 0 };
+        let default = if has_bytes && self.chip.converts_slowly { guess } else { 0 };
         parameter("arithmetic", default, if has_bytes { &[0, 1, 2] } else { &[] })
     }
 
     pub(super) fn with_arithmetic(&self, kernel: Variant, arithmetic: usize) -> Variant {
-        let prefers_halves = arithmetic == 1 || arithmetic == 2 && self.model.chip.converts_slowly;
+        let prefers_halves = arithmetic == 1 || arithmetic == 2 && self.chip.converts_slowly;
         kernel.with("VIA_HALVES", prefers_halves).with("INTEGERS", arithmetic == 2)
     }
 
     fn multiply_tiles(&mut self, product: Product) {
         let Product { batch, input, columns, targets, adds, .. } = product;
-        let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.model.chip);
+        let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.chip);
         let side = if chip.matrix == 16 { 128 } else { 64 };
         let [most_tokens, mut rows, mut depth, via_halves] = self.begin_product(
             &product,

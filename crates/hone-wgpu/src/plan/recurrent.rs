@@ -26,7 +26,7 @@ impl Planner<'_> {
         let at: Vec<usize> = inputs.iter().map(|&input| self.at(input)).collect();
         let mut parameters =
             words![item_words(layer), self.sections.spans, self.sections.snapshots];
-        let has_long_spans = self.shape.longest_span >= LONG_ROWS && self.model.chip.subgroup > 0;
+        let has_long_spans = self.shape.longest_span >= LONG_ROWS && self.chip.subgroup > 0;
         let launches = match *layer {
             Recurrent::DeltaNet(net) => {
                 let heads = Heads::of_delta_net(&net);
@@ -130,7 +130,7 @@ impl Planner<'_> {
         output: Value,
     ) -> Launch {
         let (graph, Heads { count, key, value, .. }) = (&self.model.graph, heads);
-        let is_single = self.shape.longest_span == 1 && !self.model.chip.is_frugal;
+        let is_single = self.shape.longest_span == 1 && !self.chip.is_frugal;
         let phase = if is_single { "decode" } else { "prefill" };
         let name =
             format!("{} {phase}", graph.signature(&graph.all_ops()[self.op], self.model.format));
@@ -145,8 +145,7 @@ impl Planner<'_> {
         let result = (self.at(output), self.rows * output.width);
         let [parts, chunk] = self.begin(name, setting, None, result);
         let parts = parts.min(1 << (MOST_THREADS / value).ilog2());
-        let room =
-            (self.model.chip.workgroup_bytes - 16 * value * parts) / (8 * (key + value) + 180);
+        let room = (self.chip.workgroup_bytes - 16 * value * parts) / (8 * (key + value) + 180);
         self.scan_kernel("scan", heads, is_delta, [parts, chunk.min(room)])
             .launch([count, self.shape.spans, 1], [parameters, words![self.at(output)]].concat())
             .costing(8 * self.rows * count * key * value)

@@ -30,6 +30,15 @@ fn thorough_wrong_matrices_are_given_up() {
     assert_eq!(faulty.checked(home.path()).unwrap().chip.matrix, 0);
 }
 
+/// No compiler knows matrices of this size.
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn a_variant_that_does_not_compile_costs_only_itself() {
+    let faulty = adapter(|it| Chip { matrix: 4, ..it });
+    faulty.check().unwrap();
+    assert!(faulty.measure_limits().unwrap().operations_per_second > 0.0);
+}
+
 /// The few kernels of a real card's kind that a software device can afford in every run.
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]

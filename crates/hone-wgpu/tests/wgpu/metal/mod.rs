@@ -1,32 +1,72 @@
-//! Every kernel as Metal would get it. Only a Mac can compile the result.
+//! Every kernel as Metal would get it, and as far as a C++ compiler can tell what Apple's would say.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 
 use hone_graph::{Builder, CacheFormat, Graph, Head, Norm};
 use hone_testkit::preset_graph;
 use hone_weights::{Tensor, TensorType};
 use hone_wgpu::{Chip, Variant, sample_model, variants};
 use naga::back::msl;
-use naga::valid::{Capabilities, ValidationFlags, Validator};
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 
 /// What a device must offer, and half of Apple's limit.
 const MOST_THREADS: u32 = 512;
 
-fn translate(variant: &Variant, chip: Chip) -> Result<(), String> {
-    let source = variant.source();
-    let module = naga::front::wgsl::parse_str(&source).map_err(|it| it.emit_to_string(&source))?;
+fn validate(source: &str) -> Result<(naga::Module, ModuleInfo), String> {
+    let module = naga::front::wgsl::parse_str(source).map_err(|it| it.emit_to_string(source))?;
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
-    let info = info.map_err(|it| it.emit_to_string(&source))?;
+    Ok((module, info.map_err(|it| it.emit_to_string(source))?))
+}
+
+/// With the options that wgpu has for a trusted module.
+fn to_metal(module: &naga::Module, info: &ModuleInfo) -> Result<String, String> {
+    let options = msl::Options {
+        lang_version: (3, 1),
+        zero_initialize_workgroup_memory: false,
+        force_loop_bounding: false,
+        emit_int_div_checks: false,
+        ..Default::default()
+    };
+    let written = msl::write_string(module, info, &options, &Default::default());
+    let (text, written) = written.map_err(|it| it.to_string())?;
+    let entry_point = written.entry_point_names.into_iter().next().expect("there is one");
+    entry_point.map(|_| text).map_err(|it| it.to_string())
+}
+
+/// Puts WGSL sources through a C++ front end, each in a namespace of its own.
+fn compile(sources: impl Iterator<Item = (String, String)>) -> Result<(), String> {
+    let mut unit = include_str!("metal_stdlib.h").to_owned();
+    for (number, (name, source)) in sources.enumerate() {
+        let (module, info) = validate(&source)?;
+        let text = to_metal(&module, &info)?.replace("#include", "//");
+        unit += &format!("#line 1 {name:?}\nnamespace kernel{number} {{ {text} }}\n");
+    }
+    let file = tempfile::Builder::new().suffix(".cpp").tempfile().unwrap();
+    std::fs::write(&file, &unit).unwrap();
+    let mut compiler = Command::new("clang++-19");
+    // Metal has no doubles.
+    compiler.args([
+        "-std=c++20",
+        "-fsyntax-only",
+        "-w",
+        "-Xclang",
+        "-cl-single-precision-constant",
+    ]);
+    compiler.arg(file.path());
+    let output = compiler.output().expect("clang++-19 is installed");
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into())
+    }
+}
+
+fn translate(variant: &Variant, chip: Chip) -> Result<(), String> {
+    let (module, info) = validate(&variant.source())?;
     // Metal has no larger matrices.
     if chip.matrix <= 8 {
-        let options = msl::Options { lang_version: (3, 1), ..Default::default() };
-        let (_, written) = msl::write_string(&module, &info, &options, &Default::default())
-            .map_err(|it| it.to_string())?;
-        written
-            .entry_point_names
-            .into_iter()
-            .try_for_each(|it| it.map(drop))
-            .map_err(|it| it.to_string())?;
+        to_metal(&module, &info)?;
     }
 
     let used = module.global_variables.iter().filter(|(handle, variable)| {
@@ -72,15 +112,41 @@ fn check(chip: Chip, all: BTreeSet<Variant>) -> BTreeSet<&'static str> {
     all.iter().map(|variant| variant.kernel).collect()
 }
 
-#[test]
-fn every_model_and_one_models_candidates() {
-    assert_eq!(Chip::APPLE.workgroup_bytes, 32 << 10);
+fn every_model_and_one_models_candidates() -> BTreeSet<Variant> {
     let defaults =
         models().into_iter().map(|(graph, format)| variants(graph, format, Chip::APPLE, false));
     let candidates = variants(sample_model(256, 128), CacheFormat::K8V4, Chip::APPLE, true);
-    let kernels =
-        check(Chip::APPLE, defaults.chain([candidates]).flat_map(Result::unwrap).collect());
+    defaults.chain([candidates]).flat_map(Result::unwrap).collect()
+}
+
+#[test]
+fn kernels_translate_within_apples_limits() {
+    assert_eq!(Chip::APPLE.workgroup_bytes, 32 << 10);
+    let kernels = check(Chip::APPLE, every_model_and_one_models_candidates());
     assert_eq!(kernels.len(), 24, "a kernel is missing from {kernels:?}");
+}
+
+#[test]
+#[ignore = "needs clang-19"]
+fn kernels_pass_a_strict_compiler() {
+    let mut all = every_model_and_one_models_candidates();
+    // What a Mac falls back to.
+    for chip in Chip::APPLE.fallbacks() {
+        all.extend(variants(sample_model(256, 128), CacheFormat::K8V4, chip, false).unwrap());
+    }
+    println!("{} variants", all.len());
+    compile(all.iter().map(|it| (it.to_string(), it.source()))).unwrap_or_else(|it| panic!("{it}"));
+}
+
+/// naga translates this, and the first release's peak kernel had it.
+#[test]
+#[ignore = "needs clang-19"]
+fn the_strict_compiler_refuses_a_sum_of_matrices() {
+    let all = variants(model_of(TensorType::F32), CacheFormat::F16, Chip::APPLE, false).unwrap();
+    let peak = all.iter().find(|it| it.kernel == "peak").unwrap().source();
+    let adding = peak.replace("coopStoreT(sums0,", "coopStoreT(sums0 + sums1,");
+    let refusal = compile([("peak".into(), adding)].into_iter()).unwrap_err();
+    assert!(refusal.contains("invalid operands to binary expression"), "{refusal}");
 }
 
 #[test]
