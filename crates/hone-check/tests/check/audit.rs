@@ -5,7 +5,7 @@ use hone_graph::split::{Part, Placement};
 use hone_graph::{CacheFormat, Graph, Op};
 use hone_testkit::{Random, oracle, preset_graph};
 
-use crate::planted::Planted;
+use crate::planted::{IsWrong, Planted};
 use crate::{cpu, edited};
 
 const FORMAT: CacheFormat = CacheFormat::K8V4;
@@ -15,7 +15,7 @@ fn audit(graph: &Graph, parts: &mut [&mut dyn Part], time: Duration) -> Finding 
     Audit { graph, format: FORMAT, tokens, threads: 2, time }.run(parts).unwrap()
 }
 
-fn planted(graph: &Graph, is_wrong: fn(&Op, usize) -> bool, factor: f32) -> Planted {
+fn planted(graph: &Graph, is_wrong: IsWrong, factor: f32) -> Planted {
     Planted { cpu: cpu(graph, FORMAT), is_wrong, factor, rows: 0 }
 }
 
@@ -34,7 +34,7 @@ fn the_processor_is_sound_for_every_family() {
 /// Even with no time to spare, in one phase alone.
 #[test]
 fn a_kernel_that_is_slightly_wrong_is_found() {
-    let faults: [(_, _, fn(&Op, usize) -> bool, _); 7] = [
+    let faults: [(_, _, IsWrong, _); 7] = [
         ("tiny-llama", "ffn", |op, rows| matches!(op, Op::AddFfn { .. }) && rows == 1, 1.07),
         ("tiny-llama", "add", |op, rows| matches!(op, Op::AddProjection { .. }) && rows > 9, 1.03),
         ("tiny-llama", "project", |op, rows| matches!(op, Op::Project { .. }) && rows == 6, 0.95),

@@ -8,10 +8,12 @@ use hone_graph::{Device, DeviceError, Graph, Op, PageId, Slot, Snapshot, Step, S
 
 type Result<T> = std::result::Result<T, DeviceError>;
 
+/// Whether an op is wrong in a step of so many rows.
+pub type IsWrong = fn(&Op, usize) -> bool;
+
 pub struct Planted {
     pub cpu: Cpu,
-    /// Whether an op is wrong in a step of so many rows.
-    pub is_wrong: fn(&Op, usize) -> bool,
+    pub is_wrong: IsWrong,
     /// What such an op's results are multiplied by.
     pub factor: f32,
     pub rows: usize,

@@ -44,6 +44,9 @@ pub enum Effort {
     Again,
 }
 
+/// With the description and the tuning report of each device that was tuned.
+type Settled = (Parts, Vec<(String, Report)>);
+
 struct Check<'a> {
     plan: &'a mut Plan,
     effort: Effort,
@@ -53,13 +56,8 @@ struct Check<'a> {
     has_news: bool,
 }
 
-/// Loads the model, tunes it and checks it, and changes `plan` until the check passes. Also gives
-/// each working device's description and tuning report, if it was tuned.
-pub fn settle(
-    plan: &mut Plan,
-    effort: Effort,
-    watch: tuning::Watch,
-) -> Result<(Parts, Vec<(String, Report)>)> {
+/// Loads the model, tunes it and checks it, and changes `plan` until the check passes.
+pub fn settle(plan: &mut Plan, effort: Effort, watch: tuning::Watch) -> Result<Settled> {
     if effort == Effort::Again {
         plan.record.devices.clear();
         plan.revise()?;
@@ -81,7 +79,7 @@ pub fn settle(
 
 impl Check<'_> {
     /// `None` if it found a fault, and has planned anew.
-    fn attempt(&mut self, watch: tuning::Watch) -> Result<Option<(Parts, Vec<(String, Report)>)>> {
+    fn attempt(&mut self, watch: tuning::Watch) -> Result<Option<Settled>> {
         if self.heed_largest_weight() {
             return self.plan.revise().map(|()| None);
         }
