@@ -13,7 +13,7 @@ mod weights;
 pub use audit::{Agreement, Audit, Finding};
 pub use cache_cost::{COST_LIMIT, CacheCosts, Pass, Predictions, TEXT_TOKENS};
 pub use replay::Replay;
-pub use weights::largest_weight;
+pub use weights::{LARGE_WEIGHT, largest_weight};
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;

@@ -4,13 +4,18 @@ use std::collections::HashSet;
 
 use hone_graph::cache::largest_magnitude;
 use hone_graph::{Graph, Weight};
-use hone_weights::Tensor;
+use hone_weights::{Tensor, TensorType};
 
+/// Weights from this size on can overflow a GPU's sums in f16.
+pub const LARGE_WEIGHT: f32 = 256.0;
+/// The bits of 1/16 in f16. No code is over 4,096, so a smaller scale cannot make a large weight.
+const LARGE_SCALE: u16 = 0x2c00;
 /// The weights that a thread takes at a time.
 const PIECE: usize = 1 << 22;
 
 /// Reads every matrix and table. Gives the largest magnitude, with a tensor's own factor or without
-/// it, and that tensor's name. What is not finite counts as the largest number.
+/// it, and that tensor's name. What is not finite counts as the largest number. Under
+/// [`LARGE_WEIGHT`] the result is not exact.
 pub fn largest_weight(graph: &Graph, threads: usize) -> (f32, String) {
     let stacks = graph.all_ops().iter().flat_map(|op| graph.stacks(op));
     let matrices: HashSet<Weight> = stacks.map(|(weight, _)| weight).collect();
@@ -25,8 +30,12 @@ pub fn largest_weight(graph: &Graph, threads: usize) -> (f32, String) {
     let found = crate::side_by_side(&pieces, threads, |(tensor, rows)| {
         let (mut values, mut largest) = (vec![0.0; tensor.columns()], 0.0_f32);
         for row in rows.clone() {
-            tensor.kind().decode(tensor.bytes(row..row + 1), &mut values);
+            let (kind, blocks) = (tensor.kind(), tensor.bytes(row..row + 1));
             let factor = tensor.factor(row).map_or(1.0, |it| it.abs().max(1.0));
+            if factor == 1.0 && has_small_scales(kind, blocks) {
+                continue;
+            }
+            kind.decode(blocks, &mut values);
             largest = largest.max((factor * largest_magnitude(&values)).min(f32::MAX));
         }
         tensor.evict(rows.clone());
@@ -36,8 +45,49 @@ pub fn largest_weight(graph: &Graph, threads: usize) -> (f32, String) {
     (largest, name.into())
 }
 
+/// Decoding every row would take a minute of processor time for a large model.
+fn has_small_scales(kind: TensorType, blocks: &[u8]) -> bool {
+    use TensorType::*;
+    let scales: &[usize] = match kind {
+        Q4_0 | Q5_0 | Q8_0 | Iq3S | Iq4Nl | Iq4Xs => &[0],
+        Q4K | Q5K => &[0, 2],
+        Q3K => &[108],
+        Q6K => &[208],
+        _ => return false,
+    };
+    let is_small = |block: &[u8], at: usize| {
+        u16::from_le_bytes([block[at], block[at + 1] & 0x7f]) < LARGE_SCALE
+    };
+    blocks.chunks(kind.block_bytes()).all(|block| scales.iter().all(|&at| is_small(block, at)))
+}
+
 /// A device has its own copy of most weights, beside which the file's must not stay resident.
 pub fn evict(tensor: &Tensor) {
     let run = tensor.adjoining_rows().max(1);
     (0..tensor.rows()).step_by(run).for_each(|first| tensor.evict(first..first + run));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_block_that_is_skipped_has_a_large_weight() {
+        let (mut random, mut skipping) = (fastrand::Rng::with_seed(1), 0);
+        for kind in TensorType::ALL {
+            let (mut block, mut values) =
+                (vec![0; kind.block_bytes()], vec![0.0; kind.block_len()]);
+            let mut skipped = 0;
+            for _ in 0..3000 {
+                random.fill(&mut block);
+                if has_small_scales(kind, &block) {
+                    kind.decode(&block, &mut values);
+                    assert!(largest_magnitude(&values) < LARGE_WEIGHT, "{kind}");
+                    skipped += 1;
+                }
+            }
+            skipping += usize::from(skipped > 100);
+        }
+        assert_eq!(skipping, 10);
+    }
 }

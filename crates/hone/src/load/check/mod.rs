@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hone_catalog::{Backend, Room};
 use hone_chat::{Chat, Input, Options, Request};
-use hone_check::{Audit, Finding, TEXT_TOKENS};
+use hone_check::{Audit, Finding, LARGE_WEIGHT, TEXT_TOKENS};
 use hone_graph::split::Part;
 use hone_tune::Report;
 use xxhash_rust::xxh3::xxh3_64;
@@ -26,8 +26,6 @@ use crate::settings::Config;
 const TEXT: &str = include_str!("text.txt");
 /// GPUs round weights to f16.
 const LARGEST_HALF: f32 = 65504.0;
-/// Tuned kernels may also sum in f16, which larger weights can overflow.
-const LARGEST_FOR_HALF_SUMS: f32 = 256.0;
 /// A GPU has its usual prefill kernels only for many rows, for which a processor has no time.
 const GPU_TOKENS: usize = 256;
 const CPU_TOKENS: usize = 43;
@@ -126,7 +124,7 @@ impl Check<'_> {
                 hone_check::largest_weight(graph, threads)
             });
             let (caution, what) = match *size {
-                ..LARGEST_FOR_HALF_SUMS => continue,
+                ..LARGE_WEIGHT => continue,
                 ..=LARGEST_HALF => (Caution::Untuned, "sums in f16"),
                 _ => (Caution::Untuned.safer(gpu.backend), "f16"),
             };
