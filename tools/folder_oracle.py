@@ -89,6 +89,15 @@ NEMOTRON: Fields = dict(
 # For each layout: the model's class, its text settings, and its image encoder's if it has one.
 LAYOUTS: dict[str, tuple[str, Fields, Fields | None]] = {
     "llama": ("LlamaForCausalLM", dict(TWO_LAYERS, rope_parameters=LLAMA3_ROPE), None),
+    "smollm3": (
+        "SmolLM3ForCausalLM",
+        dict(
+            num_hidden_layers=5,
+            hidden_size=256,
+            rope_parameters=dict(rope_type="default", rope_theta=1e3),
+        ),
+        None,
+    ),
     "qwen2": ("Qwen2ForCausalLM", dict(num_hidden_layers=2, hidden_size=256), None),
     "qwen3": ("Qwen3ForCausalLM", dict(TWO_LAYERS, tie_word_embeddings=True), None),
     "qwen3moe": ("Qwen3MoeForCausalLM", dict(TWO_LAYERS, norm_topk_prob=True, **EXPERTS), None),

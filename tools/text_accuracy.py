@@ -4,7 +4,8 @@
     python tools/text_accuracy.py target/release/examples/text LLAMA_CPP/models FOLDER
 
 LLAMA_CPP/models is that folder of llama.cpp's source, and FOLDER holds the tokenizer.json of a
-byte-level model such as SmolLM2. Needs transformers.
+byte-level model such as SmolLM2. With --smollm3, whole prompts for a tool loop are compared too.
+Needs transformers.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
 VOCABULARIES = ["gpt-2", "llama-bpe", "llama-spm", "qwen2", "qwen35", "gemma-4"]
@@ -205,6 +207,39 @@ def call_cases(models: Path) -> Iterator[Case]:
             yield f"call, {path.stem}", served_with(path, models) | question, [arguments]
 
 
+def tool_loop_cases(folder: Path) -> Iterator[Case]:
+    """SmolLM3's template loses `tool_calls`, so it gets each call as the text that the model wrote."""
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    properties = {"path": {"type": "string", "description": "It's <relative>, é"}}
+    parameters = {"type": "object", "properties": properties, "additionalProperties": False}
+    function = {"name": "read", "description": "Reads a file.", "parameters": parameters}
+    ours: list[Any] = [{"System": "Be brief."}, {"User": "Compare the files."}]
+    theirs = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Compare the files."},
+    ]
+    for path in ["a.py", "b/é.py", "c.py"]:
+        for effort, thinks in [("none", False), ("medium", True)]:
+            tools = [function | {"defined_later": False}]
+            conversation = {"messages": ours, "tools": tools, "effort": effort}
+            prompt = tokenizer.apply_chat_template(
+                theirs,
+                tools=[{"type": "function", "function": function}],
+                add_generation_prompt=True,
+                enable_thinking=thinks,
+            )
+            question = {"model": str(folder), "conversation": conversation}
+            yield "tool loop, SmolLM3", question, prompt["input_ids"]
+        call = {"name": "read", "arguments": {"path": path}}
+        written = f"<tool_call>\n{json.dumps(call, ensure_ascii=False)}\n</tool_call>"
+        ours = [
+            *ours,
+            {"Assistant": {"reasoning": "", "text": "", "calls": [call | {"id": path}]}},
+            {"Tool": {"call_id": path, "text": "x = 1\n"}},
+        ]
+        theirs += [{"role": "assistant", "content": written}, {"role": "tool", "content": "x = 1\n"}]
+
+
 def long_cases(models: Path) -> Iterator[Case]:
     """This project's source as 100k tokens of history, cold and then with one new message."""
     files = sorted(Path(__file__).parent.parent.glob("crates/**/*.rs"))
@@ -226,6 +261,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ["example", "models", "folder"]:
         parser.add_argument(name, type=Path)
+    parser.add_argument("--smollm3", type=Path, metavar="FOLDER")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         cases = [
@@ -234,6 +270,7 @@ def main() -> None:
             *template_cases(args.models),
             *long_cases(args.models),
             *call_cases(args.models),
+            *(tool_loop_cases(args.smollm3) if args.smollm3 else []),
         ]
         lines = "".join(json.dumps(question) + "\n" for _, question, _ in cases)
         output = subprocess.check_output([args.example], input=lines.encode())
