@@ -147,7 +147,8 @@ impl Chat {
 
     /// Renders, counts and checks a request for a model that is served with this `window`.
     pub fn prepare(&self, request: Request, window: usize) -> Result<Job, Failure> {
-        let Request { input, mut options } = self.preset.apply(request, |it| self.syntax.uses(it));
+        let is_marker = |it: &str| self.tokenizer.added_token(it).is_some() && self.syntax.uses(it);
+        let Request { input, mut options } = self.preset.apply(request, is_marker);
         let too_long = options.stop.iter().any(|stop| stop.len() > MAX_STOP_BYTES);
         if options.stop.len() > MAX_STOP_STRINGS || too_long {
             return Err(Failure::Invalid(format!(
