@@ -146,7 +146,7 @@ impl Arranger {
         }
         for message in leading {
             if let Message::System(text) = message {
-                append(&mut system, &guard.protect(text));
+                append(&mut system, &guard.protect_system(text));
             }
         }
         if let Some(answer) = &conversation.answer {

@@ -15,6 +15,7 @@ use crate::tokenizer::Kind;
 pub(super) const BREAK: char = '\u{FDD0}';
 /// Stands before a `BREAK` or `LITERAL` that the text itself held.
 const LITERAL: char = '\u{FDD1}';
+const SWITCHES: [&str; 3] = ["/think", "/no_think", "/system_override"];
 
 pub(crate) struct Guard {
     tokens: HashSet<u32>,
@@ -54,6 +55,21 @@ impl Guard {
             }
         }
         protected + &text[done..]
+    }
+
+    /// SmolLM3's template takes its switches from anywhere in the system text, and cuts them out.
+    /// Inside a path or a tag they are text.
+    pub fn protect_system(&self, text: &str) -> String {
+        let protect_word = |word: &str| {
+            let protected = self.protect(word);
+            if SWITCHES.contains(&word.trim_end().trim_end_matches('.')) {
+                return protected;
+            }
+            SWITCHES.iter().fold(protected, |word, switch| {
+                word.replace(switch, &format!("/{BREAK}{}", &switch[1..]))
+            })
+        };
+        text.split_inclusive(char::is_whitespace).map(protect_word).collect()
     }
 
     pub fn protect_json(&self, value: &Value) -> Value {

@@ -263,3 +263,15 @@ fn text_before_a_call_stays_before_it() {
         vec![Message::User("go".into()), assistant("Hm.", "On it.", &["", ""]), result("ok")];
     assert_eq!(prompt(&chat, talk(messages)), "[go](Hm.\n\nOn it.)edit[ok]()edit");
 }
+
+#[test]
+fn a_path_in_the_system_text_is_no_switch_to_the_template() {
+    let chat = with_template(
+        "{% set text = messages[0].content %}{{ '/think' in text }}: {{ text.replace('/think', '') }}",
+    );
+    let shown = |system: &str| {
+        prompt(&chat, talk(vec![Message::System(system.into()), Message::User("?".into())]))
+    };
+    assert_eq!(shown("Work in /home/thinkpad/think"), "False: Work in /home/thinkpad/think");
+    assert_eq!(shown("Be brief. /think"), "True: Be brief. ");
+}
