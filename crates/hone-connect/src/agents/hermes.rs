@@ -1,5 +1,7 @@
 //! Hermes. Its picker asks the server for the other models.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::*;
@@ -52,6 +54,14 @@ const VARIABLES: [&str; 9] = [
     "AUXILIARY_WEB_EXTRACT_MODEL",
     "AUXILIARY_APPROVAL_MODEL",
 ];
+/// Those that are built in.
+const OTHER_PROVIDERS: &str = "\
+    alibaba alibaba-coding-plan anthropic arcee azure-foundry bedrock cohere copilot copilot-acp \
+    deepinfra deepseek fireworks gemini github-copilot gmi google groq huggingface kilo kilocode \
+    kimi kimi-coding kimi-coding-cn kimi-for-coding minimax minimax-cn minimax-oauth mistral \
+    moonshot nous novita nvidia ollama-cloud openai openai-api openai-codex opencode opencode-go \
+    opencode-zen openrouter perplexity qwen-oauth stepfun tencent-tokenhub togetherai upstage \
+    vertex xai xai-oauth xiaomi zai";
 
 fn settings(setup: &Setup) -> Vec<Key> {
     let target = setup.target;
@@ -71,6 +81,7 @@ fn settings(setup: &Setup) -> Vec<Key> {
         Key::new(&["model", "max_tokens"], target.model.output_limit()),
         Key::new(&["agent", "local_stream_stale_timeout"], PATIENCE_SECONDS),
         provider(&["providers"], entry),
+        excluded_providers(setup),
     ];
     let on_main_model = |task| Key::new(&["auxiliary", task, "provider"], "main").keeping_local();
     keys.extend(SIDE_TASKS.map(on_main_model));
@@ -89,7 +100,24 @@ fn settings(setup: &Setup) -> Vec<Key> {
             set(place, json!([]));
         }
         set("model.api_mode", "chat_completions".into());
+        let stop_listing = |entry: &mut Value| {
+            if entry.is_object() {
+                entry["discover_models"] = false.into();
+            }
+        };
+        each(settings, "custom_providers.*", &stop_listing);
+        let named = settings.get_mut("providers").and_then(Value::as_object_mut);
+        let others = named.into_iter().flatten().filter(|(name, _)| *name != "hone");
+        others.for_each(|(_, entry)| stop_listing(entry));
     })
+}
+
+/// At each start, the picker asks every other provider that has a key for its models.
+fn excluded_providers(Setup { existing, .. }: &Setup) -> Key {
+    let listed = existing[0]["model_catalog"]["excluded_providers"].as_array();
+    let listed = listed.into_iter().flatten().filter_map(Value::as_str);
+    let names: BTreeSet<&str> = OTHER_PROVIDERS.split(' ').chain(listed).collect();
+    Key::new(&["model_catalog", "excluded_providers"], Value::from_iter(names))
 }
 
 /// Only those that are set, since `.env` would also undo `hermes --tui --model`.

@@ -24,9 +24,6 @@ struct Session {
     /// Answers to first-run questions, and limits that bring a compaction on early.
     files: Value,
     steps: Vec<Step>,
-    /// Its picker asks every provider that has a key for its list of models.
-    #[serde(default)]
-    lists_models: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -54,7 +51,7 @@ pub fn connected(client: &Client, sandbox: &Sandbox) {
     let (sandbox, session, provider) = prepare(client, sandbox);
     connect(client, &sandbox);
     let server = converse(&sandbox, &session, &[]);
-    assert_heard_nothing(&provider, &session);
+    assert_eq!(provider.requests(), [""; 0]);
     let output = sandbox.run(&["hone", "doctor"]);
     assert!(!output.contains("problem"), "{output}");
 
@@ -75,18 +72,8 @@ pub fn launched(client: &Client, sandbox: &Sandbox) {
     let (sandbox, session, provider) = prepare(client, sandbox);
     let hone = env!("CARGO_BIN_EXE_hone");
     converse(&sandbox, &session, &[hone, "launch", client.name, "--url", "127.0.0.1:10100", "--"]);
-    assert_heard_nothing(&provider, &session);
+    assert_eq!(provider.requests(), [""; 0]);
     provider.hears(&sandbox, &[client.command, &[&task(99)]].concat(), "TASK-99");
-}
-
-fn assert_heard_nothing(provider: &Provider, session: &Session) {
-    let is_listing = |request: &String| {
-        ["get /v1/models ", "get /models "].iter().any(|it| request.starts_with(it))
-            && !request.contains("content-length")
-    };
-    let mut requests = provider.requests();
-    requests.retain(|request| !(session.lists_models && is_listing(request)));
-    assert_eq!(requests, [""; 0]);
 }
 
 fn prepare(client: &Client, sandbox: &Sandbox) -> (Sandbox, Session, Provider) {
