@@ -22,4 +22,5 @@ mod serving;
 mod settings;
 mod splits;
 mod stored;
+mod upgrading;
 mod windows;
