@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Installs pinned releases of the coding agents under target/clients, and runs each through hone.
 #
-#   tools/agents.sh [--long] [AGENT...]     all eight by default
+#   tools/agents.sh [--long | --trained] [AGENT...]     all eight by default
 #
 # --long adds the 20-turn sessions, and an answer from real weights, which it downloads.
+# --trained has Pi, Codex, OpenCode and Claude Code do a task with nothing scripted, on SmolLM3-3B or
+# on the model whose absolute path is in HONE_TRAINED_MODEL.
 #
 # Needs Linux, npm, Python 3.11, iproute2, `script` and user namespaces: each agent runs with a
 # scratch home and an empty environment, on a network that has only loopback.
@@ -28,8 +30,9 @@ from_pypi() {
   ln -sf "$folder/bin/$2" "$clients/bin/$2"
 }
 
-tests=agent_
-[ "${1:-}" != --long ] || { tests=; shift; }
+mode=
+case ${1:-} in --long | --trained) mode=$1; shift ;; esac
+[ $# -gt 0 ] || [ "$mode" != --trained ] || set -- pi codex opencode claude-code
 [ $# -gt 0 ] || set -- claude-code codex opencode pi oh-my-pi cline hermes openclaw
 
 from_npm node@24.24.0 node
@@ -47,6 +50,14 @@ for agent in "$@"; do
   esac
 done
 
-filters=()
-for agent in "$@"; do filters+=("with_${agent//-/_}::$tests"); done
-cargo test --workspace --test agents -- --ignored "${filters[@]}"
+names=("${@//-/_}")
+case $mode in
+  --trained) cargo test --release --workspace --test agents -- --ignored --test-threads 1 \
+    "${names[@]/#/with_trained_weights::}" ;;
+  *)
+    [ "$mode" = --long ] || tests=agent_
+    filters=()
+    for name in "${names[@]}"; do filters+=("with_$name::${tests:-}"); done
+    cargo test --workspace --test agents -- --ignored "${filters[@]}"
+    ;;
+esac

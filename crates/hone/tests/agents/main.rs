@@ -7,6 +7,7 @@ mod provider;
 mod sandbox;
 mod server;
 mod session;
+mod trained;
 
 use serde_json::json;
 
@@ -167,3 +168,12 @@ agent!(with_oh_my_pi, OH_MY_PI);
 agent!(with_cline, CLINE);
 agent!(with_hermes, HERMES);
 agent!(with_openclaw, OPENCLAW);
+
+mod with_trained_weights {
+    use super::*;
+
+    test!(pi, trained_model, trained::fixes_a_test, PI);
+    test!(codex, trained_model, trained::answers_from_a_file, CODEX);
+    test!(opencode, trained_model, trained::answers_from_a_file, OPENCODE);
+    test!(claude_code, trained_model, trained::answers_from_a_file, CLAUDE_CODE);
+}

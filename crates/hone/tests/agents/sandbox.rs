@@ -22,6 +22,7 @@ pub struct Sandbox {
     pub root: PathBuf,
     /// Variables besides `HOME` and `PATH`.
     pub shell: HashMap<String, String>,
+    pub patience: Duration,
 }
 
 /// Runs the calling test again in new namespaces, whose processes all end with it. The `model` is
@@ -33,7 +34,12 @@ pub fn isolated(model: fn() -> PathBuf, test: impl FnOnce(Sandbox)) {
         let root = std::env::temp_dir().join("hone-agent-tests").join(name.replace("::", "-"));
         let _ = fs::remove_dir_all(&root);
         ["home", "work"].iter().for_each(|it| fs::create_dir_all(root.join(it)).unwrap());
-        return test(Sandbox { model: model.into(), root, shell: HashMap::new() });
+        return test(Sandbox {
+            model: model.into(),
+            root,
+            shell: HashMap::new(),
+            patience: PATIENCE,
+        });
     }
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]);
@@ -52,14 +58,24 @@ pub fn random_model() -> PathBuf {
 }
 
 pub fn real_model() -> PathBuf {
+    downloaded("SmolLM2-135M-Instruct")
+}
+
+pub fn trained_model() -> PathBuf {
+    let given = std::env::var_os("HONE_TRAINED_MODEL");
+    given.map_or_else(|| downloaded("SmolLM3-3B"), PathBuf::from)
+}
+
+fn downloaded(name: &str) -> PathBuf {
     let hone = |arguments: &[&str]| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_hone"));
         command.args(arguments).env("HONE_HOME", Path::new(CLIENTS).with_file_name("models"));
         command.stderr(Stdio::inherit()).output().unwrap().stdout
     };
-    hone(&["pull", "--no-tune", "hf:HuggingFaceTB/SmolLM2-135M-Instruct"]);
+    hone(&["pull", "--no-tune", &format!("hf:HuggingFaceTB/{name}")]);
     let stored: Value = serde_json::from_slice(&hone(&["list", "--json"])).unwrap();
-    stored[0]["path"].as_str().expect("a downloaded model").into()
+    let model = stored.as_array().unwrap().iter().find(|it| it["id"] == name);
+    model.and_then(|it| it["path"].as_str()).expect("a downloaded model").into()
 }
 
 impl Sandbox {
@@ -139,7 +155,7 @@ impl Sandbox {
     pub fn wait_until(&self, mut holds: impl FnMut() -> bool) {
         let start = Instant::now();
         while !holds() {
-            assert!(start.elapsed() < PATIENCE, "stuck after:\n{}", self.output());
+            assert!(start.elapsed() < self.patience, "stuck after:\n{}", self.output());
             thread::sleep(Duration::from_millis(50));
         }
     }
