@@ -127,7 +127,7 @@ def route(replicas: list[Server]) -> Iterator[Server]:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.05)
-            yield Server(it.pid, port)
+            yield Server(it.pid, port, token="")
         finally:
             it.terminate()
 

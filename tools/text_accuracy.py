@@ -208,7 +208,7 @@ def call_cases(models: Path) -> Iterator[Case]:
 
 
 def tool_loop_cases(folder: Path) -> Iterator[Case]:
-    """SmolLM3's template loses `tool_calls`, so it gets each call as the text that the model wrote."""
+    """SmolLM3's template loses `tool_calls`, so it gets each call as the model wrote it."""
     tokenizer = AutoTokenizer.from_pretrained(folder)
     properties = {"path": {"type": "string", "description": "It's <relative>, é"}}
     parameters = {"type": "object", "properties": properties, "additionalProperties": False}
@@ -237,7 +237,8 @@ def tool_loop_cases(folder: Path) -> Iterator[Case]:
             {"Assistant": {"reasoning": "", "text": "", "calls": [call | {"id": path}]}},
             {"Tool": {"call_id": path, "text": "x = 1\n"}},
         ]
-        theirs += [{"role": "assistant", "content": written}, {"role": "tool", "content": "x = 1\n"}]
+        theirs.append({"role": "assistant", "content": written})
+        theirs.append({"role": "tool", "content": "x = 1\n"})
 
 
 def long_cases(models: Path) -> Iterator[Case]:

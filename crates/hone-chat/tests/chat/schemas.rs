@@ -213,7 +213,8 @@ fn three_hundred_types_that_name_each_other_are_enforced_at_any_depth() {
     for arguments in [&valid, &invalid] {
         let script = written(&FAMILIES[2], arguments);
         let reply = generate(of(&XML), hello(&[tool("edit", schema.clone())]), &script);
-        assert_eq!(reply.calls[0].1 == arguments.to_string(), *arguments == valid);
+        let text = arguments.to_string();
+        assert_eq!(reply.calls[0].1 == text, *arguments == valid);
     }
 }
 
