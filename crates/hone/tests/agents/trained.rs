@@ -34,7 +34,7 @@ pub fn answers_from_a_file(client: &Client, sandbox: &Sandbox) {
 fn launch(client: &Client, sandbox: &Sandbox, prompt: &str) -> String {
     let settings = sandbox.root.join("home/.hone");
     fs::create_dir_all(&settings).unwrap();
-    fs::write(settings.join("config.toml"), "temperature = 0\nreasoning_effort = 'none'").unwrap();
+    fs::write(settings.join("config.toml"), "reasoning_effort = 'none'").unwrap();
     let launch = ["hone", "launch", client.name, "--model", sandbox.model.to_str().unwrap(), "--"];
     let mut patient = Sandbox { patience: PATIENCE, ..sandbox.clone() };
     // These agents ask for reasoning, which would take minutes a turn on a processor.
