@@ -1,4 +1,4 @@
-// What both attention kernels share. A workgroup takes `QUERIES` queries of one KV head, which are
+// What the attention kernels share. A workgroup takes `QUERIES` queries of one KV head, which are
 // the heads of its group in consecutive rows, through one split of their context in steps of `TILE`
 // tokens. It leaves each query's weighted sum, largest score and total weight to `merge.wgsl`.
 // Scores are in powers of two.
@@ -43,8 +43,9 @@ fn find_share() -> bool {
     share.run = p.runs + 8u * group.z;
     share.position = tables[share.run + 2u];
     share.kv_head = group.y % p.kv_heads;
-    share.first_query = group.x * QUERIES;
     share.query_count = tables[share.run + 1u] * (p.heads / p.kv_heads);
+    // The last rows have the most to do, so they go first. Workgroups without work wrap around.
+    share.first_query = (ceil_div(share.query_count, QUERIES) - 1u - group.x) * QUERIES;
     share.pages = tables[share.run + 3u + p.is_sliding];
     share.first_seen = max(position_of(0u) + 1u, p.window) - p.window;
     share.end = position_of(QUERIES - 1u) + 1u;
@@ -89,7 +90,7 @@ fn cached(page: u32, quad: u32) -> vec4u { return load(page, share.kv_head * HEA
 
 fn scale_at(page: u32, scales: u32, token: u32) -> f32 {
 #if IS_QUANTISED
-    return bitcast<f32>(cached(page, scales + token % 64u / 4u)[token % 4u]);
+    return bitcast<f32>(load_word(page, share.kv_head * HEAD_QUADS + scales + token % 64u / 4u, token % 4u));
 #else
     return 1.0;
 #endif

@@ -1,8 +1,10 @@
 // What every kernel starts with. A kernel declares `Parameters`, `THREADS` and `run`.
 //
 // Lines that start with `#` are Jinja statements. `#const` names a number for both languages.
-#if MATRIX
+#if MATRIX or WARPS
 enable f16;
+#endif
+#if MATRIX or WARPS and not EMULATED
 enable wgpu_cooperative_matrix;
 #endif
 // Branches around barriers and matrices depend on values that all their threads load alike.

@@ -2,6 +2,7 @@
 // as a block, so only a span's first block reads the state, and it also writes the new one.
 #const THREADS = 64
 #const BLOCK = 8
+{{ float_pool() }}
 
 struct Parameters {
     first: u32,

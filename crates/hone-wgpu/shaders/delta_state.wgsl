@@ -8,6 +8,7 @@
 // What it keeps of a record: the query, the key, its own values and the last quad.
 #const KEPT = SIZE // 2 + COLUMNS // 4 + 1
 #const OWN_QUADS = (CHUNK * KEPT + THREADS - 1) // THREADS
+{{ float_pool() }}
 
 struct Parameters { first: u32, item_len: u32, spans: u32, heads: u32, records: u32, output: u32 }
 
@@ -41,13 +42,37 @@ fn keep(place: u32, address: u32) {
 #endcall
 }
 
+fn own_column() -> u32 { return (subgroup * lanes + lane) / 8u; }
+
+// Takes one of the kept rows, and writes its result.
+fn advance(t: u32, output: u32) {
+    let part = lane % 8u;
+    let fact = bitcast<vec3f>(kept[t * KEPT + KEPT - 1u].xyz);
+    let value = bitcast<f32>(kept[t * KEPT + SIZE / 2u + own_column() / 4u][own_column() % 4u]);
+    var keys: array<vec4f, OWN_FOURS>;
+    var read = vec4f(0.0);
+    var recalled = vec4f(0.0);
+#call each("i", OWN_FOURS)
+    keys[i] = bitcast<vec4f>(kept[t * KEPT + SIZE / 4u + 8u * i + part]);
+    read += state[i] * bitcast<vec4f>(kept[t * KEPT + 8u * i + part]);
+    recalled += state[i] * keys[i];
+#endcall
+    var both = vec2f(sum_of(read), sum_of(recalled));
+#for distance in [1, 2, 4]
+    both += subgroupShuffleXor(both, {{ distance }}u);
+#endfor
+    let change = fact.y * (value - fact.x * both.y);
+#call each("i", OWN_FOURS)
+    state[i] = fact.x * state[i] + change * keys[i];
+#endcall
+    if part == 0u { set_float(output + t * p.heads * SIZE, fact.x * both.x + fact.z * change); }
+}
+
 fn run() {
     let span = span_at(group.z);
     if !is_long(span) { return; }
-    let part = lane % 8u;
-    let own_column = (subgroup * lanes + lane) / 8u;
-    let column = group.x * COLUMNS + own_column;
-    let address = group.y * HEAD_STATE + 4u * part * SIZE + column;
+    let column = group.x * COLUMNS + own_column();
+    let address = group.y * HEAD_STATE + lane % 8u * 4u * SIZE + column;
 #call each("i", OWN_FOURS)
     state[i] = vec4f({% for j in range(4) %}state_at(span, address + (32u * i + {{ j }}u) * SIZE), {% endfor %});
 #endcall
@@ -57,30 +82,22 @@ fn run() {
     for (var first = 0u; first < span.rows; first += CHUNK) {
         fetch(records, span.rows, first + CHUNK);
         workgroupBarrier();
-        for (var t = 0u; t < min(CHUNK, span.rows - first); t++) {
-            let last = kept[t * KEPT + KEPT - 1u];
-            let fact = bitcast<vec3f>(last.xyz);
-            let value = bitcast<f32>(kept[t * KEPT + SIZE / 2u + own_column / 4u][own_column % 4u]);
-            var keys: array<vec4f, OWN_FOURS>;
-            var read = vec4f(0.0);
-            var recalled = vec4f(0.0);
-#call each("i", OWN_FOURS)
-            keys[i] = bitcast<vec4f>(kept[t * KEPT + SIZE / 4u + 8u * i + part]);
-            read += state[i] * bitcast<vec4f>(kept[t * KEPT + 8u * i + part]);
-            recalled += state[i] * keys[i];
+        let output = p.output + ((span.first_row + first) * p.heads + group.y) * SIZE + column;
+        var snapshots = NONE;
+#call each("t", CHUNK // 8)
+        snapshots &= kept[(8u * t + lane % 8u) * KEPT + KEPT - 1u].w;
 #endcall
-            var both = vec2f(sum_of(read), sum_of(recalled));
-#for distance in [1, 2, 4]
-            both += subgroupShuffleXor(both, {{ distance }}u);
-#endfor
-            let change = fact.y * (value - fact.x * both.y);
-#call each("i", OWN_FOURS)
-            state[i] = fact.x * state[i] + change * keys[i];
+        if first + CHUNK <= span.rows && subgroupMin(snapshots) == NONE {
+            // Without branches, a row's loads need not wait for the row before.
+#call each("t", CHUNK)
+            advance(t, output);
 #endcall
-            if part == 0u {
-                set_float(p.output + ((span.first_row + first + t) * p.heads + group.y) * SIZE + column, fact.x * both.x + fact.z * change);
+        } else {
+            for (var t = 0u; t < min(CHUNK, span.rows - first); t++) {
+                advance(t, output);
+                let snapshot = kept[t * KEPT + KEPT - 1u].w;
+                if snapshot != NONE { keep(snapshot, address); }
             }
-            if last.w != NONE { keep(last.w, address); }
         }
         workgroupBarrier();
         put_fetched();

@@ -2,7 +2,7 @@
 
 // Two views of one shard. Addresses count quads. Nothing writes to it, but a compiler that knows so
 // puts loads off until they are needed, and kernels with matrices have too few threads to wait.
-#set access = "read_write" if MATRIX else "read"
+#set access = "read_write" if MATRIX or WARPS or PINNED else "read"
 @group(1) @binding(0) var<storage, {{ access }}> weight_quads: array<vec4u>;
 @group(1) @binding(1) var<storage, {{ access }}> weight_words: array<u32>;
 

@@ -27,14 +27,14 @@ fn get_{{ name }}(at: u32) -> vec4f { return {{ name }}[at]; }
 var<workgroup> {{ name }}: array<f16, {{ 8 * len }}>;
 fn put_{{ name }}(at: u32, quad: vec4u) {
 #for i in range(8)
-    {{ name }}[8u * at + {{ i }}u] = f16(unpack2x16float(quad[{{ i // 2 }}])[{{ i % 2 }}]);
+    {{ name }}[8u * at + {{ i }}u] = bitcast<vec2<f16>>(quad[{{ i // 2 }}])[{{ i % 2 }}];
 #endfor
 }
 #else
 var<workgroup> {{ name }}: array<vec4<f16>, {{ 2 * len }}>;
 fn put_{{ name }}(at: u32, quad: vec4u) {
-    {{ name }}[2u * at] = vec4<f16>(halves_of(quad.x, quad.y));
-    {{ name }}[2u * at + 1u] = vec4<f16>(halves_of(quad.z, quad.w));
+    {{ name }}[2u * at] = bitcast<vec4<f16>>(quad.xy);
+    {{ name }}[2u * at + 1u] = bitcast<vec4<f16>>(quad.zw);
 }
 #endif
 #endmacro

@@ -1,5 +1,7 @@
 // A workgroup for each row and head joins attention's splits, undoes the rotation and gates.
 #const THREADS = SIZE // 4 * WAYS
+// Splits whose loads are started together.
+#const AHEAD = 8 if WAYS > 1 else 1
 
 struct Parameters {
     first: u32,
@@ -17,17 +19,32 @@ fn run() {
     if group.x >= tables[run + 1u] { return; }
     let partials = p.partials + ((tables[run + 5u] + group.x) * p.heads + group.y) * p.splits * (SIZE + 4u);
     let column = 4u * me % SIZE;
+    let head = (tables[run] + group.x) * p.heads + group.y;
+    var gates = vec4f(0.0);
+    if p.gated_queries != NONE { gates = four_at(p.gated_queries + (2u * head + 1u) * SIZE + column); }
     var best = -1e30;
     var total = 0.0;
     var sum = vec4f(0.0);
-    for (var split = 4u * me / SIZE; split < p.splits; split += WAYS) {
-        let at = partials + split * (SIZE + 4u);
-        let facts = four_at(at + SIZE);
-        let raised = max(best, facts.x);
-        let scales = exp2(vec2f(best, facts.x) - raised);
+    for (var first = 4u * me / SIZE; first < p.splits; first += AHEAD * WAYS) {
+        var facts: array<vec2f, AHEAD>;
+        var parts: array<vec4f, AHEAD>;
+#call each("i", AHEAD)
+        let at = partials + min(first + i * WAYS, p.splits - 1u) * (SIZE + 4u);
+        facts[i] = four_at(at + SIZE).xy;
+        parts[i] = four_at(at + column);
+#endcall
+        var raised = best;
+#call each("i", AHEAD)
+        raised = max(raised, facts[i].x);
+#endcall
+        total *= exp2(best - raised);
+        sum *= exp2(best - raised);
         best = raised;
-        total = total * scales.x + facts.y * scales.y;
-        sum = sum * scales.x + four_at(at + column) * scales.y;
+#call each("i", AHEAD)
+        let scale = select(0.0, exp2(facts[i].x - best), first + i * WAYS < p.splits);
+        total += facts[i].y * scale;
+        sum += parts[i] * scale;
+#endcall
     }
 #if WAYS > 1
     let scale = exp2(best - from_ordered(largest_of_all(ordered(vec4f(best)))).x);
@@ -41,7 +58,6 @@ fn run() {
     sum = hadamard(sum);
 #endif
     if 4u * me >= SIZE { return; }
-    let head = (tables[run] + group.x) * p.heads + group.y;
-    if p.gated_queries != NONE { sum *= sigmoid(four_at(p.gated_queries + (2u * head + 1u) * SIZE + column)); }
+    if p.gated_queries != NONE { sum *= sigmoid(gates); }
     set_four(p.output + head * SIZE + column, sum);
 }

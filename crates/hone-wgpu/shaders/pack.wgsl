@@ -1,6 +1,6 @@
 // A workgroup for each row turns it into halves under a scale of its own, so that no size
 // overflows. The norm, or the activation with its gate, is applied on the way.
-#const THREADS = 64
+// `FOR_FRAGMENTS`, rows are padded to rounds of 128 columns, in the order that lanes take them.
 
 struct Parameters {
     first: u32,
@@ -39,9 +39,19 @@ fn run() {
     let inverse = 1.0 / scale;
     if p.gains != NONE { scale *= inverseSqrt(sum_of(sum_of_all(squares)) / f32(p.width) + p.epsilon); }
     if me == 0u { set_float(p.scales + group.x, scale); }
-    for (var column = 8u * me; column < p.width; column += 8u * THREADS) {
-        let a = input(column) * gains(column) * inverse;
-        let b = input(column + 4u) * gains(column + 4u) * inverse;
-        quads[p.output / 4u + (group.x * p.width + column) / 8u] = to_halves(a, b);
+    let padded = {{ "ceil_div(p.width, 128u) * 128u" if FOR_FRAGMENTS else "p.width" }};
+    for (var column = 8u * me; column < padded; column += 8u * THREADS) {
+        var a = vec4f(0.0);
+        var b = vec4f(0.0);
+        if column < p.width {
+            a = input(column) * gains(column) * inverse;
+            b = input(column + 4u) * gains(column + 4u) * inverse;
+        }
+        let row = p.output / 4u + group.x * padded / 8u;
+#if FOR_FRAGMENTS
+        quads[row + column / 128u * 16u + column / 8u % 4u * 4u + column / 32u % 4u] = to_halves(a.xzyw, b.xzyw);
+#else
+        quads[row + column / 8u] = to_halves(a, b);
+#endif
     }
 }

@@ -12,6 +12,15 @@ fn load(place: u32, at: u32) -> {{ type }} {
     return shard0[place * p.item_len + at];
 }
 
+#if type == "vec4u"
+fn load_word(place: u32, at: u32, word: u32) -> u32 {
+#for shard in range(1, SHARDS)
+    if place >> 24u == {{ shard }}u { return shard{{ shard }}[(place & 0xffffffu) * p.item_len + at][word]; }
+#endfor
+    return shard0[place * p.item_len + at][word];
+}
+#endif
+
 fn store(place: u32, at: u32, x: {{ type }}) {
 #for shard in range(1, SHARDS)
     if place >> 24u == {{ shard }}u {

@@ -5,34 +5,8 @@
 #const CHANNELS = FILTERED + 2
 #const PITCH = FILTERED + 4
 #const OWN_CHANNELS = (CHANNELS + THREADS - 1) // THREADS
-
-struct Parameters {
-    first: u32,
-    item_len: u32,
-    spans: u32,
-    // For each row, the place of its snapshot.
-    snapshots: u32,
-    input: u32,
-    input_width: u32,
-    // The columns at which each kind starts.
-    queries: u32,
-    keys: u32,
-    values: u32,
-    heads: u32,
-    key_heads: u32,
-    takes_turns: u32,
-    gate: u32,
-    alpha: u32,
-    beta: u32,
-    filters: u32,
-    filter_biases: u32,
-    decays: u32,
-    alpha_biases: u32,
-    // DeltaNet's gains, or Mamba's skips.
-    last_weights: u32,
-    epsilon: f32,
-    output: u32,
-}
+{{ float_pool() }}
+{{ scan_parameters() }}
 
 const HEAD_STATE = KEY * VALUE + 3u * FILTERED;
 const HEAD_PENDING = 31u * CHANNELS;

@@ -1,8 +1,5 @@
-// One matrix times many tokens, which `pack.wgsl` has prepared: dense, or grouped by expert.
-//
-// A workgroup makes `TOKENS` x `ROWS` results. It unpacks `DEPTH` columns of both sides into
-// workgroup memory, and has the next ones on their way while it multiplies.
-#set T = FORMATS[0].name
+// One matrix times many tokens. A workgroup unpacks `DEPTH` columns of both sides into workgroup
+// memory, and has the next ones on their way while it multiplies.
 #const RUNS = DEPTH // 32
 #const RUN_QUADS = 4 if MATRIX else 8
 #const PITCH = RUNS * RUN_QUADS + 1
@@ -11,30 +8,7 @@
 #const OWN_RUNS = (ROWS * RUNS + THREADS - 1) // THREADS
 #const OWN_QUADS = (TOKENS * DEPTH // 8 + THREADS - 1) // THREADS
 
-struct Parameters {
-    first: u32,
-    tokens: u32,
-    runs: u32,
-    input: u32,
-    input_scales: u32,
-    matrix: u32,
-    rows: u32,
-    output: u32,
-    output_width: u32,
-    adds: u32,
-    // What `sort.wgsl` wrote, if tokens are choices of experts. `spread` of them share an input.
-    batches: u32,
-    order: u32,
-    spread: u32,
-    first_expert: u32,
-    experts: u32,
-}
-
-// The output row of each token, or `NONE`, and what its results are multiplied by.
-var<workgroup> places: array<u32, TOKENS>;
-var<workgroup> scales: array<f32, TOKENS>;
-
-var<private> first_row: u32;
+var<private> factor: f32;
 var<private> own_tiles: array<u32, OWN_RUNS>;
 var<private> own_inputs: array<u32, OWN_QUADS>;
 var<private> raw_weights: array<Raw{{ T }}, OWN_RUNS>;
@@ -86,9 +60,9 @@ fn unpack(first_run: u32) {
 }
 
 fn write(token: u32, row: u32, sum: f32) {
-    if places[token] == NONE || first_row + row >= p.rows { return; }
+    if token >= token_count || first_row + row >= p.rows { return; }
     let at = p.output + places[token] * p.output_width + first_row + row;
-    var y = sum * scales[token];
+    var y = sum * (scales[token] * factor);
     if p.adds != 0u { y += float_at(at); }
     set_float(at, y);
 }
@@ -106,9 +80,9 @@ fn write(token: u32, row: u32, sum: f32) {
 fn write_four(token: u32, row: u32, sums: vec4f) {
     if (p.rows | p.output | p.output_width) % 4u != 0u {
         for (var i = 0u; i < 4u; i++) { write(token, row + i, sums[i]); }
-    } else if places[token] != NONE && first_row + row < p.rows {
+    } else if token < token_count && first_row + row < p.rows {
         let at = p.output + places[token] * p.output_width + first_row + row;
-        var y = sums * scales[token];
+        var y = sums * (scales[token] * factor);
         if p.adds != 0u { y += four_at(at); }
         set_four(at, y);
     }
@@ -186,39 +160,13 @@ fn multiply_add(a: vec4f, b: vec4f, sum: f32) -> f32 {
 }
 
 fn run() {
-    let row_blocks = ceil_div(p.rows, ROWS);
-    let batch = group.x / row_blocks;
-    first_row = group.x % row_blocks * ROWS;
-    var first_token = batch * TOKENS;
-    var count = p.tokens - first_token;
-    var expert = 0u;
-    if p.batches != NONE {
-        let entry = quads[p.batches / 4u + batch];
-        expert = entry.x - p.first_expert;
-        first_token = entry.y;
-        count = entry.z;
-        if expert >= p.experts { return; }
-    }
-    let tile_count = ceil_div(p.rows, 8u);
-    let matrix = p.matrix + expert * (HEADER + tile_count * tile_len{{ T }}(p.runs));
-    for (var token = me; token < TOKENS; token += THREADS) {
-        var place = NONE;
-        if token < count {
-            place = first_token + token;
-            if p.batches != NONE { place = words[p.order + place]; }
-            scales[token] = float_at(p.input_scales + place / p.spread) * factor_of(matrix);
-        }
-        places[token] = place;
-    }
-    load_codebooks();
-    workgroupBarrier();
+    if !find_batch() { return; }
+    factor = factor_of(p.matrix + expert_offset);
 #call each("i", OWN_RUNS)
-    let tile = min((first_row + row_of_run(me + i * THREADS)) / 8u, tile_count - 1u);
-    own_tiles[i] = matrix + HEADER + tile * tile_len{{ T }}(p.runs);
+    own_tiles[i] = tile_address(p.matrix, row_of_run(me + i * THREADS));
 #endcall
 #call each("i", OWN_QUADS)
-    // Tokens beyond the last repeat it.
-    own_inputs[i] = p.input / 4u + places[min((me + i * THREADS) / (4u * RUNS), min(count, TOKENS) - 1u)] / p.spread * 4u * p.runs;
+    own_inputs[i] = p.input / 4u + places[min((me + i * THREADS) / (4u * RUNS), TOKENS - 1u)] / p.spread * 4u * p.runs;
 #endcall
     multiply();
 }

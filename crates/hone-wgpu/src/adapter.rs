@@ -5,8 +5,9 @@ use std::sync::Arc;
 use hone_graph::DeviceError;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
-use crate::chip::{Chip, LEAST_WORKGROUP_BYTES, MOST_THREADS};
-use crate::context::Context;
+use crate::chip::{Chip, Fragments, LEAST_WORKGROUP_BYTES, MOST_THREADS};
+use crate::context::{Context, Opened};
+use crate::dispatcher::Portable;
 use crate::launch::PARAMETER_BYTES;
 use crate::library::Library;
 use crate::timing::Probe;
@@ -15,6 +16,7 @@ use crate::timing::Probe;
 pub const INTERFACE: &str = if cfg!(target_vendor = "apple") { "Metal" } else { "Vulkan" };
 /// Names a part of an adapter's name, which narrows the choice.
 const CHOICE_VARIABLE: &str = "HONE_GPU";
+const NVIDIA: u32 = 0x10de;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {
@@ -103,6 +105,18 @@ impl Adapter {
 
     /// The same for any of the [list](Self::list).
     pub fn open_number(number: usize) -> Result<Self, Unavailable> {
+        Self::open_with(number, open_natively)
+    }
+
+    /// Opens the best as a Mac's GPU is opened, with every dispatch going through wgpu.
+    pub fn open_portable() -> Result<Self, Unavailable> {
+        Self::open_with(0, |_, _| None)
+    }
+
+    fn open_with(
+        number: usize,
+        natively: fn(&wgpu::Adapter, &wgpu::DeviceDescriptor) -> Option<Opened>,
+    ) -> Result<Self, Unavailable> {
         let (facts, adapter) =
             find()?.into_iter().nth(number).ok_or(Unavailable::NoNumber(number))?;
         let (offered, limits) = (adapter.features(), adapter.limits());
@@ -118,12 +132,11 @@ impl Adapter {
         if let Some(&(_, what)) = needs.iter().find(|(is_met, _)| !is_met) {
             return Err(Unavailable::Lacking { name: facts.name, what });
         }
-        let chip = describe(&facts, &adapter);
-        let mut features = Features::IMMEDIATES | offered & Features::SUBGROUP;
-        if chip.matrix > 0 {
-            features |= Features::SHADER_F16 | Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
-        }
-        let request = adapter.request_device(&wgpu::DeviceDescriptor {
+        let mut chip = describe(&facts, &adapter);
+        let mut features =
+            Features::IMMEDIATES | offered & (Features::SUBGROUP | Features::SHADER_F16);
+        features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, chip.matrix > 0);
+        let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits: limits,
             // SAFETY: matrices are the only such feature in use, and `checked` tries them first.
@@ -131,11 +144,19 @@ impl Adapter {
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
-        });
-        let (device, queue) = pollster::block_on(request).map_err(|error| {
-            DeviceError::Failed(format!("{} cannot be opened: {error}", facts.name))
-        })?;
-        let context = Arc::new(Context::new(device, queue, facts.memory));
+        };
+        let opened = match natively(&adapter, &descriptor) {
+            Some(opened) => opened,
+            None => {
+                chip.fragments = Fragments::Absent;
+                let request = pollster::block_on(adapter.request_device(&descriptor));
+                let (device, queue) = request.map_err(|error| {
+                    DeviceError::Failed(format!("{} cannot be opened: {error}", facts.name))
+                })?;
+                (device.clone(), queue, Box::new(Portable::new(device)) as _)
+            }
+        };
+        let context = Arc::new(Context::new(opened, facts.memory));
         let library = Arc::new(Library::new(context.clone()));
         Ok(Self { facts, chip, library, context, probe: Arc::default() })
     }
@@ -145,8 +166,9 @@ impl Adapter {
         let (AdapterFacts { name, driver, .. }, Chip { subgroup, matrix, .. }) =
             (&self.facts, self.chip);
         let kernels = crate::source::fingerprint();
+        let fragments = if self.chip.has_fragments() { " in registers" } else { "" };
         format!(
-            "{name}, {INTERFACE} {driver}, subgroups of {subgroup}, matrices of {matrix}, \
+            "{name}, {INTERFACE} {driver}, subgroups of {subgroup}, matrices of {matrix}{fragments}, \
              kernels {kernels:016x}"
         )
     }
@@ -164,6 +186,17 @@ impl Adapter {
     pub fn lose(&self) {
         self.context.device.destroy();
     }
+}
+
+#[cfg(not(target_vendor = "apple"))]
+fn open_natively(adapter: &wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor) -> Option<Opened> {
+    let (device, queue, vulkan) = crate::dispatcher::vulkan::open(adapter, descriptor)?;
+    Some((device, queue, Box::new(vulkan)))
+}
+
+#[cfg(target_vendor = "apple")]
+fn open_natively(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<Opened> {
+    None
 }
 
 fn find() -> Result<Vec<(AdapterFacts, wgpu::Adapter)>, Unavailable> {
@@ -228,20 +261,23 @@ fn describe(facts: &AdapterFacts, adapter: &wgpu::Adapter) -> Chip {
     let has_subgroups = features.contains(Features::SUBGROUP) && sizes[0] >= 8 && sizes[1] <= 64;
     let has_matrices = has_subgroups
         && features.contains(Features::SHADER_F16 | Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
-    let matrices = adapter.cooperative_matrix_properties().into_iter().filter(|it| {
-        has_matrices
-            && [it.n_size, it.k_size] == [it.m_size; 2]
-            && [8, 16].contains(&it.m_size)
-            && (it.ab_type, it.cr_type) == (CooperativeScalarType::F16, CooperativeScalarType::F32)
-    });
-    let matrix = matrices.map(|it| it.m_size as usize).max().unwrap_or(0);
+    let offered = adapter.cooperative_matrix_properties();
+    let offers = |shape: [u32; 3]| {
+        let types = (CooperativeScalarType::F16, CooperativeScalarType::F32);
+        let mut offered = offered.iter().filter(|it| (it.ab_type, it.cr_type) == types);
+        has_matrices && offered.any(|it| [it.m_size, it.n_size, it.k_size] == shape)
+    };
+    let matrix = [16, 8].into_iter().find(|&side| offers([side; 3])).unwrap_or(0) as usize;
+    let has_fragments = info.vendor == NVIDIA && sizes == [32; 2] && offers([16, 8, 16]);
     let usual = facts.kind.usual_chip();
     // A card without matrices gets through far less in the same time.
     let most_operations = if matrix > 0 { f64::INFINITY } else { 2e11 };
     let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize;
     Chip {
         subgroup: if has_subgroups { sizes[1] as usize } else { 0 },
+        smallest_subgroup: sizes[0] as usize,
         matrix,
+        fragments: if has_fragments { Fragments::Native } else { Fragments::Absent },
         scalar_tiles: cfg!(target_vendor = "apple"),
         workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
         binding_bytes: binding_bytes.min(usual.binding_bytes),

@@ -7,13 +7,25 @@ pub const LEAST_WORKGROUP_BYTES: usize = 32 << 10;
 /// Eight subgroups of AMD's width, for cooperative matrices. Other kernels default to half of it.
 pub const MOST_THREADS: usize = 512;
 
+/// Whether kernels keep the operands of matrix products in registers, as `fragments.wgsl` does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fragments {
+    Absent,
+    /// On NVIDIA's tensor cores, whose layout is known.
+    Native,
+    /// Slowly, through workgroup memory, so that any device can test those kernels.
+    Emulated,
+}
+
 /// Anything here may be lowered, which is how tests reach the kernels of other hardware.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Chip {
     /// The largest subgroup, or zero if kernels must do without. None may be smaller than eight.
     pub subgroup: usize,
+    pub smallest_subgroup: usize,
     /// The side of a cooperative matrix, or zero.
     pub matrix: usize,
+    pub fragments: Fragments,
     /// Whether matrices load only from arrays of scalars.
     pub scalar_tiles: bool,
     /// Whether kernels are few and keep their loops, since compiling takes longer than running.
@@ -36,7 +48,9 @@ impl Chip {
     /// A discrete card with NVIDIA's limits.
     pub const CARD: Self = Self {
         subgroup: 32,
+        smallest_subgroup: 32,
         matrix: 16,
+        fragments: Fragments::Native,
         scalar_tiles: false,
         is_frugal: false,
         converts_slowly: true,
@@ -50,6 +64,7 @@ impl Chip {
 
     pub const APPLE: Self = Self {
         matrix: 8,
+        fragments: Fragments::Absent,
         scalar_tiles: true,
         converts_slowly: false,
         workgroup_bytes: LEAST_WORKGROUP_BYTES,
@@ -61,14 +76,24 @@ impl Chip {
 
     /// Without the optional features.
     pub fn plain(self) -> Self {
-        Self { subgroup: 0, matrix: 0, ..self }
+        Self { subgroup: 0, matrix: 0, fragments: Fragments::Absent, ..self }
     }
 
-    /// Itself, then without matrices, then without subgroups too.
+    /// Itself, then without fragments, then without matrices, and at last without subgroups.
     pub fn fallbacks(self) -> Vec<Self> {
-        let mut chips = vec![self, Self { matrix: 0, ..self }, self.plain()];
+        let whole = Self { fragments: Fragments::Absent, ..self };
+        let mut chips = vec![self, whole, Self { matrix: 0, ..whole }, self.plain()];
         chips.dedup();
         chips
+    }
+
+    pub(crate) fn has_fragments(self) -> bool {
+        self.fragments != Fragments::Absent
+    }
+
+    /// What a kernel on fragments with so many warps may use of workgroup memory.
+    pub(crate) fn fragment_bytes(self, warps: usize) -> usize {
+        self.workgroup_bytes - usize::from(self.fragments == Fragments::Emulated) * 768 * warps
     }
 
     /// In a workgroup that multiplies tiles.

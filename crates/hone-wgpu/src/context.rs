@@ -10,13 +10,18 @@ use hone_graph::DeviceError;
 use wgpu::BufferUsages;
 
 use crate::Result;
+use crate::dispatcher::{Dispatcher, Group, Handle};
+use crate::recorder::Recorder;
 
 /// No step of the slowest device takes this long.
 const PATIENCE: Duration = Duration::from_secs(600);
 
+pub type Opened = (wgpu::Device, wgpu::Queue, Box<dyn Dispatcher>);
+
 pub struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
+    pub dispatcher: Box<dyn Dispatcher>,
     /// The first thing that went wrong. Nothing can be trusted after it.
     fault: Arc<OnceLock<String>>,
     /// Drivers would rather page than refuse, so the limit is kept here.
@@ -34,7 +39,7 @@ pub struct Buffer {
 pub struct Mailbox(pub wgpu::Buffer);
 
 impl Context {
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue, memory: usize) -> Self {
+    pub fn new((device, queue, dispatcher): Opened, memory: usize) -> Self {
         let fault = Arc::new(OnceLock::new());
         let (on_error, on_loss) = (fault.clone(), fault.clone());
         device.on_uncaptured_error(Arc::new(move |error| {
@@ -43,7 +48,7 @@ impl Context {
         device.set_device_lost_callback(move |_, cause| {
             on_loss.get_or_init(|| format!("the GPU was lost. {cause}").trim_end().into());
         });
-        Self { device, queue, fault, limit: memory.into(), held: Arc::default() }
+        Self { device, queue, dispatcher, fault, limit: memory.into(), held: Arc::default() }
     }
 
     pub fn health(&self) -> Result<()> {
@@ -77,8 +82,19 @@ impl Context {
         self.ensure_room(what, 4 * words)?;
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         let raw = self.allocate(what, words, usage)?;
+        // Else wgpu would clear it when it is first copied from, whatever kernels had written.
+        if self.dispatcher.bypasses_wgpu() {
+            let mut recorder = Recorder::for_copies(self);
+            recorder.clear(&raw);
+            recorder.submit()?;
+        }
         self.held.fetch_add(raw.size() as usize, Relaxed);
         Ok(Buffer { raw, held: self.held.clone() })
+    }
+
+    pub fn bind(&self, group: Group, buffers: &[&wgpu::Buffer]) -> Result<Handle> {
+        let bound = self.dispatcher.bind(group, buffers);
+        bound.map_err(|error| self.fail(format!("the GPU's buffers cannot be bound: {error}")))
     }
 
     pub fn mailbox(&self, what: &'static str, words: usize) -> Result<Mailbox> {
@@ -110,7 +126,10 @@ impl Context {
         self.queue.write_buffer(buffer, 4 * at as u64, bytemuck::cast_slice(words));
     }
 
-    pub fn submit(&self, commands: Option<wgpu::CommandBuffer>) -> Result<wgpu::SubmissionIndex> {
+    pub fn submit(
+        &self,
+        commands: impl IntoIterator<Item = wgpu::CommandBuffer>,
+    ) -> Result<wgpu::SubmissionIndex> {
         let index = self.queue.submit(commands);
         self.health()?;
         index.ok_or_else(|| self.fail("the GPU was lost"))

@@ -10,9 +10,10 @@ use hone_graph::{
 };
 
 use crate::context::{Buffer, Mailbox};
+use crate::dispatcher::{Group, Handle};
 use crate::flight::{Flight, wanted_rows};
 use crate::launch::{Binding, Launch, PoolKind};
-use crate::library::{Group, Program};
+use crate::library::Program;
 use crate::model::Model;
 use crate::page::{all_places, layer_words};
 use crate::plan::{SAMPLING_LAUNCHES, Stage};
@@ -36,17 +37,19 @@ pub struct Gpu {
     tables: Buffer,
     /// The tables as the host last wrote them.
     table_words: Vec<u32>,
-    common: wgpu::BindGroup,
-    shards: Vec<(Buffer, [wgpu::BindGroup; 2])>,
+    common: Handle,
+    shards: Vec<(Buffer, [Handle; 2])>,
     begun: Option<(Step, Shape)>,
     running: VecDeque<Flight>,
     /// For the results of later steps.
     spare: Vec<Mailbox>,
+    /// For the next snapshot, since drivers are slow to pin so much memory.
+    spare_snapshot: Option<Mailbox>,
 }
 
 impl Gpu {
     pub fn load(adapter: Adapter, graph: Graph, format: CacheFormat) -> Result<Self> {
-        let Adapter { context, library, .. } = &adapter;
+        let context = &adapter.context;
         let model = Model::new(graph, format, adapter.chip, context.free_memory())?;
         context.ensure_room("the model", model.bytes())?;
         let scratch = context.buffer("the model", model.scratch_words)?;
@@ -55,13 +58,14 @@ impl Gpu {
             context.write(&scratch, at, bytemuck::cast_slice(&model.graph[weight].to_f32()));
         }
         let bound = |shard: Buffer| {
-            let bind = |writable| library.bind(Group::Weights { writable }, &[&shard, &shard]);
-            let groups = [false, true].map(bind);
-            (shard, groups)
+            let bind = |writable| context.bind(Group::Weights { writable }, &[&shard, &shard]);
+            let groups = [bind(false)?, bind(true)?];
+            Ok((shard, groups))
         };
+        let shards = model.weights.upload(&model.graph, context)?;
         Ok(Self {
-            shards: model.weights.upload(&model.graph, context)?.into_iter().map(bound).collect(),
-            common: library.bind(Group::Common, &[&tables, &scratch, &scratch]),
+            shards: shards.into_iter().map(bound).collect::<Result<_>>()?,
+            common: context.bind(Group::Common, &[&tables, &scratch, &scratch])?,
             sequences: Sequences::new(&adapter, &model),
             programs: HashMap::new(),
             trial: Trial::default(),
@@ -69,6 +73,7 @@ impl Gpu {
             begun: None,
             running: VecDeque::new(),
             spare: Vec::new(),
+            spare_snapshot: None,
             adapter,
             model,
             scratch,
@@ -86,7 +91,7 @@ impl Gpu {
 
     /// Finds memory for everything that the step names, and sends its tables.
     pub(crate) fn stage(&mut self, step: &Step) -> Result<Shape> {
-        let Adapter { context, library, .. } = &self.adapter;
+        let context = &self.adapter.context;
         context.health()?;
         step.check(&self.model.graph, self.model.max_rows).map_err(DeviceError::InvalidStep)?;
         self.sequences.commit(&self.model.graph, step)?;
@@ -95,7 +100,7 @@ impl Gpu {
         if 4 * self.table_words.len() as u64 > self.tables.size() {
             self.tables = context.buffer("a step", self.table_words.len().next_power_of_two())?;
             self.common =
-                library.bind(Group::Common, &[&self.tables, &self.scratch, &self.scratch]);
+                context.bind(Group::Common, &[&self.tables, &self.scratch, &self.scratch])?;
         }
         context.write(&self.tables, 0, &self.table_words);
         Ok(shape)
@@ -120,20 +125,20 @@ impl Gpu {
     }
 
     pub(crate) fn recorder(&self) -> Recorder<'_> {
-        Recorder::new(&self.adapter.context, self.model.chip.submission_operations)
+        Recorder::new(&self.adapter.context, self.model.chip)
     }
 
     pub(crate) fn record(
         &self,
         recorder: &mut Recorder,
-        launches: &[(Launch, wgpu::ComputePipeline)],
+        launches: &[(Launch, Handle)],
     ) -> Result<()> {
         let Sequences { pages, windows, states, .. } = &self.sequences;
         launches.iter().try_for_each(|ready| {
             let own = match ready.0.binding {
                 Binding::Nothing => None,
                 Binding::Weights { shard } => {
-                    Some(&self.shards[shard].1[usize::from(ready.0.variant.uses_matrices())])
+                    Some(&self.shards[shard].1[usize::from(ready.0.variant.pins_loads())])
                 }
                 Binding::Pool { pool: PoolKind::Pages, layer } => Some(pages.group(layer)),
                 Binding::Pool { pool: PoolKind::Windows, layer } => Some(windows.group(layer)),
@@ -168,13 +173,17 @@ impl Gpu {
     }
 
     fn launch(
-        &self,
+        &mut self,
         (step, shape): (Step, Shape),
         ops: Range<usize>,
         results: Mailbox,
     ) -> Result<Flight> {
         let (context, graph) = (&self.adapter.context, &self.model.graph);
-        let mailbox = |(_, len)| context.mailbox("a snapshot", raw_words(graph, len));
+        let mailbox = |(_, len)| {
+            let words = raw_words(graph, len);
+            let spare = self.spare_snapshot.take().filter(|spare| spare.words() >= words);
+            spare.map_or_else(|| context.mailbox("a snapshot", words), Ok)
+        };
         let snapshots = step.snapshots().map(mailbox).collect::<Result<Vec<_>>>()?;
         let (program, mut recorder) = (&self.programs[&shape][&ops], self.recorder());
         let (forward, sampling) =
@@ -260,6 +269,7 @@ impl Device for Gpu {
             self.running.pop_front().ok_or(DeviceError::InvalidStep("none was submitted"))?;
         let output = flight.land(&self.adapter.context, &self.model)?;
         self.spare.push(flight.results);
+        self.spare_snapshot = flight.snapshots.into_iter().next().or(self.spare_snapshot.take());
         Ok(output)
     }
 

@@ -1,12 +1,12 @@
 //! A step between being submitted and being collected.
 
-use hone_graph::{MAX_OUTPUTS, RowOutput, Step, StepOutput};
+use hone_graph::{MAX_OUTPUTS, RowOutput, Snapshot, Step, StepOutput};
 
 use crate::Result;
 use crate::context::{Context, Mailbox};
 use crate::launch::NONE;
 use crate::model::Model;
-use crate::sequences::portable_snapshot;
+use crate::sequences::fill_snapshot;
 
 pub struct Flight {
     pub step: Step,
@@ -32,6 +32,9 @@ pub fn wanted_rows<'a>(
 
 impl Flight {
     pub fn land(&self, context: &Context, model: &Model) -> Result<StepOutput> {
+        // While the step still runs, since a first write to so much memory is slow.
+        let blank = |_| Snapshot(resident_zeros(model.graph.state_len()));
+        let mut snapshots: Vec<_> = self.snapshots.iter().map(blank).collect();
         context.wait_for(self.submission.clone())?;
         let rows = context.read(&self.results, |words| {
             let (tokens, mut rest) = words.split_at(MAX_OUTPUTS);
@@ -46,9 +49,17 @@ impl Flight {
             });
             rows.collect()
         })?;
-        let snapshots = self.step.snapshots().zip(&self.snapshots).map(|((_, len), mailbox)| {
-            context.read(mailbox, |raw| portable_snapshot(&model.graph, len, raw))
-        });
-        Ok(StepOutput { rows, snapshots: snapshots.collect::<Result<_>>()? })
+        let raw = self.step.snapshots().zip(&self.snapshots);
+        for (((_, len), mailbox), snapshot) in raw.zip(&mut snapshots) {
+            context.read(mailbox, |raw| fill_snapshot(&model.graph, len, raw, snapshot))?;
+        }
+        Ok(StepOutput { rows, snapshots })
     }
+}
+
+fn resident_zeros(len: usize) -> Vec<f32> {
+    const PAGE_FLOATS: usize = 1024;
+    let mut zeros = vec![0.0; len];
+    zeros.iter_mut().step_by(PAGE_FLOATS).for_each(|first| *first = std::hint::black_box(0.0));
+    zeros
 }

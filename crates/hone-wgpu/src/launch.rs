@@ -16,6 +16,8 @@ pub struct Launch {
     pub parameters: Vec<u32>,
     /// Roughly, to bound how long a submission runs.
     pub operations: f64,
+    /// Whether it may run beside the launch before it, and beside all that that one may.
+    pub overlaps: bool,
 }
 
 /// What a kernel sees besides the tables and the scratch buffer.
@@ -35,13 +37,18 @@ pub enum PoolKind {
 
 impl Variant {
     pub(crate) fn launch(self, grid: [usize; 3], parameters: Vec<u32>) -> Launch {
-        Launch { variant: self, binding: Binding::Nothing, grid, parameters, operations: 0.0 }
+        let (binding, operations, overlaps) = (Binding::Nothing, 0.0, false);
+        Launch { variant: self, binding, grid, parameters, operations, overlaps }
     }
 }
 
 impl Launch {
     pub fn binding(self, binding: Binding) -> Self {
         Self { binding, ..self }
+    }
+
+    pub fn overlapping(self, overlaps: bool) -> Self {
+        Self { overlaps, ..self }
     }
 
     pub fn costing(self, operations: usize) -> Self {

@@ -9,6 +9,7 @@ mod check;
 mod chip;
 mod context;
 mod device;
+mod dispatcher;
 mod flight;
 mod format;
 mod launch;
@@ -32,7 +33,7 @@ mod weights;
 
 pub use adapter::{Adapter, AdapterFacts, AdapterKind, INTERFACE, Unavailable};
 pub use check::sample_model;
-pub use chip::Chip;
+pub use chip::{Chip, Fragments};
 pub use device::Gpu;
 pub use model::{fixed_bytes, variants};
 pub use plan::candidates;

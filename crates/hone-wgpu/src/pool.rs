@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
 use crate::context::Buffer;
-use crate::library::Group;
+use crate::dispatcher::{Group, Handle};
 use crate::recorder::{Place, Recorder};
 use crate::{Adapter, Result};
 
@@ -32,7 +32,7 @@ pub struct Pool<Key> {
 struct Layer {
     item_words: usize,
     shards: Vec<Buffer>,
-    group: Option<wgpu::BindGroup>,
+    group: Option<Handle>,
 }
 
 impl<Key: Copy + Eq + Hash> Pool<Key> {
@@ -53,7 +53,7 @@ impl<Key: Copy + Eq + Hash> Pool<Key> {
         self.capacity.div_ceil(self.shard_len).max(1)
     }
 
-    pub fn group(&self, layer: usize) -> &wgpu::BindGroup {
+    pub fn group(&self, layer: usize) -> &Handle {
         self.layers[layer].group.as_ref().expect("a step commits what it names")
     }
 
@@ -149,7 +149,7 @@ impl<Key: Copy + Eq + Hash> Pool<Key> {
     /// Keeps the items below `capacity`, and those that `moves` brings there. A failure to
     /// allocate changes nothing.
     fn resize(&mut self, layer: usize, capacity: usize, moves: &[(usize, usize)]) -> Result<()> {
-        let (Adapter { context, library, .. }, shard_len) = (&self.adapter, self.shard_len);
+        let (context, shard_len) = (&self.adapter.context, self.shard_len);
         let Layer { item_words, shards, group } = &mut self.layers[layer];
         let (mut recorder, mut replacements) = (Recorder::for_copies(context), Vec::new());
         for (shard, first) in (0..capacity).step_by(shard_len).enumerate() {
@@ -179,8 +179,8 @@ impl<Key: Copy + Eq + Hash> Pool<Key> {
         let mut old = std::mem::take(shards).into_iter();
         shards.extend(replacements.into_iter().filter_map(|new| new.or(old.next())));
         let buffers: Vec<&wgpu::Buffer> = shards.iter().map(|shard| &**shard).collect();
-        *group =
-            (capacity > 0).then(|| library.bind(Group::Pool { shards: buffers.len() }, &buffers));
+        let bind = || context.bind(Group::Pool { shards: buffers.len() }, &buffers);
+        *group = (capacity > 0).then(bind).transpose()?;
         context.wait_for(submission)
     }
 }

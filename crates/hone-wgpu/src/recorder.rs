@@ -1,10 +1,12 @@
 //! Records dispatches and copies, and cuts them into submissions that are each soon over.
 
+use std::mem::take;
 use std::time::{Duration, Instant};
 
-use crate::Result;
 use crate::context::{Context, Mailbox};
+use crate::dispatcher::{Dispatch, Handle};
 use crate::launch::{Launch, PARAMETER_BYTES};
+use crate::{Chip, Result};
 
 /// The GPU starts on this many while the host records the next.
 const SUBMISSION_DISPATCHES: usize = 96;
@@ -17,22 +19,40 @@ pub type Place<'a> = (&'a wgpu::Buffer, usize);
 pub struct Recorder<'a> {
     context: &'a Context,
     most_operations: f64,
-    pass: Option<wgpu::ComputePass<'static>>,
-    encoder: Option<wgpu::CommandEncoder>,
+    /// A slice with fewer would leave the GPU partly idle, and end no sooner.
+    least_workgroups: usize,
+    /// The next submission: what has been encoded, and after that either of the other two.
+    encoded: Vec<wgpu::CommandBuffer>,
+    dispatches: Vec<Dispatch>,
+    copies: Option<wgpu::CommandEncoder>,
     operations: f64,
-    dispatches: usize,
+    /// Dispatches in all submissions, and before the next one.
+    counts: [usize; 2],
     /// Submissions that are held back, so that a timing leaves out their recording.
-    held: Option<Vec<wgpu::CommandBuffer>>,
+    held: Option<Vec<Vec<wgpu::CommandBuffer>>>,
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(context: &'a Context, most_operations: f64) -> Self {
-        let (pass, encoder, operations, dispatches, held) = Default::default();
-        Self { context, most_operations, pass, encoder, operations, dispatches, held }
+    pub fn new(context: &'a Context, chip: Chip) -> Self {
+        Self {
+            most_operations: chip.submission_operations,
+            least_workgroups: chip.workgroups / 2,
+            ..Self::for_copies(context)
+        }
     }
 
     pub fn for_copies(context: &'a Context) -> Self {
-        Self::new(context, f64::INFINITY)
+        Self {
+            context,
+            most_operations: f64::INFINITY,
+            least_workgroups: 0,
+            encoded: Vec::new(),
+            dispatches: Vec::new(),
+            copies: None,
+            operations: 0.0,
+            counts: [0; 2],
+            held: None,
+        }
     }
 
     /// Submits nothing before [`Self::time`].
@@ -42,37 +62,33 @@ impl<'a> Recorder<'a> {
 
     pub fn dispatch(
         &mut self,
-        (launch, pipeline): &(Launch, wgpu::ComputePipeline),
-        common: &wgpu::BindGroup,
-        own: Option<&wgpu::BindGroup>,
+        (launch, pipeline): &(Launch, Handle),
+        common: &Handle,
+        own: Option<&Handle>,
     ) -> Result<()> {
-        let ([x, y, z], len) = (launch.grid, 1 + launch.parameters.len());
+        let ([x, y, z], parameter_count) = (launch.grid, 1 + launch.parameters.len());
         let slices = (launch.operations / self.most_operations).ceil().max(1.0) as usize;
-        let slice = x.div_ceil(slices).clamp(1, MOST_WORKGROUPS);
+        let slice = x.div_ceil(slices).max(self.least_workgroups / (y * z).max(1));
+        let slice = slice.min(x).clamp(1, MOST_WORKGROUPS);
         let mut parameters = [0; PARAMETER_BYTES / 4];
-        parameters[1..len].copy_from_slice(&launch.parameters);
+        parameters[1..parameter_count].copy_from_slice(&launch.parameters);
+        self.encoded.extend(self.copies.take().map(wgpu::CommandEncoder::finish));
         for first in (0..x).step_by(slice) {
             let operations = launch.operations * slice as f64 / x as f64;
-            if self.operations + operations > self.most_operations
-                || self.dispatches == SUBMISSION_DISPATCHES
-            {
+            if self.operations + operations > self.most_operations || self.is_due() {
                 self.flush()?;
             }
-            (self.operations, self.dispatches) =
-                (self.operations + operations, self.dispatches + 1);
-            if self.pass.is_none() {
-                let mut pass = self.encoder().begin_compute_pass(&Default::default());
-                pass.set_bind_group(0, common, &[]);
-                self.pass = Some(pass.forget_lifetime());
-            }
-            let pass = self.pass.as_mut().expect("it has just been begun");
+            (self.operations, self.counts[0]) = (self.operations + operations, self.counts[0] + 1);
             parameters[0] = first as u32;
-            pass.set_pipeline(pipeline);
-            if own.is_some() {
-                pass.set_bind_group(1, own, &[]);
-            }
-            pass.set_immediates(0, bytemuck::cast_slice(&parameters[..len]));
-            pass.dispatch_workgroups(slice.min(x - first) as u32, y as u32, z as u32);
+            self.dispatches.push(Dispatch {
+                pipeline: pipeline.clone(),
+                common: common.clone(),
+                own: own.cloned(),
+                parameters,
+                parameter_count,
+                grid: [slice.min(x - first), y, z].map(|it| it as u32),
+                overlaps: launch.overlaps || first > 0,
+            });
         }
         Ok(())
     }
@@ -80,13 +96,17 @@ impl<'a> Recorder<'a> {
     /// Between two different buffers.
     pub fn copy(&mut self, (source, from): Place, (target, to): Place, words: usize) {
         let [from, to, len] = [from, to, words].map(|it| 4 * it as u64);
-        self.encoder().copy_buffer_to_buffer(source, from, target, to, len);
+        self.copier().copy_buffer_to_buffer(source, from, target, to, len);
+    }
+
+    pub fn clear(&mut self, buffer: &wgpu::Buffer) {
+        self.copier().clear_buffer(buffer, 0, None);
     }
 
     /// Makes the mailbox readable once everything so far has run. Nothing may fill it after this.
     pub fn deliver(&mut self, mailbox: &Mailbox) {
         // A failure shows when the mailbox is read.
-        self.encoder().map_buffer_on_submit(&mailbox.0, wgpu::MapMode::Read, .., drop);
+        self.copier().map_buffer_on_submit(&mailbox.0, wgpu::MapMode::Read, .., drop);
     }
 
     pub fn submit(mut self) -> Result<wgpu::SubmissionIndex> {
@@ -104,28 +124,44 @@ impl<'a> Recorder<'a> {
         self.context.wait()?;
         let (start, mut last) = (Instant::now(), None);
         for commands in self.held.into_iter().flatten() {
-            last = Some(self.context.submit(Some(commands))?);
+            last = Some(self.context.submit(commands)?);
         }
         last.map_or(Ok(()), |last| self.context.wait_for(last))?;
         Ok(start.elapsed())
     }
 
-    fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
-        self.pass = None;
-        let device = &self.context.device;
-        self.encoder.get_or_insert_with(|| device.create_command_encoder(&Default::default()))
+    /// Each submission leaves the GPU idle for a moment, so a host that is well ahead makes few.
+    fn is_due(&self) -> bool {
+        let ([all, submitted], is_quick) = (self.counts, self.context.dispatcher.bypasses_wgpu());
+        all - submitted >= SUBMISSION_DISPATCHES.max(if is_quick { 4 * submitted } else { 0 })
     }
 
-    fn finish(&mut self) -> Option<wgpu::CommandBuffer> {
-        (self.pass, self.operations, self.dispatches) = (None, 0.0, 0);
-        self.encoder.take().map(wgpu::CommandEncoder::finish)
+    fn encode_dispatches(&mut self) {
+        if !self.dispatches.is_empty() {
+            let mut encoder = self.context.device.create_command_encoder(&Default::default());
+            self.context.dispatcher.encode(&mut encoder, take(&mut self.dispatches));
+            self.encoded.push(encoder.finish());
+        }
+    }
+
+    fn copier(&mut self) -> &mut wgpu::CommandEncoder {
+        self.encode_dispatches();
+        let device = &self.context.device;
+        self.copies.get_or_insert_with(|| device.create_command_encoder(&Default::default()))
+    }
+
+    fn finish(&mut self) -> Vec<wgpu::CommandBuffer> {
+        self.encode_dispatches();
+        self.encoded.extend(self.copies.take().map(wgpu::CommandEncoder::finish));
+        (self.operations, self.counts[1]) = (0.0, self.counts[0]);
+        take(&mut self.encoded)
     }
 
     fn flush(&mut self) -> Result<()> {
         match (self.finish(), &mut self.held) {
-            (Some(commands), Some(held)) => held.push(commands),
-            (Some(commands), None) => _ = self.context.submit(Some(commands))?,
-            (None, _) => {}
+            (commands, _) if commands.is_empty() => {}
+            (commands, Some(held)) => held.push(commands),
+            (commands, None) => _ = self.context.submit(commands)?,
         }
         Ok(())
     }

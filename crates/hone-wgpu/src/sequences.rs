@@ -182,13 +182,12 @@ pub fn raw_words(graph: &Graph, len: usize) -> usize {
     graph.states().map(state_words).sum::<usize>() + window_of(graph, len).len() * page_words
 }
 
-pub fn portable_snapshot(graph: &Graph, len: usize, raw: &[u32]) -> Snapshot {
-    let mut floats = vec![0.0; graph.state_len()];
+/// Fills a snapshot of zeros from its raw form.
+pub fn fill_snapshot(graph: &Graph, len: usize, raw: &[u32], Snapshot(floats): &mut Snapshot) {
     for_each_stretch(graph, len, |in_snapshot, on_device, len| {
         floats[in_snapshot..][..len]
             .copy_from_slice(bytemuck::cast_slice(&raw[on_device..][..len]));
     });
-    Snapshot(floats)
 }
 
 /// Calls `visit` with the start of some words in a snapshot, their start in its raw form, and

@@ -14,6 +14,8 @@ pub struct Shape {
     pub rows: usize,
     pub spans: usize,
     pub longest_span: usize,
+    /// Whether a span starts with accepted drafts.
+    pub replays: bool,
     pub outputs: usize,
     pub samples: bool,
     pub wants_hidden: bool,
@@ -73,6 +75,7 @@ impl Shape {
             rows: step.rows(),
             spans: step.spans.len(),
             longest_span: step.spans.iter().map(|span| span.tokens.len()).max().unwrap_or(0),
+            replays: step.spans.iter().any(|span| span.accepted_drafts > 0),
             outputs: step.outputs().count(),
             samples: step.outputs().any(|(_, output, _)| output.sampling.is_some()),
             wants_hidden: step.outputs().any(|(_, output, _)| output.hidden),

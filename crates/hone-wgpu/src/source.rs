@@ -23,20 +23,22 @@ macro_rules! kernels {
 
 kernels! {
     embed: formats;
-    vector: formats;
-    tiles: formats matrices;
+    vector: formats routing;
+    tiles: formats matrices batches;
+    fragment_tiles: formats fragments batches;
     heads: pool cache hadamard;
     attention_rows: pool cache attention;
     attention_tiles: pool cache matrices attention;
     merge: hadamard;
     convolve: pool recurrent;
     scan: pool recurrent scan_inputs;
-    delta_records: pool recurrent scan_inputs;
+    delta_records: pool recurrent delta_inputs;
     delta_state: pool recurrent;
+    delta_row: pool recurrent delta_inputs;
     score: sampling;
     choose: sampling;
     peak: matrices;
-    cap:; combine:; copy:; fill:; gate:; keep:; normalise:; pack:; route:; sort:;
+    cap:; combine:; copy:; fill:; gate:; gated_norm:; keep:; normalise:; pack:; route:; sort:;
 }
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
@@ -94,8 +96,15 @@ impl Variant {
         !self.kinds.is_empty()
     }
 
-    pub(crate) fn uses_matrices(&self) -> bool {
-        self.numbers.get("MATRIX").is_some_and(|&side| side > 0)
+    pub(crate) fn uses_fragments(&self) -> bool {
+        self.numbers.contains_key("WARPS")
+    }
+
+    /// Whether it declares the weights writable, as `formats.wgsl` does.
+    pub(crate) fn pins_loads(&self) -> bool {
+        ["MATRIX", "WARPS", "PINNED"]
+            .iter()
+            .any(|it| self.numbers.get(it).is_some_and(|&it| it > 0))
     }
 
     /// How many buffers of a pool it binds.

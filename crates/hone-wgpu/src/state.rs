@@ -72,7 +72,7 @@ pub fn state_words(layer: &Recurrent) -> usize {
 /// A place in the pool holds a state, or the inputs of a span's drafts.
 pub fn item_words(layer: &Recurrent) -> usize {
     let inputs = Heads::of(layer).map_or(layer.output_width(), |it| it.count * (it.filtered() + 2));
-    state_words(layer).max(MAX_DRAFTS * inputs)
+    state_words(layer).max(MAX_DRAFTS * inputs).next_multiple_of(4)
 }
 
 /// They cover both layouts. Heads that share a key each have a copy of its history.

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use hone_tune::Limits;
 
+use crate::dispatcher::{Group, Handle};
 use crate::launch::{Launch, words};
-use crate::library::{Group, Program};
+use crate::library::Program;
 use crate::recorder::Recorder;
 use crate::{Adapter, Chip, Result, Variant};
 
@@ -135,10 +136,10 @@ impl Adapter {
     }
 
     /// A launch without a model, and its scratch of so many words.
-    fn alone(&self, launch: Launch, words: usize) -> Result<(Program, wgpu::BindGroup)> {
+    fn alone(&self, launch: Launch, words: usize) -> Result<(Program, Handle)> {
         let [tables, scratch] =
             [1024, words].map(|it| self.context.buffer("measuring the GPU", it));
         let (tables, scratch, program) = (tables?, scratch?, self.library.program(vec![launch])?);
-        Ok((program, self.library.bind(Group::Common, &[&tables, &scratch, &scratch])))
+        Ok((program, self.context.bind(Group::Common, &[&tables, &scratch, &scratch])?))
     }
 }

@@ -170,6 +170,8 @@ impl Gpu {
         self.model.settings = kept;
         let mut own = before.split_off(before.iter().take_while(|it| it.name != name).count());
         own.retain(|stage| stage.name == name);
+        // Each layer's waits for the one before, as it does in a step.
+        own.iter_mut().for_each(|stage| stage.launches[0].overlaps = false);
         if own.is_empty() {
             return Err(DeviceError::Failed(format!("{name} does not compile with {setting:?}")));
         }

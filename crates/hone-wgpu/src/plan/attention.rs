@@ -4,6 +4,7 @@ use hone_graph::{Attention, Value};
 
 use super::{Planner, parameter};
 use crate::Variant;
+use crate::chip::MOST_THREADS;
 use crate::launch::{Binding, PoolKind, words};
 use crate::page::{bits, layer_words};
 use crate::shape::Runs;
@@ -12,6 +13,8 @@ use crate::shape::Runs;
 const PARTIALS: usize = 8192;
 /// The window of a layer that has none.
 const UNBOUNDED: usize = 1 << 30;
+/// A shorter split of a prefill would spend its time on the queries.
+const LEAST_PREFILL_SPLIT: usize = 256;
 
 /// How a kernel divides the work.
 struct Division {
@@ -79,7 +82,7 @@ impl Planner<'_> {
             let launch = launch.binding(Binding::Pool { pool: pool_of(attention), layer: cache });
             self.push(launch.costing(4 * runs.rows * heads * size * depth));
 
-            let ways = if splits > 4 { 1024 / size } else { 1 };
+            let ways = if splits > 4 { (4 * MOST_THREADS / size).min(16) } else { 1 };
             let merge = self.kernel("merge").with("SIZE", size).with("WAYS", ways);
             let gates = attention.gated.then(|| self.at(query));
             let parameters = words![table, heads, splits, partials, gates, self.at(output)];
@@ -138,8 +141,12 @@ impl Planner<'_> {
             if tile > 16 { tile /= 2 } else { queries /= 2 }
         }
         let kernel = self.tile_kernel("attention_tiles").with("VIA_HALVES", via_halves);
-        // A split this short would spend its time on the queries.
-        Division { kernel: kernel.with("TILE", tile), queries, tile: 256, workgroups }
+        Division {
+            kernel: kernel.with("TILE", tile),
+            queries,
+            tile: LEAST_PREFILL_SPLIT,
+            workgroups,
+        }
     }
 
     /// Appends the `fresh` keys and values, and returns where the prepared queries are.

@@ -1,13 +1,16 @@
 //! Routed experts: choice by choice for a few rows, and sorted into tiles for many.
 
-use hone_graph::{Experts, Norm, Scoring, Value};
+use hone_graph::{Experts, Norm, Scoring, Value, Weight};
 
 use super::Planner;
-use super::products::{Batch, Input, LEAST_TILE_TOKENS, Routing, Target};
-use crate::launch::words;
+use super::products::{Batch, Fusion, Input, Routing, Sorting, Target};
+use super::tiles::LEAST_TILE_TOKENS;
+use crate::launch::{Word, words};
 
 /// Tiles pay once an expert has more choices than this on average.
 const MOST_CHOICES_EACH: usize = 4;
+/// A lane that chooses among more would run out of registers.
+const MOST_LANE_EXPERTS: usize = 32;
 
 /// Each expert's last batch may be short.
 fn most_batches(choices: usize, experts: usize, batch_size: usize) -> usize {
@@ -20,8 +23,10 @@ impl Planner<'_> {
         let (experts, used) = (self.model.graph[router.weight].rows(), router.used);
         let (dense, choices, at) = (Batch::dense(rows), rows * used, self.at(input));
         let mut take = |words| self.temporaries.take(words);
-        let [routes, shares, order] = [choices; 3].map(&mut take);
-        let batches = take(4 * most_batches(choices, experts, LEAST_TILE_TOKENS));
+        let [routes, shares] = [choices; 2].map(&mut take);
+        let most = most_batches(choices, experts, LEAST_TILE_TOKENS);
+        let [inward, outward] =
+            [(); 2].map(|()| Sorting { order: take(choices), batches: take(4 * most) });
         let (products, results) = (take(rows * experts), take(choices * width));
         let shared_results = shared.map(|_| take(rows * width));
         let shared_gate = shared.and_then(|it| it.gate).map(|gate| (gate, take(rows)));
@@ -38,41 +43,73 @@ impl Planner<'_> {
             self.multiply(dense, hidden, &[Target::new(shared.ffn.down, output)], false);
         }
 
-        self.begin_plain("routing");
-        let bias = router.bias.map(|bias| self.vector(bias));
-        let is_sigmoid = router.scoring == Scoring::Sigmoid;
-        let parameters =
-            words![products, experts, used, bias, is_sigmoid, router.total, routes, shares];
-        self.push(
-            self.kernel("route")
-                .with("EXPERTS", room_for(experts))
-                .launch([rows, 1, 1], parameters),
-        );
-
+        let (chip, weights) = (self.chip, &self.model.weights);
+        let is_whole = |weight: Weight| weights[weight].parts.len() == 1;
+        // A frugal chip fuses few layers, since each tensor type would take two more kernels.
+        let may_fuse = !dense.is_tiled && (!chip.is_frugal || shared.is_some());
+        let lanes = if chip.subgroup > 0 { chip.smallest_subgroup } else { 0 };
+        let chooses = may_fuse
+            && (used <= lanes && experts <= MOST_LANE_EXPERTS * lanes)
+            && (is_whole(routed.up) && self.gate_lies_alike(routed));
         let is_tiled = dense.is_tiled && choices > MOST_CHOICES_EACH * experts;
-        let batch = |spread| {
-            let routing = Routing { routes, used, experts, spread, order, batches };
+        let batch = |spread, sorting, fusion| {
+            let routing = Routing { routes, used, experts, spread, sorting, fusion };
             Batch { rows, is_tiled, routing: Some(routing) }
         };
-        let hidden = self.expand(batch(used), input, routed, &[]);
-        self.multiply(batch(1), hidden, &[Target::new(routed.down, results)], false);
 
-        self.begin_plain("combining");
+        let bias = router.bias.map(|bias| self.vector(bias));
+        let is_sigmoid = router.scoring == Scoring::Sigmoid;
+        let next = self.stages.len();
+        if !chooses {
+            self.begin_plain("routing");
+            let parameters =
+                words![products, experts, used, bias, is_sigmoid, router.total, routes, shares];
+            let kernel = self.kernel("route").with("EXPERTS", room_for(experts));
+            self.push(kernel.launch([rows, 1, 1], parameters));
+        }
+        let choosing =
+            [shares.word(), products.word(), bias.word(), is_sigmoid.word(), router.total.word()];
+        let fusion = chooses.then_some(Fusion::Choosing(choosing));
+        let hidden = self.expand(batch(used, inward, fusion), input, routed, &[]);
+        // It needs nothing of the shared expert's second half.
+        self.stages[next].launches[0].overlaps = shared.is_some();
+
         let gates = shared_gate.map(|(_, at)| at);
+        if may_fuse && is_whole(routed.down) {
+            let mixing = [shares.word(), used.word(), shared_results.word(), gates.word()];
+            let target = Target::new(routed.down, self.at(residual));
+            return self.multiply(
+                batch(1, outward, Some(Fusion::Mixing(mixing))),
+                hidden,
+                &[target],
+                true,
+            );
+        }
+        self.multiply(batch(1, outward, None), hidden, &[Target::new(routed.down, results)], false);
+        self.begin_plain("combining");
         let parameters =
             words![self.at(residual), width, results, shares, used, shared_results, gates];
         self.push(self.kernel("combine").launch([rows, width.div_ceil(256), 1], parameters));
     }
 
-    /// Orders the choices by expert, and returns how many batches there can be.
-    pub(super) fn sort(&mut self, routing: Routing, choices: usize, batch_size: usize) -> usize {
-        let Routing { routes, experts, order, batches, .. } = routing;
-        let count = most_batches(choices, experts, batch_size);
-        let parameters = words![routes, choices, order, batch_size, batches, count];
-        self.push(
-            self.kernel("sort").with("EXPERTS", room_for(experts)).launch([1; 3], parameters),
-        );
-        count
+    /// Orders the choices by expert, beside the packing of the input, unless an earlier product
+    /// has done so. Returns how many batches there can be.
+    pub(super) fn sort(
+        &mut self,
+        routing: Routing,
+        choices: usize,
+        size: usize,
+    ) -> (Sorting, usize) {
+        let Routing { routes, experts, sorting, .. } = routing;
+        let count = most_batches(choices, experts, size);
+        if let Some((earlier, _)) = self.sorted.filter(|it| it.1 == size) {
+            return (earlier, count);
+        }
+        self.sorted = Some((sorting, size));
+        let parameters = words![routes, choices, sorting.order, size, sorting.batches, count];
+        let kernel = self.kernel("sort").with("EXPERTS", room_for(experts));
+        self.push(kernel.launch([1; 3], parameters).overlapping(true));
+        (sorting, count)
     }
 }
 

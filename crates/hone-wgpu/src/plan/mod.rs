@@ -4,20 +4,22 @@ mod attention;
 mod experts;
 mod products;
 mod recurrent;
+mod tiles;
+mod vectors;
 
 use std::ops::Range;
 
 use hone_graph::{Activation, Cost, Head, Norm, Op, Value, Weight};
 use hone_tune::Parameter;
 
-use self::products::{Batch, Input, Target};
+use self::products::{Batch, Input, Sorting, Target};
 use crate::format::RUN;
 use crate::launch::{Binding, Launch, words};
 use crate::model::Model;
 use crate::scratch::Allotter;
 use crate::shape::Shape;
 use crate::tables::Sections;
-use crate::{Chip, Variant};
+use crate::{Chip, Fragments, Variant};
 
 /// The tokens that one workgroup of `score.wgsl` takes.
 const SLICE: usize = 1024;
@@ -50,6 +52,8 @@ struct Planner<'a> {
     chip: Chip,
     /// Whether the tuner's settings apply.
     is_tuned: bool,
+    /// How this op's choices of experts have been sorted, and into batches of what size.
+    sorted: Option<(Sorting, usize)>,
     shape: Shape,
     sections: Sections,
     op: usize,
@@ -78,6 +82,7 @@ impl Model {
             model: self,
             chip: self.chip,
             is_tuned: true,
+            sorted: None,
             shape,
             sections: Sections::of(self, &shape),
             op: 0,
@@ -94,7 +99,7 @@ impl Model {
             for &attempt in attempts.iter().filter(|_| rows > 0) {
                 planner.stages.truncate(planned);
                 (planner.op, planner.rows, planner.temporaries) = (op, rows, first_free);
-                (planner.chip, planner.is_tuned) = attempt;
+                ((planner.chip, planner.is_tuned), planner.sorted) = (attempt, None);
                 planner.add(&self.graph.all_ops()[op]);
                 let mut launches = planner.stages[planned..].iter().flat_map(|it| &it.launches);
                 if !launches.any(|launch| is_refused(&launch.variant)) {
@@ -241,6 +246,12 @@ impl Planner<'_> {
     /// One that multiplies tiles, on cooperative matrices if the chip has them.
     fn tile_kernel(&self, name: &'static str) -> Variant {
         self.chip.for_tiles(self.kernel(name))
+    }
+
+    /// One that multiplies in the registers of so many warps.
+    fn fragment_kernel(&self, name: &'static str, warps: usize) -> Variant {
+        let is_emulated = self.chip.fragments == Fragments::Emulated;
+        self.kernel(name).with("WARPS", warps).with("EMULATED", is_emulated)
     }
 
     fn at(&self, value: Value) -> usize {

@@ -1,6 +1,6 @@
 //! The layers that carry a state from row to row.
 
-use hone_graph::{Activation, Recurrent, Value};
+use hone_graph::{Recurrent, Value};
 
 use super::{Planner, parameter};
 use crate::Variant;
@@ -14,6 +14,11 @@ const BLOCK: usize = 8;
 const LONG_ROWS: usize = 33;
 /// The rows that one workgroup of `delta_records.wgsl` takes.
 const RECORD_ROWS: usize = 8;
+
+/// The parameters of `scan.wgsl`, for a kernel that takes the pool in quads.
+fn in_quads(parameters: &[u32], output: usize) -> Vec<u32> {
+    [&[parameters[0] / 4], &parameters[1..], &[output as u32]].concat()
+}
 
 impl Planner<'_> {
     pub(super) fn recur(
@@ -40,6 +45,9 @@ impl Planner<'_> {
                 ]);
                 match has_long_spans {
                     true => self.long_delta_net(heads, parameters, output),
+                    false if self.shape.longest_span == 1 && !self.shape.replays => {
+                        vec![self.delta_row(heads, parameters, output)]
+                    }
                     false => vec![self.scan(heads, true, parameters, output)],
                 }
             }
@@ -73,8 +81,11 @@ impl Planner<'_> {
         match layer {
             Recurrent::Mamba(it) => self.normalise(results, results, it.norm, it.groups, None),
             Recurrent::DeltaNet(net) if has_long_spans => {
-                self.normalise(results, results, net.norm, 1, None);
-                self.gate(self.rows, results, self.rows_of(inputs[1]), Activation::Silu, results);
+                let (len, (gains, epsilon)) =
+                    (self.rows * output.width, self.gains(Some(net.norm)));
+                let kernel = self.kernel("gated_norm").with("SIZE", net.head_size);
+                let parameters = words![len, results.at, at[1], gains, epsilon];
+                self.push(kernel.launch([len.div_ceil(1024), 1, 1], parameters));
             }
             _ => {}
         }
@@ -92,33 +103,35 @@ impl Planner<'_> {
             self.begin(name, setting, None, (self.at(output), self.rows * output.width));
         let (records, spans) =
             (self.temporaries.take(self.rows * count * (3 * size + 4)), self.shape.spans);
-        let on_inputs = |name, grid, output: usize| {
-            let kernel = self.scan_kernel(name, heads, true, [2, RECORD_ROWS]);
-            kernel
-                .with("LONG_ROWS", LONG_ROWS)
-                .launch(grid, [parameters.clone(), words![output]].concat())
-        };
-        let chunks = self.shape.longest_span.div_ceil(RECORD_ROWS);
+        let short = self.scan_kernel(heads, true, [2, RECORD_ROWS]).with("LONG_ROWS", LONG_ROWS);
+        let short =
+            short.launch([count, spans, 1], [parameters.clone(), words![self.at(output)]].concat());
+        let recording = self.kernel("delta_records").with("SIZE", size).with("CHUNK", RECORD_ROWS);
+        let recording = recording.with("LONG_ROWS", LONG_ROWS).launch(
+            [count, self.shape.longest_span.div_ceil(RECORD_ROWS), spans],
+            in_quads(&parameters, records),
+        );
         let state = self.kernel("delta_state").with("SIZE", size).with("LONG_ROWS", LONG_ROWS);
         let state = state.with("THREADS", threads).with("CHUNK", chunk).launch(
             [8 * size / threads, count, spans],
             words![parameters[0], parameters[1], count, records, self.at(output)],
         );
-        vec![
-            on_inputs("scan", [count, spans, 1], self.at(output)),
-            on_inputs("delta_records", [count, chunks, spans], records),
-            state.costing(8 * self.rows * count * size * size),
-        ]
+        vec![short, recording.overlapping(true), state.costing(8 * self.rows * count * size * size)]
     }
 
-    fn scan_kernel(
-        &self,
-        name: &'static str,
-        heads: Heads,
-        is_delta: bool,
-        [parts, chunk]: [usize; 2],
-    ) -> Variant {
-        let kernel = self.kernel(name).with("KEY", heads.key).with("VALUE", heads.value);
+    fn delta_row(&mut self, heads: Heads, parameters: Vec<u32>, output: Value) -> Launch {
+        let (graph, Heads { count, key: size, .. }) = (&self.model.graph, heads);
+        let name =
+            format!("{} one row", graph.signature(&graph.all_ops()[self.op], self.model.format));
+        let result = (self.at(output), self.rows * output.width);
+        let [threads] = self.begin(name, [parameter("threads", 512, &[128, 256])], None, result);
+        let kernel = self.kernel("delta_row").with("THREADS", threads.min(size * size / 16));
+        let parameters = in_quads(&parameters, self.at(output));
+        kernel.with("SIZE", size).launch([count, self.shape.spans, 1], parameters)
+    }
+
+    fn scan_kernel(&self, heads: Heads, is_delta: bool, [parts, chunk]: [usize; 2]) -> Variant {
+        let kernel = self.kernel("scan").with("KEY", heads.key).with("VALUE", heads.value);
         kernel.with("DELTA", is_delta).with("PARTS", parts).with("CHUNK", chunk)
     }
 
@@ -146,7 +159,7 @@ impl Planner<'_> {
         let [parts, chunk] = self.begin(name, setting, None, result);
         let parts = parts.min(1 << (MOST_THREADS / value).ilog2());
         let room = (self.chip.workgroup_bytes - 16 * value * parts) / (8 * (key + value) + 180);
-        self.scan_kernel("scan", heads, is_delta, [parts, chunk.min(room)])
+        self.scan_kernel(heads, is_delta, [parts, chunk.min(room)])
             .launch([count, self.shape.spans, 1], [parameters, words![self.at(output)]].concat())
             .costing(8 * self.rows * count * key * value)
     }

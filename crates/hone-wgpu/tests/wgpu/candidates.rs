@@ -8,7 +8,7 @@ use hone_testkit::{Random, relative_error};
 use hone_tune::Tunable;
 use hone_wgpu::{Chip, candidates, sample_model};
 
-use crate::{lean, load};
+use crate::{lean, load, whole};
 
 /// Sequences, and the rows of each: a prefill, a decode and a batch.
 const STEPS: [(usize, usize); 3] = [(1, 203), (1, 1), (3, 3)];
@@ -68,6 +68,12 @@ fn check(chip: impl Fn(Chip) -> Chip, head_size: usize, format: CacheFormat) {
 #[ignore = "needs a Vulkan or Metal device"]
 fn thorough_with_all_features() {
     check(|chip| Chip { converts_slowly: true, ..chip }, 128, CacheFormat::K8V4);
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn thorough_with_whole_matrices() {
+    check(|chip| Chip { converts_slowly: true, ..whole(chip) }, 128, CacheFormat::K8V4);
 }
 
 #[test]

@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use hone_testkit::conformance::CASES;
+use hone_testkit::conformance::{CASES, run_all};
 use hone_testkit::oracle;
 use hone_testkit::split::LoadPart;
 use hone_tune::Tunable;
-use hone_wgpu::{Chip, Gpu};
+use hone_wgpu::{Adapter, Chip, Gpu};
 
-use crate::{large, lean, load};
+use crate::{emulating, large, lean, load, whole};
 
 /// All cases, unless some are named.
 fn run(names: &[&str], chip: impl Fn(Chip) -> Chip) {
@@ -82,7 +82,28 @@ fn thorough_without_optional_features() {
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn thorough_with_metals_tiles() {
-    run(&["large_activations", "draft_entry"], |chip| Chip { scalar_tiles: true, ..chip });
+    run(&["large_activations", "draft_entry"], |chip| Chip { scalar_tiles: true, ..whole(chip) });
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn thorough_with_whole_matrices() {
+    run(&[], whole);
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn thorough_with_emulated_fragments() {
+    run(&[], emulating);
+}
+
+/// As on a Mac.
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn thorough_through_wgpu_alone() {
+    let mut adapter = Adapter::open_portable().unwrap();
+    adapter.chip = lean(adapter.chip);
+    run_all(&|graph, format| Box::new(Gpu::load(adapter.clone(), graph, format).unwrap()));
 }
 
 #[test]

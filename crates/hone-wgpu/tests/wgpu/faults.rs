@@ -1,9 +1,9 @@
 //! The first-use check, and a device that is lost.
 
 use hone_graph::{CacheFormat, Device, DeviceError, Workload};
-use hone_wgpu::{Chip, Gpu, Unavailable, sample_model};
+use hone_wgpu::{Adapter, Chip, Gpu, Unavailable, sample_model};
 
-use crate::{adapter, large, lean, own_adapter};
+use crate::{adapter, emulating, large, lean, own_adapter, whole};
 
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
@@ -23,8 +23,10 @@ fn a_device_is_checked_once() {
 #[test]
 #[ignore = "needs a device with cooperative matrices"]
 fn thorough_wrong_matrices_are_given_up() {
-    let (home, faulty) =
-        (tempfile::tempdir().unwrap(), adapter(|it| Chip { subgroup: it.subgroup / 2, ..it }));
+    let (home, faulty) = (
+        tempfile::tempdir().unwrap(),
+        adapter(|it| Chip { subgroup: it.subgroup / 2, ..whole(it) }),
+    );
     assert!(faulty.chip.matrix > 0, "this device has no matrices");
     assert!(faulty.check().unwrap_err().contains("wrong logits"));
     assert_eq!(faulty.checked(home.path()).unwrap().chip.matrix, 0);
@@ -34,7 +36,7 @@ fn thorough_wrong_matrices_are_given_up() {
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn a_variant_that_does_not_compile_costs_only_itself() {
-    let faulty = adapter(|it| Chip { matrix: 4, ..it });
+    let faulty = adapter(|it| Chip { matrix: 4, ..whole(it) });
     faulty.check().unwrap();
     assert!(faulty.measure_limits().unwrap().operations_per_second > 0.0);
 }
@@ -44,6 +46,20 @@ fn a_variant_that_does_not_compile_costs_only_itself() {
 #[ignore = "needs a Vulkan or Metal device"]
 fn the_check_passes_with_a_large_cards_plans() {
     adapter(large).check().unwrap();
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn the_check_passes_with_emulated_fragments() {
+    adapter(emulating).check().unwrap();
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn the_check_passes_through_wgpu_alone() {
+    let mut adapter = Adapter::open_portable().unwrap();
+    adapter.chip = lean(adapter.chip);
+    adapter.check().unwrap();
 }
 
 #[test]

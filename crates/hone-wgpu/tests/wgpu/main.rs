@@ -11,7 +11,7 @@ mod split;
 use std::sync::LazyLock;
 
 use hone_graph::{CacheFormat, Graph};
-use hone_wgpu::{Adapter, Chip, Gpu};
+use hone_wgpu::{Adapter, Chip, Fragments, Gpu};
 
 /// For a test that must not share its memory or its fate.
 fn own_adapter() -> Adapter {
@@ -38,6 +38,16 @@ fn lean(chip: Chip) -> Chip {
 fn large(chip: Chip) -> Chip {
     let chip = lean(chip);
     Chip { is_frugal: false, converts_slowly: true, workgroups: Chip::CARD.workgroups, ..chip }
+}
+
+/// With whole matrices at most, as on all but NVIDIA's cards.
+fn whole(chip: Chip) -> Chip {
+    Chip { fragments: Fragments::Absent, ..chip }
+}
+
+/// With the kernels of NVIDIA's cards, on any device.
+fn emulating(chip: Chip) -> Chip {
+    Chip { fragments: Fragments::Emulated, ..lean(chip) }
 }
 
 fn load(chip: impl FnOnce(Chip) -> Chip, graph: Graph, format: CacheFormat) -> Gpu {

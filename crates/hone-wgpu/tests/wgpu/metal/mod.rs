@@ -6,7 +6,7 @@ use std::process::Command;
 use hone_graph::{Builder, CacheFormat, Graph, Head, Norm};
 use hone_testkit::preset_graph;
 use hone_weights::{Tensor, TensorType};
-use hone_wgpu::{Chip, Variant, sample_model, variants};
+use hone_wgpu::{Chip, Fragments, Variant, sample_model, variants};
 use naga::back::msl;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 
@@ -123,7 +123,7 @@ fn every_model_and_one_models_candidates() -> BTreeSet<Variant> {
 fn kernels_translate_within_apples_limits() {
     assert_eq!(Chip::APPLE.workgroup_bytes, 32 << 10);
     let kernels = check(Chip::APPLE, every_model_and_one_models_candidates());
-    assert_eq!(kernels.len(), 24, "a kernel is missing from {kernels:?}");
+    assert_eq!(kernels.len(), 26, "a kernel is missing from {kernels:?}");
 }
 
 #[test]
@@ -163,9 +163,11 @@ fn thorough_every_candidate_of_every_model() {
 /// Kernels that no software device can run: NVIDIA's and AMD's, and those of a Mac with Intel's GPU.
 #[test]
 fn other_chips_keep_within_their_limits() {
-    let amd = Chip { subgroup: 64, workgroup_bytes: 64 << 10, ..Chip::CARD };
     let cramped = Chip { workgroup_bytes: 32 << 10, ..Chip::CARD };
-    for chip in [Chip::CARD, amd, cramped, Chip::APPLE.plain()] {
+    let intel = Chip { smallest_subgroup: 8, fragments: Fragments::Absent, ..cramped };
+    let amd = Chip { subgroup: 64, smallest_subgroup: 32, workgroup_bytes: 64 << 10, ..intel };
+    let emulating = Chip { fragments: Fragments::Emulated, ..Chip::APPLE };
+    for chip in [Chip::CARD, amd, intel, emulating, Chip::APPLE.plain()] {
         let of_size =
             |size| variants(sample_model(256, size), CacheFormat::K8V4, chip, true).unwrap();
         check(chip, [64, 128, 256, 512].into_iter().flat_map(of_size).collect());

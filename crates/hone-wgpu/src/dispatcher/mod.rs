@@ -1,0 +1,84 @@
+//! Compiling kernels, binding buffers and encoding dispatches: through wgpu, or on Vulkan itself.
+
+mod portable;
+#[cfg(not(target_vendor = "apple"))]
+mod spirv;
+#[cfg(not(target_vendor = "apple"))]
+pub mod vulkan;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub use self::portable::Portable;
+use crate::Variant;
+use crate::launch::PARAMETER_BYTES;
+
+/// A pipeline or a bind group, which only the dispatcher that made it can open.
+pub type Handle = Arc<dyn Any + Send + Sync>;
+
+/// What a bind group holds.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Group {
+    /// The tables, and two views of the scratch buffer.
+    Common,
+    /// Two views of a shard. `formats.wgsl` says why they may be writable.
+    Weights {
+        writable: bool,
+    },
+    Pool {
+        shards: usize,
+    },
+}
+
+pub struct Dispatch {
+    pub pipeline: Handle,
+    pub common: Handle,
+    pub own: Option<Handle>,
+    pub parameters: [u32; PARAMETER_BYTES / 4],
+    pub parameter_count: usize,
+    pub grid: [u32; 3],
+    /// Whether it may run beside those before it.
+    pub overlaps: bool,
+}
+
+pub trait Dispatcher: Send + Sync {
+    /// A kernel that is refused leaves the device usable.
+    fn compile(&self, variant: &Variant) -> Result<Handle, String>;
+
+    fn bind(&self, group: Group, buffers: &[&wgpu::Buffer]) -> Result<Handle, String>;
+
+    /// Into an encoder that is used for nothing else. All have the same `common` group.
+    fn encode(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Vec<Dispatch>);
+
+    /// Whether wgpu knows nothing of what these dispatches read and write.
+    fn bypasses_wgpu(&self) -> bool;
+}
+
+impl Group {
+    /// The one that a kernel binds besides the common one.
+    fn of(variant: &Variant) -> Option<Self> {
+        match variant.shards() {
+            0 => variant.reads_weights().then(|| Self::Weights { writable: variant.pins_loads() }),
+            shards => Some(Self::Pool { shards }),
+        }
+    }
+
+    /// For each buffer.
+    fn are_read_only(self) -> Vec<bool> {
+        match self {
+            Self::Common => vec![true, false, false],
+            Self::Weights { writable } => vec![!writable; 2],
+            Self::Pool { shards } => vec![false; shards],
+        }
+    }
+}
+
+impl Dispatch {
+    fn parameter_bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.parameters[..self.parameter_count])
+    }
+}
+
+fn opened<T: 'static>(handle: &Handle) -> &T {
+    handle.downcast_ref().expect("a device has one dispatcher")
+}

@@ -1,0 +1,150 @@
+//! Products with many tokens, in `tiles.wgsl` or `fragment_tiles.wgsl`.
+
+use super::products::{CODEBOOK_BYTES, Input, Product, Target};
+use super::{Planner, activation_code, parameter};
+use crate::Variant;
+use crate::chip::MOST_THREADS;
+use crate::format::{Format, RUN, TILE_ROWS};
+use crate::launch::{Binding, words};
+
+pub const LEAST_TILE_TOKENS: usize = 32;
+/// More would not fit in registers.
+const MOST_TILE_RESULTS: usize = 256 * 128;
+/// The same for a warp with fragments.
+const MOST_WARP_RESULTS: usize = 160 * 32;
+/// Fragments take this many columns at a time.
+const ROUND: usize = 4 * RUN;
+
+/// What a workgroup takes.
+struct Tiling {
+    tokens: usize,
+    /// For each target: the kernel, and its rows.
+    kernels: Vec<(Variant, usize)>,
+}
+
+impl Planner<'_> {
+    pub(super) fn multiply_tiles(&mut self, product: Product) {
+        let Product { batch, input, columns, targets, adds, .. } = product;
+        let (graph, weights) = (&self.model.graph, &self.model.weights);
+        let Tiling { tokens, kernels } = match self.chip.has_fragments() {
+            true => self.tile_in_registers(&product),
+            false => self.tile_in_workgroup_memory(&product),
+        };
+        let (packed, scales) = self.pack(input, batch.tokens() / batch.spread(), columns);
+        let (sorting, batches) =
+            batch.routing.map(|it| self.sort(it, batch.tokens(), tokens)).unzip();
+        let batches = batches.unwrap_or(batch.tokens().div_ceil(tokens));
+        let mut overlaps = false;
+        for (target, (kernel, rows)) in targets.iter().zip(kernels) {
+            let kernel = kernel.with("TOKENS", tokens).reading(&[graph[target.weight].kind()]);
+            for (index, part) in weights[target.weight].parts.iter().enumerate() {
+                let gate = target.gate().map(|gate| weights[gate].parts[index].address);
+                let parameters = words![
+                    batch.tokens(),
+                    columns / RUN,
+                    packed,
+                    scales,
+                    part.address,
+                    part.rows.len(),
+                    target.output + part.rows.start,
+                    weights[target.weight].height,
+                    adds,
+                    sorting.map(|it| it.batches),
+                    sorting.map(|it| it.order),
+                    batch.spread(),
+                    part.experts.start,
+                    part.experts.len(),
+                    gate,
+                ];
+                let grid = [batches * part.rows.len().div_ceil(rows), 1, 1];
+                let results = (1 + usize::from(gate.is_some())) * grid[0] * tokens * rows;
+                let launch = kernel.clone().launch(grid, parameters).costing(2 * results * columns);
+                let launch = launch.overlapping(std::mem::replace(&mut overlaps, true));
+                self.push(launch.binding(Binding::Weights { shard: part.shard }));
+            }
+        }
+    }
+
+    /// Few tokens take smaller tiles, unless compiling another kernel costs more than it saves.
+    fn tile_tokens(&self, Product { batch, .. }: &Product, most: usize) -> usize {
+        // An expert may well have a quarter more than the average.
+        let each = batch.routing.map_or(batch.rows, |it| 5 * batch.tokens() / (4 * it.experts));
+        let enough = if self.chip.is_frugal { most } else { each.next_power_of_two() };
+        enough.clamp(LEAST_TILE_TOKENS, most)
+    }
+
+    fn tile_in_workgroup_memory(&mut self, product: &Product) -> Tiling {
+        let (chip, side) = (self.chip, if self.chip.matrix == 16 { 128 } else { 64 });
+        let [most_tokens, mut rows, mut depth, via_halves] = self.begin_product(
+            product,
+            [
+                parameter("tokens", side, &[32, 64, 128, 256]),
+                parameter("rows", side, &[64, 128, 256]),
+                parameter("columns", side / 2, &[32, 64]),
+                parameter("via halves", usize::from(chip.converts_slowly), &[0, 1]),
+            ],
+        );
+        let mut tokens = self.tile_tokens(product, most_tokens);
+        let bytes = |tokens: usize, rows: usize, depth: usize| {
+            let pitch = if chip.matrix > 0 { 2 * depth + 16 } else { 4 * depth + 16 };
+            (tokens + rows) * pitch + 8 * tokens + 32 * chip.matrix.pow(2) + CODEBOOK_BYTES
+        };
+        rows = rows.min(MOST_TILE_RESULTS / tokens);
+        while bytes(tokens, rows, depth) > chip.workgroup_bytes {
+            match depth {
+                64 => depth = 32,
+                _ if tokens > rows => tokens /= 2,
+                _ => rows /= 2,
+            }
+        }
+        let kernel = self.tile_kernel("tiles").with("VIA_HALVES", via_halves);
+        let kernel = kernel.with("ROWS", rows).with("DEPTH", depth);
+        Tiling { tokens, kernels: vec![(kernel, rows); product.targets.len()] }
+    }
+
+    fn tile_in_registers(&mut self, product: &Product) -> Tiling {
+        let is_routed = product.batch.routing.is_some();
+        let usual_tokens = if is_routed || self.chip.is_frugal { 96 } else { 128 };
+        let [most_tokens, warps, streams, quads] = self.begin_product(
+            product,
+            [
+                parameter("tokens", usual_tokens, &[64, 96, 128, 160]),
+                parameter("warps", 8, &[4]),
+                parameter("tiles", 4, &[2, 8]),
+                parameter("quads", 1 + usize::from(is_routed), &[1, 2]),
+            ],
+        );
+        let tokens = self.tile_tokens(product, most_tokens);
+        let room = self.chip.fragment_bytes(warps) - 8 * tokens - CODEBOOK_BYTES;
+        let quads = quads.min(room / (128 * (tokens + 1)));
+        let streams = streams.min(1 << (MOST_WARP_RESULTS / (TILE_ROWS * tokens)).ilog2());
+        let kernel = self.fragment_kernel("fragment_tiles", warps).with("QUADS", quads);
+        let kernel = kernel.with("ROUTED", is_routed);
+        let of_target = |target: &Target| {
+            // Floats take too many registers for more.
+            let is_quantised = Format::of(self.model.graph[target.weight].kind()).is_quantised();
+            let (streams, is_gated) =
+                (if is_quantised { streams } else { 2 }, target.gate().is_some());
+            let kernel = kernel.clone().with("STREAMS", streams).with("GATED", is_gated);
+            let kernel = kernel.with("ACTIVATION", activation_code(target.activation.unzip().0));
+            (kernel, warps * streams * TILE_ROWS / (1 + usize::from(is_gated)))
+        };
+        Tiling { tokens, kernels: product.targets.iter().map(of_target).collect() }
+    }
+
+    /// Returns where the halves and their scales are.
+    fn pack(&mut self, input: Input, rows: usize, width: usize) -> (usize, usize) {
+        let packed = self.temporaries.take(rows * width.next_multiple_of(ROUND) / 2);
+        let scales = self.temporaries.take(rows);
+        let ((gains, epsilon), (activation, gate)) =
+            (self.gains(input.norm), input.activation.unzip());
+        let (gate, activation) = (gate.flatten(), activation_code(activation));
+        let parameters = words![width, input.at, gains, epsilon, gate, activation, packed, scales];
+        // With few rows at work at a time, each is still in a cache when it is read again.
+        let threads = (width / 32).next_power_of_two().clamp(64, MOST_THREADS);
+        let kernel = self.kernel("pack").with("THREADS", threads);
+        let kernel = kernel.with("FOR_FRAGMENTS", self.chip.has_fragments());
+        self.push(kernel.launch([rows, 1, 1], parameters));
+        (packed, scales)
+    }
+}
