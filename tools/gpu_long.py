@@ -29,7 +29,7 @@ VOCABULARY, BYTES, PAGE = 1024, 256, 64
 PEAK = 4.0
 DECODED, BLOCK = 128, 2048
 # The mean distance of log-probabilities, in the worst block of positions and in the decoded ones.
-LIMITS = {"llama": {"f16": 0.01, "k8v4": 0.08}, "qwen3_5_text": {"f16": 0.004, "k8v4": 0.03}}
+LIMITS = {"llama": {"f16": 0.01, "k8v4": 0.08}, "qwen3_5_text": {"f16": 0.004, "k8v4": 0.026}}
 COMMON = {"vocab_size": VOCABULARY, "max_position_embeddings": 131072, "tie_word_embeddings": False}
 # Two attention layers each: those of Llama 3.1 8B, and of Qwen3.6-35B-A3B with its DeltaNet.
 SHAPES: dict[str, dict[str, Any]] = {
