@@ -96,6 +96,7 @@ impl Variant {
         !self.kinds.is_empty()
     }
 
+    #[cfg(not(target_vendor = "apple"))]
     pub(crate) fn uses_fragments(&self) -> bool {
         self.numbers.contains_key("WARPS")
     }

@@ -38,6 +38,7 @@ pub struct Dispatch {
     pub parameter_count: usize,
     pub grid: [u32; 3],
     /// Whether it may run beside those before it.
+    #[cfg_attr(target_vendor = "apple", expect(dead_code, reason = "only Vulkan itself uses it"))]
     pub overlaps: bool,
 }
 
