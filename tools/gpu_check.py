@@ -68,6 +68,8 @@ TEXT = (
     "counted his sheep twice, moved them to the hill behind the barn, and went in to breakfast.\n"
     "def mean(values):\n    return sum(values) / len(values)\n"
 ) * 2
+# Without tuning, a cache that is not named would be f16.
+UNTUNED_K8V4 = ("--no-tune", "--kv=k8v4")
 
 
 def expect(holds: bool, claim: str) -> None:
@@ -231,7 +233,7 @@ class Steps:
     def pause(self) -> None:
         """The longest wait of a stream while a long prompt is read."""
         script = [sys.executable, str(KIT / "server_check.py"), "pause", f"--hone={KIT / 'hone'}"]
-        print(run(*script, self.model(MOE), f"--device={self.device}", "--no-tune"), end="")
+        print(run(*script, self.model(MOE), f"--device={self.device}", *UNTUNED_K8V4), end="")
 
     def refusal(self) -> None:
         """With the card nearly full: first the model does not fit, and later its context."""
@@ -243,7 +245,7 @@ class Steps:
                 return f"{error.code} {json.load(error)['error']['message']}"
             return "answered"
 
-        with serving(self.model(DENSE), "--device", self.device, "--no-tune") as server:
+        with serving(self.model(DENSE), "--device", self.device, *UNTUNED_K8V4) as server:
             for tokens in (10, 100_000):
                 with card_filled(spare=2 << 30):
                     refusal = answer(server, tokens)
@@ -269,7 +271,7 @@ class Steps:
 def compare(gpu: str, model: Path, prompt: str | list[int]) -> None:
     found = []
     for device in (gpu, "cpu"):
-        with serving(model, "--device", device, "--no-tune") as server:
+        with serving(model, "--device", device, *UNTUNED_K8V4) as server:
             found.append(server.log_probabilities(prompt))
 
     def distance(shift: int) -> float:
