@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Compare hone's logits on the CPU with a reference, at every position of a text.
 
   transformers FOLDER   KL divergence from transformers in f32 (needs torch and transformers)
@@ -18,10 +17,11 @@ from pydoc_data.topics import topics
 
 import numpy as np
 
-import logits as measure
-from logits import Logits
+from tools import PROJECT
+from tools.accuracy import metrics
+from tools.accuracy.llama_cpp_logits import llama_cpp_logits, llama_cpp_tokens
+from tools.accuracy.metrics import Logits
 
-PROJECT = Path(__file__).resolve().parent.parent
 Figures = dict[str, float]
 
 
@@ -44,8 +44,8 @@ def first(count: int, tokens: list[int]) -> list[int]:
 
 def distance(actual: Logits, expected: Logits) -> Figures:
     return {
-        "mean_kl": measure.mean_kl_divergence(actual, expected),
-        "same_top_token": measure.same_top_token(actual, expected),
+        "mean_kl": metrics.mean_kl_divergence(actual, expected),
+        "same_top_token": metrics.same_top_token(actual, expected),
     }
 
 
@@ -62,19 +62,19 @@ def against_transformers(args: argparse.Namespace, text: str) -> tuple[Figures, 
 
 
 def perplexity(args: argparse.Namespace, text: str) -> tuple[Figures, bool]:
-    tokens = first(args.tokens or 2000, measure.llama_cpp_tokens(args.model, text))
-    ours = measure.perplexity(hone_logits(args.model, tokens, "f16"), tokens)
-    theirs = measure.perplexity(measure.llama_cpp_logits(args.model, tokens), tokens)
+    tokens = first(args.tokens or 2000, llama_cpp_tokens(args.model, text))
+    ours = metrics.perplexity(hone_logits(args.model, tokens, "f16"), tokens)
+    theirs = metrics.perplexity(llama_cpp_logits(args.model, tokens), tokens)
     figures = {"hone": ours, "llama_cpp": theirs, "ratio": ours / theirs}
     return figures, abs(figures["ratio"] - 1) < 0.005
 
 
 def cache(args: argparse.Namespace, text: str) -> tuple[Figures, bool]:
-    tokens = first(args.tokens or 4096, measure.llama_cpp_tokens(args.model, text))
+    tokens = first(args.tokens or 4096, llama_cpp_tokens(args.model, text))
     actual, expected = (hone_logits(args.model, tokens, kv) for kv in (args.kv, "f16"))
     figures = distance(actual, expected)
     last = -len(tokens) // 4
-    figures["mean_kl_last_quarter"] = measure.mean_kl_divergence(actual[last:], expected[last:])
+    figures["mean_kl_last_quarter"] = metrics.mean_kl_divergence(actual[last:], expected[last:])
     return figures, figures["mean_kl"] < 0.01
 
 

@@ -1,7 +1,7 @@
 """Holds hone's tokenizers and templates to llama.cpp's vectors and to transformers.
 
     cargo build --release -p hone-chat --example text
-    python tools/text_accuracy.py target/release/examples/text LLAMA_CPP/models FOLDER
+    python3 -m tools.accuracy.check_text target/release/examples/text LLAMA_CPP/models FOLDER
 
 LLAMA_CPP/models is that folder of llama.cpp's source, and FOLDER holds the tokenizer.json of a
 byte-level model such as SmolLM2. With --smollm3, whole prompts for a tool loop are compared too.
@@ -23,6 +23,8 @@ from typing import Any
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
+
+from tools import PROJECT
 
 VOCABULARIES = ["gpt-2", "llama-bpe", "llama-spm", "qwen2", "qwen35", "gemma-4"]
 TEMPLATES = [
@@ -243,7 +245,7 @@ def tool_loop_cases(folder: Path) -> Iterator[Case]:
 
 def long_cases(models: Path) -> Iterator[Case]:
     """This project's source as 100k tokens of history, cold and then with one new message."""
-    files = sorted(Path(__file__).parent.parent.glob("crates/**/*.rs"))
+    files = sorted(PROJECT.glob("crates/**/*.rs"))
     source = "".join(file.read_text() for file in files)[:420_000]
     messages: list[Any] = []
     for start in range(0, len(source), 4000):

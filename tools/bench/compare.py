@@ -1,9 +1,8 @@
-#!/usr/bin/env python3
 """Run `hone bench` and llama.cpp in turn on one file, and print hone's speed as a ratio.
 
 In each round llama.cpp runs with flash attention on and off, and its better figure counts, for
 each phase. A ratio is the median over the rounds, with the lowest and highest in brackets.
-Needs the native build of llama-cpp-python that peer_bench.py describes.
+Needs the native build of llama-cpp-python that llama_cpp_bench.py describes.
 """
 
 from __future__ import annotations
@@ -14,9 +13,7 @@ import os
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parent
 PHASES = ("prefill", "decode")
 # Tokens a second, by depth and phase.
 Rates = dict[tuple[int, str], float]
@@ -32,7 +29,7 @@ def measure(command: list[str]) -> Rates:
 
 def build_hone() -> str:
     build = ["cargo", "build", "--release", "--package", "hone", "--message-format", "json"]
-    messages = map(json.loads, subprocess.check_output(build, cwd=TOOLS).splitlines())
+    messages = map(json.loads, subprocess.check_output(build).splitlines())
     return next(str(it["executable"]) for it in messages if it.get("executable"))
 
 
@@ -67,7 +64,7 @@ def main() -> None:
     shared = ("depth", "prefill", "decode", "sessions", "threads")
     work = [args.model, *(f"--{name}={getattr(args, name)}" for name in shared)]
     hone = [args.hone or build_hone(), "bench", *work, "--device", args.device, "--json"]
-    peer = [sys.executable, str(TOOLS / "peer_bench.py"), *work, "--flash-attention"]
+    peer = [sys.executable, "-m", "tools.bench.llama_cpp_bench", *work, "--flash-attention"]
     rounds = []
     for number in range(args.rounds):
         print(f"round {number + 1} of {args.rounds}", file=sys.stderr)

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """Hold `hone recommend`'s estimates to what `hone bench` measures, and print the table of errors.
 
-Needs no network. On a GPU machine without Rust, run it from a folder that gpu_kit.sh has filled.
+Needs no network. On a GPU machine without Rust, run it from a folder that kit.sh has filled.
 The profiles and the measurements stay in --results and are used again, so a changed estimate can be
 judged without timing anything. Exits with 1 if a limit is missed or a model is left out.
 """
@@ -20,9 +19,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gpu_rig import GENERATOR, card_bytes, expected_cache, serving
+from tools.gpu.common import KIT, card_bytes, expected_cache, generated, serving, use_wheels
 
-HERE = Path(__file__).resolve().parent
 CONTEXT, FIRST_PROMPT, DECODE = 65536, 13000, 24
 PREFILL = {"cpu": 512, "cuda": 4096}
 MEDIAN_ERROR, WORST_ERROR, MEMORY_SLACK = 0.15, 0.30, 0.15
@@ -61,20 +59,15 @@ def steady_profile(hone: Path) -> Any:
     return hone_json(hone, "hardware")
 
 
-def generated(args: argparse.Namespace, subject: Subject) -> Path:
+def model_file(args: argparse.Namespace, subject: Subject) -> Path:
     layers = subject.layers[args.device]
-    path: Path = args.models / f"{subject.preset}-{layers}.gguf"
-    if not path.exists():
-        script = [sys.executable, str(GENERATOR), subject.preset, f"{path}.partial"]
-        cut = ["--layers", str(layers), "--context", str(2 * CONTEXT)]
-        subprocess.run([*script, *cut], check=True, stdout=subprocess.DEVNULL)
-        Path(f"{path}.partial").rename(path)
-    return path
+    return generated(args.models, subject.preset, f"--layers={layers}", f"--context={2 * CONTEXT}")
 
 
 def server_bytes(args: argparse.Namespace, model: Path, environment: dict[str, str]) -> int:
     """The peak of a server's own process once it has read a prompt. `hone bench` has none."""
-    with serving(model, "--device=cpu", "--no-tune", hone=args.hone, env=environment) as server:
+    flags = ["--device=cpu", "--no-tune", expected_cache(model, args.hone)]
+    with serving(model, *flags, hone=args.hone, env=environment) as server:
         server.choice("/v1/completions", prompt="Hello", max_tokens=1)
         status = Path(f"/proc/{server.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) << 10
@@ -151,7 +144,7 @@ def main() -> None:
     add = parser.add_argument
     add("presets", nargs="*", metavar="PRESET", help="default: all ten")
     add("--device", choices=PREFILL, required=True)
-    add("--hone", type=Path, default=HERE / "hone", help="a release build")
+    add("--hone", type=Path, default=KIT / "hone", help="a release build")
     add("--models", type=Path, default=Path("/dev/shm"), help="for 20 GB of files, or 80 on a card")
     add("--results", type=Path, default=Path("estimates"))
     add("--seconds", type=float, help="start no model after this long; default on a card: 210")
@@ -160,10 +153,10 @@ def main() -> None:
     if len(subjects) < len(args.presets):
         parser.error(f"the presets are {', '.join(it.preset for it in SUBJECTS)}")
     seconds = args.seconds or (210 if args.device == "cuda" else float("inf"))
-    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, HERE.glob("*.whl")))
+    use_wheels()
     args.results.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        models = list(pool.map(lambda it: generated(args, it), subjects))
+        models = list(pool.map(lambda it: model_file(args, it), subjects))
     # Writing the new files back would take bandwidth from the first runs.
     os.sync()
 
@@ -171,7 +164,7 @@ def main() -> None:
     print("|---" * 7 + "|")
     rows = []
     for subject, model in zip(subjects, models, strict=True):
-        result = args.results / f"{model.stem}.json"
+        result = args.results / f"{subject.preset}-{subject.layers[args.device]}.json"
         try:
             if not result.exists() and time.monotonic() - start < seconds:
                 result.write_text(json.dumps(measure(args, model)))

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Work out the catalogue's footprints again, from files with each model's true shape.
 
 The files have a header and holes for weights, so they take no time and, on Linux and macOS, no
@@ -21,12 +20,12 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-from synth import layers, metadata, noise, presets, recipes
+from tools import PROJECT
+from tools.synth import layers, metadata, noise, presets, recipes
+from tools.synth.write_gguf import size_of, write_header
 
-PROJECT = Path(__file__).resolve().parent.parent
 DATA = PROJECT / "crates/hone-catalog/data"
 # What a Q4_K_M file's types become under another label. The last two are those of short rows.
 MIXES = {
@@ -45,10 +44,6 @@ WRITTEN_ELEMENTS = 1 << 12
 def model_of(entry: dict[str, Any]) -> presets.Model:
     fields = dict(entry["shape"])
     return replace(presets.PRESETS[fields.pop("preset")], **fields)
-
-
-def size_of(tensor: layers.Tensor, kind: Type) -> int:
-    return math.prod(gguf.quant_shape_to_byte_shape(tensor.shape[::-1], kind))
 
 
 def types_of(
@@ -70,20 +65,14 @@ def types_of(
     return kinds
 
 
-def write_hollow(path: Path, model: presets.Model, quant: dict[str, Any]) -> None:
+def write_sparse(path: Path, model: presets.Model, quant: dict[str, Any]) -> None:
     """A file whose large tensors are holes. It has no tokenizer."""
     tensors = list(layers.tensors(model, range(0)))
     kinds = types_of(model, tensors, quant)
     writer = gguf.GGUFWriter(path, model.arch)
     for key, value in metadata.hyperparameters(model).items():
         writer.add_key_value(f"{model.arch}.{key}", value, gguf.GGUFValueType.get_type(value))
-    for tensor, kind in zip(tensors, kinds, strict=True):
-        shape, size = tensor.shape[::-1], size_of(tensor, kind)
-        writer.add_tensor_info(tensor.name, shape, np.dtype(np.float32), size, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    writer.close()
+    write_header(writer, tensors, kinds)
     with path.open("r+b") as out:
         end = out.seek(0, 2)
         for tensor, kind in zip(tensors, kinds, strict=True):
@@ -108,7 +97,7 @@ def footprints(folder: Path) -> str:
             bits = next(letter for letter in quant["label"] if letter.isdigit())
             name = entry["id"] + (f"-q{bits}" if index else "")
             files[name] = folder / f"{name}.gguf"
-            write_hollow(files[name], model_of(entry), quant)
+            write_sparse(files[name], model_of(entry), quant)
     # Naming the whole workspace resolves features as the tests do, so little is built again.
     build = ["cargo", "build", "--quiet", "--workspace", "--example", "catalog"]
     subprocess.run(build, cwd=PROJECT, check=True)
@@ -128,7 +117,7 @@ def main() -> None:
     if not check:
         path.write_text(text)
     elif text != path.read_text():
-        sys.exit(f"{path} is out of date: run tools/catalog.py")
+        sys.exit(f"{path} is out of date: run python3 -m tools.catalog.footprints")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs pinned releases of the coding agents under target/clients, and runs each through hone.
 #
-#   tools/agents.sh [--long | --trained] [AGENT...]     all eight by default
+#   tools/clients/agents.sh [--long | --trained] [AGENT...]     all eight by default
 #
 # --long adds the 20-turn sessions, and an answer from real weights, which it downloads.
 # --trained has Pi, Codex, OpenCode and Claude Code do a task with nothing scripted, on SmolLM3-3B or
@@ -10,7 +10,7 @@
 # Needs Linux, npm, Python 3.11, iproute2, `script` and user namespaces: each agent runs with a
 # scratch home and an empty environment, on a network that has only loopback.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 clients=$PWD/target/clients
 mkdir -p "$clients/bin"
 

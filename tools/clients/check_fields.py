@@ -5,6 +5,7 @@ docs/ignored-fields.md. What is listed must change nothing. The server is hone's
 /metrics gives its last job. The test suite runs this.
 """
 
+import argparse
 import functools
 import http.client
 import json
@@ -15,7 +16,6 @@ import types
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import typing_extensions
@@ -26,7 +26,9 @@ from openai.types import completion_create_params
 from openai.types.chat import completion_create_params as chat_create_params
 from openai.types.responses import response_create_params
 
-IGNORED = Path(__file__).parent.parent / "docs/ignored-fields.md"
+from tools import PROJECT
+
+IGNORED = PROJECT / "docs/ignored-fields.md"
 ABSENT = object()
 REQUIRED: Any = typing_extensions.Required
 HELLO = {"role": "user", "content": "Hello"}
@@ -297,5 +299,7 @@ class Walk:
 
 
 if __name__ == "__main__":
-    address = sys.argv[1].removeprefix("http://")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("url")
+    address = parser.parse_args().url.removeprefix("http://")
     sys.exit("\n".join(problem for api in APIS for problem in Walk(address, api).run()) or None)

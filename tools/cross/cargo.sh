@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Runs a Cargo command for another system, with the oldest Rust that the project supports.
 #
-#   tools/cross_cargo.sh TARGET COMMAND [ARGUMENT...]
+#   tools/cross/cargo.sh TARGET COMMAND [ARGUMENT...]
 #
 # Needs micromamba or rustup. To link and run for ARM64 Linux, it also needs Debian's
 # gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user-static.
 set -euo pipefail
 target=${1:?name a target, such as aarch64-unknown-linux-gnu} command=${2:?name a Cargo command}
-project=$(realpath "$(dirname "$0")/..")
+project=$(realpath "$(dirname "$0")/../..")
 rust=1.94.0
 
 if command -v micromamba >/dev/null; then

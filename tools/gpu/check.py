@@ -1,5 +1,4 @@
-#!/usr/bin/env python3
-"""Check and time hone on an NVIDIA card, through CUDA or Vulkan, from gpu_kit.sh's folder.
+"""Check and time hone on an NVIDIA card, through CUDA or Vulkan, from kit.sh's folder.
 
 Needs Python with numpy and PyYAML, 50 GB in --models, and for one step compute-sanitizer.
 Compiled kernels and tuning results stay in the kit's `home`: bring it along to save time.
@@ -19,7 +18,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpu_rig import (
+from tools.gpu.common import (
     DENSE,
     KIT,
     LARGE_DENSE,
@@ -232,8 +231,9 @@ class Steps:
 
     def pause(self) -> None:
         """The longest wait of a stream while a long prompt is read."""
-        script = [sys.executable, str(KIT / "server_check.py"), "pause", f"--hone={KIT / 'hone'}"]
-        print(run(*script, self.model(MOE), f"--device={self.device}", *UNTUNED_K8V4), end="")
+        script = [sys.executable, "-m", "tools.serving.check_workloads", "pause"]
+        flags = [f"--hone={KIT / 'hone'}", f"--device={self.device}", *UNTUNED_K8V4]
+        print(run(*script, self.model(MOE), *flags), end="")
 
     def refusal(self) -> None:
         """With the card nearly full: first the model does not fit, and later its context."""

@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -15,10 +16,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tools import PROJECT
+
 T = TypeVar("T")
-KIT = Path(__file__).resolve().parent
-# In a kit it lies where the tests look for it.
-GENERATOR = (KIT if KIT.name == "tools" else KIT / "tools") / "synth_gguf.py"
+KIT = PROJECT
 MOE, DENSE, LARGE_DENSE = "qwen3.6-35b-a3b", "llama-3.1-8b", "qwen3.6-27b"
 # After this long, a command is taken to have a kernel that hangs.
 COMMAND_SECONDS = 400
@@ -51,15 +52,23 @@ def peak_card_bytes(work: Callable[..., T], *arguments: Any) -> tuple[T, int]:
 def generated(folder: Path, preset: str, *options: str) -> Path:
     path = folder / f"{''.join([preset, *options])}.gguf"
     if not path.exists():
-        run(sys.executable, GENERATOR, preset, f"{path}.partial", *options)
+        run(sys.executable, "-m", "tools.synth.write_gguf", preset, f"{path}.partial", *options)
         Path(f"{path}.partial").rename(path)
     return path
 
 
 def expected_cache(model: Path, hone: Path = KIT / "hone") -> str:
-    """The flag for what a trained model of this family should get. Random weights may need more."""
-    shown = json.loads(run(hone, "show", model, "--device=cpu", "--json").splitlines()[-1])
+    """The flag for this family's smallest cache, which a trained model should get."""
+    # In a new home, since a self-check of random weights may have chosen a larger one.
+    with tempfile.TemporaryDirectory() as home:
+        said = run("env", f"HONE_HOME={home}", hone, "show", model, "--device=cpu", "--json")
+    shown = json.loads(said.splitlines()[-1])
     return f"--kv={shown.get('expected_kv', shown['kv'])}"
+
+
+def use_wheels() -> None:
+    """Lets the generator import the packages that the kit brings."""
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, KIT.glob("*.whl")))
 
 
 def use_kit(models: Path) -> None:
@@ -67,7 +76,7 @@ def use_kit(models: Path) -> None:
     os.environ.setdefault("HONE_HOME", str(KIT / "home"))
     os.environ["HONE_TEST_PROJECT"], os.environ["HONE_TEST_PYTHON"] = str(KIT), sys.executable
     os.environ.setdefault("HONE_TEST_MODELS", str(models / "test-models"))
-    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, KIT.glob("*.whl")))
+    use_wheels()
     Path(os.environ["HONE_HOME"]).mkdir(exist_ok=True)
 
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command with an emulated NVIDIA card in place of the driver and NVRTC. Needs g++ on x86-64 Linux.
 set -euo pipefail
-project=$(realpath "$(dirname "$0")/..")
+project=$(realpath "$(dirname "$0")/../..")
 export HONE_EMULATOR=$project/crates/hone-cuda/emulator HONE_NVRTC=$project/target/emulator
 export HONE_HOME=$HONE_NVRTC/home LD_LIBRARY_PATH=$HONE_NVRTC
 driver=$HONE_NVRTC/libcuda.so.1
@@ -13,4 +13,4 @@ if [ ! -e "$driver" ] || [ -n "$(find "$HONE_EMULATOR" -type f -newer "$driver")
         -Wl,-soname,libcuda.so.1,-Bsymbolic-functions "$HONE_EMULATOR"/*.cpp -o "$driver"
     ln -sf libcuda.so.1 "$HONE_NVRTC/libnvrtc.so.12"
 fi
-exec "${@:?usage: tools/gpu_emulate.sh COMMAND...}"
+exec "${@:?usage: tools/gpu/emulate.sh COMMAND...}"

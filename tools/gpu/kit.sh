@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Fills a folder with all that the GPU checks need on a machine without network or Rust.
 set -euo pipefail
-kit=$(realpath -m "${1:?usage: tools/gpu_kit.sh FOLDER}")
-cd "$(dirname "$0")/.."
+kit=$(realpath -m "${1:?usage: tools/gpu/kit.sh FOLDER}")
+cd "$(dirname "$0")/../.."
 mkdir -p "$kit"
 
 cargo build --release --package hone --package hone-cuda --package hone-wgpu \
@@ -13,8 +13,7 @@ cargo build --release --package hone --package hone-cuda --package hone-wgpu \
         name=$(basename "$program")
         strip -o "$kit/${name%%-*}" "$program"
     done
-cp tools/{estimates,gpu_check,gpu_long,gpu_peer,gpu_rig,server_check}.py "$kit"
-# The tests look for these as they would in the project.
-cp --recursive --parents tools/{synth/*.py,synth_gguf.py,synth_folder.py,requirements.txt} crates/hone-testkit/oracles "$kit"
-python3 -m pip download --quiet --no-deps --dest "$kit" "$(grep ^gguf tools/requirements.txt)"
+# Scripts and tests look for these as they would in the project.
+cp --recursive --parents tools crates/hone-testkit/oracles "$kit"
+python3 -m pip download --quiet --no-deps --dest "$kit" "$(grep ^gguf tools/synth/requirements.txt)"
 du --summarize --human-readable "$kit"

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Hold hone to transformers deep in a long context, on true-shape layers with peaked attention.
 
 Needs torch and transformers. For K8V4, transformers' attention gets the same rotation and rounding.
@@ -22,7 +21,7 @@ import tokenizers
 import torch
 import transformers
 
-from gpu_rig import KIT, serving, use_kit
+from tools.gpu.common import KIT, serving, use_kit
 
 VOCABULARY, BYTES, PAGE = 1024, 256, 64
 # The scores' standard deviation. At 60,000 tokens, a head then takes most of its result from a few.

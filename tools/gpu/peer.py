@@ -1,8 +1,7 @@
-#!/usr/bin/env python3
-"""Run llama.cpp's server on an NVIDIA card, beside hone's, from gpu_kit.sh's folder.
+"""Run llama.cpp's server on an NVIDIA card, beside hone's, from kit.sh's folder.
 
 `sessions` plays `hone session-bench` against both. `offload` times llama.cpp's ways to run a model
-that is larger than the card, under the cap of gpu_check.py's `split`.
+that is larger than the card, under the cap of check.py's `split`.
 """
 
 import argparse
@@ -14,7 +13,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from gpu_rig import (
+from tools.gpu.common import (
     DENSE,
     KIT,
     LARGE_DENSE,

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Write random blocks of each named type beside what the gguf package decodes them to."""
 
 from __future__ import annotations

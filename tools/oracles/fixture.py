@@ -7,13 +7,13 @@ weights as they are (f32), the tokens (u16), and the first logits at each positi
 from __future__ import annotations
 
 import random
-from pathlib import Path
 
 import numpy as np
 
-from logits import Logits
+from tools import PROJECT
+from tools.accuracy.metrics import Logits
 
-FIXTURES = Path(__file__).resolve().parent.parent / "crates/hone-testkit/oracles"
+FIXTURES = PROJECT / "crates/hone-testkit/oracles"
 VOCABULARY = 1024
 TOKENS = random.Random(0).choices(range(VOCABULARY), k=100)
 # Logits are linear in the hidden state, so these show any fault, in an eighth of the space.

@@ -1,12 +1,12 @@
-#!/usr/bin/env python3
 """Store llama.cpp's logits for the tiny presets, which the tests hold every device to.
 
-Run it again after a change to what synth_gguf.py writes. Needs llama-cpp-python. The stored logits
+Run it again after a change to what tools.synth writes. Needs llama-cpp-python. The stored logits
 are computed in f32 throughout, from a quantised file's decoded weights.
 """
 
 from __future__ import annotations
 
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -14,11 +14,11 @@ from pathlib import Path
 
 import gguf
 
-import fixture
-from logits import llama_cpp_drafts, llama_cpp_logits, mean_kl_divergence
-from synth.presets import PRESETS, VARIANTS
+from tools.accuracy.llama_cpp_logits import llama_cpp_drafts, llama_cpp_logits
+from tools.accuracy.metrics import mean_kl_divergence
+from tools.oracles import fixture
+from tools.synth.presets import PRESETS, VARIANTS
 
-TOOLS = Path(__file__).resolve().parent
 TINY = [name for name in PRESETS if name.startswith("tiny-")]
 SUBJECTS = [
     *((name, "f32") for name in TINY),
@@ -43,8 +43,8 @@ def decode_weights(source: Path, target: Path) -> None:
 
 def store(preset: str, quant: str, folder: Path) -> None:
     model, decoded = folder / "model.gguf", folder / "decoded.gguf"
-    generate = [sys.executable, str(TOOLS / "synth_gguf.py"), preset, str(model), "--quant", quant]
-    subprocess.run(generate, check=True, capture_output=True)
+    generate = [sys.executable, "-m", "tools.synth.write_gguf", preset, str(model)]
+    subprocess.run([*generate, "--quant", quant], check=True, capture_output=True)
     decode_weights(model, decoded)
     exact = llama_cpp_logits(decoded, fixture.TOKENS, f32_cache=True)[:, : fixture.KEPT_LOGITS]
     peer = llama_cpp_logits(model, fixture.TOKENS)[:, : fixture.KEPT_LOGITS]
@@ -56,6 +56,7 @@ def store(preset: str, quant: str, folder: Path) -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     for preset, quant in SUBJECTS:
         with tempfile.TemporaryDirectory() as folder:
             store(preset, quant, Path(folder))

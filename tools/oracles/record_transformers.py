@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """Record how transformers saves a tiny checkpoint of each family, and the logits that it gives.
 
-The tests rebuild each folder with synth_folder.py and hold hone to those logits. With
+The tests rebuild each folder with write_safetensors.py and hold hone to those logits. With
 --llama-cpp, each folder also goes through that source tree's converter into --out, where the
 test `converted_folders` finds it. Needs torch and transformers.
 """
@@ -20,8 +19,8 @@ import torch
 import transformers
 from safetensors import safe_open
 
-import synth_folder
-from fixture import TOKENS, VOCABULARY, store
+from tools.oracles.fixture import TOKENS, VOCABULARY, store
+from tools.synth import write_safetensors
 
 Fields = dict[str, Any]
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
@@ -194,7 +193,7 @@ def record_layout(name: str) -> Any:
             shapes = {key: file.get_slice(key).get_shape() for key in list(file.keys())}
     lines = ",\n".join(f"{json.dumps(key)}: {shape}" for key, shape in shapes.items())
     layout = f'{{"config": {json.dumps(config)},\n"tensors": {{\n{lines}\n}}}}\n'
-    (synth_folder.LAYOUTS / f"{name}.json").write_text(layout)
+    (write_safetensors.LAYOUTS / f"{name}.json").write_text(layout)
     return model_class
 
 
@@ -220,7 +219,7 @@ def main() -> None:
     for name in args.layouts:
         model_class = record_layout(name)
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            synth_folder.write(name, Path(folder))
+            write_safetensors.write(name, Path(folder))
             model = model_class.from_pretrained(folder, dtype=torch.float32).eval()
             logits = model(input_ids=torch.tensor([TOKENS])).logits[0].numpy()
             store(f"folders/{name}", logits)

@@ -1,6 +1,6 @@
 """Forces tool calls from a served model, validates them, and times what grammars and tools cost.
 
-    python tools/forced_calls.py http://127.0.0.1:10100 MODEL
+    python3 -m tools.serving.check_forced_calls http://127.0.0.1:10100 MODEL
 
 Start the server with --no-speculation, or drafts from earlier calls hide what a grammar costs.
 Needs jsonschema. Exits with 1 if a call that is reported as finished is not valid.

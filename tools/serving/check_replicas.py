@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Put three replicas on loopback behind `router/run`, and then drain one and kill one.
 
 Needs HAProxy. Prints one JSON line, and exits with 1 if a figure is beyond its limit.
@@ -21,9 +20,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-from server_check import Json, Server, serve
+from tools import PROJECT
+from tools.serving.check_workloads import Json, Server, serve
 
 SYSTEM = "Follow the rules of the house. " * 30
 CONVERSATIONS, TURNS = 9, 16
@@ -118,7 +117,7 @@ def replica(args: argparse.Namespace) -> Iterator[Server]:
 def route(replicas: list[Server]) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    script = Path(__file__).parent.parent / "router/run"
+    script = PROJECT / "router/run"
     command = [str(script), *(f"127.0.0.1:{it.port}" for it in replicas)]
     with subprocess.Popen(command, env=os.environ | {"HONE_ROUTER": f"127.0.0.1:{port}"}) as it:
         try:

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Measure how `hone serve` treats agent workloads, on servers of its own. Linux only.
 
   resume  a long conversation after an idle unload and after a restart
@@ -29,6 +28,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+
+from tools import PROJECT
 
 Json = dict[str, Any]
 Outcome = tuple[Json, bool]
@@ -182,7 +183,7 @@ def ask(server: Server, prompt: str, max_tokens: int) -> tuple[float, str]:
 
 
 def copy(args: argparse.Namespace) -> Outcome:
-    lines = Path(__file__).with_name("peer_bench.py").read_text().splitlines()[-100:]
+    lines = (PROJECT / "tools/bench/llama_cpp_bench.py").read_text().splitlines()[-100:]
     request = "Write this whole file again, with `warm_up` renamed `preheat`."
     prompt = "\n".join(["```python", *lines, "```", request])
     with serve(args) as drafting, serve(args, "--no-speculation") as plain:

@@ -1,1 +1,1 @@
-"""The parts of synth_gguf.py."""
+"""Random-weight models for tests and benchmarks."""

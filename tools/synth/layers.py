@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from synth.presets import (
+from tools.synth.presets import (
     DELTA_NET,
     FFN_ONLY,
     FULL,

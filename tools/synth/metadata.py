@@ -6,7 +6,7 @@ from typing import Any
 
 import gguf
 
-from synth.presets import FFN_ONLY, FULL, SHORT_CONV_TAPS, SLIDING, SSM_TAPS, Model
+from tools.synth.presets import FFN_ONLY, FULL, SHORT_CONV_TAPS, SLIDING, SSM_TAPS, Model
 
 Scalar = bool | int | float | str
 Metadata = dict[str, Scalar | list[Any]]

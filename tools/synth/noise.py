@@ -13,7 +13,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from synth.layers import RARE_TOKEN_GAIN, Tensor
+from tools.synth.layers import RARE_TOKEN_GAIN, Tensor
 
 CHUNK_WEIGHTS = 1 << 21
 # Root mean square of a block of random bytes whose f16 scale is 1.

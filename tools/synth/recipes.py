@@ -7,8 +7,8 @@ import itertools
 import gguf
 from gguf import GGMLQuantizationType as Type
 
-from synth.layers import Tensor
-from synth.presets import Model
+from tools.synth.layers import Tensor
+from tools.synth.presets import Model
 
 QUANTS = {
     "q4_k_m": (Type.Q4_K, gguf.LlamaFileType.MOSTLY_Q4_K_M),

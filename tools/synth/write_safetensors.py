@@ -1,8 +1,7 @@
-#!/usr/bin/env python3
 """Write a random-weight safetensors folder, laid out as transformers saves its family.
 
-A layout holds the config.json and the tensors' shapes of a tiny checkpoint; folder_oracle.py
-records them. Equal layouts give equal weights. Needs only numpy.
+A layout holds the config.json and the tensors' shapes of a tiny checkpoint;
+record_transformers.py records them. Equal layouts give equal weights. Needs only numpy.
 """
 
 from __future__ import annotations
@@ -16,7 +15,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-LAYOUTS = Path(__file__).resolve().parent.parent / "crates/hone-testkit/oracles/folders"
+from tools import PROJECT
+
+LAYOUTS = PROJECT / "crates/hone-testkit/oracles/folders"
 
 
 def values(name: str, shape: list[int]) -> NDArray[np.float32]:

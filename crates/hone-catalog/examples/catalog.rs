@@ -1,7 +1,7 @@
 //! For the catalogue's maintainers.
 //!
 //! `catalog check` compares every entry with the hub. `catalog footprints FILE...` prints a JSON
-//! line for each file, for `tools/catalog.py`.
+//! line for each file, for `tools/catalog/footprints.py`.
 
 use std::path::Path;
 use std::process::ExitCode;

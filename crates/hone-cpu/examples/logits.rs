@@ -1,5 +1,5 @@
 //! `logits MODEL FORMAT`: reads token ids from stdin, and writes the logits at every position to
-//! stdout as little-endian f32. `tools/accuracy.py` runs it.
+//! stdout as little-endian f32. `tools/accuracy/check_logits.py` runs it.
 
 use std::error::Error;
 use std::io::{self, Write};

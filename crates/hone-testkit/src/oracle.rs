@@ -1,5 +1,5 @@
-//! Holds a device to outside logits: llama.cpp's for the tiny presets, as `tools/oracle.py` stored
-//! them, and transformers' for the tiny folders, as `tools/folder_oracle.py` did.
+//! Holds a device to outside logits: llama.cpp's for the tiny presets, and transformers' for the
+//! tiny folders. The scripts in `tools/oracles/` recorded them.
 
 use std::path::{Path, PathBuf};
 use std::{fs, iter};

@@ -1,4 +1,4 @@
-//! Random-weight GGUF files, made on first use by `tools/synth_gguf.py`.
+//! Random-weight GGUF files, made on first use by `tools/synth/write_gguf.py`.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -19,7 +19,7 @@ pub fn preset(name: &str, quant: &str) -> PathBuf {
 pub fn preset_with(name: &str, quant: &str, arguments: &[&str]) -> PathBuf {
     let output = format!("{name}-{quant}.gguf");
     let arguments = [&["--quant", quant], arguments, &[name]].concat();
-    generated_from(generator_parts(), "synth_gguf.py", &arguments, &output)
+    generated_from(generator_parts(), "synth.write_gguf", &arguments, &output)
 }
 
 /// The digest of the modules that the generator imports.
@@ -36,46 +36,47 @@ pub fn preset_graph(name: &str, quant: &str) -> Graph {
 /// A safetensors folder of one of the layouts that transformers saved, such as `gemma3`.
 pub fn folder(layout: &str) -> PathBuf {
     let recorded = fs::read(oracles().join(format!("folders/{layout}.json"))).expect("a layout");
-    generated_from(digest(recorded), "synth_folder.py", &[layout], layout)
+    generated_from(digest(recorded), "synth.write_safetensors", &[layout], layout)
 }
 
 pub(crate) fn oracles() -> PathBuf {
     project().join("crates/hone-testkit/oracles")
 }
 
-/// What a script in `tools/` writes to the path that follows `arguments`. It runs once.
+/// What a module of `tools/` writes to the path that follows `arguments`. It runs once.
 pub fn generated(script: &str, arguments: &[&str], output: &str) -> PathBuf {
     generated_from(0, script, arguments, output)
 }
 
 /// The same, for a script that also reads something with this digest.
 fn generated_from(input: u64, script: &str, arguments: &[&str], output: &str) -> PathBuf {
-    let script = project().join("tools").join(script);
-    let source = fs::read(&script).expect("a script in tools/");
+    let path = project().join(format!("tools/{}.py", script.replace('.', "/")));
+    let source = fs::read(path).expect("a script in tools/");
     let folder = once(
         &format!("made-{:016x}", digest((source, requirements(), arguments, input))),
         |folder| {
-            let python = python(&requirements_path());
-            run(Command::new(python)
-                .arg("-B")
-                .arg(&script)
-                .args(arguments)
-                .arg(folder.join(output)));
+            run(tool(script, &requirements_path()).args(arguments).arg(folder.join(output)));
         },
     );
     folder.join(output)
 }
 
-/// Runs `tools/check_clients.py` with the official `openai` and `anthropic` clients.
+/// Runs `tools/clients/check_tool_loops.py` with the official `openai` and `anthropic` clients.
 pub fn run_clients(arguments: &[&str]) {
-    run_with_clients("check_clients.py", arguments);
+    run_with_clients("check_tool_loops", arguments);
 }
 
-/// Runs a script in `tools/` that imports those clients.
+/// Runs a script in `tools/clients/` that imports those clients.
 pub fn run_with_clients(script: &str, arguments: &[&str]) {
-    let tools = project().join("tools");
-    let mut command = Command::new(python(&tools.join("requirements-clients.txt")));
-    run(command.arg(tools.join(script)).args(arguments).env("NO_PROXY", "127.0.0.1"));
+    let requirements = project().join("tools/clients/requirements.txt");
+    let mut command = tool(&format!("clients.{script}"), &requirements);
+    run(command.args(arguments).env("NO_PROXY", "127.0.0.1"));
+}
+
+fn tool(module: &str, requirements: &Path) -> Command {
+    let mut command = Command::new(python(requirements));
+    command.current_dir(project()).args(["-B", "-m", &format!("tools.{module}")]);
+    command
 }
 
 /// A Python that has the packages which this file lists.
@@ -95,11 +96,11 @@ fn python(requirements: &Path) -> PathBuf {
 }
 
 fn requirements_path() -> PathBuf {
-    project().join("tools/requirements.txt")
+    project().join("tools/synth/requirements.txt")
 }
 
 fn requirements() -> Vec<u8> {
-    fs::read(requirements_path()).expect("tools/requirements.txt")
+    fs::read(requirements_path()).expect("tools/synth/requirements.txt")
 }
 
 /// The sources, or a copy of their scripts and oracles where tests were built on another machine.
@@ -113,6 +114,7 @@ fn project() -> PathBuf {
 fn once(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
     let root = std::env::var_os("HONE_TEST_MODELS");
     let root = root.map_or_else(|| project().join("target/test-models"), PathBuf::from);
+    let root = std::path::absolute(root).expect("a folder for test models");
     let (folder, done) = (root.join(name), root.join(name).join("done"));
     if done.exists() {
         return folder;

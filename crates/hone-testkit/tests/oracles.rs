@@ -20,7 +20,7 @@ fn the_reference_matches_llama_cpp_and_transformers() {
 
 /// Both forms of a checkpoint are held to the same logits, and so to each other.
 #[test]
-#[ignore = "needs the files of tools/folder_oracle.py --llama-cpp"]
+#[ignore = "needs the files of tools.oracles.record_transformers --llama-cpp"]
 fn converted_folders() {
     let converted = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/converted");
     for layout in oracle::layouts() {
@@ -66,7 +66,8 @@ fn one_logit_that_is_not_finite_fails() {
 #[test]
 fn decoders_match_the_gguf_package() {
     let names = TensorType::ALL.map(|kind| kind.to_string());
-    let file = generated("decoded_blocks.py", &names.each_ref().map(String::as_str), "blocks.gguf");
+    let file =
+        generated("oracles.decoded_blocks", &names.each_ref().map(String::as_str), "blocks.gguf");
     let tensors = Gguf::open(&file).unwrap().tensors;
     assert!(tensors.iter().step_by(2).map(|blocks| blocks.kind()).eq(TensorType::ALL));
     for [blocks, decoded] in tensors.as_chunks().0 {

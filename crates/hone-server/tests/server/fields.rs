@@ -22,7 +22,7 @@ fn showing_all(settings: &Settings, text: &'static str) -> Server {
 #[test]
 fn every_field_of_the_official_clients_is_honoured_refused_by_name_or_listed() {
     let server = showing_all(&Settings::default(), "a</think>b");
-    hone_testkit::run_with_clients("check_fields.py", &[&server.url]);
+    hone_testkit::run_with_clients("check_fields", &[&server.url]);
 }
 
 #[test]

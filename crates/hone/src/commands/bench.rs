@@ -1,4 +1,4 @@
-//! `hone bench`: the method of `tools/peer_bench.py`, through the engine that serves requests.
+//! `hone bench`: the method of `tools/bench`, through the engine that serves requests.
 //!
 //! Each depth is reached with random tokens. Then `--prefill` more are timed, and `--decode`
 //! steps, of which the median counts. Unlike the peer's, these times include sampling.

@@ -1,4 +1,4 @@
-//! The real agents against the real server. `tools/agents.sh` installs them and runs these.
+//! The real agents against the real server. `tools/clients/agents.sh` installs them and runs these.
 #![cfg(target_os = "linux")]
 
 mod local;
@@ -18,7 +18,7 @@ use self::session::{Client, SUB_AGENT, call};
 macro_rules! test {
     ($name:ident, $model:ident, $run:path, $subject:expr) => {
         #[test]
-        #[ignore = "needs the real agent: run tools/agents.sh"]
+        #[ignore = "needs the real agent: run tools/clients/agents.sh"]
         fn $name() {
             sandbox::isolated(sandbox::$model, |sandbox| $run(&$subject, &sandbox));
         }

@@ -124,7 +124,7 @@ impl Sandbox {
         let output = File::create(path).unwrap();
         let child = command.stdout(output.try_clone().unwrap()).stderr(output).spawn();
         child.unwrap_or_else(|error| {
-            panic!("{:?}: {error}; run tools/agents.sh", command.get_program())
+            panic!("{:?}: {error}; run tools/clients/agents.sh", command.get_program())
         })
     }
 

@@ -1,0 +1,1 @@
+"""Comparisons with transformers and llama.cpp on trained models."""

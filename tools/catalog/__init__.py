@@ -1,0 +1,1 @@
+"""Computing the catalogue's footprints, and checking its estimates."""

@@ -1,0 +1,1 @@
+"""Checks with the official API clients and the real agents."""

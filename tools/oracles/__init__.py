@@ -1,0 +1,1 @@
+"""Recording the outside results that the tests compare with."""
