@@ -43,11 +43,13 @@ pub struct Room {
     pub number: usize,
     #[serde(skip)]
     pub total: usize,
+    /// What other programs leave of it. It is `total` until a load asks the driver.
+    #[serde(skip)]
+    pub free: usize,
     /// It is a GPU whose memory is the processor's.
     #[serde(skip)]
     pub unified: bool,
-    /// What hone may use. It does not depend on what is free just now, so that a model's window
-    /// is the same on every load.
+    /// What hone may use.
     #[serde(rename = "capacity_bytes")]
     pub capacity: usize,
 }
@@ -68,7 +70,7 @@ pub struct Rooms {
 impl Room {
     /// A GPU, before [`Limits`] give it a capacity.
     pub fn gpu(backend: Backend, number: usize, total: usize, unified: bool) -> Self {
-        Self { backend, number, total, unified, capacity: total }
+        Self { backend, number, total, free: total, unified, capacity: total }
     }
 
     pub fn is_same_device(&self, other: &Self) -> bool {
@@ -110,8 +112,8 @@ impl Limits {
             }
         }
         for gpu in &mut gpus {
-            let usual = card_capacity(gpu.total, gpu.unified.then_some(host_total));
-            let own = self.gpu_memory.map_or(usual, |cap| cap.min(gpu.total));
+            let usual = card_capacity(gpu.free, gpu.unified.then_some(host_total));
+            let own = self.gpu_memory.map_or(usual, |cap| cap.min(gpu.free));
             gpu.capacity = own.min(self.memory.unwrap_or(usize::MAX));
         }
         let capacity = self.memory.unwrap_or(host_capacity(host_total));

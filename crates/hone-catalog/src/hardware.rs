@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{DeviceName, Limits, Rates, Room, Rooms, remembered};
 
 const FILE: &str = "hardware.json";
-/// What a desktop takes of a card's memory.
+/// What is left free of a GPU's memory, for the desktop to grow.
 const CARD_RESERVE: usize = 512 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -71,7 +71,15 @@ int cuGetErrorString(int, const char** text) { return give(text, "refused by the
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGetName(char* name) { return !strcpy(name, "an emulated card"); }
 int cuDeviceTotalMem_v2(u64* bytes) { return give(bytes, MEMORY); }
-int cuMemGetInfo_v2(u64* free, u64* total) { return give(free, *total = MEMORY); }
+// Tests stand in for other programs: with what seems free, and the largest buffer that is granted.
+static u64 bytes_in(const char* variable) {
+    const char* text = getenv(variable);
+    return text ? strtoull(text, nullptr, 10) : MEMORY;
+}
+int cuMemGetInfo_v2(u64* free, u64* total) {
+    *total = MEMORY;
+    return give(free, bytes_in("HONE_EMULATOR_FREE"));
+}
 // Nothing here says how fast a card is.
 int cuEventElapsedTime() { return INVALID; }
 
@@ -84,10 +92,13 @@ int cuDeviceGetAttribute(int* value, int id) {
 }
 
 // Fresh memory holds NaN.
-int cuMemAlloc_v2(void** at, u64 bytes) {
+int cuMemAllocHost_v2(void** at, u64 bytes) {
     return posix_memalign(at, 256, bytes) || !memset(*at, 0xff, bytes);
 }
-int cuMemAllocHost_v2(void** at, u64 bytes) { return cuMemAlloc_v2(at, bytes); }
+int cuMemAlloc_v2(void** at, u64 bytes) {
+    constexpr int OUT_OF_MEMORY = 2;
+    return bytes > bytes_in("HONE_EMULATOR_GRANTS") ? OUT_OF_MEMORY : cuMemAllocHost_v2(at, bytes);
+}
 int cuMemFree_v2(void* at) { return free(at), 0; }
 int cuMemFreeHost(void* at) { return free(at), 0; }
 int cuMemcpyHtoDAsync_v2(void* to, void* from, u64 bytes) { return memcpy(to, from, bytes), 0; }

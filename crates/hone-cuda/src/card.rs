@@ -89,6 +89,11 @@ impl Card {
         find(home, number).map(|(_, properties, _)| properties.into())
     }
 
+    /// The bytes that the driver has free now, with this process's context already there.
+    pub fn free_memory(&self) -> Result<usize, DeviceError> {
+        self.context.free_on_card()
+    }
+
     pub fn name(&self) -> &str {
         &self.context.properties.name
     }

@@ -27,9 +27,11 @@ pub const SLAB_ROUNDING: usize = 16;
 /// What a process has of a card before it loads anything, and the last slab of pages.
 pub const DRIVER_BYTES: usize = 640 << 20;
 
+/// What the driver's context takes of a card.
+pub const CONTEXT_BYTES: usize = 576 << 20;
+
 /// What a model may allocate, so that its process holds at most `capacity` of the card.
 pub fn cap(capacity: usize) -> usize {
-    const CONTEXT_BYTES: usize = 576 << 20;
     capacity.saturating_sub(CONTEXT_BYTES)
 }
 

@@ -80,6 +80,8 @@ pub struct AdapterFacts {
     pub kind: AdapterKind,
     /// The largest heap of its own on Vulkan, and the recommended working set on Metal.
     pub memory: usize,
+    /// What other programs leave of that just now, if the driver tells.
+    pub free_memory: Option<usize>,
 }
 
 /// An open GPU. Clones share it, and the kernels that it has compiled.
@@ -226,31 +228,45 @@ fn facts_of(adapter: &wgpu::Adapter) -> AdapterFacts {
         _ => AdapterKind::Integrated,
     };
     let driver = format!("{} {}", info.driver, info.driver_info).trim().into();
-    let memory = memory_of(adapter).unwrap_or(0) as usize;
-    AdapterFacts { name: info.name, driver, kind, memory }
+    let (memory, free_memory) = memory_of(adapter).unwrap_or_default();
+    AdapterFacts { name: info.name, driver, kind, memory, free_memory }
 }
 
+/// The size of the largest heap, and what `VK_EXT_memory_budget` says is left of it.
 #[cfg(not(target_vendor = "apple"))]
 #[allow(unsafe_code)]
-fn memory_of(adapter: &wgpu::Adapter) -> Option<u64> {
-    const DEVICE_LOCAL: u32 = 1;
-    // SAFETY: the handles are only asked a question, while the adapter keeps them alive.
+fn memory_of(adapter: &wgpu::Adapter) -> Option<(usize, Option<usize>)> {
+    use ash::vk;
+    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+    // SAFETY: the handles are only asked questions that they support, while the adapter keeps
+    // them alive.
     let memory = unsafe {
         let native = adapter.as_hal::<wgpu::hal::api::Vulkan>()?;
-        let instance = native.shared_instance().raw_instance();
-        instance.get_physical_device_memory_properties(native.raw_physical_device())
+        let (shared, device) = (native.shared_instance(), native.raw_physical_device());
+        if shared.instance_api_version() >= vk::API_VERSION_1_1
+            && native
+                .physical_device_capabilities()
+                .supports_extension(ash::ext::memory_budget::NAME)
+        {
+            let mut asked = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
+            shared.raw_instance().get_physical_device_memory_properties2(device, &mut asked);
+        }
+        shared.raw_instance().get_physical_device_memory_properties(device)
     };
-    let heaps = memory.memory_heaps_as_slice().iter();
-    heaps.filter(|heap| heap.flags.as_raw() & DEVICE_LOCAL != 0).map(|heap| heap.size).max()
+    let heaps = memory.memory_heaps_as_slice().iter().enumerate();
+    let own = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    let (at, heap) = own.max_by_key(|(_, heap)| heap.size)?;
+    let free = budget.heap_budget[at].saturating_sub(budget.heap_usage[at]) as usize;
+    Some((heap.size as usize, (budget.heap_budget[at] > 0).then_some(free)))
 }
 
 #[cfg(target_vendor = "apple")]
 #[allow(unsafe_code)]
-fn memory_of(adapter: &wgpu::Adapter) -> Option<u64> {
+fn memory_of(adapter: &wgpu::Adapter) -> Option<(usize, Option<usize>)> {
     use objc2_metal::MTLDevice;
     // SAFETY: the handle is only asked a question, while the adapter keeps it alive.
     let native = unsafe { adapter.as_hal::<wgpu::hal::api::Metal>() }?;
-    Some(native.raw_device().recommendedMaxWorkingSetSize())
+    Some((native.raw_device().recommendedMaxWorkingSetSize() as usize, None))
 }
 
 fn describe(facts: &AdapterFacts, adapter: &wgpu::Adapter) -> Chip {

@@ -17,11 +17,18 @@ pub struct Error {
     pub hint: Option<String>,
     /// Whoever read the output has seen enough, which is no failure.
     pub is_closed_pipe: bool,
+    /// A device refused an allocation, so a smaller plan may work.
+    pub is_out_of_memory: bool,
 }
 
 impl Error {
     pub fn new(message: impl ToString) -> Self {
-        Self { message: message.to_string(), hint: None, is_closed_pipe: false }
+        Self {
+            message: message.to_string(),
+            hint: None,
+            is_closed_pipe: false,
+            is_out_of_memory: false,
+        }
     }
 
     pub fn hint(self, hint: impl ToString) -> Self {
@@ -79,7 +86,8 @@ impl From<DeviceError> for Error {
     fn from(error: DeviceError) -> Self {
         match error {
             DeviceError::OutOfMemory { .. } => {
-                Self::new(error).hint("close other programs, or use a smaller model")
+                let error = Self { is_out_of_memory: true, ..Self::new(error) };
+                error.hint("close other programs, or use a smaller model")
             }
             _ => Self::new(error),
         }

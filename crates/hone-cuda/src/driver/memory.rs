@@ -14,7 +14,7 @@ const HEADROOM: usize = 256 << 20;
 const PAGE_BYTES: usize = 2 << 20;
 
 impl Context {
-    pub(super) fn free_on_card(&self) -> Result<usize> {
+    pub fn free_on_card(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: only writes through the references.
         self.call("measure memory", |api| unsafe { (api.memory_info)(&mut free, &mut total) })?;

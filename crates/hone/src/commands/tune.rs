@@ -25,7 +25,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let mut plan = Plan::for_name(&arguments.model, &arguments.load)?;
-    let (_, reports) = check::settle(&mut plan, Effort::Again, &mut |_| {})?;
+    let (_, reports) =
+        plan.within_free_memory(&mut |plan| check::settle(plan, Effort::Again, &mut |_| {}))?;
     devices::report_passed_over(&plan);
     for (device, report) in reports {
         match arguments.json {

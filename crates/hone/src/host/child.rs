@@ -85,6 +85,7 @@ fn obey(
 ) -> Result<()> {
     let model = Model { id: setup.id.clone(), path: setup.path.clone() };
     let mut plan = Plan::new(&model, setup.load.clone())?;
+    plan.keep_window();
     let chat = Arc::new(Chat::open(&model.path, &setup.chat)?);
     let loaded = plan.load_watched(&mut |&Progress { done, total, left }| {
         let tuning = Tuning { done, total, seconds_left: left.as_secs() + 1 };
@@ -92,7 +93,8 @@ fn obey(
     })?;
     // A first load settles the cache format.
     let disk = disk(setup, &model, &plan);
-    let ready = Report::Ready(loaded.description.clone());
+    let memory_limit = plan.is_short_of_memory().then_some(plan.budget.limit);
+    let ready = Report::Ready { device: loaded.description.clone(), memory_limit };
     // The server limits the queue.
     let config = hone_engine::Config { disk, max_waiting: usize::MAX / 2, ..plan.engine_config() };
     let engine = shared.engine.get_or_init(|| plan.start(loaded, config));

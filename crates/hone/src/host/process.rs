@@ -31,6 +31,8 @@ pub struct Process {
     pub jobs: HashMap<JobId, Caller>,
     /// Known once the model has loaded.
     pub device: Option<String>,
+    /// See [`Report::Ready`](super::protocol::Report::Ready).
+    pub memory_limit: Option<usize>,
     /// How far the tuner has come, while it loads.
     pub tuning: Option<Tuning>,
     pub is_quitting: bool,
@@ -86,6 +88,7 @@ impl Process {
             orders,
             jobs: HashMap::new(),
             device: None,
+            memory_limit: None,
             tuning: None,
             is_quitting: false,
             failure: None,

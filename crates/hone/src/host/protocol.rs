@@ -51,7 +51,11 @@ pub enum Order {
 pub enum Report {
     Tuning(Tuning),
     /// The model has loaded, on the device described.
-    Ready(String),
+    Ready {
+        device: String,
+        /// What it may use, where other programs have left it less than was planned.
+        memory_limit: Option<usize>,
+    },
     Event(JobId, Event),
     /// It comes before the job's first event.
     Lookup(JobId, Lookup),

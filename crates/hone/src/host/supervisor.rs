@@ -180,7 +180,8 @@ impl Supervisor {
                     self.activity.update(id, |it| it.computed = it.computed.max(tokens));
                 }
             }
-            Report::Ready(device) => {
+            Report::Ready { device, memory_limit } => {
+                process.memory_limit = memory_limit;
                 let time = seconds(process.started.elapsed().as_secs_f64());
                 note!("Loaded {model} on {device} in {time}");
                 (process.device, process.last_progress, process.last_used) =
@@ -292,7 +293,10 @@ impl Supervisor {
         let mut loaded: Vec<&Process> = self.beside(offer).collect();
         loaded.sort_by_key(|it| (!it.is_quitting, !it.jobs.is_empty(), it.last_used));
         let held: usize = loaded.iter().map(|it| it.offer.budget.least).sum();
-        let mut excess = (held + offer.budget.least).saturating_sub(offer.budget.limit);
+        // A later model's limit lacks what the earlier ones hold, so the largest counts.
+        let limit = loaded.iter().map(|it| it.memory_limit.unwrap_or(usize::MAX)).max();
+        let limit = offer.budget.limit.min(limit.unwrap_or(usize::MAX));
+        let mut excess = (held + offer.budget.least).saturating_sub(limit);
         if let Some(host) = offer.layout.working_shares().find(|it| it.room.backend == Backend::Cpu)
         {
             let memory = HostMemory::now();

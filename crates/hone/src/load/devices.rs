@@ -48,11 +48,11 @@ pub struct Opened {
 /// A device that is named is used or refused. The server's own process asks too, so this must not
 /// hold any of a device's memory.
 pub fn rooms(settings: &LoadSettings) -> Result<Rooms> {
-    rooms_for(&Record::default(), settings)
+    rooms_for(&Record::default(), settings, &[])
 }
 
-/// Without those that a model's self-check has ruled out.
-pub fn rooms_for(record: &Record, settings: &LoadSettings) -> Result<Rooms> {
+/// Without those that a model's self-check has ruled out. `measured` tell what is free.
+pub fn rooms_for(record: &Record, settings: &LoadSettings, measured: &[Room]) -> Result<Rooms> {
     let (limits, mut found) = (settings.limits(), Vec::new());
     if limits.devices.is_automatic() {
         let allowed =
@@ -75,6 +75,10 @@ pub fn rooms_for(record: &Record, settings: &LoadSettings) -> Result<Rooms> {
             false => {}
         }
     }
+    for gpu in &mut found {
+        gpu.free =
+            measured.iter().find(|it| it.is_same_device(gpu)).map_or(gpu.total, |it| it.free);
+    }
     let mut rooms = limits.rooms(HostMemory::now().total, &found).map_err(machine::lacking)?;
     rooms.gpus.retain(|gpu| record.allows(gpu));
     if rooms.gpus.is_empty() && !rooms.host_computes {
@@ -96,6 +100,21 @@ pub fn cards(settings: &LoadSettings) -> Result<Vec<Room>, Unavailable> {
         Ok::<_, Unavailable>(Room::gpu(Backend::Cuda, number, card.memory, card.integrated))
     };
     Ok([probe(0)?].into_iter().chain((1..).map_while(|number| probe(number).ok())).collect())
+}
+
+/// What other programs leave of a GPU just now. It holds some of that memory for a moment.
+pub fn free_memory(gpu: &Room) -> usize {
+    let free = match gpu.backend {
+        // Drivers count the system's file cache as taken.
+        _ if gpu.unified => None,
+        // A card without room for a context does not even open.
+        Backend::Cuda => Card::open_within(&hone_catalog::home(), gpu.number, 0)
+            .and_then(|card| Ok(card.free_memory()? + hone_cuda::needs::CONTEXT_BYTES))
+            .ok()
+            .or(Some(0)),
+        _ => Adapter::list().ok().and_then(|all| all.get(gpu.number)?.free_memory),
+    };
+    free.map_or(gpu.total, |free| free.min(gpu.total))
 }
 
 /// Reads the weights.
@@ -146,8 +165,12 @@ pub fn report_passed_over(plan: &Plan) -> String {
     {
         return String::new();
     }
-    let too_large =
-        |gpus: &[Room]| format!("the model does not fit in the GPU's {}", Size(gpus[0].total));
+    let too_large = |gpus: &[Room]| match plan.rooms.gpus.first() {
+        Some(gpu) if gpu.free < gpu.total => {
+            format!("the model does not fit in the {} that the GPU has free", Size(gpu.free))
+        }
+        _ => format!("the model does not fit in the GPU's {}", Size(gpus[0].total)),
+    };
     let (interface, reason, hint) = match cards(&plan.settings) {
         Ok(cards) => match hone_cuda::lacking_kernel(&plan.graph) {
             Some(what) => ("CUDA", format!("there is no CUDA kernel for {what}"), None),

@@ -26,7 +26,7 @@ impl Budget {
 
     /// What is left for context when the model has `share` of the limit.
     pub fn context_bytes(&self, share: usize) -> usize {
-        share.max(self.least) - self.fixed
+        share.min(self.limit).max(self.least) - self.fixed
     }
 }
 

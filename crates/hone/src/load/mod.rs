@@ -17,8 +17,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hone_catalog::{
-    AGENT_CONTEXT, Assessment, Backend, Footprint, Layout, Model, Modelfile, Rooms, Situation,
-    Wishes,
+    AGENT_CONTEXT, Assessment, Backend, Footprint, Layout, Model, Modelfile, Room, Rooms,
+    Situation, Wishes,
 };
 use hone_engine::Engine;
 use hone_graph::split::{Division, HOST, Part, Split};
@@ -45,6 +45,7 @@ pub struct Plan {
     pub graph: Graph,
     pub format: CacheFormat,
     pub footprint: Footprint,
+    free: FreeMemory,
     rooms: Rooms,
     pub layout: Layout,
     pub budget: Budget,
@@ -53,6 +54,15 @@ pub struct Plan {
     pub wanted_window: usize,
     pub longest_window: usize,
     files: Arc<watch::Watch>,
+}
+
+/// What a load has found free on the GPUs. Until then a plan counts their whole memory, so that the
+/// window that agents are told does not depend on what else runs.
+#[derive(Clone, Default)]
+struct FreeMemory {
+    gpus: Vec<Room>,
+    /// Clients rely on that window, so weights leave the GPU before it shrinks.
+    keeps_window: bool,
 }
 
 /// A model on the devices of its layout, before those work as one.
@@ -94,19 +104,67 @@ impl Plan {
         }
     }
 
-    /// Plans again, by what the self-check has found.
+    /// Plans again, by what the self-check has found and what memory is free.
     fn revise(&mut self) -> Result<()> {
-        *self =
-            Self::heeding(self.record.clone(), &self.model, self.settings.clone())?.fitting()?;
+        let (record, free) = (self.record.clone(), self.free.clone());
+        *self = Self::heeding(record, free, &self.model, self.settings.clone())?.fitting()?;
         Ok(())
+    }
+
+    /// For a model whose window clients have been told.
+    pub fn keep_window(&mut self) {
+        self.free.keeps_window = true;
+    }
+
+    /// Whether other programs leave a GPU less than its whole memory.
+    pub fn is_short_of_memory(&self) -> bool {
+        self.free.gpus.iter().any(|gpu| gpu.free < gpu.total)
+    }
+
+    /// Runs `load` on a plan for the memory that is free now, and on smaller ones for as long as a
+    /// GPU refuses an allocation.
+    pub fn within_free_memory<T>(
+        &mut self,
+        load: &mut dyn FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        if self.free.gpus.is_empty() {
+            let measure = |gpu: &Room| Room { free: devices::free_memory(gpu), ..*gpu };
+            self.free.gpus = self.rooms.gpus.iter().map(measure).collect();
+            if self.is_short_of_memory() {
+                self.revise()?;
+            }
+        }
+        loop {
+            let error = match load(self) {
+                Err(error)
+                    if error.is_out_of_memory
+                        && self.layout.main().room.backend != Backend::Cpu =>
+                {
+                    error
+                }
+                outcome => return outcome,
+            };
+            note!("warning: {}, so {} is planned again with less", error.message, self.id);
+            for share in self.layout.shares.iter().filter(|it| it.room.backend != Backend::Cpu) {
+                let free = devices::free_memory(&share.room).min(share.fixed_bytes / 8 * 7);
+                self.free.gpus.retain(|gpu| !gpu.is_same_device(&share.room));
+                self.free.gpus.push(Room { free, ..share.room });
+            }
+            self.revise()?;
+        }
     }
 
     /// A model that does not fit gets a window of zero.
     pub fn fitting_or_not(model: &Model, settings: LoadSettings) -> Result<Self> {
-        Self::heeding(Record::read(&model.path), model, settings)
+        Self::heeding(Record::read(&model.path), FreeMemory::default(), model, settings)
     }
 
-    fn heeding(record: Record, model: &Model, settings: LoadSettings) -> Result<Self> {
+    fn heeding(
+        record: Record,
+        free: FreeMemory,
+        model: &Model,
+        settings: LoadSettings,
+    ) -> Result<Self> {
         let files = Arc::new(watch::Watch::new(&model.path));
         let checkpoint = Checkpoint::open(&model.path)?;
         let own = Modelfile::of(model)?.context.map(|it| it.min(checkpoint.context_length()));
@@ -122,7 +180,7 @@ impl Plan {
         let costs = record.cache.unwrap_or_default();
         let (format, may_shrink_cache) =
             (fixed.unwrap_or(costs.choice()), fixed.is_none() && !costs.is_complete());
-        let rooms = devices::rooms_for(&record, &settings)?;
+        let rooms = devices::rooms_for(&record, &settings, &free.gpus)?;
         if settings.limits().devices.names(Backend::Cuda)
             && let Some(what) = hone_cuda::lacking_kernel(&graph)
         {
@@ -133,7 +191,7 @@ impl Plan {
         let wanted = window::wanted(&model.id, &checkpoint, &settings)?;
         // Context beyond an agent's needs is not worth a slower layout, unless it was asked for.
         let aim = if settings.context.is_some() { wanted } else { wanted.min(AGENT_CONTEXT) };
-        let lay_out = |format| -> Result<(Footprint, Layout)> {
+        let lay_out = |rooms: &Rooms, format, aim, wanted| -> Result<(Footprint, Layout)> {
             let mut footprint = Footprint::of(&checkpoint, &graph, format);
             if let Some(gpu) = rooms.gpus.iter().find(|gpu| gpu.backend == portable::BACKEND) {
                 footprint.needs.portable_bytes = portable::fixed_bytes(&graph, format, gpu)?;
@@ -141,13 +199,23 @@ impl Plan {
             let layout = rooms.lay_out(&footprint.needs, aim, wanted);
             Ok((footprint, layout))
         };
-        let (footprint, mut layout) = lay_out(format)?;
-        // A smaller cache may fit on fewer devices, which can leave a smaller window.
-        if may_shrink_cache && !rooms.gpus.is_empty() {
-            for format in [CacheFormat::K8V8, CacheFormat::K8V4] {
-                layout.window = layout.window.min(lay_out(format)?.1.window);
+        let plan = |rooms: &Rooms, aim, wanted| -> Result<(Footprint, Layout)> {
+            let (footprint, mut layout) = lay_out(rooms, format, aim, wanted)?;
+            // A smaller cache may fit on fewer devices, which can leave a smaller window.
+            if may_shrink_cache && !rooms.gpus.is_empty() {
+                for format in [CacheFormat::K8V8, CacheFormat::K8V4] {
+                    layout.window =
+                        layout.window.min(lay_out(rooms, format, aim, wanted)?.1.window);
+                }
             }
-        }
+            Ok((footprint, layout))
+        };
+        let (footprint, layout) = if free.keeps_window && !free.gpus.is_empty() {
+            let told = plan(&devices::rooms_for(&record, &settings, &[])?, aim, wanted)?.1.window;
+            plan(&rooms, told, told)?
+        } else {
+            plan(&rooms, aim, wanted)?
+        };
         let (id, budget) = (model.id.clone(), Budget::of(&layout));
         let (wanted_window, longest_window) = (wanted, window::longest(&checkpoint));
         Ok(Self {
@@ -158,6 +226,7 @@ impl Plan {
             graph,
             format,
             footprint,
+            free,
             rooms,
             layout,
             budget,
@@ -184,6 +253,10 @@ impl Plan {
 
     /// The same, and tells `watch` how the tuning goes.
     pub fn load_watched(&mut self, watch: tuning::Watch) -> Result<Loaded> {
+        self.within_free_memory(&mut |plan| plan.load_as_planned(watch))
+    }
+
+    fn load_as_planned(&mut self, watch: tuning::Watch) -> Result<Loaded> {
         let parts = if self.settings.tune == Some(false) {
             let mut parts = self.open(self.format)?;
             parts.get_ready().map(|()| parts)?

@@ -9,7 +9,6 @@ use std::path::PathBuf;
 
 use clap::Args;
 use hone_chat::{Chat, Input, Options, Request};
-use hone_graph::CacheFormat;
 use serde::Serialize;
 use serde_json::json;
 
@@ -80,14 +79,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         depths.map(|&depth| Exam::new(&chat, &text, depth as usize, arguments.rounds, window));
     let exams = exams.collect::<Result<Vec<_>>>()?;
 
-    let formats = match arguments.load.kv.and_then(KvChoice::format) {
-        None => vec![CacheFormat::F16, CacheFormat::K8V8, CacheFormat::K8V4],
-        Some(CacheFormat::F16) => vec![CacheFormat::F16],
-        Some(format) => vec![CacheFormat::F16, format],
+    let choices = match arguments.load.kv {
+        None | Some(KvChoice::Auto) => vec![KvChoice::F16, KvChoice::K8v8, KvChoice::K8v4],
+        Some(KvChoice::F16) => vec![KvChoice::F16],
+        Some(choice) => vec![KvChoice::F16, choice],
     };
     let (mut baseline, mut findings) = (Baseline::new(predicted, plan.graph.vocabulary()), vec![]);
-    for format in formats {
-        plan.format = format;
+    for choice in choices {
+        let format = choice.format().expect("none is auto");
+        (plan.format, plan.settings.kv) = (format, Some(choice));
         let mut loaded = plan.load()?;
         note!("Measuring {} on {}, with the cache as {format}", plan.id, loaded.description);
         // The reason for this choice has been given once.
