@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use hone_engine::MAX_BORDERS;
+use hone_engine::MAX_BOUNDARIES;
 use hone_weights::Metadata;
 
 use crate::files::{Files, read_template};
@@ -272,25 +272,25 @@ impl Chat {
             ignore_eos,
             logprobs,
             prompt_logprobs: echo && logprobs.is_some(),
-            borders: self.borders(job),
+            boundaries: self.boundaries(job),
             ..Default::default()
         }
     }
 
     /// Where later prompts are likeliest to part from this one.
-    fn borders(&self, Job { prompt, turns, .. }: &Job) -> Vec<usize> {
+    fn boundaries(&self, Job { prompt, turns, .. }: &Job) -> Vec<usize> {
         // The second turn starts where the tools and the system text end.
-        let mut borders: Vec<usize> = turns.iter().skip(1).copied().collect();
-        if borders.len() > MAX_BORDERS {
-            borders.drain(1..=borders.len() - MAX_BORDERS);
+        let mut boundaries: Vec<usize> = turns.iter().skip(1).copied().collect();
+        if boundaries.len() > MAX_BOUNDARIES {
+            boundaries.drain(1..=boundaries.len() - MAX_BOUNDARIES);
             // The user's next message will rewrite every turn from the first that shows reasoning.
             let opens = |at: &usize| Some(prompt[*at]) == self.passing_thought;
-            let thought = (borders[0]..borders[1]).find(opens);
+            let thought = (boundaries[0]..boundaries[1]).find(opens);
             if let Some(at) = thought {
-                borders[1] = turns[turns.partition_point(|&start| start <= at) - 1];
+                boundaries[1] = turns[turns.partition_point(|&start| start <= at) - 1];
             }
         }
-        borders
+        boundaries
     }
 
     /// What a generated token adds to a reply. Of the control tokens, only markers do.

@@ -67,7 +67,8 @@ pub fn run(
 ) {
     let (mut request, mut reader) = chat.begin(job);
     let mut emit = |event| reader.read(event).into_iter().all(|it| !it.is_last() & sink(it));
-    let mut goes_on = emit(engine::Event::Started(engine::Reuse { cached, ..Default::default() }));
+    let mut goes_on =
+        emit(engine::Event::Started(engine::CacheHit { cached, ..Default::default() }));
     let (mut script, mut generated) = (script.as_bytes(), 0);
     let limit = request.max_tokens.unwrap_or(usize::MAX).min(script.len() + 1000);
     let mut finish = engine::Finish::Length;

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use hone_graph::split::Part;
 use hone_graph::{CacheFormat, DeviceError, Graph, Op, Output, Step};
 
+use crate::op_by_op::{Floats, Observer, Unit, is_cut, is_row_wise, place, run_op_by_op, units};
 use crate::routing::Routing;
 use crate::sample::{Sample, Samples, round_to_bytes};
-use crate::walk::{Floats, Observer, Unit, is_cut, is_row_wise, place, units, walk};
 
 /// The rows of the steps after the prefill. Each has kernels and settings of its own.
 const LATER_STEPS: [usize; 2] = [6, 1];
@@ -70,7 +70,7 @@ struct Recorder<'a> {
     graph: &'a Graph,
     units: &'a [Unit],
     /// For each unit, how many of its shape come before it in the order of comparison.
-    turns: &'a [usize],
+    priorities: &'a [usize],
     step: Step,
     samples: Vec<Vec<Sample>>,
     /// The first unit that made a number that is not finite.
@@ -82,13 +82,14 @@ impl Audit<'_> {
     /// `parts` have loaded the graph, or a division of it, and are left as they were.
     pub fn run(&self, parts: &mut [&mut dyn Part]) -> Result<Finding, DeviceError> {
         let (graph, units) = (self.graph, &units(self.graph));
-        let turns = &self.turns(units, parts);
+        let priorities = &self.priorities(units, parts);
         let samples = units.iter().map(|_| Vec::new()).collect();
         let (step, random) = (Step::default(), fastrand::Rng::with_seed(1));
-        let mut recorder = Recorder { graph, units, turns, step, samples, overflow: None, random };
+        let mut recorder =
+            Recorder { graph, units, priorities, step, samples, overflow: None, random };
         for step in self.steps() {
             recorder.step = step.clone();
-            walk((graph, units), parts, &step, &mut recorder)?;
+            run_op_by_op((graph, units), parts, &step, &mut recorder)?;
         }
         for part in parts.iter_mut() {
             part.release_pages(&crate::pages(self.tokens.len()));
@@ -100,9 +101,9 @@ impl Audit<'_> {
         let deadline = Instant::now() + self.time;
         let mut order =
             Vec::from_iter((0..units.len()).filter(|&it| !recorder.samples[it].is_empty()));
-        order.sort_by_key(|&unit| turns[unit]);
-        let compared = crate::side_by_side(&order, self.threads, |&unit| {
-            let is_due = turns[unit] == 0 || Instant::now() < deadline;
+        order.sort_by_key(|&unit| priorities[unit]);
+        let compared = crate::parallel_map(&order, self.threads, |&unit| {
+            let is_due = priorities[unit] == 0 || Instant::now() < deadline;
             is_due.then(|| self.compare(unit, &units[unit], &recorder.samples[unit]))
         });
         Ok(self.judge(units, parts.len(), compared.into_iter().flatten().collect()))
@@ -120,11 +121,11 @@ impl Audit<'_> {
     }
 
     /// Shuffled, so that the ops for which there is time lie at all depths.
-    fn turns(&self, units: &[Unit], parts: &[&mut dyn Part]) -> Vec<usize> {
-        let (mut order, mut turns) = (Vec::from_iter(0..units.len()), vec![0; units.len()]);
+    fn priorities(&self, units: &[Unit], parts: &[&mut dyn Part]) -> Vec<usize> {
+        let (mut order, mut priorities) = (Vec::from_iter(0..units.len()), vec![0; units.len()]);
         fastrand::Rng::with_seed(1).shuffle(&mut order);
         // These cannot be compared alone, since another layer wrote their cache.
-        let reads_another = |op: &Op| matches!(op, Op::Attend { fresh: None, .. });
+        let reads_another = |op: &Op| matches!(op, Op::Attend { kv: None, .. });
         let mut counts = HashMap::<_, usize>::new();
         let cut = self.graph.ops().iter().position(is_cut);
         for unit in order {
@@ -137,10 +138,10 @@ impl Audit<'_> {
                     has_prefill,
                 ))
                 .or_default();
-            turns[unit] = if reads_another(op) { usize::MAX } else { *count };
+            priorities[unit] = if reads_another(op) { usize::MAX } else { *count };
             *count += usize::from(!reads_another(op));
         }
-        turns
+        priorities
     }
 
     fn compare(&self, index: usize, unit: &Unit, samples: &[Sample]) -> Vec<Comparison> {
@@ -154,7 +155,7 @@ impl Audit<'_> {
             Op::Attend { attention, .. } if attention.cache_format(self.format).is_rotated() => {
                 QUANTISED_CACHE_ALLOWANCE
             }
-            Op::Attend { .. } | Op::Recur { .. } => STATEFUL_ALLOWANCE,
+            Op::Attend { .. } | Op::Recurrent { .. } => STATEFUL_ALLOWANCE,
             _ => ALLOWANCE,
         };
         if errors.iter().any(|&error| error > limit) {
@@ -244,15 +245,15 @@ impl Observer for Recorder<'_> {
         if is_row_wise(op) {
             self.random.shuffle(&mut kept);
             let routing = Routing::of(self.graph, op);
-            let is_firm = |&at: &usize| {
+            let is_clear_choice = |&at: &usize| {
                 routing.as_ref().is_none_or(|routing| {
                     let mut values = self.units[unit].inputs.iter().zip(inputs);
                     let (_, input) = values.find(|it| *it.0 == routing.input).expect("it is read");
                     routing.margin(&row(input, at)) > NEAR_TIE
                 })
             };
-            kept = kept.into_iter().filter(is_firm).take(SAMPLED_ROWS).collect();
-        } else if self.turns[unit] >= WHOLE_SAMPLES {
+            kept = kept.into_iter().filter(is_clear_choice).take(SAMPLED_ROWS).collect();
+        } else if self.priorities[unit] >= WHOLE_SAMPLES {
             kept.clear();
         }
         if !kept.is_empty() {

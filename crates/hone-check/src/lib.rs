@@ -4,10 +4,10 @@
 mod audit;
 mod cache_cost;
 pub mod distribution;
+mod op_by_op;
 mod replay;
 mod routing;
 mod sample;
-mod walk;
 mod weights;
 
 pub use audit::{Agreement, Audit, Finding};
@@ -33,7 +33,7 @@ fn pages(tokens: usize) -> Vec<PageId> {
 }
 
 /// Starts on the items in order, and gives the results in any.
-fn side_by_side<T: Sync, R: Send>(
+fn parallel_map<T: Sync, R: Send>(
     items: &[T],
     threads: usize,
     work: impl Fn(&T) -> R + Sync,

@@ -57,7 +57,7 @@ impl Unit {
 
 /// Whether each row's result follows from that row of the inputs alone.
 pub fn is_row_wise(op: &Op) -> bool {
-    !matches!(op, Op::Embed { .. } | Op::Append { .. } | Op::Attend { .. } | Op::Recur { .. })
+    !matches!(op, Op::Embed { .. } | Op::StoreKv { .. } | Op::Attend { .. } | Op::Recurrent { .. })
 }
 
 pub fn is_cut(op: &Op) -> bool {
@@ -66,7 +66,7 @@ pub fn is_cut(op: &Op) -> bool {
 
 /// Runs a step on the parts of `graph`. Either each of its rows is an output, or none is: then it
 /// ends where the rows would be dropped, and the cards run the ops that they can stream.
-pub fn walk(
+pub fn run_op_by_op(
     (graph, units): (&Graph, &[Unit]),
     parts: &mut [&mut dyn Part],
     step: &Step,

@@ -6,8 +6,8 @@ use hone_graph::reference::Reference;
 use hone_graph::split::Part;
 use hone_graph::{CacheFormat, DeviceError, Graph, Output};
 
+use crate::op_by_op::{Floats, Observer, Unit, run_op_by_op, units};
 use crate::routing::Routing;
-use crate::walk::{Floats, Observer, Unit, units, walk};
 
 /// A lead that operands rounded to f16 cannot undo, in standard deviations of the ranks.
 const MARGIN: f32 = 0.005;
@@ -72,7 +72,7 @@ fn run<'a>(
         let outputs =
             (0..tokens.len()).map(|row| Output { row, logits: true, ..Output::default() });
         let step = crate::step(routers.position, tokens, outputs.collect());
-        let output = walk((graph, units), &mut [&mut *device], &step, &mut routers)?;
+        let output = run_op_by_op((graph, units), &mut [&mut *device], &step, &mut routers)?;
         logits.extend(output.rows.into_iter().map(|row| row.logits));
         routers.position += tokens.len();
     }

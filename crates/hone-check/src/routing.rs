@@ -1,6 +1,6 @@
 //! How firm a router's choice is, and the least change of a row that brings another choice about.
 
-use hone_graph::reference::math::{dot, ranks, rms_norm, sigmoid};
+use hone_graph::reference::math::{dot, rms_norm, selection_scores, sigmoid};
 use hone_graph::{Graph, Norm, Op, Value};
 
 /// A row's few near ties are each settled by one move.
@@ -17,9 +17,9 @@ pub struct Routing<'a> {
 }
 
 /// The weakest of the chosen experts, and the strongest of the others.
-struct Contest {
-    holder: usize,
-    rival: usize,
+struct ClosestPair {
+    weakest_chosen: usize,
+    strongest_other: usize,
     /// By how much the holder leads, in standard deviations of the ranks.
     margin: f32,
     deviation: f32,
@@ -41,7 +41,7 @@ impl<'a> Routing<'a> {
     }
 
     pub fn choice(&self, row: &[f32]) -> Vec<usize> {
-        let ranks = ranks(&self.products(row), &self.bias);
+        let ranks = selection_scores(&self.logits(row), &self.bias);
         let mut experts = Vec::from_iter(0..ranks.len());
         experts.sort_by(|&a, &b| ranks[b].total_cmp(&ranks[a]));
         experts.truncate(self.used);
@@ -50,7 +50,7 @@ impl<'a> Routing<'a> {
 
     /// The lead of the row's own choice, in standard deviations of the ranks.
     pub fn margin(&self, row: &[f32]) -> f32 {
-        self.contest(&self.products(row), &self.choice(row)).margin
+        self.closest_pair(&self.logits(row), &self.choice(row)).margin
     }
 
     /// Moves `row` until `choice` leads by `margin`. That takes only the few directions in which
@@ -58,39 +58,45 @@ impl<'a> Routing<'a> {
     pub fn steer(&self, row: &mut [f32], choice: &[usize], margin: f32) {
         let (width, gains) = (row.len(), self.graph[self.norm.weight].to_f32());
         for _ in 0..MOST_MOVES {
-            let products = self.products(row);
-            let contest = self.contest(&products, choice);
-            if contest.margin >= margin || contest.margin.is_nan() {
+            let logits = self.logits(row);
+            let closest_pair = self.closest_pair(&logits, choice);
+            if closest_pair.margin >= margin || closest_pair.margin.is_nan() {
                 return;
             }
             let scale = (dot(row, row) / width as f32 + self.norm.epsilon).sqrt().recip();
-            let [holder, rival] = [contest.holder, contest.rival].map(|expert| {
-                let score = sigmoid(products[expert]);
-                let slope = if self.bias.is_empty() { 1.0 } else { score * (1.0 - score) };
-                let weights = self.matrix[expert * width..][..width].iter().zip(&gains);
-                weights.map(move |(weight, gain)| slope * scale * weight * gain)
-            });
-            let gradient = Vec::from_iter(holder.zip(rival).map(|(a, b)| a - b));
-            let wanted = (1.5 * margin - contest.margin) * contest.deviation;
+            let [weakest_chosen, strongest_other] =
+                [closest_pair.weakest_chosen, closest_pair.strongest_other].map(|expert| {
+                    let score = sigmoid(logits[expert]);
+                    let slope = if self.bias.is_empty() { 1.0 } else { score * (1.0 - score) };
+                    let weights = self.matrix[expert * width..][..width].iter().zip(&gains);
+                    weights.map(move |(weight, gain)| slope * scale * weight * gain)
+                });
+            let gradient = Vec::from_iter(weakest_chosen.zip(strongest_other).map(|(a, b)| a - b));
+            let wanted = (1.5 * margin - closest_pair.margin) * closest_pair.deviation;
             let length = wanted / dot(&gradient, &gradient);
             row.iter_mut().zip(gradient).for_each(|(x, slope)| *x += length * slope);
         }
     }
 
-    fn products(&self, row: &[f32]) -> Vec<f32> {
+    fn logits(&self, row: &[f32]) -> Vec<f32> {
         let normed = rms_norm(self.graph, self.norm, row);
         self.matrix.chunks(row.len()).map(|weights| dot(weights, &normed)).collect()
     }
 
-    fn contest(&self, products: &[f32], choice: &[usize]) -> Contest {
-        let ranks = ranks(products, &self.bias);
+    fn closest_pair(&self, logits: &[f32], choice: &[usize]) -> ClosestPair {
+        let ranks = selection_scores(logits, &self.bias);
         let order = |a: &usize, b: &usize| ranks[*a].total_cmp(&ranks[*b]);
-        let holder = choice.iter().copied().min_by(order).expect("some are chosen");
+        let weakest_chosen = choice.iter().copied().min_by(order).expect("some are chosen");
         let others = (0..ranks.len()).filter(|expert| !choice.contains(expert));
-        let rival = others.max_by(order).expect("some are not chosen");
+        let strongest_other = others.max_by(order).expect("some are not chosen");
         let mean = ranks.iter().sum::<f32>() / ranks.len() as f32;
         let squares: f32 = ranks.iter().map(|rank| (rank - mean).powi(2)).sum();
         let deviation = (squares / ranks.len() as f32).sqrt();
-        Contest { holder, rival, margin: (ranks[holder] - ranks[rival]) / deviation, deviation }
+        ClosestPair {
+            weakest_chosen,
+            strongest_other,
+            margin: (ranks[weakest_chosen] - ranks[strongest_other]) / deviation,
+            deviation,
+        }
     }
 }

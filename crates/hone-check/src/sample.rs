@@ -5,7 +5,7 @@ use hone_graph::reference::math::dot;
 use hone_graph::reference::{Reference, Rounding, Rows};
 use hone_graph::{CacheFormat, Graph, Op, Output, Step, StepOutput};
 
-use crate::walk::{Unit, is_row_wise};
+use crate::op_by_op::{Unit, is_row_wise};
 
 /// The longest run of activations that any device rounds under one scale.
 const BLOCK: usize = 256;

@@ -11,8 +11,8 @@ use hone_graph::{
 
 use crate::Level;
 use crate::executor::{Executor, Sequence};
-use crate::recurrent::Recurrence;
-use crate::setting::{PHASES, Setting, Space, phase_index};
+use crate::recurrent::RecurrentState;
+use crate::setting::{PHASES, SearchSpace, Setting, phase_index};
 use crate::tuning::Trials;
 
 /// More rows would need more working memory and gain nothing.
@@ -30,7 +30,7 @@ pub struct Options {
 
 pub struct Cpu {
     pub(crate) graph: Graph,
-    pub(crate) space: Space,
+    pub(crate) space: SearchSpace,
     /// For each op and phase.
     pub(crate) settings: Vec<[Setting; PHASES.len()]>,
     pub(crate) executor: Executor,
@@ -56,7 +56,7 @@ impl Cpu {
     }
 }
 
-fn allowed_space(options: Options) -> Result<Space, String> {
+fn allowed_space(options: Options) -> Result<SearchSpace, String> {
     let available = Level::available();
     let level = options.level.unwrap_or(available[available.len() - 1]);
     if !available.contains(&level) {
@@ -68,7 +68,7 @@ fn allowed_space(options: Options) -> Result<Space, String> {
     if !(1..=MAX_THREADS).contains(&threads) {
         return Err(format!("cannot run on {threads} threads; choose 1 to {MAX_THREADS}"));
     }
-    Ok(Space { level, threads })
+    Ok(SearchSpace { level, threads })
 }
 
 impl Part for Cpu {
@@ -146,15 +146,15 @@ impl Device for Cpu {
             return Err(DeviceError::InvalidStep("a snapshot has the wrong size"));
         }
         let mut rest = &snapshot.0[..];
-        let recurrences = self.graph.states().map(|layer| {
-            Recurrence::restored(
+        let recurrent_states = self.graph.states().map(|layer| {
+            RecurrentState::restored(
                 layer,
                 rest.split_off(..layer.state_len()).expect("a checked size"),
             )
         });
         self.executor
             .sequences
-            .insert(slot, Sequence { recurrences: recurrences.collect(), sampled: 0 });
+            .insert(slot, Sequence { recurrent_states: recurrent_states.collect(), sampled: 0 });
         self.executor.windows.iter_mut().try_for_each(|windows| windows.restore(slot, len, rest))
     }
 

@@ -10,20 +10,20 @@ use hone_graph::{
     StepOutput, Value,
 };
 
-use crate::attention::Attender;
+use crate::attention::AttentionKernel;
+use crate::matmul::MatmulKernel;
 use crate::memory::{Rows, Shared};
 use crate::pages::Pages;
-use crate::pool::Pool;
-use crate::product::Products;
-use crate::recurrent::{self, Recurrence};
+use crate::recurrent::{self, RecurrentState};
 use crate::rowwise::{self, normalise};
-use crate::setting::{Setting, Space};
-use crate::team::Team;
+use crate::setting::{SearchSpace, Setting};
+use crate::thread_pool::ThreadPool;
 use crate::weights::Weights;
 use crate::windows::Windows;
+use crate::workers::Workers;
 
 pub struct Executor {
-    pub pool: Pool,
+    pub pool: ThreadPool,
     pub weights: Weights,
     pub pages: Pages,
     pub windows: Option<Windows>,
@@ -35,21 +35,21 @@ pub struct Executor {
     normed: Rows,
     /// The same after a router's own norm.
     router_input: Rows,
-    products: Products,
-    attender: Attender,
+    matmul: MatmulKernel,
+    attention_kernel: AttentionKernel,
     rows: usize,
     snapshots: Vec<Snapshot>,
 }
 
 pub struct Sequence {
     /// By state number.
-    pub recurrences: Vec<Recurrence>,
+    pub recurrent_states: Vec<RecurrentState>,
     pub sampled: u32,
 }
 
 impl Executor {
-    pub fn new(graph: &Graph, cache: CacheFormat, space: Space) -> Result<Self, DeviceError> {
-        let mut pool = Pool::new(space.threads).map_err(|cause| {
+    pub fn new(graph: &Graph, cache: CacheFormat, space: SearchSpace) -> Result<Self, DeviceError> {
+        let mut pool = ThreadPool::new(space.threads).map_err(|cause| {
             DeviceError::Failed(format!("could not start {} threads: {cause}", space.threads))
         })?;
         Ok(Self {
@@ -62,8 +62,8 @@ impl Executor {
             logits: Rows::default(),
             normed: Rows::default(),
             router_input: Rows::default(),
-            products: Products::default(),
-            attender: Attender::default(),
+            matmul: MatmulKernel::default(),
+            attention_kernel: AttentionKernel::default(),
             rows: 0,
             snapshots: Vec::new(),
         })
@@ -74,10 +74,11 @@ impl Executor {
         for span in &step.spans {
             span.pages.iter().try_for_each(|&page| self.pages.commit(page).map(drop))?;
             let sequence = self.sequences.entry(span.slot).or_insert_with(|| Sequence {
-                recurrences: graph.states().map(Recurrence::new).collect(),
+                recurrent_states: graph.states().map(RecurrentState::new).collect(),
                 sampled: 0,
             });
-            if sequence.recurrences.iter().any(|it| span.accepted_drafts > it.pending_drafts()) {
+            if sequence.recurrent_states.iter().any(|it| span.accepted_drafts > it.pending_drafts())
+            {
                 return Err(DeviceError::InvalidStep("more drafts are accepted than were made"));
             }
         }
@@ -93,8 +94,8 @@ impl Executor {
     }
 
     pub fn run(&mut self, graph: &Graph, op: &Op, step: &Step, setting: Setting) {
-        let Self { weights, buffers, normed, products, .. } = self;
-        let team = &mut Team { pool: &mut self.pool, setting };
+        let Self { weights, buffers, normed, matmul, .. } = self;
+        let workers = &mut Workers { pool: &mut self.pool, setting };
         let at = |value: &Value| graph.buffer(*value);
         match op {
             Op::Embed { table, scale: factor, output } => {
@@ -110,59 +111,63 @@ impl Executor {
             Op::Zeros { output } => {
                 rowwise::clear(buffers[at(output)].resize(self.rows, output.width))
             }
-            Op::Given { output } => {
+            Op::Input { output } => {
                 let rows = buffers[at(output)].resize(step.rows(), output.width);
-                let given = step.spans.iter().flat_map(|span| span.given.chunks(output.width));
-                given.enumerate().for_each(|(row, it)| rows.row_mut(row).copy_from_slice(it));
+                let embeddings =
+                    step.spans.iter().flat_map(|span| span.embeddings.chunks(output.width));
+                embeddings.enumerate().for_each(|(row, it)| rows.row_mut(row).copy_from_slice(it));
             }
             Op::Project { input, norm, outputs } => {
                 let source = take(&mut buffers[at(input)]);
-                norm.inspect(|&norm| normalise(team, weights, &[(&source, norm)], normed));
+                norm.inspect(|&norm| normalise(workers, weights, &[(&source, norm)], normed));
                 let mut targets = Vec::new();
                 for (index, rows) in buffers.iter_mut().enumerate() {
                     let output = outputs.iter().find(|(_, output)| at(output) == index);
                     targets.extend(output.map(|&(weight, _)| (weight, rows)));
                 }
-                products.project(team, weights, norm.map_or(&source, |_| normed), &mut targets);
+                matmul.project(workers, weights, norm.map_or(&source, |_| normed), &mut targets);
                 buffers[at(input)] = source;
             }
             Op::AddProjection { residual, input, weight } => {
                 let [residual, input] = distinct(buffers, [residual, input].map(at));
-                products.add_projection(team, weights.matrix(*weight), input, residual);
+                matmul.add_projection(workers, weights.matrix(*weight), input, residual);
             }
             Op::AddNormed { residual, input, norm, scale } => {
                 let [residual, input] = distinct(buffers, [residual, input].map(at));
-                rowwise::add_normed(team, weights, (input, *norm), *scale, residual);
+                rowwise::add_normed(workers, weights, (input, *norm), *scale, residual);
             }
             Op::AddFfn { residual, input, norm, ffn } => {
-                normalise(team, weights, &[(&buffers[at(input)], *norm)], normed);
-                products.add_ffn(team, weights, *ffn, normed, &mut buffers[at(residual)]);
+                normalise(workers, weights, &[(&buffers[at(input)], *norm)], normed);
+                matmul.add_ffn(workers, weights, *ffn, normed, &mut buffers[at(residual)]);
             }
             Op::AddExperts { residual, input, norm, experts } => {
                 let (input, apart) = (&buffers[at(input)], &mut self.router_input);
-                normalise(team, weights, &[(input, *norm)], normed);
-                experts.router.norm.inspect(|&it| normalise(team, weights, &[(input, it)], apart));
+                normalise(workers, weights, &[(input, *norm)], normed);
+                experts
+                    .router
+                    .norm
+                    .inspect(|&it| normalise(workers, weights, &[(input, it)], apart));
                 let inputs = [&*normed, experts.router.norm.map_or(normed, |_| apart)];
-                products.add_experts(team, weights, *experts, inputs, &mut buffers[at(residual)]);
+                matmul.add_experts(workers, weights, *experts, inputs, &mut buffers[at(residual)]);
             }
             Op::Gate { input, first, gate, activation, output } => {
                 let mut result = take(&mut buffers[at(output)]);
                 let (input, gates) = (&buffers[at(input)], &buffers[at(gate)]);
                 result.resize(input.count(), output.width);
-                rowwise::gate(team, (input, *first), gates, *activation, &mut result);
+                rowwise::gate(workers, (input, *first), gates, *activation, &mut result);
                 buffers[at(output)] = result;
             }
-            Op::Join { inputs, output } => {
+            Op::Concat { inputs, output } => {
                 let mut result = take(&mut buffers[at(output)]);
                 let inputs = inputs.map(|(input, norm)| (&buffers[at(&input)], norm));
-                normalise(team, weights, &inputs, &mut result);
+                normalise(workers, weights, &inputs, &mut result);
                 buffers[at(output)] = result;
             }
-            Op::Append { fresh, attention, cache } => {
-                let (cache, fresh) = (self.pages.cache(*cache), fresh.map(|it| &buffers[at(&it)]));
-                self.attender.append(team, weights, (attention, cache), step, fresh);
+            Op::StoreKv { kv, attention, cache } => {
+                let (cache, kv) = (self.pages.cache(*cache), kv.map(|it| &buffers[at(&it)]));
+                self.attention_kernel.store_kv(workers, weights, (attention, cache), step, kv);
             }
-            Op::Attend { query, fresh, attention, cache, output } => {
+            Op::Attend { query, kv, attention, cache, output } => {
                 let mut result = take(&mut buffers[at(output)]);
                 let (pages, step) = match &mut self.windows {
                     // The tuner's trials run outside any step, and bring all their pages.
@@ -171,32 +176,43 @@ impl Executor {
                     }
                     _ => (&mut self.pages, step),
                 };
-                if let Some(fresh) = fresh.map(|all| all.map(|it| &buffers[at(&it)])) {
-                    self.attender.append(
-                        team,
+                if let Some(kv) = kv.map(|all| all.map(|it| &buffers[at(&it)])) {
+                    self.attention_kernel.store_kv(
+                        workers,
                         weights,
                         (attention, pages.cache(*cache)),
                         step,
-                        fresh,
+                        kv,
                     );
                 }
                 let (queries, layer) = (&buffers[at(query)], (attention, pages.cache(*cache)));
                 let step = if queries.count() == step.rows() { step } else { &step.output_rows() };
-                self.attender.attend(team, weights, layer, step, queries, &mut result);
+                self.attention_kernel.attend(workers, weights, layer, step, queries, &mut result);
                 buffers[at(output)] = result;
             }
-            Op::Recur { inputs, layer, state, output } => {
+            Op::Recurrent { inputs, layer, state, output } => {
                 let mut result = take(&mut buffers[at(output)]);
                 let inputs: Vec<_> = inputs.iter().map(|value| &buffers[at(value)]).collect();
                 let span_of = |slot| step.spans.iter().position(|span| span.slot == slot);
                 let mut named: Vec<_> = (self.sequences.iter_mut())
-                    .filter_map(|(&slot, it)| Some((span_of(slot)?, &mut it.recurrences[*state])))
+                    .filter_map(|(&slot, it)| {
+                        Some((span_of(slot)?, &mut it.recurrent_states[*state]))
+                    })
                     .collect();
                 named.sort_unstable_by_key(|&(span, _)| span);
                 let states = &mut named.into_iter().map(|(_, it)| it).collect::<Vec<_>>();
                 let start: usize = graph.states().take(*state).map(|it| it.state_len()).sum();
                 let snapshots = self.snapshots.iter_mut().map(|it| &mut it.0[start..]).collect();
-                recurrent::run(team, weights, layer, step, &inputs, states, snapshots, &mut result);
+                recurrent::run(
+                    workers,
+                    weights,
+                    layer,
+                    step,
+                    &inputs,
+                    states,
+                    snapshots,
+                    &mut result,
+                );
                 buffers[at(output)] = result;
             }
             Op::KeepOutputRows { values } => {
@@ -205,9 +221,9 @@ impl Executor {
                 self.rows = kept.len();
             }
             Op::Logits { input, head } => {
-                normalise(team, weights, &[(&buffers[at(input)], head.norm)], normed);
-                products.project(team, weights, normed, &mut [(head.weight, &mut self.logits)]);
-                head.cap.inspect(|&cap| rowwise::cap(team, cap, &mut self.logits));
+                normalise(workers, weights, &[(&buffers[at(input)], head.norm)], normed);
+                matmul.project(workers, weights, normed, &mut [(head.weight, &mut self.logits)]);
+                head.cap.inspect(|&cap| rowwise::cap(workers, cap, &mut self.logits));
             }
         }
     }

@@ -3,24 +3,24 @@
 // Kernels index several arrays by constants, which is what keeps those in registers.
 #![allow(clippy::needless_range_loop)]
 
+mod affinity;
 mod attention;
 mod device;
 mod executor;
+mod matmul;
 mod memory;
 mod pages;
-mod placement;
-mod pool;
-mod product;
 mod recurrent;
 mod rowwise;
 mod setting;
 mod simd;
-mod team;
+mod thread_pool;
 mod tuning;
 mod weights;
 mod windows;
+mod workers;
 
 pub use device::{Cpu, Options};
-#[doc(hidden)]
-pub use pool::Pool;
 pub use simd::Level;
+#[doc(hidden)]
+pub use thread_pool::ThreadPool;

@@ -20,7 +20,9 @@ pub fn phase_index(rows: usize) -> usize {
 pub fn is_tuned(op: &Op) -> bool {
     match op {
         Op::Attend { .. } => true,
-        Op::Recur { layer, .. } => matches!(layer, Recurrent::DeltaNet(_) | Recurrent::Mamba(_)),
+        Op::Recurrent { layer, .. } => {
+            matches!(layer, Recurrent::DeltaNet(_) | Recurrent::Mamba(_))
+        }
         _ => !op.dense_matrices().is_empty(),
     }
 }
@@ -58,13 +60,13 @@ enum Knob {
 
 /// What the machine and the user allow.
 #[derive(Clone, Copy)]
-pub struct Space {
+pub struct SearchSpace {
     /// The highest level.
     pub level: Level,
     pub threads: usize,
 }
 
-impl Space {
+impl SearchSpace {
     pub fn default_setting(self, op: &Op) -> Setting {
         let is_mapped = matches!(op, Op::AddExperts { .. });
         let wide = self.level == Level::Avx512;
@@ -74,7 +76,7 @@ impl Space {
             tile: if wide { 8 } else { 4 },
             rows: match op {
                 Op::Attend { .. } => 64,
-                Op::Recur { .. } => 16,
+                Op::Recurrent { .. } => 16,
                 _ => 128,
             },
             chunk_kib: if is_mapped { 4 } else { 16 },
@@ -97,7 +99,7 @@ impl Space {
         self.knobs(op, phase).into_iter().map(parameter).collect()
     }
 
-    /// The setting for one value of each of [`Space::parameters`].
+    /// The setting for one value of each of [`SearchSpace::parameters`].
     pub fn setting(self, op: &Op, phase: Phase, values: &[u32]) -> Setting {
         let mut setting = self.default_setting(op);
         for ((knob, allowed), &value) in self.knobs(op, phase).into_iter().zip(values) {
@@ -119,8 +121,8 @@ impl Space {
                 vec![tiles(&[2, 3, 4, 8]), (Knob::Rows, vec![32, 64, 128])]
             }
             (Op::Attend { .. }, _) => vec![tiles(&[2, 4, 8]), (Knob::Splits, vec![1, 4, 16])],
-            (Op::Recur { .. }, Phase::Prefill) => vec![(Knob::Rows, vec![8, 16, 64])],
-            (Op::Recur { .. }, _) => Vec::new(),
+            (Op::Recurrent { .. }, Phase::Prefill) => vec![(Knob::Rows, vec![8, 16, 64])],
+            (Op::Recurrent { .. }, _) => Vec::new(),
             (Op::AddExperts { .. }, Phase::Decode | Phase::Batch) => {
                 vec![(Knob::Chunk, vec![2, 4, 8, 16]), (Knob::Prefetch, vec![2048, 8192, 16384])]
             }

@@ -13,13 +13,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
+use crate::affinity::{current_core, leave_core};
 use crate::memory::Scratch;
-use crate::placement::{current_core, leave_core};
 
 /// Longer than the serial work between two jobs, so that a step pays for no wake-up.
-const WORKER_PATIENCE: Duration = Duration::from_micros(400);
+const WORKER_SPIN: Duration = Duration::from_micros(400);
 /// Past this, the awaited thread has probably lost its core, and can have the caller's.
-const CALLER_PATIENCE: Duration = Duration::from_micros(150);
+const CALLER_SPIN: Duration = Duration::from_micros(150);
 
 // The state word holds the number of threads inside, then the number invited, then the job's number.
 const INVITED: u64 = 1 << 16;
@@ -27,16 +27,16 @@ const JOB: u64 = 1 << 32;
 
 type Task<'a> = dyn Fn(usize, &mut Scratch) + Sync + 'a;
 
-pub struct Pool {
-    board: Arc<Board>,
+pub struct ThreadPool {
+    shared: Arc<JobState>,
     workers: Vec<JoinHandle<()>>,
     scratch: Scratch,
 }
 
-struct Board {
+struct JobState {
     state: AtomicU64,
     job: UnsafeCell<Option<Job>>,
-    shares: Vec<Share>,
+    shares: Vec<TaskRange>,
     panicked: AtomicBool,
     closing: AtomicBool,
 }
@@ -50,37 +50,37 @@ struct Job {
 /// The consecutive tasks that one thread starts with, which keeps its memory reads sequential.
 #[derive(Default)]
 #[repr(align(128))]
-struct Share {
+struct TaskRange {
     next: AtomicUsize,
     end: AtomicUsize,
 }
 
 // SAFETY: `job` is written only while no thread is inside or invited, and its task is `Sync`.
-unsafe impl Sync for Board {}
-// SAFETY: the task pointer is only followed while `Pool::run` holds its borrow.
-unsafe impl Send for Board {}
+unsafe impl Sync for JobState {}
+// SAFETY: the task pointer is only followed while `ThreadPool::run` holds its borrow.
+unsafe impl Send for JobState {}
 
-impl Pool {
+impl ThreadPool {
     /// The caller counts as one of the `threads`.
     pub fn new(threads: usize) -> std::io::Result<Self> {
-        let board = Arc::new(Board {
+        let shared = Arc::new(JobState {
             state: AtomicU64::new(0),
             job: UnsafeCell::new(None),
-            shares: (0..threads).map(|_| Share::default()).collect(),
+            shares: (0..threads).map(|_| TaskRange::default()).collect(),
             panicked: AtomicBool::new(false),
             closing: AtomicBool::new(false),
         });
-        let mut pool = Self { board, workers: Vec::new(), scratch: Scratch::default() };
+        let mut pool = Self { shared, workers: Vec::new(), scratch: Scratch::default() };
         for index in 1..threads {
-            let board = Arc::clone(&pool.board);
+            let shared = Arc::clone(&pool.shared);
             let worker = thread::Builder::new().name(format!("hone-cpu-{index}"));
-            pool.workers.push(worker.spawn(move || board.serve(index))?);
+            pool.workers.push(worker.spawn(move || shared.serve(index))?);
         }
         Ok(pool)
     }
 
     pub fn threads(&self) -> usize {
-        self.board.shares.len()
+        self.shared.shares.len()
     }
 
     /// Runs `task` once for each number below `tasks`, on at most `threads` threads.
@@ -89,8 +89,8 @@ impl Pool {
         if threads <= 1 {
             return (0..tasks).for_each(|index| task(index, &mut self.scratch));
         }
-        let board = &*self.board;
-        for (index, share) in board.shares[..threads].iter().enumerate() {
+        let shared = &*self.shared;
+        for (index, share) in shared.shares[..threads].iter().enumerate() {
             share.next.store(tasks * index / threads, Relaxed);
             share.end.store(tasks * (index + 1) / threads, Relaxed);
         }
@@ -98,16 +98,16 @@ impl Pool {
         // until that holds again. So the job is ours to write, and the task outlives its use.
         unsafe {
             let task = std::mem::transmute::<&Task<'_>, &Task<'static>>(task);
-            *board.job.get() =
+            *shared.job.get() =
                 Some(Job { task, caller: thread::current(), callers_core: current_core() });
         }
         let invitation = threads as u64 * INVITED;
-        board.state.fetch_add(JOB + invitation, SeqCst);
+        shared.state.fetch_add(JOB + invitation, SeqCst);
         self.workers[..threads - 1].iter().for_each(|worker| worker.thread().unpark());
-        board.work(0, threads, task, &mut self.scratch);
-        board.state.fetch_sub(invitation, SeqCst);
-        wait(CALLER_PATIENCE, || board.state.load(SeqCst).is_multiple_of(INVITED));
-        assert!(!board.panicked.swap(false, Relaxed), "a kernel panicked");
+        shared.work(0, threads, task, &mut self.scratch);
+        shared.state.fetch_sub(invitation, SeqCst);
+        wait(CALLER_SPIN, || shared.state.load(SeqCst).is_multiple_of(INVITED));
+        assert!(!shared.panicked.swap(false, Relaxed), "a kernel panicked");
     }
 
     /// Whether every thread can have a core to itself right now.
@@ -126,9 +126,9 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
-        self.board.closing.store(true, SeqCst);
+        self.shared.closing.store(true, SeqCst);
         for worker in self.workers.drain(..) {
             worker.thread().unpark();
             let _ = worker.join();
@@ -136,13 +136,13 @@ impl Drop for Pool {
     }
 }
 
-impl Board {
+impl JobState {
     fn serve(&self, index: usize) {
         let invited = |state: u64| (state % JOB / INVITED) as usize;
         let (mut scratch, mut last_job) = (Scratch::default(), 0);
         loop {
             let mut entered = None;
-            wait(WORKER_PATIENCE, || {
+            wait(WORKER_SPIN, || {
                 let enter = |state| {
                     (invited(state) > index && state / JOB != last_job).then_some(state + 1)
                 };
@@ -181,11 +181,11 @@ impl Board {
     }
 }
 
-/// Spins for `patience`, and from then on sleeps between looks.
-fn wait(patience: Duration, mut done: impl FnMut() -> bool) {
+/// Spins for `spin`, and from then on sleeps between looks.
+fn wait(spin: Duration, mut done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !done() {
-        if start.elapsed() > patience {
+        if start.elapsed() > spin {
             thread::park();
         } else {
             (0..8).for_each(|_| std::hint::spin_loop());

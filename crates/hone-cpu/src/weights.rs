@@ -10,11 +10,11 @@ use hone_graph::{DeviceError, Graph, Op, Weight};
 use hone_weights::{Tensor, TensorType};
 use memmap2::MmapMut;
 
+use crate::matmul::{Panel, pack};
 use crate::memory::{Rows, Shared, map};
-use crate::pool::Pool;
-use crate::product::{Panel, pack};
 use crate::simd::math::scale;
 use crate::simd::{LANES, LINE, Level};
+use crate::thread_pool::ThreadPool;
 
 /// How much is packed before its source is dropped, which bounds the memory that is held twice.
 const PACKING_BYTES: usize = 16 << 20;
@@ -38,7 +38,7 @@ pub struct Matrix<'a> {
 }
 
 impl Weights {
-    pub fn load(graph: &Graph, pool: &mut Pool, level: Level) -> Result<Self, DeviceError> {
+    pub fn load(graph: &Graph, pool: &mut ThreadPool, level: Level) -> Result<Self, DeviceError> {
         let tensors = graph.weights().to_vec();
         let mut offsets = vec![None; tensors.len()];
         let mut size = 0;
@@ -72,7 +72,7 @@ impl Weights {
     }
 
     /// Reads small matrices into the caches, each panel by the thread that will multiply by it.
-    pub fn warm(&self, matrices: &[Weight], pool: &mut Pool, threads: usize) {
+    pub fn warm(&self, matrices: &[Weight], pool: &mut ThreadPool, threads: usize) {
         if matrices.iter().map(|it| self.tensors[it.0].size()).sum::<usize>() > WARMED_BYTES {
             return;
         }
@@ -152,7 +152,7 @@ fn packed_bytes(tensor: &Tensor) -> usize {
     tensor.rows().next_multiple_of(LANES) * tensor.row_bytes()
 }
 
-fn pack_matrix(pool: &mut Pool, level: Level, tensor: &Tensor, target: &mut [u8]) {
+fn pack_matrix(pool: &mut ThreadPool, level: Level, tensor: &Tensor, target: &mut [u8]) {
     let panel_bytes = LANES * tensor.row_bytes();
     let piece_rows = PACKING_BYTES.div_ceil(panel_bytes) * LANES;
     for (index, target) in target.chunks_mut(piece_rows * tensor.row_bytes()).enumerate() {

@@ -20,7 +20,7 @@ pub struct Windows {
 impl Windows {
     /// `None` for a graph with no sliding layer.
     pub fn new(graph: &Graph) -> Option<Self> {
-        let (format, remembered) = (CacheFormat::F16, graph.remembered_tokens());
+        let (format, remembered) = (CacheFormat::F16, graph.window_tokens());
         let pages =
             Pages::new(CacheShape::offsets(graph.sliding_caches(), format).collect(), format);
         (remembered > 0).then(|| Self {
@@ -48,7 +48,7 @@ impl Windows {
     /// Lets go of what the running step has slid past.
     pub fn finish(&mut self) {
         for span in self.step.take().into_iter().flat_map(|step| step.spans) {
-            self.hold(span.slot, span.sure_end(), span.end());
+            self.hold(span.slot, span.committed_end(), span.end());
         }
     }
 

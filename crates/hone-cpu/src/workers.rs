@@ -1,18 +1,18 @@
 //! The pool and the setting with which one op runs.
 
 use crate::memory::Scratch;
-use crate::pool::Pool;
 use crate::setting::Setting;
+use crate::thread_pool::ThreadPool;
 
 /// A pass over fewer floats than this ends sooner than other threads could join it.
 const FLOATS_PER_TASK: usize = 1 << 15;
 
-pub struct Team<'a> {
-    pub pool: &'a mut Pool,
+pub struct Workers<'a> {
+    pub pool: &'a mut ThreadPool,
     pub setting: Setting,
 }
 
-impl Team<'_> {
+impl Workers<'_> {
     pub fn for_each(&mut self, tasks: usize, task: &(dyn Fn(usize, &mut Scratch) + Sync)) {
         self.pool.run(self.setting.threads, tasks, task);
     }

@@ -4,11 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hone_cpu::Pool;
+use hone_cpu::ThreadPool;
 
 #[test]
 fn every_task_runs_once() {
-    let mut pool = Pool::new(5).unwrap();
+    let mut pool = ThreadPool::new(5).unwrap();
     for round in 0..2000 {
         let counts: Vec<_> = (0..round % 37).map(|_| AtomicUsize::new(0)).collect();
         pool.run(1 + round % 6, counts.len(), &|task, _| {
@@ -20,7 +20,7 @@ fn every_task_runs_once() {
 
 #[test]
 fn a_panic_reaches_the_caller_and_spares_the_pool() {
-    let mut pool = Pool::new(3).unwrap();
+    let mut pool = ThreadPool::new(3).unwrap();
     let failing = AssertUnwindSafe(|| pool.run(3, 64, &|task, _| assert_ne!(task, 50)));
     assert!(catch_unwind(failing).is_err());
     let sum = AtomicUsize::new(0);

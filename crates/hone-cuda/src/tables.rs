@@ -57,7 +57,7 @@ impl Tables {
         });
         let chunks = tables.list(spans_chunks.take(shape.chunks), |bytes, chunk| bytes.ints(chunk));
         let given = tables.list(&step.spans, |bytes, span| {
-            bytes.extend(bytemuck::cast_slice::<_, u8>(&span.given));
+            bytes.extend(bytemuck::cast_slice::<_, u8>(&span.embeddings));
             bytes
         });
         let mut header =

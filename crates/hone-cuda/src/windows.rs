@@ -34,7 +34,7 @@ impl Windows {
             spare: BTreeSet::new(),
             steps_with_surplus: 0,
             caches: graph.sliding_caches().collect(),
-            remembered: graph.remembered_tokens(),
+            remembered: graph.window_tokens(),
         }
     }
 
@@ -60,7 +60,9 @@ impl Windows {
     /// Lets go of what a queued step slides past. Whoever takes it next is queued later.
     pub fn finish(&mut self, step: &Step) {
         if self.are_used_by(step) {
-            step.spans.iter().for_each(|span| self.hold(span.slot, span.sure_end(), span.end()));
+            step.spans
+                .iter()
+                .for_each(|span| self.hold(span.slot, span.committed_end(), span.end()));
         }
     }
 

@@ -7,8 +7,12 @@ use std::time::Duration;
 
 use hone_graph::{CacheFormat, Graph, PAGE_TOKENS};
 
-use crate::MAX_BORDERS;
-use crate::sequence::{MOST_INTERVAL_SNAPSHOTS, SNAPSHOT_INTERVAL};
+use crate::MAX_BOUNDARIES;
+
+/// Long prompts get a snapshot this often, for edits that no boundary foresees.
+pub const SNAPSHOT_INTERVAL: usize = 8192;
+/// A longer prompt spreads them further, since each takes as much memory as thousands of tokens.
+pub const MOST_INTERVAL_SNAPSHOTS: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -27,7 +31,7 @@ pub struct Config {
     pub max_waiting: usize,
     pub speculation: bool,
     /// Whether the graph has a draft entry.
-    pub predicts: bool,
+    pub has_mtp: bool,
     pub disk: Option<DiskConfig>,
     /// Asked after each step, before anything that it computed counts.
     pub files: Option<Arc<dyn ModelFiles>>,
@@ -50,7 +54,7 @@ pub struct DiskConfig {
     pub identity: String,
     pub max_bytes: u64,
     /// Context that was not used for this long leaves memory.
-    pub rest_after: Duration,
+    pub save_after: Duration,
 }
 
 impl Config {
@@ -58,7 +62,7 @@ impl Config {
     pub fn new(graph: &Graph, format: CacheFormat, window: usize) -> Self {
         let state_bytes = graph.state_len() * size_of::<f32>();
         // Snapshots should stay small beside the model, but one conversation needs those at its
-        // borders, where it resumed and where it ends.
+        // boundaries, where it resumed and where it ends.
         let snapshot_bytes = graph.weight_bytes() / 16 + (96 << 20);
         Self {
             vocabulary: graph.vocabulary(),
@@ -66,11 +70,11 @@ impl Config {
             state_bytes,
             window,
             memory: usize::MAX,
-            max_snapshots: (snapshot_bytes / state_bytes.max(1)).clamp(MAX_BORDERS + 2, 256),
+            max_snapshots: (snapshot_bytes / state_bytes.max(1)).clamp(MAX_BOUNDARIES + 2, 256),
             max_running: 32,
             max_waiting: 96,
             speculation: true,
-            predicts: graph.draft_width().is_some(),
+            has_mtp: graph.draft_width().is_some(),
             disk: None,
             files: None,
         }
@@ -85,7 +89,7 @@ impl Config {
     /// The snapshots that a prompt of `window` tokens and its reply leave, where there is room.
     pub fn snapshots_for(&self, window: usize) -> usize {
         let inside = (window / SNAPSHOT_INTERVAL).min(MOST_INTERVAL_SNAPSHOTS);
-        self.max_snapshots.min(inside + MAX_BORDERS + 2)
+        self.max_snapshots.min(inside + MAX_BOUNDARIES + 2)
     }
 
     /// As much of `window` as a lone sequence can fill within `memory`.

@@ -15,7 +15,7 @@ const FIRST_SHORT_ROWS: usize = 8;
 /// The least depth at which attention may cost as much as the rest of a row.
 const ATTENTION_DEPTH: f64 = 2048.0;
 /// The oldest prompt goes first in one of this many steps, so short ones cannot starve it.
-const FAIR_TURN: u64 = 4;
+const FAIRNESS_INTERVAL: u64 = 4;
 /// What a draft row is taken to add to a step, as a share of it, until that is measured.
 const DRAFT_COST: f64 = 0.1;
 /// Drafts must promise this much more speed, to pay for wrong estimates.
@@ -23,7 +23,7 @@ const DRAFT_MARGIN: f64 = 1.05;
 
 /// What a step held.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Work {
+pub struct StepLoad {
     /// Sequences that decode.
     pub streams: usize,
     pub drafts: usize,
@@ -34,13 +34,13 @@ pub struct Work {
 
 /// The part of a prompt that is still to be read.
 #[derive(Clone, Copy, Debug)]
-pub struct Unread {
+pub struct PendingPrompt {
     pub position: usize,
     pub rows: usize,
 }
 
 #[derive(Default)]
-pub struct Pace {
+pub struct CostModel {
     /// By number of streams, the seconds of a step with neither drafts nor prefill.
     plain: HashMap<usize, f64>,
     /// By the magnitudes of streams and drafts, the share that each draft adds to such a step.
@@ -52,11 +52,11 @@ pub struct Pace {
     prefill_steps: u64,
 }
 
-impl Pace {
+impl CostModel {
     /// Shares at most `rows` rows among `prompts`, which are in order of arrival.
-    pub fn share(&self, prompts: &[Unread], streams: usize, mut rows: usize) -> Vec<usize> {
+    pub fn share(&self, prompts: &[PendingPrompt], streams: usize, mut rows: usize) -> Vec<usize> {
         let mut order: Vec<usize> = (0..prompts.len()).collect();
-        if self.prefill_steps % FAIR_TURN != FAIR_TURN - 1 {
+        if self.prefill_steps % FAIRNESS_INTERVAL != FAIRNESS_INTERVAL - 1 {
             order.sort_by_key(|&index| prompts[index].rows);
         }
         let short_step = self.plain.get(&streams).map_or(SHORT_STEP, |it| SHORT_STEP.max(2.0 * it));
@@ -130,7 +130,7 @@ impl Pace {
         *cost += ((elapsed.as_secs_f64() / plain).min(1.0) - *cost) / 3.0;
     }
 
-    pub fn observe(&mut self, work: Work, elapsed: Duration) {
+    pub fn observe(&mut self, work: StepLoad, elapsed: Duration) {
         let seconds = elapsed.as_secs_f64().max(1e-7);
         if work.prefill_rows > 0 {
             self.prefill_steps += 1;

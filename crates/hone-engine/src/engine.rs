@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use hone_graph::{Device, DeviceError, MAX_OUTPUTS};
 
-use crate::reply::{Link, Sink};
-use crate::worker::Worker;
+use crate::reply::{SharedState, Sink};
+use crate::scheduler::Scheduler;
 use crate::{Config, Event, Failure, Refusal, Request, Stats};
 
 /// Runs requests on a thread that sleeps when there are none. Dropping it fails those that are
@@ -23,20 +23,20 @@ pub struct Engine {
 }
 
 enum Command {
-    Run { request: Box<Request>, sink: Sink, link: Arc<Link>, arrival: Instant },
-    Fabricate { tokens: Vec<u32>, page: Vec<u8>, _done: Sender<()> },
+    Run { request: Box<Request>, sink: Sink, shared_state: Arc<SharedState>, arrival: Instant },
+    FillCache { tokens: Vec<u32>, page: Vec<u8>, _done: Sender<()> },
     SetMemory(usize),
     Stop,
 }
 
 /// Cancels its request when dropped.
-#[must_use = "dropping a ticket cancels its request"]
-pub struct Ticket(Arc<Link>);
+#[must_use = "dropping the handle cancels its request"]
+pub struct RequestHandle(Arc<SharedState>);
 
 /// A request's events, as a blocking iterator. Dropping it cancels the request.
 pub struct Generation {
     events: Receiver<Event>,
-    ticket: Ticket,
+    handle: RequestHandle,
 }
 
 impl Engine {
@@ -47,9 +47,9 @@ impl Engine {
         let stats = Arc::new(Mutex::new(Stats::default()));
         let (settings, published) = (config.clone(), Arc::clone(&stats));
         let thread = thread::spawn(move || {
-            let mut worker = Worker::new(device, settings, Arc::new(Instant::now));
-            if let Err(error) = work(&mut worker, &inbox, &published) {
-                worker.abandon(&match worker.is_model_changed() {
+            let mut scheduler = Scheduler::new(device, settings, Arc::new(Instant::now));
+            if let Err(error) = work(&mut scheduler, &inbox, &published) {
+                scheduler.fail_all(&match scheduler.is_model_changed() {
                     true => Failure::ModelChanged,
                     false => Failure::Device(error.to_string()),
                 });
@@ -88,7 +88,7 @@ impl Engine {
         &self,
         request: Request,
         sink: impl FnMut(Event) + Send + 'static,
-    ) -> Result<Ticket, Refusal> {
+    ) -> Result<RequestHandle, Refusal> {
         request.check(self.config.vocabulary, self.config.window)?;
         let ahead = self.unfinished.fetch_add(1, Ordering::Relaxed);
         let mut caller = Caller { sink, unfinished: Arc::clone(&self.unfinished), is_owed: false };
@@ -99,28 +99,28 @@ impl Engine {
             return Err(Refusal::Stopped);
         }
         caller.is_owed = true;
-        let ticket = Ticket(Arc::default());
+        let handle = RequestHandle(Arc::default());
         // If the engine stops just now, the command is dropped, and the caller is told.
         let _ = self.commands.send(Command::Run {
             request: Box::new(request),
             sink: Box::new(move |event| caller.tell(event)),
-            link: Arc::clone(&ticket.0),
+            shared_state: Arc::clone(&handle.0),
             arrival: Instant::now(),
         });
-        Ok(ticket)
+        Ok(handle)
     }
 
     pub fn generate(&self, request: Request) -> Result<Generation, Refusal> {
         let (sender, events) = mpsc::channel();
-        let ticket = self.submit(request, move |event| drop(sender.send(event)))?;
-        Ok(Generation { events, ticket })
+        let handle = self.submit(request, move |event| drop(sender.send(event)))?;
+        Ok(Generation { events, handle })
     }
 
     /// Caches `tokens` without computing them, by copying `page` into each new page. Replies that
     /// build on them are nonsense: this is for timing steps at a depth that is slow to reach.
-    pub fn fabricate_context(&self, tokens: Vec<u32>, page: Vec<u8>) {
+    pub fn fill_cache(&self, tokens: Vec<u32>, page: Vec<u8>) {
         let (_done, done) = mpsc::channel();
-        let _ = self.commands.send(Command::Fabricate { tokens, page, _done });
+        let _ = self.commands.send(Command::FillCache { tokens, page, _done });
         let _ = done.recv();
     }
 
@@ -147,29 +147,29 @@ impl Drop for Engine {
 }
 
 fn work(
-    worker: &mut Worker,
+    scheduler: &mut Scheduler,
     inbox: &Receiver<Command>,
     stats: &Mutex<Stats>,
 ) -> Result<(), DeviceError> {
     loop {
-        let first = match worker.idle_time() {
+        let first = match scheduler.idle_time() {
             Some(time) => inbox.recv_timeout(time),
             None => inbox.recv().map_err(RecvTimeoutError::from),
         };
         for command in first.into_iter().chain(inbox.try_iter()) {
             match command {
-                Command::Run { request, sink, link, arrival } => {
-                    worker.add(*request, sink, link, arrival);
+                Command::Run { request, sink, shared_state, arrival } => {
+                    scheduler.add(*request, sink, shared_state, arrival);
                 }
-                Command::Fabricate { tokens, page, _done } => {
-                    worker.context.fabricate(&tokens, &page)?
+                Command::FillCache { tokens, page, _done } => {
+                    scheduler.cache.fill(&tokens, &page)?
                 }
-                Command::SetMemory(bytes) => worker.context.set_memory(bytes)?,
-                Command::Stop => return worker.shut_down(),
+                Command::SetMemory(bytes) => scheduler.cache.set_memory(bytes)?,
+                Command::Stop => return scheduler.shut_down(),
             }
         }
-        worker.turn()?;
-        *stats.lock().unwrap_or_else(PoisonError::into_inner) = worker.stats();
+        scheduler.tick()?;
+        *stats.lock().unwrap_or_else(PoisonError::into_inner) = scheduler.stats();
     }
 }
 
@@ -196,7 +196,7 @@ impl<S: FnMut(Event)> Drop for Caller<S> {
     }
 }
 
-impl Ticket {
+impl RequestHandle {
     /// The request stops within a step, and still gets its last event.
     pub fn cancel(&self) {
         self.0.cancelled.store(true, Ordering::Relaxed);
@@ -208,7 +208,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for RequestHandle {
     fn drop(&mut self) {
         self.cancel();
     }
@@ -216,7 +216,7 @@ impl Drop for Ticket {
 
 impl Generation {
     pub fn cancel(&self) {
-        self.ticket.cancel();
+        self.handle.cancel();
     }
 }
 

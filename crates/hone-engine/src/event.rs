@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// The request has left the queue.
-    Started(Reuse),
+    Started(CacheHit),
     /// One for each token of the prompt but the first, in order.
     PromptLogprobs(Logprobs),
     Token {
@@ -22,7 +22,7 @@ pub enum Event {
 
 /// How much of a prompt was found in the cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reuse {
+pub struct CacheHit {
     /// Tokens that are not computed again.
     pub cached: usize,
     /// Tokens that an earlier sequence also began with. It exceeds `cached` where a recurrent

@@ -1,22 +1,22 @@
 //! Tokens in, tokens out: the scheduler, the prefix tree, snapshots and drafts.
 //! Knows nothing of HTTP, JSON or templates.
 
+mod cache;
 mod config;
-mod context;
-mod drafts;
+mod cost_model;
 mod engine;
 mod event;
-mod pace;
+mod ngram;
 mod reply;
 mod request;
+mod scheduler;
 mod sequence;
 mod stats;
 #[cfg(test)]
 mod tests;
-mod worker;
 
 pub use config::{Config, DiskConfig, ModelFiles};
-pub use engine::{Engine, Generation, Ticket};
-pub use event::{Event, Failure, Finish, Logprobs, Reuse, Summary};
-pub use request::{Grammar, MAX_BORDERS, MAX_LOGPROBS, Refusal, Request, Sampler};
+pub use engine::{Engine, Generation, RequestHandle};
+pub use event::{CacheHit, Event, Failure, Finish, Logprobs, Summary};
+pub use request::{Grammar, MAX_BOUNDARIES, MAX_LOGPROBS, Refusal, Request, Sampler};
 pub use stats::Stats;

@@ -24,13 +24,13 @@ pub struct Index {
 
 /// Tokens that may come next, each with the chance that it and all before it are right.
 #[derive(Default)]
-pub struct Guess {
+pub struct Draft {
     pub tokens: Vec<u32>,
     pub chances: Vec<f64>,
     matched: usize,
 }
 
-pub struct Drafter {
+pub struct NgramDrafter {
     replies: Vec<u32>,
     index: Index,
     /// By the length of the match, a moving average of how often the first token was right.
@@ -69,16 +69,16 @@ fn hash(text: &[u32]) -> usize {
     (text.iter().rev().take(GRAM).fold(0, mix) >> (64 - TABLE_BITS)) as usize
 }
 
-impl Default for Drafter {
+impl Default for NgramDrafter {
     fn default() -> Self {
         let hit_rates = [0.3, 0.4, 0.55, 0.7, 0.8, 0.85, 0.9, 0.95];
         Self { replies: Vec::new(), index: Index::default(), hit_rates }
     }
 }
 
-impl Drafter {
+impl NgramDrafter {
     /// Looks in the sequence itself, whose `index` this keeps up, and in earlier replies.
-    pub fn guess(&mut self, tokens: &[u32], index: &mut Index) -> Guess {
+    pub fn guess(&mut self, tokens: &[u32], index: &mut Index) -> Draft {
         let (own, other) = (index.search(tokens, tokens), self.index.search(&self.replies, tokens));
         let (matched, following) = if own.0 >= other.0 { own } else { other };
         let following = following.iter().copied().take_while(|&token| token != SEPARATOR);
@@ -87,11 +87,11 @@ impl Drafter {
             *chance *= self.hit_rates[bucket(matched)];
             Some(*chance)
         });
-        Guess { chances: chances.collect(), tokens, matched }
+        Draft { chances: chances.collect(), tokens, matched }
     }
 
     /// Compares a guess with what came. That teaches as much when it was not used as a draft.
-    pub fn learn(&mut self, guess: &Guess, actual: &[u32]) {
+    pub fn learn(&mut self, guess: &Draft, actual: &[u32]) {
         note_hits(
             &mut self.hit_rates,
             |index| bucket(guess.matched + index),

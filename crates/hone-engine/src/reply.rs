@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 
 use hone_graph::{Penalties, Sampling};
 
-use crate::{Config, Event, Failure, Finish, Grammar, Logprobs, Request, Reuse, Sampler, Summary};
+use crate::{
+    CacheHit, Config, Event, Failure, Finish, Grammar, Logprobs, Request, Sampler, Summary,
+};
 
 pub type Sink = Box<dyn FnMut(Event) + Send>;
 type Mask = Arc<[u32]>;
 
-/// What a request shares with its ticket.
+/// What a request shares with its handle.
 #[derive(Default)]
-pub struct Link {
+pub struct SharedState {
     pub cancelled: AtomicBool,
     pub computed: AtomicUsize,
 }
@@ -22,7 +24,7 @@ pub struct Link {
 pub struct Reply {
     /// Taken when the last event is sent.
     sink: Option<Sink>,
-    link: Arc<Link>,
+    shared_state: Arc<SharedState>,
     sampler: Sampler,
     seed: u64,
     logit_bias: Vec<(u32, f32)>,
@@ -49,7 +51,7 @@ impl Reply {
         request: Request,
         config: &Config,
         sink: Sink,
-        link: Arc<Link>,
+        shared_state: Arc<SharedState>,
         now: Instant,
     ) -> Self {
         let Request { prompt, sampler, stop_tokens, suppressed_tokens, .. } = request;
@@ -61,7 +63,7 @@ impl Reply {
         let free_mask = (!never.is_empty()).then(|| without(all(), &never));
         Self {
             sink: Some(sink),
-            link,
+            shared_state,
             sampler,
             seed: sampler.seed.unwrap_or_else(|| fastrand::u64(..)),
             logit_bias: request.logit_bias,
@@ -95,13 +97,13 @@ impl Reply {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.link.cancelled.load(Ordering::Relaxed)
+        self.shared_state.cancelled.load(Ordering::Relaxed)
     }
 
     /// Steps that outlast the reply are not its caller's.
     pub fn note_computed(&self, tokens: usize) {
         if !self.has_ended() {
-            self.link.computed.store(tokens, Ordering::Relaxed);
+            self.shared_state.computed.store(tokens, Ordering::Relaxed);
         }
     }
 
@@ -137,10 +139,10 @@ impl Reply {
         }
     }
 
-    pub fn start(&mut self, reuse: Reuse) {
+    pub fn start(&mut self, hit: CacheHit) {
         if !std::mem::replace(&mut self.has_started, true) {
-            self.summary.cached_tokens = reuse.cached;
-            self.send(Event::Started(reuse));
+            self.summary.cached_tokens = hit.cached;
+            self.send(Event::Started(hit));
             self.consult_grammar(None);
         }
     }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// The most alternatives that a request may ask for at each position.
 pub const MAX_LOGPROBS: usize = 20;
-/// The most [`Request::borders`] that are used.
-pub const MAX_BORDERS: usize = 4;
+/// The most [`Request::boundaries`] that are used.
+pub const MAX_BOUNDARIES: usize = 4;
 
 #[derive(Default)]
 pub struct Request {
@@ -30,9 +30,9 @@ pub struct Request {
     pub prompt_logprobs: bool,
     pub grammar: Option<Box<dyn Grammar>>,
     /// Lengths of the prompt at which later prompts are likely to part from it, in increasing
-    /// order: first the end of the tools and system text, then the last message borders. A
+    /// order: first the end of the tools and system text, then the last message boundaries. A
     /// recurrent model can resume only where it took a snapshot, and takes them here.
-    pub borders: Vec<usize>,
+    pub boundaries: Vec<usize>,
 }
 
 /// The default is greedy, without penalties.

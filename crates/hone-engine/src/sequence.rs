@@ -5,17 +5,14 @@ use std::time::Instant;
 
 use hone_graph::{Output, RowOutput, SAMPLED_TOKEN, Span};
 
-use crate::context::{Mark, Place, Worth};
-use crate::drafts::{Guess, Index};
+use crate::cache::{Allocation, SnapshotKind, SnapshotPriority};
+use crate::config::{MOST_INTERVAL_SNAPSHOTS, SNAPSHOT_INTERVAL};
+use crate::ngram::{Draft, Index};
 use crate::reply::Reply;
-use crate::{Failure, Finish, MAX_BORDERS, Reuse};
+use crate::{CacheHit, Failure, Finish, MAX_BOUNDARIES};
 
 /// Fewer tokens than this are quicker to compute again than to wait for or to snapshot.
-pub const WORTH_REUSING: usize = 32;
-/// Long prompts get a snapshot this often, for edits that no border foresees.
-pub const SNAPSHOT_INTERVAL: usize = 8192;
-/// A longer prompt spreads them further, since each takes as much memory as thousands of tokens.
-pub const MOST_INTERVAL_SNAPSHOTS: usize = 3;
+pub const MIN_REUSED_TOKENS: usize = 32;
 
 pub struct Sequence {
     /// Increases with arrival.
@@ -24,7 +21,7 @@ pub struct Sequence {
     /// The prompt, and as much of the reply as is known.
     pub tokens: Vec<u32>,
     pub reply: Reply,
-    pub place: Place,
+    pub allocation: Allocation,
     /// The rows given to the device, without drafts that are not yet accepted.
     pub submitted: usize,
     /// How many uncollected steps it is part of.
@@ -32,21 +29,21 @@ pub struct Sequence {
     drafts_in_flight: bool,
     accepted_drafts: usize,
     /// What is still being read from disk.
-    pub recall: Option<Reuse>,
+    pub loading: Option<CacheHit>,
     /// The length from which it resumed.
     pub resumed: usize,
-    borders: Vec<usize>,
+    boundaries: Vec<usize>,
     /// The lengths after which to take a snapshot.
-    pub marks: BTreeMap<usize, Worth>,
+    pub planned_snapshots: BTreeMap<usize, SnapshotKind>,
     /// The next row whose logits the caller wants for the prompt's log-probabilities.
     unscored: Option<usize>,
     /// Whether the device's results for it are not to be kept.
-    pub is_spoilt: bool,
+    pub is_invalid: bool,
     pub index: Index,
     /// What may follow the last known token, going by earlier text.
-    pub guess: Guess,
+    pub guess: Draft,
     /// The same from the model's own block, if that was asked.
-    pub prediction: Guess,
+    pub prediction: Draft,
     /// The hidden state after this many tokens, which that block goes on from.
     pub hidden: Option<(usize, Vec<f32>)>,
 }
@@ -66,7 +63,7 @@ pub enum Need {
 }
 
 /// What must be remembered of a span until its step is collected.
-pub struct Sent {
+pub struct SubmittedSpan {
     pub id: u64,
     position: usize,
     /// Without drafts.
@@ -84,36 +81,36 @@ impl Sequence {
     pub fn new(
         id: u64,
         tokens: Vec<u32>,
-        mut borders: Vec<usize>,
+        mut boundaries: Vec<usize>,
         scores_prompt: bool,
         reply: Reply,
         arrival: Instant,
     ) -> Self {
-        borders.retain(|border| (1..=tokens.len()).contains(border));
-        borders.sort_unstable();
-        borders.dedup();
-        if borders.len() > MAX_BORDERS {
-            borders.drain(1..=borders.len() - MAX_BORDERS);
+        boundaries.retain(|boundary| (1..=tokens.len()).contains(boundary));
+        boundaries.sort_unstable();
+        boundaries.dedup();
+        if boundaries.len() > MAX_BOUNDARIES {
+            boundaries.drain(1..=boundaries.len() - MAX_BOUNDARIES);
         }
         Self {
             id,
             arrival,
             tokens,
             reply,
-            place: Place::default(),
+            allocation: Allocation::default(),
             submitted: 0,
             in_flight: 0,
             drafts_in_flight: false,
             accepted_drafts: 0,
-            recall: None,
+            loading: None,
             resumed: 0,
-            borders,
-            marks: BTreeMap::new(),
+            boundaries,
+            planned_snapshots: BTreeMap::new(),
             unscored: scores_prompt.then_some(0),
-            is_spoilt: false,
+            is_invalid: false,
             index: Index::default(),
-            guess: Guess::default(),
-            prediction: Guess::default(),
+            guess: Draft::default(),
+            prediction: Draft::default(),
             hidden: None,
         }
     }
@@ -128,71 +125,88 @@ impl Sequence {
         self.unscored.filter(|row| row + 1 < self.reply.summary.prompt_tokens)
     }
 
-    /// Begins to compute after the tokens that its place holds.
-    pub fn start(&mut self, reuse: Reuse) {
-        (self.submitted, self.resumed, self.accepted_drafts) = (reuse.cached, reuse.cached, 0);
-        self.reply.start(reuse);
+    /// Begins to compute after the tokens that its allocation holds.
+    pub fn start(&mut self, hit: CacheHit) {
+        (self.submitted, self.resumed, self.accepted_drafts) = (hit.cached, hit.cached, 0);
+        self.reply.start(hit);
     }
 
     /// Chooses where a recurrent model's state is worth keeping.
-    pub fn choose_marks(&mut self, reuse: Reuse) {
+    pub fn plan_snapshots(&mut self, hit: CacheHit) {
         let last = self.reply.summary.prompt_tokens - 1;
-        self.marks = self.borders.iter().map(|&border| (border, Worth::Fallback)).collect();
-        self.marks.extend(self.borders.last().map(|&border| (border, Worth::Recent)));
-        self.marks.extend(self.borders.first().map(|&border| (border, Worth::Lasting)));
-        if self.borders.last().is_none_or(|border| border + WORTH_REUSING <= last) {
-            self.marks.insert(last, Worth::Recent);
+        self.planned_snapshots = self
+            .boundaries
+            .iter()
+            .map(|&boundary| (boundary, SnapshotKind::EarlierMessage))
+            .collect();
+        self.planned_snapshots
+            .extend(self.boundaries.last().map(|&boundary| (boundary, SnapshotKind::NextTurn)));
+        self.planned_snapshots.extend(
+            self.boundaries.first().map(|&boundary| (boundary, SnapshotKind::SharedPrefix)),
+        );
+        if self.boundaries.last().is_none_or(|boundary| boundary + MIN_REUSED_TOKENS <= last) {
+            self.planned_snapshots.insert(last, SnapshotKind::NextTurn);
         }
         let interval = last.div_ceil(MOST_INTERVAL_SNAPSHOTS + 1).next_power_of_two();
         let interval = interval.max(SNAPSHOT_INTERVAL);
-        let waypoints = (interval..last).step_by(interval).map(|len| (len, Worth::Waypoint));
-        for (len, worth) in waypoints.chain([(reuse.shared, Worth::Lasting)]) {
-            if len >= reuse.cached + WORTH_REUSING {
-                self.mark_near(len, worth);
+        let intervals = (interval..last).step_by(interval).map(|len| (len, SnapshotKind::Interval));
+        for (len, kind) in intervals.chain([(hit.shared, SnapshotKind::SharedPrefix)]) {
+            if len >= hit.cached + MIN_REUSED_TOKENS {
+                self.plan_snapshot_near(len, kind);
             }
         }
     }
 
     /// Asks for a snapshot at `len`, or makes one just before it last.
-    pub fn mark_near(&mut self, len: usize, worth: Worth) {
-        let near = self.marks.range((len + 1).saturating_sub(WORTH_REUSING)..=len).next_back();
+    pub fn plan_snapshot_near(&mut self, len: usize, kind: SnapshotKind) {
+        let near = self
+            .planned_snapshots
+            .range((len + 1).saturating_sub(MIN_REUSED_TOKENS)..=len)
+            .next_back();
         let len = near.map(|(&near, _)| near).filter(|&near| near > self.submitted).unwrap_or(len);
-        self.marks.entry(len).and_modify(|it| *it = Worth::Lasting).or_insert(worth);
+        self.planned_snapshots
+            .entry(len)
+            .and_modify(|it| *it = SnapshotKind::SharedPrefix)
+            .or_insert(kind);
     }
 
     /// What the snapshot after `len` tokens is to its conversation now.
-    pub fn worth_at(&self, len: usize) -> Worth {
-        let unmarked = if len == self.resumed { Worth::Fallback } else { Worth::Superseded };
-        self.marks.get(&len).copied().unwrap_or(unmarked)
+    pub fn kind_at(&self, len: usize) -> SnapshotKind {
+        let unplanned = if len == self.resumed {
+            SnapshotKind::EarlierMessage
+        } else {
+            SnapshotKind::Superseded
+        };
+        self.planned_snapshots.get(&len).copied().unwrap_or(unplanned)
     }
 
-    /// For one of its `marks`. The snapshots that the next turn relies on will outlive those before
+    /// For one of its `planned_snapshots`. The snapshots that the next turn relies on will outlive those before
     /// them, so they stand for the whole conversation after the system text.
-    pub fn mark_at(&self, len: usize) -> Mark {
-        let worth = self.marks[&len];
-        let start = match worth {
-            Worth::Lasting | Worth::Recent => {
-                self.borders.first().copied().filter(|&first| first < len).unwrap_or(0)
+    pub fn priority_at(&self, len: usize) -> SnapshotPriority {
+        let kind = self.planned_snapshots[&len];
+        let start = match kind {
+            SnapshotKind::SharedPrefix | SnapshotKind::NextTurn => {
+                self.boundaries.first().copied().filter(|&first| first < len).unwrap_or(0)
             }
             _ => self.last_snapshot_before(len),
         };
-        Mark { worth, gain: len - start, source: Some(self.id) }
+        SnapshotPriority { kind, saved_tokens: len - start, source: Some(self.id) }
     }
 
     /// Where it resumed, or has asked for one since.
     fn last_snapshot_before(&self, len: usize) -> usize {
-        self.marks.range(..len).next_back().map_or(0, |(&len, _)| len).max(self.resumed)
+        self.planned_snapshots.range(..len).next_back().map_or(0, |(&len, _)| len).max(self.resumed)
     }
 
     /// After the reply has ended, whether one more row should run for the sake of its snapshot,
     /// from which the next turn or a retry can resume.
     pub fn wants_closing_snapshot(&self) -> bool {
         let last = self.last_snapshot_before(self.submitted + 1);
-        let is_worth_it = self.submitted >= last + WORTH_REUSING;
+        let is_worth_it = self.submitted >= last + MIN_REUSED_TOKENS;
         is_worth_it
             && self.submitted < self.tokens.len()
-            && !self.is_spoilt
-            && self.recall.is_none()
+            && !self.is_invalid
+            && self.loading.is_none()
     }
 
     /// Its first step is plain, so that drafts are measured against a step at its own depth.
@@ -200,12 +214,12 @@ impl Sequence {
         !self.reply.has_ended() && self.reply.summary.generated_tokens >= 2
     }
 
-    pub fn best_guess(&self) -> &Guess {
+    pub fn best_guess(&self) -> &Draft {
         if self.prediction.tokens.is_empty() { &self.guess } else { &self.prediction }
     }
 
     pub fn need(&self) -> Need {
-        if self.recall.is_some() || self.reply.has_ended() {
+        if self.loading.is_some() || self.reply.has_ended() {
             return Need::Nothing;
         }
         match self.tokens.len() - self.submitted {
@@ -244,7 +258,7 @@ impl Sequence {
             tokens.extend(&drafts);
         }
         Span {
-            slot: self.place.slot,
+            slot: self.allocation.slot,
             position,
             drafts: tokens.len() - rows,
             tokens,
@@ -255,25 +269,30 @@ impl Sequence {
     }
 
     /// Notes that the device has taken a span.
-    pub fn note_submitted(&mut self, sent: &Sent) {
+    pub fn note_submitted(&mut self, sent: &SubmittedSpan) {
         self.submitted += sent.rows;
         self.in_flight += 1;
         self.accepted_drafts = 0;
         self.drafts_in_flight = sent.drafts > 0;
     }
 
-    /// Takes a span's results, and tells how many tokens the sequence's place now holds.
-    pub fn absorb(&mut self, sent: &Sent, results: Vec<RowOutput>, now: Instant) -> usize {
+    /// Takes a span's results, and tells how many tokens the sequence's allocation now holds.
+    pub fn apply_results(
+        &mut self,
+        sent: &SubmittedSpan,
+        results: Vec<RowOutput>,
+        now: Instant,
+    ) -> usize {
         self.in_flight -= 1;
         let mut accepted = 0;
         for (&(row, samples), result) in sent.outputs.iter().zip(results) {
             let position = sent.position + row;
-            if self.is_spoilt {
+            if self.is_invalid {
                 break;
             } else if !samples {
                 self.unscored = Some(position + 1);
                 self.reply.score(self.tokens[position + 1], &result.logits);
-                self.is_spoilt = self.reply.failed;
+                self.is_invalid = self.reply.failed;
                 continue;
             }
             let chooses = self.reply.is_biased() || sent.ran_ahead && self.reply.is_constrained();
@@ -282,7 +301,7 @@ impl Sequence {
                 false => result.token,
             };
             let Some(token) = token else {
-                self.is_spoilt = true;
+                self.is_invalid = true;
                 self.reply.fail(Failure::NotFinite);
                 break;
             };
@@ -312,7 +331,7 @@ impl Sequence {
     }
 }
 
-impl Sent {
+impl SubmittedSpan {
     /// The position after its last row that is no draft.
     pub fn end(&self) -> usize {
         self.position + self.rows

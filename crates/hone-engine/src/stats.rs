@@ -18,7 +18,7 @@ pub struct Stats {
     pub cannot_save: bool,
 
     /// Passes of the engine's loop. It stands still only when the engine is idle or stuck.
-    pub turns: u64,
+    pub ticks: u64,
     pub steps: u64,
     pub preemptions: u64,
     pub drafted_tokens: usize,

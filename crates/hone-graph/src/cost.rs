@@ -51,7 +51,7 @@ impl Graph {
                 cost.operations =
                     4.0 * rows * seen * (attention.heads * attention.head_size) as f64;
             }
-            Op::Recur { layer, .. } => {
+            Op::Recurrent { layer, .. } => {
                 let operations = match layer {
                     Recurrent::DeltaNet(net) => 7 * (net.state_len() - net.history_len()),
                     Recurrent::Mamba(mamba) => 5 * mamba.width() * mamba.state_size,
@@ -77,11 +77,11 @@ impl Graph {
         match op {
             Op::Embed { .. } => "embed".into(),
             Op::Zeros { .. } => "zeros".into(),
-            Op::Given { .. } => "given".into(),
+            Op::Input { .. } => "given".into(),
             Op::AddNormed { .. } => "norm".into(),
             Op::Gate { .. } => "gate".into(),
-            Op::Join { .. } => "join".into(),
-            Op::Append { .. } => "append".into(),
+            Op::Concat { .. } => "join".into(),
+            Op::StoreKv { .. } => "append".into(),
             Op::KeepOutputRows { .. } => "keep".into(),
             Op::Project { .. } => matrices("project", all_rows(), &dense),
             Op::AddProjection { .. } => matrices("add", all_rows(), &dense),
@@ -97,7 +97,7 @@ impl Graph {
                 let window = it.window.map_or(String::new(), |window| format!(" last {window}"));
                 format!("attention {heads}/{}x{} {format}{window}", it.kv_heads, it.head_size)
             }
-            Op::Recur { layer, .. } => match layer {
+            Op::Recurrent { layer, .. } => match layer {
                 Recurrent::DeltaNet(net) => {
                     format!("deltanet {}/{}x{}", net.value_heads, net.key_heads, net.head_size)
                 }

@@ -6,18 +6,7 @@ use std::sync::Arc;
 
 use hone_weights::{Tensor, TensorType};
 
-use crate::{CacheFormat, CacheShape, Op, PAGE_TOKENS, Recurrent, Step};
-
-/// An activation: one f32 vector for each row of a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Value {
-    pub(crate) id: usize,
-    pub width: usize,
-}
-
-/// An index into [`Graph::weights`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Weight(pub usize);
+use crate::{CacheFormat, CacheShape, Op, PAGE_TOKENS, Recurrent, Step, Value, Weight};
 
 /// A model as every device runs it. Made by [`crate::Builder`], which has checked its shapes.
 #[derive(Clone, Debug)]
@@ -70,7 +59,7 @@ impl Graph {
                 });
             }
         }
-        let draft_entry = ops.iter().position(|op| matches!(op, Op::Given { .. }));
+        let draft_entry = ops.iter().position(|op| matches!(op, Op::Input { .. }));
         let Some(Op::Logits { input, head }) = ops.last() else {
             unreachable!("the builder ends every graph with its logits");
         };
@@ -92,10 +81,10 @@ impl Graph {
         let mut firsts = [None; 3];
         for op in &mut ops {
             let (kind, number) = match op {
-                Op::Append { attention, cache, .. } | Op::Attend { attention, cache, .. } => {
+                Op::StoreKv { attention, cache, .. } | Op::Attend { attention, cache, .. } => {
                     (usize::from(attention.window.is_some()), cache)
                 }
-                Op::Recur { state, .. } => (2, state),
+                Op::Recurrent { state, .. } => (2, state),
                 _ => continue,
             };
             *number -= *firsts[kind].get_or_insert(*number);
@@ -219,7 +208,7 @@ impl Graph {
     }
 
     fn written_caches(&self, sliding: bool) -> impl Iterator<Item = CacheShape> {
-        let writers = self.ops().iter().filter(|op| !matches!(op, Op::Attend { fresh: None, .. }));
+        let writers = self.ops().iter().filter(|op| !matches!(op, Op::Attend { kv: None, .. }));
         let layers = writers.filter_map(Op::attention);
         layers.filter(move |it| it.window.is_some() == sliding).map(|it| it.cache_shape())
     }
@@ -227,7 +216,7 @@ impl Graph {
     /// The recurrent layers, by state number.
     pub fn states(&self) -> impl Iterator<Item = &Recurrent> {
         self.ops.iter().filter_map(|op| match op {
-            Op::Recur { layer, .. } => Some(layer),
+            Op::Recurrent { layer, .. } => Some(layer),
             _ => None,
         })
     }
@@ -243,7 +232,7 @@ impl Graph {
     }
 
     /// How many earlier tokens the sliding layers see. Zero if there are none.
-    pub fn remembered_tokens(&self) -> usize {
+    pub fn window_tokens(&self) -> usize {
         self.ops.iter().find_map(|op| op.attention()?.window).map_or(0, |window| window - 1)
     }
 
@@ -259,7 +248,7 @@ impl Graph {
 
     /// The floats in one sequence's state, which is also a snapshot's length.
     pub fn state_len(&self) -> usize {
-        self.recurrent_len() + self.remembered_tokens() * self.sliding_token_bytes() / 4
+        self.recurrent_len() + self.window_tokens() * self.sliding_token_bytes() / 4
     }
 
     /// The table or the matrices of an op, each with the number of slices that it stacks.

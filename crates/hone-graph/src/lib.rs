@@ -6,18 +6,21 @@ pub mod cache;
 mod cost;
 mod device;
 mod graph;
+mod handle;
 mod op;
 pub mod reference;
 mod sampling;
 pub mod split;
 mod step;
+mod step_rules;
 mod window;
 
 pub use builder::{Builder, GraphError};
 pub use cache::{CacheFormat, CacheShape, PAGE_TOKENS};
 pub use cost::{Cost, Workload};
 pub use device::{Device, DeviceError};
-pub use graph::{Graph, Value, Weight};
+pub use graph::Graph;
+pub use handle::{Value, Weight};
 pub use op::{
     Activation, Attention, DeltaNet, Experts, Ffn, Head, Mamba, Norm, Op, Pairing, Recurrent, Rope,
     Router, Scoring, SharedExpert, ShortConv, TAPS,

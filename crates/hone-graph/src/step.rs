@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Graph, PAGE_TOKENS, Sampling};
+use crate::Sampling;
 
 /// The most rows that one step may ask outputs for. It bounds the memory for logits.
 pub const MAX_OUTPUTS: usize = 64;
@@ -11,7 +11,7 @@ pub const MAX_DRAFTS: usize = 31;
 /// Stands for the token that was last sampled for the slot, which may not have left the device.
 pub const SAMPLED_TOKEN: u32 = u32::MAX;
 
-/// [`PAGE_TOKENS`] positions in every cache. Memory is committed when a step first names the
+/// [`crate::PAGE_TOKENS`] positions in every cache. Memory is committed when a step first names the
 /// page. Devices index tables by it, so callers reuse low numbers first.
 pub type PageId = u32;
 
@@ -47,7 +47,7 @@ pub struct Span {
     pub snapshots: Vec<usize>,
     /// The hidden state before each row. If spans bring these, and then all must, the step takes
     /// the graph's draft entry, which leaves the slots' state and pending drafts as they are.
-    pub given: Vec<f32>,
+    pub embeddings: Vec<f32>,
 }
 
 /// What is wanted from one row of a span.
@@ -113,7 +113,7 @@ impl Step {
     }
 
     pub fn takes_draft_entry(&self) -> bool {
-        self.spans.iter().any(|span| !span.given.is_empty())
+        self.spans.iter().any(|span| !span.embeddings.is_empty())
     }
 
     /// The output rows alone, for attention that reads what this step has already written.
@@ -129,48 +129,6 @@ impl Step {
         });
         Self { spans: runs.collect() }
     }
-
-    /// Checks the rules above, on which kernels rely for their memory accesses.
-    pub fn check(&self, graph: &Graph, max_rows: usize) -> Result<(), &'static str> {
-        self.check_sizes(graph.vocabulary(), graph.draft_width(), max_rows)
-    }
-
-    /// The same, for a device that has no graph.
-    pub fn check_sizes(
-        &self,
-        vocabulary: usize,
-        draft_width: Option<usize>,
-        max_rows: usize,
-    ) -> Result<(), &'static str> {
-        let drafting = self.takes_draft_entry();
-        let rule = |holds: bool, broken| if holds { Ok(()) } else { Err(broken) };
-        rule((1..=max_rows).contains(&self.rows()), "no rows, or too many")?;
-        rule(self.outputs().count() <= MAX_OUTPUTS, "too many outputs")?;
-        for (index, span) in self.spans.iter().enumerate() {
-            let rows = span.tokens.len();
-            let known = |(row, &token): (usize, &u32)| {
-                (token as usize) < vocabulary || (row == 0 && token == SAMPLED_TOKEN)
-            };
-            let earlier = &self.spans[..index];
-            rule(earlier.iter().all(|other| other.slot != span.slot), "a slot is used twice")?;
-            rule(span.tokens.iter().enumerate().all(known), "a token is out of range")?;
-            rule(span.end() <= span.pages.len() * PAGE_TOKENS, "a page is missing")?;
-            rule(span.drafts < rows, "a span has no row that is not a draft")?;
-            rule(span.drafts.max(span.accepted_drafts) <= MAX_DRAFTS, "too many drafts")?;
-            let outputs = span.outputs.iter().map(|output| output.row);
-            rule(increase_below(outputs, rows), "output rows are out of order or range")?;
-            let snapshots = span.snapshots.iter().copied();
-            rule(increase_below(snapshots, rows - span.drafts), "a snapshot row is invalid")?;
-            let is_whole = draft_width.is_some_and(|it| span.given.len() == rows * it);
-            let is_plain = span.drafts + span.accepted_drafts + span.snapshots.len() == 0;
-            rule(!drafting || is_whole && is_plain, "a span does not fit the draft entry")?;
-        }
-        Ok(())
-    }
-}
-
-fn increase_below(rows: impl Iterator<Item = usize>, limit: usize) -> bool {
-    rows.chain([limit]).is_sorted_by(|a, b| a < b)
 }
 
 impl Span {
@@ -180,7 +138,7 @@ impl Span {
     }
 
     /// The position after the last row that is no draft.
-    pub fn sure_end(&self) -> usize {
+    pub fn committed_end(&self) -> usize {
         self.end() - self.drafts
     }
 }

@@ -85,6 +85,6 @@ fn a_step_that_breaks_a_rule_is_refused() {
     refuses(|it| it.outputs = outputs([2, 2]), "out of order");
     refuses(|it| it.outputs = outputs([100]), "out of order or range");
     refuses(|it| (it.drafts, it.snapshots) = (2, vec![98]), "snapshot");
-    refuses(|it| it.given = vec![0.0; 3200], "draft entry");
+    refuses(|it| it.embeddings = vec![0.0; 3200], "draft entry");
     assert!(Step::default().check(&graph, 101).is_err());
 }

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use hone_graph::{CacheFormat, Graph};
 use hone_weights::{Gguf, Metadata, Tensor, TensorType};
 
-use crate::description::{Description, MAX_HEAD_SIZE};
-use crate::families::{FAMILIES, Family};
+use crate::builder::{MAX_HEAD_SIZE, ModelBuilder};
+use crate::families::FAMILIES;
+use crate::family::Family;
 use crate::keys::Keys;
-use crate::{ModelError, Reason, folder, unknown_keys};
+use crate::{ModelError, Reason, transformers, unknown_keys};
 
 const MAX_CONTEXT: usize = 1 << 27;
 
@@ -20,15 +21,14 @@ pub struct Checkpoint {
     family: &'static Family,
     metadata: Metadata,
     context_length: usize,
-    pub(crate) tensors: BTreeMap<String, Tensor>,
-    /// Conversion to GGUF reorders some matrices, which a folder has in their original order.
-    pub(crate) is_folder: bool,
+    tensors: BTreeMap<String, Tensor>,
+    is_folder: bool,
 }
 
 impl Checkpoint {
     pub fn open(path: &Path) -> Result<Self, ModelError> {
         let is_folder = path.is_dir();
-        let gguf = if is_folder { folder::open(path)? } else { Gguf::open(path)? };
+        let gguf = if is_folder { transformers::open(path)? } else { Gguf::open(path)? };
         Self::new(path, gguf, is_folder).map_err(|reason| reason.at(path))
     }
 
@@ -68,13 +68,14 @@ impl Checkpoint {
         self.describe(false)
     }
 
-    /// The same, with a draft entry if the file has a block that guesses further tokens.
-    pub fn graph_with_drafts(&self) -> Result<Graph, ModelError> {
+    /// The same, with a draft entry if the file has an MTP block.
+    pub fn graph_with_mtp(&self) -> Result<Graph, ModelError> {
         self.describe(true)
     }
 
-    fn describe(&self, wants_drafts: bool) -> Result<Graph, ModelError> {
-        Description::new(self, Keys::new(&self.metadata, self.family.name), wants_drafts)
+    fn describe(&self, wants_mtp: bool) -> Result<Graph, ModelError> {
+        let keys = Keys::new(&self.metadata, self.family.name);
+        ModelBuilder::new(&self.tensors, keys, self.is_folder, wants_mtp)
             .and_then(self.family.describe)
             .map_err(|reason| reason.at(&self.path))
     }
@@ -100,8 +101,21 @@ impl Checkpoint {
     }
 }
 
-impl Reason {
-    pub(crate) fn at(self, path: &Path) -> ModelError {
-        ModelError::Refused { path: path.to_owned(), reason: self }
+impl ModelError {
+    /// The user's next step.
+    pub fn hint(&self) -> Option<String> {
+        let reason = match self {
+            Self::File(error) => return error.hint(),
+            Self::Refused { reason, .. } => reason,
+        };
+        Some(match reason {
+            Reason::Architecture(_) => {
+                format!("use a model of one of {}", FAMILIES.map(|family| family.name).join(", "))
+            }
+            Reason::Unsupported(_) | Reason::UnknownKey(_) => {
+                "use a plain GGUF file of this model, such as Q4_K_M".into()
+            }
+            _ => "download the model again, or use another conversion of it".into(),
+        })
     }
 }

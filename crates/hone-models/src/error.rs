@@ -1,11 +1,9 @@
 //! Why a checkpoint cannot be run.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hone_graph::GraphError;
 use hone_weights::FileError;
-
-use crate::families::FAMILIES;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
@@ -31,21 +29,8 @@ pub enum Reason {
     Tensors(#[from] GraphError),
 }
 
-impl ModelError {
-    /// The user's next step.
-    pub fn hint(&self) -> Option<String> {
-        let reason = match self {
-            Self::File(error) => return error.hint(),
-            Self::Refused { reason, .. } => reason,
-        };
-        Some(match reason {
-            Reason::Architecture(_) => {
-                format!("use a model of one of {}", FAMILIES.map(|family| family.name).join(", "))
-            }
-            Reason::Unsupported(_) | Reason::UnknownKey(_) => {
-                "use a plain GGUF file of this model, such as Q4_K_M".into()
-            }
-            _ => "download the model again, or use another conversion of it".into(),
-        })
+impl Reason {
+    pub(crate) fn at(self, path: &Path) -> ModelError {
+        ModelError::Refused { path: path.to_owned(), reason: self }
     }
 }

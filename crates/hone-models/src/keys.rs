@@ -11,12 +11,12 @@ use crate::Reason;
 #[derive(Clone, Copy)]
 pub struct Keys<'a> {
     metadata: &'a Metadata,
-    prefix: &'a str,
+    pub architecture: &'a str,
 }
 
 impl<'a> Keys<'a> {
-    pub fn new(metadata: &'a Metadata, prefix: &'a str) -> Self {
-        Self { metadata, prefix }
+    pub fn new(metadata: &'a Metadata, architecture: &'a str) -> Self {
+        Self { metadata, architecture }
     }
 
     pub fn count(self, key: &str, range: RangeInclusive<usize>) -> Result<usize, Reason> {
@@ -75,7 +75,7 @@ impl<'a> Keys<'a> {
     }
 
     fn full(self, key: &str) -> String {
-        format!("{}.{key}", self.prefix)
+        format!("{}.{key}", self.architecture)
     }
 
     fn within<T: PartialOrd + Debug>(

@@ -1,11 +1,12 @@
 //! Model families: a checkpoint in, a graph out. Knows no device, block format or page.
 
+mod builder;
 mod checkpoint;
-mod description;
 mod error;
 mod families;
-mod folder;
+mod family;
 mod keys;
+mod transformers;
 mod unknown_keys;
 
 pub use checkpoint::Checkpoint;

@@ -9,9 +9,9 @@ use hone_check::Replay;
 use hone_graph::{CacheFormat, Device, Output, PAGE_TOKENS, Span, Step};
 use hone_models::Checkpoint;
 
-use crate::conformance::Load;
+use crate::conformance::{Load, LoadPart};
 use crate::presets::oracles;
-use crate::split::LoadPart;
+
 use crate::{folder, kl_divergence, logits, preset, relative_error};
 
 const POSITIONS: usize = 100;
@@ -20,10 +20,10 @@ const MATCHING_POSITIONS: usize = 99;
 /// With operands rounded to f16 these miss that rule: experts tie in the first two, and the last two
 /// magnify even the rounding of the reference's cache to 0.004. So each is also run with the
 /// reference's choice of experts, and then held to its limit here at every position.
-pub const DELICATE: [(&str, f64); 3] =
+pub const ROUNDING_SENSITIVE: [(&str, f64); 3] =
     [("tiny-qwen3moe-f32", 3e-3), ("folders/gemma4-moe", 2e-2), ("folders/gemma4-unified", 2e-2)];
 /// In whole steps, with the device's own choice.
-const MATCHING_DELICATE_POSITIONS: usize = 80;
+const MATCHING_SENSITIVE_POSITIONS: usize = 80;
 const MAX_RELATIVE_ERROR: f64 = 1e-2;
 /// A prefill whose border lies inside a page and a sliding window, and a decode.
 const CHUNKS: [usize; 2] = [61, 1];
@@ -36,7 +36,7 @@ pub fn check(load: Load) {
     report(stored().iter().flat_map(|name| verdicts(load, name)));
 }
 
-/// The same for a device that rounds the operands of its products to f16.
+/// The same for a device that rounds the operands of its matmuls to f16.
 pub fn check_gpu(load: LoadPart) {
     report(stored().iter().flat_map(|name| gpu_verdicts(load, name)));
 }
@@ -57,10 +57,10 @@ pub fn verdicts(load: Load, name: &str) -> Vec<Verdict> {
 
 pub fn gpu_verdicts(load: LoadPart, name: &str) -> Vec<Verdict> {
     let whole: Load = &|graph, format| load(graph, format);
-    let Some(&(_, limit)) = DELICATE.iter().find(|it| it.0 == name) else {
+    let Some(&(_, limit)) = ROUNDING_SENSITIVE.iter().find(|it| it.0 == name) else {
         return verdicts(whole, name);
     };
-    let oracle = Oracle { matching: MATCHING_DELICATE_POSITIONS, ..Oracle::read(name) };
+    let oracle = Oracle { matching: MATCHING_SENSITIVE_POSITIONS, ..Oracle::read(name) };
     let graph = Checkpoint::open(&model_of(name)).and_then(|it| it.graph()).expect("a valid model");
     let replay = Replay::record(&graph, CacheFormat::F16, &oracle.tokens);
     let mut device = load(graph, CacheFormat::F16);
@@ -102,24 +102,24 @@ fn judge_model(load: Load, path: &Path, name: &str, oracle: &Oracle) -> Vec<Verd
     CHUNKS.map(judge).into()
 }
 
-/// The block that guesses further tokens, each guess from the device's own hidden state.
+/// The MTP block, each guess from the device's own hidden state.
 fn judge_drafts(load: Load, model: &str, oracle: &Oracle) -> Verdict {
     let checkpoint = Checkpoint::open(&preset(model, "f32")).expect("a valid preset");
-    let graph = checkpoint.graph_with_drafts().expect("a valid preset");
-    let mut given = vec![0.0; graph.draft_width().expect("a block that drafts")];
+    let graph = checkpoint.graph_with_mtp().expect("a valid preset");
+    let mut embeddings = vec![0.0; graph.draft_width().expect("a block that drafts")];
     let mut device = load(graph, CacheFormat::F16);
-    let mut run = |position: usize, token: u32, given: Vec<f32>| {
+    let mut run = |position: usize, token: u32, embeddings: Vec<f32>| {
         let outputs = vec![Output { logits: true, hidden: true, ..Output::default() }];
         let (tokens, pages) = (vec![token], (0..=(position / PAGE_TOKENS) as u32).collect());
-        let span = Span { position, tokens, pages, outputs, given, ..Span::default() };
+        let span = Span { position, tokens, pages, outputs, embeddings, ..Span::default() };
         device.run(Step { spans: vec![span] }).expect("a valid step").rows.remove(0)
     };
     let mut guesses = Vec::new();
     for (position, &token) in oracle.tokens.iter().enumerate() {
-        guesses.push(run(position, token, given.clone()).logits);
+        guesses.push(run(position, token, embeddings.clone()).logits);
         // A wrong draft's entry in the cache must not outlive the ordinary step.
-        run(position, 0, given);
-        given = run(position, token, Vec::new()).hidden;
+        run(position, 0, embeddings);
+        embeddings = run(position, token, Vec::new()).hidden;
     }
     oracle.compare(&guesses)
 }

@@ -1,12 +1,11 @@
 //! Any graph on several devices, so that the suite and the oracles apply to splits too.
 
-use hone_graph::split::{HOST, Part, Placement, Split};
+use hone_graph::split::{HOST, Placement, Split};
 use hone_graph::{CacheFormat, Device, Graph};
 
+pub use crate::conformance::LoadPart;
 use crate::conformance::{self, Load};
 use crate::oracle;
-
-pub type LoadPart<'a> = &'a dyn Fn(Graph, CacheFormat) -> Box<dyn Part>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Cut {

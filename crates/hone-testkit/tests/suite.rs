@@ -36,7 +36,7 @@ fn rebuilt(
         match op {
             Op::Embed { table, scale, .. } => _ = g.embed(table, scale),
             Op::Zeros { output } => _ = g.zeros(output.width),
-            Op::Given { .. } => _ = g.draft_entry(),
+            Op::Input { .. } => _ = g.draft_entry(),
             Op::Project { input, norm, outputs } => {
                 outputs.into_iter().for_each(|(weight, _)| _ = g.project(input, norm, [weight]));
             }
@@ -58,13 +58,13 @@ fn rebuilt(
                     activation,
                 )
             }
-            Op::Join { inputs, .. } => _ = g.join(inputs),
-            Op::Append { fresh, attention, .. } => g.append(fresh, attention),
-            Op::Attend { query, fresh: Some([key, value]), attention, .. } => {
+            Op::Concat { inputs, .. } => _ = g.concat(inputs),
+            Op::StoreKv { kv, attention, .. } => g.store_kv(kv, attention),
+            Op::Attend { query, kv: Some([key, value]), attention, .. } => {
                 _ = g.attend([query, key, value], attention)
             }
-            Op::Attend { query, attention, .. } => _ = g.attend_again(query, attention),
-            Op::Recur { inputs, layer, .. } => _ = g.recur(&inputs, layer),
+            Op::Attend { query, attention, .. } => _ = g.attend_shared(query, attention),
+            Op::Recurrent { inputs, layer, .. } => _ = g.recurrent(&inputs, layer),
             Op::KeepOutputRows { .. } => {}
             Op::Logits { input, head } => g.logits(input, head),
         }
@@ -97,7 +97,7 @@ fn faults_in_ops_are_caught() {
         }
     });
     with(case::delta_net, CacheFormat::F16, |op| {
-        if let Op::Recur { layer: Recurrent::DeltaNet(net), .. } = op {
+        if let Op::Recurrent { layer: Recurrent::DeltaNet(net), .. } = op {
             net.alpha_bias = net.decay;
         }
     });
@@ -112,7 +112,7 @@ fn faults_in_ops_are_caught() {
         }
     });
     with(case::mamba, CacheFormat::F16, |op| {
-        if let Op::Recur { layer: Recurrent::Mamba(mamba), .. } = op {
+        if let Op::Recurrent { layer: Recurrent::Mamba(mamba), .. } = op {
             mamba.step_bias = mamba.decay;
         }
     });
@@ -127,8 +127,8 @@ fn faults_in_ops_are_caught() {
         }
     });
     with(case::draft_entry, CacheFormat::F16, |op| {
-        if let Op::Append { fresh, .. } = op {
-            fresh.reverse();
+        if let Op::StoreKv { kv, .. } = op {
+            kv.reverse();
         }
     });
 }

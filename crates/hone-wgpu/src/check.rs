@@ -171,7 +171,7 @@ pub fn sample_model(width: usize, head_size: usize) -> Graph {
     };
     let inputs = m.g.project(x, norm, weights);
     let (mixed, back) =
-        (m.g.recur(&inputs, Recurrent::DeltaNet(net)), m.matrix(Q4K, &[256, width]));
+        (m.g.recurrent(&inputs, Recurrent::DeltaNet(net)), m.matrix(Q4K, &[256, width]));
     m.g.add_projection(x, mixed, back);
 
     let weights = [4, 1, 1].map(|heads| m.matrix(Q4K, &[width, heads * head_size]));

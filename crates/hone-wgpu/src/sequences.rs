@@ -76,8 +76,8 @@ impl Sequences {
         let pages = spans.clone().flat_map(|it| &it.pages[..it.end().div_ceil(PAGE_TOKENS)]);
         self.pages.commit(pages.copied())?;
         // The next ordinary step may start before the draft entry's rows.
-        let behind = graph.remembered_tokens() + MAX_DRAFTS * usize::from(step.takes_draft_entry());
-        for span in spans.clone().filter(|_| graph.remembered_tokens() > 0) {
+        let behind = graph.window_tokens() + MAX_DRAFTS * usize::from(step.takes_draft_entry());
+        for span in spans.clone().filter(|_| graph.window_tokens() > 0) {
             self.hold_window(span.slot, span.position.saturating_sub(behind)..span.end())?;
         }
         let drafts = spans.clone().filter(|it| it.drafts > 0).map(|it| Held::Drafts(it.slot));
@@ -146,8 +146,8 @@ impl Sequences {
             return Err(DeviceError::InvalidStep("the snapshot is of another model"));
         }
         self.states.commit([Held::State(slot)].into_iter())?;
-        if graph.remembered_tokens() > 0 {
-            self.hold_window(slot, len.saturating_sub(graph.remembered_tokens())..len)?;
+        if graph.window_tokens() > 0 {
+            self.hold_window(slot, len.saturating_sub(graph.window_tokens())..len)?;
         }
         let mut raw = vec![0; raw_words(graph, len)];
         for_each_stretch(graph, len, |in_snapshot, on_device, len| {
@@ -173,7 +173,7 @@ impl Sequences {
 
 /// The places in a slot's table of the pages that the row after `len` tokens sees.
 fn window_of(graph: &Graph, len: usize) -> Range<usize> {
-    len.saturating_sub(graph.remembered_tokens()) / PAGE_TOKENS..len.div_ceil(PAGE_TOKENS)
+    len.saturating_sub(graph.window_tokens()) / PAGE_TOKENS..len.div_ceil(PAGE_TOKENS)
 }
 
 /// A snapshot in the device's own layout: each layer's state, then each sliding layer's pages.
@@ -200,7 +200,7 @@ fn for_each_stretch(graph: &Graph, len: usize, mut visit: impl FnMut(usize, usiz
         }
         (portable, raw) = (portable + layer.state_len(), raw + state_words(layer));
     }
-    let (pages, remembered) = (window_of(graph, len), graph.remembered_tokens());
+    let (pages, remembered) = (window_of(graph, len), graph.window_tokens());
     for cache in graph.sliding_caches() {
         for head in 0..cache.heads {
             portable += remembered.saturating_sub(len) * F16.token_bytes(cache.head_size) / 4;

@@ -129,7 +129,7 @@ pub fn write(
                 page_lists[index].map(|it| tables.words[it + position / PAGE_TOKENS]);
             tables.put(at.rows[0] + ROW_WORDS * row, [position as u32, page, window, row as u32]);
             for (rope, start) in model.ropes.iter().zip(&at.turns) {
-                let turns = rope.turns(position).flat_map(|(sin, cos)| [sin, cos]);
+                let turns = rope.sin_cos(position).flat_map(|(sin, cos)| [sin, cos]);
                 tables.put(start + 2 * row * rope.frequencies.len(), turns.map(f32::to_bits));
             }
         }
@@ -148,7 +148,8 @@ pub fn write(
             tables.put(at.snapshots + rows.start + row, [states.place(Held::Snapshot(number))]);
         }
     }
-    tables.put(at.given, step.spans.iter().flat_map(|span| &span.given).map(|it| it.to_bits()));
+    tables
+        .put(at.given, step.spans.iter().flat_map(|span| &span.embeddings).map(|it| it.to_bits()));
     for (index, (span, output, row)) in step.outputs().enumerate() {
         let (entry, source) = (tables.output(span, output, row), at.rows[0] + ROW_WORDS * row);
         tables.put(at.outputs + OUTPUT_WORDS * index, entry);

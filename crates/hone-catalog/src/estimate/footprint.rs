@@ -73,7 +73,7 @@ impl Footprint {
     /// As the model is loaded by default.
     pub fn read(path: &Path) -> Result<Self, ModelError> {
         let checkpoint = Checkpoint::open(path)?;
-        Ok(Self::of(&checkpoint, &checkpoint.graph_with_drafts()?, checkpoint.cache_format()))
+        Ok(Self::of(&checkpoint, &checkpoint.graph_with_mtp()?, checkpoint.cache_format()))
     }
 
     pub fn of(checkpoint: &Checkpoint, graph: &Graph, format: CacheFormat) -> Self {

@@ -218,7 +218,7 @@ fn snapshots_are_asked_for_after_the_system_text_and_at_the_last_turns() {
     messages.extend((0..4).flat_map(|_| [Message::User("U".into()), assistant("", "A", &[])]));
     let job = job(&THINKER, talk(messages), Options::default());
     let turns = job.turns.clone();
-    assert_eq!(THINKER.begin(job).0.borders, [turns[1], turns[7], turns[8], turns[9]]);
+    assert_eq!(THINKER.begin(job).0.boundaries, [turns[1], turns[7], turns[8], turns[9]]);
 }
 
 #[test]
@@ -233,7 +233,7 @@ fn c4_a_snapshot_is_asked_for_before_reasoning_that_the_template_will_drop() {
     let shared = looping.prompt.iter().zip(next).take_while(|(a, b)| *a == b).count();
     let turns = looping.turns.clone();
     assert!((turns[4]..turns[5]).contains(&shared));
-    assert_eq!(THINKER.begin(looping).0.borders, [turns[1], turns[4], turns[9], turns[10]]);
+    assert_eq!(THINKER.begin(looping).0.boundaries, [turns[1], turns[4], turns[9], turns[10]]);
 
     let keeping = scripted::TEMPLATE.replace("> last.user", "> last.user or preserve_thinking");
     assert_eq!(prompt(&with_template(&keeping), talk(messages)).matches("Hm.").count(), 4);
@@ -246,7 +246,7 @@ fn c5_a_snapshot_is_asked_for_before_an_empty_thought_that_the_history_lacks() {
     let first = job(&THINKER, off(vec![user("hi")]), Options::default());
     let next = tokens(&THINKER, off(vec![user("hi"), assistant("", "Yes", &[]), user("again")]));
     let request = THINKER.begin(first).0;
-    let before = &request.prompt[..*request.borders.last().unwrap()];
+    let before = &request.prompt[..*request.boundaries.last().unwrap()];
     assert!(!next.starts_with(&request.prompt) && next.starts_with(before));
     assert!(THINKER.tokenizer().decode(before).ends_with("hi<|im_end|>\n"));
 }

@@ -40,7 +40,12 @@ fn a_kernel_that_is_slightly_wrong_is_found() {
         ("tiny-llama", "project", |op, rows| matches!(op, Op::Project { .. }) && rows == 6, 0.95),
         ("tiny-llama", "attention", |op, rows| matches!(op, Op::Attend { .. }) && rows == 1, 1.08),
         ("tiny-qwen35moe", "experts", |op, _| matches!(op, Op::AddExperts { .. }), 1.07),
-        ("tiny-qwen35moe", "deltanet", |op, rows| matches!(op, Op::Recur { .. }) && rows > 9, 1.03),
+        (
+            "tiny-qwen35moe",
+            "deltanet",
+            |op, rows| matches!(op, Op::Recurrent { .. }) && rows > 9,
+            1.03,
+        ),
         ("tiny-llama", "embed", |op, _| matches!(op, Op::Embed { .. }), 1.03),
     ];
     for (preset, name, is_wrong, factor) in faults {

@@ -2,7 +2,7 @@
 //!
 //! Keys come first, as four panels of sixteen tokens, then values, each followed by their scales.
 //! A line of quantised values holds sixteen elements, one in each lane, of four consecutive tokens;
-//! with 4-bit codes, the high nibbles hold the next four. So both products are byte dot products.
+//! with 4-bit codes, the high nibbles hold the next four. So both matmuls are byte dot products.
 //! f16 values are plain rows.
 
 use hone_graph::cache::Encoding;

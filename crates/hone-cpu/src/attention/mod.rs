@@ -11,14 +11,14 @@ use std::ops::Range;
 use hone_graph::{Attention, PAGE_TOKENS, Rope, Span, Step};
 
 pub use self::layout::Layout;
-use self::tile::Progress;
+use self::tile::Accumulator;
 use crate::memory::{Buffer, Rows, Scratch, Shared, SharedRows};
 use crate::pages::Cache;
 use crate::setting::Setting;
 use crate::simd::math::{gated, hadamard, rms_norm, scale, vectors, vectors_mut};
 use crate::simd::{Prefetcher, Simd, at_level, tiles};
-use crate::team::Team;
 use crate::weights::Weights;
+use crate::workers::Workers;
 
 const QUERY: usize = 0;
 const KEY: usize = 1;
@@ -26,24 +26,24 @@ const VALUE: usize = 2;
 
 /// The working memory of attention.
 #[derive(Default)]
-pub struct Attender {
-    /// The rotation and the positions that `turns` was computed for. Layers usually share them.
-    turned: Option<(Rope, Vec<usize>)>,
-    turns: Vec<(f32, f32)>,
-    progress: Buffer,
+pub struct AttentionKernel {
+    /// The rotation and the positions that `sin_cos` was computed for. Layers usually share them.
+    sin_cos_key: Option<(Rope, Vec<usize>)>,
+    sin_cos: Vec<(f32, f32)>,
+    accumulators: Buffer,
 }
 
 /// What the tasks of one op share.
 struct Layer<'a> {
     attention: &'a Attention,
     weights: &'a Weights,
-    turns: &'a [(f32, f32)],
+    sin_cos: &'a [(f32, f32)],
     cache: Cache<'a>,
     setting: Setting,
 }
 
 /// Some queries of one KV head, and some of the pages that they attend to.
-struct Part<'a> {
+struct Split<'a> {
     span: &'a Span,
     first_row: usize,
     head: usize,
@@ -52,68 +52,82 @@ struct Part<'a> {
     pages: Range<usize>,
     /// Whether it is the first part for these queries.
     is_first: bool,
-    /// Its floats in [`Attender::progress`].
-    progress: Range<usize>,
+    /// Its floats in [`AttentionKernel::accumulators`].
+    accumulators: Range<usize>,
 }
 
-impl Attender {
+impl AttentionKernel {
     /// Writes the rows' keys and values.
-    pub fn append(
+    pub fn store_kv(
         &mut self,
-        team: &mut Team,
+        workers: &mut Workers,
         weights: &Weights,
         (attention, cache): (&Attention, Cache),
         step: &Step,
         [keys, values]: [&Rows; 2],
     ) {
-        self.turn(&attention.rope, step);
-        let setting = team.setting;
-        let layer = Layer { attention, weights, turns: &self.turns, cache, setting };
+        self.update_sin_cos(&attention.rope, step);
+        let setting = workers.setting;
+        let layer = Layer { attention, weights, sin_cos: &self.sin_cos, cache, setting };
         let mut writes = Vec::new();
         for (span, rows) in step.spans_with_rows() {
             let pages = span.position / PAGE_TOKENS..span.end().div_ceil(PAGE_TOKENS);
             writes.extend(pages.map(|page| (span, rows.start, page)));
         }
-        team.for_each(writes.len() * attention.kv_heads, &|task, scratch| {
+        workers.for_each(writes.len() * attention.kv_heads, &|task, scratch| {
             let (write, head) = (writes[task / attention.kv_heads], task % attention.kv_heads);
-            at_level!(setting.level, |s| layer.append(s, write, head, [keys, values], scratch));
+            at_level!(setting.level, |s| layer.store_kv(s, write, head, [keys, values], scratch));
         });
     }
 
     pub fn attend(
         &mut self,
-        team: &mut Team,
+        workers: &mut Workers,
         weights: &Weights,
         (attention, cache): (&Attention, Cache),
         step: &Step,
         queries: &Rows,
         output: &mut Rows,
     ) {
-        self.turn(&attention.rope, step);
-        let setting = team.setting;
-        let layer = Layer { attention, weights, turns: &self.turns, cache, setting };
+        self.update_sin_cos(&attention.rope, step);
+        let setting = workers.setting;
+        let layer = Layer { attention, weights, sin_cos: &self.sin_cos, cache, setting };
         let parts = layer.plan(step);
-        let progress = self.progress.take(parts.last().map_or(0, |part| part.progress.end));
-        let shared = Shared::new(progress);
-        team.for_each(parts.len(), &|task, scratch| {
+        let accumulators =
+            self.accumulators.take(parts.last().map_or(0, |part| part.accumulators.end));
+        let shared = Shared::new(accumulators);
+        workers.for_each(parts.len(), &|task, scratch| {
             // SAFETY: each part has its own progress.
-            let progress = unsafe { shared.part(parts[task].progress.clone()) };
-            at_level!(setting.level, |s| layer.scan(s, &parts[task], queries, progress, scratch));
+            let accumulators = unsafe { shared.part(parts[task].accumulators.clone()) };
+            at_level!(setting.level, |s| layer.scan(
+                s,
+                &parts[task],
+                queries,
+                accumulators,
+                scratch
+            ));
         });
 
         let blocks: Vec<_> = parts.chunk_by(|_, next| !next.is_first).collect();
         let output = output.resize(step.rows(), attention.heads * attention.head_size).share();
-        team.for_each(blocks.len(), &|task, _| {
-            at_level!(setting.level, |s| layer.merge(s, blocks[task], progress, queries, &output));
+        workers.for_each(blocks.len(), &|task, _| {
+            at_level!(setting.level, |s| layer.merge(
+                s,
+                blocks[task],
+                accumulators,
+                queries,
+                &output
+            ));
         });
     }
 
-    fn turn(&mut self, rope: &Rope, step: &Step) {
+    fn update_sin_cos(&mut self, rope: &Rope, step: &Step) {
         let positions: Vec<_> = step.spans.iter().flat_map(|it| it.position..it.end()).collect();
-        if self.turned.as_ref().is_none_or(|known| (&known.0, &known.1) != (rope, &positions)) {
-            self.turns.clear();
-            self.turns.extend(positions.iter().flat_map(|&position| rope.turns(position)));
-            self.turned = Some((rope.clone(), positions));
+        if self.sin_cos_key.as_ref().is_none_or(|known| (&known.0, &known.1) != (rope, &positions))
+        {
+            self.sin_cos.clear();
+            self.sin_cos.extend(positions.iter().flat_map(|&position| rope.sin_cos(position)));
+            self.sin_cos_key = Some((rope.clone(), positions));
         }
     }
 }
@@ -124,12 +138,12 @@ impl Layer<'_> {
     }
 
     /// The row of the step and the query head that a part's query stands for.
-    fn locate(&self, part: &Part, query: usize) -> (usize, usize) {
+    fn locate(&self, part: &Split, query: usize) -> (usize, usize) {
         (part.first_row + query / self.group(), part.head * self.group() + query % self.group())
     }
 
     /// Splits along the sequence only where whole blocks of queries would leave threads idle.
-    fn plan<'a>(&self, step: &'a Step) -> Vec<Part<'a>> {
+    fn plan<'a>(&self, step: &'a Step) -> Vec<Split<'a>> {
         let mut blocks = Vec::new();
         for (span, rows) in step.spans_with_rows() {
             let count = rows.len() * self.group();
@@ -151,16 +165,17 @@ impl Layer<'_> {
             let count = (queries.len() * pages.len()).div_ceil(target).min(pages.len());
             let border = |index: usize| pages.start + pages.len() * index / count;
             for index in 0..count {
-                let progress = end..end + queries.len() * Progress::len(self.attention.head_size);
-                end = progress.end;
-                parts.push(Part {
+                let accumulators =
+                    end..end + queries.len() * Accumulator::len(self.attention.head_size);
+                end = accumulators.end;
+                parts.push(Split {
                     span,
                     first_row,
                     head,
                     queries: queries.clone(),
                     pages: border(index)..border(index + 1),
                     is_first: index == 0,
-                    progress,
+                    accumulators,
                 });
             }
         }
@@ -188,7 +203,7 @@ impl Layer<'_> {
         }
         if part != VALUE {
             let pairs = self.attention.rope.frequencies.len();
-            self.attention.rope.rotate(head, &self.turns[row * pairs..][..pairs]);
+            self.attention.rope.rotate(head, &self.sin_cos[row * pairs..][..pairs]);
         }
         self.rotate(s, head);
     }
@@ -202,7 +217,7 @@ impl Layer<'_> {
 
     /// Writes the keys and values of a span's rows that fall into one page.
     #[inline(always)]
-    fn append<S: Simd>(
+    fn store_kv<S: Simd>(
         &self,
         s: S,
         (span, first_row, page): (&Span, usize, usize),
@@ -231,20 +246,20 @@ impl Layer<'_> {
     fn scan<S: Simd>(
         &self,
         s: S,
-        part: &Part,
+        part: &Split,
         source: &Rows,
-        progress: &mut [f32],
+        accumulators: &mut [f32],
         [floats, queries, ..]: &mut Scratch,
     ) {
         let (layout, size, group) = (self.cache.layout, self.attention.head_size, self.group());
-        let (words, stride) = (layout.query_words(), Progress::len(size));
+        let (words, stride) = (layout.query_words(), Accumulator::len(size));
         let (floats, queries) = (floats.take(size), queries.take(part.queries.len() * words));
         for (index, query) in part.queries.clone().enumerate() {
             let (row, head) = self.locate(part, query);
             self.prepare(s, QUERY, source, [row, head * self.attention.query_stride()], floats);
             scale(floats, self.attention.scale * LOG2_E);
             layout.prepare_query(s, floats, &mut queries[index * words..][..words]);
-            Progress::start(&mut progress[index * stride..][..stride]);
+            Accumulator::start(&mut accumulators[index * stride..][..stride]);
         }
 
         // SAFETY: nothing writes the cache during this job.
@@ -274,8 +289,8 @@ impl Layer<'_> {
                         *visible = [first.saturating_sub(start), position(query) + 1 - start];
                     }
                 }
-                let (queries, progress) = (&queries[index * words..], &mut progress[index * stride..]);
-                tile::attend(s, layout, planes, queries, visible, progress, prefetcher)
+                let (queries, accumulators) = (&queries[index * words..], &mut accumulators[index * stride..]);
+                tile::attend(s, layout, planes, queries, visible, accumulators, prefetcher)
             });
         }
     }
@@ -285,24 +300,25 @@ impl Layer<'_> {
     fn merge<S: Simd>(
         &self,
         s: S,
-        parts: &[Part],
-        progress: &[f32],
+        parts: &[Split],
+        accumulators: &[f32],
         source: &Rows,
         output: &SharedRows,
     ) {
-        let (size, stride) = (self.attention.head_size, Progress::len(self.attention.head_size));
+        let (size, stride) = (self.attention.head_size, Accumulator::len(self.attention.head_size));
         for (index, query) in parts[0].queries.clone().enumerate() {
             let (row, head) = self.locate(&parts[0], query);
-            let of_part = |part: &Part| &progress[part.progress.start + index * stride..][..stride];
+            let of_part =
+                |part: &Split| &accumulators[part.accumulators.start + index * stride..][..stride];
             let (mut best, mut total) = (f32::NEG_INFINITY, 0.0);
             for part in parts {
-                best = best.max(Progress::totals(s, of_part(part)).0);
+                best = best.max(Accumulator::totals(s, of_part(part)).0);
             }
             // SAFETY: a query is in one block.
             let result = unsafe { output.part(row, head * size, size) };
             result.fill(0.0);
             for part in parts {
-                let (part_best, weight, excess) = Progress::totals(s, of_part(part));
+                let (part_best, weight, excess) = Accumulator::totals(s, of_part(part));
                 let share = (part_best - best).exp2();
                 total += share * weight;
                 for (x, sum) in result.iter_mut().zip(of_part(part)) {

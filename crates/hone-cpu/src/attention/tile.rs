@@ -1,6 +1,6 @@
 //! A few queries against one page of one KV head: scores, a running softmax, and the values.
 //!
-//! With a quantised cache both products are integer ones. The query is rounded to bytes, and so are
+//! With a quantised cache both matmuls are integer ones. The query is rounded to bytes, and so are
 //! the probabilities, once the values' scales are folded into them. They are rounded relative to
 //! the page's largest, so the result does not depend on how pages are shared out.
 
@@ -12,18 +12,18 @@ use crate::simd::math::{exp2, keep_first, pair_sums, quantise, scale, vectors_mu
 use crate::simd::{Floats, LANES, LINE, Prefetcher, Simd, unrolled};
 
 const VECTORS: usize = PAGE_TOKENS / LANES;
-/// The softmax takes about as long as three times this many steps of a product.
+/// The softmax takes about as long as three times this many steps of a matmul.
 const SOFTMAX_STEPS: usize = 3;
 /// Stands for the score of a token that is not seen. It is finite, so that differences are too.
-const UNSEEN: f32 = -1e30;
+const MASKED: f32 = -1e30;
 
 /// Something for each token of a page.
 type PerToken = [Floats; VECTORS];
 
 /// A query's progress is its weighted sum of values, followed by a vector for each of these.
-pub struct Progress;
+pub struct Accumulator;
 
-impl Progress {
+impl Accumulator {
     /// The base-2 score that weights are relative to, in every lane.
     const BEST: usize = 0;
     /// Adds up to the sum of the weights.
@@ -36,22 +36,22 @@ impl Progress {
     }
 
     #[inline(always)]
-    pub fn start(progress: &mut [f32]) {
-        progress.fill(0.0);
-        Self::split(progress).1[Self::BEST] = [UNSEEN; LANES];
+    pub fn start(accumulators: &mut [f32]) {
+        accumulators.fill(0.0);
+        Self::split(accumulators).1[Self::BEST] = [MASKED; LANES];
     }
 
     /// The best score, the sum of the weights, and the excess.
     #[inline(always)]
-    pub fn totals<S: Simd>(s: S, progress: &[f32]) -> (f32, f32, f32) {
-        let tail = progress.as_chunks().0.last_chunk::<3>().expect("a whole progress");
+    pub fn totals<S: Simd>(s: S, accumulators: &[f32]) -> (f32, f32, f32) {
+        let tail = accumulators.as_chunks().0.last_chunk::<3>().expect("a whole progress");
         let (weight, excess) = (s.load(&tail[Self::WEIGHT]), s.load(&tail[Self::EXCESS]));
         (tail[Self::BEST][0], s.sum(weight), s.sum(excess))
     }
 
     #[inline(always)]
-    fn split(progress: &mut [f32]) -> (&mut [Floats], &mut [Floats; 3]) {
-        vectors_mut(progress).split_last_chunk_mut().expect("a whole progress")
+    fn split(accumulators: &mut [f32]) -> (&mut [Floats], &mut [Floats; 3]) {
+        vectors_mut(accumulators).split_last_chunk_mut().expect("a whole progress")
     }
 }
 
@@ -91,25 +91,36 @@ pub fn attend<S: Simd, const T: usize>(
     [keys, values]: [Plane; 2],
     queries: &[u32],
     visible: [[usize; 2]; T],
-    progress: &mut [f32],
+    accumulators: &mut [f32],
     shared_prefetcher: &mut Prefetcher,
 ) {
     let prefetcher = &mut shared_prefetcher.clone();
     let mut weights = [[[0.0; LANES]; VECTORS]; T];
     match layout.format.keys() {
-        Encoding::F16 => score_halves(s, keys, queries, &mut weights, prefetcher),
-        _ => score_bytes(s, keys, queries, &mut weights, prefetcher),
+        Encoding::F16 => score_f16_keys(s, keys, queries, &mut weights, prefetcher),
+        _ => score_quantised_keys(s, keys, queries, &mut weights, prefetcher),
     }
-    let stride = Progress::len(layout.head_size);
+    let stride = Accumulator::len(layout.head_size);
     prefetcher.steps(SOFTMAX_STEPS);
     for row in 0..T {
-        weigh(s, &mut weights[row], visible[row], &mut progress[row * stride..][..stride]);
+        online_softmax(
+            s,
+            &mut weights[row],
+            visible[row],
+            &mut accumulators[row * stride..][..stride],
+        );
     }
     prefetcher.steps(SOFTMAX_STEPS);
     match layout.format.values() {
-        Encoding::F16 => mix_halves(s, values, &weights, visible[T - 1][1], progress, prefetcher),
-        Encoding::Int8 => mix_codes::<S, T, 8>(s, values, &weights, visible, progress, prefetcher),
-        Encoding::Int4 => mix_codes::<S, T, 4>(s, values, &weights, visible, progress, prefetcher),
+        Encoding::F16 => {
+            add_f16_values(s, values, &weights, visible[T - 1][1], accumulators, prefetcher)
+        }
+        Encoding::Int8 => {
+            add_quantised_values::<S, T, 8>(s, values, &weights, visible, accumulators, prefetcher)
+        }
+        Encoding::Int4 => {
+            add_quantised_values::<S, T, 4>(s, values, &weights, visible, accumulators, prefetcher)
+        }
     }
     *shared_prefetcher = *prefetcher;
 }
@@ -129,7 +140,7 @@ fn query_runs<const T: usize, const N: usize>(
 }
 
 #[inline(always)]
-fn score_bytes<S: Simd, const T: usize>(
+fn score_quantised_keys<S: Simd, const T: usize>(
     s: S,
     keys: Plane,
     queries: &[u32],
@@ -164,7 +175,7 @@ fn score_bytes<S: Simd, const T: usize>(
 }
 
 #[inline(always)]
-fn score_halves<S: Simd, const T: usize>(
+fn score_f16_keys<S: Simd, const T: usize>(
     s: S,
     keys: Plane,
     queries: &[u32],
@@ -197,26 +208,31 @@ fn score_halves<S: Simd, const T: usize>(
 
 /// Turns scores into weights relative to the best score so far.
 #[inline(always)]
-fn weigh<S: Simd>(s: S, scores: &mut PerToken, [first, end]: [usize; 2], progress: &mut [f32]) {
-    mask(s, scores, end, UNSEEN);
+fn online_softmax<S: Simd>(
+    s: S,
+    scores: &mut PerToken,
+    [first, end]: [usize; 2],
+    accumulators: &mut [f32],
+) {
+    mask(s, scores, end, MASKED);
     if first > 0 {
-        scores.as_flattened_mut()[..first].fill(UNSEEN);
+        scores.as_flattened_mut()[..first].fill(MASKED);
     }
     let best = largest(s, scores);
-    let earlier = Progress::split(progress).1[Progress::BEST][0];
+    let earlier = Accumulator::split(accumulators).1[Accumulator::BEST][0];
     if best > earlier {
-        scale(progress, (earlier - best).max(-60.0).exp2());
-        Progress::split(progress).1[Progress::BEST] = [best; LANES];
+        scale(accumulators, (earlier - best).max(-60.0).exp2());
+        Accumulator::split(accumulators).1[Accumulator::BEST] = [best; LANES];
     }
-    let tail = Progress::split(progress).1;
+    let tail = Accumulator::split(accumulators).1;
     // An unseen token gets 2^-60, which is nothing in this sum. The values mask it exactly.
-    let (best, mut sum) = (s.load(&tail[Progress::BEST]), s.load(&tail[Progress::WEIGHT]));
+    let (best, mut sum) = (s.load(&tail[Accumulator::BEST]), s.load(&tail[Accumulator::WEIGHT]));
     for score in scores {
         let weight = exp2(s, s.sub(s.load(score), best));
         sum = s.add(sum, weight);
         s.store(weight, score);
     }
-    s.store(sum, &mut tail[Progress::WEIGHT]);
+    s.store(sum, &mut tail[Accumulator::WEIGHT]);
 }
 
 #[inline(always)]
@@ -235,16 +251,16 @@ fn largest<S: Simd>(s: S, [a, b, c, d]: &PerToken) -> f32 {
 }
 
 #[inline(always)]
-fn mix_codes<S: Simd, const T: usize, const BITS: usize>(
+fn add_quantised_values<S: Simd, const T: usize, const BITS: usize>(
     s: S,
     values: Plane,
     weights: &[PerToken; T],
     visible: [[usize; 2]; T],
-    progress: &mut [f32],
+    accumulators: &mut [f32],
     prefetcher: &mut Prefetcher,
 ) {
     let block_bytes = PAGE_TOKENS * LANES * BITS / 8;
-    let stride = Progress::len(values.codes.len() / block_bytes * LANES);
+    let stride = Accumulator::len(values.codes.len() / block_bytes * LANES);
     let offset = if BITS == 4 { 7.5 } else { S::SIGNED_BIAS as f32 };
     // For each query, two runs of 32 tokens: what a partial sum of nibbles can hold.
     let (mut runs, mut steps) = ([[[0; 8]; 2]; T], [0.0; T]);
@@ -264,8 +280,8 @@ fn mix_codes<S: Simd, const T: usize, const BITS: usize>(
         }
         runs[row] = [s.to_bytes(codes[0], codes[1]), s.to_bytes(codes[2], codes[3])];
         steps[row] = largest / 127.0;
-        let excess =
-            &mut Progress::split(&mut progress[row * stride..][..stride]).1[Progress::EXCESS];
+        let excess = &mut Accumulator::split(&mut accumulators[row * stride..][..stride]).1
+            [Accumulator::EXCESS];
         s.store(s.mul_add(sum, s.splat(offset * steps[row]), s.load(excess)), excess);
     }
 
@@ -299,7 +315,7 @@ fn mix_codes<S: Simd, const T: usize, const BITS: usize>(
             }
         }
         for row in 0..T {
-            let sum = &mut vectors_mut(progress)[row * stride / LANES + vector];
+            let sum = &mut vectors_mut(accumulators)[row * stride / LANES + vector];
             s.store(s.mul_add(s.to_floats(totals[row]), s.splat(steps[row]), s.load(sum)), sum);
         }
     }
@@ -307,16 +323,16 @@ fn mix_codes<S: Simd, const T: usize, const BITS: usize>(
 
 /// Reads only the first `written` tokens, since the rest of the page may hold anything.
 #[inline(always)]
-fn mix_halves<S: Simd, const T: usize>(
+fn add_f16_values<S: Simd, const T: usize>(
     s: S,
     values: Plane,
     weights: &[PerToken; T],
     written: usize,
-    progress: &mut [f32],
+    accumulators: &mut [f32],
     prefetcher: &mut Prefetcher,
 ) {
     let vectors = values.codes.len() / PAGE_TOKENS / 32;
-    let stride = Progress::len(vectors * LANES) / LANES;
+    let stride = Accumulator::len(vectors * LANES) / LANES;
     prefetcher.steps(SOFTMAX_STEPS);
     for vector in 0..vectors {
         prefetcher.steps(2);
@@ -328,7 +344,7 @@ fn mix_halves<S: Simd, const T: usize>(
             }
         }
         for (row, total) in totals.into_iter().enumerate() {
-            let sum = &mut vectors_mut(progress)[row * stride + vector];
+            let sum = &mut vectors_mut(accumulators)[row * stride + vector];
             s.store(s.add(s.load(sum), total), sum);
         }
     }

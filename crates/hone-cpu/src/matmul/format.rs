@@ -48,9 +48,9 @@ pub trait Format: Tile {
 macro_rules! with_format {
     ($kind:expr, |$F:ident| $code:expr) => {{
         use hone_weights::TensorType;
-        use $crate::product::format::{Bf16, F16, F32, Float};
-        use $crate::product::integer::Integer;
-        use $crate::product::unpackers::*;
+        use $crate::matmul::format::{Bf16, F16, F32, Float};
+        use $crate::matmul::integer::Integer;
+        use $crate::matmul::unpackers::*;
         macro_rules! using {
             ($format:ty) => {{
                 type $F = $format;

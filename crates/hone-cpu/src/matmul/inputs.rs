@@ -7,7 +7,7 @@ use hone_weights::TensorType;
 use super::format::{Format, with_format};
 use crate::memory::{Buffer, Rows, Shared};
 use crate::simd::at_level;
-use crate::team::Team;
+use crate::workers::Workers;
 
 /// Ordered by block and then by row, so that a tile reads one piece of memory for each block.
 #[derive(Default)]
@@ -25,12 +25,12 @@ impl Prepared {
         self.rows
     }
 
-    fn fill<F: Format>(&mut self, team: &mut Team, source: &Rows, rows: &[usize]) {
+    fn fill<F: Format>(&mut self, workers: &mut Workers, source: &Rows, rows: &[usize]) {
         self.rows = rows.len();
         let len = rows.len() * source.width() / F::COLUMNS * F::INPUT_WORDS;
         let words = Shared::new(self.words.take(len));
-        let level = team.setting.level;
-        team.for_each_row(rows.len(), source.width(), &|row, _| {
+        let level = workers.setting.level;
+        workers.for_each_row(rows.len(), source.width(), &|row, _| {
             let target = |block: usize| {
                 let start = (block * rows.len() + row) * F::INPUT_WORDS;
                 // SAFETY: each row has its own words in each block.
@@ -56,7 +56,7 @@ impl Inputs {
     /// Takes these `rows` of `source`, in this order.
     pub fn prepare(
         &mut self,
-        team: &mut Team,
+        workers: &mut Workers,
         kinds: impl IntoIterator<Item = TensorType>,
         source: &Rows,
         rows: &[usize],
@@ -67,7 +67,7 @@ impl Inputs {
         self.kinds.dedup();
         self.prepared.resize_with(self.prepared.len().max(self.kinds.len()), Prepared::default);
         for (&kind, prepared) in self.kinds.iter().zip(&mut self.prepared) {
-            with_format!(kind, |F| prepared.fill::<F>(team, source, rows));
+            with_format!(kind, |F| prepared.fill::<F>(workers, source, rows));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Matrix products, and the ops that consist of them.
+//! Matmuls, and the ops that consist of them.
 
 #![allow(unsafe_code)]
 
@@ -19,8 +19,8 @@ use crate::memory::{Rows, Scratch};
 use crate::setting::Setting;
 use crate::simd::math::{activate, scale, vectors_mut};
 use crate::simd::{Floats, LANES, Simd, at_level};
-use crate::team::Team;
 use crate::weights::{Matrix, Weights};
+use crate::workers::Workers;
 
 /// Experts add to the same rows, so a task keeps its panels through all of them. This many tasks
 /// for each thread balance the load and still read long runs of each expert.
@@ -28,9 +28,9 @@ const EXPERT_TASKS_PER_THREAD: usize = 4;
 /// How many panels ahead such a task prefetches.
 const PANELS_AHEAD: usize = 2;
 
-/// The working memory of products.
+/// The working memory of matmuls.
 #[derive(Default)]
-pub struct Products {
+pub struct MatmulKernel {
     inputs: Inputs,
     hidden: Rows,
     router_scores: Rows,
@@ -71,47 +71,47 @@ impl Routing {
     }
 }
 
-impl Products {
+impl MatmulKernel {
     /// `output = weight · input`, for each pair.
     pub fn project(
         &mut self,
-        team: &mut Team,
+        workers: &mut Workers,
         weights: &Weights,
         input: &Rows,
         outputs: &mut [(Weight, &mut Rows)],
     ) {
-        project(team, &mut self.inputs, weights, input, outputs);
+        project(workers, &mut self.inputs, weights, input, outputs);
     }
 
     /// `residual += matrix · input`
     pub fn add_projection(
         &mut self,
-        team: &mut Team,
+        workers: &mut Workers,
         matrix: Matrix,
         input: &Rows,
         residual: &mut Rows,
     ) {
-        let routing = Routing::dense(&team.setting, input.count());
-        add(team, &mut self.inputs, &routing, matrix, input, residual);
+        let routing = Routing::dense(&workers.setting, input.count());
+        add(workers, &mut self.inputs, &routing, matrix, input, residual);
     }
 
     /// `residual += ffn(input)`
     pub fn add_ffn(
         &mut self,
-        team: &mut Team,
+        workers: &mut Workers,
         weights: &Weights,
         ffn: Ffn,
         input: &Rows,
         residual: &mut Rows,
     ) {
-        let routing = Routing::dense(&team.setting, input.count());
-        self.add_routed(team, weights, ffn, &routing, input, residual);
+        let routing = Routing::dense(&workers.setting, input.count());
+        self.add_routed(workers, weights, ffn, &routing, input, residual);
     }
 
     /// `residual += experts(input)`, where the router may have an input of its own.
     pub fn add_experts(
         &mut self,
-        team: &mut Team,
+        workers: &mut Workers,
         weights: &Weights,
         experts: Experts,
         [input, router_input]: [&Rows; 2],
@@ -120,7 +120,7 @@ impl Products {
         let router = experts.router;
         let mut scores = vec![(router.weight, &mut self.router_scores)];
         scores.extend(experts.shared.and_then(|it| Some((it.gate?, &mut self.shared_scores))));
-        project(team, &mut self.inputs, weights, router_input, &mut scores);
+        project(workers, &mut self.inputs, weights, router_input, &mut scores);
 
         let bias = router.bias.map_or(&[][..], |bias| weights.vector(bias));
         let mut choices = Vec::with_capacity(input.count() * router.used);
@@ -129,20 +129,20 @@ impl Products {
             choices.extend(chosen.into_iter().map(|(expert, share)| (expert, row, share)));
         }
         choices.sort_unstable_by_key(|&(expert, row, _)| (expert, row));
-        let routing = Routing::new(&team.setting, &choices);
-        self.add_routed(team, weights, experts.routed, &routing, input, residual);
+        let routing = Routing::new(&workers.setting, &choices);
+        self.add_routed(workers, weights, experts.routed, &routing, input, residual);
 
         if let Some(shared) = experts.shared {
             let share = |row| shared.gate.map_or(1.0, |_| sigmoid(self.shared_scores.row(row)[0]));
             let choices: Vec<_> = (0..input.count()).map(|row| (0, row, share(row))).collect();
-            let routing = Routing::new(&team.setting, &choices);
-            self.add_routed(team, weights, shared.ffn, &routing, input, residual);
+            let routing = Routing::new(&workers.setting, &choices);
+            self.add_routed(workers, weights, shared.ffn, &routing, input, residual);
         }
     }
 
     fn add_routed(
         &mut self,
-        team: &mut Team,
+        workers: &mut Workers,
         weights: &Weights,
         ffn: Ffn,
         routing: &Routing,
@@ -152,10 +152,10 @@ impl Products {
         let [up, down] = [ffn.up, ffn.down].map(|weight| weights.matrix(weight));
         let gate = ffn.gate.map(|weight| weights.matrix(weight));
         let kinds = gate.into_iter().chain([up]).map(Matrix::kind);
-        self.inputs.prepare(team, kinds, input, &routing.rows);
+        self.inputs.prepare(workers, kinds, input, &routing.rows);
         let hidden = self.hidden.resize(routing.rows.len(), down.columns()).share();
-        let (setting, inputs, panels) = (team.setting, &self.inputs, down.columns() / LANES);
-        team.for_each(routing.batches.len() * panels, &|task, scratch| {
+        let (setting, inputs, panels) = (workers.setting, &self.inputs, down.columns() / LANES);
+        workers.for_each(routing.batches.len() * panels, &|task, scratch| {
             let (batch, panel) = (&routing.batches[task / panels], task % panels);
             let stacked = batch.expert * panels + panel;
             let at = (stacked, None);
@@ -175,18 +175,18 @@ impl Products {
                 }
             });
         });
-        add(team, &mut self.inputs, routing, down, &self.hidden, residual);
+        add(workers, &mut self.inputs, routing, down, &self.hidden, residual);
     }
 }
 
 fn project(
-    team: &mut Team,
+    workers: &mut Workers,
     inputs: &mut Inputs,
     weights: &Weights,
     input: &Rows,
     outputs: &mut [(Weight, &mut Rows)],
 ) {
-    let routing = Routing::dense(&team.setting, input.count());
+    let routing = Routing::dense(&workers.setting, input.count());
     let mut panels = 0;
     let mut targets = Vec::new();
     for (weight, output) in outputs {
@@ -194,9 +194,9 @@ fn project(
         targets.push((panels, matrix, output.resize(input.count(), matrix.rows()).share()));
         panels += matrix.rows().div_ceil(LANES);
     }
-    inputs.prepare(team, targets.iter().map(|target| target.1.kind()), input, &routing.rows);
-    let setting = team.setting;
-    team.for_each(routing.batches.len() * panels, &|task, scratch| {
+    inputs.prepare(workers, targets.iter().map(|target| target.1.kind()), input, &routing.rows);
+    let setting = workers.setting;
+    workers.for_each(routing.batches.len() * panels, &|task, scratch| {
         let (batch, panel) = (&routing.batches[task / panels], task % panels);
         let (first, matrix, output) = targets.iter().rfind(|it| it.0 <= panel).expect("a target");
         let panel = panel - first;
@@ -210,15 +210,15 @@ fn project(
 
 /// Adds `matrix` times each row of `input` to the row of `residual` that it was routed from.
 fn add(
-    team: &mut Team,
+    workers: &mut Workers,
     inputs: &mut Inputs,
     routing: &Routing,
     matrix: Matrix,
     input: &Rows,
     residual: &mut Rows,
 ) {
-    inputs.prepare(team, [matrix.kind()], input, &(0..input.count()).collect::<Vec<_>>());
-    let (setting, panels) = (team.setting, residual.width() / LANES);
+    inputs.prepare(workers, [matrix.kind()], input, &(0..input.count()).collect::<Vec<_>>());
+    let (setting, panels) = (workers.setting, residual.width() / LANES);
     let residual = residual.share();
     let add_panel = |batch: &Batch, panel: usize, upcoming, scratch: &mut Scratch| {
         let at = (batch.expert * panels + panel, upcoming);
@@ -230,7 +230,7 @@ fn add(
         }
     };
     if routing.batches.iter().all(|batch| batch.expert == routing.batches[0].expert) {
-        return team.for_each(routing.batches.len() * panels, &|task, scratch| {
+        return workers.for_each(routing.batches.len() * panels, &|task, scratch| {
             add_panel(&routing.batches[task / panels], task % panels, None, scratch);
         });
     }
@@ -239,7 +239,7 @@ fn add(
         let own = task * run..panels.min((task + 1) * run);
         routing.batches.iter().flat_map(move |batch| own.clone().map(move |panel| (batch, panel)))
     };
-    team.for_each(panels.div_ceil(run), &|task, scratch| {
+    workers.for_each(panels.div_ceil(run), &|task, scratch| {
         // A thread's next task is mostly the next number.
         let mut later = visits(task).chain(visits(task + 1)).skip(PANELS_AHEAD);
         for (batch, panel) in visits(task) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use hone_graph::{ShortConv, TAPS};
 
-use super::Pass;
+use super::pass::Pass;
 use crate::simd::math::{gated, vectors, vectors_mut};
 use crate::simd::{LANES, Simd};
 
@@ -24,7 +24,7 @@ pub fn part_width(conv: &ShortConv) -> usize {
     MAX_PART_WIDTH.min(1 << conv.width.trailing_zeros())
 }
 
-pub fn portable_offsets(conv: &ShortConv, part: usize) -> Vec<usize> {
+pub fn snapshot_offsets(conv: &ShortConv, part: usize) -> Vec<usize> {
     let width = part_width(conv);
     history_offsets(conv.taps - 1, conv.width, part * width..(part + 1) * width).collect()
 }

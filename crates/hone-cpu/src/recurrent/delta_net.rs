@@ -6,7 +6,7 @@ use hone_graph::DeltaNet;
 use hone_graph::reference::math::{sigmoid, softplus};
 
 use super::convolution::{HISTORY, history_offsets};
-use super::{Input, Pass, matrix_offsets};
+use super::pass::{Input, Pass, matrix_offsets};
 use crate::memory::Buffer;
 use crate::simd::math::{gated, rms_norm, scale, sum_of_squares, vectors, vectors_mut};
 use crate::simd::{Floats, LANES, LINE, Prefetcher, Simd};
@@ -22,7 +22,7 @@ fn own_heads(net: &DeltaNet, key_head: usize) -> impl Iterator<Item = usize> {
 }
 
 /// The history of each own head, and then each matrix.
-pub fn portable_offsets(net: &DeltaNet, key_head: usize) -> Vec<usize> {
+pub fn snapshot_offsets(net: &DeltaNet, key_head: usize) -> Vec<usize> {
     let size = net.head_size;
     let history = own_heads(net, key_head)
         .flat_map(|head| history_offsets(HISTORY, net.channels(), head * size..(head + 1) * size));
@@ -106,12 +106,12 @@ fn recur<S: Simd>(
     let block = block.as_chunks_mut::<CHAINS>().0;
     let count = block.len();
     let prefetcher = &mut Prefetcher::new(block.as_ptr_range().end.cast(), size * LINE, count);
-    let mut recalled = [s.splat(0.0); CHAINS];
+    let mut retrieved = [s.splat(0.0); CHAINS];
     for (lines, key) in block.iter().zip(keys.as_chunks::<CHAINS>().0) {
         prefetcher.step();
         for chain in 0..CHAINS {
-            recalled[chain] =
-                s.mul_add(s.load(&lines[chain]), s.splat(key[chain]), recalled[chain]);
+            retrieved[chain] =
+                s.mul_add(s.load(&lines[chain]), s.splat(key[chain]), retrieved[chain]);
         }
     }
     for (row, &(decay, strength)) in gates.iter().enumerate() {
@@ -120,17 +120,17 @@ fn recur<S: Simd>(
         let key = &keys[row * size..].as_chunks::<CHAINS>().0[..count];
         let next_key = &keys[next * size..].as_chunks::<CHAINS>().0[..count];
         let (value, decay) = (&mut values[row * size / LANES], s.splat(decay));
-        let error = s.sub(s.load(value), s.mul(decay, s.add(recalled[0], recalled[1])));
+        let error = s.sub(s.load(value), s.mul(decay, s.add(retrieved[0], retrieved[1])));
         let change = s.mul(error, s.splat(strength));
         let mut result = [s.splat(0.0); CHAINS];
-        recalled = result;
+        retrieved = result;
         for index in 0..count {
             for chain in 0..CHAINS {
                 let line = &mut block[index][chain];
                 let x = s.mul_add(s.splat(key[index][chain]), change, s.mul(s.load(line), decay));
                 s.store(x, line);
                 result[chain] = s.mul_add(x, s.splat(query[index][chain]), result[chain]);
-                recalled[chain] = s.mul_add(x, s.splat(next_key[index][chain]), recalled[chain]);
+                retrieved[chain] = s.mul_add(x, s.splat(next_key[index][chain]), retrieved[chain]);
             }
         }
         s.store(s.add(result[0], result[1]), value);

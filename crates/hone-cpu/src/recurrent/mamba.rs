@@ -8,7 +8,7 @@ use hone_graph::Mamba;
 use hone_graph::reference::math::softplus;
 
 use super::convolution::{HISTORY, history_offsets};
-use super::{Pass, matrix_offsets};
+use super::pass::{Pass, matrix_offsets};
 use crate::memory::Buffer;
 use crate::simd::math::{gated, rms_norm, vectors, vectors_mut};
 use crate::simd::{Floats, LANES, LINE, Prefetcher, Simd};
@@ -29,7 +29,7 @@ fn own_heads(mamba: &Mamba, group: usize) -> Range<usize> {
 }
 
 /// The history of each run of own channels, and then each matrix.
-pub fn portable_offsets(mamba: &Mamba, group: usize) -> Vec<usize> {
+pub fn snapshot_offsets(mamba: &Mamba, group: usize) -> Vec<usize> {
     let (rows, columns) = (mamba.state_size, mamba.head_size);
     let runs = own_channels(mamba, group).into_iter();
     let history = runs.flat_map(|own| history_offsets(HISTORY, mamba.channels(), own));

@@ -9,36 +9,25 @@
 mod convolution;
 mod delta_net;
 mod mamba;
+mod pass;
 
 use hone_graph::{Recurrent, Span, Step};
 
+use self::pass::{Input, Pass};
 use crate::memory::{Buffer, Rows, Scratch, Shared, SharedRows};
 use crate::simd::{LANES, Simd, at_level};
-use crate::team::Team;
 use crate::weights::Weights;
-
-/// One row of each of the layer's inputs.
-type Input<'a> = [&'a [f32]; 4];
+use crate::workers::Workers;
 
 /// One sequence's state in one layer.
-pub struct Recurrence {
-    /// Part by part, each in the order of [`portable_offsets`].
+pub struct RecurrentState {
+    /// Part by part, each in the order of [`snapshot_offsets`].
     state: Buffer,
     /// The inputs of the pending drafts.
     drafts: Vec<[Vec<f32>; 4]>,
 }
 
-/// What a task needs to take rows through one part of a state.
-#[derive(Clone, Copy)]
-struct Pass<'a> {
-    weights: &'a Weights,
-    part: usize,
-    inputs: &'a [Input<'a>],
-    /// The step's row for the first input, and the output, unless the rows are only replayed.
-    results: Option<(usize, &'a SharedRows<'a>)>,
-}
-
-impl Recurrence {
+impl RecurrentState {
     pub fn new(layer: &Recurrent) -> Self {
         let mut state = Buffer::default();
         state.take::<f32>(layer.state_len());
@@ -46,12 +35,14 @@ impl Recurrence {
     }
 
     pub fn restored(layer: &Recurrent, portable: &[f32]) -> Self {
-        let mut recurrence = Self::new(layer);
-        let offsets = (0..parts(layer)).flat_map(|part| portable_offsets(layer, part));
-        for (own, at) in recurrence.state.take(layer.state_len()).chunks_mut(LANES).zip(offsets) {
+        let mut recurrent_state = Self::new(layer);
+        let offsets = (0..parts(layer)).flat_map(|part| snapshot_offsets(layer, part));
+        for (own, at) in
+            recurrent_state.state.take(layer.state_len()).chunks_mut(LANES).zip(offsets)
+        {
             own.copy_from_slice(&portable[at..][..LANES]);
         }
-        recurrence
+        recurrent_state
     }
 
     pub fn pending_drafts(&self) -> usize {
@@ -70,20 +61,13 @@ fn parts(layer: &Recurrent) -> usize {
 }
 
 /// Where each vector of a part lies in the portable state.
-fn portable_offsets(layer: &Recurrent, part: usize) -> Vec<usize> {
+fn snapshot_offsets(layer: &Recurrent, part: usize) -> Vec<usize> {
     match layer {
-        Recurrent::DeltaNet(net) => delta_net::portable_offsets(net, part),
-        Recurrent::Mamba(layer) => mamba::portable_offsets(layer, part),
-        Recurrent::ShortConv(conv) => convolution::portable_offsets(conv, part),
+        Recurrent::DeltaNet(net) => delta_net::snapshot_offsets(net, part),
+        Recurrent::Mamba(layer) => mamba::snapshot_offsets(layer, part),
+        Recurrent::ShortConv(conv) => convolution::snapshot_offsets(conv, part),
         Recurrent::Delay { width } => (0..*width).step_by(LANES).collect(),
     }
-}
-
-/// A matrix at `start` in blocks of sixteen columns, which are independent of each other and small
-/// enough for the first-level cache.
-fn matrix_offsets(start: usize, rows: usize, columns: usize) -> impl Iterator<Item = usize> {
-    let blocks = (start..start + columns).step_by(LANES);
-    blocks.flat_map(move |block| (0..rows).map(move |row| block + row * columns))
 }
 
 impl Pass<'_> {
@@ -121,17 +105,6 @@ impl Pass<'_> {
             state.copy_from_slice(input);
         }
     }
-
-    /// Some columns of the result for input number `row`, if that is wanted.
-    ///
-    /// # Safety
-    /// The columns are this part's alone, and no earlier result for them is in use.
-    #[inline(always)]
-    #[allow(clippy::mut_from_ref)]
-    unsafe fn output(&self, row: usize, column: usize, len: usize) -> Option<&mut [f32]> {
-        // SAFETY: the rows are this task's sequence's, and the caller vouches for the columns.
-        self.results.map(|(first, output)| unsafe { output.part(first + row, column, len) })
-    }
 }
 
 /// What the tasks of one span share.
@@ -144,15 +117,15 @@ struct Sequence<'a> {
     snapshots: Vec<Shared<'a, f32>>,
 }
 
-/// `recurrences` has one for each span, and `snapshots` this layer's part of each one asked for.
+/// `recurrent_states` has one for each span, and `snapshots` this layer's part of each one asked for.
 #[allow(clippy::too_many_arguments)]
 pub fn run(
-    team: &mut Team,
+    workers: &mut Workers,
     weights: &Weights,
     layer: &Recurrent,
     step: &Step,
     inputs: &[&Rows],
-    recurrences: &mut [&mut Recurrence],
+    recurrent_states: &mut [&mut RecurrentState],
     snapshots: Vec<&mut [f32]>,
     output: &mut Rows,
 ) {
@@ -160,20 +133,20 @@ pub fn run(
         |row| std::array::from_fn(|at| inputs.get(at).map_or(&[][..], |it| it.row(row)));
     let mut snapshots = snapshots.into_iter().map(Shared::new);
     let mut sequences = Vec::new();
-    for ((span, rows), recurrence) in step.spans_with_rows().zip(recurrences.iter_mut()) {
-        let accepted = recurrence.drafts[..span.accepted_drafts].iter();
+    for ((span, rows), recurrent_state) in step.spans_with_rows().zip(recurrent_states.iter_mut()) {
+        let accepted = recurrent_state.drafts[..span.accepted_drafts].iter();
         sequences.push(Sequence {
             span,
             first_row: rows.start,
-            state: Shared::new(recurrence.state.take(layer.state_len())),
+            state: Shared::new(recurrent_state.state.take(layer.state_len())),
             accepted: accepted.map(|kept| kept.each_ref().map(Vec::as_slice)).collect(),
             rows: rows.map(inputs_of).collect(),
             snapshots: snapshots.by_ref().take(span.snapshots.len()).collect(),
         });
     }
-    let (setting, parts) = (team.setting, parts(layer));
+    let (setting, parts) = (workers.setting, parts(layer));
     let output = output.resize(step.rows(), layer.output_width()).share();
-    team.for_each(sequences.len() * parts, &|task, scratch| {
+    workers.for_each(sequences.len() * parts, &|task, scratch| {
         let sequence = &sequences[task / parts];
         let replay =
             Pass { weights, part: task % parts, inputs: &sequence.accepted, results: None };
@@ -186,9 +159,9 @@ pub fn run(
             scratch
         ));
     });
-    for ((span, rows), recurrence) in step.spans_with_rows().zip(recurrences) {
+    for ((span, rows), recurrent_state) in step.spans_with_rows().zip(recurrent_states) {
         let drafts = rows.end - span.drafts..rows.end;
-        recurrence.drafts = drafts.map(|row| inputs_of(row).map(<[f32]>::to_vec)).collect();
+        recurrent_state.drafts = drafts.map(|row| inputs_of(row).map(<[f32]>::to_vec)).collect();
     }
 }
 
@@ -221,7 +194,7 @@ impl Sequence<'_> {
         for (index, end) in span.snapshots.iter().map(|row| row + 1).chain([kept]).enumerate() {
             pass(start, end).run(s, layer, chunk, state, working);
             if let Some(snapshot) = self.snapshots.get(index) {
-                for (own, at) in state.chunks(LANES).zip(portable_offsets(layer, part)) {
+                for (own, at) in state.chunks(LANES).zip(snapshot_offsets(layer, part)) {
                     // SAFETY: parts share nothing of the state.
                     unsafe { snapshot.part(at..at + LANES) }.copy_from_slice(own);
                 }

@@ -32,7 +32,7 @@ macro_rules! at_level {
             };
         }
         match $level {
-            $crate::Level::Portable => enter!(Some($crate::simd::portable::Portable)),
+            $crate::Level::Portable => enter!(Some($crate::simd::scalar::Scalar)),
             #[cfg(target_arch = "x86_64")]
             $crate::Level::Avx2 => enter!($crate::simd::avx2::Avx2::<false>::detect()),
             #[cfg(target_arch = "x86_64")]

@@ -124,7 +124,7 @@ pub fn hadamard<S: Simd>(s: S, head: &mut [f32]) {
     };
     let factor = s.splat((head.len() as f32).sqrt().recip());
     let head = vectors_mut(head);
-    // Within a vector it is a small matrix product, which needs no shuffles.
+    // Within a vector it is a small matmul, which needs no shuffles.
     for vector in head.iter_mut() {
         let mut sum = s.splat(0.0);
         for (&x, signs) in vector.iter().zip(&SIGNS) {

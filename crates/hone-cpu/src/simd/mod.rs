@@ -45,8 +45,8 @@ mod level;
 pub mod math;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
-pub mod portable;
 mod prefetch;
+pub mod scalar;
 
 pub use level::Level;
 pub(crate) use level::{at_level, tiles};

@@ -7,13 +7,13 @@ use half::f16;
 use super::{LANES, Simd, reinterpret};
 
 #[derive(Clone, Copy)]
-pub struct Portable;
+pub struct Scalar;
 
 type F = [f32; LANES];
 type I = [u32; LANES];
 
 // SAFETY: sixteen 4-byte numbers.
-unsafe impl Simd for Portable {
+unsafe impl Simd for Scalar {
     type F = F;
     type I = I;
 

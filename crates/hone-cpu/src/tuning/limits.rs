@@ -3,20 +3,20 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use crate::pool::Pool;
 use crate::simd::{LINE, Level, Prefetcher, Simd, at_level};
+use crate::thread_pool::ThreadPool;
 
 const REPEATS: usize = 5;
 const BANDWIDTH_BYTES: usize = 512 << 20;
 
 /// Bytes a second, reading `memory`, which may fit in a cache if the whole model does.
-pub fn bandwidth(pool: &mut Pool, level: Level, memory: &[u8]) -> f64 {
+pub fn bandwidth(pool: &mut ThreadPool, level: Level, memory: &[u8]) -> f64 {
     let memory = &memory[..memory.len().min(BANDWIDTH_BYTES)];
     best_rate(memory.len(), || read(pool, level, memory))
 }
 
 /// Operations a second, in registers only.
-pub fn arithmetic(pool: &mut Pool, level: Level, bytes: bool) -> f64 {
+pub fn arithmetic(pool: &mut ThreadPool, level: Level, bytes: bool) -> f64 {
     const ROUNDS: usize = 1 << 16;
     const CHAINS: usize = 12;
     let (tasks, chains) = (8 * pool.threads(), CHAINS.min(level.max_tile()));
@@ -45,7 +45,7 @@ fn spin<S: Simd, const CHAINS: usize>(s: S, rounds: usize, bytes: bool) {
     black_box(sums);
 }
 
-pub fn read(pool: &mut Pool, level: Level, memory: &[u8]) {
+pub fn read(pool: &mut ThreadPool, level: Level, memory: &[u8]) {
     const TASK_BYTES: usize = 1 << 18;
     const RUN_LINES: usize = 4;
     const AHEAD: usize = 2048;

@@ -5,52 +5,16 @@ mod trial;
 
 use std::time::Duration;
 
-use hone_graph::{CacheFormat, DeviceError, Graph};
+use hone_graph::{DeviceError, Graph};
 use hone_tune::{Kernel, Limits, Phase, Tunable};
 use hone_weights::Tensor;
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
+pub use self::trial::Trials;
 use self::trial::{Expected, Trial, workload};
 use crate::Cpu;
-use crate::setting::{PHASES, Setting, phase_index};
+use crate::setting::{Setting, phase_index};
 use crate::weights::Weights;
-
-/// The ops that the tuner can ask about, and what trying them needs.
-pub struct Trials {
-    shapes: Vec<Shape>,
-    /// The number of the shape, and the phase.
-    kernels: Vec<(usize, Phase)>,
-    /// Only the latest kernel's is kept, which bounds the memory.
-    current: Option<(usize, Trial)>,
-}
-
-struct Shape {
-    signature: String,
-    ops: Vec<usize>,
-    expected: Option<Expected>,
-}
-
-impl Trials {
-    pub fn new(graph: &Graph, format: CacheFormat) -> Self {
-        let (mut shapes, mut kernels) = (Vec::<Shape>::new(), Vec::new());
-        for (index, op) in graph.all_ops().iter().enumerate() {
-            let signature = graph.signature(op, format);
-            if let Some(shape) = shapes.iter_mut().find(|shape| shape.signature == signature) {
-                shape.ops.push(index);
-            } else {
-                let phases = PHASES.into_iter().filter(|&phase| trial::occurs(op, phase));
-                kernels.extend(phases.map(|phase| (shapes.len(), phase)));
-                shapes.push(Shape { signature, ops: vec![index], expected: None });
-            }
-        }
-        Self { shapes, kernels, current: None }
-    }
-
-    pub fn release_memory(&mut self) {
-        self.current = None;
-        self.shapes.iter_mut().for_each(|shape| shape.expected = None);
-    }
-}
 
 impl Cpu {
     /// Makes the kernels read the weights of another graph of the same shapes, to test the check.
@@ -104,7 +68,7 @@ impl Tunable for Cpu {
         self.trials.kernels.iter().map(describe).collect()
     }
 
-    /// The arithmetic limit is that of byte products, or of f32 ones for a model of float weights.
+    /// The arithmetic limit is that of int8 matmuls, or of f32 ones for a model of float weights.
     fn measure_limits(&mut self) -> Limits {
         let largest = self.graph.weights().iter().max_by_key(|tensor| tensor.size());
         let quantised = largest.map(Tensor::kind).is_some_and(|kind| kind.block_len() > 1);

@@ -14,13 +14,50 @@ use hone_tune::Phase;
 use super::limits::read;
 use crate::executor::{Executor, Sequence};
 use crate::pages::Pages;
-use crate::recurrent::Recurrence;
-use crate::setting::{Setting, is_tuned};
+use crate::recurrent::RecurrentState;
+use crate::setting::{PHASES, Setting, is_tuned};
 
 /// Reading this much pushes an op's data out of a desktop's caches.
 const EVICTION_BYTES: usize = 96 << 20;
 /// Rounding to bytes costs up to half of this, and a fault far more.
 const TOLERANCE: f32 = 0.05;
+
+/// The ops that the tuner can ask about, and what trying them needs.
+pub struct Trials {
+    pub shapes: Vec<Shape>,
+    /// The number of the shape, and the phase.
+    pub kernels: Vec<(usize, Phase)>,
+    /// Only the latest kernel's is kept, which bounds the memory.
+    pub current: Option<(usize, Trial)>,
+}
+
+pub struct Shape {
+    pub signature: String,
+    pub ops: Vec<usize>,
+    pub expected: Option<Expected>,
+}
+
+impl Trials {
+    pub fn new(graph: &Graph, format: CacheFormat) -> Self {
+        let (mut shapes, mut kernels) = (Vec::<Shape>::new(), Vec::new());
+        for (index, op) in graph.all_ops().iter().enumerate() {
+            let signature = graph.signature(op, format);
+            if let Some(shape) = shapes.iter_mut().find(|shape| shape.signature == signature) {
+                shape.ops.push(index);
+            } else {
+                let phases = PHASES.into_iter().filter(|&phase| occurs(op, phase));
+                kernels.extend(phases.map(|phase| (shapes.len(), phase)));
+                shapes.push(Shape { signature, ops: vec![index], expected: None });
+            }
+        }
+        Self { shapes, kernels, current: None }
+    }
+
+    pub fn release_memory(&mut self) {
+        self.current = None;
+        self.shapes.iter_mut().for_each(|shape| shape.expected = None);
+    }
+}
 
 pub fn workload(phase: Phase) -> Workload {
     match phase {
@@ -31,7 +68,7 @@ pub fn workload(phase: Phase) -> Workload {
 }
 
 /// Whether the op has anything to tune in this phase.
-pub fn occurs(op: &Op, phase: Phase) -> bool {
+fn occurs(op: &Op, phase: Phase) -> bool {
     is_tuned(op) && !matches!((op, phase), (Op::Logits { .. }, Phase::Prefill))
 }
 
@@ -63,11 +100,13 @@ impl Trial {
                 let format = attention.cache_format(format);
                 pages = filled_pages(attention.cache_shape(), format, &timed_step(work), &noise)?;
             }
-            Op::Recur { layer, state, .. } => (*state, net) = (0, Some(*layer)),
+            Op::Recurrent { layer, state, .. } => (*state, net) = (0, Some(*layer)),
             _ => {}
         }
-        let sequence =
-            || Sequence { recurrences: net.iter().map(Recurrence::new).collect(), sampled: 0 };
+        let sequence = || Sequence {
+            recurrent_states: net.iter().map(RecurrentState::new).collect(),
+            sampled: 0,
+        };
         let sequences = (0..work.sequences).map(|slot| (slot, sequence())).collect();
         Ok(Self { op, phase, pages, sequences, noise, is_warm: false })
     }
@@ -128,15 +167,15 @@ impl Trial {
                 fill(rows.row_mut(row), &self.noise, index, source(row));
             }
         }
-        self.lend(executor);
+        self.swap_state(executor);
         let start = Instant::now();
         executor.run(graph, &self.op, step, setting);
         let time = start.elapsed();
-        self.lend(executor);
+        self.swap_state(executor);
         time
     }
 
-    fn lend(&mut self, executor: &mut Executor) {
+    fn swap_state(&mut self, executor: &mut Executor) {
         swap(&mut self.pages, &mut executor.pages);
         swap(&mut self.sequences, &mut executor.sequences);
     }
@@ -175,7 +214,7 @@ impl Expected {
 }
 
 fn mixes_rows(op: &Op) -> bool {
-    matches!(op, Op::Attend { .. } | Op::Recur { .. })
+    matches!(op, Op::Attend { .. } | Op::Recurrent { .. })
 }
 
 /// What an op wrote in one row. The residual that was there is taken off, lest it hide a fault.

@@ -160,7 +160,7 @@ impl Planner<'_> {
         match op {
             Op::Embed { table, scale, output } => self.embed(*table, *scale, *output),
             Op::Zeros { output } => self.zeros.push(*output),
-            Op::Given { output } => self.fill(*output, true),
+            Op::Input { output } => self.fill(*output, true),
             Op::Project { input, norm, outputs } => {
                 let products =
                     outputs.iter().map(|&(it, output)| self.product(it, self.at(output)));
@@ -187,15 +187,15 @@ impl Planner<'_> {
             Op::Gate { input, first, gate, activation, output } => {
                 self.gate([*input, *gate], *first, *activation, *output);
             }
-            Op::Join { inputs, output } => self.join(*inputs, *output),
-            Op::Append { fresh, attention, cache } => {
+            Op::Concat { inputs, output } => self.join(*inputs, *output),
+            Op::StoreKv { kv: fresh, attention, cache } => {
                 self.append(None, Some(*fresh), attention, *cache);
             }
-            Op::Attend { query, fresh, attention, cache, output } => {
+            Op::Attend { query, kv: fresh, attention, cache, output } => {
                 self.append(Some(*query), *fresh, attention, *cache);
                 self.attend(*query, attention, *cache, *output);
             }
-            Op::Recur { inputs, layer, state, output } => {
+            Op::Recurrent { inputs, layer, state, output } => {
                 self.recur(inputs, layer, *state, *output)
             }
             Op::KeepOutputRows { values } => self.keep_output_rows(values),

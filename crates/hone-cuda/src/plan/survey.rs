@@ -103,7 +103,7 @@ impl Model {
         stages.extend(self.graph.streamed().flat_map(|op| self.plan_ops(ordinary, op..op + 1)));
         if self.graph.draft_width().is_some() {
             // A plan reads no hidden state.
-            step.spans[0].given = vec![0.0];
+            step.spans[0].embeddings = vec![0.0];
             stages.extend(self.plan(shape(&step)));
         }
         stages

@@ -91,7 +91,7 @@ pub fn model(kind: TensorType, head_size: usize) -> Graph {
         norm: m.norm(128),
     };
     let inputs = m.g.project(x, norm, weights);
-    let (mixed, back) = (m.g.recur(&inputs, Recurrent::DeltaNet(net)), m.matrix(&[256, WIDTH]));
+    let (mixed, back) = (m.g.recurrent(&inputs, Recurrent::DeltaNet(net)), m.matrix(&[256, WIDTH]));
     m.g.add_projection(x, mixed, back);
 
     let weights = [4, 1, 1].map(|heads| m.matrix(&[WIDTH, heads * head_size]));
@@ -129,9 +129,9 @@ pub fn other_model(kind: TensorType) -> Graph {
     let ([both], [gate]) = (m.project(x, norm, [128]), m.project(x, norm, [64]));
     let gated = m.g.gate(both, [1, 2], gate, Activation::Gelu);
     let norms = [64, 128].map(|len| m.norm(len));
-    let gated = m.g.join([(gated, norms[0]), (both, norms[1])]);
+    let gated = m.g.concat([(gated, norms[0]), (both, norms[1])]);
     let conv = ShortConv { width: 192, taps: 3, convolution: m.floats(&[3, 192], 0.0, 0.5) };
-    let mixed = m.g.recur(&[gated; 3], Recurrent::ShortConv(conv));
+    let mixed = m.g.recurrent(&[gated; 3], Recurrent::ShortConv(conv));
     let back = m.floats(&[192, WIDTH], 0.0, 0.02);
     m.g.add_projection(x, mixed, back);
 
@@ -148,7 +148,7 @@ pub fn other_model(kind: TensorType) -> Graph {
         norm: m.norm(256),
     };
     let inputs = m.project(x, norm, [256, 512, 16]);
-    let mixed = m.g.recur(&inputs, Recurrent::Mamba(mamba));
+    let mixed = m.g.recurrent(&inputs, Recurrent::Mamba(mamba));
     m.add_output(x, mixed);
 
     let sliding = Attention { window: Some(200), ..attention([2, 1, 128]) };
@@ -156,7 +156,7 @@ pub fn other_model(kind: TensorType) -> Graph {
     let mixed = m.g.attend(inputs, sliding.clone());
     m.add_output(x, mixed);
     let [query] = m.project(x, norm, [256]);
-    let mixed = m.g.attend_again(query, sliding);
+    let mixed = m.g.attend_shared(query, sliding);
     m.add_output(x, mixed);
     m.g.logits(x, Head { norm, weight: table, cap: Some(3.0) });
     m.g.finish().expect("a well-formed graph")

@@ -1,6 +1,6 @@
 //! Every family against outside logits, in shares that compile their kernels side by side.
 
-use hone_testkit::oracle::{self, DELICATE};
+use hone_testkit::oracle::{self, ROUNDING_SENSITIVE};
 use hone_testkit::split::LoadPart;
 
 macro_rules! shares {
@@ -21,13 +21,13 @@ shares!(a b c d e f g h i j k l);
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn delicate() {
-    judge(DELICATE.iter().map(|it| it.0));
+    judge(ROUNDING_SENSITIVE.iter().map(|it| it.0));
 }
 
 fn check(share: &str) {
     let share = SHARES.iter().position(|&it| it == share).expect("a listed share");
     let mut names = oracle::stored();
-    names.retain(|name| DELICATE.iter().all(|it| it.0 != name));
+    names.retain(|name| ROUNDING_SENSITIVE.iter().all(|it| it.0 != name));
     judge(names.iter().skip(share).step_by(SHARES.len()).map(String::as_str));
 }
 

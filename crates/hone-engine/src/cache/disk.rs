@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use hone_files::{Durability, replace};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
-use super::key::Key;
+use super::key::PrefixKey;
 use crate::DiskConfig;
 
 const MAGIC: &[u8; 8] = b"HONECTX1";
@@ -25,8 +25,8 @@ const MOST_RESERVED: u64 = 1 << 30;
 #[derive(Clone, Copy)]
 pub enum Entry {
     /// The page that holds the last of the key's tokens.
-    Page(Key),
-    Snapshot(Key),
+    Page(PrefixKey),
+    Snapshot(PrefixKey),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +43,7 @@ pub struct Disk {
     names: HashSet<u128>,
     /// Those that were written or read whole since damage was last found. Any other is written
     /// again when it is saved, since what damages one file rarely stops there.
-    sound: HashSet<u128>,
+    verified: HashSet<u128>,
     /// The bytes of all models' files, as far as this process knows.
     held: u64,
     /// What may be written before the folder is measured again.
@@ -52,13 +52,14 @@ pub struct Disk {
 
 impl Disk {
     pub fn open(config: DiskConfig) -> Self {
-        let (identity, (names, sound)) = (xxh3_128(config.identity.as_bytes()), Default::default());
-        let mut disk = Self { config, identity, names, sound, held: 0, allowance: 0 };
+        let (identity, (names, verified)) =
+            (xxh3_128(config.identity.as_bytes()), Default::default());
+        let mut disk = Self { config, identity, names, verified, held: 0, allowance: 0 };
         // Nothing reads what a killed save left, or what lies outside the models' folders.
         let unfinished = entries(&disk.own_folder()).filter(|path| name_of(path).is_none());
         let loose = entries(&disk.config.folder).filter(|path| name_of(path).is_some());
         unfinished.chain(loose).for_each(|path| _ = fs::remove_file(path));
-        disk.make_room(0, disk.config.max_bytes);
+        disk.evict_for(0, disk.config.max_bytes);
         disk
     }
 
@@ -74,7 +75,7 @@ impl Disk {
             Ok(file.metadata()?.len() > HEADER_BYTES as u64)
         };
         let open = || File::options().write(true).open(self.path(name));
-        self.has(entry) && self.sound.contains(&name) && open().and_then(touch).unwrap_or(false)
+        self.has(entry) && self.verified.contains(&name) && open().and_then(touch).unwrap_or(false)
     }
 
     /// Tells whether it was saved.
@@ -89,20 +90,20 @@ impl Disk {
             return false;
         }
         if is_short || size > self.allowance {
-            self.make_room(size, cap);
+            self.evict_for(size, cap);
         }
         let (path, parts) = (self.path(name), [&header(name, payload), payload]);
         let mut written = replace(&path, &parts, Durability::Cache).map_err(|error| error.kind());
         // A quota does not show in the free space.
         let is_full = matches!(written, Err(ErrorKind::StorageFull | ErrorKind::QuotaExceeded));
         if is_full && urgency == Urgency::LastChance {
-            self.make_room(size, self.held);
+            self.evict_for(size, self.held);
             written = replace(&path, &parts, Durability::Cache).map_err(|error| error.kind());
         }
         if written.is_ok() {
             (self.held, self.allowance) = (self.held + size, self.allowance - size);
             self.names.insert(name);
-            self.sound.insert(name);
+            self.verified.insert(name);
         }
         written.is_ok()
     }
@@ -116,10 +117,10 @@ impl Disk {
         });
         let is_whole = read.is_ok() && found[..] == header(name, payload);
         if is_whole {
-            self.sound.insert(name);
+            self.verified.insert(name);
         } else {
             self.names.remove(&name);
-            self.sound.clear();
+            self.verified.clear();
             let _ = fs::remove_file(self.path(name));
         }
         is_whole
@@ -140,7 +141,7 @@ impl Disk {
 
     /// Lists the folder, which other processes write to as well, and removes the oldest files
     /// until `size` bytes fit under `cap`, or a sixteenth of it if that is more.
-    fn make_room(&mut self, size: u64, cap: u64) {
+    fn evict_for(&mut self, size: u64, cap: u64) {
         let listing = entries(&self.config.folder).flat_map(|model| entries(&model));
         let mut files: Vec<(SystemTime, u64, PathBuf)> = listing
             .filter_map(|path| {
@@ -161,7 +162,7 @@ impl Disk {
                 self.names.extend(name_of(&path).filter(|_| path.starts_with(&own)));
             }
         }
-        self.sound.retain(|name| self.names.contains(name));
+        self.verified.retain(|name| self.names.contains(name));
     }
 
     fn name(&self, entry: Entry) -> u128 {

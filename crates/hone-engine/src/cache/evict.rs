@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use hone_graph::{DeviceError, PageId};
 
 use super::disk::{Entry, Urgency};
-use super::{Context, Kept, Worth};
+use super::{CacheManager, CachedSnapshot, SnapshotKind};
 
 /// The wait after the disk has refused idle context.
-const REST_RETRY: Duration = Duration::from_secs(5);
+const SAVE_RETRY: Duration = Duration::from_secs(5);
 
-impl Context {
+impl CacheManager {
     /// Evicts the least recently used context until `bytes` more fit, if they ever will.
-    pub(super) fn make_room(&mut self, bytes: usize) -> Result<bool, DeviceError> {
+    pub(super) fn evict_for(&mut self, bytes: usize) -> Result<bool, DeviceError> {
         if !self.could_fit(bytes) {
             return Ok(false);
         }
@@ -29,7 +29,7 @@ impl Context {
 
     /// Evicts a page or a snapshot, if any is idle.
     pub fn evict(&mut self) -> Result<bool, DeviceError> {
-        let snapshot = self.snapshots.iter().map(Kept::eviction_order).zip(0..).min();
+        let snapshot = self.snapshots.iter().map(CachedSnapshot::eviction_order).zip(0..).min();
         match (self.tree.oldest_idle_leaf(), snapshot) {
             (Some((used, page)), _) if snapshot.is_none_or(|(age, _)| (true, used) <= age) => {
                 self.evict_page(page).map(|()| true)
@@ -40,17 +40,17 @@ impl Context {
     }
 
     /// When the next idle page is due to move to disk.
-    pub fn next_rest(&self) -> Option<Instant> {
+    pub fn next_save(&self) -> Option<Instant> {
         let (last_used, _) = self.tree.oldest_idle_leaf()?;
-        let due = last_used.checked_add(self.disk.as_ref()?.config.rest_after)?;
-        Some(due.max(self.rest_retry.unwrap_or(due)))
+        let due = last_used.checked_add(self.disk.as_ref()?.config.save_after)?;
+        Some(due.max(self.save_retry.unwrap_or(due)))
     }
 
     /// Moves the least recently used idle page to disk. It stays if it cannot be saved.
-    pub fn rest(&mut self) -> Result<(), DeviceError> {
+    pub fn save_to_disk(&mut self) -> Result<(), DeviceError> {
         let Some((_, page)) = self.tree.oldest_idle_leaf() else { return Ok(()) };
         let is_saved = self.save_leaf(page, Urgency::CanWait)?;
-        self.rest_retry = (!is_saved).then(|| (self.clock)() + REST_RETRY);
+        self.save_retry = (!is_saved).then(|| (self.clock)() + SAVE_RETRY);
         if is_saved {
             self.remove_page(page);
         }
@@ -64,8 +64,8 @@ impl Context {
     }
 
     pub(super) fn evict_snapshot(&mut self, index: usize) -> Result<(), DeviceError> {
-        let kept = self.snapshots.swap_remove(index);
-        self.save_snapshot(&kept, Urgency::LastChance).map(drop)
+        let cached = self.snapshots.swap_remove(index);
+        self.save_snapshot(&cached, Urgency::LastChance).map(drop)
     }
 
     fn evict_page(&mut self, page: PageId) -> Result<(), DeviceError> {
@@ -77,18 +77,18 @@ impl Context {
     /// Saves a page with its snapshots, and tells whether all are on disk. Leaves go first, so
     /// there a page is newer than those after it, and outlives them.
     fn save_leaf(&mut self, page: PageId, urgency: Urgency) -> Result<bool, DeviceError> {
-        let inside: Vec<Kept> =
-            self.snapshots.extract_if(.., |kept| kept.at.page == page).collect();
+        let inside: Vec<CachedSnapshot> =
+            self.snapshots.extract_if(.., |cached| cached.at.page == page).collect();
         let mut is_saved = true;
-        for kept in &inside {
-            is_saved &= self.save_snapshot(kept, urgency)?;
+        for cached in &inside {
+            is_saved &= self.save_snapshot(cached, urgency)?;
         }
         self.snapshots.extend(inside);
         Ok(self.save_page(page, self.tree[page].tokens.len(), urgency)? && is_saved)
     }
 
     pub(super) fn remove_page(&mut self, page: PageId) {
-        self.snapshots.retain(|kept| kept.at.page != page);
+        self.snapshots.retain(|cached| cached.at.page != page);
         self.tree.remove(page);
         self.device.release_pages(&[page]);
     }
@@ -105,23 +105,27 @@ impl Context {
         Ok(disk.touch(entry) || disk.save(entry, &self.device.read_page(page)?, urgency))
     }
 
-    fn save_snapshot(&mut self, kept: &Kept, urgency: Urgency) -> Result<bool, DeviceError> {
-        let node = &self.tree[kept.at.page];
+    fn save_snapshot(
+        &mut self,
+        cached: &CachedSnapshot,
+        urgency: Urgency,
+    ) -> Result<bool, DeviceError> {
+        let node = &self.tree[cached.at.page];
         let Some(disk) = &mut self.disk else { return Ok(false) };
-        if kept.mark.worth == Worth::Superseded {
+        if cached.priority.kind == SnapshotKind::Superseded {
             return Ok(true);
         }
-        let tokens = kept.at.len - node.start;
+        let tokens = cached.at.len - node.start;
         let entry = Entry::Snapshot(node.prefix.then(&node.tokens[..tokens]));
-        let state = bytemuck::cast_slice(&kept.state.0);
+        let state = bytemuck::cast_slice(&cached.state.0);
         let is_saved = disk.touch(entry) || disk.save(entry, state, urgency);
         // A prompt that parts ways right after the snapshot could not name the whole page.
-        Ok(self.save_page(kept.at.page, tokens, urgency)? && is_saved)
+        Ok(self.save_page(cached.at.page, tokens, urgency)? && is_saved)
     }
 }
 
-impl Kept {
+impl CachedSnapshot {
     fn eviction_order(&self) -> (bool, Instant) {
-        (self.mark.worth != Worth::Superseded, self.last_used)
+        (self.priority.kind != SnapshotKind::Superseded, self.last_used)
     }
 }

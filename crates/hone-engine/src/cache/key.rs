@@ -4,9 +4,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 /// A hash of a sequence's first tokens, chained page by page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Key(pub u128);
+pub struct PrefixKey(pub u128);
 
-impl Key {
+impl PrefixKey {
     pub const ROOT: Self = Self(0);
 
     /// The key after the next page, or the start of it.

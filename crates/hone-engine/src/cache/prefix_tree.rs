@@ -9,14 +9,14 @@ use std::time::Instant;
 
 use hone_graph::{PAGE_TOKENS, PageId};
 
-use super::key::Key;
+use super::key::PrefixKey;
 
 pub struct Node {
     parent: Option<PageId>,
     /// The position of the page's first token.
     pub start: usize,
     /// Stands for all tokens before the page. Set with the first token.
-    pub prefix: Key,
+    pub prefix: PrefixKey,
     /// The tokens whose keys and values are in the page.
     pub tokens: Vec<u32>,
     users: usize,
@@ -25,7 +25,7 @@ pub struct Node {
 
 /// The first `len` tokens of a sequence, of which the last lies in `page`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Point {
+pub struct PrefixEnd {
     pub len: usize,
     pub page: PageId,
 }
@@ -35,13 +35,13 @@ pub struct Point {
 pub struct Overlap {
     /// For each page on the way, the length of the prompt that agrees up to and within it.
     pub pages: HashMap<PageId, usize>,
-    pub deepest: Option<Point>,
+    pub deepest: Option<PrefixEnd>,
     /// Whether a sequence goes on from there with another token.
     pub diverged: bool,
 }
 
 #[derive(Default)]
-pub struct Tree {
+pub struct PrefixTree {
     nodes: Vec<Option<Node>>,
     children: HashMap<Option<PageId>, Vec<PageId>>,
     free: BTreeSet<PageId>,
@@ -50,7 +50,7 @@ pub struct Tree {
     held: usize,
 }
 
-impl Tree {
+impl PrefixTree {
     pub fn len(&self) -> usize {
         self.nodes.len() - self.free.len()
     }
@@ -87,7 +87,7 @@ impl Tree {
                 if overlap.deepest.is_none_or(|deepest| len > deepest.len) {
                     let goes_on =
                         equal < node.tokens.len() || !self.children(Some(page)).is_empty();
-                    overlap.deepest = Some(Point { len, page });
+                    overlap.deepest = Some(PrefixEnd { len, page });
                     overlap.diverged = goes_on && len < tokens.len();
                 }
                 if equal == PAGE_TOKENS {
@@ -113,7 +113,7 @@ impl Tree {
             self.nodes.len() as PageId - 1
         });
         let start = parent.map_or(0, |parent| self[parent].start + PAGE_TOKENS);
-        let (prefix, tokens) = (Key::ROOT, Vec::new());
+        let (prefix, tokens) = (PrefixKey::ROOT, Vec::new());
         self.nodes[page as usize] =
             Some(Node { parent, start, prefix, tokens, users: 1, last_used: now });
         self.children.entry(parent).or_default().push(page);
@@ -175,7 +175,7 @@ impl Tree {
     }
 }
 
-impl Index<PageId> for Tree {
+impl Index<PageId> for PrefixTree {
     type Output = Node;
 
     fn index(&self, page: PageId) -> &Node {

@@ -4,29 +4,31 @@ use std::time::Duration;
 
 use hone_graph::{DeviceError, PAGE_TOKENS};
 
-use super::{Worker, insert};
-use crate::context::{Found, Worth, common_prefix};
-use crate::sequence::{Sequence, WORTH_REUSING};
-use crate::{Failure, Reuse};
+use super::{Scheduler, insert};
+use crate::cache::{PrefixMatch, SnapshotKind, common_prefix};
+use crate::sequence::{MIN_REUSED_TOKENS, Sequence};
+use crate::{CacheHit, Failure};
 
 /// Smaller requests may pass one that waits for memory, but only for this long.
-const PATIENCE: Duration = Duration::from_secs(20);
-/// The most requests that are passed, which bounds the look-ups in a turn.
+const MAX_PASSED_TIME: Duration = Duration::from_secs(20);
+/// The most requests that are passed, which bounds the look-ups in a tick.
 const MOST_PASSED: usize = 4;
-/// How long a turn may read from disk, while streams wait.
-const RECALL_SLICE: Duration = Duration::from_millis(40);
+/// How long a tick may read from disk, while streams wait.
+const LOAD_SLICE: Duration = Duration::from_millis(40);
 
-impl Worker {
+impl Scheduler {
     pub(super) fn admit(&mut self) -> Result<(), DeviceError> {
         let (mut index, mut passed) = (0, 0);
         while index < self.waiting.len() && self.running.len() < self.max_running {
-            let found = self.context.find(self.waiting[index].reusable());
-            if self.follows_a_leader(index, found.reuse.cached) {
+            let found = self.cache.find(self.waiting[index].reusable());
+            if self.waits_for_shared_prefix(index, found.hit.cached) {
                 index += 1;
-            } else if self.running.is_empty() || self.has_room_for(&self.waiting[index], &found) {
+            } else if self.running.is_empty() || self.fits(&self.waiting[index], &found) {
                 let sequence = self.waiting.remove(index);
-                self.enter(sequence, &found)?;
-            } else if passed < MOST_PASSED && self.now() < self.waiting[index].arrival + PATIENCE {
+                self.admit_sequence(sequence, &found)?;
+            } else if passed < MOST_PASSED
+                && self.now() < self.waiting[index].arrival + MAX_PASSED_TIME
+            {
                 (index, passed) = (index + 1, passed + 1);
             } else {
                 break;
@@ -37,22 +39,26 @@ impl Worker {
 
     /// Whether a running sequence is about to compute much more of this one's prompt than is
     /// cached. If so it is worth waiting for, and is asked for the snapshot that this one needs.
-    fn follows_a_leader(&mut self, index: usize, cached: usize) -> bool {
-        let (tokens, is_recurrent) = (self.waiting[index].reusable(), self.context.is_recurrent());
+    fn waits_for_shared_prefix(&mut self, index: usize, cached: usize) -> bool {
+        let (tokens, is_recurrent) = (self.waiting[index].reusable(), self.cache.is_recurrent());
         let is_unfinished = |leader: &&mut Sequence| {
-            leader.place.len + 1 < leader.tokens.len() || leader.reply.has_ended()
+            leader.allocation.len + 1 < leader.tokens.len() || leader.reply.has_ended()
         };
         self.running.iter_mut().filter(is_unfinished).any(|leader| {
             let shared = common_prefix(&leader.tokens, tokens);
-            if shared < cached + WORTH_REUSING || shared <= leader.place.len {
+            if shared < cached + MIN_REUSED_TOKENS || shared <= leader.allocation.len {
                 return false;
             }
-            if is_recurrent && leader.recall.is_none() && !leader.reply.has_ended() {
-                let is_marked = leader.marks.range(leader.place.len + 1..=shared).next().is_some();
+            if is_recurrent && leader.loading.is_none() && !leader.reply.has_ended() {
+                let is_planned = leader
+                    .planned_snapshots
+                    .range(leader.allocation.len + 1..=shared)
+                    .next()
+                    .is_some();
                 if shared <= leader.submitted {
-                    return is_marked;
+                    return is_planned;
                 }
-                leader.mark_near(shared, Worth::Lasting);
+                leader.plan_snapshot_near(shared, SnapshotKind::SharedPrefix);
             }
             true
         })
@@ -60,21 +66,25 @@ impl Worker {
 
     /// Counts the rest of every running prompt, and a page of reply each, so that a new request
     /// is not preempted at once. Nothing is reserved by that.
-    fn has_room_for(&self, sequence: &Sequence, found: &Found) -> bool {
+    fn fits(&self, sequence: &Sequence, found: &PrefixMatch) -> bool {
         let to_come = |it: &Sequence| {
-            (it.tokens.len().div_ceil(PAGE_TOKENS) + 1).saturating_sub(it.place.pages.len())
+            (it.tokens.len().div_ceil(PAGE_TOKENS) + 1).saturating_sub(it.allocation.pages.len())
         };
         let more_pages = self.running.iter().map(to_come).sum();
-        self.context.has_room_for(found, sequence.tokens.len(), more_pages)
+        self.cache.fits(found, sequence.tokens.len(), more_pages)
     }
 
-    fn enter(&mut self, mut sequence: Sequence, found: &Found) -> Result<(), DeviceError> {
+    fn admit_sequence(
+        &mut self,
+        mut sequence: Sequence,
+        found: &PrefixMatch,
+    ) -> Result<(), DeviceError> {
         sequence.reply.leave_queue(self.now());
-        let entered = self.context.enter(&mut sequence.place, found, &sequence.tokens);
+        let entered = self.cache.allocate(&mut sequence.allocation, found, &sequence.tokens);
         if entered.is_err() || found.on_disk {
-            sequence.recall = Some(found.reuse);
+            sequence.loading = Some(found.hit);
         } else {
-            start(&mut sequence, found.reuse, self.context.is_recurrent());
+            start(&mut sequence, found.hit, self.cache.is_recurrent());
         }
         let entered = fail_if_out_of_memory(entered, &mut sequence);
         insert(&mut self.running, sequence);
@@ -82,16 +92,19 @@ impl Worker {
     }
 
     /// Goes on reading the context of sequences that resume from disk.
-    pub(super) fn recall(&mut self) -> Result<(), DeviceError> {
-        let deadline = self.now() + RECALL_SLICE;
-        let is_recalling = |it: &Sequence| it.recall.is_some() && !it.reply.has_ended();
-        while let Some(index) = self.running.iter().position(is_recalling) {
+    pub(super) fn load_from_disk(&mut self) -> Result<(), DeviceError> {
+        let deadline = self.now() + LOAD_SLICE;
+        let is_loading = |it: &Sequence| it.loading.is_some() && !it.reply.has_ended();
+        while let Some(index) = self.running.iter().position(is_loading) {
             let sequence = &mut self.running[index];
-            let reuse = sequence.recall.unwrap_or_default();
-            match self.context.recall_page(&mut sequence.place, &sequence.tokens[..reuse.cached]) {
-                Ok(true) if sequence.place.len == reuse.cached => {
-                    sequence.recall = None;
-                    start(sequence, reuse, self.context.is_recurrent());
+            let hit = sequence.loading.unwrap_or_default();
+            match self
+                .cache
+                .load_page_from_disk(&mut sequence.allocation, &sequence.tokens[..hit.cached])
+            {
+                Ok(true) if sequence.allocation.len == hit.cached => {
+                    sequence.loading = None;
+                    start(sequence, hit, self.cache.is_recurrent());
                 }
                 Ok(true) => {}
                 Ok(false) => self.requeue(index),
@@ -105,10 +118,10 @@ impl Worker {
     }
 }
 
-fn start(sequence: &mut Sequence, reuse: Reuse, is_recurrent: bool) {
-    sequence.start(reuse);
+fn start(sequence: &mut Sequence, hit: CacheHit, is_recurrent: bool) {
+    sequence.start(hit);
     if is_recurrent {
-        sequence.choose_marks(reuse);
+        sequence.plan_snapshots(hit);
     }
 }
 

@@ -1,76 +1,96 @@
 //! The engine's loop: admit, plan a step, submit it, collect, retire.
 
 mod admit;
+mod mtp;
 mod plan;
-mod predict;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hone_graph::{Device, DeviceError};
+use hone_graph::{Device, DeviceError, Step};
 
-use self::plan::Plan;
-use self::predict::Predictor;
-use crate::context::{Clock, Context};
-use crate::drafts::Drafter;
-use crate::pace::{Pace, Work};
-use crate::reply::{Link, Reply, Sink};
-use crate::sequence::{Sent, Sequence};
+use self::mtp::MtpDrafter;
+use crate::cache::{CacheManager, Clock};
+use crate::cost_model::{CostModel, StepLoad};
+use crate::ngram::NgramDrafter;
+use crate::reply::{Reply, SharedState, Sink};
+use crate::sequence::{Sequence, SubmittedSpan};
 use crate::{Config, Failure, Finish, Request, Stats};
 
 /// While sequences run, moving idle pages to disk may take one part in this many of the time.
-const REST_SHARE: u32 = 32;
+const SAVE_SHARE: u32 = 32;
 
-pub struct Worker {
-    pub context: Context,
+pub struct Scheduler {
+    pub cache: CacheManager,
     /// Both are in order of arrival.
     waiting: Vec<Sequence>,
     running: Vec<Sequence>,
     /// Submitted steps, oldest first.
-    flights: VecDeque<Flight>,
-    pace: Pace,
-    drafter: Drafter,
-    predictor: Predictor,
+    pending_steps: VecDeque<PendingStep>,
+    cost_model: CostModel,
+    drafter: NgramDrafter,
+    predictor: MtpDrafter,
     stats: Stats,
     arrivals: u64,
     /// Lowered when the device has less memory than the budget says, until a request ends.
     max_running: usize,
     last_collected: Instant,
-    next_busy_rest: Instant,
+    next_busy_save: Instant,
 }
 
-struct Flight {
-    spans: Vec<Sent>,
-    work: Work,
+/// A step that changes no sequence until the device has taken it.
+struct Plan {
+    step: Step,
+    spans: Vec<SubmittedSpan>,
+    work: StepLoad,
+}
+
+struct PendingStep {
+    spans: Vec<SubmittedSpan>,
+    work: StepLoad,
     submitted: Instant,
 }
 
-impl Worker {
+impl Scheduler {
     pub fn new(device: Box<dyn Device>, config: Config, clock: Clock) -> Self {
         Self {
             max_running: config.max_running,
             last_collected: clock(),
-            next_busy_rest: clock(),
-            context: Context::new(device, config, clock),
+            next_busy_save: clock(),
+            cache: CacheManager::new(device, config, clock),
             waiting: Vec::new(),
             running: Vec::new(),
-            flights: VecDeque::new(),
-            pace: Pace::default(),
-            drafter: Drafter::default(),
-            predictor: Predictor::default(),
+            pending_steps: VecDeque::new(),
+            cost_model: CostModel::default(),
+            drafter: NgramDrafter::default(),
+            predictor: MtpDrafter::default(),
             stats: Stats::default(),
             arrivals: 0,
         }
     }
 
     /// Queues a request that has passed [`Request::check`].
-    pub fn add(&mut self, mut request: Request, sink: Sink, link: Arc<Link>, now: Instant) {
-        let (tokens, borders) = (request.prompt.clone(), std::mem::take(&mut request.borders));
+    pub fn add(
+        &mut self,
+        mut request: Request,
+        sink: Sink,
+        shared_state: Arc<SharedState>,
+        now: Instant,
+    ) {
+        let (tokens, boundaries) =
+            (request.prompt.clone(), std::mem::take(&mut request.boundaries));
         let scores_prompt = request.prompt_logprobs;
-        let reply = Reply::new(request, &self.context.config, sink, link, now);
+        let reply = Reply::new(request, &self.cache.config, sink, shared_state, now);
         self.arrivals += 1;
-        self.waiting.push(Sequence::new(self.arrivals, tokens, borders, scores_prompt, reply, now));
+        self.waiting.push(Sequence::new(
+            self.arrivals,
+            tokens,
+            boundaries,
+            scores_prompt,
+            reply,
+            now,
+        ));
     }
 
     pub fn is_busy(&self) -> bool {
@@ -82,49 +102,49 @@ impl Worker {
         if self.is_busy() {
             return Some(Duration::ZERO);
         }
-        self.context.next_rest().map(|due| due.saturating_duration_since(self.now()))
+        self.cache.next_save().map(|due| due.saturating_duration_since(self.now()))
     }
 
-    /// Does a step's worth of work. After an error, only [`Self::abandon`] is left.
-    pub fn turn(&mut self) -> Result<(), DeviceError> {
-        self.stats.turns += 1;
+    /// Does a step's worth of work. After an error, only [`Self::fail_all`] is left.
+    pub fn tick(&mut self) -> Result<(), DeviceError> {
+        self.stats.ticks += 1;
         self.note_cancellations();
-        self.retire();
+        self.remove_finished();
         self.admit()?;
-        self.recall()?;
+        self.load_from_disk()?;
         let has_submitted = self.submit()?;
-        let may_run_ahead = self.context.device.is_asynchronous() && self.flights.len() == 1;
+        let may_run_ahead = self.cache.device.is_asynchronous() && self.pending_steps.len() == 1;
         if !(has_submitted && may_run_ahead) {
             self.collect()?;
         }
-        self.retire();
-        self.rest()
+        self.remove_finished();
+        self.save_to_disk()
     }
 
     /// Fails all requests, and saves the context if there is a disk for it.
     pub fn shut_down(&mut self) -> Result<(), DeviceError> {
-        self.abandon(&Failure::Stopped);
+        self.fail_all(&Failure::Stopped);
         while self.is_busy() {
-            self.turn()?;
+            self.tick()?;
         }
-        while self.context.config.disk.is_some() && self.context.evict_oldest_page()? {}
+        while self.cache.config.disk.is_some() && self.cache.evict_oldest_page()? {}
         Ok(())
     }
 
-    pub fn abandon(&mut self, failure: &Failure) {
+    pub fn fail_all(&mut self, failure: &Failure) {
         for sequence in self.waiting.iter_mut().chain(&mut self.running) {
             sequence.reply.fail(failure.clone());
         }
     }
 
     pub fn is_model_changed(&self) -> bool {
-        self.context.config.files.as_ref().is_some_and(|files| files.were_written())
+        self.cache.config.files.as_ref().is_some_and(|files| files.were_written())
     }
 
     pub fn stats(&self) -> Stats {
         let mut stats =
             Stats { waiting: self.waiting.len(), running: self.running.len(), ..self.stats };
-        self.context.describe(&mut stats);
+        self.cache.describe(&mut stats);
         stats
     }
 
@@ -140,10 +160,10 @@ impl Worker {
     fn submit(&mut self) -> Result<bool, DeviceError> {
         let Some(Plan { step, spans, work }) = self.plan()? else { return Ok(false) };
         let submitted = self.now();
-        match self.context.device.submit(step) {
+        match self.cache.device.submit(step) {
             Err(error @ DeviceError::OutOfMemory { .. }) => {
-                self.context.forget_promises(spans.iter().map(|it| it.snapshots.len()).sum());
-                self.relieve_device(&error)?;
+                self.cache.release_reservations(spans.iter().map(|it| it.snapshots.len()).sum());
+                self.free_device_memory(&error)?;
                 return Ok(false);
             }
             result => result?,
@@ -151,13 +171,13 @@ impl Worker {
         for sent in &spans {
             find(&mut self.running, sent.id).note_submitted(sent);
         }
-        self.flights.push_back(Flight { spans, work, submitted });
+        self.pending_steps.push_back(PendingStep { spans, work, submitted });
         Ok(true)
     }
 
     /// Frees something when the device runs out of memory within the budget.
-    fn relieve_device(&mut self, error: &DeviceError) -> Result<(), DeviceError> {
-        if self.flights.is_empty() && !self.context.evict()? {
+    fn free_device_memory(&mut self, error: &DeviceError) -> Result<(), DeviceError> {
+        if self.pending_steps.is_empty() && !self.cache.evict()? {
             self.preempt(&error.to_string());
             self.max_running = self.running.len().max(1);
         }
@@ -179,41 +199,47 @@ impl Worker {
 
     fn requeue(&mut self, index: usize) {
         let mut sequence = self.running.remove(index);
-        self.context.leave(std::mem::take(&mut sequence.place), usize::MAX);
-        sequence.recall = None;
+        self.cache.free(std::mem::take(&mut sequence.allocation), usize::MAX);
+        sequence.loading = None;
         insert(&mut self.waiting, sequence);
     }
 
     fn collect(&mut self) -> Result<(), DeviceError> {
-        let Some(flight) = self.flights.pop_front() else { return Ok(()) };
-        let output = self.context.device.collect()?;
+        let Some(pending) = self.pending_steps.pop_front() else { return Ok(()) };
+        let output = self.cache.device.collect()?;
         if self.is_model_changed() {
             return Err(DeviceError::Failed(Failure::ModelChanged.to_string()));
         }
         let now = self.now();
-        let began = flight.submitted.max(std::mem::replace(&mut self.last_collected, now));
-        self.pace.observe(flight.work, now - began);
-        self.stats.drafted_tokens += flight.work.drafts;
+        let began = pending.submitted.max(std::mem::replace(&mut self.last_collected, now));
+        self.cost_model.observe(pending.work, now - began);
+        self.stats.drafted_tokens += pending.work.drafts;
         self.stats.steps += 1;
         self.predictor.note_step();
         let (mut rows, mut snapshots) = (output.rows.into_iter(), output.snapshots.into_iter());
-        for sent in &flight.spans {
+        for sent in &pending.spans {
             let sequence = find(&mut self.running, sent.id);
             let known = sequence.tokens.len();
-            let len = sequence.absorb(sent, rows.by_ref().take(sent.outputs.len()).collect(), now);
+            let len =
+                sequence.apply_results(sent, rows.by_ref().take(sent.outputs.len()).collect(), now);
             sequence.reply.note_computed(len);
             self.stats.accepted_drafts += len - sent.end();
-            self.context.forget_promises(sent.snapshots.len());
+            self.cache.release_reservations(sent.snapshots.len());
             let states: Vec<_> = snapshots.by_ref().take(sent.snapshots.len()).collect();
-            if sequence.is_spoilt {
+            if sequence.is_invalid {
                 continue;
             }
-            self.context.commit(&mut sequence.place, &sequence.tokens[..len]);
+            self.cache.commit(&mut sequence.allocation, &sequence.tokens[..len]);
             for (len, state) in sent.snapshots.iter().zip(states) {
-                self.context.keep_snapshot(&sequence.place, *len, state, sequence.mark_at(*len));
+                self.cache.keep_snapshot(
+                    &sequence.allocation,
+                    *len,
+                    state,
+                    sequence.priority_at(*len),
+                );
             }
             let goes_on = sequence.tokens.len() > known && !sequence.reply.has_ended();
-            if self.context.config.speculation && goes_on {
+            if self.cache.config.speculation && goes_on {
                 let prediction = std::mem::take(&mut sequence.prediction);
                 self.predictor.learn(&prediction, &sequence.tokens[known..]);
                 self.drafter.learn(&sequence.guess, &sequence.tokens[known..]);
@@ -224,37 +250,37 @@ impl Worker {
     }
 
     /// Lets go of the sequences that have ended and need no more of the device.
-    fn retire(&mut self) {
-        let is_recurrent = self.context.is_recurrent();
+    fn remove_finished(&mut self) {
+        let is_recurrent = self.cache.is_recurrent();
         let is_done = |sequence: &mut Sequence| {
             let is_closing = is_recurrent && sequence.wants_closing_snapshot();
             sequence.reply.has_ended() && sequence.in_flight == 0 && !is_closing
         };
         let mut done: Vec<Sequence> = self.running.extract_if(.., is_done).collect();
         for sequence in &mut done {
-            let place = std::mem::take(&mut sequence.place);
-            self.context.review_snapshots(&place, |len| sequence.worth_at(len));
-            self.context
-                .leave(place, if sequence.is_spoilt { sequence.resumed } else { usize::MAX });
-            self.max_running = self.context.config.max_running;
+            let allocation = std::mem::take(&mut sequence.allocation);
+            self.cache.review_snapshots(&allocation, |len| sequence.kind_at(len));
+            self.cache
+                .free(allocation, if sequence.is_invalid { sequence.resumed } else { usize::MAX });
+            self.max_running = self.cache.config.max_running;
             self.drafter.remember(&sequence.tokens[sequence.reply.summary.prompt_tokens..]);
         }
         self.waiting.retain(|sequence| !sequence.reply.has_ended());
     }
 
     /// Moves one page to disk, if it has been idle for long enough.
-    fn rest(&mut self) -> Result<(), DeviceError> {
+    fn save_to_disk(&mut self) -> Result<(), DeviceError> {
         let now = self.now();
-        let has_time = !self.is_busy() || now >= self.next_busy_rest;
-        if has_time && self.context.next_rest().is_some_and(|due| due <= now) {
-            self.context.rest()?;
-            self.next_busy_rest = now + (self.now() - now) * REST_SHARE;
+        let has_time = !self.is_busy() || now >= self.next_busy_save;
+        if has_time && self.cache.next_save().is_some_and(|due| due <= now) {
+            self.cache.save_to_disk()?;
+            self.next_busy_save = now + (self.now() - now) * SAVE_SHARE;
         }
         Ok(())
     }
 
     fn now(&self) -> Instant {
-        (self.context.clock)()
+        (self.cache.clock)()
     }
 }
 

@@ -2,19 +2,12 @@
 
 use hone_graph::{DeviceError, MAX_OUTPUTS, PAGE_TOKENS, Step};
 
-use super::Worker;
-use crate::context::Worth;
-use crate::pace::{Unread, Work};
-use crate::sequence::{Need, Sent};
+use super::{Plan, Scheduler};
+use crate::cache::SnapshotKind;
+use crate::cost_model::{PendingPrompt, StepLoad};
+use crate::sequence::{Need, SubmittedSpan};
 
-/// A step that changes no sequence until the device has taken it.
-pub struct Plan {
-    pub step: Step,
-    pub spans: Vec<Sent>,
-    pub work: Work,
-}
-
-impl Worker {
+impl Scheduler {
     /// `None` if there is nothing to do, or the running step must be collected first.
     pub(super) fn plan(&mut self) -> Result<Option<Plan>, DeviceError> {
         let needs: Vec<Need> = (0..self.running.len()).map(|index| self.need(index)).collect();
@@ -29,18 +22,18 @@ impl Worker {
         }
         let rows = self.share_rows(&needs, streams);
         for (sequence, &rows) in self.running.iter_mut().zip(&rows).filter(|(_, rows)| **rows > 0) {
-            if !self.context.grow(&mut sequence.place, sequence.submitted + rows)? {
-                if self.flights.is_empty() {
+            if !self.cache.grow(&mut sequence.allocation, sequence.submitted + rows)? {
+                if self.pending_steps.is_empty() {
                     self.preempt("the memory budget has no room for this request");
                 }
                 return Ok(None);
             }
         }
         self.predict(&needs, streams)?;
-        let mut plan = Plan { step: Step::default(), spans: Vec::new(), work: Work::default() };
+        let mut plan = Plan { step: Step::default(), spans: Vec::new(), work: StepLoad::default() };
         plan.work.streams = streams;
         let outputs: usize = (0..rows.len()).map(|index| self.outputs(index, rows[index])).sum();
-        let max_rows = self.context.device.max_rows();
+        let max_rows = self.cache.device.max_rows();
         let spare = (MAX_OUTPUTS - outputs).min(max_rows - rows.iter().sum::<usize>());
         for (index, &rows) in rows.iter().enumerate().filter(|(_, rows)| **rows > 0) {
             let drafts = if needs[index] == Need::Decode { self.drafts(index, streams) } else { 0 };
@@ -58,7 +51,7 @@ impl Worker {
     fn need(&self, index: usize) -> Need {
         let sequence = &self.running[index];
         let is_idle = sequence.reply.has_ended() && sequence.in_flight == 0;
-        if is_idle && self.context.is_recurrent() && sequence.wants_closing_snapshot() {
+        if is_idle && self.cache.is_recurrent() && sequence.wants_closing_snapshot() {
             return Need::Decode;
         }
         sequence.need()
@@ -71,7 +64,8 @@ impl Worker {
             return 0;
         }
         let chances = &sequence.best_guess().chances;
-        self.pace.drafts(&chances[..chances.len().min(sequence.reply.tokens_left() - 1)], streams)
+        self.cost_model
+            .drafts(&chances[..chances.len().min(sequence.reply.tokens_left() - 1)], streams)
     }
 
     /// At most how many outputs a sequence's next rows need, without drafts.
@@ -79,7 +73,7 @@ impl Worker {
         if self.running[index].scoring_from().is_some() { rows } else { rows.min(1) }
     }
 
-    /// A row for each stream, and what the pace allows for the prompts.
+    /// A row for each stream, and what the cost model allows for the prompts.
     fn share_rows(&self, needs: &[Need], streams: usize) -> Vec<usize> {
         let mut rows = vec![0; needs.len()];
         let (mut indices, mut prompts) = (Vec::new(), Vec::new());
@@ -88,12 +82,13 @@ impl Worker {
                 Need::Decode | Need::RunAhead => rows[index] = 1,
                 Need::Prefill(rows) => {
                     indices.push(index);
-                    prompts.push(Unread { position: self.running[index].submitted, rows });
+                    prompts.push(PendingPrompt { position: self.running[index].submitted, rows });
                 }
                 Need::Nothing | Need::Result => {}
             }
         }
-        let shares = self.pace.share(&prompts, streams, self.context.device.max_rows() - streams);
+        let shares =
+            self.cost_model.share(&prompts, streams, self.cache.device.max_rows() - streams);
         let mut spare_outputs = MAX_OUTPUTS - needs.len();
         for (index, share) in indices.into_iter().zip(shares) {
             rows[index] = share;
@@ -114,26 +109,26 @@ impl Worker {
     ) -> Result<(), DeviceError> {
         let sequence = &mut self.running[index];
         let (start, end) = (sequence.submitted, sequence.submitted + rows);
-        if !self.context.grow(&mut sequence.place, end + drafts)? {
+        if !self.cache.grow(&mut sequence.allocation, end + drafts)? {
             drafts = 0;
         }
         if sequence.reply.has_ended() {
-            sequence.marks.insert(end, Worth::ReplyEnd);
+            sequence.planned_snapshots.insert(end, SnapshotKind::ReplyEnd);
         }
         let mut span = sequence.span(rows, sequence.best_guess().tokens[..drafts].to_vec());
         for output in span.outputs.iter_mut().filter(|it| it.sampling.is_some()) {
-            output.hidden = self.context.config.predicts;
+            output.hidden = self.cache.config.has_mtp;
         }
-        span.pages = sequence.place.pages[..span.end().div_ceil(PAGE_TOKENS)].to_vec();
-        for (&len, _) in sequence.marks.range(start + 1..=end) {
+        span.pages = sequence.allocation.pages[..span.end().div_ceil(PAGE_TOKENS)].to_vec();
+        for (&len, _) in sequence.planned_snapshots.range(start + 1..=end) {
             // Else the new one could evict an old one that is still wanted.
-            self.context.review_snapshots(&sequence.place, |len| sequence.worth_at(len));
-            if self.context.promise_snapshot(sequence.mark_at(len))? {
+            self.cache.review_snapshots(&sequence.allocation, |len| sequence.kind_at(len));
+            if self.cache.reserve_snapshot(sequence.priority_at(len))? {
                 span.snapshots.push(len - 1 - start);
             }
         }
         plan.work.drafts += span.drafts;
-        plan.spans.push(Sent::new(sequence.id, &span));
+        plan.spans.push(SubmittedSpan::new(sequence.id, &span));
         plan.step.spans.push(span);
         Ok(())
     }

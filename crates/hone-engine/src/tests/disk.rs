@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 use super::*;
 use crate::DiskConfig;
 
-fn stored(kind: Kind, folder: &Path, identity: &str, max_bytes: u64) -> Rig {
-    let rest_after = Duration::from_secs(600);
+fn stored(kind: Kind, folder: &Path, identity: &str, max_bytes: u64) -> Harness {
+    let save_after = Duration::from_secs(600);
     let (folder, model, identity) = (folder.into(), "m".into(), identity.into());
-    let disk = DiskConfig { folder, model, identity, max_bytes, rest_after };
-    Rig::with(kind, Config { disk: Some(disk), ..kind.config() })
+    let disk = DiskConfig { folder, model, identity, max_bytes, save_after };
+    Harness::with(kind, Config { disk: Some(disk), ..kind.config() })
 }
 
 /// Answers in a new engine, stops it, and tells how much was cached.
 fn session(kind: Kind, folder: &Path, identity: &str, prompt: &[u32]) -> usize {
-    let mut rig = stored(kind, folder, identity, 1 << 20);
-    let call = rig.run(ask(prompt, 5));
-    rig.worker.shut_down().unwrap();
-    call.reuse().cached
+    let mut harness = stored(kind, folder, identity, 1 << 20);
+    let call = harness.run(ask(prompt, 5));
+    harness.scheduler.shut_down().unwrap();
+    call.hit().cached
 }
 
 fn files(folder: &Path) -> Vec<PathBuf> {
@@ -29,7 +29,7 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn c9_a_conversation_survives_a_restart_but_not_another_model() {
+fn a_conversation_survives_a_restart_but_not_another_model() {
     for kind in KINDS {
         let folder = tempfile::tempdir().unwrap();
         assert_eq!(session(kind, folder.path(), "a", &text(1, 3000)), 0);
@@ -43,14 +43,17 @@ fn c9_a_conversation_survives_a_restart_but_not_another_model() {
 fn idle_context_leaves_memory_and_comes_back() {
     for kind in KINDS {
         let folder = tempfile::tempdir().unwrap();
-        let mut rig = stored(kind, folder.path(), "a", 1 << 20);
-        let reply = rig.run(ask(&text(1, 1000), 50)).tokens();
-        assert!(rig.worker.idle_time() > Some(Duration::from_secs(590)));
-        rig.model.machine().time += Duration::from_secs(600);
-        rig.turn_until(|rig| rig.worker.idle_time().is_none());
-        assert_eq!((rig.worker.stats().context_bytes, rig.model.machine().pages.len()), (0, 0));
+        let mut harness = stored(kind, folder.path(), "a", 1 << 20);
+        let reply = harness.run(ask(&text(1, 1000), 50)).tokens();
+        assert!(harness.scheduler.idle_time() > Some(Duration::from_secs(590)));
+        harness.model.machine().time += Duration::from_secs(600);
+        harness.tick_until(|harness| harness.scheduler.idle_time().is_none());
+        assert_eq!(
+            (harness.scheduler.stats().context_bytes, harness.model.machine().pages.len()),
+            (0, 0)
+        );
         let next = [text(1, 1000), reply, text(2, 9)].concat();
-        assert!(rig.run(ask(&next, 5)).reuse().cached >= 1049);
+        assert!(harness.run(ask(&next, 5)).hit().cached >= 1049);
     }
 }
 
@@ -112,20 +115,25 @@ fn idle_context_that_cannot_be_saved_stays_in_memory_until_it_can() {
         let parent = tempfile::tempdir().unwrap();
         let folder = parent.path().join("context");
         fs::write(&folder, "in the way").unwrap();
-        let mut rig = stored(kind, &folder, "a", 1 << 20);
-        rig.run(ask(&text(1, 1000), 1));
-        let before = rig.worker.stats().context_bytes;
+        let mut harness = stored(kind, &folder, "a", 1 << 20);
+        harness.run(ask(&text(1, 1000), 1));
+        let before = harness.scheduler.stats().context_bytes;
         for _ in 0..3 {
-            rig.model.machine().time += Duration::from_secs(600);
-            rig.turn();
-            assert!(rig.worker.idle_time() > Some(Duration::ZERO));
-            assert!(rig.worker.stats().context_bytes == before && rig.worker.stats().cannot_save);
+            harness.model.machine().time += Duration::from_secs(600);
+            harness.tick();
+            assert!(harness.scheduler.idle_time() > Some(Duration::ZERO));
+            assert!(
+                harness.scheduler.stats().context_bytes == before
+                    && harness.scheduler.stats().cannot_save
+            );
         }
         fs::remove_file(&folder).unwrap();
-        rig.model.machine().time += Duration::from_secs(600);
-        rig.turn_until(|rig| rig.worker.idle_time().is_none());
-        assert!(rig.worker.stats().context_bytes == 0 && !rig.worker.stats().cannot_save);
-        assert!(rig.run(ask(&text(1, 1100), 1)).reuse().cached >= 999);
+        harness.model.machine().time += Duration::from_secs(600);
+        harness.tick_until(|harness| harness.scheduler.idle_time().is_none());
+        assert!(
+            harness.scheduler.stats().context_bytes == 0 && !harness.scheduler.stats().cannot_save
+        );
+        assert!(harness.run(ask(&text(1, 1100), 1)).hit().cached >= 999);
     }
 }
 
@@ -141,9 +149,9 @@ fn a_folder_that_takes_no_files_costs_only_a_recompute() {
 fn the_folder_stays_under_its_cap() {
     let folder = tempfile::tempdir().unwrap();
     for seed in 0..6 {
-        let mut rig = stored(KINDS[2], folder.path(), "a", 10_000);
-        rig.run(ask(&text(seed, 1000), 1));
-        rig.worker.shut_down().unwrap();
+        let mut harness = stored(KINDS[2], folder.path(), "a", 10_000);
+        harness.run(ask(&text(seed, 1000), 1));
+        harness.scheduler.shut_down().unwrap();
         let size: u64 = files(folder.path()).iter().map(|it| it.metadata().unwrap().len()).sum();
         assert!((4000..=10_000).contains(&size), "{size}");
     }

@@ -45,7 +45,7 @@ struct Sequence {
 }
 
 #[derive(Default)]
-pub struct Machine {
+pub struct MockState {
     pub is_recurrent: bool,
     pub is_asynchronous: bool,
     /// Steps that would commit more pages run out of memory.
@@ -67,15 +67,15 @@ pub struct Machine {
 }
 
 #[derive(Clone, Default)]
-pub struct Model(Arc<Mutex<Machine>>);
+pub struct MockDevice(Arc<Mutex<MockState>>);
 
-impl Model {
-    pub fn machine(&self) -> MutexGuard<'_, Machine> {
+impl MockDevice {
+    pub fn machine(&self) -> MutexGuard<'_, MockState> {
         self.0.lock().unwrap()
     }
 }
 
-impl Machine {
+impl MockState {
     pub fn rows(&self) -> usize {
         self.steps.iter().sum()
     }
@@ -86,7 +86,7 @@ impl Machine {
 
     /// The hidden state is the hash. What this leaves in the page spoils any row that reads it.
     fn guess(&mut self, span: &Span) -> RowOutput {
-        let hash = chain(span.given[0].to_bits(), span.tokens[0]);
+        let hash = chain(span.embeddings[0].to_bits(), span.tokens[0]);
         let page = self.pages.entry(span.pages[span.position / PAGE_TOKENS]);
         page.or_insert_with(|| vec![0; PAGE_TOKENS])[span.position % PAGE_TOKENS] = NAN;
         let sampling = span.outputs[0].sampling.as_ref().unwrap();
@@ -144,7 +144,7 @@ impl Machine {
     }
 }
 
-impl Device for Model {
+impl Device for MockDevice {
     fn max_rows(&self) -> usize {
         MAX_ROWS
     }

@@ -1,8 +1,8 @@
 //! The engine on a simulated device, held to a plain run of the same model.
 
-mod cache;
 mod disk;
-mod model;
+mod mock_device;
+mod prefix_cache;
 mod requests;
 mod scheduling;
 mod simulation;
@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 
 use hone_graph::{Penalties, Sampling};
 
-use self::model::{Model, PAGE_BYTES, POISON, STATE_BYTES, VOCABULARY, chain, logits};
-use crate::worker::Worker;
-use crate::{Config, Event, Grammar, Request, Reuse, Sampler, Summary};
+use self::mock_device::{MockDevice, PAGE_BYTES, POISON, STATE_BYTES, VOCABULARY, chain, logits};
+use crate::scheduler::Scheduler;
+use crate::{CacheHit, Config, Event, Grammar, Request, Sampler, Summary};
 
 #[derive(Clone, Copy, Debug)]
 struct Kind {
@@ -43,34 +43,34 @@ impl Kind {
             max_running: 16,
             max_waiting: 4,
             speculation: true,
-            predicts: false,
+            has_mtp: false,
             disk: None,
             files: None,
         }
     }
 
-    fn model(self) -> Model {
-        let model = Model::default();
+    fn model(self) -> MockDevice {
+        let model = MockDevice::default();
         model.machine().is_recurrent = self.is_recurrent;
         model.machine().is_asynchronous = self.is_asynchronous;
         model
     }
 }
 
-/// A worker that the test turns by hand.
-struct Rig {
-    worker: Worker,
-    model: Model,
+/// A scheduler that the test ticks by hand.
+struct Harness {
+    scheduler: Scheduler,
+    model: MockDevice,
 }
 
 /// A request's events, each with its simulated time.
 #[derive(Clone, Default)]
 struct Call {
     events: Arc<Mutex<Vec<(Duration, Event)>>>,
-    link: Arc<crate::reply::Link>,
+    shared_state: Arc<crate::reply::SharedState>,
 }
 
-impl Rig {
+impl Harness {
     fn new(kind: Kind) -> Self {
         Self::with(kind, kind.config())
     }
@@ -80,42 +80,42 @@ impl Rig {
         let timed = model.clone();
         let clock = Arc::new(move || start + timed.machine().time);
         config.window = config.fitting_window();
-        Self { worker: Worker::new(Box::new(model.clone()), config, clock), model }
+        Self { scheduler: Scheduler::new(Box::new(model.clone()), config, clock), model }
     }
 
     fn send(&mut self, request: Request) -> Call {
-        request.check(VOCABULARY, self.worker.context.config.window).unwrap();
+        request.check(VOCABULARY, self.scheduler.cache.config.window).unwrap();
         let call = Call::default();
         let (events, model) = (Arc::clone(&call.events), self.model.clone());
         let sink = move |event| events.lock().unwrap().push((model.machine().time, event));
-        let now = (self.worker.context.clock)();
-        self.worker.add(request, Box::new(sink), Arc::clone(&call.link), now);
+        let now = (self.scheduler.cache.clock)();
+        self.scheduler.add(request, Box::new(sink), Arc::clone(&call.shared_state), now);
         call
     }
 
-    fn turn(&mut self) {
-        self.worker.turn().unwrap();
-        let config = &self.worker.context.config;
+    fn tick(&mut self) {
+        self.scheduler.tick().unwrap();
+        let config = &self.scheduler.cache.config;
         let machine = self.model.machine();
-        let stats = self.worker.stats();
+        let stats = self.scheduler.stats();
         let states = machine.slots() + stats.snapshots;
         let bytes = machine.pages.len() * PAGE_BYTES + states * config.state_bytes;
         assert!(bytes <= stats.context_bytes && stats.context_bytes <= config.memory, "{stats:?}");
         assert!(stats.snapshots <= config.max_snapshots);
     }
 
-    fn turn_until(&mut self, is_done: impl Fn(&Self) -> bool) {
+    fn tick_until(&mut self, is_done: impl Fn(&Self) -> bool) {
         for _ in 0..200_000 {
             if is_done(self) {
                 return;
             }
-            self.turn();
+            self.tick();
         }
-        panic!("the engine makes no progress: {:?}", self.worker.stats());
+        panic!("the engine makes no progress: {:?}", self.scheduler.stats());
     }
 
     fn drain(&mut self) {
-        self.turn_until(|rig| !rig.worker.is_busy());
+        self.tick_until(|harness| !harness.scheduler.is_busy());
     }
 
     /// Runs a request to its end, and checks its tokens.
@@ -134,7 +134,7 @@ impl Rig {
 
 impl Call {
     fn cancel(&self) {
-        self.link.cancelled.store(true, Ordering::Relaxed);
+        self.shared_state.cancelled.store(true, Ordering::Relaxed);
     }
 
     fn events(&self) -> Vec<Event> {
@@ -159,9 +159,9 @@ impl Call {
         matches!(events.last(), Some((_, Event::Finished(_) | Event::Failed(_))))
     }
 
-    fn reuse(&self) -> Reuse {
+    fn hit(&self) -> CacheHit {
         match self.events()[0] {
-            Event::Started(reuse) => reuse,
+            Event::Started(hit) => hit,
             ref other => panic!("{other:?}"),
         }
     }

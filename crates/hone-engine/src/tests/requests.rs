@@ -92,11 +92,11 @@ fn logprobs_are_the_models_own_for_prompt_and_reply() {
 #[test]
 fn logits_that_are_not_finite_fail_that_request_alone() {
     for kind in KINDS {
-        let mut rig = Rig::new(kind);
-        let poisoned = rig.send(ask(&[1, 2, POISON, 3], 20));
-        rig.run(ask(&[1, 2, 3], 20));
+        let mut harness = Harness::new(kind);
+        let poisoned = harness.send(ask(&[1, 2, POISON, 3], 20));
+        harness.run(ask(&[1, 2, 3], 20));
         assert_eq!(poisoned.events().last(), Some(&Event::Failed(Failure::NotFinite)));
-        assert_eq!(rig.model.machine().pages.len(), 1);
+        assert_eq!(harness.model.machine().pages.len(), 1);
     }
 }
 

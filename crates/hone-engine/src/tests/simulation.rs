@@ -16,7 +16,7 @@ fn random_request(random: &mut fastrand::Rng, histories: &[Vec<u32>]) -> Request
     }
     let mut request =
         ask(&prompt, [0, 1, random.usize(..20), random.usize(..150)][random.usize(..4)]);
-    request.borders = (0..random.usize(..6)).map(|_| random.usize(..=prompt.len())).collect();
+    request.boundaries = (0..random.usize(..6)).map(|_| random.usize(..=prompt.len())).collect();
     request.sampler.seed = Some(random.u64(..2));
     request.sampler.temperature = [0.0, 1.0][random.usize(..2)];
     request.sampler.frequency_penalty = [0.0, 0.0, 0.7][random.usize(..3)];
@@ -36,15 +36,15 @@ fn simulate(kind: Kind, seed: u64) {
         model: "model".into(),
         identity: "model".into(),
         max_bytes: 40_000,
-        rest_after: Duration::from_secs(5),
+        save_after: Duration::from_secs(5),
     });
     let memory = PAGE_BYTES * [20, 40, 30][seed as usize % 3];
-    let predicts = seed >= 4;
-    let mut rig =
-        Rig::with(kind, Config { memory, max_snapshots: 4, disk, predicts, ..kind.config() });
+    let has_mtp = seed >= 4;
+    let mut harness =
+        Harness::with(kind, Config { memory, max_snapshots: 4, disk, has_mtp, ..kind.config() });
     let (mut histories, mut calls) = (vec![text(0, 200)], Vec::new());
     while calls.len() < 300 {
-        if rig.worker.stats().waiting < 6 {
+        if harness.scheduler.stats().waiting < 6 {
             let mut request = random_request(&mut random, &histories);
             let has_grammar = random.u8(..4) == 0;
             request.grammar = has_grammar.then(|| Box::new(Evens::default()) as _);
@@ -54,14 +54,14 @@ fn simulate(kind: Kind, seed: u64) {
                 histories.push([&request.prompt[..], &expected].concat());
             }
             let scores = if request.prompt_logprobs { request.prompt.len() - 1 } else { 0 };
-            calls.push((rig.send(request), expected, is_poisoned, scores));
+            calls.push((harness.send(request), expected, is_poisoned, scores));
         }
         if random.u8(..6) == 0 {
             calls[calls.len() - 1 - random.usize(..calls.len().min(8))].0.cancel();
         }
-        (0..[0, 0, 2, 12][random.usize(..4)]).for_each(|_| rig.turn());
+        (0..[0, 0, 2, 12][random.usize(..4)]).for_each(|_| harness.tick());
     }
-    rig.drain();
+    harness.drain();
     let mut cached = 0;
     for (call, expected, is_poisoned, scores) in calls {
         let events = call.events();
@@ -78,12 +78,15 @@ fn simulate(kind: Kind, seed: u64) {
             assert_eq!(scored.count(), scores);
         }
     }
-    let stats = rig.worker.stats();
+    let stats = harness.scheduler.stats();
     assert!(cached > 0 && stats.accepted_drafts > 0, "{stats:?}");
-    assert_eq!(rig.model.machine().guesses > 0, predicts);
-    assert_eq!((stats.held_pages, rig.model.machine().slots()), (0, 0));
-    while rig.worker.context.evict().unwrap() {}
-    assert_eq!((rig.worker.stats().context_bytes, rig.model.machine().pages.len()), (0, 0));
+    assert_eq!(harness.model.machine().guesses > 0, has_mtp);
+    assert_eq!((stats.held_pages, harness.model.machine().slots()), (0, 0));
+    while harness.scheduler.cache.evict().unwrap() {}
+    assert_eq!(
+        (harness.scheduler.stats().context_bytes, harness.model.machine().pages.len()),
+        (0, 0)
+    );
 }
 
 #[test]

@@ -1,33 +1,16 @@
-//! The shapes that kernels rely on, and how a fault in them is reported.
+//! The shapes that kernels rely on.
 
-use super::Builder;
+use super::{Builder, VECTOR};
 use crate::{Attention, Ffn, Op, Recurrent, Router, TAPS, Value, Weight};
 
 /// Kernels read matrices in runs of this many columns.
 const COLUMN_MULTIPLE: usize = 32;
-/// Kernels read heads and groups in vectors of this many floats.
-pub const VECTOR: usize = 16;
+
 /// Powers of two, since quantised caches rotate a whole head.
 const HEAD_SIZES: [usize; 4] = [64, 128, 256, 512];
 /// A head's state is the square of this, and kernels keep it close at hand.
 const DELTA_HEAD_SIZES: [usize; 2] = [64, 128];
 const MAX_TAPS: usize = 8;
-const PROBLEMS_SHOWN: usize = 8;
-
-/// Everything that is wrong with a model's tensors.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", summarise(.problems))]
-pub struct GraphError {
-    pub problems: Vec<String>,
-}
-
-fn summarise(problems: &[String]) -> String {
-    let shown = problems[..problems.len().min(PROBLEMS_SHOWN)].join("; ");
-    match problems.len().saturating_sub(PROBLEMS_SHOWN) {
-        0 => shown,
-        rest => format!("{shown}; and {rest} more"),
-    }
-}
 
 impl Builder {
     pub(super) fn problem(&mut self, problem: String) {

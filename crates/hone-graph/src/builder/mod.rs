@@ -1,12 +1,15 @@
 //! Records a model's ops and checks their shapes, so that devices need not.
 
 mod checks;
+mod error;
 
 use hone_weights::Tensor;
 
-pub use self::checks::GraphError;
-use self::checks::VECTOR;
+pub use self::error::GraphError;
 use crate::{Activation, Attention, Experts, Ffn, Graph, Head, Norm, Op, Recurrent, Value, Weight};
+
+/// Kernels read heads and groups in vectors of this many floats.
+const VECTOR: usize = 16;
 
 /// Problems are collected and reported by [`Builder::finish`], which keeps `?` out of layers.
 /// [`Op`] says what each method computes.
@@ -125,17 +128,17 @@ impl Builder {
         output
     }
 
-    pub fn join(&mut self, inputs: [(Value, Norm); 2]) -> Value {
+    pub fn concat(&mut self, inputs: [(Value, Norm); 2]) -> Value {
         for (input, norm) in inputs {
             self.expect_shape(norm.weight, &[input.width]);
             self.expect_run(input.width, VECTOR);
         }
         let output = self.value(inputs[0].0.width + inputs[1].0.width);
-        self.ops.push(Op::Join { inputs, output });
+        self.ops.push(Op::Concat { inputs, output });
         output
     }
 
-    /// Attends to a new cache; or, in the draft entry, to the one that [`Self::append`] made.
+    /// Attends to a new cache; or, in the draft entry, to the one that [`Self::store_kv`] made.
     pub fn attend(&mut self, [query, key, value]: [Value; 3], attention: Attention) -> Value {
         self.expect_attention([query, key, value].map(Some), &attention);
         let cache =
@@ -144,23 +147,23 @@ impl Builder {
     }
 
     /// Attends to the cache of the latest layer of the same kind, sliding or not.
-    pub fn attend_again(&mut self, query: Value, attention: Attention) -> Value {
+    pub fn attend_shared(&mut self, query: Value, attention: Attention) -> Value {
         self.expect_attention([Some(query), None, None], &attention);
         let cache = self.latest_cache(&attention);
         self.push_attend(query, None, attention, cache)
     }
 
-    pub fn append(&mut self, fresh: [Value; 2], attention: Attention) {
-        self.expect_attention([None, Some(fresh[0]), Some(fresh[1])], &attention);
-        self.ops.push(Op::Append { fresh, cache: self.new_cache(&attention), attention });
+    pub fn store_kv(&mut self, kv: [Value; 2], attention: Attention) {
+        self.expect_attention([None, Some(kv[0]), Some(kv[1])], &attention);
+        self.ops.push(Op::StoreKv { kv, cache: self.new_cache(&attention), attention });
     }
 
-    pub fn recur(&mut self, inputs: &[Value], layer: Recurrent) -> Value {
+    pub fn recurrent(&mut self, inputs: &[Value], layer: Recurrent) -> Value {
         assert_eq!(self.entry, 0, "the draft entry has no state");
         self.expect_recurrent(inputs, layer);
         let output = self.value(layer.output_width());
-        let state = self.ops.iter().filter(|op| matches!(op, Op::Recur { .. })).count();
-        self.ops.push(Op::Recur { inputs: inputs.to_vec(), layer, state, output });
+        let state = self.ops.iter().filter(|op| matches!(op, Op::Recurrent { .. })).count();
+        self.ops.push(Op::Recurrent { inputs: inputs.to_vec(), layer, state, output });
         output
     }
 
@@ -177,7 +180,7 @@ impl Builder {
     pub fn draft_entry(&mut self) -> Value {
         let Some(&Op::Logits { input, .. }) = self.ops.last() else { panic!("an open entry") };
         let output = self.value(input.width);
-        self.ops.push(Op::Given { output });
+        self.ops.push(Op::Input { output });
         output
     }
 
@@ -193,8 +196,8 @@ impl Builder {
     /// worth computing.
     fn drop_unread_rows(&mut self) {
         let needs_all_rows = |op: &Op| match op {
-            Op::Attend { fresh, .. } => fresh.is_some(),
-            _ => matches!(op, Op::Embed { .. } | Op::Append { .. } | Op::Recur { .. }),
+            Op::Attend { kv, .. } => kv.is_some(),
+            _ => matches!(op, Op::Embed { .. } | Op::StoreKv { .. } | Op::Recurrent { .. }),
         };
         let cut = self.ops.iter().rposition(needs_all_rows).map_or(0, |last| last + 1);
         let earlier: Vec<Value> = self.ops[..cut].iter().flat_map(Op::values).collect();
@@ -210,19 +213,19 @@ impl Builder {
     fn push_attend(
         &mut self,
         query: Value,
-        fresh: Option<[Value; 2]>,
+        kv: Option<[Value; 2]>,
         attention: Attention,
         cache: usize,
     ) -> Value {
         let output = self.value(attention.heads.saturating_mul(attention.head_size));
-        self.ops.push(Op::Attend { query, fresh, attention, cache, output });
+        self.ops.push(Op::Attend { query, kv, attention, cache, output });
         output
     }
 
     /// The number and settings of the latest cache that slides if this layer does.
     fn cache_like(&self, layer: &Attention) -> Option<(usize, &Attention)> {
         let mut caches = self.ops.iter().rev().filter_map(|op| match op {
-            Op::Append { cache, attention, .. } | Op::Attend { cache, attention, .. } => {
+            Op::StoreKv { cache, attention, .. } | Op::Attend { cache, attention, .. } => {
                 Some((*cache, attention))
             }
             _ => None,

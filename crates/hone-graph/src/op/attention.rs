@@ -77,14 +77,14 @@ impl Rope {
     }
 
     /// The sine and cosine of each pair's angle. The angle is an f32 product, as in training.
-    pub fn turns(&self, position: usize) -> impl Iterator<Item = (f32, f32)> {
+    pub fn sin_cos(&self, position: usize) -> impl Iterator<Item = (f32, f32)> {
         self.frequencies.iter().map(move |frequency| (position as f32 * frequency).sin_cos())
     }
 
-    /// Rotates `head` by `turns`.
+    /// Rotates `head` by `sin_cos`.
     #[inline(always)]
-    pub fn rotate(&self, head: &mut [f32], turns: &[(f32, f32)]) {
-        for (pair, &(sin, cos)) in turns.iter().enumerate() {
+    pub fn rotate(&self, head: &mut [f32], sin_cos: &[(f32, f32)]) {
+        for (pair, &(sin, cos)) in sin_cos.iter().enumerate() {
             let (a, b) = self.elements(pair);
             (head[a], head[b]) = (head[a] * cos - head[b] * sin, head[a] * sin + head[b] * cos);
         }

@@ -48,7 +48,7 @@ pub struct Router {
     pub total: f32,
 }
 
-/// How the router's products become scores.
+/// How the router's logits become scores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scoring {
     Softmax,

@@ -2,10 +2,12 @@
 
 mod attention;
 mod ffn;
+mod norm;
 mod recurrent;
 
 pub use self::attention::{Attention, Pairing, Rope};
 pub use self::ffn::{Activation, Experts, Ffn, Router, Scoring, SharedExpert};
+pub use self::norm::{Head, Norm};
 pub use self::recurrent::{DeltaNet, Mamba, Recurrent, ShortConv, TAPS};
 use crate::{Value, Weight};
 
@@ -17,7 +19,7 @@ pub enum Op {
     /// Starts a branch that later ops add to.
     Zeros { output: Value },
     /// Opens the draft entry with the hidden states that the spans bring.
-    Given { output: Value },
+    Input { output: Value },
     /// `output = weight · norm(input)`, for each pair. The weights may differ in type.
     Project { input: Value, norm: Option<Norm>, outputs: Vec<(Weight, Value)> },
     /// `residual += weight · input`
@@ -31,47 +33,31 @@ pub enum Op {
     /// `output = input[first..] * activation(gate)`. A shorter gate has one element for each head.
     Gate { input: Value, first: usize, gate: Value, activation: Activation, output: Value },
     /// Both inputs after their norms, end to end.
-    Join { inputs: [(Value, Norm); 2], output: Value },
+    Concat { inputs: [(Value, Norm); 2], output: Value },
     /// Appends each row's key and value to a cache that only the draft entry attends to.
-    Append { fresh: [Value; 2], attention: Attention, cache: usize },
-    /// Appends each row's `fresh` key and value to cache number `cache`, unless an earlier layer
+    StoreKv { kv: [Value; 2], attention: Attention, cache: usize },
+    /// Appends each row's `kv` key and value to cache number `cache`, unless an earlier layer
     /// has done so, and attends to it causally. Sliding layers number their caches apart.
     Attend {
         query: Value,
-        fresh: Option<[Value; 2]>,
+        kv: Option<[Value; 2]>,
         attention: Attention,
         cache: usize,
         output: Value,
     },
     /// Runs each sequence's rows in order through its recurrent state number `state`.
-    Recur { inputs: Vec<Value>, layer: Recurrent, state: usize, output: Value },
+    Recurrent { inputs: Vec<Value>, layer: Recurrent, state: usize, output: Value },
     /// Keeps only the step's output rows of these values. Later ops run on those rows alone.
     KeepOutputRows { values: Vec<Value> },
     /// An entry's last op.
     Logits { input: Value, head: Head },
 }
 
-/// RMS normalisation, then a weight for each element.
-#[derive(Clone, Copy, Debug)]
-pub struct Norm {
-    pub weight: Weight,
-    pub epsilon: f32,
-}
-
-/// The hidden state is `norm(input)`, and the logits are `weight` times that.
-#[derive(Clone, Copy, Debug)]
-pub struct Head {
-    pub norm: Norm,
-    pub weight: Weight,
-    /// Turns a logit `x` into `cap * tanh(x / cap)`.
-    pub cap: Option<f32>,
-}
-
 impl Op {
     /// Every value that the op reads or writes. One may come twice.
     pub fn values(&self) -> Vec<Value> {
         let read = match self {
-            Self::Embed { .. } | Self::Zeros { .. } | Self::Given { .. } => Vec::new(),
+            Self::Embed { .. } | Self::Zeros { .. } | Self::Input { .. } => Vec::new(),
             Self::Project { input, .. }
             | Self::AddProjection { input, .. }
             | Self::AddNormed { input, .. }
@@ -79,12 +65,14 @@ impl Op {
             | Self::AddExperts { input, .. }
             | Self::Logits { input, .. } => vec![*input],
             Self::Gate { input, gate, .. } => vec![*input, *gate],
-            Self::Join { inputs, .. } => inputs.map(|(input, _)| input).to_vec(),
-            Self::Append { fresh, .. } => fresh.to_vec(),
-            Self::Attend { query, fresh, .. } => {
-                [query].into_iter().chain(fresh.iter().flatten()).copied().collect()
+            Self::Concat { inputs, .. } => inputs.map(|(input, _)| input).to_vec(),
+            Self::StoreKv { kv, .. } => kv.to_vec(),
+            Self::Attend { query, kv, .. } => {
+                [query].into_iter().chain(kv.iter().flatten()).copied().collect()
             }
-            Self::Recur { inputs: values, .. } | Self::KeepOutputRows { values } => values.clone(),
+            Self::Recurrent { inputs: values, .. } | Self::KeepOutputRows { values } => {
+                values.clone()
+            }
         };
         read.into_iter().chain(self.residual()).chain(self.outputs()).collect()
     }
@@ -96,7 +84,17 @@ impl Op {
             | Self::AddNormed { residual, .. }
             | Self::AddFfn { residual, .. }
             | Self::AddExperts { residual, .. } => Some(*residual),
-            _ => None,
+            Self::Embed { .. }
+            | Self::Zeros { .. }
+            | Self::Input { .. }
+            | Self::Project { .. }
+            | Self::Gate { .. }
+            | Self::Concat { .. }
+            | Self::StoreKv { .. }
+            | Self::Attend { .. }
+            | Self::Recurrent { .. }
+            | Self::KeepOutputRows { .. }
+            | Self::Logits { .. } => None,
         }
     }
 
@@ -106,19 +104,37 @@ impl Op {
             Self::Project { outputs, .. } => outputs.iter().map(|&(_, output)| output).collect(),
             Self::Embed { output, .. }
             | Self::Zeros { output }
-            | Self::Given { output }
+            | Self::Input { output }
             | Self::Gate { output, .. }
-            | Self::Join { output, .. }
+            | Self::Concat { output, .. }
             | Self::Attend { output, .. }
-            | Self::Recur { output, .. } => vec![*output],
-            _ => Vec::new(),
+            | Self::Recurrent { output, .. } => vec![*output],
+            Self::AddProjection { .. }
+            | Self::AddNormed { .. }
+            | Self::AddFfn { .. }
+            | Self::AddExperts { .. }
+            | Self::StoreKv { .. }
+            | Self::KeepOutputRows { .. }
+            | Self::Logits { .. } => Vec::new(),
         }
     }
 
     pub fn attention(&self) -> Option<&Attention> {
         match self {
-            Self::Append { attention, .. } | Self::Attend { attention, .. } => Some(attention),
-            _ => None,
+            Self::StoreKv { attention, .. } | Self::Attend { attention, .. } => Some(attention),
+            Self::Embed { .. }
+            | Self::Zeros { .. }
+            | Self::Input { .. }
+            | Self::Project { .. }
+            | Self::AddProjection { .. }
+            | Self::AddNormed { .. }
+            | Self::AddFfn { .. }
+            | Self::AddExperts { .. }
+            | Self::Gate { .. }
+            | Self::Concat { .. }
+            | Self::Recurrent { .. }
+            | Self::KeepOutputRows { .. }
+            | Self::Logits { .. } => None,
         }
     }
 
@@ -133,7 +149,16 @@ impl Op {
                 let shared = experts.shared.iter().flat_map(|it| it.ffn.matrices().chain(it.gate));
                 shared.chain([experts.router.weight]).collect()
             }
-            _ => Vec::new(),
+            Self::Embed { .. }
+            | Self::Zeros { .. }
+            | Self::Input { .. }
+            | Self::AddNormed { .. }
+            | Self::Gate { .. }
+            | Self::Concat { .. }
+            | Self::StoreKv { .. }
+            | Self::Attend { .. }
+            | Self::Recurrent { .. }
+            | Self::KeepOutputRows { .. } => Vec::new(),
         }
     }
 
@@ -147,10 +172,8 @@ impl Op {
     }
 
     pub fn weights(&self) -> Vec<Weight> {
-        match self {
-            Self::Embed { table, .. } => vec![*table],
-            _ => [self.matrices(), self.vectors()].concat(),
-        }
+        let table = if let Self::Embed { table, .. } = self { vec![*table] } else { Vec::new() };
+        [table, self.matrices(), self.vectors()].concat()
     }
 
     /// The small tensors that are used element by element, such as norms.
@@ -162,14 +185,19 @@ impl Op {
                 let norms = [*norm].into_iter().chain(router.norm);
                 norms.map(|norm| norm.weight).chain(router.bias).collect()
             }
-            Self::Join { inputs, .. } => inputs.map(|(_, norm)| norm.weight).to_vec(),
-            Self::Append { attention, .. } | Self::Attend { attention, .. } => {
+            Self::Concat { inputs, .. } => inputs.map(|(_, norm)| norm.weight).to_vec(),
+            Self::StoreKv { attention, .. } | Self::Attend { attention, .. } => {
                 let norms = attention.norms.into_iter().flatten().map(|norm| norm.weight);
                 norms.chain(attention.biases.into_iter().flatten()).collect()
             }
-            Self::Recur { layer, .. } => layer.vectors(),
+            Self::Recurrent { layer, .. } => layer.vectors(),
             Self::Logits { head, .. } => vec![head.norm.weight],
-            _ => Vec::new(),
+            Self::Embed { .. }
+            | Self::Zeros { .. }
+            | Self::Input { .. }
+            | Self::AddProjection { .. }
+            | Self::Gate { .. }
+            | Self::KeepOutputRows { .. } => Vec::new(),
         }
     }
 }

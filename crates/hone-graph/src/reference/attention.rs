@@ -10,7 +10,7 @@ const KEY: usize = 1;
 const VALUE: usize = 2;
 
 impl Reference {
-    pub(super) fn append(
+    pub(super) fn store_kv(
         &mut self,
         step: &Step,
         [keys, values]: [&Rows; 2],
@@ -87,7 +87,7 @@ impl Reference {
             head = rms_norm(&self.graph, norm, &head);
         }
         if part != VALUE {
-            attention.rope.rotate(&mut head, &attention.rope.turns(position).collect::<Vec<_>>());
+            attention.rope.rotate(&mut head, &attention.rope.sin_cos(position).collect::<Vec<_>>());
         }
         rotated(attention.cache_format(self.format), head)
     }
@@ -114,7 +114,7 @@ impl Reference {
     }
 
     /// Calls `visit` with each token's records, in the order of a snapshot after `len` tokens.
-    pub(super) fn for_each_remembered(
+    pub(super) fn for_each_in_window(
         &mut self,
         slot: Slot,
         len: usize,
@@ -123,7 +123,7 @@ impl Reference {
         let caches: Vec<CacheShape> = self.graph.sliding_caches().collect();
         for (cache, CacheShape { heads, head_size }) in caches.into_iter().enumerate() {
             for head in 0..heads {
-                for age in (1..=self.graph.remembered_tokens()).rev() {
+                for age in (1..=self.graph.window_tokens()).rev() {
                     match len.checked_sub(age) {
                         Some(at) => visit(self.sliding_token(slot, cache, head, head_size, at)),
                         None => visit(&mut vec![0; CacheFormat::F16.token_bytes(head_size)]),

@@ -4,8 +4,12 @@ use std::ops::Range;
 
 use hone_weights::Tensor;
 
-use super::{Rounding, Rows};
 use crate::{Activation, Experts, Ffn, Graph, Norm, Router, Scoring};
+
+/// One vector for each row of the step.
+pub type Rows = Vec<Vec<f32>>;
+
+pub type Rounding = fn(&mut [f32]);
 
 pub fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + (-x).exp())
@@ -50,26 +54,26 @@ pub fn softmax(scores: &mut [f32]) {
 }
 
 /// What the experts are chosen by, the highest first.
-pub fn ranks(products: &[f32], bias: &[f32]) -> Vec<f32> {
+pub fn selection_scores(logits: &[f32], bias: &[f32]) -> Vec<f32> {
     let rank = |(expert, &product): (usize, &f32)| match bias.get(expert) {
         Some(bias) => sigmoid(product) + bias,
         None => product,
     };
-    products.iter().enumerate().map(rank).collect()
+    logits.iter().enumerate().map(rank).collect()
 }
 
 /// The chosen experts with their weights, best first. The lower number wins a tie. `bias` holds
 /// the router's, if it has one.
-pub fn route(router: Router, products: &[f32], bias: &[f32]) -> Vec<(usize, f32)> {
-    let ranks = ranks(products, bias);
-    let better = |a: &usize, b: &usize| ranks[*b].total_cmp(&ranks[*a]).then(a.cmp(b));
-    let mut chosen: Vec<usize> = (0..ranks.len()).collect();
+pub fn route(router: Router, logits: &[f32], bias: &[f32]) -> Vec<(usize, f32)> {
+    let scores = selection_scores(logits, bias);
+    let better = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
+    let mut chosen: Vec<usize> = (0..scores.len()).collect();
     chosen.select_nth_unstable_by(router.used - 1, better);
     chosen.truncate(router.used);
     chosen.sort_unstable_by(better);
     let log_score = |&expert: &usize| match router.scoring {
-        Scoring::Softmax => products[expert],
-        Scoring::Sigmoid => -softplus(-products[expert]),
+        Scoring::Softmax => logits[expert],
+        Scoring::Sigmoid => -softplus(-logits[expert]),
     };
     let mut weights: Vec<f32> = chosen.iter().map(log_score).collect();
     softmax(&mut weights);
@@ -162,8 +166,8 @@ pub(super) fn experts(
     let mut shares = vec![Vec::new(); graph[router.weight].rows()];
     let bias = router.bias.map_or_else(Vec::new, |bias| graph[bias].to_f32());
     let routed = normalise(graph, router.norm.unwrap_or(norm), source);
-    for (row, products) in multiply(&graph[router.weight], &routed, round).iter().enumerate() {
-        for (expert, share) in route(router, products, &bias) {
+    for (row, logits) in multiply(&graph[router.weight], &routed, round).iter().enumerate() {
+        for (expert, share) in route(router, logits, &bias) {
             shares[expert].push((row, share));
         }
     }

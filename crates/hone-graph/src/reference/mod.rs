@@ -8,8 +8,9 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use self::math::{Rounding, Rows};
 use self::math::{activate, add, experts, ffn, multiply, normalise, rms_norm, scale};
-use self::recurrent::Recurrence;
+
 use crate::split::Part;
 use crate::{
     CacheFormat, Device, DeviceError, Graph, Op, PageId, RowOutput, SAMPLED_TOKEN, Slot, Snapshot,
@@ -17,11 +18,6 @@ use crate::{
 };
 
 const MAX_ROWS: usize = 4096;
-
-/// One vector for each row of the step.
-pub type Rows = Vec<Vec<f32>>;
-
-pub type Rounding = fn(&mut [f32]);
 
 /// A step that has been begun.
 #[derive(Default)]
@@ -35,8 +31,8 @@ struct Running {
 
 #[derive(Default)]
 struct Sequence {
-    /// By state number.
-    recurrences: HashMap<usize, Recurrence>,
+    /// By state number: the committed state, then the state after each pending draft.
+    recurrent_states: HashMap<usize, Vec<Vec<f32>>>,
     /// By sliding cache and KV head, the records of all tokens.
     windows: HashMap<(usize, usize), Vec<u8>>,
     sampled: u32,
@@ -58,7 +54,7 @@ impl Reference {
         Self { graph: graph.into(), format, pages, sequences, round: |_| {}, running, finished }
     }
 
-    /// The same device, with the input of every product and each query passed through `round`.
+    /// The same device, with the input of every matmul and each query passed through `round`.
     /// Its distance from the exact one tells what that rounding explains.
     pub fn rounding(self, round: Rounding) -> Self {
         Self { round, ..self }
@@ -82,9 +78,10 @@ impl Reference {
                 scale(&mut buffers[at(output)], *factor);
             }
             Op::Zeros { output } => buffers[at(output)] = vec![vec![0.0; output.width]; rows],
-            Op::Given { output } => {
-                let given = step.spans.iter().flat_map(|span| span.given.chunks(output.width));
-                buffers[at(output)] = given.map(<[f32]>::to_vec).collect();
+            Op::Input { output } => {
+                let embeddings =
+                    step.spans.iter().flat_map(|span| span.embeddings.chunks(output.width));
+                buffers[at(output)] = embeddings.map(<[f32]>::to_vec).collect();
             }
             Op::Project { input, norm, outputs } => {
                 let input = &buffers[at(input)];
@@ -118,26 +115,26 @@ impl Reference {
                 });
                 buffers[at(output)] = gated.collect();
             }
-            Op::Join { inputs, output } => {
+            Op::Concat { inputs, output } => {
                 let normed = |row: usize| {
                     inputs.map(|(it, norm)| rms_norm(graph, norm, &buffers[at(&it)][row])).concat()
                 };
                 buffers[at(output)] = (0..rows).map(normed).collect();
             }
-            Op::Append { fresh, attention, cache } => {
-                self.append(step, fresh.map(|it| &buffers[at(&it)]), attention, *cache);
+            Op::StoreKv { kv, attention, cache } => {
+                self.store_kv(step, kv.map(|it| &buffers[at(&it)]), attention, *cache);
             }
-            Op::Attend { query, fresh, attention, cache, output } => {
-                if let Some(fresh) = fresh {
-                    self.append(step, fresh.map(|it| &buffers[at(&it)]), attention, *cache);
+            Op::Attend { query, kv, attention, cache, output } => {
+                if let Some(kv) = kv {
+                    self.store_kv(step, kv.map(|it| &buffers[at(&it)]), attention, *cache);
                 }
                 let step = if rows == step.rows() { step } else { &step.output_rows() };
                 buffers[at(output)] = self.attend(step, &buffers[at(query)], attention, *cache);
             }
-            Op::Recur { inputs, layer, state, output } => {
+            Op::Recurrent { inputs, layer, state, output } => {
                 let inputs: Vec<&Rows> = inputs.iter().map(|value| &buffers[at(value)]).collect();
                 let snapshots = &mut result.snapshots;
-                buffers[at(output)] = self.recur(step, &inputs, layer, *state, snapshots);
+                buffers[at(output)] = self.recurrent(step, &inputs, layer, *state, snapshots);
             }
             Op::KeepOutputRows { values } => {
                 for value in values {
@@ -230,7 +227,7 @@ impl Part for Reference {
         self.advance(ops)?;
         let Running { step, mut result, .. } = std::mem::take(&mut self.running);
         for ((slot, len), snapshot) in step.snapshots().zip(&mut result.snapshots) {
-            self.for_each_remembered(slot, len, |records| {
+            self.for_each_in_window(slot, len, |records| {
                 snapshot.0.extend(records.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)));
             });
         }
@@ -259,10 +256,10 @@ impl Device for Reference {
     fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<(), DeviceError> {
         let mut rest = &snapshot.0[..];
         let mut take = |len: usize| rest.split_off(..len).expect("a whole snapshot").to_vec();
-        let recurrences = self.graph.states().map(|it| Recurrence::resume(take(it.state_len())));
-        let recurrences = recurrences.enumerate().collect();
-        self.sequences.insert(slot, Sequence { recurrences, ..Sequence::default() });
-        self.for_each_remembered(slot, len, |records| {
+        let recurrent_states = self.graph.states().map(|it| vec![take(it.state_len())]);
+        let recurrent_states = recurrent_states.enumerate().collect();
+        self.sequences.insert(slot, Sequence { recurrent_states, ..Sequence::default() });
+        self.for_each_in_window(slot, len, |records| {
             let floats = take(records.len() / 4);
             records
                 .iter_mut()

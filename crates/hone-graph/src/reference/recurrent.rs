@@ -4,20 +4,8 @@ use super::math::{dot, rms_norm, scale_to_unit, sigmoid, silu, softplus};
 use super::{Reference, Rows};
 use crate::{DeltaNet, Graph, Mamba, Recurrent, Snapshot, Step, Weight};
 
-/// One layer's state for one sequence.
-pub(super) struct Recurrence {
-    /// The committed state, then the state after each pending draft.
-    states: Vec<Vec<f32>>,
-}
-
-impl Recurrence {
-    pub(super) fn resume(state: Vec<f32>) -> Self {
-        Self { states: vec![state] }
-    }
-}
-
 impl Reference {
-    pub(super) fn recur(
+    pub(super) fn recurrent(
         &mut self,
         step: &Step,
         inputs: &[&Rows],
@@ -28,11 +16,10 @@ impl Reference {
         let mut snapshots = snapshots.iter_mut();
         let mut output = Rows::new();
         for (span, rows) in step.spans_with_rows() {
-            let recurrences = &mut self.sequences.entry(span.slot).or_default().recurrences;
-            let mut state = match recurrences.remove(&number) {
-                Some(mut kept) if span.position > 0 => {
-                    kept.states.swap_remove(span.accepted_drafts)
-                }
+            let recurrent_states =
+                &mut self.sequences.entry(span.slot).or_default().recurrent_states;
+            let mut state = match recurrent_states.remove(&number) {
+                Some(mut kept) if span.position > 0 => kept.swap_remove(span.accepted_drafts),
                 _ => vec![0.0; layer.state_len()],
             };
             let mut states = Vec::new();
@@ -46,7 +33,7 @@ impl Reference {
                     states.push(state.clone());
                 }
             }
-            recurrences.insert(number, Recurrence { states });
+            recurrent_states.insert(number, states);
         }
         output
     }

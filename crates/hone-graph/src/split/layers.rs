@@ -52,7 +52,7 @@ impl Graph {
     pub(super) fn layer_ranges(&self) -> Vec<Range<usize>> {
         let ops = self.ops();
         let opens = |&at: &usize| {
-            let is_mixer = |op: &Op| matches!(op, Op::Attend { .. } | Op::Recur { .. });
+            let is_mixer = |op: &Op| matches!(op, Op::Attend { .. } | Op::Recurrent { .. });
             matches!(&ops[at..], [Op::Project { .. }, next, ..] if is_mixer(next))
         };
         let parts_a_cache = |&at: &usize| {
@@ -73,7 +73,7 @@ impl Graph {
 /// Whether it slides, and its number.
 fn cache_of(op: &Op) -> Option<(bool, usize)> {
     match op {
-        Op::Append { attention, cache, .. } | Op::Attend { attention, cache, .. } => {
+        Op::StoreKv { attention, cache, .. } | Op::Attend { attention, cache, .. } => {
             Some((attention.window.is_some(), *cache))
         }
         _ => None,

@@ -4,12 +4,12 @@ use hone_graph::{
     Activation, Attention, Ffn, Graph, Head, Norm, Pairing, Rope, Router, Scoring, Value, Weight,
 };
 
-use super::{Description, MAX_HEAD_SIZE, MAX_HEADS, MAX_LAYERS};
+use super::{MAX_HEAD_SIZE, MAX_HEADS, MAX_LAYERS, ModelBuilder};
 use crate::Reason;
 
 const MAX_WINDOW: usize = 1 << 17;
 
-impl Description<'_> {
+impl ModelBuilder<'_> {
     pub fn embedding(&mut self, scale: f32) -> Value {
         let table = self.weight("token_embd");
         self.embed(table, scale)

@@ -1,30 +1,32 @@
 //! What family files are written with: a graph builder that finds tensors by name.
 
-mod drafts;
 mod layers;
+mod mtp;
 mod rope;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::{Deref, DerefMut, Range};
 
 use hone_graph::{Builder, Graph, GraphError, Norm, Weight};
 use hone_weights::Tensor;
 
 pub use self::rope::{ROPE_PATTERN, plain_frequencies};
+use crate::Reason;
 use crate::keys::Keys;
-use crate::{Checkpoint, Reason};
 
 pub const MAX_LAYERS: usize = 512;
 pub const MAX_HEADS: usize = 1024;
 pub const MAX_HEAD_SIZE: usize = 4096;
 pub const MAX_WIDTH: usize = 1 << 17;
 
-pub struct Description<'a> {
+pub struct ModelBuilder<'a> {
     builder: Builder,
-    pub checkpoint: &'a Checkpoint,
+    tensors: &'a BTreeMap<String, Tensor>,
+    /// Conversion to GGUF reorders some matrices, which a folder has in their original order.
+    pub is_folder: bool,
     pub keys: Keys<'a>,
-    /// Whether to describe the block that guesses further tokens, if the file has one.
-    wants_drafts: bool,
+    /// Whether to describe the MTP block, if the file has one.
+    wants_mtp: bool,
     pub epsilon: f32,
     layer: Option<usize>,
     /// A tensor that nothing asks for, such as a bias, means that we would run another model.
@@ -32,11 +34,12 @@ pub struct Description<'a> {
     problems: Vec<String>,
 }
 
-impl<'a> Description<'a> {
+impl<'a> ModelBuilder<'a> {
     pub fn new(
-        checkpoint: &'a Checkpoint,
+        tensors: &'a BTreeMap<String, Tensor>,
         keys: Keys<'a>,
-        wants_drafts: bool,
+        is_folder: bool,
+        wants_mtp: bool,
     ) -> Result<Self, Reason> {
         let range = 1e-15..=0.1;
         let epsilon = match keys.optional_number("attention.layer_norm_epsilon", range.clone())? {
@@ -49,9 +52,10 @@ impl<'a> Description<'a> {
         let (builder, layer, accounted_for, problems) = Default::default();
         Ok(Self {
             builder,
-            checkpoint,
+            tensors,
+            is_folder,
             keys,
-            wants_drafts,
+            wants_mtp,
             epsilon,
             layer,
             accounted_for,
@@ -59,7 +63,7 @@ impl<'a> Description<'a> {
         })
     }
 
-    /// The layers of ordinary decoding. Blocks that guess further tokens follow them.
+    /// The layers of ordinary decoding. MTP blocks follow them.
     pub fn layers(&mut self) -> Result<Range<usize>, Reason> {
         let blocks = self.keys.count("block_count", 1..=MAX_LAYERS)?;
         let extra = self.keys.optional_count("nextn_predict_layers", 0..=blocks - 1)?.unwrap_or(0);
@@ -155,7 +159,7 @@ impl<'a> Description<'a> {
     }
 
     pub fn finish(mut self) -> Result<Graph, Reason> {
-        let names = self.checkpoint.tensors.keys();
+        let names = self.tensors.keys();
         let unknown = names.filter(|name| !self.accounted_for.contains(name.as_str()));
         let unknown = unknown.map(|name| format!("tensor {name} is not part of this architecture"));
         self.problems.extend(unknown);
@@ -188,13 +192,13 @@ impl<'a> Description<'a> {
     }
 
     fn find_exactly(&mut self, name: &str) -> Option<&'a Tensor> {
-        let tensor = self.checkpoint.tensors.get(name)?;
+        let tensor = self.tensors.get(name)?;
         self.accounted_for.insert(tensor.name());
         Some(tensor)
     }
 
     fn names_from(&self, start: String) -> impl Iterator<Item = &'a str> + use<'a> {
-        let later = self.checkpoint.tensors.range(start.clone()..).map(|(name, _)| name.as_str());
+        let later = self.tensors.range(start.clone()..).map(|(name, _)| name.as_str());
         later.take_while(move |name| name.starts_with(&start))
     }
 
@@ -208,7 +212,7 @@ pub fn missing(name: &str) -> Tensor {
     Tensor::from_f32(name, &[0, 0], &[])
 }
 
-impl Deref for Description<'_> {
+impl Deref for ModelBuilder<'_> {
     type Target = Builder;
 
     fn deref(&self) -> &Builder {
@@ -216,7 +220,7 @@ impl Deref for Description<'_> {
     }
 }
 
-impl DerefMut for Description<'_> {
+impl DerefMut for ModelBuilder<'_> {
     fn deref_mut(&mut self) -> &mut Builder {
         &mut self.builder
     }

@@ -2,14 +2,14 @@
 
 use hone_graph::{Attention, Graph, Head, Recurrent, Value};
 
-use super::Description;
+use super::ModelBuilder;
 use crate::Reason;
 
-impl Description<'_> {
+impl ModelBuilder<'_> {
     /// Ends the graph with the logits of `x`, and then a draft entry if one is wanted and the file
     /// has this `block`. It reads each token with the hidden state before it. Ordinary steps only
     /// fill the cache of its `attention`, and the draft entry runs all of it with `add_block`.
-    pub fn finish_with_drafts(
+    pub fn finish_with_mtp(
         mut self,
         x: Value,
         block: usize,
@@ -17,7 +17,7 @@ impl Description<'_> {
         add_block: fn(&mut Self, Value) -> Result<(), Reason>,
     ) -> Result<Graph, Reason> {
         self.enter(block);
-        if !self.wants_drafts || !self.has("nextn.") {
+        if !self.wants_mtp || !self.has("nextn.") {
             return self.finish_with_logits(x);
         }
         let (head, table) = (self.head()?, self.weight("token_embd"));
@@ -25,20 +25,20 @@ impl Description<'_> {
         let block_input = |g: &mut Self, before: Value| {
             let norms = ["nextn.enorm", "nextn.hnorm"].map(|name| g.norm(name));
             let (token, weight) = (g.embed(table, 1.0), g.weight("nextn.eh_proj"));
-            let both = g.join([(token, norms[0]), (before, norms[1])]);
+            let both = g.concat([(token, norms[0]), (before, norms[1])]);
             g.project(both, None, [weight])[0]
         };
         let hidden = self.zeros(x.width);
         self.add_normed(hidden, x, head.norm, 1.0);
-        let before = self.recur(&[hidden], Recurrent::Delay { width: x.width });
+        let before = self.recurrent(&[hidden], Recurrent::Delay { width: x.width });
         let (y, attention) = (block_input(&mut self, before), attention(&mut self)?);
         let (norm, [_, key, value]) = (self.norm("attn_norm"), self.qkv(&attention));
-        let fresh = self.project(y, norm, [key, value]);
-        self.append(fresh, attention);
+        let kv = self.project(y, norm, [key, value]);
+        self.store_kv(kv, attention);
         self.logits(x, head);
 
-        let given = self.draft_entry();
-        let y = block_input(&mut self, given);
+        let hidden_input = self.draft_entry();
+        let y = block_input(&mut self, hidden_input);
         add_block(&mut self, y)?;
         let norm = self.optional_norm("nextn.shared_head_norm").unwrap_or(head.norm);
         self.logits(y, Head { norm, ..head });

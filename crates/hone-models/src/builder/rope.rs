@@ -2,13 +2,13 @@
 
 use hone_graph::GraphError;
 
-use super::Description;
+use super::ModelBuilder;
 use crate::Reason;
 
 /// For each layer, whether it rotates.
 pub const ROPE_PATTERN: &str = "attention.rope_pattern";
 
-impl Description<'_> {
+impl ModelBuilder<'_> {
     /// Sliding layers have a base of their own, `sliding_base` unless the file says, and no scaling.
     pub(super) fn frequencies(
         &mut self,

@@ -2,22 +2,24 @@
 
 use hone_graph::{Activation, Attention, CacheFormat, Graph, Pairing};
 
-use super::{Config, Description, Family, Folder, Reason};
-use crate::description::MAX_WIDTH;
+use crate::Reason;
+use crate::builder::{MAX_WIDTH, ModelBuilder};
+use crate::family::Family;
+use crate::transformers::{Config, TransformersMapping};
 
 pub const GEMMA3: Family = Family {
     name: "gemma3",
     describe,
     // Four-bit values are reported to cut its recall to a third.
     cache_format: CacheFormat::F16,
-    folder: Folder {
+    transformers: TransformersMapping {
         types: &["gemma3", "gemma3_text"],
         // The larger models' folders name only what differs from these.
         defaults: r#"{"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
             "max_position_embeddings": 131072, "rms_norm_eps": 1e-6, "rope_theta": 1e6,
             "query_pre_attn_scalar": 256, "sliding_window": 4096}"#,
         norm_after_attention: "post_attention_norm",
-        lacks_one: |_| true,
+        is_zero_centred: |_| true,
         translate,
     },
 };
@@ -27,7 +29,7 @@ const SCORE_DIVISOR: &str = "attention.squared_score_divisor";
 /// The one size whose scores are scaled by its width for each head, and not by its head size.
 const LAYERS_OF_27B: usize = 62;
 
-fn describe(mut g: Description) -> Result<Graph, Reason> {
+fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let (width, layers) = (g.keys.count("embedding_length", 1..=MAX_WIDTH)?, g.layers()?);
     let x = g.embedding((width as f32).sqrt());
     for layer in layers.clone() {

@@ -6,22 +6,29 @@ use hone_graph::{
 };
 use hone_weights::Value::Integers;
 
-use super::{Config, Description, Family, Folder, Reason};
-use crate::description::MAX_WIDTH;
+use crate::Reason;
+use crate::builder::{MAX_WIDTH, ModelBuilder};
+use crate::family::Family;
+use crate::transformers::{Config, TransformersMapping};
 
 pub const GEMMA4: Family = Family {
     name: "gemma4",
     describe,
     // The size with experts is reported to drift even at eight bits.
     cache_format: CacheFormat::F16,
-    folder: Folder {
+    transformers: TransformersMapping {
         norm_after_attention: "post_attention_norm",
         translate,
-        ..Folder::plain(&["gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"])
+        ..TransformersMapping::plain(&[
+            "gemma4",
+            "gemma4_text",
+            "gemma4_unified",
+            "gemma4_unified_text",
+        ])
     },
 };
 
-fn describe(mut g: Description) -> Result<Graph, Reason> {
+fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let (width, layers) = (g.keys.count("embedding_length", 1..=MAX_WIDTH)?, g.layers()?);
     let sharing = g.keys.optional_count("attention.shared_kv_layers", 0..=layers.len())?;
     let x = g.embedding((width as f32).sqrt());
@@ -45,7 +52,7 @@ fn describe(mut g: Description) -> Result<Graph, Reason> {
 }
 
 /// Those of all layers, end to end.
-fn per_layer_embeddings(g: &mut Description, x: Value) -> Result<Option<Value>, Reason> {
+fn per_layer_embeddings(g: &mut ModelBuilder, x: Value) -> Result<Option<Value>, Reason> {
     let len = g.keys.optional_count("embedding_length_per_layer_input", 0..=MAX_WIDTH)?;
     let Some(len @ 1..) = len else { return Ok(None) };
     let [table, projection] = g.weights(["per_layer_token_embd", "per_layer_model_proj"]);
@@ -57,14 +64,14 @@ fn per_layer_embeddings(g: &mut Description, x: Value) -> Result<Option<Value>, 
     Ok(Some(embeddings))
 }
 
-fn add_attention(g: &mut Description, x: Value, shares_cache: bool) -> Result<(), Reason> {
+fn add_attention(g: &mut ModelBuilder, x: Value, shares_cache: bool) -> Result<(), Reason> {
     let attention = Attention { scale: 1.0, ..g.mixed_attention(Pairing::Halves, 6, 1e4)? };
     let (norm, query_norm) = (g.norm("attn_norm"), Some(g.norm("attn_q_norm")));
     let mixed = if shares_cache {
         ["attn_k", "attn_v"].into_iter().for_each(|unused| g.ignore(unused));
         let query = g.weight("attn_q");
         let [query] = g.project(x, norm, [query]);
-        g.attend_again(query, Attention { norms: [query_norm, None, None], ..attention })
+        g.attend_shared(query, Attention { norms: [query_norm, None, None], ..attention })
     } else {
         let qkv = if g.has("attn_v.") || g.has("attn_qkv.") || attention.window.is_some() {
             let projections = g.qkv(&attention);
@@ -83,7 +90,7 @@ fn add_attention(g: &mut Description, x: Value, shares_cache: bool) -> Result<()
     Ok(())
 }
 
-fn ffn(g: &mut Description, x: Value) -> Result<Value, Reason> {
+fn ffn(g: &mut ModelBuilder, x: Value) -> Result<Value, Reason> {
     let dense = g.zeros(x.width);
     g.add_dense(dense, x, "ffn_norm", Activation::Gelu);
     if !g.has("ffn_gate_inp.") {

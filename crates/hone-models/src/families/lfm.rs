@@ -5,18 +5,25 @@ use hone_graph::{
     Activation, CacheFormat, Experts, Graph, Norm, Pairing, Recurrent, Scoring, ShortConv, Value,
 };
 
-use super::{Config, Description, Family, Folder, Reason};
+use crate::Reason;
+use crate::builder::ModelBuilder;
+use crate::family::Family;
+use crate::transformers::{Config, TransformersMapping};
 
 pub const LFM2: Family = family("lfm2", &["lfm2", "lfm2_vl"]);
 pub const LFM2_MOE: Family = family("lfm2moe", &["lfm2_moe"]);
 pub const LFM3: Family = family("lfm3", &["lfm3", "lfm3_vl"]);
 
 const fn family(name: &'static str, types: &'static [&str]) -> Family {
-    let folder = Folder { defaults: r#"{"rope_theta": 1e6}"#, translate, ..Folder::plain(types) };
-    Family { name, describe, cache_format: CacheFormat::K8V4, folder }
+    let transformers = TransformersMapping {
+        defaults: r#"{"rope_theta": 1e6}"#,
+        translate,
+        ..TransformersMapping::plain(types)
+    };
+    Family { name, describe, cache_format: CacheFormat::K8V4, transformers }
 }
 
-fn describe(mut g: Description) -> Result<Graph, Reason> {
+fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let x = g.embedding(1.0);
     for layer in g.layers()? {
         g.enter(layer);
@@ -45,13 +52,13 @@ fn describe(mut g: Description) -> Result<Graph, Reason> {
     g.finish_with_logits(x)
 }
 
-fn add_convolution(g: &mut Description, x: Value, post_norm: Option<Norm>) -> Result<(), Reason> {
+fn add_convolution(g: &mut ModelBuilder, x: Value, post_norm: Option<Norm>) -> Result<(), Reason> {
     let (norm, projections) = (g.norm("attn_norm"), g.split("shortconv.in_proj", [1; 3]));
     let (taps, convolution) =
         (g.keys.count("shortconv.l_cache", 1..=64)?, g.weight("shortconv.conv"));
     let inputs = g.project(x, norm, projections);
     let mixed =
-        g.recur(&inputs, Recurrent::ShortConv(ShortConv { width: x.width, taps, convolution }));
+        g.recurrent(&inputs, Recurrent::ShortConv(ShortConv { width: x.width, taps, convolution }));
     g.add_output(x, mixed, "shortconv.out_proj", post_norm);
     Ok(())
 }

@@ -2,17 +2,19 @@
 
 use hone_graph::{Activation, CacheFormat, Graph, Pairing};
 
-use super::{Description, Family, Folder, Reason};
-use crate::description::ROPE_PATTERN;
+use crate::Reason;
+use crate::builder::{ModelBuilder, ROPE_PATTERN};
+use crate::family::Family;
+use crate::transformers::TransformersMapping;
 
 pub const LLAMA: Family = Family {
     name: "llama",
     describe,
     cache_format: CacheFormat::K8V4,
-    folder: Folder::plain(&["llama"]),
+    transformers: TransformersMapping::plain(&["llama"]),
 };
 
-fn describe(g: Description) -> Result<Graph, Reason> {
+fn describe(g: ModelBuilder) -> Result<Graph, Reason> {
     if g.keys.optional_count("expert_count", 0..=usize::MAX)? > Some(0) {
         return Err(Reason::Architecture("llama with experts".into()));
     }
@@ -20,9 +22,9 @@ fn describe(g: Description) -> Result<Graph, Reason> {
 }
 
 /// `rotates` tells whether the layer with this number has RoPE, unless the file says.
-pub fn decoder(mut g: Description, rotates: fn(usize) -> bool) -> Result<Graph, Reason> {
+pub fn decoder(mut g: ModelBuilder, rotates: fn(usize) -> bool) -> Result<Graph, Reason> {
     // Conversion to GGUF interleaves the two halves of each query and key head.
-    let pairing = if g.checkpoint.is_folder { Pairing::Halves } else { Pairing::Adjacent };
+    let pairing = if g.is_folder { Pairing::Halves } else { Pairing::Adjacent };
 
     let x = g.embedding(1.0);
     for layer in g.layers()? {

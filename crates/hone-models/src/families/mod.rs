@@ -10,11 +10,7 @@ mod qwen;
 mod qwen35;
 mod smollm3;
 
-use hone_graph::{CacheFormat, Graph};
-
-use crate::Reason;
-use crate::description::Description;
-use crate::folder::{Config, Folder};
+use crate::family::Family;
 
 pub const FAMILIES: [&Family; 15] = [
     &llama::LLAMA,
@@ -33,13 +29,3 @@ pub const FAMILIES: [&Family; 15] = [
     &nemotron_h::NEMOTRON_H_MOE,
     &muse_glimmer::MUSE_GLIMMER,
 ];
-
-#[derive(Debug)]
-pub struct Family {
-    /// GGUF's `general.architecture`.
-    pub name: &'static str,
-    pub describe: fn(Description) -> Result<Graph, Reason>,
-    /// The smallest format that the family is not known to suffer from.
-    pub cache_format: CacheFormat,
-    pub folder: Folder,
-}

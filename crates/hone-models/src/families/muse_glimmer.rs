@@ -3,17 +3,20 @@
 
 use hone_graph::{Activation, CacheFormat, Graph, Norm, Pairing};
 
-use super::{Config, Description, Family, Folder, Reason};
+use crate::Reason;
+use crate::builder::ModelBuilder;
+use crate::family::Family;
+use crate::transformers::{Config, TransformersMapping};
 
 pub const MUSE_GLIMMER: Family = Family {
     name: "muse-glimmer",
     describe,
     cache_format: CacheFormat::K8V4,
-    folder: Folder {
+    transformers: TransformersMapping {
         norm_after_attention: "post_attention_norm",
-        lacks_one: |norm| norm.starts_with("blk."),
+        is_zero_centred: |norm| norm.starts_with("blk."),
         translate,
-        ..Folder::plain(&["muse_glimmer", "muse_glimmer_text"])
+        ..TransformersMapping::plain(&["muse_glimmer", "muse_glimmer_text"])
     },
 };
 
@@ -22,9 +25,9 @@ const POST_NORM_EPSILON: &str = "attention.post_norm_epsilon";
 /// GGUF has it in the weights of the queries' norm.
 const QUERY_GAIN: &str = "attention.query_gain";
 
-fn describe(mut g: Description) -> Result<Graph, Reason> {
+fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     // Conversion to GGUF interleaves the two halves of each query and key head.
-    let pairing = if g.checkpoint.is_folder { Pairing::Halves } else { Pairing::Adjacent };
+    let pairing = if g.is_folder { Pairing::Halves } else { Pairing::Adjacent };
     let embedding = g.embedding(1.0);
     let (x, norm) = (g.zeros(embedding.width), g.plain_norm(embedding.width, 1.0));
     g.add_normed(x, embedding, norm, 1.0);

@@ -6,23 +6,25 @@ use hone_graph::{
 };
 use hone_weights::Value::Integer;
 
-use super::{Config, Description, Family, Folder, Reason};
-use crate::description::{MAX_HEAD_SIZE, MAX_HEADS, MAX_WIDTH};
+use crate::Reason;
+use crate::builder::{MAX_HEAD_SIZE, MAX_HEADS, MAX_WIDTH, ModelBuilder};
+use crate::family::Family;
+use crate::transformers::{Config, TransformersMapping};
 
 pub const NEMOTRON_H: Family = Family {
     name: "nemotron_h",
     describe,
     cache_format: CacheFormat::K8V4,
-    folder: Folder { translate, ..Folder::plain(&["nemotron_h"]) },
+    transformers: TransformersMapping { translate, ..TransformersMapping::plain(&["nemotron_h"]) },
 };
 /// A folder's type does not tell the two apart.
 pub const NEMOTRON_H_MOE: Family = Family { name: "nemotron_h_moe", ..NEMOTRON_H };
 
 const ACTIVATION: Activation = Activation::ReluSquared;
-/// The shortest row that products take.
+/// The shortest row that matmuls take.
 const MEAN_COPIES: usize = 32;
 
-fn describe(mut g: Description) -> Result<Graph, Reason> {
+fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let (x, layers) = (g.embedding(1.0), g.layers()?);
     for layer in layers.clone() {
         g.enter(layer);
@@ -37,16 +39,16 @@ fn describe(mut g: Description) -> Result<Graph, Reason> {
             g.add_attention(x, attention, None);
         }
     }
-    g.finish_with_drafts(x, layers.end, attention, add_draft_block)
+    g.finish_with_mtp(x, layers.end, attention, add_mtp_block)
 }
 
-fn attention(g: &mut Description) -> Result<Attention, Reason> {
+fn attention(g: &mut ModelBuilder) -> Result<Attention, Reason> {
     let mut attention = g.attention(Pairing::Halves)?;
     attention.rope.frequencies.clear();
     Ok(attention)
 }
 
-fn add_experts(g: &mut Description, x: Value, norm: &str) -> Result<(), Reason> {
+fn add_experts(g: &mut ModelBuilder, x: Value, norm: &str) -> Result<(), Reason> {
     let (norm, router) = (g.norm(norm), g.router(Scoring::Sigmoid)?);
     let shared = Some(SharedExpert { ffn: g.ffn("_shexp", ACTIVATION), gate: None });
     let routed = g.ffn("_exps", ACTIVATION);
@@ -54,7 +56,7 @@ fn add_experts(g: &mut Description, x: Value, norm: &str) -> Result<(), Reason> 
     Ok(())
 }
 
-fn add_draft_block(g: &mut Description, x: Value) -> Result<(), Reason> {
+fn add_mtp_block(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
     let attention = attention(g)?;
     g.add_attention(x, attention, None);
     add_experts(g, x, "post_attention_norm")?;
@@ -66,7 +68,7 @@ fn add_draft_block(g: &mut Description, x: Value) -> Result<(), Reason> {
     Ok(())
 }
 
-fn add_mamba(g: &mut Description, x: Value) -> Result<(), Reason> {
+fn add_mamba(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
     let heads = g.keys.count("ssm.time_step_rank", 1..=MAX_HEADS)?;
     let mamba = Mamba {
         heads,
@@ -83,7 +85,7 @@ fn add_mamba(g: &mut Description, x: Value) -> Result<(), Reason> {
     let (norm, projections) =
         (g.norm("attn_norm"), g.split("ssm_in", [mamba.width(), mamba.channels(), heads]));
     let inputs = g.project(x, norm, projections);
-    let mixed = g.recur(&inputs, Recurrent::Mamba(mamba));
+    let mixed = g.recurrent(&inputs, Recurrent::Mamba(mamba));
     g.add_output(x, mixed, "ssm_out", None);
     Ok(())
 }

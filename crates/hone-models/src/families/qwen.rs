@@ -2,7 +2,10 @@
 
 use hone_graph::{Activation, Attention, CacheFormat, Experts, Graph, Pairing, Scoring};
 
-use super::{Config, Description, Family, Folder, Reason};
+use crate::Reason;
+use crate::builder::ModelBuilder;
+use crate::family::Family;
+use crate::transformers::{Config, TransformersMapping};
 
 /// Its keys have biases a hundred times their size, which would take most of a byte's range.
 pub const QWEN2: Family = family("qwen2", &["qwen2"], CacheFormat::F16);
@@ -10,15 +13,20 @@ pub const QWEN3: Family = family("qwen3", &["qwen3"], CacheFormat::K8V4);
 pub const QWEN3_MOE: Family = family("qwen3moe", &["qwen3_moe"], CacheFormat::K8V4);
 
 const fn family(name: &'static str, types: &'static [&str], cache_format: CacheFormat) -> Family {
-    Family { name, describe, cache_format, folder: Folder { translate, ..Folder::plain(types) } }
+    Family {
+        name,
+        describe,
+        cache_format,
+        transformers: TransformersMapping { translate, ..TransformersMapping::plain(types) },
+    }
 }
 
-fn describe(mut g: Description) -> Result<Graph, Reason> {
+fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let x = g.embedding(1.0);
     for layer in g.layers()? {
         g.enter(layer);
         let attention = g.attention(Pairing::Halves)?;
-        let attention = if g.checkpoint.architecture() == QWEN2.name {
+        let attention = if g.keys.architecture == QWEN2.name {
             let biases = ["attn_q.bias", "attn_k.bias", "attn_v.bias"].map(|it| Some(g.tensor(it)));
             Attention { biases, ..attention }
         } else {
@@ -26,7 +34,7 @@ fn describe(mut g: Description) -> Result<Graph, Reason> {
         };
         g.add_attention(x, attention, None);
 
-        if g.checkpoint.architecture() == QWEN3_MOE.name {
+        if g.keys.architecture == QWEN3_MOE.name {
             let (norm, router) = (g.norm("ffn_norm"), g.router(Scoring::Softmax)?);
             let routed = g.ffn("_exps", Activation::Silu);
             g.add_experts(x, x, norm, Experts { router, routed, shared: None });

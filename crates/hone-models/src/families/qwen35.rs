@@ -1,45 +1,47 @@
 //! Qwen3.5 and later: three Gated DeltaNet layers to each of gated attention, with dense FFNs or
-//! experts, and in some files a block that guesses further tokens.
+//! experts, and in some files an MTP block.
 
 use hone_graph::{
     Activation, Attention, CacheFormat, DeltaNet, Experts, Graph, Pairing, Recurrent, Scoring,
     SharedExpert, Value,
 };
 
-use super::{Config, Description, Family, Folder, Reason};
-use crate::description::{MAX_HEAD_SIZE, MAX_HEADS};
+use crate::Reason;
+use crate::builder::{MAX_HEAD_SIZE, MAX_HEADS, ModelBuilder};
+use crate::family::Family;
+use crate::transformers::{Config, TransformersMapping};
 
 pub const QWEN35: Family = family("qwen35", &["qwen3_5", "qwen3_5_text"]);
 pub const QWEN35_MOE: Family = family("qwen35moe", &["qwen3_5_moe", "qwen3_5_moe_text"]);
 
 const fn family(name: &'static str, types: &'static [&str]) -> Family {
-    let folder = Folder {
+    let transformers = TransformersMapping {
         types,
         defaults: r#"{"partial_rotary_factor": 0.25}"#,
         norm_after_attention: "post_attention_norm",
-        lacks_one: |norm| !norm.contains("ssm_norm"),
+        is_zero_centred: |norm| !norm.contains("ssm_norm"),
         translate,
     };
-    Family { name, describe, cache_format: CacheFormat::K8V4, folder }
+    Family { name, describe, cache_format: CacheFormat::K8V4, transformers }
 }
 
-fn describe(mut g: Description) -> Result<Graph, Reason> {
+fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let (x, layers) = (g.embedding(1.0), g.layers()?);
     for layer in layers.clone() {
         g.enter(layer);
         add_block(&mut g, x)?;
     }
-    g.finish_with_drafts(x, layers.end, attention, add_block)
+    g.finish_with_mtp(x, layers.end, attention, add_block)
 }
 
-fn add_block(g: &mut Description, x: Value) -> Result<(), Reason> {
+fn add_block(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
     if g.has("ssm_") {
         add_delta_net(g, x)?;
     } else {
         let attention = attention(g)?;
         g.add_attention(x, attention, None);
     }
-    if g.checkpoint.architecture() == QWEN35.name {
+    if g.keys.architecture == QWEN35.name {
         g.add_dense(x, x, "post_attention_norm", Activation::Silu);
         return Ok(());
     }
@@ -50,19 +52,19 @@ fn add_block(g: &mut Description, x: Value) -> Result<(), Reason> {
     Ok(())
 }
 
-fn attention(g: &mut Description) -> Result<Attention, Reason> {
+fn attention(g: &mut ModelBuilder) -> Result<Attention, Reason> {
     let attention = Attention { gated: true, ..g.attention(Pairing::Halves)? };
     Ok(g.with_head_norms(attention))
 }
 
-fn add_delta_net(g: &mut Description, x: Value) -> Result<(), Reason> {
+fn add_delta_net(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
     // The keys are Mamba's, and their names mislead.
     let net = DeltaNet {
         key_heads: g.keys.count("ssm.group_count", 1..=MAX_HEADS)?,
         value_heads: g.keys.count("ssm.time_step_rank", 1..=MAX_HEADS)?,
         head_size: g.keys.count("ssm.state_size", 1..=MAX_HEAD_SIZE)?,
         // Conversion to GGUF reorders the value heads.
-        takes_turns: !g.checkpoint.is_folder,
+        takes_turns: !g.is_folder,
         convolution: g.weight("ssm_conv1d"),
         decay: g.tensor("ssm_a"),
         alpha_bias: g.tensor("ssm_dt.bias"),
@@ -78,7 +80,7 @@ fn add_delta_net(g: &mut Description, x: Value) -> Result<(), Reason> {
     };
     let norm = g.norm("attn_norm");
     let inputs = g.project(x, norm, [qkv, gate, alpha, beta]);
-    let mixed = g.recur(&inputs, Recurrent::DeltaNet(net));
+    let mixed = g.recurrent(&inputs, Recurrent::DeltaNet(net));
     g.add_output(x, mixed, "ssm_out", None);
     Ok(())
 }

@@ -2,20 +2,28 @@
 
 use hone_graph::{CacheFormat, Graph};
 
-use super::{Config, Description, Family, Folder, Reason, llama};
+use super::llama;
+use crate::Reason;
+use crate::builder::ModelBuilder;
+use crate::family::Family;
+use crate::transformers::{Config, TransformersMapping};
 
 pub const SMOLLM3: Family = Family {
     name: "smollm3",
     describe,
     cache_format: CacheFormat::K8V4,
-    folder: Folder { defaults: DEFAULTS, translate, ..Folder::plain(&["smollm3"]) },
+    transformers: TransformersMapping {
+        defaults: DEFAULTS,
+        translate,
+        ..TransformersMapping::plain(&["smollm3"])
+    },
 };
 
 const DEFAULTS: &str = r#"{"no_rope_layer_interval": 4, "num_key_value_heads": 4, "rms_norm_eps": 1e-6, "rope_theta": 2e6}"#;
 /// Older GGUF files do not state it.
 const INTERVAL: usize = 4;
 
-fn describe(g: Description) -> Result<Graph, Reason> {
+fn describe(g: ModelBuilder) -> Result<Graph, Reason> {
     llama::decoder(g, rotates)
 }
 

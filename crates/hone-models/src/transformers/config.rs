@@ -4,7 +4,6 @@ use hone_weights::{Metadata, Tensor, Value};
 use serde_json::Value as Json;
 
 use crate::Reason;
-use crate::families::{FAMILIES, Family};
 
 /// Paths in config.json with their GGUF keys. A later one wins.
 const KEYS: [(&str, &str); 13] = [
@@ -23,8 +22,36 @@ const KEYS: [(&str, &str); 13] = [
     ("/routed_scaling_factor", "expert_weights_scale"),
 ];
 
+/// How a family's folders differ from its GGUF files.
+#[derive(Debug)]
+pub struct TransformersMapping {
+    /// The values of `model_type`.
+    pub types: &'static [&'static str],
+    /// A JSON object of what config.json may leave out.
+    pub defaults: &'static str,
+    /// GGUF's name for `post_attention_layernorm`.
+    pub norm_after_attention: &'static str,
+    /// Whether the norm with this name in GGUF is stored as its weights less one.
+    pub is_zero_centred: fn(&str) -> bool,
+    /// Sets the keys that are the family's own.
+    pub translate: fn(&mut Config) -> Result<(), Reason>,
+}
+
+impl TransformersMapping {
+    pub const fn plain(types: &'static [&'static str]) -> Self {
+        let (defaults, norm_after_attention) = ("{}", "ffn_norm");
+        Self {
+            types,
+            defaults,
+            norm_after_attention,
+            is_zero_centred: |_| false,
+            translate: |_| Ok(()),
+        }
+    }
+}
+
 pub struct Config {
-    pub family: &'static Family,
+    pub(super) architecture: &'static str,
     /// The text model's settings, with the family's defaults.
     pub json: Json,
     pub metadata: Metadata,
@@ -32,13 +59,12 @@ pub struct Config {
 }
 
 impl Config {
-    pub(super) fn translate(whole: Json) -> Result<Self, Reason> {
-        check_packing(&whole)?;
-        let kind =
-            whole["model_type"].as_str().ok_or_else(|| Reason::MissingKey("model_type".into()))?;
-        let family = FAMILIES.into_iter().find(|family| family.folder.types.contains(&kind));
-        let family = family.ok_or_else(|| Reason::Architecture(kind.into()))?;
-        let mut json: Json = serde_json::from_str(family.folder.defaults).expect("a JSON object");
+    pub(super) fn translate(
+        whole: Json,
+        architecture: &'static str,
+        mapping: &TransformersMapping,
+    ) -> Result<Self, Reason> {
+        let mut json: Json = serde_json::from_str(mapping.defaults).expect("a JSON object");
         let settings = [&whole, &whole["text_config"]].into_iter().filter_map(Json::as_object);
         for (key, value) in settings.flatten().filter(|(_, value)| !value.is_null()) {
             json[key] = value.clone();
@@ -48,8 +74,9 @@ impl Config {
             json["tie_word_embeddings"] = tied.into();
         }
 
-        let mut config = Self { family, json, metadata: Metadata::default(), rope_divisors: None };
-        config.metadata.insert("general.architecture", Value::String(family.name.into()));
+        let mut config =
+            Self { architecture, json, metadata: Metadata::default(), rope_divisors: None };
+        config.metadata.insert("general.architecture", Value::String(architecture.into()));
         config.copy(&KEYS);
         if config.json["layer_types"].is_array() {
             let pattern = config.sliding_layers().into_iter().map(i64::from).collect();
@@ -57,7 +84,7 @@ impl Config {
         }
         config.expect("/hidden_act", &["silu", "swish"])?;
         config.refuse("/attn_logit_softcapping", "capping attention scores")?;
-        (family.folder.translate)(&mut config)?;
+        (mapping.translate)(&mut config)?;
         config.translate_rope()?;
         Ok(config)
     }
@@ -73,7 +100,7 @@ impl Config {
     }
 
     pub fn set(&mut self, key: &str, value: Value) {
-        self.metadata.insert(&format!("{}.{key}", self.family.name), value);
+        self.metadata.insert(&format!("{}.{key}", self.architecture), value);
     }
 
     pub fn sliding_layers(&self) -> Vec<bool> {
@@ -100,7 +127,7 @@ impl Config {
     }
 }
 
-fn check_packing(config: &Json) -> Result<(), Reason> {
+pub(super) fn check_packing(config: &Json) -> Result<(), Reason> {
     let packing = match &config["quantization_config"] {
         _ if config["quantization"].is_object() => "MLX".into(),
         Json::Object(packing) => {

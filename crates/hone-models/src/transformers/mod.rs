@@ -10,38 +10,18 @@ use std::path::Path;
 use hone_graph::GraphError;
 use hone_weights::{Gguf, Tensor, read_json, safetensors};
 
-pub use self::config::Config;
-use crate::description::missing;
+pub use self::config::{Config, TransformersMapping};
+use crate::builder::missing;
+use crate::families::FAMILIES;
+use crate::family::Family;
 use crate::{ModelError, Reason};
 
 const HEAD: &str = "output.weight";
 
-/// How a family's folders differ from its GGUF files.
-#[derive(Debug)]
-pub struct Folder {
-    /// The values of `model_type`.
-    pub types: &'static [&'static str],
-    /// A JSON object of what config.json may leave out.
-    pub defaults: &'static str,
-    /// GGUF's name for `post_attention_layernorm`.
-    pub norm_after_attention: &'static str,
-    /// Whether the norm with this name in GGUF is stored as its weights less one.
-    pub lacks_one: fn(&str) -> bool,
-    /// Sets the keys that are the family's own.
-    pub translate: fn(&mut Config) -> Result<(), Reason>,
-}
-
-impl Folder {
-    pub const fn plain(types: &'static [&'static str]) -> Self {
-        let (defaults, norm_after_attention) = ("{}", "ffn_norm");
-        Self { types, defaults, norm_after_attention, lacks_one: |_| false, translate: |_| Ok(()) }
-    }
-}
-
 pub fn open(folder: &Path) -> Result<Gguf, ModelError> {
     let path = folder.join("config.json");
-    let config = Config::translate(read_json(&path)?).map_err(|reason| reason.at(&path))?;
-    let mut tensors = translate(safetensors::open_folder(folder)?, &config.family.folder)
+    let (family, config) = configure(read_json(&path)?).map_err(|reason| reason.at(&path))?;
+    let mut tensors = translate(safetensors::open_folder(folder)?, &family.transformers)
         .map_err(|reason| reason.at(folder))?;
     match config.json["tie_word_embeddings"].as_bool() {
         Some(true) => tensors.retain(|tensor| tensor.name() != HEAD),
@@ -52,7 +32,16 @@ pub fn open(folder: &Path) -> Result<Gguf, ModelError> {
     Ok(Gguf { metadata: config.metadata, tensors })
 }
 
-fn translate(stored: Vec<Tensor>, folder: &Folder) -> Result<Vec<Tensor>, Reason> {
+fn configure(json: serde_json::Value) -> Result<(&'static Family, Config), Reason> {
+    config::check_packing(&json)?;
+    let kind =
+        json["model_type"].as_str().ok_or_else(|| Reason::MissingKey("model_type".into()))?;
+    let family = FAMILIES.into_iter().find(|family| family.transformers.types.contains(&kind));
+    let family = family.ok_or_else(|| Reason::Architecture(kind.into()))?;
+    Ok((family, Config::translate(json, family.name, &family.transformers)?))
+}
+
+fn translate(stored: Vec<Tensor>, folder: &TransformersMapping) -> Result<Vec<Tensor>, Reason> {
     let (mut tensors, mut stacks) =
         (Vec::new(), BTreeMap::<String, BTreeMap<usize, Tensor>>::new());
     for tensor in stored {
@@ -64,7 +53,7 @@ fn translate(stored: Vec<Tensor>, folder: &Folder) -> Result<Vec<Tensor>, Reason
         match (expert, tensor.rows()) {
             (Some(expert), _) => _ = stacks.entry(name).or_default().insert(expert, tensor),
             (_, 1) if name.ends_with(".ssm_a") => tensors.push(mapped(|log| -log.exp())),
-            (_, 1) if name.ends_with("norm.weight") && (folder.lacks_one)(&name) => {
+            (_, 1) if name.ends_with("norm.weight") && (folder.is_zero_centred)(&name) => {
                 tensors.push(mapped(|weight| weight + 1.0));
             }
             _ => tensors.push(tensor.renamed(&name)),

@@ -1,12 +1,12 @@
 //! GGUF's names for the tensors of a transformers folder.
 
-use super::Folder;
+use super::TransformersMapping;
 
 /// What the text model's names may start with. The first that fits counts.
 const PREFIXES: [&str; 5] =
     ["model.language_model.", "language_model.model.", "language_model.", "model.", "backbone."];
-/// Parts of the names of what is not needed for text: other senses, the block that guesses further
-/// tokens, and rotary frequencies, which follow from the configuration.
+/// Parts of the names of what is not needed for text: other senses, the MTP block,
+/// and rotary frequencies, which follow from the configuration.
 const UNUSED: [&str; 6] = ["vision", "visual", "audio", "multi_modal", "mtp.", "inv_freq"];
 
 /// GGUF's name, and the folders' names for it. A `.weight` or `.bias` after them is kept.
@@ -79,7 +79,7 @@ const OF_EXPERTS: Names = &[
 
 /// The name in GGUF, with the expert's number if the tensor is just one's. `None` if it is unused.
 /// An unknown name is kept, so that it can be reported.
-pub fn translate(name: &str, folder: &Folder) -> Option<(String, Option<usize>)> {
+pub fn translate(name: &str, folder: &TransformersMapping) -> Option<(String, Option<usize>)> {
     if UNUSED.iter().any(|part| name.contains(part)) {
         return None;
     }

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::Config;
 use crate::Reason;
-use crate::description::{MAX_HEAD_SIZE, plain_frequencies};
+use crate::builder::{MAX_HEAD_SIZE, plain_frequencies};
 
 impl Config {
     pub(super) fn translate_rope(&mut self) -> Result<(), Reason> {
@@ -25,7 +25,7 @@ impl Config {
             .find_map(|path| self.json.pointer(path))
             .cloned()
             .unwrap_or_default();
-        let setting = |key: &str| self.metadata.float(&format!("{}.{key}", self.family.name));
+        let setting = |key: &str| self.metadata.float(&format!("{}.{key}", self.architecture));
         let by_width = || Some(setting("embedding_length")? / setting("attention.head_count")?);
         let head_size = setting("attention.key_length").or_else(by_width).unwrap_or(0.0);
         let pairs = (head_size as usize).min(MAX_HEAD_SIZE) / 2;

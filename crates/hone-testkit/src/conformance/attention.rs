@@ -1,18 +1,18 @@
-//! The ops that mix rows: attention in every cache format, and the recurrent layers.
+//! Attention in every cache format.
 
 use hone_graph::Pairing::{Adjacent, Halves};
-use hone_graph::{Attention, CacheFormat, Graph, PAGE_TOKENS, Span, Value};
+use hone_graph::{Attention, CacheFormat, Graph, PAGE_TOKENS, Span};
 use hone_weights::TensorType::{F16, F32};
 
 use super::driver::Driver;
-use super::parts::{Parts, heads};
+use super::test_model::{TestModel, heads};
 use super::{Load, Trial, tolerance};
 
-const WIDTH: usize = 64;
+pub const WIDTH: usize = 64;
 
 /// Prefill, decode and a few rows at a time, alone and mixed, starting and ending inside pages
 /// and on their borders.
-fn ragged_steps(driver: &mut Driver) {
+pub fn ragged_steps(driver: &mut Driver) {
     driver.extend(&[(1, 67)]);
     driver.extend(&[(1, 1)]);
     driver.extend(&[(0, 1), (1, 3)]);
@@ -30,12 +30,12 @@ fn check_formats(load: Load, name: &str, graph: &Graph, script: impl Fn(&mut Dri
 }
 
 fn attention_graph(mut attention: Attention, head_norms: bool, gain: f32) -> Graph {
-    let mut parts = Parts::new(WIDTH);
-    let (x, size) = (parts.embed_signs(), attention.head_size);
-    attention.norms = [head_norms, head_norms, false].map(|it| it.then(|| parts.norm(size)));
-    let mixed = parts.attend(x, attention);
-    parts.add_back(x, mixed, gain);
-    parts.finish(x, F32)
+    let mut model = TestModel::new(WIDTH);
+    let (x, size) = (model.embed_signs(), attention.head_size);
+    attention.norms = [head_norms, head_norms, false].map(|it| it.then(|| model.norm(size)));
+    let mixed = model.attend(x, attention);
+    model.add_back(x, mixed, gain);
+    model.finish(x, F32)
 }
 
 pub fn attention(load: Load) {
@@ -60,37 +60,37 @@ pub fn attention(load: Load) {
     }
 
     // Biases; and a key that is also the value, with a later layer that shares their cache.
-    let mut parts = Parts::new(WIDTH);
+    let mut model = TestModel::new(WIDTH);
     let (x, biases) =
-        (parts.embed_signs(), [256, 128, 128].map(|it| Some(parts.vector(it, 0.0, 1.0))));
-    let mixed = parts.attend(x, Attention { biases, ..heads([4, 2, 64], 64, Halves) });
-    parts.add_back(x, mixed, 2.0);
-    check_formats(load, "attention with biases", &parts.finish(x, F32), ragged_steps);
+        (model.embed_signs(), [256, 128, 128].map(|it| Some(model.vector(it, 0.0, 1.0))));
+    let mixed = model.attend(x, Attention { biases, ..heads([4, 2, 64], 64, Halves) });
+    model.add_back(x, mixed, 2.0);
+    check_formats(load, "attention with biases", &model.finish(x, F32), ragged_steps);
     check_formats(load, "a shared cache", &sharing_graph(None), sparsely_read_steps);
 
     // Each query is its own key, which it scores in the hundreds: past what `exp` can hold.
-    let mut parts = Parts::new(WIDTH);
-    let (x, norm) = (parts.embed_signs(), parts.plain_norm());
-    let [key, value] = [7.0, 1.0].map(|gain| parts.matrix(F16, &[WIDTH, 64], gain));
-    let qkv = parts.g.project(x, norm, [key, key, value]);
-    let mixed = parts.g.attend(qkv, heads([1, 1, 64], 0, Halves));
-    parts.add_back(x, mixed, 1.0);
-    check_formats(load, "attention with large scores", &parts.finish(x, F32), ragged_steps);
+    let mut model = TestModel::new(WIDTH);
+    let (x, norm) = (model.embed_signs(), model.plain_norm());
+    let [key, value] = [7.0, 1.0].map(|gain| model.matrix(F16, &[WIDTH, 64], gain));
+    let qkv = model.g.project(x, norm, [key, key, value]);
+    let mixed = model.g.attend(qkv, heads([1, 1, 64], 0, Halves));
+    model.add_back(x, mixed, 1.0);
+    check_formats(load, "attention with large scores", &model.finish(x, F32), ragged_steps);
 }
 
 /// Three layers that attend to one cache. The last comes after all else, so it sees few rows.
 fn sharing_graph(window: Option<usize>) -> Graph {
-    let mut parts = Parts::new(WIDTH);
-    let x = parts.embed_signs();
-    let [key, first, second, third] = parts.project(x, [128, 256, 256, 256]);
-    let norms = [(); 3].map(|()| Some(parts.norm(128)));
+    let mut model = TestModel::new(WIDTH);
+    let x = model.embed_signs();
+    let [key, first, second, third] = model.project(x, [128, 256, 256, 256]);
+    let norms = [(); 3].map(|()| Some(model.norm(128)));
     let attention = Attention { norms, window, ..heads([2, 1, 128], 128, Halves) };
-    let mixed = parts.g.attend([first, key, key], attention.clone());
-    let early = parts.g.attend_again(second, attention.clone());
-    parts.attend(x, Attention { window: window.xor(Some(9)), ..heads([1, 1, 64], 64, Halves) });
-    let late = parts.g.attend_again(third, attention);
-    [mixed, early, late].into_iter().for_each(|mixed| parts.add_back(x, mixed, 1.0));
-    parts.finish(x, F32)
+    let mixed = model.g.attend([first, key, key], attention.clone());
+    let early = model.g.attend_shared(second, attention.clone());
+    model.attend(x, Attention { window: window.xor(Some(9)), ..heads([1, 1, 64], 64, Halves) });
+    let late = model.g.attend_shared(third, attention);
+    [mixed, early, late].into_iter().for_each(|mixed| model.add_back(x, mixed, 1.0));
+    model.finish(x, F32)
 }
 
 fn sparsely_read_steps(driver: &mut Driver) {
@@ -161,46 +161,7 @@ fn random_page(driver: &mut Driver, head_size: usize) -> u32 {
     page
 }
 
-pub fn delta_net(load: Load) {
-    // Key heads, value heads and head size. The last one forgets everything in some rows.
-    for (shape, gain) in
-        [([1, 1, 64], 1.0), ([2, 4, 128], 1.0), ([2, 6, 64], 1.0), ([1, 2, 64], 40.0)]
-    {
-        check_recurrent(load, format!("DeltaNet {shape:?}"), |parts, x| {
-            parts.delta_net(x, shape, gain)
-        });
-    }
-}
-
-pub fn mamba(load: Load) {
-    // Heads, groups, head size and state size.
-    for shape in [[1, 1, 32, 16], [4, 2, 64, 128], [6, 3, 80, 32]] {
-        check_recurrent(load, format!("Mamba {shape:?}"), |parts, x| parts.mamba(x, shape));
-    }
-}
-
-pub fn short_convolutions(load: Load) {
-    for (width, taps) in [(32, 2), (96, 3), (1024, 7)] {
-        check_recurrent(load, format!("{taps} taps"), |parts, x| parts.short_conv(x, width, taps));
-    }
-}
-
-fn check_recurrent(load: Load, name: String, layer: impl Fn(&mut Parts, Value) -> Value) {
-    let mut parts = Parts::new(WIDTH);
-    let x = parts.embed_signs();
-    let mixed = layer(&mut parts, x);
-    parts.add_back(x, mixed, 2.0);
-    let graph = &parts.finish(x, F32);
-    Trial { name, graph, format: CacheFormat::F16, tolerance: tolerance::COARSE }.check(
-        load,
-        |driver| {
-            ragged_steps(driver);
-            with_snapshots(driver);
-        },
-    );
-}
-
-fn with_snapshots(driver: &mut Driver) {
+pub fn with_snapshots(driver: &mut Driver) {
     let tokens = driver.tokens(3);
     let spans = [0, 1].map(|slot| Span { snapshots: vec![0, 2], ..driver.span(slot, &tokens) });
     driver.run(spans.into());

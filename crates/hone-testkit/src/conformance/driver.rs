@@ -17,7 +17,7 @@ pub const MOST_ROWS: usize = 300;
 const PAGES: PageId = 64;
 
 /// A vector that came out of the device.
-pub struct Seen {
+pub struct Observed {
     pub place: String,
     /// Equal for vectors that should be equal.
     pub subject: u64,
@@ -35,7 +35,7 @@ pub struct Driver<'a> {
     pub trial: &'a Trial<'a>,
     pub max_rows: usize,
     pub random: Random,
-    pub seen: Vec<Seen>,
+    pub seen: Vec<Observed>,
     sequences: HashMap<Slot, Sequence>,
     free_pages: Vec<PageId>,
     /// Each uncollected step, with the tokens of its sequences.
@@ -136,10 +136,10 @@ impl<'a> Driver<'a> {
             let subject = digest((
                 what,
                 values.is_empty(),
-                span.given.is_empty(),
+                span.embeddings.is_empty(),
                 &sequences[&slot].tokens[..=position],
             ));
-            self.seen.push(Seen { place, subject, values: values.to_vec() });
+            self.seen.push(Observed { place, subject, values: values.to_vec() });
         };
 
         assert_eq!(output.rows.len(), step.outputs().count(), "{name}: wrong number of rows");
@@ -184,7 +184,7 @@ impl<'a> Driver<'a> {
                 }
             }
             let subject = digest(("page", &tokens[..number * PAGE_TOKENS + written.len()]));
-            self.seen.push(Seen {
+            self.seen.push(Observed {
                 place: format!("page {number} of slot {slot}"),
                 subject,
                 values,

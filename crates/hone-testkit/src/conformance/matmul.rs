@@ -7,7 +7,7 @@ use hone_graph::{
 use hone_weights::Tensor;
 use hone_weights::TensorType::{self, Bf16, F16, F32, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
 
-use super::parts::{Parts, VOCABULARY, heads};
+use super::test_model::{TestModel, VOCABULARY, heads};
 use super::{Load, Trial, tolerance};
 
 /// Both sides of the usual tile sizes, and more than a step has outputs.
@@ -21,9 +21,9 @@ fn ragged(kind: TensorType, width: usize) -> usize {
 }
 
 /// The ops before an attention run on all of a step's rows. Its result goes unused.
-fn finish_after_all_rows(mut parts: Parts, x: Value) -> Graph {
-    parts.attend(x, heads([1, 1, 64], 64, Pairing::Halves));
-    parts.finish(x, F32)
+fn finish_after_all_rows(mut model: TestModel, x: Value) -> Graph {
+    model.attend(x, heads([1, 1, 64], 64, Pairing::Halves));
+    model.finish(x, F32)
 }
 
 fn check(load: Load, name: String, graph: &Graph, row_counts: &[usize]) {
@@ -45,24 +45,24 @@ fn check(load: Load, name: String, graph: &Graph, row_counts: &[usize]) {
 /// One table of each type as both the embedding and the head.
 pub fn embeddings(load: Load) {
     for kind in TensorType::ALL {
-        let mut parts = Parts::new(ragged(kind, 288));
-        let table = parts.matrix(kind, &[parts.width, VOCABULARY], 2.0);
-        let (x, norm) = (parts.g.embed(table, 1.0), parts.norm(parts.width));
-        let graph = parts.finish_with(x, Head { norm, weight: table, cap: None });
+        let mut model = TestModel::new(ragged(kind, 288));
+        let table = model.matrix(kind, &[model.width, VOCABULARY], 2.0);
+        let (x, norm) = (model.g.embed(table, 1.0), model.norm(model.width));
+        let graph = model.finish_with(x, Head { norm, weight: table, cap: None });
         check(load, format!("tied {kind} embedding"), &graph, &ROW_COUNTS);
     }
 }
 
 pub fn projections(load: Load) {
     let there_and_back = |width: usize, branches: &[(TensorType, usize, TensorType); 3]| {
-        let mut parts = Parts::new(width);
-        let (x, norm) = (parts.embed(1.0), parts.norm(width));
-        let weights = branches.map(|(kind, rows, _)| parts.matrix(kind, &[width, rows], 1.0));
-        for (value, (.., kind)) in parts.g.project(x, norm, weights).into_iter().zip(branches) {
-            let back = parts.matrix(*kind, &[value.width, width], 1.0);
-            parts.g.add_projection(x, value, back);
+        let mut model = TestModel::new(width);
+        let (x, norm) = (model.embed(1.0), model.norm(width));
+        let weights = branches.map(|(kind, rows, _)| model.matrix(kind, &[width, rows], 1.0));
+        for (value, (.., kind)) in model.g.project(x, norm, weights).into_iter().zip(branches) {
+            let back = model.matrix(*kind, &[value.width, width], 1.0);
+            model.g.add_projection(x, value, back);
         }
-        finish_after_all_rows(parts, x)
+        finish_after_all_rows(model, x)
     };
     for kind in TensorType::ALL {
         let branches = [(kind, ragged(kind, 160), kind), (kind, 32, F16), (kind, 64, F16)];
@@ -70,13 +70,13 @@ pub fn projections(load: Load) {
         check(load, format!("{kind} projections"), &graph, &ROW_COUNTS);
 
         // Long enough for kernels to split a row.
-        let mut parts = Parts::new(32);
-        let (x, norm, long) = (parts.embed(1.0), parts.norm(32), ragged(kind, 4128));
+        let mut model = TestModel::new(32);
+        let (x, norm, long) = (model.embed(1.0), model.norm(32), ragged(kind, 4128));
         let (out, back) =
-            (parts.matrix(F16, &[32, long], 1.0), parts.matrix(kind, &[long, 32], 1.0));
-        let [value] = parts.g.project(x, norm, [out]);
-        parts.g.add_projection(x, value, back);
-        check(load, format!("long {kind} rows"), &parts.finish(x, F32), &FEW_ROWS);
+            (model.matrix(F16, &[32, long], 1.0), model.matrix(kind, &[long, 32], 1.0));
+        let [value] = model.g.project(x, norm, [out]);
+        model.g.add_projection(x, value, back);
+        check(load, format!("long {kind} rows"), &model.finish(x, F32), &FEW_ROWS);
     }
     for branches in [
         [(Q4K, 96, Q5_0), (Q6K, 32, Q8_0), (Q8_0, 64, F32)],
@@ -94,38 +94,43 @@ fn ffn_kinds() -> impl Iterator<Item = [TensorType; 3]> {
 
 /// Matrices with factors of their own: a gate and an up that are halves of one tensor, and a stack
 /// of downs that lie apart.
-fn scaled_ffn(parts: &mut Parts, kind: TensorType, activation: Activation, count: usize) -> Ffn {
+fn scaled_ffn(
+    model: &mut TestModel,
+    kind: TensorType,
+    activation: Activation,
+    count: usize,
+) -> Ffn {
     const HIDDEN: usize = 64;
-    let (width, random) = (parts.width, &mut parts.random);
+    let (width, random) = (model.width, &mut model.random);
     let inward = random.matrix("", kind, &[width, 2 * HIDDEN, count]).scaled(&[1.3]);
     let half = |first| inward.as_ref()?.part("", first..first + HIDDEN);
     let downs: Vec<_> = (0..count).map(|_| random.matrix("", kind, &[HIDDEN, width])).collect();
     let down = Tensor::stack("", &downs).and_then(|it| it.scaled(&random.normals(count, 1.5, 0.4)));
-    let [gate, up, down] = [half(0), half(HIDDEN), down].map(|it| parts.add(it.expect("a fit")));
+    let [gate, up, down] = [half(0), half(HIDDEN), down].map(|it| model.add(it.expect("a fit")));
     Ffn { gate: (activation != Activation::ReluSquared).then_some(gate), up, down, activation }
 }
 
 pub fn ffns(load: Load) {
     for (number, kinds) in ffn_kinds().enumerate() {
-        let mut parts = Parts::new(ragged(kinds[0], 96));
-        let x = parts.embed(1.0);
-        parts.add_ffn(x, kinds, ragged(kinds[2], 160));
+        let mut model = TestModel::new(ragged(kinds[0], 96));
+        let x = model.embed(1.0);
+        model.add_ffn(x, kinds, ragged(kinds[2], 160));
         // Every other one follows the last mixer, and so runs on the output rows alone.
         let graph =
-            if number % 2 == 0 { finish_after_all_rows(parts, x) } else { parts.finish(x, F32) };
+            if number % 2 == 0 { finish_after_all_rows(model, x) } else { model.finish(x, F32) };
         check(load, format!("{kinds:?} FFN"), &graph, &ROW_COUNTS);
     }
     for (kind, activation) in
         [(F16, Activation::Gelu), (F16, Activation::ReluSquared), (Q4_0, Activation::ReluSquared)]
     {
-        let mut parts = Parts::new(96);
-        let (x, norm) = (parts.embed(1.0), parts.norm(96));
-        let ffn = scaled_ffn(&mut parts, kind, activation, 1);
-        parts.g.add_ffn(x, x, norm, ffn);
+        let mut model = TestModel::new(96);
+        let (x, norm) = (model.embed(1.0), model.norm(96));
+        let ffn = scaled_ffn(&mut model, kind, activation, 1);
+        model.g.add_ffn(x, x, norm, ffn);
         check(
             load,
             format!("{kind} FFN with {activation:?}"),
-            &finish_after_all_rows(parts, x),
+            &finish_after_all_rows(model, x),
             &ROW_COUNTS,
         );
     }
@@ -142,75 +147,75 @@ pub fn experts(load: Load) {
     ];
     for (number, setting) in of_each_type.chain(others).enumerate() {
         let (kinds, router, count, used, shared, row_counts) = setting;
-        let mut parts = Parts::new(ragged(kinds[0], 96));
-        let (x, norm, router) = parts.embed_routed(router, count, used);
-        let routed = parts.ffn(kinds, ragged(kinds[2], if count > 8 { 32 } else { 96 }), &[count]);
+        let mut model = TestModel::new(ragged(kinds[0], 96));
+        let (x, norm, router) = model.embed_routed(router, count, used);
+        let routed = model.ffn(kinds, ragged(kinds[2], if count > 8 { 32 } else { 96 }), &[count]);
         let shared = shared.map(|kind| SharedExpert {
-            ffn: parts.ffn([kind; 3], 64, &[]),
-            gate: Some(parts.matrix(F32, &[parts.width], 1.0)),
+            ffn: model.ffn([kind; 3], 64, &[]),
+            gate: Some(model.matrix(F32, &[model.width], 1.0)),
         });
-        parts.g.add_experts(
+        model.g.add_experts(
             x,
             x,
             norm,
             Experts { router: Router::softmax(router, used), routed, shared },
         );
         let graph =
-            if number % 4 != 3 { finish_after_all_rows(parts, x) } else { parts.finish(x, F32) };
+            if number % 4 != 3 { finish_after_all_rows(model, x) } else { model.finish(x, F32) };
         check(load, format!("{used} of {count} {kinds:?} experts"), &graph, row_counts);
     }
 
     // Gemma's: in a branch of their own, with a norm for the router alone.
-    let mut parts = Parts::new(96);
-    let (x, router_norm, weight) = parts.embed_routed(F32, 6, 2);
+    let mut model = TestModel::new(96);
+    let (x, router_norm, weight) = model.embed_routed(F32, 6, 2);
     let router = Router { norm: Some(router_norm), ..Router::softmax(weight, 2) };
-    let routed = scaled_ffn(&mut parts, F16, Activation::Gelu, 6);
-    let (branch, norm) = (parts.g.zeros(96), parts.norm(96));
-    parts.g.add_experts(branch, x, norm, Experts { router, routed, shared: None });
-    parts.g.add_normed(x, branch, norm, 1.0);
-    check(load, "experts in a branch".into(), &finish_after_all_rows(parts, x), &ROW_COUNTS);
+    let routed = scaled_ffn(&mut model, F16, Activation::Gelu, 6);
+    let (branch, norm) = (model.g.zeros(96), model.norm(96));
+    model.g.add_experts(branch, x, norm, Experts { router, routed, shared: None });
+    model.g.add_normed(x, branch, norm, 1.0);
+    check(load, "experts in a branch".into(), &finish_after_all_rows(model, x), &ROW_COUNTS);
 
     // Nemotron's and Liquid's. A bias of two outweighs any score, so the choice stays clear.
     for bias in [None, Some([0.0, 2.0, 0.0, 0.0, 2.0, 2.0])] {
-        let mut parts = Parts::new(96);
-        let (x, norm, weight) = parts.embed_routed(F32, 6, 3);
+        let mut model = TestModel::new(96);
+        let (x, norm, weight) = model.embed_routed(F32, 6, 3);
         let name = format!("sigmoid experts with the bias {bias:?}");
-        let bias = bias.map(|bias| parts.add(Tensor::from_f32("", &[6], &bias)));
+        let bias = bias.map(|bias| model.add(Tensor::from_f32("", &[6], &bias)));
         let router =
             Router { scoring: Scoring::Sigmoid, bias, total: 2.5, ..Router::softmax(weight, 3) };
         let [routed, ffn] =
-            [6, 1].map(|it| scaled_ffn(&mut parts, F16, Activation::ReluSquared, it));
+            [6, 1].map(|it| scaled_ffn(&mut model, F16, Activation::ReluSquared, it));
         let shared = bias.map(|_| SharedExpert { ffn, gate: None });
-        parts.g.add_experts(x, x, norm, Experts { router, routed, shared });
-        check(load, name, &finish_after_all_rows(parts, x), &ROW_COUNTS);
+        model.g.add_experts(x, x, norm, Experts { router, routed, shared });
+        check(load, name, &finish_after_all_rows(model, x), &ROW_COUNTS);
     }
 }
 
 /// A scaled embedding, norms of whole rows and of groups, each kind of gate, and capped logits.
 pub fn norms_and_gates(load: Load) {
     for on_all_rows in [false, true] {
-        let mut parts = Parts::new(96);
-        let table = parts.matrix(F16, &[96, VOCABULARY], 2.0);
-        let x = parts.g.embed(table, 5.0);
-        let [wide, change, of_heads] = parts.project(x, [192, 192, 3]);
-        let norm = parts.norm(48);
-        parts.g.add_normed_groups(wide, change, 48, norm, 0.7);
-        let weight = parts.matrix(F16, &[96, 96], 1.0);
-        let [of_elements] = parts.g.project(x, None, [weight]);
+        let mut model = TestModel::new(96);
+        let table = model.matrix(F16, &[96, VOCABULARY], 2.0);
+        let x = model.g.embed(table, 5.0);
+        let [wide, change, of_heads] = model.project(x, [192, 192, 3]);
+        let norm = model.norm(48);
+        model.g.add_normed_groups(wide, change, 48, norm, 0.7);
+        let weight = model.matrix(F16, &[96, 96], 1.0);
+        let [of_elements] = model.g.project(x, None, [weight]);
         for (part, gate, activation) in
             [(1, of_elements, Activation::Gelu), (0, of_heads, Activation::Sigmoid)]
         {
-            let (gated, norm) = (parts.g.gate(wide, [part, 2], gate, activation), parts.norm(96));
-            parts.g.add_normed(x, gated, norm, 0.9);
+            let (gated, norm) = (model.g.gate(wide, [part, 2], gate, activation), model.norm(96));
+            model.g.add_normed(x, gated, norm, 0.9);
         }
         if on_all_rows {
-            parts.attend(x, heads([1, 1, 64], 64, Pairing::Halves));
+            model.attend(x, heads([1, 1, 64], 64, Pairing::Halves));
         }
-        let head = Head { cap: Some(1.5), ..parts.head(F32) };
+        let head = Head { cap: Some(1.5), ..model.head(F32) };
         check(
             load,
             format!("norms and gates, {on_all_rows}"),
-            &parts.finish_with(x, head),
+            &model.finish_with(x, head),
             &ROW_COUNTS,
         );
     }
@@ -220,18 +225,18 @@ pub fn norms_and_gates(load: Load) {
 /// hidden values that fit f16 one by one but not summed.
 pub fn large_activations(load: Load) {
     for kind in [F16, Q4_0, Q4K] {
-        let mut parts = Parts::new(256);
-        let (x, norm) = (parts.embed(5e4), parts.norm(256));
-        let [gate, up, down] = [60.0, 40.0, 30.0].map(|gain| parts.matrix(kind, &[256, 256], gain));
-        parts.g.add_ffn(
+        let mut model = TestModel::new(256);
+        let (x, norm) = (model.embed(5e4), model.norm(256));
+        let [gate, up, down] = [60.0, 40.0, 30.0].map(|gain| model.matrix(kind, &[256, 256], gain));
+        model.g.add_ffn(
             x,
             x,
             norm,
             Ffn { gate: Some(gate), up, down, activation: Activation::Silu },
         );
-        let [out, back] = [1e4, 5.0].map(|gain| parts.matrix(kind, &[256, 256], gain));
-        let [value] = parts.g.project(x, norm, [out]);
-        parts.g.add_projection(x, value, back);
-        check(load, format!("large {kind} activations"), &parts.finish(x, kind), &FEW_ROWS);
+        let [out, back] = [1e4, 5.0].map(|gain| model.matrix(kind, &[256, 256], gain));
+        let [value] = model.g.project(x, norm, [out]);
+        model.g.add_projection(x, value, back);
+        check(load, format!("large {kind} activations"), &model.finish(x, kind), &FEW_ROWS);
     }
 }

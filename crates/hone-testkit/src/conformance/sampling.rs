@@ -5,7 +5,7 @@ use hone_weights::TensorType;
 
 use super::Load;
 use super::driver::only;
-use super::parts::Parts;
+use super::test_model::TestModel;
 use crate::Random;
 
 /// More than a thread block, and no multiple of anything.
@@ -16,11 +16,11 @@ const STEPS: usize = 40;
 const NEAR_TIES: usize = 1;
 
 pub fn sampling(load: Load) {
-    let mut parts = Parts::new(32);
-    parts.vocabulary = VOCABULARY;
+    let mut model = TestModel::new(32);
+    model.vocabulary = VOCABULARY;
     // Token 0 gives logits that are all equal.
-    let x = parts.embed(1.0);
-    let mut device = load(parts.finish(x, TensorType::F32), CacheFormat::F16);
+    let x = model.embed(1.0);
+    let mut device = load(model.finish(x, TensorType::F32), CacheFormat::F16);
     let mut random = Random::new(2);
     let (mut sampled, mut positions, mut differences) = ([0; SLOTS], [0; SLOTS], Vec::new());
     for number in 0..STEPS {

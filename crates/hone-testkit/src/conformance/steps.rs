@@ -8,15 +8,15 @@ use hone_graph::{
 use hone_weights::TensorType::{F16, F32, Q8_0};
 
 use super::driver::{Driver, Sequence, only};
-use super::parts::{Parts, VOCABULARY, heads};
+use super::test_model::{TestModel, VOCABULARY, heads};
 use super::{Load, Trial, tolerance};
 
 /// The experts come first, where rounding cannot change the router's choice.
 fn model(recurrent: bool) -> Graph {
-    let mut parts = Parts::new(64);
-    let (x, norm, router) = parts.embed_routed(F32, 4, 2);
-    let routed = parts.ffn([F16; 3], 32, &[4]);
-    parts.g.add_experts(
+    let mut model = TestModel::new(64);
+    let (x, norm, router) = model.embed_routed(F32, 4, 2);
+    let routed = model.ffn([F16; 3], 32, &[4]);
+    model.g.add_experts(
         x,
         x,
         norm,
@@ -26,32 +26,32 @@ fn model(recurrent: bool) -> Graph {
         [([1, 2, 64], heads([2, 1, 64], 64, Adjacent)), ([1, 1, 64], heads([2, 2, 64], 32, Halves))]
     {
         if recurrent {
-            let mixed = parts.delta_net(x, net, 1.0);
-            parts.add_back(x, mixed, 0.5);
+            let mixed = model.delta_net(x, net, 1.0);
+            model.add_back(x, mixed, 0.5);
         }
-        let mixed = parts.attend(x, attention);
-        parts.add_back(x, mixed, 0.4);
+        let mixed = model.attend(x, attention);
+        model.add_back(x, mixed, 0.4);
     }
-    parts.add_ffn(x, [F32; 3], 32);
-    parts.finish(x, F16)
+    model.add_ffn(x, [F32; 3], 32);
+    model.finish(x, F16)
 }
 
 /// The kinds of state that `model` lacks.
 fn other_states() -> Graph {
-    let mut parts = Parts::new(64);
-    let x = parts.embed(1.0);
+    let mut model = TestModel::new(64);
+    let x = model.embed(1.0);
     let sliding = |shape| Attention { window: Some(24), ..heads(shape, 64, Halves) };
-    let mixed = parts.attend(x, sliding([2, 2, 64]));
-    parts.add_back(x, mixed, 0.5);
-    let mixed = parts.mamba(x, [2, 2, 32, 16]);
-    parts.add_back(x, mixed, 0.5);
-    let mixed = parts.short_conv(x, 32, 3);
-    parts.add_back(x, mixed, 0.3);
-    let mixed = parts.attend(x, sliding([2, 1, 128]));
-    parts.add_back(x, mixed, 0.5);
-    let mixed = parts.attend(x, heads([1, 1, 64], 64, Halves));
-    parts.add_back(x, mixed, 0.4);
-    parts.finish(x, F16)
+    let mixed = model.attend(x, sliding([2, 2, 64]));
+    model.add_back(x, mixed, 0.5);
+    let mixed = model.mamba(x, [2, 2, 32, 16]);
+    model.add_back(x, mixed, 0.5);
+    let mixed = model.short_conv(x, 32, 3);
+    model.add_back(x, mixed, 0.3);
+    let mixed = model.attend(x, sliding([2, 1, 128]));
+    model.add_back(x, mixed, 0.5);
+    let mixed = model.attend(x, heads([1, 1, 64], 64, Halves));
+    model.add_back(x, mixed, 0.4);
+    model.finish(x, F16)
 }
 
 fn check(load: Load, name: &str, recurrent: bool, script: impl Fn(&mut Driver)) {
@@ -239,22 +239,22 @@ pub fn pipelining(load: Load) {
 pub fn failures(load: Load) {
     const POISON: u32 = VOCABULARY as u32 - 1;
     for (kind, format) in [(F16, CacheFormat::F16), (Q8_0, CacheFormat::K8V4)] {
-        let mut parts = Parts::new(64);
+        let mut model = TestModel::new(64);
         let mean = |token| if token == POISON as usize { f32::NAN } else { 0.0 };
-        let x = parts.embed_rows(|random, token| random.normals(64, mean(token), 1.0));
-        let (norm, router) = (parts.norm(64), parts.matrix(F32, &[64, 2], 1.0));
-        let routed = parts.ffn([kind; 3], 32, &[2]);
-        parts.g.add_experts(
+        let x = model.embed_rows(|random, token| random.normals(64, mean(token), 1.0));
+        let (norm, router) = (model.norm(64), model.matrix(F32, &[64, 2], 1.0));
+        let routed = model.ffn([kind; 3], 32, &[2]);
+        model.g.add_experts(
             x,
             x,
             norm,
             Experts { router: Router::softmax(router, 2), routed, shared: None },
         );
-        let mixed = parts.delta_net(x, [1, 1, 64], 1.0);
-        parts.add_back(x, mixed, 0.5);
-        let mixed = parts.attend(x, heads([2, 1, 64], 64, Halves));
-        parts.add_back(x, mixed, 0.3);
-        let (name, graph) = (format!("failures, {kind}"), &parts.finish(x, kind));
+        let mixed = model.delta_net(x, [1, 1, 64], 1.0);
+        model.add_back(x, mixed, 0.5);
+        let mixed = model.attend(x, heads([2, 1, 64], 64, Halves));
+        model.add_back(x, mixed, 0.3);
+        let (name, graph) = (format!("failures, {kind}"), &model.finish(x, kind));
         let tolerance = if kind == F16 { tolerance::COARSE } else { tolerance::QUANTISED_CACHE };
 
         Trial { name, graph, format, tolerance }.check(load, |driver| {

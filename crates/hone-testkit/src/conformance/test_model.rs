@@ -15,7 +15,7 @@ const EPSILON: f32 = 1e-6;
 /// A router's choices lead by this much, so that rounding cannot change them.
 const ROUTING_MARGIN: f32 = 0.06;
 
-pub struct Parts {
+pub struct TestModel {
     pub g: Builder,
     pub random: Random,
     pub vocabulary: usize,
@@ -24,7 +24,7 @@ pub struct Parts {
     named: usize,
 }
 
-impl Parts {
+impl TestModel {
     pub fn new(width: usize) -> Self {
         Self {
             g: Builder::default(),
@@ -73,7 +73,7 @@ impl Parts {
         self.embed_rows(|random, token| random.normals(width, 0.0, deviation * token.min(1) as f32))
     }
 
-    /// Rows of signs. Their products with f16 weights are the same on every device, so that a
+    /// Rows of signs. Their matmuls with f16 weights are the same on every device, so that a
     /// quantised cache gets the same codes.
     pub fn embed_signs(&mut self) -> Value {
         let width = self.width;
@@ -170,7 +170,7 @@ impl Parts {
             alpha_bias: self.vector(value_heads, -3.5, 1.0),
             norm: self.norm(head_size),
         };
-        self.g.recur(&inputs, Recurrent::DeltaNet(net))
+        self.g.recurrent(&inputs, Recurrent::DeltaNet(net))
     }
 
     pub fn mamba(&mut self, x: Value, [heads, groups, head_size, state_size]: [usize; 4]) -> Value {
@@ -188,13 +188,13 @@ impl Parts {
             skip: self.vector(heads, 0.5, 0.2),
             norm: self.norm(width),
         };
-        self.g.recur(&inputs, Recurrent::Mamba(mamba))
+        self.g.recurrent(&inputs, Recurrent::Mamba(mamba))
     }
 
     pub fn short_conv(&mut self, x: Value, width: usize, taps: usize) -> Value {
         let (inputs, convolution) =
             (self.project(x, [width; 3]), self.matrix(TensorType::F32, &[taps, width], 1.0));
-        self.g.recur(&inputs, Recurrent::ShortConv(ShortConv { width, taps, convolution }))
+        self.g.recurrent(&inputs, Recurrent::ShortConv(ShortConv { width, taps, convolution }))
     }
 
     /// Values of these widths, each about as large as `x` after a plain norm.
@@ -232,12 +232,12 @@ pub fn heads(
 }
 
 /// A hybrid model that is cheap enough to read an agent's whole prompt in a test.
-pub fn least_hybrid(vocabulary: usize) -> Graph {
-    let mut parts = Parts { vocabulary, ..Parts::new(32) };
-    let x = parts.embed(1.0);
-    let mixed = parts.delta_net(x, [1, 1, 64], 1.0);
-    parts.add_back(x, mixed, 1.0);
-    let mixed = parts.attend(x, heads([1, 1, 64], 64, Pairing::Halves));
-    parts.add_back(x, mixed, 1.0);
-    parts.finish(x, TensorType::F32)
+pub fn tiny_hybrid(vocabulary: usize) -> Graph {
+    let mut model = TestModel { vocabulary, ..TestModel::new(32) };
+    let x = model.embed(1.0);
+    let mixed = model.delta_net(x, [1, 1, 64], 1.0);
+    model.add_back(x, mixed, 1.0);
+    let mixed = model.attend(x, heads([1, 1, 64], 64, Pairing::Halves));
+    model.add_back(x, mixed, 1.0);
+    model.finish(x, TensorType::F32)
 }

@@ -153,7 +153,7 @@ impl Planner<'_> {
         match *op {
             Op::Embed { table, scale, output } => self.embed(table, scale, output),
             Op::Zeros { output } => self.fill(None, output),
-            Op::Given { output } => self.fill(Some(self.sections.given), output),
+            Op::Input { output } => self.fill(Some(self.sections.given), output),
             Op::Project { input, norm, ref outputs } => {
                 let target = |&(weight, output)| Target::new(weight, self.at(output));
                 let targets: Vec<_> = outputs.iter().map(target).collect();
@@ -185,20 +185,20 @@ impl Planner<'_> {
                 let input = Rows { at: self.at(input) + first, width: input.width };
                 self.gate(rows, input, self.rows_of(gate), activation, self.rows_of(output));
             }
-            Op::Join { inputs, output } => {
+            Op::Concat { inputs, output } => {
                 self.begin_plain("join");
                 for ((input, norm), first) in inputs.into_iter().zip([0, inputs[0].0.width]) {
                     let output = Rows { at: self.at(output) + first, width: output.width };
                     self.normalise(self.rows_of(input), output, norm, 1, None);
                 }
             }
-            Op::Append { fresh, ref attention, cache } => {
+            Op::StoreKv { kv: fresh, ref attention, cache } => {
                 self.prepare_heads(None, Some(fresh), attention, cache);
             }
-            Op::Attend { query, fresh, ref attention, cache, output } => {
+            Op::Attend { query, kv: fresh, ref attention, cache, output } => {
                 self.attend(query, fresh, attention, cache, output);
             }
-            Op::Recur { ref inputs, ref layer, state, output } => {
+            Op::Recurrent { ref inputs, ref layer, state, output } => {
                 self.recur(inputs, layer, state, output);
             }
             Op::KeepOutputRows { ref values } => self.keep_outputs(values),

@@ -157,7 +157,7 @@ impl<'a> Sessions<'a> {
     fn fill(&mut self, tokens: usize, page: &[u8]) {
         self.extend(tokens);
         for history in &self.histories {
-            self.engine.fabricate_context(history[..history.len() - 1].to_vec(), page.to_vec());
+            self.engine.fill_cache(history[..history.len() - 1].to_vec(), page.to_vec());
         }
     }
 
@@ -185,10 +185,11 @@ impl<'a> Sessions<'a> {
         let sampler = Sampler { temperature: 2.0, top_k: 40, ..Sampler::default() };
         let mut tickets = Vec::new();
         for (session, history) in self.histories.iter().enumerate() {
-            let (prompt, borders, sender) = (history.clone(), vec![history.len()], sender.clone());
+            let (prompt, boundaries, sender) =
+                (history.clone(), vec![history.len()], sender.clone());
             let request = Request {
                 prompt,
-                borders,
+                boundaries,
                 sampler,
                 max_tokens: Some(tokens),
                 ..Request::default()

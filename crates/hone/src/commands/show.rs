@@ -61,7 +61,7 @@ fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
         }
         tokens => (count("context_length", "Window", tokens), tokens),
     };
-    let sliding_window = graph.remembered_tokens() + usize::from(graph.remembered_tokens() > 0);
+    let sliding_window = graph.window_tokens() + usize::from(graph.window_tokens() > 0);
     let mut memory =
         size("full_window_memory_bytes", "Memory", footprint.needs.memory_bytes(layout, tokens));
     memory.3 += &format!(" with {tokens} tokens of context");

@@ -8,7 +8,7 @@ use std::{io, panic, process, thread};
 
 use hone_catalog::{Backend, Model};
 use hone_chat::{Chat, Reader};
-use hone_engine::{DiskConfig, Engine, Event, Failure, Reuse, Ticket};
+use hone_engine::{CacheHit, DiskConfig, Engine, Event, Failure, RequestHandle};
 use hone_tune::Progress;
 
 use super::allocator;
@@ -27,7 +27,7 @@ const REST_SECONDS: u32 = 60;
 struct Shared {
     engine: OnceLock<Engine>,
     /// A job is here from its arrival, and has a ticket once the engine has it.
-    jobs: Mutex<HashMap<JobId, Option<Ticket>>>,
+    jobs: Mutex<HashMap<JobId, Option<RequestHandle>>>,
 }
 
 enum Outgoing {
@@ -107,7 +107,7 @@ fn obey(
                 let (turns, events) = (job.turns.clone(), out.clone());
                 let (request, reader) = chat.begin(*job);
                 let scores_prompt = request.prompt_logprobs;
-                let lookup = Lookup { reuse: Reuse::default(), turns, scores_prompt };
+                let lookup = Lookup { reuse: CacheHit::default(), turns, scores_prompt };
                 let _ = out.send(Outgoing::Open(id, Box::new(reader), lookup));
                 let recorder = Arc::clone(&recorder);
                 let sink = move |event| {
@@ -150,7 +150,7 @@ fn disk(setup: &Setup, model: &Model, plan: &Plan) -> Option<DiskConfig> {
         model: saved::name(model),
         identity: format!("{weights} {} in {caches} caches by {program} on {devices}", plan.format),
         max_bytes,
-        rest_after: Duration::from_secs(setup.served.idle_save.unwrap_or(REST_SECONDS).into()),
+        save_after: Duration::from_secs(setup.served.idle_save.unwrap_or(REST_SECONDS).into()),
     })
 }
 
@@ -207,7 +207,7 @@ impl Shared {
         jobs.iter().filter_map(|(&id, ticket)| Some((id, ticket.as_ref()?.computed()))).collect()
     }
 
-    fn jobs(&self) -> MutexGuard<'_, HashMap<JobId, Option<Ticket>>> {
+    fn jobs(&self) -> MutexGuard<'_, HashMap<JobId, Option<RequestHandle>>> {
         self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

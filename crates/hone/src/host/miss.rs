@@ -1,6 +1,6 @@
 //! Why no more of a prompt was cached. A miss would else look like slowness.
 
-use hone_engine::Reuse;
+use hone_engine::CacheHit;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -10,7 +10,7 @@ const STRIDE: usize = 16;
 /// What the engine found of a prompt.
 #[derive(Serialize, Deserialize)]
 pub struct Lookup {
-    pub reuse: Reuse,
+    pub reuse: CacheHit,
     /// Where each turn of the prompt starts.
     pub turns: Vec<usize>,
     pub scores_prompt: bool,
@@ -47,7 +47,7 @@ impl Fingerprint {
 }
 
 pub fn explain(lookup: &Lookup, known: Known, saves: bool) -> Option<String> {
-    let Reuse { cached, shared, diverged } = lookup.reuse;
+    let CacheHit { cached, shared, diverged } = lookup.reuse;
     if lookup.scores_prompt {
         return Some("the prompt's log-probabilities need all of it computed".into());
     }
@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn a_miss_says_where_and_why() {
         let miss = |cached, shared| {
-            let reuse = Reuse { cached, shared, diverged: true };
+            let reuse = CacheHit { cached, shared, diverged: true };
             let lookup = Lookup { reuse, turns: vec![0, 900, 1000, 1200], scores_prompt: false };
             explain(&lookup, Known::default(), true).unwrap()
         };

@@ -202,7 +202,7 @@ impl Supervisor {
                 }
             }
             Report::Stats(stats) => {
-                if stats.turns != process.stats.turns {
+                if stats.ticks != process.stats.ticks {
                     process.last_progress = now;
                 }
                 if stats.cannot_save && !process.stats.cannot_save {

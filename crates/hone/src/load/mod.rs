@@ -172,7 +172,7 @@ impl Plan {
         let settings = LoadSettings { context, ..settings };
         let graph = match settings.speculation {
             Some(false) => checkpoint.graph()?,
-            _ => checkpoint.graph_with_drafts()?,
+            _ => checkpoint.graph_with_mtp()?,
         };
         let is_safe_only = checkpoint.cache_format() == CacheFormat::F16;
         let fixed =

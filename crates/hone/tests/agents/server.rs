@@ -62,7 +62,7 @@ impl Server {
         std::fs::write(&source, template.source()).unwrap();
         let settings = Settings { template: Some(source.path().into()), ..Settings::default() };
         let chat = Arc::new(Chat::open(file, &settings).unwrap());
-        let graph = hone_testkit::conformance::least_hybrid(chat.tokenizer().vocabulary_size());
+        let graph = hone_testkit::conformance::tiny_hybrid(chat.tokenizer().vocabulary_size());
         let (cache, id) = (CacheFormat::K8V4, file.file_stem().unwrap().to_str().unwrap().into());
         let config = hone_engine::Config {
             speculation: false,

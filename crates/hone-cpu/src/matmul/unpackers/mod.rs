@@ -3,13 +3,13 @@
 
 mod codebooks;
 mod k_quants;
-mod small;
+mod legacy_quants;
 
 use hone_weights::TensorType;
 
 pub use self::codebooks::{Iq3S, Iq4Nl, Iq4Xs, Mxfp4, Nvfp4};
 pub use self::k_quants::{Q3K, Q4K, Q5K, Q6K};
-pub use self::small::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
+pub use self::legacy_quants::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
 use super::integer::{Blocks, Codes, Unpacker};
 use crate::simd::{LANES, Simd};
 

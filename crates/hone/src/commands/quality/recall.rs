@@ -77,13 +77,13 @@ impl Exam {
             let shared = |it: &Asked| {
                 it.prompt.iter().zip(&round[0].prompt).take_while(|(a, b)| a == b).count()
             };
-            let borders = Vec::from_iter(round.iter().map(shared).min());
+            let boundaries = Vec::from_iter(round.iter().map(shared).min());
             let submit = |asked: &Asked| {
                 engine.generate(Request {
                     prompt: asked.prompt.clone(),
                     max_tokens: Some(asked.max_tokens),
                     stop_tokens: chat.stop_tokens().to_vec(),
-                    borders: borders.clone(),
+                    boundaries: boundaries.clone(),
                     ..Request::default()
                 })
             };
