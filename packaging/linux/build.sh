@@ -104,7 +104,7 @@ if [ ${#features[@]} -gt 0 ]; then
   usr=$work/hone-desktop/usr
   install -Ds "$target/release/hone-desktop" "$usr/bin/hone-desktop"
   install -Dm644 -t "$usr/share/applications" $here/hone-desktop.desktop
-  install -Dm644 crates/hone/src/app/assets/icon.svg "$usr/share/icons/hicolor/scalable/apps/hone.svg"
+  install -Dm644 crates/hone-app/src/assets/icon.svg "$usr/share/icons/hicolor/scalable/apps/hone.svg"
   package hone-desktop "The window and tray icon of hone" \
     "Depends: hone (= $version), $(libraries "$usr/bin/hone-desktop")
 Recommends: libayatana-appindicator3-1, xdg-utils" \

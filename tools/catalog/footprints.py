@@ -26,7 +26,8 @@ from tools import PROJECT
 from tools.synth import layers, metadata, noise, presets, recipes
 from tools.synth.write_gguf import size_of, write_header
 
-DATA = PROJECT / "crates/hone-catalog/data"
+MODELS = PROJECT / "crates/hone-catalog/data/models.toml"
+FOOTPRINTS = PROJECT / "crates/hone-placement/data/footprints.json"
 # What a Q4_K_M file's types become under another label. The last two are those of short rows.
 MIXES = {
     "Q4_K": (Type.Q4_K, Type.Q6_K, Type.Q5_0, Type.Q8_0),
@@ -86,7 +87,7 @@ def write_sparse(path: Path, model: presets.Model, quant: dict[str, Any]) -> Non
 
 
 def entries() -> list[dict[str, Any]]:
-    models: list[dict[str, Any]] = tomllib.loads((DATA / "models.toml").read_text())["models"]
+    models: list[dict[str, Any]] = tomllib.loads(MODELS.read_text())["models"]
     return models
 
 
@@ -111,7 +112,7 @@ def footprints(folder: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="only tell whether they are current")
-    check, path = parser.parse_args().check, DATA / "footprints.json"
+    check, path = parser.parse_args().check, FOOTPRINTS
     with tempfile.TemporaryDirectory() as folder:
         text = footprints(Path(folder))
     if not check:

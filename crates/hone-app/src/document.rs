@@ -1,13 +1,13 @@
 //! The document around the pages, and the states that need no server.
 
+use hone_host::WorkerStatus;
+use hone_messages::Error;
 use maud::{DOCTYPE, Markup, html};
 
-use super::icons::{self, Icon};
-use super::pages::chat;
-use super::tasks::{self, Task};
-use super::{App, widgets, words};
-use crate::error::Error;
-use crate::host::Status;
+use crate::icons::{self, Icon};
+use crate::pages::chat;
+use crate::tasks::{self, Task};
+use crate::{App, format, widgets};
 
 const PAGES: [(&str, Icon); 6] = [
     ("Discover", icons::COMPASS),
@@ -99,7 +99,7 @@ fn states() -> Markup {
     }
 }
 
-pub fn status(app: &App, loaded: &[Status]) -> Markup {
+pub fn status(app: &App, loaded: &[WorkerStatus]) -> Markup {
     html! {
         div #status {
             @for (name, task) in app.tasks.own() {
@@ -108,14 +108,14 @@ pub fn status(app: &App, loaded: &[Status]) -> Markup {
                     a.resident href="#models" {
                         strong { (name) }
                         (widgets::bar(&[("weights", share)]))
-                        span { "Downloading · " (words::percent(share, 0)) }
+                        span { "Downloading · " (format::percent(share, 0)) }
                     }
                 }
             }
             @for status in loaded {
                 a.resident href="#models" {
                     strong { (status.offer.setup.id) }
-                    span { (widgets::state(status)) (words::size(status.resident_bytes)) }
+                    span { (widgets::state(status)) (format::size(status.resident_bytes)) }
                 }
             }
             p.address { (app.server.url.trim_start_matches("http://")) }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::size::Size;
+use hone_messages::Size;
 
 pub fn size(bytes: usize) -> String {
     Size(bytes).to_string()

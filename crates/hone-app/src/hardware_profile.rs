@@ -1,19 +1,19 @@
 //! This machine's profile. Measuring takes seconds, so no call waits for it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use hone_catalog::Hardware;
+use hone_devices::profile;
+use hone_messages::Result;
+use hone_placement::Hardware;
+use parking_lot::Mutex;
 
-use crate::error::Result;
-use crate::machine;
-
-/// The browser that asks may have only just started, and would compete for the processor.
+/// The browser that asks may have only just started, and would compete for the CPU.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
-pub struct Profile(Arc<Mutex<State>>);
+pub struct HardwareProfile(Arc<Mutex<State>>);
 
 #[derive(Default)]
 enum State {
@@ -25,15 +25,15 @@ enum State {
     Unstored(Box<Result<Hardware>>),
 }
 
-impl Profile {
+impl HardwareProfile {
     /// `None` while it is being measured.
     pub fn get(&self) -> Option<Result<Hardware>> {
-        match &*self.lock() {
+        match &*self.0.lock() {
             State::Measuring => return None,
             State::Unstored(outcome) => return Some(*outcome.clone()),
             State::Stored => {}
         }
-        let stored = machine::remembered();
+        let stored = profile::cached();
         if stored.is_none() {
             self.measure();
         }
@@ -41,20 +41,16 @@ impl Profile {
     }
 
     pub fn measure(&self) {
-        if matches!(std::mem::replace(&mut *self.lock(), State::Measuring), State::Measuring) {
+        if matches!(std::mem::replace(&mut *self.0.lock(), State::Measuring), State::Measuring) {
             return;
         }
         let profile = self.clone();
         thread::spawn(move || {
             thread::sleep(SETTLING_TIME);
-            let outcome = machine::measure();
-            let is_stored = outcome.is_ok() && machine::remembered().is_some();
-            *profile.lock() =
+            let outcome = profile::measure();
+            let is_stored = outcome.is_ok() && profile::cached().is_some();
+            *profile.0.lock() =
                 if is_stored { State::Stored } else { State::Unstored(Box::new(outcome)) };
         });
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,7 +1,7 @@
 //! hone's messages name commands and flags, also when they come from a model's process or the API.
 //! In the app, the page, button or field that does the same stands in their place.
 
-use super::pages::settings::fields::{GROUPS, Kind};
+use crate::settings_fields::{GROUPS, Kind};
 
 const COMMANDS: [(&str, &str); 10] = [
     ("connect", "Update"),
@@ -57,7 +57,7 @@ fn name_fields(text: &str) -> String {
             named.push(word.to_owned());
             continue;
         };
-        let choices = if let Kind::Choice(choices) = field.kind { choices } else { &[] };
+        let choices = if let Kind::QuantChoice(choices) = field.kind { choices } else { &[] };
         let value = words.next_if(|next| choices.contains(&split_punctuation(next).0));
         named.push(match value.map(split_punctuation) {
             _ if switched_off.is_some() => {

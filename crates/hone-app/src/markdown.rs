@@ -3,7 +3,7 @@
 use maud::{Markup, PreEscaped, html};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
-use super::widgets::copy_button;
+use crate::widgets::copy_button;
 
 const SCHEMES: [&str; 3] = ["https://", "http://", "mailto:"];
 

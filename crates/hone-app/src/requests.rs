@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use maud::Render;
 use serde::{Deserialize, Serialize};
 
-use super::pages::{connections, discover};
-
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Call {
+pub enum AppRequest {
     Show(Page),
     Act(Action),
     Markdown(String),
@@ -21,7 +19,7 @@ pub enum Call {
 #[derive(Deserialize)]
 #[serde(tag = "page", rename_all = "snake_case")]
 pub enum Page {
-    Discover(discover::Fields),
+    Discover(DiscoverFields),
     Models,
     /// What is chosen on each agent's card, and under `model` the model to offer on all others.
     Connections(BTreeMap<String, String>),
@@ -62,8 +60,8 @@ pub enum Action {
     Remove {
         id: String,
     },
-    Preview(connections::Choice),
-    Connect(connections::Choice),
+    Preview(AgentChoice),
+    Connect(AgentChoice),
     Disconnect {
         agent: String,
     },
@@ -73,6 +71,22 @@ pub enum Action {
         #[serde(flatten)]
         fields: BTreeMap<String, String>,
     },
+}
+
+/// An address may hold anything, so a field that makes no sense counts as absent.
+#[derive(Deserialize)]
+pub struct DiscoverFields {
+    pub prefer: Option<String>,
+    pub context: Option<String>,
+    pub model: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AgentChoice {
+    pub agent: String,
+    pub model: String,
+    /// A check box, which a form leaves out unless it is ticked.
+    pub local_only: Option<String>,
 }
 
 impl Render for Action {

@@ -1,32 +1,12 @@
-//! The app at `/`. The server draws every page; the scripts fetch the one on show, patch it into
-//! the document, and send back the [`Call`] that a button carries.
-
-mod advice;
-mod call;
-mod icons;
-mod markdown;
-mod pages;
-mod profile;
-mod servers;
-mod shell;
-mod tasks;
-mod widgets;
-mod words;
-
-use std::sync::Arc;
+//! Serves the app's files, and answers each request of its scripts.
 
 use hone_chat::Failure;
+use hone_messages::Result;
 use maud::{Markup, html};
 
-use self::call::{Action, Call, Page};
-use self::pages::found::Found;
-use self::pages::{activity, chat, connections, discover, models, settings};
-use self::profile::Profile;
-use self::servers::OtherServers;
-use self::tasks::Tasks;
-use crate::agents::server::Server;
-use crate::error::Result;
-use crate::host::Host;
+use crate::pages::{activity, chat, connections, discover, models, settings};
+use crate::requests::{Action, AppRequest, Page};
+use crate::{App, document, markdown, widgets};
 
 const MAX_CALL_BYTES: usize = 4 << 20;
 
@@ -51,22 +31,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("icon.svg", IMAGE, include_str!("assets/icon.svg")),
 ];
 
-pub struct App {
-    host: Arc<Host>,
-    /// Where agents on this machine reach this very server.
-    server: Server,
-    tasks: Tasks,
-    profile: Profile,
-    found: Found,
-    other_servers: OtherServers,
-}
-
 impl App {
-    pub fn new(host: Arc<Host>, server: Server) -> Self {
-        let (tasks, profile, found, other_servers) = Default::default();
-        Self { host, server, tasks, profile, found, other_servers }
-    }
-
     /// With the side bar's status, so that one request keeps both fresh.
     fn show(&self, page: &Page) -> Markup {
         let loaded = self.host.loaded();
@@ -79,7 +44,7 @@ impl App {
             Page::Settings { model } => settings::page(self, model.as_deref()),
         };
         let content = content.unwrap_or_else(|error| widgets::failed_page(&error));
-        html! { div #page { (content) } (shell::status(self, &loaded)) }
+        html! { div #page { (content) } (document::status(self, &loaded)) }
     }
 
     /// Answers with a notice, a dialog or nothing.
@@ -97,7 +62,7 @@ impl App {
             Action::Connect(choice) => return connections::connect(self, &choice),
             Action::Disconnect { agent } => return connections::disconnect(&agent),
             Action::Save { model, fields } => {
-                return settings::save(self, model.as_deref(), &fields);
+                return settings::save::save(self, model.as_deref(), &fields);
             }
         }
         Ok(html! {})
@@ -106,7 +71,7 @@ impl App {
 
 impl hone_server::App for App {
     fn shell(&self) -> String {
-        shell::document().into()
+        document::document().into()
     }
 
     fn file(&self, name: &str) -> Option<(&'static str, &'static str)> {
@@ -121,10 +86,10 @@ impl hone_server::App for App {
         let call = serde_json::from_slice(body)
             .map_err(|error| Failure::Invalid(format!("not a call of the app: {error}")))?;
         let answer = match call {
-            Call::Show(page) => self.show(&page),
-            Call::Act(action) => self.act(action).unwrap_or_else(|it| widgets::failure(&it)),
-            Call::Markdown(text) => markdown::render(&text),
-            Call::Message(text) => widgets::prose(&text),
+            AppRequest::Show(page) => self.show(&page),
+            AppRequest::Act(action) => self.act(action).unwrap_or_else(|it| widgets::failure(&it)),
+            AppRequest::Markdown(text) => markdown::render(&text),
+            AppRequest::Message(text) => widgets::prose(&text),
         };
         Ok(answer.into())
     }

@@ -1,10 +1,8 @@
 //! The keys of `config.toml` that Settings offers, and their values as text.
 
+use hone_messages::{Error, Result, Size};
+use hone_settings::token_count;
 use serde_json::Value;
-
-use crate::count;
-use crate::error::{Error, Result};
-use crate::size::Size;
 
 pub struct Group {
     pub title: &'static str,
@@ -39,7 +37,7 @@ pub enum Kind {
     Whole(u32, u32),
     Number(f64, f64),
     Switch,
-    Choice(&'static [&'static str]),
+    QuantChoice(&'static [&'static str]),
 }
 
 /// Those for one model, or without one for all.
@@ -61,11 +59,11 @@ impl Field {
     pub fn parse(&self, text: &str) -> Result<Value> {
         let wrong = |kind: String| Error::new(format!("{text:?} is not {kind}"));
         Ok(match self.kind {
-            Kind::Text | Kind::Secret | Kind::Choice(_) => text.into(),
+            Kind::Text | Kind::Secret | Kind::QuantChoice(_) => text.into(),
             Kind::Switch => (text == "on").into(),
             Kind::List => text.split(',').map(str::trim).filter(|it| !it.is_empty()).collect(),
             Kind::Size => text.parse::<Size>().map(|_| text).map_err(Error::new)?.into(),
-            Kind::Tokens => count::tokens::<u32>(text).map_err(Error::new)?.into(),
+            Kind::Tokens => token_count::tokens::<u32>(text).map_err(Error::new)?.into(),
             Kind::Whole(least, most) => {
                 let number = text.parse().ok().filter(|it: &u32| (least..=most).contains(it));
                 let range = if most < u32::MAX {
@@ -102,9 +100,9 @@ const fn field(
     Field { key, label, help, default, kind }
 }
 
-const DEVICES: Kind = Kind::Choice(&["auto", "cpu", "cuda", "vulkan", "metal"]);
-const FORMATS: Kind = Kind::Choice(&["auto", "k8v4", "k8v8", "f16"]);
-const EFFORTS: Kind = Kind::Choice(&["none", "minimal", "low", "medium", "high", "xhigh"]);
+const DEVICES: Kind = Kind::QuantChoice(&["auto", "cpu", "cuda", "vulkan", "metal"]);
+const FORMATS: Kind = Kind::QuantChoice(&["auto", "k8v4", "k8v8", "f16"]);
+const EFFORTS: Kind = Kind::QuantChoice(&["none", "minimal", "low", "medium", "high", "xhigh"]);
 const ANY_WHOLE: Kind = Kind::Whole(0, u32::MAX);
 const OWN: &str = "the model's";
 

@@ -2,17 +2,17 @@
 //! it, which tunes it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hone_catalog::{Progress, Unfinished};
-
-use crate::error::{Error, Result};
-use crate::host::Host;
-use crate::load::nvrtc;
-use crate::store::store;
+use hone_devices::nvrtc;
+use hone_host::Host;
+use hone_messages::{Error, Result};
+use hone_settings::store;
+use hone_store::{Progress, UnfinishedDownload};
+use parking_lot::Mutex;
 
 /// The name of the one task that fetches no model.
 pub const COMPILER: &str = "NVIDIA's kernel compiler";
@@ -45,7 +45,7 @@ impl Tasks {
     /// This server's own, and the store's unfinished downloads.
     pub fn all(&self) -> BTreeMap<String, Task> {
         let mut all = self.own();
-        for Unfinished { name, progress, is_running, .. } in unfinished() {
+        for UnfinishedDownload { name, progress, is_running, .. } in unfinished() {
             let task = if is_running { Task::Foreign(progress) } else { Task::Paused(progress) };
             all.entry(name).or_insert(task);
         }
@@ -53,17 +53,17 @@ impl Tasks {
     }
 
     pub fn own(&self) -> BTreeMap<String, Task> {
-        self.lock().clone()
+        self.0.lock().clone()
     }
 
     /// Fetches what `name` stands for, unless it is stored, and then loads it.
     pub fn start(&self, host: &Arc<Host>, name: &str) {
-        let (progress, mut all) = (fetched_of(name).unwrap_or_default(), self.lock());
+        let (progress, mut all) = (fetched_of(name).unwrap_or_default(), self.0.lock());
         if let Some(Task::Fetching { .. } | Task::Loading(_)) = all.get(name) {
             return;
         }
         let pause = Arc::<AtomicBool>::default();
-        let task = match host.library.setup(name) {
+        let task = match host.registry.setup(name) {
             Ok(offered) => Task::Loading(offered.id),
             Err(_) => Task::Fetching { progress, started: Instant::now(), pause: pause.clone() },
         };
@@ -74,10 +74,10 @@ impl Tasks {
             let outcome = match task {
                 Task::Loading(id) => load(id),
                 _ if name == COMPILER => nvrtc::fetch(pause.clone(), &mut tasks.reporter(&name))
-                    .map(|()| host.library.forget_offers()),
+                    .map(|()| host.registry.forget_plans()),
                 _ => tasks.fetch(&name, pause.clone()).and_then(load),
             };
-            let (is_on_disk, mut all) = (fetched_of(&name).is_some(), tasks.lock());
+            let (is_on_disk, mut all) = (fetched_of(&name).is_some(), tasks.0.lock());
             let left = match (outcome, all.remove(&name)) {
                 (Ok(()), _) => return,
                 (_, Some(Task::Fetching { progress, .. })) if pause.load(Ordering::Relaxed) => {
@@ -96,7 +96,7 @@ impl Tasks {
     pub fn wait_until_found(&self, name: &str) -> Result<()> {
         let deadline = Instant::now() + NAME_PATIENCE;
         while Instant::now() < deadline {
-            let mut all = self.lock();
+            let mut all = self.0.lock();
             match all.get(name).cloned() {
                 Some(Task::Fetching { progress, .. })
                     if progress.total == 0 && progress.waiting_seconds.is_none() =>
@@ -115,14 +115,14 @@ impl Tasks {
     }
 
     pub fn pause(&self, name: &str) {
-        if let Some(Task::Fetching { pause, .. }) = self.lock().get(name) {
+        if let Some(Task::Fetching { pause, .. }) = self.0.lock().get(name) {
             pause.store(true, Ordering::Relaxed);
         }
     }
 
     /// Forgets a task that does not run, and deletes what a paused one has fetched.
     pub fn dismiss(&self, name: &str) -> Result<()> {
-        let mut all = self.lock();
+        let mut all = self.0.lock();
         match all.get(name) {
             Some(Task::Paused(_)) | None => drop(store().discard(name)?),
             Some(Task::Failed(_)) => {}
@@ -134,7 +134,7 @@ impl Tasks {
 
     fn reporter(&self, name: &str) -> impl FnMut(Progress) {
         move |now| {
-            if let Some(Task::Fetching { progress, .. }) = self.lock().get_mut(name) {
+            if let Some(Task::Fetching { progress, .. }) = self.0.lock().get_mut(name) {
                 *progress = now;
             }
         }
@@ -144,16 +144,12 @@ impl Tasks {
         let model = store().cancelled_by(pause).fetch(name, &mut self.reporter(name))?;
         model.check()?;
         store().add(&model)?;
-        self.lock().insert(name.into(), Task::Loading(model.id.clone()));
+        self.0.lock().insert(name.into(), Task::Loading(model.id.clone()));
         Ok(model.id)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Task>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn unfinished() -> Vec<Unfinished> {
+fn unfinished() -> Vec<UnfinishedDownload> {
     store().unfinished().unwrap_or_default()
 }
 

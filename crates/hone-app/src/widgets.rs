@@ -1,12 +1,12 @@
 //! The parts that several pages share.
 
+use hone_host::WorkerStatus;
+use hone_messages::Error;
 use maud::{Markup, Render, html};
 
-use super::advice;
-use super::icons::{self, Icon};
-use super::words::{percent, sentence};
-use crate::error::Error;
-use crate::host::Status;
+use crate::format::{percent, sentence};
+use crate::hints;
+use crate::icons::{self, Icon};
 
 pub fn heading(title: &str, lead: &str, tools: Markup) -> Markup {
     html! { header.heading { div { h1 { (title) } p { (lead) } } (tools) } }
@@ -33,7 +33,7 @@ pub fn badge(tone: &str, text: &str) -> Markup {
     html! { span.badge.(tone) { (text) } }
 }
 
-pub fn state(status: &Status) -> Markup {
+pub fn state(status: &WorkerStatus) -> Markup {
     match status.state {
         _ if status.tuning.is_some() => badge("warm", "Tuning"),
         "loading" => badge("warm", "Loading"),
@@ -70,7 +70,7 @@ pub fn progress(label: &str, detail: &str, share: Option<f64>) -> Markup {
 }
 
 /// Nothing once the model has loaded.
-pub fn loading(status: &Status) -> Option<Markup> {
+pub fn loading(status: &WorkerStatus) -> Option<Markup> {
     let Some(tuning) = status.tuning else {
         return status.device.is_none().then(|| progress("Loading the weights", "", None));
     };
@@ -99,7 +99,7 @@ pub fn options<'a>(values: impl IntoIterator<Item = &'a str>, chosen: &str) -> M
 /// A message of the command line's in the app's words, with its `quoted` parts as code.
 pub fn prose(message: &str) -> Markup {
     html! {
-        @for (index, part) in sentence(&advice::in_app(message)).split('`').enumerate() {
+        @for (index, part) in sentence(&hints::in_app(message)).split('`').enumerate() {
             @if index % 2 == 1 { code { (part) } } @else { (part) }
         }
     }

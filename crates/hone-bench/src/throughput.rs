@@ -9,18 +9,13 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use clap::Args;
-use hone_catalog::{Phase, Sample};
 use hone_engine::{Engine, Event, Request, Sampler};
 use hone_graph::Workload;
+use hone_loader::{Plan, SpeedRecorder, noise_page};
+use hone_messages::{Error, Result, Size, note, printer};
+use hone_placement::{Phase, SpeedSample};
+use hone_settings::{LoadSettings, token_count};
 use serde_json::json;
-
-use crate::error::{Error, Result};
-use crate::load::Plan;
-use crate::load::trial::noise_page;
-use crate::machine::speeds::Recorder;
-use crate::printer::{self, note};
-use crate::settings::LoadSettings;
-use crate::size::Size;
 
 const WARM_UP_TOKENS: usize = 512;
 
@@ -32,10 +27,10 @@ pub struct Arguments {
     #[arg(long, value_delimiter = ',', default_value = "0")]
     depth: Vec<u32>,
     /// Prompt tokens to time at each depth
-    #[arg(long, default_value = "512", value_parser = crate::count::tokens::<NonZero<u32>>)]
+    #[arg(long, default_value = "512", value_parser = token_count::tokens::<NonZero<u32>>)]
     prefill: NonZero<u32>,
     /// Decode steps to time at each depth
-    #[arg(long, default_value = "32", value_parser = crate::count::tokens::<NonZero<u32>>)]
+    #[arg(long, default_value = "32", value_parser = token_count::tokens::<NonZero<u32>>)]
     decode: NonZero<u32>,
     /// Sequences that run together and share no prefix
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
@@ -104,13 +99,13 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
         let step = sessions.decode(decode)?;
         let decode_rate = count as f64 / step;
         if count == 1 {
-            let sample = |phase, depth, tokens, rate| Sample {
+            let sample = |phase, depth, tokens, rate| SpeedSample {
                 phase,
                 depth,
                 tokens,
                 seconds: tokens as f64 / rate,
             };
-            Recorder::new(&plan).note([
+            SpeedRecorder::new(&plan).note([
                 sample(Phase::Prefill, start, prefill, prefill_rate),
                 sample(Phase::Decode, work.depth, decode, decode_rate),
             ]);

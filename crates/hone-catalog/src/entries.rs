@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::name::without_separators;
-use crate::{Footprint, canonical_name};
+use crate::{canonical_name, without_separators};
 
 /// The one scale on which models are ranked. Other scores are only shown.
 pub const INDEX: &str = "Artificial Analysis index 4.3.2";
@@ -106,7 +105,7 @@ pub fn look_up(name: &str) -> Option<(&'static Entry, &'static Quant)> {
 }
 
 /// Up to three of `known` that `name` may have been meant to be, the likeliest first.
-pub(crate) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Vec<String> {
+pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Vec<String> {
     const LEAST_LIKENESS: f64 = 0.75;
     let bare = |name: &str| name.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
     let name = bare(name);
@@ -117,6 +116,14 @@ pub(crate) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> V
     near.into_iter().take(3).map(|(_, known)| known.to_owned()).collect()
 }
 
+pub fn catalog_ids<'a>() -> impl Iterator<Item = &'a str> {
+    catalog().iter().map(|entry| &*entry.id)
+}
+
+pub fn nearest_catalogued(name: &str) -> Option<String> {
+    nearest(name, catalog_ids()).into_iter().next()
+}
+
 impl Entry {
     /// The score on [`INDEX`].
     pub fn intelligence(&self) -> Option<f64> {
@@ -125,13 +132,6 @@ impl Entry {
 }
 
 impl Quant {
-    pub fn footprint(&self) -> &'static Footprint {
-        static FOOTPRINTS: LazyLock<HashMap<String, Footprint>> = LazyLock::new(|| {
-            serde_json::from_str(include_str!("../data/footprints.json")).expect("tested figures")
-        });
-        &FOOTPRINTS[&self.name]
-    }
-
     /// The original's perplexity over this file's, as llama.cpp's authors measured it on Llama 3
     /// 8B for this many bits. It is typical, and not this model's own.
     pub fn accuracy(&self) -> f64 {
@@ -146,4 +146,9 @@ impl Quant {
     fn bits(&self) -> u32 {
         self.label.chars().find_map(|it| it.to_digit(10)).expect("a label has its bits")
     }
+}
+
+/// Whether it names something to fetch from the hub.
+pub fn is_download(typed: &str) -> bool {
+    canonical_name(typed).starts_with("hf:") || look_up(typed).is_some()
 }

@@ -4,8 +4,6 @@ use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 
-use crate::look_up;
-
 const HUB_HOSTS: [&str; 3] = ["huggingface.co/", "www.huggingface.co/", "hf.co/"];
 
 /// Without quotes or Ollama's `:latest`, with `~` spelled out, and with an address on the hub as
@@ -29,13 +27,8 @@ pub fn canonical_name(typed: &str) -> String {
     from_address(name).unwrap_or_else(|| name.into())
 }
 
-/// Whether it names something to fetch from the hub.
-pub fn is_download(typed: &str) -> bool {
-    canonical_name(typed).starts_with("hf:") || look_up(typed).is_some()
-}
-
 /// What `llama3.2:3b` and `Llama-3.2-3B` have in common.
-pub(crate) fn without_separators(name: &str) -> String {
+pub fn without_separators(name: &str) -> String {
     name.to_lowercase().replace(['-', '_', ':'], "")
 }
 

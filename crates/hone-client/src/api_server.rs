@@ -1,25 +1,25 @@
-//! Asks a server what it offers.
+//! Asking a server, on this machine or another, which models it serves.
 
 use std::time::Duration;
 
-use hone_connect::ServedModel;
+use hone_connect::{ServedModel, Target};
+use hone_messages::{Error, Result};
+use hone_settings::{Config, DEFAULT_PORT, ServerSettings};
+use hone_store::variable;
 use serde_json::Value;
 use ureq::http::Uri;
 
-use crate::client;
-use crate::commands::serve::PORT;
-use crate::error::{Error, Result};
-use crate::settings::{Config, ServerSettings};
+use crate::LocalServer;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub struct Server {
+pub struct ApiServer {
     /// Without `/v1`.
     pub url: String,
     pub api_key: Option<String>,
 }
 
-pub enum State {
+pub enum ServerState {
     Serving(Vec<ServedModel>),
     Down,
     /// It wants another key, or does not know itself by this name.
@@ -28,12 +28,17 @@ pub enum State {
     Foreign,
 }
 
-impl Server {
+impl ApiServer {
+    /// The server as an agent calls it.
+    pub fn of(target: &Target) -> Self {
+        Self { url: target.url.clone(), api_key: target.api_key.clone() }
+    }
+
     /// This home's running server, whose flags no file shows, or else where `hone serve` would
     /// listen. `HONE_PORT` says which.
     pub fn local(config: &Config) -> Result<Self> {
         let expected = Self::configured(config)?;
-        let lasting = client::Server::find(None).into_iter().filter(|it| it.has_app);
+        let lasting = LocalServer::find(None).into_iter().filter(|it| it.has_app);
         let running = lasting.map(|it| Self { url: it.url(""), api_key: it.api_key });
         let port = |server: &Self| server.url.rsplit(':').next().map(String::from);
         let is_elsewhere = |server: &Self| port(server) != port(&expected);
@@ -54,22 +59,22 @@ impl Server {
             Some(host) if host.contains(':') => format!("[{host}]"),
             Some(host) => host.into(),
         };
-        Ok(Self { url: format!("http://{host}:{}", port.unwrap_or(PORT)), api_key })
+        Ok(Self { url: format!("http://{host}:{}", port.unwrap_or(DEFAULT_PORT)), api_key })
     }
 
-    pub fn state(&self) -> State {
-        let config = hone_catalog::http_config().proxy(None).timeout_global(Some(PATIENCE));
+    pub fn state(&self) -> ServerState {
+        let config = hone_store::http_config().proxy(None).timeout_global(Some(PATIENCE));
         let mut request = ureq::Agent::from(config.build()).get(format!("{}/v1/models", self.url));
         if let Some(key) = &self.api_key {
             request = request.header("authorization", format!("Bearer {key}"));
         }
         let response = match request.call() {
             Ok(response) => response,
-            Err(_) if self.accepts_connections() => return State::Foreign,
-            Err(_) => return State::Down,
+            Err(_) if self.accepts_connections() => return ServerState::Foreign,
+            Err(_) => return ServerState::Down,
         };
         if let status @ (401 | 403) = response.status().as_u16() {
-            return State::Refusing(status);
+            return ServerState::Refusing(status);
         }
         let body = response.into_body().read_to_vec().unwrap_or_default();
         let list: Value = serde_json::from_slice(&body).unwrap_or_default();
@@ -78,7 +83,7 @@ impl Server {
             Some(ServedModel { id: id.into(), window: window as usize })
         };
         let models = list["data"].as_array().and_then(|data| data.iter().map(model).collect());
-        models.map_or(State::Foreign, State::Serving)
+        models.map_or(ServerState::Foreign, ServerState::Serving)
     }
 
     /// Only asked of this machine, where the answer is immediate.
@@ -89,9 +94,9 @@ impl Server {
     }
 }
 
-impl State {
+impl ServerState {
     /// Why an agent cannot use the server.
-    pub fn problem(&self, Server { url, .. }: &Server) -> Error {
+    pub fn problem(&self, ApiServer { url, .. }: &ApiServer) -> Error {
         match self {
             Self::Serving(_) | Self::Down => Error::new(format!("no server is running at {url}"))
                 .hint("run `hone serve`, or `hone service install` to have it start at log-in"),
@@ -106,10 +111,6 @@ impl State {
             }
         }
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// Takes a server's address as users paste it.

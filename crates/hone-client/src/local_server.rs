@@ -7,18 +7,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hone_files::{Durability, Lock, replace};
+use hone_messages::{Error, Result};
 use hone_server::Owner;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use ureq::http::Response;
 use ureq::{Agent, Body, RequestBuilder};
-
-use crate::error::{Error, Result};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
-pub struct Server {
+pub struct LocalServer {
     address: SocketAddr,
     pub api_key: Option<String>,
     token: String,
@@ -30,14 +29,14 @@ pub struct Server {
 
 /// Tells other commands of a server. It counts only while its lock is held, so a server that was
 /// killed leaves nothing that misleads.
-pub struct Announcement {
+pub struct Registration {
     path: PathBuf,
     run: u64,
     _lock: Lock,
 }
 
-impl Announcement {
-    pub fn new(server: &Server) -> io::Result<Self> {
+impl Registration {
+    pub fn new(server: &LocalServer) -> io::Result<Self> {
         let (path, run) = (folder().join(format!("{}.json", server.address.port())), server.run);
         let _lock = Lock::acquire(&lock_path(run))?;
         // A file that is replaced keeps its mode, and this one must be private.
@@ -47,9 +46,9 @@ impl Announcement {
     }
 }
 
-impl Drop for Announcement {
+impl Drop for Registration {
     fn drop(&mut self) {
-        if Server::read(&self.path).is_some_and(|server| server.run == self.run) {
+        if LocalServer::read(&self.path).is_some_and(|server| server.run == self.run) {
             let _ = fs::remove_file(&self.path);
         }
         let _ = fs::remove_file(lock_path(self.run));
@@ -66,14 +65,14 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
 }
 
 fn folder() -> PathBuf {
-    hone_catalog::home().join("servers")
+    hone_store::home().join("servers")
 }
 
 fn lock_path(run: u64) -> PathBuf {
     folder().join(format!("{run:016x}.lock"))
 }
 
-impl Server {
+impl LocalServer {
     /// The one that is about to serve on `address`.
     pub fn starting(address: SocketAddr, config: &hone_server::Config, has_app: bool) -> Self {
         let api_key = config.api_key.clone().filter(|key| !key.trim().is_empty());
@@ -121,6 +120,15 @@ impl Server {
         let request = agent(Some(STATUS_TIMEOUT)).get(self.url("/hone/ps"));
         let body = self.check(self.signed(request).call())?;
         serde_json::from_reader(BufReader::new(body.into_reader())).map_err(Error::new)
+    }
+
+    pub fn loaded_models(&self) -> Result<Vec<Value>> {
+        Ok(self.ps()?["models"].as_array().cloned().unwrap_or_default())
+    }
+
+    /// Waits until the model's context is saved.
+    pub fn unload(&self, model: &str) -> Result<()> {
+        self.post("/hone/stop", &json!({"model": model})).map(|lines| lines.for_each(drop))
     }
 
     /// The lines of the answer, as they come.

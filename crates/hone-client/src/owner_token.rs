@@ -7,8 +7,8 @@ use hone_files::{Durability, Lock, replace, text};
 use hone_server::Owner;
 
 /// Reads `$HONE_HOME/token`, or writes a new one if it is missing, damaged or no secret.
-pub fn owner() -> io::Result<Owner> {
-    let path = hone_catalog::home().join("token");
+pub fn owner_token() -> io::Result<Owner> {
+    let path = hone_store::home().join("token");
     if let Some(owner) = read(&path) {
         return Ok(owner);
     }

@@ -1,26 +1,14 @@
-//! The model store as commands and the app use it: with the user's aliases, and with all that
-//! goes when a model is removed.
+//! Removing a stored model, which running servers must unload first.
 
 use std::path::Path;
 
-use hone_catalog::{Model, Store, canonical_name, is_download};
-use hone_connect::{AGENTS, Agent};
-use serde_json::json;
+use hone_catalog::{canonical_name, is_download};
+use hone_connect::Agent;
+use hone_messages::{Error, Result};
+use hone_settings::{agents_using, store};
+use hone_store::{Model, saved_context};
 
-use crate::agents::connections;
-use crate::client::Server;
-use crate::error::{Error, Result};
-use crate::load::saved;
-use crate::settings::{Config, ServedSettings};
-
-pub fn store() -> Store {
-    Store::new(&hone_catalog::home()).with_aliases(aliases)
-}
-
-fn aliases(id: &str) -> Vec<String> {
-    let settings = Config::read().unwrap_or_default().resolve(Some(id), &ServedSettings::default());
-    settings.aliases.unwrap_or_default()
-}
+use crate::LocalServer;
 
 /// The stored model that `name` stands for, even if its files are gone.
 pub fn find_stored(name: &str) -> Result<Model> {
@@ -47,29 +35,19 @@ pub fn find_stored(name: &str) -> Result<Model> {
 
 /// Unloads a stored model, and deletes its record, its download and its saved conversations.
 /// Returns the agents that now need another model.
-pub fn remove(model: &Model) -> Result<Vec<&'static Agent>> {
+pub fn remove_model(model: &Model) -> Result<Vec<&'static Agent>> {
     unload(model)?;
     store().remove(model)?;
     // A request may have loaded it again meanwhile, and it saves its context as it unloads.
     unload(model)?;
-    saved::forget(model)?;
+    saved_context::forget(model)?;
     Ok(agents_using(model))
 }
 
-/// The connected agents whose model this is.
-pub fn agents_using(model: &Model) -> Vec<&'static Agent> {
-    let uses_it = |agent: &&Agent| {
-        let target = connections().target(agent).ok().flatten();
-        target.is_some_and(|it| it.model.id.eq_ignore_ascii_case(&model.id))
-    };
-    AGENTS.into_iter().filter(uses_it).collect()
-}
-
 fn unload(model: &Model) -> Result<()> {
-    for server in Server::find(None) {
-        let loaded = server.ps()?["models"].as_array().cloned().unwrap_or_default();
-        if loaded.iter().any(|it| it["id"] == model.id) {
-            server.post("/hone/stop", &json!({"model": model.id}))?.for_each(drop);
+    for server in LocalServer::find(None) {
+        if server.loaded_models()?.iter().any(|it| it["id"] == model.id) {
+            server.unload(&model.id)?;
         }
     }
     Ok(())

@@ -35,10 +35,13 @@ pub fn cap(capacity: usize) -> usize {
     capacity.saturating_sub(CONTEXT_BYTES)
 }
 
+pub const SPLIT_SCRATCH_PARTS: usize = 8;
+pub const WHOLE_SCRATCH_PARTS: usize = 3;
+
 /// What scratch may take of a card's `cap`, of which the weights leave `left`. That is mostly for
 /// context. But a part has as many weights as fit, and its large steps are worth a few of them.
 pub fn scratch_room(is_part: bool, cap: usize, left: usize) -> usize {
-    if is_part { cap / 8 } else { left / 3 }
+    if is_part { cap / SPLIT_SCRATCH_PARTS } else { left / WHOLE_SCRATCH_PARTS }
 }
 
 /// The number of the largest step whose scratch fits in `room`, or else of the smallest.

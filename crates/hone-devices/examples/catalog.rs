@@ -6,7 +6,9 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use hone_catalog::{Footprint, Store, catalog};
+use hone_catalog::catalog;
+use hone_placement::Footprint;
+use hone_store::Store;
 use serde_json::json;
 
 /// For a size that the catalogue only works out from a model's shape.
@@ -25,9 +27,9 @@ fn main() -> ExitCode {
 }
 
 fn check() -> ExitCode {
-    let (store, mut outcome) = (Store::new(&hone_catalog::home()), ExitCode::SUCCESS);
+    let (store, mut outcome) = (Store::new(&hone_store::home()), ExitCode::SUCCESS);
     for quant in catalog().iter().flat_map(|entry| &entry.quants) {
-        let derived = quant.footprint().weight_bytes as f64;
+        let derived = Footprint::in_catalog(quant).weight_bytes as f64;
         let is_expected = |size: u64| match quant.bytes {
             Some(bytes) => bytes == size,
             None => (size as f64 / derived - 1.0).abs() < TOLERANCE,
@@ -47,7 +49,7 @@ fn check() -> ExitCode {
 
 fn footprints(files: &[String]) -> ExitCode {
     for file in files {
-        match Footprint::read(Path::new(file)) {
+        match hone_devices::read_footprint(Path::new(file)) {
             Ok(footprint) => println!("{}", json!(footprint)),
             Err(error) => {
                 eprintln!("error: {error}");

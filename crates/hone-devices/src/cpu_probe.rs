@@ -1,18 +1,19 @@
-//! Timing the processor: its limits, and what hone's own kernels reach on it. Shares of a limit
+//! Timing the CPU: its limits, and what hone's own kernels reach on it. Shares of a limit
 //! differ too much between instruction sets to be assumed.
 
+use std::num::NonZero;
 use std::time::{Duration, Instant};
 
-use hone_catalog::{AttentionRates, Backend, Rates};
 use hone_cpu::{Cpu, Level, Options};
 use hone_graph::{CacheFormat, Cost, Device, Graph, Output, PAGE_TOKENS, Span, Step, Workload};
+use hone_messages::Result;
+use hone_placement::{AttentionRates, Backend, DeviceProfile, Rates};
 use hone_tune::Tunable;
 use hone_weights::TensorType;
 use sysinfo::{CpuRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
-use super::hollow::Hollow;
-use crate::error::Result;
-use crate::load::memory::HostMemory;
+use crate::HostMemory;
+use crate::zero_model::ZeroModel;
 
 /// For each rate, unless one step takes longer.
 const TIME: Duration = Duration::from_millis(120);
@@ -31,13 +32,17 @@ pub fn level() -> Level {
     Level::available().pop().unwrap_or(Level::Portable)
 }
 
-/// Also tells whether other programs took the processor meanwhile.
-pub fn measure() -> Result<(hone_catalog::Device, bool)> {
+pub fn threads() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// Also tells whether other programs took the CPU meanwhile.
+pub fn measure() -> Result<(DeviceProfile, bool)> {
     let memory = HostMemory::now();
     // Far more than the caches hold, where there is room for that.
-    let layers = (2 * super::threads()).clamp(8, 16).min(memory.available / 4 / LAYER_BYTES).max(1);
-    let mut large = Subject::new(
-        Hollow { layers, width: 2048, ffn: 8192, ..Hollow::SMALL },
+    let layers = (2 * threads()).clamp(8, 16).min(memory.available / 4 / LAYER_BYTES).max(1);
+    let mut large = Benchmark::new(
+        ZeroModel { layers, width: 2048, ffn: 8192, ..ZeroModel::SMALL },
         CacheFormat::K8V4,
     )?;
     let limits = large.cpu.measure_limits();
@@ -50,24 +55,24 @@ pub fn measure() -> Result<(hone_catalog::Device, bool)> {
     let (mut offered, mut used) = (0.0, 0.0);
     let mut multiply = |kind| -> Result<f64> {
         let heads = (width / 512).max(1) * 4;
-        let hollow = Hollow { kind, layers: 2, width, ffn: 2 * width, heads };
-        let mut subject = Subject::new(hollow, CacheFormat::K8V4)?;
+        let model = ZeroModel { kind, layers: 2, width, ffn: 2 * width, heads };
+        let mut benchmark = Benchmark::new(model, CacheFormat::K8V4)?;
         let (before, start) = (used_seconds(), Instant::now());
-        let operations = subject.rates(PREFILL_ROWS, 0)?.operations;
-        offered += start.elapsed().as_secs_f64() * super::threads() as f64;
+        let operations = benchmark.rates(PREFILL_ROWS, 0)?.operations;
+        offered += start.elapsed().as_secs_f64() * threads() as f64;
         used += used_seconds() - before;
         Ok(operations)
     };
     let attend = |format| -> Result<AttentionRates> {
         let depth = ((4096.0 * scale) as usize).next_multiple_of(8 * PAGE_TOKENS).min(1 << 18);
-        let mut subject = Subject::new(Hollow::SMALL, format)?;
-        let decode = subject.rates(1, depth)?.operations;
-        Ok(AttentionRates { decode, prefill: subject.rates(PREFILL_ROWS, depth / 8)?.operations })
+        let mut benchmark = Benchmark::new(ZeroModel::SMALL, format)?;
+        let decode = benchmark.rates(1, depth)?.operations;
+        Ok(AttentionRates { decode, prefill: benchmark.rates(PREFILL_ROWS, depth / 8)?.operations })
     };
     let operations =
         [multiply(TensorType::F16)?, multiply(TensorType::Q4_0)?, multiply(TensorType::Q4K)?];
     let (byte_attention, float_attention) = (attend(CacheFormat::K8V4)?, attend(CacheFormat::F16)?);
-    let device = hone_catalog::Device {
+    let device = DeviceProfile {
         backend: Backend::Cpu,
         number: 0,
         name: name(),
@@ -81,7 +86,7 @@ pub fn measure() -> Result<(hone_catalog::Device, bool)> {
     Ok((device, used < UNDISTURBED_SHARE * offered))
 }
 
-/// The processor time that this process has had.
+/// The CPU time that this process has had.
 fn used_seconds() -> f64 {
     let (mut system, pid) = (System::new(), Pid::from_u32(std::process::id()));
     let wanted = ProcessRefreshKind::nothing().without_tasks().with_cpu();
@@ -89,15 +94,15 @@ fn used_seconds() -> f64 {
     system.process(pid).map_or(0, sysinfo::Process::accumulated_cpu_time) as f64 / 1e3
 }
 
-struct Subject {
+struct Benchmark {
     cpu: Cpu,
     graph: Graph,
     format: CacheFormat,
 }
 
-impl Subject {
-    fn new(hollow: Hollow, format: CacheFormat) -> Result<Self> {
-        let graph = hollow.graph()?;
+impl Benchmark {
+    fn new(model: ZeroModel, format: CacheFormat) -> Result<Self> {
+        let graph = model.graph()?;
         let cpu = Cpu::load(graph.clone(), Options { cache: format, threads: None, level: None })?;
         Ok(Self { cpu, graph, format })
     }

@@ -1,18 +1,18 @@
-//! Offers NVIDIA's redistributable kernel compiler to someone whose card lacks only that.
+//! Offers NVIDIA's redistributable kernel compiler to someone whose GPU lacks only that.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
-use hone_catalog::{Archive, Backend, Hub, Progress};
 use hone_cuda::{Compiler, Unavailable};
+use hone_messages::printer::{ProgressLine, confirm, seconds};
+use hone_messages::{Error, Result, Size, note};
+use hone_placement::Backend;
+use hone_settings::LoadSettings;
+use hone_store::{Archive, Hub, Progress};
 
-use super::devices::cards;
-use crate::error::{Error, Result};
-use crate::printer::{ProgressLine, agrees, note, seconds};
-use crate::settings::LoadSettings;
-use crate::size::Size;
+use crate::discovery::cuda_gpus;
 
 const SERVER: &str = "https://developer.download.nvidia.com/compute/cuda/redist";
 const FILES: &[(&str, &str)] = &[
@@ -21,7 +21,7 @@ const FILES: &[(&str, &str)] = &[
     ("LICENSE", "LICENSE"),
 ];
 
-/// Version 12.9 works with every driver and card that hone supports.
+/// Version 12.9 works with every driver and GPU that hone supports.
 fn archive() -> Option<Archive<'static>> {
     let (path, size, sha256) = match (std::env::consts::OS, std::env::consts::ARCH) {
         ("linux", "x86_64") => (
@@ -49,21 +49,21 @@ pub fn wanted(settings: &LoadSettings) -> Option<Wanted> {
     let devices = settings.limits().devices;
     let may_use = devices.is_automatic() || devices.names(Backend::Cuda);
     let size = Size(archive().filter(|_| may_use)?.size as usize);
-    let Err(Unavailable::NoCompiler(card)) = cards(settings) else { return None };
+    let Err(Unavailable::NoCompiler(card)) = cuda_gpus(settings) else { return None };
     Some(Wanted { card, size })
 }
 
 pub fn fetch(cancelled: Arc<AtomicBool>, report: &mut dyn FnMut(Progress)) -> Result<()> {
     let archive = archive().ok_or_else(|| Error::new("hone knows no NVRTC for this system"))?;
     let server = Hub { endpoint: SERVER.into(), token: None, cancelled, ..Hub::from_environment() };
-    Ok(archive.install(&server, &Compiler::own_nvrtc_folder(&hone_catalog::home()), report)?)
+    Ok(archive.install(&server, &Compiler::own_nvrtc_folder(&hone_store::home()), report)?)
 }
 
 /// A failure is only a warning: choosing the device then says what is still missing.
 pub fn offer(settings: &LoadSettings) {
     let Some(wanted @ Wanted { size, .. }) = &wanted(settings) else { return };
     let question = format!("{wanted}. Fetch it?");
-    if !std::env::var_os("HONE_FETCH_NVRTC").map_or_else(|| agrees(&question), |it| it == "1") {
+    if !std::env::var_os("HONE_FETCH_NVRTC").map_or_else(|| confirm(&question), |it| it == "1") {
         return;
     }
     let (start, mut line) = (Instant::now(), ProgressLine::default());

@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use hone_graph::Graph;
+use hone_messages::Result;
 use hone_models::Checkpoint;
+use hone_placement::AttentionRates;
 use hone_weights::{Gguf, Metadata, Tensor, TensorType, Value};
 
-use crate::error::Result;
-
-const HEAD_SIZE: usize = hone_catalog::AttentionRates::HEAD_SIZE;
+const HEAD_SIZE: usize = AttentionRates::HEAD_SIZE;
 const VOCABULARY: usize = 256;
 
 /// A Llama.
 #[derive(Clone, Copy)]
-pub struct Hollow {
+pub struct ZeroModel {
     pub kind: TensorType,
     pub layers: usize,
     pub width: usize,
@@ -21,7 +21,7 @@ pub struct Hollow {
     pub heads: usize,
 }
 
-impl Hollow {
+impl ZeroModel {
     pub const SMALL: Self =
         Self { kind: TensorType::Q4K, layers: 1, width: 256, ffn: 256, heads: 16 };
 

@@ -1,29 +1,23 @@
 //! Whether a connected agent would reach its model.
 
+use hone_client::{ApiServer, ServerState};
 use hone_connect::{Agent, Connections, ServedModel, Target};
-
-use crate::agents::server::{Server, State};
-use crate::error::{Error, Result};
-
-/// The server as the agent calls it.
-pub fn server_of(target: &Target) -> Server {
-    Server { url: target.url.clone(), api_key: target.api_key.clone() }
-}
+use hone_messages::{Error, Result};
 
 /// Whether a request with the agent's key passes at `server`.
-pub fn holds_key(target: &Target, server: &Server) -> bool {
+pub fn holds_key(target: &Target, server: &ApiServer) -> bool {
     let [held, wanted] = [&target.api_key, &server.api_key].map(|it| it.as_deref().map(str::trim));
     wanted.is_none_or(|key| key.is_empty() || held == wanted)
 }
 
-/// `state` is that of [`server_of`] the target. `local` is this machine's server, with the models
+/// `state` is that of the target's server. `local` is this machine's server, with the models
 /// that it offers when it runs.
 pub fn check(
     connections: &Connections,
     agent: &Agent,
     target: &Target,
-    state: &State,
-    (local, usable): (&Server, &[ServedModel]),
+    state: &ServerState,
+    (local, usable): (&ApiServer, &[ServedModel]),
 ) -> Result<String> {
     let (name, Target { url, model, .. }) = (agent.name, target);
     let (id, is_local) = (&model.id, *url == local.url);
@@ -37,22 +31,22 @@ pub fn check(
         mend(format!("the connection is stale: {why}"), &format!("--model {id}{elsewhere}"))
     };
     let offered = match state {
-        State::Serving(models) => models,
-        State::Refusing(401) | State::Down if is_local && !holds_key(target, local) => {
+        ServerState::Serving(models) => models,
+        ServerState::Refusing(401) | ServerState::Down if is_local && !holds_key(target, local) => {
             return stale("the server has an API key that the agent lacks");
         }
-        State::Refusing(401) => {
+        ServerState::Refusing(401) => {
             let why = format!("{url} wants another API key");
             return mend(why, &format!("--model {id}{elsewhere} --api-key KEY"));
         }
         // The server has a check of its own.
-        State::Down | State::Foreign if is_local => usable,
-        State::Down if url.starts_with("http://127.0.0.1:") => {
+        ServerState::Down | ServerState::Foreign if is_local => usable,
+        ServerState::Down if url.starts_with("http://127.0.0.1:") => {
             let why =
                 format!("the connection is stale: it names {url}, but hone uses {}", local.url);
             return mend(why, &format!("--model {id}"));
         }
-        state => return Err(state.problem(&server_of(target))),
+        state => return Err(state.problem(&ApiServer::of(target))),
     };
     match offered.iter().find(|offered| offered.id == *id && offered.window > 0) {
         None => mend(

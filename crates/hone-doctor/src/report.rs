@@ -1,16 +1,12 @@
-//! What may keep an agent from working. `hone doctor` prints all of it, and each page of the app
-//! shows the part that it can mend.
+//! Every check, as `hone doctor` prints them.
 
-pub mod connection;
-pub mod settings;
-
-use hone_catalog::Unfinished;
+use hone_client::{ApiServer, ServerState};
 use hone_connect::AGENTS;
+use hone_messages::{Error, Result};
+use hone_settings::{Config, LoadSettings, connections, store};
+use hone_store::UnfinishedDownload;
 
-use crate::agents::server::{Server, State};
-use crate::agents::{connections, served, store};
-use crate::error::{Error, Result};
-use crate::settings::{Config, LoadSettings};
+use crate::{connection, served, settings};
 
 pub struct Check {
     pub subject: String,
@@ -18,16 +14,16 @@ pub struct Check {
     pub verdict: Result<String>,
 }
 
-pub fn all() -> Result<Vec<Check>> {
+pub fn run_checks() -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     let mut add = |subject: &str, verdict| checks.push(Check { subject: subject.into(), verdict });
     let (config, models) = (Config::read().unwrap_or_default(), store().list()?);
-    let local = Server::local(&config)?;
+    let local = ApiServer::local(&config)?;
     let local_state = local.state();
 
     let missing = store().missing()?;
     let mut ids = Vec::from_iter(models.iter().map(|model| model.id.as_str()));
-    if let State::Serving(offered) = &local_state {
+    if let ServerState::Serving(offered) = &local_state {
         ids.extend(offered.iter().map(|model| model.id.as_str()));
     }
     let mistakes = settings::mistakes(&ids);
@@ -44,7 +40,7 @@ pub fn all() -> Result<Vec<Check>> {
     }
 
     missing.iter().for_each(|it| add(&it.model.id, Err(it.error().into())));
-    for Unfinished { name, is_running, .. } in store().unfinished()? {
+    for UnfinishedDownload { name, is_running, .. } in store().unfinished()? {
         let paused = format!(
             "its download is paused; `hone pull {name}` resumes it, and `hone rm {name}` deletes it"
         );
@@ -56,14 +52,14 @@ pub fn all() -> Result<Vec<Check>> {
         let Some(target) = connections.target(agent).transpose() else { continue };
         is_needed |= target.as_ref().is_ok_and(|target| target.url == local.url);
         let verdict = target.map_err(Error::from).and_then(|target| {
-            let state = connection::server_of(&target).state();
+            let state = ApiServer::of(&target).state();
             connection::check(&connections, agent, &target, &state, (&local, &usable))
         });
         add(agent.name, verdict);
     }
     let verdict = match local_state {
-        State::Serving(_) => Ok(format!("running at {}", local.url)),
-        State::Down if !is_needed => {
+        ServerState::Serving(_) => Ok(format!("running at {}", local.url)),
+        ServerState::Down if !is_needed => {
             Ok("not running, and no agent needs it; `hone serve` starts it".into())
         }
         state => Err(state.problem(&local)),

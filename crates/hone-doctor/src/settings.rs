@@ -1,13 +1,10 @@
 //! Settings that are well formed, but cannot work on this machine.
 
-use hone_catalog::{CatalogError, look_up};
-
-use crate::agents::store;
-use crate::error::{Error, Result};
-use crate::load::devices;
-use crate::load::memory::HostMemory;
-use crate::settings::{Config, LoadSettings, ServedSettings};
-use crate::size::Size;
+use hone_catalog::look_up;
+use hone_devices::{HostMemory, usable_devices};
+use hone_messages::{Error, Result, Size};
+use hone_settings::{Config, LoadSettings, ServedSettings, store};
+use hone_store::StoreError;
 
 /// No model fits in less, nor any conversation.
 const LEAST_MEMORY: usize = 64 << 20;
@@ -42,7 +39,7 @@ pub fn value(config: &Config, model: Option<&str>, key: &str) -> Result<()> {
         size.filter(|size| size.0 > 0).map_or(Ok(()), |size| usable(size, least))
     };
     match key {
-        "device" => devices::rooms(&load).map(drop),
+        "device" => usable_devices(&load).map(drop),
         "memory" => load
             .memory
             .map_or(Ok(()), |size| usable(size, LEAST_MEMORY).and_then(|()| present(size, &load))),
@@ -64,7 +61,7 @@ fn usable(size: Size, least: usize) -> Result<()> {
 
 fn present(size: Size, load: &LoadSettings) -> Result<()> {
     // A device that is absent has a check of its own.
-    let gpus = devices::rooms(load).map_or(Vec::new(), |rooms| rooms.gpus);
+    let gpus = usable_devices(load).map_or(Vec::new(), |devices| devices.gpus);
     let cards: usize = gpus.iter().filter(|gpu| !gpu.unified).map(|gpu| gpu.total).sum();
     let all = Size(HostMemory::now().total + cards);
     if size.0 <= all.0 {
@@ -82,13 +79,10 @@ fn table_name(config: &Config, name: &str, ids: &[&str]) -> Result<()> {
     if ids.iter().chain(&catalogued).any(|id| id.to_lowercase() == name) || is_missing() {
         return Ok(());
     }
-    let has_alias = |id: &&str| {
-        let aliases = config.resolve(Some(id), &ServedSettings::default()).aliases;
-        aliases.unwrap_or_default().iter().any(|alias| alias.to_lowercase() == name)
-    };
+    let has_alias = |id: &&str| config.aliases(id).iter().any(|alias| alias.to_lowercase() == name);
     let meant = ids.iter().copied().find(has_alias).or(catalogued).map(str::to_owned);
     let meant = meant.or_else(|| match store().not_found(name) {
-        CatalogError::Unknown { nearest, .. } => {
+        StoreError::Unknown { nearest, .. } => {
             nearest.iter().find(|it| ids.contains(&it.as_str())).or(nearest.first()).cloned()
         }
         _ => None,

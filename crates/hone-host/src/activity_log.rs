@@ -2,14 +2,15 @@
 //! and times, and no text of a prompt or reply.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hone_chat::{Event, Summary};
 use hone_server::Sink;
+use parking_lot::Mutex;
 
-use super::miss::{self, Fingerprint, Known, Lookup};
-use super::protocol::JobId;
+use crate::cache_miss::{self, Fingerprint, Known, Lookup};
+use crate::protocol::JobId;
 
 const ENDED_REQUESTS: usize = 50;
 /// In characters, of what a refused request may have chosen itself.
@@ -18,13 +19,13 @@ pub const MEMORY_SPAN: Duration = Duration::from_secs(30 * 60);
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
-pub struct Activity(Arc<Mutex<Log>>);
+pub struct ActivityLog(Arc<Mutex<Log>>);
 
 /// Both are oldest first.
 #[derive(Clone, Default)]
 pub struct Log {
     pub requests: VecDeque<Request>,
-    pub memory: VecDeque<Sample>,
+    pub memory: VecDeque<MemorySample>,
 }
 
 #[derive(Clone)]
@@ -58,7 +59,7 @@ pub enum End {
 
 /// Over all loaded models.
 #[derive(Clone, Copy)]
-pub struct Sample {
+pub struct MemorySample {
     pub time: Instant,
     pub resident_bytes: usize,
     pub context_bytes: usize,
@@ -83,15 +84,15 @@ impl Request {
     }
 }
 
-impl Activity {
+impl ActivityLog {
     pub fn log(&self) -> Log {
-        self.lock().clone()
+        self.0.lock().clone()
     }
 
     /// Notes a new request, and returns a sink that notes its events too.
     pub fn follow(&self, id: JobId, model: &str, prompt: &[u32], mut sink: Sink) -> Sink {
         let request = Request::new(id, model, prompt);
-        self.lock().requests.push_back(request);
+        self.0.lock().requests.push_back(request);
         let (activity, mut is_answering) = (self.clone(), false);
         Box::new(move |event| {
             match &event {
@@ -108,7 +109,7 @@ impl Activity {
     /// Notes a request that never became a job, and so has no counts.
     pub fn refuse(&self, id: JobId, model: &str, cause: &str) {
         let shorten = |text: &str| text.chars().take(LONGEST_TEXT).collect::<String>();
-        self.lock().requests.push_back(Request::new(id, &shorten(model), &[]));
+        self.0.lock().requests.push_back(Request::new(id, &shorten(model), &[]));
         self.end(id, End::Refused(shorten(cause)));
     }
 
@@ -116,7 +117,7 @@ impl Activity {
     /// more of it was cached.
     pub fn start(&self, id: JobId, load: u64, lookup: &Lookup, saves: bool) -> Option<String> {
         let known = self.known(id, load).unwrap_or_default();
-        let (miss, cached) = (miss::explain(lookup, known, saves), lookup.reuse.cached);
+        let (miss, cached) = (cache_miss::explain(lookup, known, saves), lookup.reuse.cached);
         self.update(id, |it| {
             (it.cached_tokens, it.computed) = (cached, it.computed.max(cached));
             (it.started, it.load, it.miss) = (Some(Instant::now()), load, miss.clone());
@@ -125,7 +126,7 @@ impl Activity {
     }
 
     fn known(&self, id: JobId, load: u64) -> Option<Known> {
-        let log = self.lock();
+        let log = self.0.lock();
         let request = log.requests.iter().rfind(|it| it.id == id)?;
         let earlier = log.requests.iter().filter(|it| it.id != id && it.model == request.model);
         let known = earlier.map(|it| {
@@ -139,30 +140,26 @@ impl Activity {
 
     /// The last counts of a request that was stopped come after its end.
     pub fn update(&self, id: JobId, change: impl FnOnce(&mut Request)) {
-        self.lock().requests.iter_mut().rfind(|it| it.id == id).map(change);
+        self.0.lock().requests.iter_mut().rfind(|it| it.id == id).map(change);
     }
 
     /// Only the first end counts.
     pub fn end(&self, id: JobId, end: End) {
         self.update(id, |it| _ = it.end.get_or_insert(end));
-        let requests = &mut self.lock().requests;
+        let requests = &mut self.0.lock().requests;
         if requests.iter().filter(|it| it.end.is_some()).count() > ENDED_REQUESTS {
             requests.iter().position(|it| it.end.is_some()).map(|oldest| requests.remove(oldest));
         }
     }
 
     pub fn wants_sample(&self) -> bool {
-        self.lock().memory.back().is_none_or(|last| last.time.elapsed() >= SAMPLE_INTERVAL)
+        self.0.lock().memory.back().is_none_or(|last| last.time.elapsed() >= SAMPLE_INTERVAL)
     }
 
     pub fn add_sample(&self, resident_bytes: usize, context_bytes: usize) {
-        let memory = &mut self.lock().memory;
+        let memory = &mut self.0.lock().memory;
         memory.retain(|sample| sample.time.elapsed() < MEMORY_SPAN);
-        memory.push_back(Sample { time: Instant::now(), resident_bytes, context_bytes });
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Log> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        memory.push_back(MemorySample { time: Instant::now(), resident_bytes, context_bytes });
     }
 }
 
@@ -172,7 +169,7 @@ mod tests {
 
     #[test]
     fn only_ended_requests_are_forgotten() {
-        let activity = Activity::default();
+        let activity = ActivityLog::default();
         for id in 0..100 {
             let mut sink = activity.follow(id, "a", &[9], Box::new(drop));
             if id > 0 {

@@ -1,15 +1,4 @@
-//! The models behind `hone serve`. Each lives in a child process, so that unloading returns all
-//! of its memory and a driver's fault cannot take the server down.
-
-pub mod activity;
-mod allocator;
-pub mod child;
-mod library;
-mod metrics;
-mod miss;
-mod process;
-mod protocol;
-mod supervisor;
+//! The server's models: it takes requests, and hands them to the supervisor.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,37 +7,36 @@ use std::thread;
 use std::time::Instant;
 
 use hone_chat::{Chat, Event, Failure, Input, Job, Options, Request};
+use hone_connect::{ServedModel, codex_catalogue};
+use hone_devices::executable;
+use hone_messages::Result;
 use hone_server::{ModelInfo, Models, Sink};
 use serde_json::{Value, json};
 
-use self::activity::{Activity, End};
-pub use self::library::{Library, Offer};
-use self::process::Process;
-pub use self::process::Status;
-use self::protocol::JobId;
-pub use self::protocol::Setup;
-use self::supervisor::{Caller, Message, Pending, Supervisor};
-use crate::error::{Error, Result};
-use crate::program;
+use crate::activity_log::{ActivityLog, End};
+use crate::protocol::JobId;
+use crate::supervisor::{self, Message, Pending, Supervisor};
+use crate::worker_handle::{Caller, Worker};
+use crate::{ModelConfig, ModelRegistry, ServableModel, WorkerStatus, metrics};
 
 pub struct Host {
-    pub library: Arc<Library>,
-    pub activity: Activity,
+    pub registry: Arc<ModelRegistry>,
+    pub activity: ActivityLog,
     messages: Sender<Message>,
     next_job: AtomicU64,
 }
 
 /// Cancels its job when dropped.
-struct Running(JobId, Sender<Message>, Activity);
+struct Running(JobId, Sender<Message>, ActivityLog);
 
 impl Host {
-    pub fn start(library: Library) -> Result<Self> {
-        let (library, (messages, inbox)) = (Arc::new(library), mpsc::channel());
-        program::path()?;
-        let supervisor = Supervisor::new(Arc::clone(&library), messages.clone());
+    pub fn start(registry: ModelRegistry) -> Result<Self> {
+        let (registry, (messages, inbox)) = (Arc::new(registry), mpsc::channel());
+        executable::path()?;
+        let supervisor = Supervisor::new(Arc::clone(&registry), messages.clone());
         let activity = supervisor.activity.clone();
         thread::spawn(move || supervisor.run(&inbox));
-        Ok(Self { library, activity, messages, next_job: AtomicU64::new(0) })
+        Ok(Self { registry, activity, messages, next_job: AtomicU64::new(0) })
     }
 
     /// Loads a model, and tunes it if need be, by having it read one token. An unload
@@ -67,19 +55,19 @@ impl Host {
         }
     }
 
-    pub fn loaded(&self) -> Vec<Status> {
-        self.ask(|it| it.processes.values().map(Process::status).collect())
+    pub fn loaded(&self) -> Vec<WorkerStatus> {
+        self.ask(|it| it.processes.values().map(Worker::status).collect())
     }
 
-    fn offer(&self, id: &str) -> Result<Arc<Offer>> {
-        self.library.offer(&self.library.setup(id)?)
+    fn offer(&self, id: &str) -> Result<Arc<ServableModel>> {
+        self.registry.offer(&self.registry.setup(id)?)
     }
 
     fn next_job(&self) -> JobId {
         self.next_job.fetch_add(1, Ordering::Relaxed)
     }
 
-    fn submit(&self, id: JobId, offer: Arc<Offer>, job: Job, caller: Caller) -> Running {
+    fn submit(&self, id: JobId, offer: Arc<ServableModel>, job: Job, caller: Caller) -> Running {
         let _ =
             self.messages.send(Message::Start(Pending { id, offer, job: Box::new(job), caller }));
         Running(id, self.messages.clone(), self.activity.clone())
@@ -106,23 +94,23 @@ impl Host {
 impl Models for Host {
     /// A model that cannot be served has no window. A request for it is told why.
     fn list(&self) -> Vec<ModelInfo> {
-        let describe = |setup: Setup| ModelInfo {
-            window: self.library.offer(&setup).map_or(0, |offer| offer.budget.window),
+        let describe = |setup: ModelConfig| ModelInfo {
+            window: self.registry.offer(&setup).map_or(0, |offer| offer.budget.window),
             aliases: setup.served.aliases.unwrap_or_default(),
             id: setup.id,
         };
-        self.library.setups().into_iter().map(describe).collect()
+        self.registry.setups().into_iter().map(describe).collect()
     }
 
     fn chat(&self, id: &str) -> Result<Arc<Chat>, Failure> {
-        let setup = self.library.setup(id)?;
-        self.library.offer(&setup)?;
+        let setup = self.registry.setup(id)?;
+        self.registry.offer(&setup)?;
         let _ = self.messages.send(Message::Chatted);
-        Ok(self.library.chat(&setup)?)
+        Ok(self.registry.chat(&setup)?)
     }
 
     fn max_requests(&self, id: &str) -> usize {
-        let most = self.library.setup(id).ok().and_then(|setup| setup.served.max_requests);
+        let most = self.registry.setup(id).ok().and_then(|setup| setup.served.max_requests);
         most.map_or(supervisor::MAX_REQUESTS, usize::from)
     }
 
@@ -139,18 +127,23 @@ impl Models for Host {
     }
 
     fn outage(&self) -> Option<String> {
-        program::path().err().map(|error| error.to_string())
+        executable::path().err().map(|error| error.to_string())
+    }
+
+    fn codex_catalogue(&self, models: &[ModelInfo]) -> Value {
+        let served = |it: &ModelInfo| ServedModel { id: it.id.clone(), window: it.window };
+        codex_catalogue(Vec::from_iter(models.iter().map(served)).iter())
     }
 
     fn metrics(&self) -> String {
-        let ids: Vec<String> = self.library.setups().into_iter().map(|setup| setup.id).collect();
+        let ids: Vec<String> = self.registry.setups().into_iter().map(|setup| setup.id).collect();
         self.ask(move |supervisor| metrics::render(supervisor, &ids))
     }
 
     fn ps(&self) -> Value {
-        let loaded: Value = self.ask(|it| it.processes.values().map(Process::describe).collect());
+        let loaded: Value = self.ask(|it| it.processes.values().map(Worker::describe).collect());
         let offered =
-            self.library.setups().into_iter().map(|it| json!({"id": it.id, "stamp": it.stamp}));
+            self.registry.setups().into_iter().map(|it| json!({"id": it.id, "stamp": it.stamp}));
         json!({"models": loaded, "offered": Vec::from_iter(offered)})
     }
 
@@ -164,11 +157,5 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.1.send(Message::Cancel(self.0));
         self.2.end(self.0, End::Cancelled);
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Internal(error.to_string())
     }
 }

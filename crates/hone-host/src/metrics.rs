@@ -1,69 +1,15 @@
-//! What `/metrics` reports, in Prometheus's text format. Counters outlive a model's process.
+//! What `/metrics` reports, in Prometheus's text format.
 
-use std::time::Instant;
-
-use hone_chat::Event;
 use hone_engine::Stats;
 
-use super::process::Process;
-use super::supervisor::Supervisor;
-
-const FIRST_TOKEN_BUCKETS: [f64; 8] = [0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, f64::INFINITY];
-
-#[derive(Default)]
-pub struct Totals {
-    pub loads: u64,
-    pub cancelled: u64,
-    pub failed: u64,
-    finished: u64,
-    prompt_tokens: usize,
-    cached_tokens: usize,
-    generated_tokens: usize,
-    prefill_seconds: f64,
-    decode_seconds: f64,
-    first_token_seconds: f64,
-    /// How many took at most each bucket's time.
-    first_tokens: [u64; FIRST_TOKEN_BUCKETS.len()],
-    drafted_tokens: usize,
-    accepted_drafts: usize,
-    preemptions: u64,
-}
-
-impl Totals {
-    /// Takes `arrival` with a reply's first token.
-    pub fn add(&mut self, event: &Event, arrival: &mut Option<Instant>) {
-        match event {
-            Event::Started { .. } => return,
-            Event::Failed(_) => return self.failed += 1,
-            Event::Done(summary) => {
-                self.finished += 1;
-                self.prompt_tokens += summary.prompt_tokens;
-                self.cached_tokens += summary.cached_tokens;
-                self.generated_tokens += summary.generated_tokens;
-                self.prefill_seconds += summary.prefill_time.as_secs_f64();
-                self.decode_seconds += summary.decode_time.as_secs_f64();
-            }
-            _ => {}
-        }
-        if let Some(seconds) = arrival.take().map(|it| it.elapsed().as_secs_f64()) {
-            self.first_token_seconds += seconds;
-            for (count, bound) in self.first_tokens.iter_mut().zip(FIRST_TOKEN_BUCKETS) {
-                *count += u64::from(seconds <= bound);
-            }
-        }
-    }
-
-    pub fn add_progress(&mut self, before: &Stats, now: &Stats) {
-        self.drafted_tokens += now.drafted_tokens - before.drafted_tokens;
-        self.accepted_drafts += now.accepted_drafts - before.accepted_drafts;
-        self.preemptions += now.preemptions - before.preemptions;
-    }
-}
+use crate::counters::{FIRST_TOKEN_BUCKETS, Totals};
+use crate::supervisor::Supervisor;
+use crate::worker_handle::Worker;
 
 struct Model<'a> {
     label: String,
     totals: &'a Totals,
-    process: Option<&'a Process>,
+    process: Option<&'a Worker>,
     stats: Stats,
     /// Jobs that the engine has not started.
     waiting: usize,
@@ -91,7 +37,7 @@ const METRICS: [Metric; 19] = [
     ("model_loads_total", "Loads begun", |it| it.totals.loads as f64),
     ("model_loaded", "Whether the model has a process", |it| f64::from(it.process.is_some())),
     ("memory_bytes", "Its resident memory", |it| {
-        it.process.map_or(0, Process::resident_bytes) as f64
+        it.process.map_or(0, Worker::resident_bytes) as f64
     }),
     ("context_bytes", "Pages, recurrent states and snapshots", |it| it.stats.context_bytes as f64),
     ("cache_idle_pages", "Pages kept for later prompts", |it| it.stats.idle_pages as f64),

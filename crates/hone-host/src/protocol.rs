@@ -6,17 +6,18 @@ use std::path::PathBuf;
 
 use hone_chat::{Event, Job};
 use hone_engine::Stats;
+use hone_settings::{LoadSettings, ServedSettings};
+use hone_store::Model;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::miss::Lookup;
-use crate::settings::{LoadSettings, ServedSettings};
+use crate::cache_miss::Lookup;
 
 pub type JobId = u64;
 
 /// The first line that a process reads. One with another setup cannot stand in for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setup {
+pub struct ModelConfig {
     pub id: String,
     pub path: PathBuf,
     /// Changes when the model's files do.
@@ -28,7 +29,11 @@ pub struct Setup {
     pub chat: hone_chat::Settings,
 }
 
-impl Setup {
+impl ModelConfig {
+    pub fn model(&self) -> Model {
+        Model { id: self.id.clone(), path: self.path.clone() }
+    }
+
     pub fn saves_context(&self) -> bool {
         self.served.disk_cache.is_none_or(|size| size.0 > 0)
     }
@@ -36,19 +41,19 @@ impl Setup {
 
 /// When the pipe closes instead, the server is gone, and the process ends at once.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum ToWorker {
     Run(JobId, Box<Job>),
     Cancel(JobId),
     /// The model's share of the memory limit.
-    Share(usize),
-    /// Asks for [`Report::Stats`], which also shows that the process is alive.
+    MemoryShare(usize),
+    /// Asks for [`FromWorker::Stats`], which also shows that the process is alive.
     Poll,
     /// Saves the context and ends.
     Quit,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Report {
+pub enum FromWorker {
     Tuning(Tuning),
     /// The model has loaded, on the device described.
     Ready {
@@ -80,9 +85,9 @@ pub fn send(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     pipe.write_all(&line).and_then(|()| pipe.flush())
 }
 
-pub struct Inbox<R>(BufReader<R>);
+pub struct MessageReader<R>(BufReader<R>);
 
-impl<R: Read> Inbox<R> {
+impl<R: Read> MessageReader<R> {
     pub fn new(pipe: R) -> Self {
         Self(BufReader::new(pipe))
     }

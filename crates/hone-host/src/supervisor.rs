@@ -6,18 +6,18 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use hone_catalog::{Backend, Share};
 use hone_chat::{Event, Failure, Job};
-use hone_server::Sink;
+use hone_devices::HostMemory;
+use hone_messages::note;
+use hone_messages::printer::seconds;
+use hone_placement::{Backend, DeviceShare};
+use hone_store::saved_context;
 
-use super::activity::Activity;
-use super::library::{Library, Offer};
-use super::metrics::Totals;
-use super::process::Process;
-use super::protocol::{JobId, Order, Report};
-use crate::load::memory::HostMemory;
-use crate::load::saved;
-use crate::printer::{note, seconds};
+use crate::activity_log::ActivityLog;
+use crate::counters::Totals;
+use crate::protocol::{FromWorker, JobId, ToWorker};
+use crate::worker_handle::{Caller, Worker};
+use crate::{ModelRegistry, ServableModel};
 
 pub const MAX_REQUESTS: usize = 128;
 /// How often a process at work is polled.
@@ -40,8 +40,8 @@ pub type Question = Box<dyn FnOnce(&Supervisor) + Send>;
 pub enum Message {
     Start(Pending),
     Cancel(JobId),
-    Report(String, Report),
-    Ended(String),
+    /// `None` once the model's process has ended.
+    FromWorker(String, Option<FromWorker>),
     /// A tokenizer was used.
     Chatted,
     Ask(Question),
@@ -49,36 +49,28 @@ pub enum Message {
     Stop(Option<String>, Sender<()>),
 }
 
-pub struct Caller {
-    pub sink: Sink,
-    /// Taken with the first token.
-    pub arrival: Option<Instant>,
-    /// It asked only for the model to be loaded, so an unload is no failure of its.
-    pub only_loads: bool,
-}
-
 /// A job that waits for its model to have room.
 pub struct Pending {
     pub id: JobId,
-    pub offer: Arc<Offer>,
+    pub offer: Arc<ServableModel>,
     pub job: Box<Job>,
     pub caller: Caller,
 }
 
-struct Setback {
+struct Backoff {
     wait: Duration,
     until: Instant,
     cause: String,
 }
 
 pub struct Supervisor {
-    library: Arc<Library>,
+    registry: Arc<ModelRegistry>,
     messages: Sender<Message>,
-    pub processes: BTreeMap<String, Process>,
+    pub processes: BTreeMap<String, Worker>,
     pub pending: Vec<Pending>,
     pub totals: BTreeMap<String, Totals>,
-    pub activity: Activity,
-    setbacks: HashMap<String, Setback>,
+    pub activity: ActivityLog,
+    backoffs: HashMap<String, Backoff>,
     questions: Vec<(Instant, Question)>,
     stops: Vec<(Option<String>, Sender<()>)>,
     next_watch: Instant,
@@ -87,15 +79,15 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(library: Arc<Library>, messages: Sender<Message>) -> Self {
+    pub fn new(registry: Arc<ModelRegistry>, messages: Sender<Message>) -> Self {
         Self {
-            library,
+            registry,
             messages,
             processes: BTreeMap::new(),
             pending: Vec::new(),
             totals: BTreeMap::new(),
-            activity: Activity::default(),
-            setbacks: HashMap::new(),
+            activity: ActivityLog::default(),
+            backoffs: HashMap::new(),
             questions: Vec::new(),
             stops: Vec::new(),
             next_watch: Instant::now(),
@@ -114,7 +106,7 @@ impl Supervisor {
             };
             message.into_iter().for_each(|message| self.take(message));
             self.place_jobs();
-            self.keep_time();
+            self.run_timers();
         }
     }
 
@@ -134,16 +126,16 @@ impl Supervisor {
                 self.pending.retain(|job| job.id != id);
                 for (model, process) in &mut self.processes {
                     if process.take_job(id).is_some() {
-                        process.order(Order::Cancel(id));
+                        process.order(ToWorker::Cancel(id));
                         self.totals.entry(model.clone()).or_default().cancelled += 1;
                     }
                 }
             }
-            Message::Report(model, report) => self.note_report(model, report),
-            Message::Ended(model) => self.note_end(&model),
+            Message::FromWorker(model, Some(report)) => self.note_report(model, report),
+            Message::FromWorker(model, None) => self.note_end(&model),
             Message::Chatted => self.chats_expire = Some(Instant::now() + CHAT_LIFE),
             Message::Ask(question) => {
-                self.processes.values_mut().for_each(Process::poll);
+                self.processes.values_mut().for_each(Worker::poll);
                 self.questions.push((Instant::now() + POLL_WAIT, question));
             }
             Message::Stop(model, done) => {
@@ -163,36 +155,36 @@ impl Supervisor {
         }
     }
 
-    fn note_report(&mut self, model: String, report: Report) {
+    fn note_report(&mut self, model: String, report: FromWorker) {
         let Some(process) = self.processes.get_mut(&model) else { return };
         let now = Instant::now();
         match report {
-            Report::Tuning(tuning) => process.tuning = Some(tuning),
-            Report::Lookup(id, lookup) => {
+            FromWorker::Tuning(tuning) => process.tuning = Some(tuning),
+            FromWorker::Lookup(id, lookup) => {
                 let load = self.totals.get(&model).map_or(0, |it| it.loads);
                 let saves = process.offer.setup.saves_context();
                 let miss = self.activity.start(id, load, &lookup, saves);
                 let why = miss.map_or(String::new(), |why| format!("; {why}"));
                 note!("{model}: {} prompt tokens were cached{why}", lookup.reuse.cached);
             }
-            Report::Computed(jobs) => {
+            FromWorker::Computed(jobs) => {
                 for (id, tokens) in jobs {
                     self.activity.update(id, |it| it.computed = it.computed.max(tokens));
                 }
             }
-            Report::Ready { device, memory_limit } => {
+            FromWorker::Ready { device, memory_limit } => {
                 process.memory_limit = memory_limit;
                 let time = seconds(process.started.elapsed().as_secs_f64());
                 note!("Loaded {model} on {device} in {time}");
                 (process.device, process.last_progress, process.last_used) =
                     (Some(device), now, now);
                 // A first load's self-check may have changed the cache format or the devices.
-                if let Ok(offer) = self.library.offer(&process.offer.setup) {
+                if let Ok(offer) = self.registry.offer(&process.offer.setup) {
                     process.offer = offer;
                     self.share_memory();
                 }
             }
-            Report::Event(id, event) => {
+            FromWorker::Event(id, event) => {
                 let Some(caller) = process.jobs.get_mut(&id) else { return };
                 let is_last = event.is_last();
                 self.totals.entry(model).or_default().add(&event, &mut caller.arrival);
@@ -201,7 +193,7 @@ impl Supervisor {
                     process.take_job(id);
                 }
             }
-            Report::Stats(stats) => {
+            FromWorker::Stats(stats) => {
                 if stats.ticks != process.stats.ticks {
                     process.last_progress = now;
                 }
@@ -209,7 +201,7 @@ impl Supervisor {
                     note!(
                         "warning: {model}'s context cannot be saved, so it stays in memory: see \
                          that {} can be written, and that its disk and --disk-cache have room",
-                        saved::folder().display()
+                        saved_context::folder().display()
                     );
                 }
                 self.totals.entry(model).or_default().add_progress(&process.stats, &stats);
@@ -218,21 +210,21 @@ impl Supervisor {
                     self.sample_memory();
                 }
             }
-            Report::Failed(cause) => process.failure = Some(cause),
+            FromWorker::Failed(cause) => process.failure = Some(cause),
         }
     }
 
     fn note_end(&mut self, model: &str) {
         let Some(mut process) = self.processes.remove(model) else { return };
-        let earlier = self.setbacks.remove(model);
+        let earlier = self.backoffs.remove(model);
         if let Some(cause) = process.reap() {
             let earlier = earlier.filter(|_| process.started.elapsed() < HEALTHY_LIFE);
             let wait = earlier.map_or(BACK_OFF.0, |it| (2 * it.wait).min(BACK_OFF.1));
             let cause = format!("{model} failed: {cause}");
             note!("error: {cause}");
             self.fail(model, process.jobs.into_values(), &Failure::Internal(cause.clone()));
-            self.setbacks
-                .insert(model.into(), Setback { wait, until: Instant::now() + wait, cause });
+            self.backoffs
+                .insert(model.into(), Backoff { wait, until: Instant::now() + wait, cause });
         } else {
             note!("Unloaded {model}");
         }
@@ -242,7 +234,7 @@ impl Supervisor {
     }
 
     fn sample_memory(&self) {
-        let resident: u64 = self.processes.values().map(Process::resident_bytes).sum();
+        let resident: u64 = self.processes.values().map(Worker::resident_bytes).sum();
         let context = self.processes.values().map(|it| it.stats.context_bytes).sum();
         self.activity.add_sample(resident as usize, context);
     }
@@ -254,17 +246,17 @@ impl Supervisor {
         let mut lacks_room = false;
         for job in std::mem::take(&mut self.pending) {
             let id = job.offer.setup.id.clone();
-            let setback = self.setbacks.get(&id).filter(|it| it.until > Instant::now());
-            if let Some(it) = setback.filter(|it| it.until > Instant::now() + LONGEST_BACK_OFF_WAIT)
+            let backoff = self.backoffs.get(&id).filter(|it| it.until > Instant::now());
+            if let Some(it) = backoff.filter(|it| it.until > Instant::now() + LONGEST_BACK_OFF_WAIT)
             {
                 let failure = Failure::Busy(format!("{}; it will be loaded again soon", it.cause));
                 self.fail(&id, [job.caller], &failure);
                 continue;
             }
-            if !self.processes.contains_key(&id) && setback.is_none() && !lacks_room {
-                let in_the_way = self.in_the_way(&job.offer);
-                lacks_room = !in_the_way.is_empty();
-                draining.extend(in_the_way);
+            if !self.processes.contains_key(&id) && backoff.is_none() && !lacks_room {
+                let to_evict = self.to_evict(&job.offer);
+                lacks_room = !to_evict.is_empty();
+                draining.extend(to_evict);
                 if !lacks_room && let Err(error) = self.spawn(&job.offer) {
                     let failure =
                         Failure::Internal(format!("cannot start {id}'s process: {error}"));
@@ -289,15 +281,16 @@ impl Supervisor {
     }
 
     /// The models that must go before `offer` fits: idle ones first, and the least recently used.
-    fn in_the_way(&self, offer: &Offer) -> Vec<String> {
-        let mut loaded: Vec<&Process> = self.beside(offer).collect();
+    fn to_evict(&self, offer: &ServableModel) -> Vec<String> {
+        let mut loaded: Vec<&Worker> = self.beside(offer).collect();
         loaded.sort_by_key(|it| (!it.is_quitting, !it.jobs.is_empty(), it.last_used));
         let held: usize = loaded.iter().map(|it| it.offer.budget.least).sum();
         // A later model's limit lacks what the earlier ones hold, so the largest counts.
         let limit = loaded.iter().map(|it| it.memory_limit.unwrap_or(usize::MAX)).max();
         let limit = offer.budget.limit.min(limit.unwrap_or(usize::MAX));
         let mut excess = (held + offer.budget.least).saturating_sub(limit);
-        if let Some(host) = offer.layout.working_shares().find(|it| it.room.backend == Backend::Cpu)
+        if let Some(host) =
+            offer.layout.working_shares().find(|it| it.device.backend == Backend::Cpu)
         {
             let memory = HostMemory::now();
             excess =
@@ -314,8 +307,10 @@ impl Supervisor {
         needed.map(|process| process.offer.setup.id.clone()).collect()
     }
 
-    fn spawn(&mut self, offer: &Arc<Offer>) -> std::io::Result<()> {
-        let process = Process::spawn(Arc::clone(offer), self.messages.clone())?;
+    fn spawn(&mut self, offer: &Arc<ServableModel>) -> std::io::Result<()> {
+        let (id, messages) = (offer.setup.id.clone(), self.messages.clone());
+        let notify = move |report| drop(messages.send(Message::FromWorker(id.clone(), report)));
+        let process = Worker::spawn(Arc::clone(offer), notify)?;
         self.totals.entry(offer.setup.id.clone()).or_default().loads += 1;
         self.processes.insert(offer.setup.id.clone(), process);
         self.share_memory();
@@ -328,38 +323,38 @@ impl Supervisor {
             let (offer, budget) = (&process.offer, process.offer.budget);
             let held: usize = self.beside(offer).map(|it| it.offer.budget.least).sum();
             let spare = budget.limit.saturating_sub(held) / self.beside(offer).count();
-            process.order(Order::Share(budget.least + spare));
+            process.order(ToWorker::MemoryShare(budget.least + spare));
         }
     }
 
     /// The loaded models that work on one of the same devices.
-    fn beside(&self, offer: &Offer) -> impl Iterator<Item = &Process> {
+    fn beside(&self, offer: &ServableModel) -> impl Iterator<Item = &Worker> {
         self.processes.values().filter(|process| {
-            let is_wanted = |held: &Share| {
-                offer.layout.working_shares().any(|it| it.room.is_same_device(&held.room))
+            let is_wanted = |held: &DeviceShare| {
+                offer.layout.working_shares().any(|it| it.device.is_same_device(&held.device))
             };
             process.offer.layout.working_shares().any(is_wanted)
         })
     }
 
-    fn keep_time(&mut self) {
+    fn run_timers(&mut self) {
         let now = Instant::now();
         // The server itself was asleep or suspended, which is no process's fault.
         if now > self.next_watch + IDLE_INTERVAL {
-            self.processes.values_mut().for_each(Process::restart_clocks);
+            self.processes.values_mut().for_each(Worker::restart_clocks);
         }
         if now >= self.next_watch {
             self.next_watch = now + WATCH_INTERVAL;
-            self.processes.values_mut().filter(|it| it.is_at_work()).for_each(Process::watch);
+            self.processes.values_mut().filter(|it| it.is_busy()).for_each(Worker::watch);
         }
         let due =
             self.processes.values_mut().filter(|it| it.unloads_at().is_some_and(|at| at <= now));
-        due.for_each(Process::quit);
+        due.for_each(Worker::quit);
         if now >= self.next_memory_check {
             self.next_memory_check = now + IDLE_INTERVAL;
-            self.relieve_machine();
+            self.relieve_memory_pressure();
             // Idle context moves to disk, which shows only in fresh figures.
-            self.processes.values_mut().for_each(Process::poll);
+            self.processes.values_mut().for_each(Worker::poll);
         }
         if self.chats_expire.take_if(|at| *at <= now).is_some() {
             self.forget_chats();
@@ -375,9 +370,8 @@ impl Supervisor {
     }
 
     /// Unloads an idle model when other programs need its memory.
-    fn relieve_machine(&mut self) {
-        let is_idle =
-            |it: &&mut Process| !it.is_at_work() && it.last_used.elapsed() > IDLE_INTERVAL;
+    fn relieve_memory_pressure(&mut self) {
+        let is_idle = |it: &&mut Worker| !it.is_busy() && it.last_used.elapsed() > IDLE_INTERVAL;
         if let Some(process) =
             self.processes.values_mut().filter(is_idle).min_by_key(|it| it.last_used)
         {
@@ -391,12 +385,12 @@ impl Supervisor {
 
     /// `None` if only a message can change anything.
     fn next_wake(&self) -> Option<Instant> {
-        let processes = self.processes.values().flat_map(|process| match process.is_at_work() {
+        let processes = self.processes.values().flat_map(|process| match process.is_busy() {
             true => [Some(self.next_watch), None],
             false => [Some(self.next_memory_check), process.unloads_at()],
         });
         let back_offs =
-            self.pending.iter().filter_map(|job| self.setbacks.get(&job.offer.setup.id));
+            self.pending.iter().filter_map(|job| self.backoffs.get(&job.offer.setup.id));
         let back_offs = back_offs.map(|it| it.until.max(self.next_watch));
         let questions = self.questions.iter().map(|question| question.0);
         processes.flatten().chain(back_offs).chain(questions).chain(self.chats_expire).min()
@@ -404,7 +398,7 @@ impl Supervisor {
 
     fn forget_chats(&self) {
         let is_wanted = |id: &str| self.pending.iter().any(|job| job.offer.setup.id == id);
-        self.library.keep_chats(|id| self.processes.contains_key(id) || is_wanted(id));
+        self.registry.retain_tokenizers(|id| self.processes.contains_key(id) || is_wanted(id));
     }
 
     fn fail(&mut self, model: &str, callers: impl IntoIterator<Item = Caller>, failure: &Failure) {

@@ -7,14 +7,14 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use hone_devices::executable;
 use hone_engine::Stats;
+use hone_server::Sink;
 use serde_json::{Value, json};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::library::Offer;
-use super::protocol::{Inbox, JobId, Order, Tuning, send};
-use super::supervisor::{Caller, Message};
-use crate::program;
+use crate::ServableModel;
+use crate::protocol::{FromWorker, JobId, MessageReader, ToWorker, Tuning, send};
 
 const IDLE_UNLOAD_SECONDS: u32 = 600;
 const HANG_SECONDS: u32 = 20;
@@ -24,14 +24,14 @@ const STEP_PATIENCE: u32 = 9;
 /// The same for loading and saving.
 const LOAD_PATIENCE: u32 = 90;
 
-pub struct Process {
-    pub offer: Arc<Offer>,
+pub struct Worker {
+    pub offer: Arc<ServableModel>,
     child: Child,
-    orders: Sender<Order>,
+    orders: Sender<ToWorker>,
     pub jobs: HashMap<JobId, Caller>,
     /// Known once the model has loaded.
     pub device: Option<String>,
-    /// See [`Report::Ready`](super::protocol::Report::Ready).
+    /// See [`FromWorker::Ready`].
     pub memory_limit: Option<usize>,
     /// How far the tuner has come, while it loads.
     pub tuning: Option<Tuning>,
@@ -47,9 +47,17 @@ pub struct Process {
     pub last_progress: Instant,
 }
 
+pub struct Caller {
+    pub sink: Sink,
+    /// Taken with the first token.
+    pub arrival: Option<Instant>,
+    /// It asked only for the model to be loaded, so an unload is no failure of its.
+    pub only_loads: bool,
+}
+
 /// A process at one moment.
-pub struct Status {
-    pub offer: Arc<Offer>,
+pub struct WorkerStatus {
+    pub offer: Arc<ServableModel>,
     pub state: &'static str,
     pub device: Option<String>,
     pub tuning: Option<Tuning>,
@@ -58,28 +66,30 @@ pub struct Status {
     pub unloads_at: Option<Instant>,
 }
 
-impl Process {
-    /// Its reports come as messages, and last of all its end.
-    pub fn spawn(offer: Arc<Offer>, messages: Sender<Message>) -> io::Result<Self> {
-        let mut command = Command::new(program::path()?);
+impl Worker {
+    /// `notify` gets its reports, and last of all `None` for its end.
+    pub fn spawn(
+        offer: Arc<ServableModel>,
+        notify: impl Fn(Option<FromWorker>) + Send + 'static,
+    ) -> io::Result<Self> {
+        let mut command = Command::new(executable::path()?);
         command.arg("model-process").stdin(Stdio::piped()).stdout(Stdio::piped());
         // Ctrl-C is for the server, which has the process save first.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let mut child = command.spawn()?;
         let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("two pipes");
-        let ((orders, outbox), setup) = (mpsc::channel::<Order>(), offer.setup.clone());
-        let id = setup.id.clone();
+        let ((orders, outbox), setup) = (mpsc::channel::<ToWorker>(), offer.setup.clone());
         thread::spawn(move || {
             send(&mut stdin, &setup)?;
             outbox.iter().try_for_each(|order| send(&mut stdin, &order))
         });
         thread::spawn(move || {
-            let mut inbox = Inbox::new(stdout);
+            let mut inbox = MessageReader::new(stdout);
             while let Some(report) = inbox.next() {
-                let _ = messages.send(Message::Report(id.clone(), report));
+                notify(Some(report));
             }
-            let _ = messages.send(Message::Ended(id));
+            notify(None);
         });
         let now = Instant::now();
         Ok(Self {
@@ -100,7 +110,7 @@ impl Process {
         })
     }
 
-    pub fn order(&self, order: Order) {
+    pub fn order(&self, order: ToWorker) {
         let _ = self.orders.send(order);
     }
 
@@ -110,7 +120,7 @@ impl Process {
             self.last_progress = self.last_used;
         }
         self.jobs.insert(id, caller);
-        self.order(Order::Run(id, job));
+        self.order(ToWorker::Run(id, job));
     }
 
     pub fn take_job(&mut self, id: JobId) -> Option<Caller> {
@@ -120,26 +130,26 @@ impl Process {
     pub fn quit(&mut self) {
         if !std::mem::replace(&mut self.is_quitting, true) {
             self.last_progress = Instant::now();
-            self.order(Order::Quit);
+            self.order(ToWorker::Quit);
         }
     }
 
     pub fn poll(&mut self) {
         if self.polled.is_none() {
             self.polled = Some(Instant::now());
-            self.order(Order::Poll);
+            self.order(ToWorker::Poll);
         }
     }
 
     /// Whether something is expected of it.
-    pub fn is_at_work(&self) -> bool {
+    pub fn is_busy(&self) -> bool {
         !self.jobs.is_empty() || self.is_quitting || self.device.is_none()
     }
 
     /// When it is to be unloaded, if nothing comes until then.
     pub fn unloads_at(&self) -> Option<Instant> {
         let seconds = self.offer.setup.served.idle_unload.unwrap_or(IDLE_UNLOAD_SECONDS);
-        (seconds > 0 && !self.is_at_work())
+        (seconds > 0 && !self.is_busy())
             .then(|| self.last_used + Duration::from_secs(seconds.into()))
     }
 
@@ -185,8 +195,8 @@ impl Process {
         system.process(pid).map_or(0, sysinfo::Process::memory)
     }
 
-    pub fn status(&self) -> Status {
-        Status {
+    pub fn status(&self) -> WorkerStatus {
+        WorkerStatus {
             offer: Arc::clone(&self.offer),
             state: self.state(),
             device: self.device.clone(),

@@ -1,9 +1,8 @@
 //! The window that is asked of a model, which is never more than it can read.
 
+use hone_messages::{Error, Result};
 use hone_models::Checkpoint;
-
-use crate::error::{Error, Result};
-use crate::settings::LoadSettings;
+use hone_settings::LoadSettings;
 
 /// Before memory lowers it.
 pub fn wanted(id: &str, checkpoint: &Checkpoint, settings: &LoadSettings) -> Result<usize> {

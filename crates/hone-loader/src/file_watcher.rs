@@ -3,15 +3,14 @@
 
 use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
 use hone_engine::ModelFiles;
-
-use super::content;
+use hone_store::model_files;
+use parking_lot::Mutex;
 
 /// `None` once one was written to.
 #[derive(Debug)]
-pub struct Watch(Mutex<Option<Vec<Watched>>>);
+pub struct FileWatcher(Mutex<Option<Vec<Watched>>>);
 
 #[derive(Debug)]
 struct Watched {
@@ -20,7 +19,7 @@ struct Watched {
     seen: Metadata,
 }
 
-impl Watch {
+impl FileWatcher {
     /// To be called before the weights are mapped.
     pub fn new(model: &Path) -> Self {
         let has_weights =
@@ -29,14 +28,14 @@ impl Watch {
             let file = File::open(&path).ok()?;
             Some(Watched { seen: file.metadata().ok()?, path, file })
         };
-        let files = content::files(model).into_iter().filter(has_weights).filter_map(open);
+        let files = model_files::files(model).into_iter().filter(has_weights).filter_map(open);
         Self(Mutex::new(Some(files.collect())))
     }
 }
 
-impl ModelFiles for Watch {
+impl ModelFiles for FileWatcher {
     fn were_written(&self) -> bool {
-        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut files = self.0.lock();
         files.take_if(|files| files.iter_mut().any(Watched::was_written));
         files.is_none()
     }

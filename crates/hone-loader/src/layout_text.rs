@@ -1,12 +1,11 @@
 //! A layout in words, and the refusal of a model for which there is none.
 
-use hone_catalog::{AGENT_CONTEXT, Entry, Footprint, Layout, Quant, Rooms, Share, catalog};
-
-use crate::error::Error;
-use crate::size::Size;
+use hone_catalog::{Entry, Quant, catalog};
+use hone_messages::{Error, Size};
+use hone_placement::{AGENT_CONTEXT, DeviceSet, DeviceShare, Footprint, Layout};
 
 /// Such as `40 layers` or `the experts of 12 layers`.
-pub fn duty(layout: &Layout, share: &Share, model: &Footprint) -> String {
+pub fn layers_text(layout: &Layout, share: &DeviceShare, model: &Footprint) -> String {
     let layers = |count: usize| format!("{count} layer{}", if count == 1 { "" } else { "s" });
     let is_host = std::ptr::eq(share, &layout.shares[0]);
     let ffns = if model.has_experts() { "experts" } else { "FFNs" };
@@ -20,38 +19,47 @@ pub fn duty(layout: &Layout, share: &Share, model: &Footprint) -> String {
 }
 
 /// Such as `cuda: 40 layers in 14.9 GiB; cpu: the experts of 12 layers in 6.0 GiB`.
-pub fn in_words(layout: &Layout, model: &Footprint) -> String {
-    let words = |share: &Share| {
-        format!("{}: {} in {}", share.room, duty(layout, share, model), Size(share.memory_bytes))
+pub fn describe(layout: &Layout, model: &Footprint) -> String {
+    let words = |share: &DeviceShare| {
+        format!(
+            "{}: {} in {}",
+            share.device,
+            layers_text(layout, share, model),
+            Size(share.memory_bytes)
+        )
     };
     Vec::from_iter(layout.working_shares().rev().map(words)).join("; ")
 }
 
-pub fn refusal(id: &str, model: &Footprint, layout: &Layout, rooms: &Rooms) -> Error {
-    let host = Some(&rooms.host).filter(|_| rooms.host_computes);
-    let sizes = rooms.gpus.iter().chain(host).map(|it| format!("{} on {it}", Size(it.capacity)));
-    let limit = match rooms.memory.filter(|_| rooms.gpus.iter().chain(host).count() > 1) {
+pub fn refusal(id: &str, model: &Footprint, layout: &Layout, devices: &DeviceSet) -> Error {
+    let host = Some(&devices.host).filter(|_| devices.host_computes);
+    let sizes = devices.gpus.iter().chain(host).map(|it| format!("{} on {it}", Size(it.capacity)));
+    let limit = match devices.memory.filter(|_| devices.gpus.iter().chain(host).count() > 1) {
         Some(all) => format!("{} in all", Size(all)),
         None => Vec::from_iter(sizes).join(" and "),
     };
     let needed = Size(layout.sum(|share| share.memory_bytes));
-    let more = match rooms.memory {
-        _ if !rooms.host_computes => "add cpu to --device",
+    let more = match devices.memory {
+        _ if !devices.host_computes => "add cpu to --device",
         Some(_) => "raise --memory",
         None => "see `hone recommend`",
     };
-    let hint = match best_that_fits(model, rooms) {
-        Some(it) => format!("{} ({}) fits; or {more}", it.name, Size(it.footprint().weight_bytes)),
+    let hint = match best_that_fits(model, devices) {
+        Some(it) => format!(
+            "{} ({}) fits; or {more}",
+            it.name,
+            Size(Footprint::in_catalog(it).weight_bytes)
+        ),
         None => format!("no model of the catalogue fits either; {more}"),
     };
     Error::new(format!("{id} needs {needed} of memory, but hone may use {limit}")).hint(hint)
 }
 
 /// The most intelligent of the smaller models, with an agent's window if any has that.
-fn best_that_fits(refused: &Footprint, rooms: &Rooms) -> Option<&'static Quant> {
+fn best_that_fits(refused: &Footprint, devices: &DeviceSet) -> Option<&'static Quant> {
     let merit = |(entry, quant): (&Entry, &'static Quant)| {
-        let model = quant.footprint();
-        let window = rooms.lay_out(&model.needs, AGENT_CONTEXT, AGENT_CONTEXT).window;
+        let model = Footprint::in_catalog(quant);
+        let window = devices.lay_out(&model.needs, AGENT_CONTEXT, AGENT_CONTEXT).window;
         let quality = entry.intelligence().unwrap_or(0.0) * quant.accuracy();
         (window > 0 && model.weight_bytes < refused.weight_bytes)
             .then_some((window, quality, quant))

@@ -14,7 +14,7 @@ const BATCH_SEQUENCES: usize = 4;
 const PREFILL_ROWS: (usize, usize) = (64, 2048);
 const PREFILL_SECONDS: f64 = 0.3;
 
-pub struct Trial<'a> {
+pub struct StepTimer<'a> {
     graph: &'a Graph,
     format: CacheFormat,
     /// Pages are numbered from zero: first those of the context, then those that steps write.
@@ -23,7 +23,7 @@ pub struct Trial<'a> {
     prefill_rows: Option<usize>,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> StepTimer<'a> {
     pub fn new(graph: &'a Graph, format: CacheFormat) -> Self {
         let fitting = CONTEXT_BYTES / graph.page_bytes(format).max(1);
         let context_pages = fitting.clamp(1, DEPTH / PAGE_TOKENS);

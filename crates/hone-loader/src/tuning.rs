@@ -2,42 +2,51 @@
 
 use std::time::{Duration, Instant};
 
-use hone_catalog::Share;
+use hone_devices::{OpenDevice, TunableDevice};
+use hone_messages::note;
+use hone_messages::printer::{ProgressLine, seconds};
+use hone_placement::DeviceShare;
 use hone_tune::{Progress, Report, Store, Tuner, budget_for};
 
-use super::Plan;
-use super::check::{Caution, Effort};
-use super::devices::{Opened, TunableDevice};
-use super::gains::Gains;
-use super::trial::Trial;
-use crate::printer::{ProgressLine, note, seconds};
+use crate::self_check::record::Fallback;
+use crate::step_timer::StepTimer;
+use crate::{Plan, TuningGains};
 
 type Subject = dyn TunableDevice;
 pub type Watch<'a> = &'a mut dyn FnMut(&Progress);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum CheckScope {
+    /// Only what is not stored, within about a minute.
+    New,
+    /// Every kernel and device again, and the cache formats however long those take.
+    Again,
+}
+
 pub fn store() -> Store {
-    Store::new(hone_catalog::home().join("tuning"))
+    Store::new(hone_store::home().join("tuning"))
 }
 
 /// Within `time` at most. For each device that was searched, its description and its report.
 pub fn tune(
     plan: &Plan,
-    parts: &mut [Opened],
-    effort: Effort,
+    parts: &mut [OpenDevice],
+    scope: CheckScope,
     time: Duration,
     watch: Watch,
 ) -> Vec<(String, Report)> {
     let devices = plan.layout.working_shares().count() as u32;
     let budget = budget_for(plan.graph.weight_bytes()).min(time) / devices;
-    let is_tuned =
-        |share: &Share| share.works() && plan.record.caution(&share.room) == Caution::Tuned;
-    let tune = |(share, part): (&Share, &mut Opened)| {
-        let report = with_tuner(plan, &mut *part.device, budget, watch, |tuner| match effort {
-            Effort::New => tuner.tune_new(),
-            Effort::Again => Some(tuner.tune_all()),
+    let is_tuned = |share: &DeviceShare| {
+        share.works() && plan.record.fallback(&share.device) == Fallback::Tuned
+    };
+    let tune = |(share, part): (&DeviceShare, &mut OpenDevice)| {
+        let report = with_tuner(plan, &mut *part.device, budget, watch, |tuner| match scope {
+            CheckScope::New => tuner.tune_new(),
+            CheckScope::Again => Some(tuner.tune_all()),
         })?;
         summarise(plan, &report);
-        Some((format!("{} ({})", share.room, part.chip), report))
+        Some((format!("{} ({})", share.device, part.chip), report))
     };
     plan.layout
         .shares
@@ -56,12 +65,12 @@ fn with_tuner<R>(
     run: impl FnOnce(Tuner<Subject>) -> R,
 ) -> R {
     let graph = device.graph().clone();
-    let (mut trial, mut line) = (Trial::new(&graph, plan.format), ProgressLine::default());
+    let (mut timer, mut line) = (StepTimer::new(&graph, plan.format), ProgressLine::default());
     let result = run(Tuner {
         device,
         store: &store(),
         budget,
-        time_step: &mut |device, phase| trial.time(device, phase).ok(),
+        time_step: &mut |device, phase| timer.time(device, phase).ok(),
         progress: &mut |progress| {
             watch(&progress);
             let Progress { done, total, left } = progress;
@@ -72,13 +81,13 @@ fn with_tuner<R>(
         },
         clock: &Instant::now,
     });
-    trial.release(device);
+    timer.release(device);
     result
 }
 
 fn summarise(plan: &Plan, report: &Report) {
     // A home that cannot be written is reported below.
-    let _ = Gains::of(report).write(&plan.id);
+    let _ = TuningGains::of(report).write(&plan.id);
     if report.was_busy {
         note!("warning: other programs disturbed the timings, so nothing was tuned");
         note!("hint: run `hone tune` when the machine is quiet");
@@ -92,7 +101,7 @@ fn summarise(plan: &Plan, report: &Report) {
     if let Some(error) = &report.store_error {
         note!(
             "warning: the tuning results cannot be stored in {}: {error}",
-            hone_catalog::home().display()
+            hone_store::home().display()
         );
     }
 }

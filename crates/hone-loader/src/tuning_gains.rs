@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
+use hone_files::{Durability, replace};
 use hone_tune::{Phase, Report};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Gains {
+pub struct TuningGains {
     version: u32,
     /// Other programs disturbed the timings, so the defaults stayed.
     pub was_busy: bool,
@@ -19,7 +20,7 @@ pub struct Gains {
     pub prefill: Option<f64>,
 }
 
-impl Gains {
+impl TuningGains {
     pub fn of(report: &Report) -> Self {
         let gain = |phase| {
             let kept = report.steps.iter().find(|step| step.phase == phase && step.ratio <= 1.0);
@@ -36,15 +37,10 @@ impl Gains {
     }
 
     pub fn write(&self, id: &str) -> io::Result<()> {
-        fs::create_dir_all(folder())?;
-        fs::write(path(id), serde_json::to_vec(self)?)
+        replace(&path(id), &[&serde_json::to_vec(self)?], Durability::Cache)
     }
 }
 
-fn folder() -> PathBuf {
-    hone_catalog::home().join("models/gains")
-}
-
 fn path(id: &str) -> PathBuf {
-    folder().join(format!("{}.json", id.to_lowercase()))
+    hone_store::home().join(format!("models/gains/{}.json", id.to_lowercase()))
 }

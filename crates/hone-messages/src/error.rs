@@ -1,13 +1,16 @@
 //! A failure as the user sees it: its cause, and the next step.
 
+use std::path::Path;
 use std::{fmt, io};
 
-use hone_catalog::CatalogError;
+use hone_chat::OpenError;
+use hone_connect::ConnectError;
 use hone_engine::{Failure, Refusal};
 use hone_graph::DeviceError;
 use hone_models::ModelError;
+use hone_store::StoreError;
 
-use crate::printer::note;
+use crate::note;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -31,6 +34,11 @@ impl Error {
         }
     }
 
+    /// About the file or folder at `path`.
+    pub fn at(path: &Path, cause: impl fmt::Display) -> Self {
+        Self::new(format!("{}: {cause}", path.display()))
+    }
+
     pub fn hint(self, hint: impl ToString) -> Self {
         Self { hint: Some(hint.to_string()), ..self }
     }
@@ -49,12 +57,6 @@ impl fmt::Display for Error {
     }
 }
 
-impl From<hone_chat::OpenError> for Error {
-    fn from(error: hone_chat::OpenError) -> Self {
-        Self { hint: error.hint(), ..Self::new(error) }
-    }
-}
-
 impl From<hone_chat::Failure> for Error {
     fn from(failure: hone_chat::Failure) -> Self {
         match failure {
@@ -70,18 +72,6 @@ impl From<io::Error> for Error {
     }
 }
 
-impl From<ModelError> for Error {
-    fn from(error: ModelError) -> Self {
-        Self { hint: error.hint(), ..Self::new(error) }
-    }
-}
-
-impl From<CatalogError> for Error {
-    fn from(error: CatalogError) -> Self {
-        Self { hint: error.hint(), ..Self::new(error) }
-    }
-}
-
 impl From<DeviceError> for Error {
     fn from(error: DeviceError) -> Self {
         match error {
@@ -94,14 +84,27 @@ impl From<DeviceError> for Error {
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        Self::new(refusal)
-    }
+macro_rules! from_errors {
+    ($($source:ty: $hint:expr,)*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self { hint: $hint(&error), ..Self::new(error) }
+            }
+        }
+    )*};
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        Self::new(failure)
+from_errors! {
+    OpenError: OpenError::hint,
+    ModelError: ModelError::hint,
+    StoreError: StoreError::hint,
+    ConnectError: |it: &ConnectError| Some(it.hint().to_string()),
+    Refusal: |_| None,
+    Failure: |_| None,
+}
+
+impl From<Error> for hone_chat::Failure {
+    fn from(error: Error) -> Self {
+        Self::Internal(error.to_string())
     }
 }

@@ -4,19 +4,19 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 /// Like `eprintln!`, but in one write, and without a panic when nobody reads any more.
+#[macro_export]
 macro_rules! note {
     ($($arguments:tt)*) => {
         $crate::printer::write_to_stderr(&(format!($($arguments)*) + "\n"))
     };
 }
-pub(crate) use note;
 
 pub fn write_to_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
 /// Without a terminal nothing is asked, and the answer is no.
-pub fn agrees(question: &str) -> bool {
+pub fn confirm(question: &str) -> bool {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return false;
     }

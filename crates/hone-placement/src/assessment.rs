@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::estimate::{Pace, Phase};
-use crate::{Backend, Footprint, Hardware, Layout, Measurements, Preference, Rooms};
+use crate::estimate::speed::SpeedModel;
+use crate::{Backend, DeviceSet, Footprint, Hardware, Layout, Measurements, Phase, Preference};
 
 /// The window that an agent needs to work well.
 pub const AGENT_CONTEXT: usize = 65_536;
@@ -16,23 +16,23 @@ const DRAFTS: usize = 7;
 const ADJUSTMENT: f64 = 1.1;
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Wishes {
+pub struct Requirements {
     pub preference: Preference,
     pub context: usize,
 }
 
-impl Default for Wishes {
+impl Default for Requirements {
     fn default() -> Self {
         Self { preference: Preference::BALANCED, context: AGENT_CONTEXT }
     }
 }
 
-pub struct Situation<'a> {
-    pub hardware: &'a Hardware,
+pub struct Recommender {
+    pub hardware: Hardware,
     /// All are among the hardware's devices.
-    pub rooms: &'a Rooms,
-    pub wishes: Wishes,
-    pub measurements: &'a Measurements,
+    pub devices: DeviceSet,
+    pub requirements: Requirements,
+    pub measurements: Measurements,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -62,11 +62,11 @@ pub struct Figure {
     pub measured: bool,
 }
 
-impl Situation<'_> {
+impl Recommender {
     /// `id` is the one under which the model's speeds were recorded.
     pub fn assess(&self, id: &str, model: &Footprint) -> Assessment {
-        let wanted = self.wishes.context.min(model.shape.context_length);
-        let layout = self.rooms.lay_out(&model.needs, wanted, wanted);
+        let wanted = self.requirements.context.min(model.shape.context_length);
+        let layout = self.devices.lay_out(&model.needs, wanted, wanted);
         self.assess_layout(id, model, &layout).expect("rooms are the hardware's devices")
     }
 
@@ -77,37 +77,42 @@ impl Situation<'_> {
         model: &Footprint,
         layout: &Layout,
     ) -> Option<Assessment> {
-        let wanted = self.wishes.context.min(model.shape.context_length);
-        let pace = Pace::new(model, layout, self.hardware)?;
+        let wanted = self.requirements.context.min(model.shape.context_length);
+        let speed_model = SpeedModel::new(model, layout, &self.hardware)?;
         let sample = |phase, depth| self.measurements.nearest(layout, id, phase, depth);
         let decode = |depth| {
             let sample = sample(Phase::Decode, depth);
             Figure::new(
-                pace.decode_rate(depth),
-                sample.map(|it| (it.rate(), pace.decode_rate(it.middle()))),
+                speed_model.decode_rate(depth),
+                sample.map(|it| (it.rate(), speed_model.decode_rate(it.middle()))),
             )
         };
         let tokens = FIRST_PROMPT_TOKENS.min(wanted);
         let read = sample(Phase::Prefill, tokens / 2).map(|it| {
             let scale = tokens as f64 / it.tokens as f64;
-            (scale * it.seconds, scale * pace.prefill_seconds(it.depth, it.tokens))
+            (scale * it.seconds, scale * speed_model.prefill_seconds(it.depth, it.tokens))
         });
         Some(Assessment {
-            device: layout.main().room.backend,
+            device: layout.main().device.backend,
             placement: layout.clone(),
-            fits: layout.window == self.wishes.context,
+            fits: layout.window == self.requirements.context,
             window: layout.window,
             memory_bytes: model.needs.memory_bytes(layout, wanted),
             decode_short_tok_s: decode(SHORT_DEPTH.min(wanted)),
             decode_deep_tok_s: decode(wanted),
-            first_prompt_seconds: Figure::new(pace.prefill_seconds(0, tokens), read),
-            speculation_gain_when_quoting: pace.drafting_gain(tokens, DRAFTS).max(1.0),
+            first_prompt_seconds: Figure::new(speed_model.prefill_seconds(0, tokens), read),
+            speculation_gain_when_quoting: speed_model.drafting_gain(tokens, DRAFTS).max(1.0),
             speculation_tok_s: sample(Phase::Drafting, tokens).map(|it| it.rate()),
         })
     }
 }
 
 impl Figure {
+    /// What stands before its value: `~` marks an estimate.
+    pub fn mark(self) -> &'static str {
+        if self.measured { "" } else { "~" }
+    }
+
     /// `sample` is what was measured at some depth, and the estimate for that depth.
     fn new(estimate: f64, sample: Option<(f64, f64)>) -> Self {
         let Some((measured, expected)) = sample else {

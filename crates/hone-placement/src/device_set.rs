@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, card_capacity, host_capacity};
+use crate::Backend;
 
 /// What `--device` names. Empty is `auto`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub struct Limits {
 
 /// A device as a place for weights and context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Room {
+pub struct DeviceMemory {
     pub backend: Backend,
     /// Among the back end's devices, of which the best is 0.
     pub number: usize,
@@ -46,7 +46,7 @@ pub struct Room {
     /// What other programs leave of it. It is `total` until a load asks the driver.
     #[serde(skip)]
     pub free: usize,
-    /// It is a GPU whose memory is the processor's.
+    /// It is a GPU whose memory is the CPU's.
     #[serde(skip)]
     pub unified: bool,
     /// What hone may use.
@@ -56,18 +56,18 @@ pub struct Room {
 
 /// Where a model may go.
 #[derive(Clone, Debug)]
-pub struct Rooms {
-    pub host: Room,
+pub struct DeviceSet {
+    pub host: DeviceMemory,
     /// Whether it may do more than look tokens up.
     pub host_computes: bool,
     /// The best first.
-    pub gpus: Vec<Room>,
+    pub gpus: Vec<DeviceMemory>,
     /// Each was named by its number, so each gets layers.
     pub uses_every_gpu: bool,
     pub memory: Option<usize>,
 }
 
-impl Room {
+impl DeviceMemory {
     /// A GPU, before [`Limits`] give it a capacity.
     pub fn gpu(backend: Backend, number: usize, total: usize, unified: bool) -> Self {
         Self { backend, number, total, free: total, unified, capacity: total }
@@ -78,11 +78,11 @@ impl Room {
     }
 }
 
-impl Rooms {
+impl DeviceSet {
     /// Whether a split could hold nothing that the GPU alone does not.
     pub(crate) fn shares_one_memory(&self) -> bool {
         let is_uncapped =
-            |gpu: &Room| gpu.capacity >= card_capacity(gpu.total, Some(self.host.total));
+            |gpu: &DeviceMemory| gpu.capacity >= gpu_capacity(gpu.total, Some(self.host.total));
         self.gpus.iter().all(|gpu| gpu.unified && is_uncapped(gpu))
     }
 }
@@ -99,11 +99,15 @@ impl DeviceList {
 
 impl Limits {
     /// `found` are the usable GPUs. The error is a named one that is not among them.
-    pub fn rooms(&self, host_total: usize, found: &[Room]) -> Result<Rooms, DeviceName> {
+    pub fn select_devices(
+        &self,
+        host_total: usize,
+        found: &[DeviceMemory],
+    ) -> Result<DeviceSet, DeviceName> {
         let named = Vec::from_iter(self.devices.0.iter().filter(|it| it.backend != Backend::Cpu));
         let mut gpus = if self.devices.is_automatic() { team(found.to_vec()) } else { Vec::new() };
         for &&name in &named {
-            let suits = |it: &&Room| {
+            let suits = |it: &&DeviceMemory| {
                 it.backend == name.backend && name.number.is_none_or(|number| number == it.number)
             };
             match team(found.iter().filter(suits).copied().collect()) {
@@ -112,13 +116,16 @@ impl Limits {
             }
         }
         for gpu in &mut gpus {
-            let usual = card_capacity(gpu.free, gpu.unified.then_some(host_total));
+            let usual = gpu_capacity(gpu.free, gpu.unified.then_some(host_total));
             let own = self.gpu_memory.map_or(usual, |cap| cap.min(gpu.free));
             gpu.capacity = own.min(self.memory.unwrap_or(usize::MAX));
         }
         let capacity = self.memory.unwrap_or(host_capacity(host_total));
-        Ok(Rooms {
-            host: Room { capacity, ..Room::gpu(Backend::Cpu, 0, host_total, false) },
+        Ok(DeviceSet {
+            host: DeviceMemory {
+                capacity,
+                ..DeviceMemory::gpu(Backend::Cpu, 0, host_total, false)
+            },
             host_computes: self.devices.is_automatic() || self.devices.names(Backend::Cpu),
             gpus,
             uses_every_gpu: !named.is_empty() && named.iter().all(|it| it.number.is_some()),
@@ -127,12 +134,29 @@ impl Limits {
     }
 }
 
-/// The discrete cards, the largest first, or else the one best GPU. An integrated GPU adds no
+/// The discrete GPUs, the largest first, or else the one best GPU. An integrated GPU adds no
 /// memory to a machine.
-fn team(mut gpus: Vec<Room>) -> Vec<Room> {
+fn team(mut gpus: Vec<DeviceMemory>) -> Vec<DeviceMemory> {
     gpus.sort_by_key(|gpu| (gpu.unified, std::cmp::Reverse(gpu.total)));
     gpus.truncate(gpus.iter().filter(|gpu| !gpu.unified).count().max(1));
     gpus
+}
+
+/// What is left free of a GPU's memory, for the desktop to grow.
+const DESKTOP_RESERVE: usize = 512 << 20;
+
+/// Of `total` bytes, what is left to the system and the user's other programs, whatever hone wants.
+pub fn host_reserve(total: usize) -> usize {
+    (total / 16).min(2 << 30)
+}
+
+pub fn host_capacity(total: usize) -> usize {
+    total - 2 * host_reserve(total)
+}
+
+/// `shared` is the host's memory, for a GPU that has none of its own.
+pub fn gpu_capacity(memory: usize, shared: Option<usize>) -> usize {
+    memory.saturating_sub(DESKTOP_RESERVE).min(shared.map_or(usize::MAX, host_capacity))
 }
 
 /// No machine has more, and each entry opens a device.
@@ -205,7 +229,7 @@ impl fmt::Display for DeviceName {
 }
 
 /// As `--device` takes it.
-impl fmt::Display for Room {
+impl fmt::Display for DeviceMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         DeviceName { backend: self.backend, number: Some(self.number).filter(|&it| it > 0) }.fmt(f)
     }

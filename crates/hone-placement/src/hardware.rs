@@ -1,20 +1,14 @@
 //! A machine as the recommender sees it. Measuring one is the program's job.
 
-use std::path::Path;
-use std::{fmt, io};
-
 use serde::{Deserialize, Serialize};
 
-use crate::{DeviceName, Limits, Rates, Room, Rooms, remembered};
-
-const FILE: &str = "hardware.json";
-/// What is left free of a GPU's memory, for the desktop to grow.
-const CARD_RESERVE: usize = 512 << 20;
+use crate::device_set::{gpu_capacity, host_capacity};
+use crate::{Backend, DeviceMemory, DeviceName, DeviceSet, Limits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
     /// Its memory is the machine's, or the container's where that is less.
-    pub processor: Device,
+    pub processor: DeviceProfile,
     /// The best vector instructions, such as `avx2`.
     #[serde(default)]
     pub level: String,
@@ -22,10 +16,10 @@ pub struct Hardware {
     pub threads: usize,
     /// The GPUs that hone can run on.
     #[serde(default)]
-    pub gpus: Vec<Device>,
+    pub gpus: Vec<DeviceProfile>,
     #[serde(default)]
     pub unused_gpus: Vec<UnusedGpu>,
-    /// Other programs took the processor while it was timed, so its rates are too low.
+    /// Other programs took the CPU while it was timed, so its rates are too low.
     #[serde(default)]
     pub was_busy: bool,
     /// In seconds since 1970.
@@ -34,14 +28,14 @@ pub struct Hardware {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Device {
+pub struct DeviceProfile {
     pub backend: Backend,
     /// As `--device` counts the back end's GPUs.
     #[serde(default)]
     pub number: usize,
     pub name: String,
     pub memory_bytes: usize,
-    /// Its memory is the processor's, and not more besides.
+    /// Its memory is the CPU's, and not more besides.
     #[serde(default)]
     pub unified: bool,
     /// The most that it was measured to read and to compute.
@@ -54,6 +48,28 @@ pub struct Device {
     pub rates: Option<Rates>,
 }
 
+/// What hone's kernels reach on a device, each second.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rates {
+    /// Of weights, in a matmul with one row.
+    pub bytes: f64,
+    /// In a matmul with many rows, by weights of floats, blocks of 32 and larger blocks.
+    pub operations: [f64; 3],
+    pub byte_attention: AttentionRates,
+    pub float_attention: AttentionRates,
+}
+
+/// Operations a second with heads of [`AttentionRates::HEAD_SIZE`], apart from reading the cache.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttentionRates {
+    pub decode: f64,
+    pub prefill: f64,
+}
+
+impl AttentionRates {
+    pub const HEAD_SIZE: usize = 128;
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnusedGpu {
     pub name: String,
@@ -64,28 +80,11 @@ pub struct UnusedGpu {
     pub faulty: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Backend {
-    Cpu,
-    Cuda,
-    Vulkan,
-    Metal,
-}
-
 impl Hardware {
-    /// The profile in `hardware.json`, if it is of the machine that `machine` stands for.
-    pub fn remembered(home: &Path, machine: &str) -> Option<Self> {
-        remembered::read(&home.join(FILE), machine).filter(Self::is_sound)
-    }
-
-    pub fn remember(&self, home: &Path, machine: &str) -> io::Result<()> {
-        remembered::write(&home.join(FILE), machine, self)
-    }
-
     /// Whether estimates can be made from it.
     pub fn is_sound(&self) -> bool {
-        let is_sound = |it: &Device| it.bytes_per_second > 0.0 && it.operations_per_second > 0.0;
+        let is_sound =
+            |it: &DeviceProfile| it.bytes_per_second > 0.0 && it.operations_per_second > 0.0;
         is_sound(&self.processor) && self.gpus.iter().all(is_sound)
     }
 
@@ -94,65 +93,38 @@ impl Hardware {
     }
 
     /// The error is a named device that the machine lacks.
-    pub fn rooms(&self, limits: &Limits) -> Result<Rooms, DeviceName> {
-        limits
-            .rooms(self.processor.memory_bytes, &Vec::from_iter(self.gpus.iter().map(Device::room)))
+    pub fn select_devices(&self, limits: &Limits) -> Result<DeviceSet, DeviceName> {
+        limits.select_devices(
+            self.processor.memory_bytes,
+            &Vec::from_iter(self.gpus.iter().map(DeviceProfile::memory)),
+        )
     }
 
-    pub fn device(&self, room: &Room) -> Option<&Device> {
-        [&self.processor].into_iter().chain(&self.gpus).find(|it| it.room().is_same_device(room))
+    pub fn device(&self, device: &DeviceMemory) -> Option<&DeviceProfile> {
+        [&self.processor]
+            .into_iter()
+            .chain(&self.gpus)
+            .find(|it| it.memory().is_same_device(device))
     }
 
     /// The memory that hone may use on `device`.
-    pub fn capacity(&self, device: &Device) -> usize {
+    pub fn capacity(&self, device: &DeviceProfile) -> usize {
         let host = self.processor.memory_bytes;
         match device.backend {
             Backend::Cpu => host_capacity(host),
-            _ => card_capacity(device.memory_bytes, device.unified.then_some(host)),
+            _ => gpu_capacity(device.memory_bytes, device.unified.then_some(host)),
         }
     }
 }
 
-impl Device {
-    pub fn room(&self) -> Room {
-        Room::gpu(self.backend, self.number, self.memory_bytes, self.unified)
+impl UnusedGpu {
+    pub fn new(name: &str, memory_bytes: Option<usize>, reason: impl ToString) -> Self {
+        Self { name: name.into(), memory_bytes, reason: reason.to_string(), faulty: false }
     }
 }
 
-/// Of `total` bytes, what is left to the system and the user's other programs, whatever hone wants.
-pub fn host_reserve(total: usize) -> usize {
-    (total / 16).min(2 << 30)
-}
-
-pub fn host_capacity(total: usize) -> usize {
-    total - 2 * host_reserve(total)
-}
-
-/// `shared` is the host's memory, for a card that has none of its own.
-pub fn card_capacity(memory: usize, shared: Option<usize>) -> usize {
-    memory.saturating_sub(CARD_RESERVE).min(shared.map_or(usize::MAX, host_capacity))
-}
-
-impl Backend {
-    pub const ALL: [Self; 4] = [Self::Cpu, Self::Cuda, Self::Vulkan, Self::Metal];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Cuda => "cuda",
-            Self::Vulkan => "vulkan",
-            Self::Metal => "metal",
-        }
-    }
-
-    /// Whether it runs the host's FFNs in a large step, with their weights sent over the bus.
-    pub fn streams(self) -> bool {
-        self == Self::Cuda
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+impl DeviceProfile {
+    pub fn memory(&self) -> DeviceMemory {
+        DeviceMemory::gpu(self.backend, self.number, self.memory_bytes, self.unified)
     }
 }

@@ -4,20 +4,19 @@ use hone_graph::PAGE_TOKENS;
 use hone_graph::split::{HOST, Layer, Placement};
 use serde::Serialize;
 
-use super::Needs;
-use super::memory::{WINDOW_STEP, page_bytes_on, page_bytes_within};
-use crate::{Backend, Room, Rooms};
+use crate::estimate::memory::WINDOW_STEP;
+use crate::{Backend, DeviceMemory, DeviceSet, MemoryNeeds};
 
-/// A split fills its cards with weights, so it keeps room for this many states and snapshots.
+/// A split fills its GPUs with weights, so it keeps room for this many states and snapshots.
 const STATES: usize = 6;
-/// A card holds only a running state, and the snapshots of a step until it is collected.
-const STATES_ON_A_CARD: usize = 3;
+/// A GPU holds only a running state, and the snapshots of a step until it is collected.
+const STATES_ON_CUDA: usize = 3;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Layout {
     /// In the order in which a token passes them. A split starts with the host.
-    pub shares: Vec<Share>,
+    pub shares: Vec<DeviceShare>,
     /// `None` for a model on one device.
     #[serde(skip)]
     pub placement: Option<Placement>,
@@ -30,9 +29,9 @@ pub struct Layout {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Share {
+pub struct DeviceShare {
     #[serde(flatten)]
-    pub room: Room,
+    pub device: DeviceMemory,
     pub layers: usize,
     /// The layers whose experts, or in a dense model whose FFN, it holds.
     pub ffns: usize,
@@ -43,12 +42,12 @@ pub struct Share {
     /// With one sequence that fills the window.
     pub memory_bytes: usize,
     #[serde(skip)]
-    loan: Loan,
+    weight_cache: WeightCache,
 }
 
-/// What a card that streams lends to the host's FFNs while it decodes.
+/// What a GPU that streams lends to the host's FFNs while it decodes.
 #[derive(Clone, Copy, Debug, Default)]
-struct Loan {
+struct WeightCache {
     /// With no context, of which each page takes some back.
     bytes: usize,
     page_bytes: usize,
@@ -57,10 +56,10 @@ struct Loan {
     ffn_bytes: usize,
 }
 
-impl Share {
+impl DeviceShare {
     /// How many of the host's FFNs it runs as well, while a lone sequence decodes at `depth`.
-    pub fn kept_ffns(&self, depth: usize) -> usize {
-        let Loan { bytes, page_bytes, ffns, ffn_bytes } = self.loan;
+    pub fn cached_ffns(&self, depth: usize) -> usize {
+        let WeightCache { bytes, page_bytes, ffns, ffn_bytes } = self.weight_cache;
         let left = bytes.saturating_sub(depth.div_ceil(PAGE_TOKENS) * page_bytes);
         (left * ffns).checked_div(ffn_bytes).unwrap_or(0).min(ffns)
     }
@@ -77,30 +76,30 @@ impl Layout {
     }
 
     /// The one with the head, which is the best.
-    pub fn main(&self) -> &Share {
+    pub fn main(&self) -> &DeviceShare {
         self.shares.last().expect("a model is somewhere")
     }
 
-    pub fn sum(&self, figure: fn(&Share) -> usize) -> usize {
+    pub fn sum(&self, figure: fn(&DeviceShare) -> usize) -> usize {
         self.shares.iter().map(figure).sum()
     }
 
-    /// Whether cards may fill their spare memory with the host's FFNs.
-    pub fn lends(&self) -> bool {
-        self.shares.iter().any(|share| share.loan.ffns > 0)
+    /// Whether GPUs may fill their spare memory with the host's FFNs.
+    pub fn caches_weights(&self) -> bool {
+        self.shares.iter().any(|share| share.weight_cache.ffns > 0)
     }
 
-    pub fn working_shares(&self) -> impl DoubleEndedIterator<Item = &Share> {
+    pub fn working_shares(&self) -> impl DoubleEndedIterator<Item = &DeviceShare> {
         self.shares.iter().filter(|share| share.works())
     }
 
-    pub fn uses_processor(&self) -> bool {
-        self.working_shares().any(|share| share.room.backend == Backend::Cpu)
+    pub fn uses_cpu(&self) -> bool {
+        self.working_shares().any(|share| share.device.backend == Backend::Cpu)
     }
 
     /// Such as `cuda` or `cuda+cuda:1+cpu`.
     pub fn devices(&self) -> String {
-        Vec::from_iter(self.working_shares().rev().map(|it| it.room.to_string())).join("+")
+        Vec::from_iter(self.working_shares().rev().map(|it| it.device.to_string())).join("+")
     }
 
     /// Layouts with the same key run at the same speed.
@@ -110,15 +109,15 @@ impl Layout {
     }
 }
 
-impl Rooms {
-    /// The best GPU alone, if it holds `aim` tokens, then more GPUs, then the processor beside
-    /// them. Failing that, the same for half of `aim`, and so on. The processor alone comes last.
+impl DeviceSet {
+    /// The best GPU alone, if it holds `aim` tokens, then more GPUs, then the CPU beside
+    /// them. Failing that, the same for half of `aim`, and so on. The CPU alone comes last.
     /// The window is as much of `wanted` as the outcome holds.
-    pub fn lay_out(&self, needs: &Needs, aim: usize, wanted: usize) -> Layout {
+    pub fn lay_out(&self, needs: &MemoryNeeds, aim: usize, wanted: usize) -> Layout {
         let gpus = Vec::from_iter(self.gpus.iter().copied().filter(|it| needs.runs_on(it.backend)));
         let fewest = if self.uses_every_gpu { gpus.len().max(1) } else { 1 };
         let mut alone = gpus.first().and_then(|&best| whole(needs, best, wanted));
-        let splitter = Splitter { rooms: self, needs, layers: needs.layers(), wanted };
+        let splitter = Splitter { devices: self, needs, layers: needs.layers(), wanted };
         let halved = |&it: &usize| (it > WINDOW_STEP).then(|| (it / 2).max(WINDOW_STEP));
         for aim in std::iter::successors(Some(aim), halved) {
             let found = alone.take_if(|it| fewest == 1 && it.window >= aim).or_else(|| {
@@ -139,35 +138,36 @@ impl Rooms {
     }
 }
 
-impl Needs {
+impl MemoryNeeds {
     /// On all of a layout's devices, with `window` tokens of context, whether those fit or not.
     pub fn memory_bytes(&self, layout: &Layout, window: usize) -> usize {
-        match self.on(&layout.main().room).filter(|_| !layout.is_split()) {
+        match self.on(&layout.main().device).filter(|_| !layout.is_split()) {
             Some(memory) => memory.at(window),
             None => layout.sum(|it| it.fixed_bytes) + Context::of(&self.layers()).bytes(window),
         }
     }
 }
 
-fn whole(needs: &Needs, room: Room, wanted: usize) -> Option<Layout> {
-    let (memory, layers) = (needs.on(&room)?, needs.layers());
-    let window = memory.window(wanted, room.capacity);
-    let share = Share {
-        room,
+fn whole(needs: &MemoryNeeds, device: DeviceMemory, wanted: usize) -> Option<Layout> {
+    let (memory, layers) = (needs.on(&device)?, needs.layers());
+    let window = memory.window(wanted, device.capacity);
+    let share = DeviceShare {
+        device,
         layers: layers.len(),
         ffns: layers.iter().filter(|it| it.ffn_bytes > 0).count(),
-        weight_bytes: needs.weight_bytes - needs.left_in_file(room.backend),
+        weight_bytes: needs.weight_bytes - needs.left_in_file(device.backend),
         fixed_bytes: memory.fixed,
         memory_bytes: memory.at(if window > 0 { window } else { wanted.min(WINDOW_STEP) }),
-        loan: Loan::default(),
+        weight_cache: WeightCache::default(),
     };
-    let context_bytes = page_bytes_within(room.backend, room.capacity.saturating_sub(memory.fixed));
+    let context_bytes =
+        needs.page_bytes_within(device.backend, device.capacity.saturating_sub(memory.fixed));
     Some(Layout { shares: vec![share], placement: None, window, context_bytes })
 }
 
 struct Splitter<'a> {
-    rooms: &'a Rooms,
-    needs: &'a Needs,
+    devices: &'a DeviceSet,
+    needs: &'a MemoryNeeds,
     layers: Vec<Layer>,
     wanted: usize,
 }
@@ -175,7 +175,7 @@ struct Splitter<'a> {
 impl Splitter<'_> {
     /// The host takes `burden` FFNs, which leaves attention and its cache on the GPUs. Once it has
     /// them all, it takes whole layers.
-    fn split(&self, gpus: &[Room], burden: usize, aim: usize) -> Option<Layout> {
+    fn split(&self, gpus: &[DeviceMemory], burden: usize, aim: usize) -> Option<Layout> {
         let ffns = self.layers.iter().filter(|it| it.ffn_bytes > 0).count();
         // Evenly spread, they cross the bus while the layers between them run.
         let (count, mut seen) = (burden.min(ffns), 0);
@@ -184,32 +184,35 @@ impl Splitter<'_> {
             layer.ffn_bytes > 0 && seen * count / ffns > (seen - 1) * count / ffns
         };
         let hosted: Vec<bool> = self.layers.iter().map(is_hosted).collect();
-        let rooms = Vec::from_iter([self.rooms.host].into_iter().chain(gpus.iter().rev().copied()));
-        let parts = self.share_out(&rooms, &hosted, burden - count, aim)?;
-        self.weigh(&rooms, Placement { parts, hosted }).filter(|it| it.window >= aim)
+        let devices =
+            Vec::from_iter([self.devices.host].into_iter().chain(gpus.iter().rev().copied()));
+        let parts = self.assign_layers(&devices, &hosted, burden - count, aim)?;
+        self.weigh(&devices, Placement { parts, hosted }).filter(|it| it.window >= aim)
     }
 
     /// Gives each GPU layers in proportion to its memory, from the head backwards.
-    fn share_out(
+    fn assign_layers(
         &self,
-        rooms: &[Room],
+        devices: &[DeviceMemory],
         hosted: &[bool],
         first: usize,
         aim: usize,
     ) -> Option<Vec<usize>> {
         let (mut parts, mut end) = (vec![HOST; self.layers.len()], self.layers.len());
-        let free = |room: &Room| room.capacity.saturating_sub(self.overhead(room, hosted));
-        for (part, room) in rooms.iter().enumerate().skip(1).rev() {
+        let free =
+            |device: &DeviceMemory| device.capacity.saturating_sub(self.overhead(device, hosted));
+        for (part, device) in devices.iter().enumerate().skip(1).rev() {
             let cost = |at: usize| {
                 let layer = &self.layers[at];
                 let held = layer.weight_bytes - if hosted[at] { layer.ffn_bytes } else { 0 };
-                self.needs.repacked(room.backend, held) + Context::on(room, layer).bytes(aim)
+                self.needs.repacked(device.backend, held)
+                    + Context::on(self.needs, device, layer).bytes(aim)
             };
-            let all_free: usize = rooms[1..=part].iter().map(free).sum();
-            let fair =
-                (first..end).map(cost).sum::<usize>() as f64 * free(room) as f64 / all_free as f64;
+            let all_free: usize = devices[1..=part].iter().map(free).sum();
+            let fair = (first..end).map(cost).sum::<usize>() as f64 * free(device) as f64
+                / all_free as f64;
             let (mut used, start) = (0, end);
-            while end >= first + part && used + cost(end - 1) <= free(room) {
+            while end >= first + part && used + cost(end - 1) <= free(device) {
                 if end < start && (used + cost(end - 1) / 2) as f64 > fair {
                     break;
                 }
@@ -223,28 +226,29 @@ impl Splitter<'_> {
         (end == first).then_some(parts)
     }
 
-    /// A card that streams holds one FFN as it arrives, and one as it runs.
-    fn overhead(&self, room: &Room, hosted: &[bool]) -> usize {
-        let streamed = self.layers.iter().zip(hosted).filter(|it| *it.1 && room.backend.streams());
+    /// A GPU that streams holds one FFN as it arrives, and one as it runs.
+    fn overhead(&self, device: &DeviceMemory, hosted: &[bool]) -> usize {
+        let streamed =
+            self.layers.iter().zip(hosted).filter(|it| *it.1 && device.backend.streams());
         let largest = streamed.map(|(layer, _)| layer.ffn_bytes).max().unwrap_or(0);
         let keeps_an_ffn =
             self.layers.iter().zip(hosted).any(|(it, &away)| it.ffn_bytes > 0 && !away);
-        self.needs.overhead_of_part(room, self.rooms.gpus.len() == 1 && keeps_an_ffn)
-            + 2 * self.needs.repacked(room.backend, largest)
+        self.needs.overhead_of_part(device, self.devices.gpus.len() == 1 && keeps_an_ffn)
+            + 2 * self.needs.repacked(device.backend, largest)
     }
 
-    fn weigh(&self, rooms: &[Room], placement: Placement) -> Option<Layout> {
-        let mut sums = vec![Layer::default(); rooms.len()];
-        let share = |&room| Share {
-            room,
+    fn weigh(&self, devices: &[DeviceMemory], placement: Placement) -> Option<Layout> {
+        let mut sums = vec![Layer::default(); devices.len()];
+        let share = |&device| DeviceShare {
+            device,
             layers: 0,
             ffns: 0,
             weight_bytes: 0,
             fixed_bytes: 0,
             memory_bytes: 0,
-            loan: Loan::default(),
+            weight_cache: WeightCache::default(),
         };
-        let mut shares = Vec::from_iter(rooms.iter().map(share));
+        let mut shares = Vec::from_iter(devices.iter().map(share));
         for ((layer, &part), &hosted) in
             self.layers.iter().zip(&placement.parts).zip(&placement.hosted)
         {
@@ -252,48 +256,50 @@ impl Splitter<'_> {
             shares[part].weight_bytes +=
                 layer.weight_bytes - if hosted { layer.ffn_bytes } else { 0 };
             shares[if hosted { HOST } else { part }].ffns += usize::from(layer.ffn_bytes > 0);
-            if hosted && layer.ffn_bytes > 0 && rooms[part].backend.streams() {
-                shares[part].loan.ffns += 1;
-                shares[part].loan.ffn_bytes +=
-                    self.needs.repacked(rooms[part].backend, layer.ffn_bytes);
+            if hosted && layer.ffn_bytes > 0 && devices[part].backend.streams() {
+                shares[part].weight_cache.ffns += 1;
+                shares[part].weight_cache.ffn_bytes +=
+                    self.needs.repacked(devices[part].backend, layer.ffn_bytes);
             }
             sums[part].page_bytes += layer.page_bytes;
             sums[part].state_bytes += layer.state_bytes;
         }
         let elsewhere: usize = shares[HOST + 1..].iter().map(|it| it.weight_bytes).sum();
         shares[HOST].weight_bytes = self.needs.weight_bytes.saturating_sub(elsewhere);
-        for Share { room, weight_bytes, fixed_bytes, .. } in &mut shares {
-            *fixed_bytes = self.overhead(room, &placement.hosted)
-                + self.needs.repacked(room.backend, *weight_bytes);
+        for DeviceShare { device, weight_bytes, fixed_bytes, .. } in &mut shares {
+            *fixed_bytes = self.overhead(device, &placement.hosted)
+                + self.needs.repacked(device.backend, *weight_bytes);
         }
 
         // Every page lies on all devices, so the fullest one sets their number.
-        let contexts =
-            Vec::from_iter(rooms.iter().zip(&sums).map(|(room, sum)| Context::on(room, sum)));
+        let contexts = Vec::from_iter(
+            devices.iter().zip(&sums).map(|(device, sum)| Context::on(self.needs, device, sum)),
+        );
         let (all, fixed) =
             (Context::of(&self.layers), shares.iter().map(|it| it.fixed_bytes).sum());
         let taken = Context { page_bytes: contexts.iter().map(|it| it.page_bytes).sum(), ..all };
         let mut pages =
-            taken.pages_within(self.rooms.memory.unwrap_or(usize::MAX).checked_sub(fixed)?)?;
+            taken.pages_within(self.devices.memory.unwrap_or(usize::MAX).checked_sub(fixed)?)?;
         for (share, context) in shares.iter().zip(&contexts) {
             pages = pages
-                .min(context.pages_within(share.room.capacity.checked_sub(share.fixed_bytes)?)?);
+                .min(context.pages_within(share.device.capacity.checked_sub(share.fixed_bytes)?)?);
         }
         let window = match pages.checked_sub(1)? * PAGE_TOKENS {
             tokens if tokens >= self.wanted => self.wanted,
             tokens => tokens - tokens % WINDOW_STEP,
         };
         let context_bytes = pages * all.page_bytes + all.states_bytes;
-        // A loan fills the cards, which a limit on all memory may not allow.
-        let cards: usize = rooms[HOST + 1..].iter().map(|it| it.capacity).sum();
+        // A loan fills the GPUs, which a limit on all memory may not allow.
+        let cards: usize = devices[HOST + 1..].iter().map(|it| it.capacity).sum();
         let fullest = cards + shares[HOST].fixed_bytes + context_bytes;
         for (share, context) in shares.iter_mut().zip(&contexts) {
             share.memory_bytes = share.fixed_bytes + context.bytes(window);
-            let held = share.fixed_bytes + context.bytes(0) - self.needs.idle_scratch(&share.room);
-            let (bytes, page_bytes) = (share.room.capacity - held, context.page_bytes);
-            share.loan = match self.rooms.memory {
-                Some(limit) if limit < fullest => Loan::default(),
-                _ => Loan { bytes, page_bytes, ..share.loan },
+            let held =
+                share.fixed_bytes + context.bytes(0) - self.needs.idle_scratch(&share.device);
+            let (bytes, page_bytes) = (share.device.capacity - held, context.page_bytes);
+            share.weight_cache = match self.devices.memory {
+                Some(limit) if limit < fullest => WeightCache::default(),
+                _ => WeightCache { bytes, page_bytes, ..share.weight_cache },
             };
         }
         Some(Layout { shares, placement: Some(placement), window, context_bytes })
@@ -316,10 +322,10 @@ impl Context {
         }
     }
 
-    fn on(room: &Room, layer: &Layer) -> Self {
-        let states = if room.backend == Backend::Cuda { STATES_ON_A_CARD } else { STATES };
+    fn on(needs: &MemoryNeeds, device: &DeviceMemory, layer: &Layer) -> Self {
+        let states = if device.backend == Backend::Cuda { STATES_ON_CUDA } else { STATES };
         Self {
-            page_bytes: page_bytes_on(room.backend, layer.page_bytes),
+            page_bytes: needs.page_bytes_on(device.backend, layer.page_bytes),
             states_bytes: states * layer.state_bytes,
         }
     }

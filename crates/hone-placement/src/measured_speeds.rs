@@ -1,24 +1,20 @@
-//! The speeds at which models have run here, in `speeds.json`. They replace estimates.
+//! The speeds at which models have run here. They replace estimates.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Layout, remembered};
-
-const FILE: &str = "speeds.json";
+use crate::Layout;
 
 /// By layout and stored id.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Measurements {
-    models: BTreeMap<String, Vec<Sample>>,
+    models: BTreeMap<String, Vec<SpeedSample>>,
 }
 
 /// One sequence that had the device to itself.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sample {
+pub struct SpeedSample {
     pub phase: Phase,
     /// The context before these tokens.
     pub depth: usize,
@@ -36,31 +32,28 @@ pub enum Phase {
 }
 
 impl Measurements {
-    /// `machine` stands for the hardware: what another machine measured is left out.
-    pub fn read(home: &Path, machine: &str) -> Self {
-        remembered::read(&home.join(FILE), machine).unwrap_or_default()
-    }
-
-    pub fn write(&self, home: &Path, machine: &str) -> io::Result<()> {
-        remembered::write(&home.join(FILE), machine, self)
-    }
-
     /// The latest sample is kept for each phase and each doubling of the context.
-    pub fn add(&mut self, layout: &Layout, id: &str, sample: Sample) {
-        let class = |it: &Sample| (it.phase, (it.middle() / 1024 + 1).ilog2());
+    pub fn add(&mut self, layout: &Layout, id: &str, sample: SpeedSample) {
+        let class = |it: &SpeedSample| (it.phase, (it.middle() / 1024 + 1).ilog2());
         let samples = self.models.entry(key(layout, id)).or_default();
         samples.retain(|old| class(old) != class(&sample));
         samples.push(sample);
     }
 
     /// The sample whose context was most like `depth`.
-    pub fn nearest(&self, layout: &Layout, id: &str, phase: Phase, depth: usize) -> Option<Sample> {
+    pub fn nearest(
+        &self,
+        layout: &Layout,
+        id: &str,
+        phase: Phase,
+        depth: usize,
+    ) -> Option<SpeedSample> {
         let samples = self.models.get(&key(layout, id))?.iter().filter(|it| it.phase == phase);
         samples.min_by_key(|it| it.middle().abs_diff(depth)).copied()
     }
 }
 
-impl Sample {
+impl SpeedSample {
     pub fn middle(&self) -> usize {
         self.depth + self.tokens / 2
     }

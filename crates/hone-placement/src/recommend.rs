@@ -2,15 +2,11 @@
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
-use std::str::FromStr;
 
+use hone_catalog::{Entry, INDEX, Quant, Score, catalog};
 use serde::Serialize;
 
-use crate::{Assessment, Entry, INDEX, Model, Quant, Score, Shape, Situation, catalog};
-
-/// From 0 for speed to 1 for intelligence.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Preference(f64);
+use crate::{Assessment, Footprint, Recommender, Shape};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Recommendations {
@@ -39,13 +35,13 @@ pub struct Recommendation {
     pub scores: &'static [Score],
     /// The best under the preference that fits, or else the smallest.
     #[serde(flatten)]
-    pub best: Choice,
-    pub quantisations: Vec<Choice>,
+    pub best: QuantChoice,
+    pub quantisations: Vec<QuantChoice>,
 }
 
 /// A model in one quantisation.
 #[derive(Clone, Debug, Serialize)]
-pub struct Choice {
+pub struct QuantChoice {
     /// What to pull or run.
     pub name: &'static str,
     pub quantisation: &'static str,
@@ -58,44 +54,9 @@ pub struct Choice {
     pub assessment: Assessment,
 }
 
-impl Preference {
-    pub const SPEED: Self = Self(0.0);
-    pub const BALANCED: Self = Self(0.5);
-    pub const INTELLIGENCE: Self = Self(1.0);
-
-    pub fn new(weight: f64) -> Option<Self> {
-        (0.0..=1.0).contains(&weight).then_some(Self(weight))
-    }
-
-    /// The share of its intelligence that a model of this speed is worth. Well under the pace,
-    /// twice the speed is worth twice as much; well over it, more speed is worth nothing.
-    fn worth(self, tokens_per_second: f64) -> f64 {
-        // Even for intelligence, a finer quantisation must not be worth a tenth of the speed.
-        const PACES: [f64; 3] = [300.0, 10.0, 1.0];
-        let (half, share) = if self.0 < 0.5 { (0, 2.0 * self.0) } else { (1, 2.0 * self.0 - 1.0) };
-        let pace = PACES[half].powf(1.0 - share) * PACES[half + 1].powf(share);
-        1.0 - (-tokens_per_second / pace).exp()
-    }
-}
-
-impl FromStr for Preference {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match &*text.to_lowercase() {
-            "speed" => Ok(Self::SPEED),
-            "balanced" => Ok(Self::BALANCED),
-            "intelligence" => Ok(Self::INTELLIGENCE),
-            number => number.parse().ok().and_then(Self::new).ok_or_else(|| {
-                "use speed, balanced, intelligence, or a number from 0 (speed) to 1".into()
-            }),
-        }
-    }
-}
-
-impl Situation<'_> {
-    /// `stored` is by the catalogue's names.
-    pub fn recommend(&self, stored: &HashMap<&str, Model>) -> Recommendations {
+impl Recommender {
+    /// `stored` has the stored ids, by the catalogue's names.
+    pub fn recommend(&self, stored: &HashMap<&str, String>) -> Recommendations {
         let mut models: Vec<_> = catalog().iter().map(|it| self.judge(it, stored)).collect();
         models.sort_by(|a, b| self.order((a.intelligence, &a.best), (b.intelligence, &b.best)));
         let ranked =
@@ -108,11 +69,11 @@ impl Situation<'_> {
         Recommendations { pick: ranked.first().map(pick), models }
     }
 
-    fn judge(&self, entry: &'static Entry, stored: &HashMap<&str, Model>) -> Recommendation {
+    fn judge(&self, entry: &'static Entry, stored: &HashMap<&str, String>) -> Recommendation {
         let choice = |quant: &'static Quant| {
-            let footprint = quant.footprint();
-            let stored = stored.get(&*quant.name).map(|model| model.id.clone());
-            Choice {
+            let footprint = Footprint::in_catalog(quant);
+            let stored = stored.get(&*quant.name).cloned();
+            QuantChoice {
                 name: &quant.name,
                 quantisation: &quant.label,
                 accuracy: quant.accuracy(),
@@ -121,9 +82,9 @@ impl Situation<'_> {
                 stored,
             }
         };
-        let quantisations: Vec<Choice> = entry.quants.iter().map(choice).collect();
+        let quantisations: Vec<QuantChoice> = entry.quants.iter().map(choice).collect();
         // A finer quantisation is never worth leaving the GPUs for.
-        let needs_host = |it: &Choice| it.assessment.placement.uses_processor();
+        let needs_host = |it: &QuantChoice| it.assessment.placement.uses_cpu();
         let best = quantisations
             .iter()
             .filter(|it| needs_host(&quantisations[0]) || !needs_host(it))
@@ -133,7 +94,7 @@ impl Situation<'_> {
             title: &entry.title,
             repo: &entry.repo,
             licence: &entry.licence,
-            shape: &entry.quants[0].footprint().shape,
+            shape: &Footprint::in_catalog(&entry.quants[0]).shape,
             intelligence: entry.intelligence(),
             scores: &entry.scores,
             best: best.expect("an entry has a quantisation").clone(),
@@ -142,14 +103,15 @@ impl Situation<'_> {
     }
 
     /// Merit rises with both intelligence and speed, so nothing beats the first on both.
-    fn order(&self, a: (Option<f64>, &Choice), b: (Option<f64>, &Choice)) -> Ordering {
-        let merit = |(intelligence, choice): (Option<f64>, &Choice)| {
+    fn order(&self, a: (Option<f64>, &QuantChoice), b: (Option<f64>, &QuantChoice)) -> Ordering {
+        let merit = |(intelligence, choice): (Option<f64>, &QuantChoice)| {
             let Assessment { fits, memory_bytes, decode_deep_tok_s, .. } = choice.assessment;
-            let worth = choice.accuracy * self.wishes.preference.worth(decode_deep_tok_s.value);
+            let utility =
+                choice.accuracy * self.requirements.preference.utility(decode_deep_tok_s.value);
             match intelligence {
                 _ if !fits => (0, -(memory_bytes as f64), 0.0),
                 None => (1, decode_deep_tok_s.value, 0.0),
-                Some(intelligence) => (2, intelligence * worth, decode_deep_tok_s.value),
+                Some(intelligence) => (2, intelligence * utility, decode_deep_tok_s.value),
             }
         };
         merit(b).partial_cmp(&merit(a)).unwrap_or(Ordering::Equal)
@@ -164,7 +126,7 @@ impl Situation<'_> {
             top.title,
             score(top),
             rate(top),
-            self.wishes.context
+            self.requirements.context
         );
         let smarter = ranked.iter().filter(|it| score(it) > score(top));
         reason += &match smarter.max_by(|a, b| speed(a).total_cmp(&speed(b))) {

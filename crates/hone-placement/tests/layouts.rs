@@ -1,15 +1,22 @@
 //! Where the catalogue's models go on machines that cannot hold them on one GPU.
 
-use hone_catalog::{AGENT_CONTEXT, Backend, Layout, Limits, Room, catalog, look_up};
+use hone_catalog::{catalog, look_up};
+use hone_placement::{AGENT_CONTEXT, Backend, DeviceMemory, Footprint, Layout, Limits};
 
 const GIB: usize = 1 << 30;
 
 fn lay_out(name: &str, devices: &str, host: usize, cards: &[usize]) -> Layout {
     let limits = Limits { devices: devices.parse().unwrap(), ..Limits::default() };
-    let cards =
-        cards.iter().enumerate().map(|(at, size)| Room::gpu(Backend::Cuda, at, size * GIB, false));
-    let rooms = limits.rooms(host * GIB, &Vec::from_iter(cards)).unwrap();
-    rooms.lay_out(&look_up(name).unwrap().1.footprint().needs, AGENT_CONTEXT, AGENT_CONTEXT)
+    let cards = cards
+        .iter()
+        .enumerate()
+        .map(|(at, size)| DeviceMemory::gpu(Backend::Cuda, at, size * GIB, false));
+    let devices = limits.select_devices(host * GIB, &Vec::from_iter(cards)).unwrap();
+    devices.lay_out(
+        &Footprint::in_catalog(look_up(name).unwrap().1).needs,
+        AGENT_CONTEXT,
+        AGENT_CONTEXT,
+    )
 }
 
 #[test]
@@ -18,17 +25,17 @@ fn a_card_keeps_every_layer_and_as_many_experts_as_fit() {
     let [host, card] = &layout.shares[..] else { panic!("{layout:?}") };
     assert_eq!((host.layers, card.layers, layout.window), (0, 40, AGENT_CONTEXT));
     let each = host.weight_bytes / host.ffns;
-    assert!(card.room.capacity - card.memory_bytes < each, "{layout:?}");
+    assert!(card.device.capacity - card.memory_bytes < each, "{layout:?}");
 }
 
 #[test]
 fn a_card_reserves_the_scratch_of_the_steps_that_it_will_take() {
-    let needs = &look_up("qwen3.6-27b").unwrap().1.footprint().needs;
+    let needs = &Footprint::in_catalog(look_up("qwen3.6-27b").unwrap().1).needs;
     let overhead = |capacity| {
-        let card = Room::gpu(Backend::Cuda, 0, 80 * GIB, false);
+        let card = DeviceMemory::gpu(Backend::Cuda, 0, 80 * GIB, false);
         let limits = Limits { gpu_memory: Some(capacity), ..Limits::default() };
-        let rooms = limits.rooms(64 * GIB, &[card]).unwrap();
-        let layout = rooms.lay_out(needs, AGENT_CONTEXT, AGENT_CONTEXT);
+        let devices = limits.select_devices(64 * GIB, &[card]).unwrap();
+        let layout = devices.lay_out(needs, AGENT_CONTEXT, AGENT_CONTEXT);
         layout.main().fixed_bytes - layout.main().weight_bytes
     };
     // The largest step takes 2,036 MiB, and may have an eighth of what the driver leaves.
@@ -38,20 +45,25 @@ fn a_card_reserves_the_scratch_of_the_steps_that_it_will_take() {
 
 #[test]
 fn a_card_lends_what_context_leaves_unless_all_memory_is_limited() {
-    let needs = &look_up("qwen3.6-27b").unwrap().1.footprint().needs;
+    let needs = &Footprint::in_catalog(look_up("qwen3.6-27b").unwrap().1).needs;
     let lay_out = |backend, memory| {
         let limits = Limits { memory, ..Limits::default() };
-        let rooms = limits.rooms(64 * GIB, &[Room::gpu(backend, 0, 16 * GIB, false)]).unwrap();
-        rooms.lay_out(needs, AGENT_CONTEXT, AGENT_CONTEXT)
+        let devices = limits
+            .select_devices(64 * GIB, &[DeviceMemory::gpu(backend, 0, 16 * GIB, false)])
+            .unwrap();
+        devices.lay_out(needs, AGENT_CONTEXT, AGENT_CONTEXT)
     };
     let layout = lay_out(Backend::Cuda, None);
-    let [empty, full] = [0, AGENT_CONTEXT].map(|depth| layout.main().kept_ffns(depth));
+    let [empty, full] = [0, AGENT_CONTEXT].map(|depth| layout.main().cached_ffns(depth));
     // The window takes 1.6 GiB, and an FFN about a tenth of that.
-    assert!(layout.lends() && full > 0 && (9..=11).contains(&(empty - full)), "{empty}, {full}");
+    assert!(
+        layout.caches_weights() && full > 0 && (9..=11).contains(&(empty - full)),
+        "{empty}, {full}"
+    );
 
     let limited = lay_out(Backend::Cuda, Some(layout.sum(|it| it.memory_bytes) + GIB / 2));
     for layout in [limited, lay_out(Backend::Vulkan, None)] {
-        assert!(layout.is_split() && !layout.lends() && layout.main().kept_ffns(0) == 0);
+        assert!(layout.is_split() && !layout.caches_weights() && layout.main().cached_ffns(0) == 0);
     }
 }
 
@@ -88,18 +100,18 @@ fn no_layout_passes_a_limit_or_loses_a_layer() {
     for quant in catalog().iter().flat_map(|entry| &entry.quants).cycle().take(500) {
         let backend = [Backend::Cuda, Backend::Vulkan][random.usize(..2)];
         let cards = (0..random.usize(1..4))
-            .map(|at| Room::gpu(backend, at, random.usize(GIB..20 * GIB), false));
+            .map(|at| DeviceMemory::gpu(backend, at, random.usize(GIB..20 * GIB), false));
         let cards = Vec::from_iter(cards);
         let mut limit = || (random.u8(..4) == 0).then(|| random.usize(..30 * GIB));
         let limits = Limits { memory: limit(), gpu_memory: limit(), ..Limits::default() };
-        let rooms = limits.rooms(random.usize(GIB..48 * GIB), &cards).unwrap();
-        let (model, wanted) = (quant.footprint(), random.usize(1..300_000));
-        let layout = rooms.lay_out(&model.needs, wanted.min(AGENT_CONTEXT), wanted);
+        let devices = limits.select_devices(random.usize(GIB..48 * GIB), &cards).unwrap();
+        let (model, wanted) = (Footprint::in_catalog(quant), random.usize(1..300_000));
+        let layout = devices.lay_out(&model.needs, wanted.min(AGENT_CONTEXT), wanted);
         if layout.window == 0 {
             continue;
         }
         assert!(layout.window <= wanted && layout.shares[1..].iter().all(|it| it.layers > 0));
-        assert!(layout.shares.iter().all(|it| it.memory_bytes <= it.room.capacity), "{layout:?}");
+        assert!(layout.shares.iter().all(|it| it.memory_bytes <= it.device.capacity), "{layout:?}");
         assert!(layout.sum(|it| it.memory_bytes) <= limits.memory.unwrap_or(usize::MAX));
         if !layout.is_split() {
             continue;

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use hone_catalog::{
-    Choice, Hardware, Limits, Measurements, Preference, Recommendations, Situation, Wishes, catalog,
+use hone_catalog::{catalog, look_up};
+use hone_placement::{
+    Footprint, Hardware, Limits, Measurements, Preference, QuantChoice, Recommendations,
+    Recommender, Requirements,
 };
 use serde_json::{Value, json};
 
@@ -25,10 +27,11 @@ fn machine(processor: Value, gpus: &[Value]) -> Hardware {
 }
 
 fn rank(hardware: &Hardware, preference: Preference) -> Recommendations {
-    let (wishes, measurements) =
-        (Wishes { preference, ..Wishes::default() }, &Measurements::default());
-    let rooms = &hardware.rooms(&Limits::default()).unwrap();
-    Situation { hardware, rooms, wishes, measurements }.recommend(&HashMap::new())
+    let (requirements, measurements) =
+        (Requirements { preference, ..Requirements::default() }, Measurements::default());
+    let devices = hardware.select_devices(&Limits::default()).unwrap();
+    Recommender { hardware: hardware.clone(), devices, requirements, measurements }
+        .recommend(&HashMap::new())
 }
 
 /// `picks` are the balanced one and the one for intelligence.
@@ -45,7 +48,7 @@ fn check(hardware: &Hardware, picks: [(&str, &str); 2]) {
 /// No pick is beaten on both counts, and a wish for intelligence never brings a faster one.
 #[track_caller]
 fn check_every_preference(hardware: &Hardware) {
-    let speed = |it: &Choice| it.assessment.decode_deep_tok_s.value;
+    let speed = |it: &QuantChoice| it.assessment.decode_deep_tok_s.value;
     let mut previous = f64::INFINITY;
     for tenths in 0..=10 {
         let Recommendations { pick, models } =
@@ -80,7 +83,7 @@ fn a_desktop_with_32_gb_and_no_gpu() {
     check(&machine(device("cpu", 32, 60.0, 2.0), &[]), picks);
 }
 
-/// The 35B leaves about half of its experts to the processor, which reads only 0.3 GB of them for a
+/// The 35B leaves about half of its experts to the CPU, which reads only 0.3 GB of them for a
 /// token, so it still writes some fifty a second. The dense 27B leaves 7 GB there and writes five.
 #[test]
 fn a_card_with_16_gb() {
@@ -88,7 +91,7 @@ fn a_card_with_16_gb() {
     check(&hardware, [("qwen3.6-35b-a3b", "cuda+cpu"), ("qwen3.8-27b", "cuda+cpu")]);
 }
 
-/// On its processor, everything fits, and the dense 27B writes about five tokens a second, which is
+/// On its CPU, everything fits, and the dense 27B writes about five tokens a second, which is
 /// too slow for an agent. With its GPU it would write twelve, and be both picks.
 #[test]
 fn a_mac_with_48_gb() {
@@ -96,7 +99,7 @@ fn a_mac_with_48_gb() {
     check(&machine(device("cpu", 48, 140.0, 3.0), &[]), picks);
 }
 
-/// The two discrete cards hold the best model without the processor, and run it at over 20 tokens a
+/// The two discrete GPUs hold the best model without the CPU, and run it at over 20 tokens a
 /// second. The integrated GPU's larger memory plays no part.
 #[test]
 fn two_unequal_cards_and_an_integrated_gpu() {
@@ -127,7 +130,7 @@ fn the_catalogue_is_whole() {
         assert!(!entry.licence.is_empty() && !entry.scores.is_empty(), "{}", entry.id);
         assert!(entry.revision.as_ref().is_none_or(|it| it.len() == 40), "{}", entry.id);
         for quant in &entry.quants {
-            let footprint = quant.footprint();
+            let footprint = Footprint::in_catalog(quant);
             assert!((1e9..36e9).contains(&(footprint.shape.parameters as f64)), "{}", quant.name);
             // A shape that was copied wrongly would not give the published size.
             let share = quant.bytes.map_or(1.0, |it| footprint.weight_bytes as f64 / it as f64);
@@ -139,7 +142,7 @@ fn the_catalogue_is_whole() {
 #[test]
 fn a_size_is_that_of_the_pinned_revision() {
     // The file had 17,923,394,624 bytes before its publisher replaced it.
-    assert_eq!(hone_catalog::look_up("qwen3.8-27b").unwrap().1.bytes, Some(17_559_178_144));
+    assert_eq!(look_up("qwen3.8-27b").unwrap().1.bytes, Some(17_559_178_144));
     for entry in catalog().iter().filter(|entry| entry.revision.is_none()) {
         assert!(entry.quants.iter().all(|quant| quant.bytes.is_none()), "{}", entry.id);
     }

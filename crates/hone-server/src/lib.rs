@@ -56,6 +56,11 @@ pub trait Models: Send + Sync {
     /// Runs `job`, and loads the model first if need be. Dropping the result cancels the job.
     fn start(&self, id: &str, job: Job, sink: Sink) -> Result<Box<dyn Send>, Failure>;
 
+    /// The entries that Codex expects for these models under `models` of `/v1/models`.
+    fn codex_catalogue(&self, _models: &[ModelInfo]) -> serde_json::Value {
+        serde_json::json!([])
+    }
+
     /// In Prometheus's text format.
     fn metrics(&self) -> String;
 

@@ -1,12 +1,11 @@
 //! Models by name, and the list of them that every client can read.
 
 use axum::http::StatusCode;
-use hone_connect::{ServedModel, codex_catalogue};
 use serde_json::{Value, json};
 
-use crate::ModelInfo;
 use crate::error::{ApiError, Result};
 use crate::gateway::LOCAL_PREFIX;
+use crate::{ModelInfo, Models};
 
 /// A server with one model also answers to no name, and to the names of Claude Code's tiers.
 pub(crate) fn find(mut models: Vec<ModelInfo>, name: Option<&str>) -> Result<ModelInfo> {
@@ -41,20 +40,19 @@ pub(crate) fn position(models: &[ModelInfo], name: &str) -> Option<usize> {
 }
 
 /// Holds the fields of both protocols and Codex's own list, since all ask at the same path.
-pub(crate) fn list(models: &[ModelInfo], prefix: &str) -> Value {
+pub(crate) fn list(source: &dyn Models, prefix: &str) -> Value {
+    let mut models = source.list();
     let data: Vec<Value> = models.iter().map(|model| entry(model, prefix)).collect();
     let id = |entry: Option<&Value>| entry.map(|entry| entry["id"].clone());
     let (first, last) = (id(data.first()), id(data.last()));
-    let served =
-        |it: &ModelInfo| ServedModel { id: format!("{prefix}{}", it.id), window: it.window };
-    let served: Vec<_> = models.iter().map(served).collect();
+    models.iter_mut().for_each(|model| model.id.insert_str(0, prefix));
     json!({
         "object": "list",
         "data": data,
         "has_more": false,
         "first_id": first,
         "last_id": last,
-        "models": codex_catalogue(served.iter()),
+        "models": source.codex_catalogue(&models),
     })
 }
 

@@ -110,7 +110,7 @@ async fn report(work: impl FnOnce() -> Result<Value> + Send + 'static) -> Respon
 }
 
 async fn list(State(server): Shared) -> Response {
-    report(move || Ok(listing::list(&server.models.list(), ""))).await
+    report(move || Ok(listing::list(&*server.models, ""))).await
 }
 
 async fn describe(State(server): Shared, Path(id): Path<String>) -> Response {

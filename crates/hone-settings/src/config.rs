@@ -1,132 +1,19 @@
-//! Flags and `config.toml`. A flag wins over a model's own table, and that over the top level.
+//! Reading `config.toml`. A flag wins over a model's own table, and that over the top level.
 
 use std::collections::BTreeMap;
-use std::num::NonZero;
+use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
-use hone_catalog::{DeviceList, Limits};
+use hone_catalog::look_up;
 use hone_files::text;
-use hone_graph::CacheFormat;
+use hone_messages::{Error, Result};
+use hone_store::{Model, Modelfile};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::count;
-use crate::error::{Error, Result};
-use crate::size::Size;
+use crate::{LoadSettings, ServedSettings, ServerSettings};
 
 type Table = Map<String, Value>;
-
-/// How a model is loaded, wherever that happens.
-#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-#[command(next_help_heading = "Loading")]
-pub struct LoadSettings {
-    /// auto, cpu, cuda, vulkan, metal, or a list such as cuda:0,cuda:1,cpu [default: auto]
-    #[arg(long, value_name = "DEVICES")]
-    pub device: Option<DeviceList>,
-    /// The format of the attention cache [default: auto]
-    #[arg(long, ignore_case = true)]
-    #[serde(deserialize_with = "choice")]
-    pub kv: Option<KvChoice>,
-    /// The window in tokens, such as 32k [default: the model's own, as far as memory holds it]
-    #[arg(long, value_name = "N", value_parser = count::tokens::<NonZero<usize>>)]
-    #[serde(deserialize_with = "count::deserialize_tokens")]
-    pub context: Option<NonZero<usize>>,
-    /// `context` is the top level's, so it is lowered for a model whose own window is shorter.
-    #[arg(skip)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub context_is_general: bool,
-    /// CPU threads [default: all that this process may use]
-    #[arg(long, value_name = "N", value_parser = count::positive::<NonZero<usize>>)]
-    pub threads: Option<NonZero<usize>>,
-    /// Use the kernels' default settings, and neither tune nor run the self-check
-    #[arg(long = "no-tune", num_args = 0, default_missing_value = "false")]
-    pub tune: Option<bool>,
-    /// Do not draft tokens
-    #[arg(long = "no-speculation", num_args = 0, default_missing_value = "false")]
-    pub speculation: Option<bool>,
-    /// The highest instruction set to use, such as portable or avx2 [default: the best]
-    #[arg(long, env = "HONE_CPU_LEVEL", value_name = "LEVEL")]
-    pub cpu_level: Option<String>,
-    /// The budget for weights and context, such as 12G [default: what the machine can spare]
-    #[arg(long, value_name = "SIZE")]
-    pub memory: Option<Size>,
-    /// The most to take of each GPU, such as 15G [default: all but 512M]
-    #[arg(long, value_name = "SIZE")]
-    pub gpu_memory: Option<Size>,
-}
-
-impl LoadSettings {
-    pub fn limits(&self) -> Limits {
-        let [memory, gpu_memory] = [self.memory, self.gpu_memory].map(|it| it.map(|size| size.0));
-        Limits { devices: self.device.clone().unwrap_or_default(), memory, gpu_memory }
-    }
-}
-
-/// How the server treats a model.
-#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ServedSettings {
-    /// Unload a model that has been idle this long; 0 for never [default: 600]
-    #[arg(long, value_name = "SECONDS")]
-    pub idle_unload: Option<u32>,
-    /// Move context that has been idle this long to disk [default: 60]
-    #[arg(long, value_name = "SECONDS")]
-    pub idle_save: Option<u32>,
-    /// The most context to keep on disk; 0 for none [default: 16G]
-    #[arg(long, value_name = "SIZE")]
-    pub disk_cache: Option<Size>,
-    /// Answer 503 when this many requests are running or waiting [default: 128]
-    #[arg(long, value_name = "N", value_parser = count::positive::<NonZero<usize>>)]
-    pub max_requests: Option<NonZero<usize>>,
-    /// Kill a model's process that has not answered for this long [default: 20]
-    #[arg(long, value_name = "SECONDS", value_parser = count::positive::<NonZero<u32>>)]
-    pub hang_timeout: Option<NonZero<u32>>,
-    #[arg(skip)]
-    pub aliases: Option<Vec<String>>,
-}
-
-/// Settings of the server as a whole.
-#[derive(Args, Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ServerSettings {
-    /// The port to listen on; 0 for any [default: 10100]
-    #[arg(long, env = "HONE_PORT")]
-    pub port: Option<u16>,
-    /// The address to listen on; any but a loopback one needs --api-key [default: 127.0.0.1]
-    #[arg(long)]
-    pub host: Option<String>,
-    /// The key that requests must carry
-    #[arg(long, env = "HONE_API_KEY", hide_env_values = true, value_name = "KEY")]
-    pub api_key: Option<String>,
-    /// Names that the server may be reached by, besides localhost and IP addresses
-    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
-    pub allowed_hosts: Option<Vec<String>>,
-    /// Web pages that may use the server, such as https://app.example
-    #[arg(long, value_delimiter = ',', value_name = "ORIGINS")]
-    pub allowed_origins: Option<Vec<String>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum KvChoice {
-    Auto,
-    K8v4,
-    K8v8,
-    F16,
-}
-
-impl KvChoice {
-    pub fn format(self) -> Option<CacheFormat> {
-        match self {
-            Self::Auto => None,
-            Self::K8v4 => Some(CacheFormat::K8V4),
-            Self::K8v8 => Some(CacheFormat::K8V8),
-            Self::F16 => Some(CacheFormat::F16),
-        }
-    }
-}
 
 /// All of `config.toml`, checked.
 #[derive(Clone, Debug, Default)]
@@ -137,8 +24,12 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn path() -> PathBuf {
+        hone_store::home().join("config.toml")
+    }
+
     pub fn read() -> Result<Self> {
-        let path = hone_catalog::home().join("config.toml");
+        let path = Self::path();
         let parsed = match text::read_file(&path) {
             Ok(text) => Self::parse(&text),
             Err(error) if error.is_not_found() => Ok(Self::default()),
@@ -186,13 +77,18 @@ impl Config {
     ) -> T {
         let own = id.and_then(|id| self.models.get(&id.to_lowercase()));
         let mut merged = self.general.clone();
-        let particular = Table::from_iter(own.cloned().into_iter().flatten().chain(given(flags)));
+        let particular =
+            Table::from_iter(own.cloned().into_iter().flatten().chain(flags_set(flags)));
         if merged.contains_key("context") && !particular.contains_key("context") {
             merged.insert("context_is_general".into(), true.into());
         }
         merged.extend(particular);
         // Every value in the file was checked when it was read.
         serde_json::from_value(merged.into()).unwrap_or_else(|_| flags.clone())
+    }
+
+    pub fn aliases(&self, id: &str) -> Vec<String> {
+        self.resolve(Some(id), &ServedSettings::default()).aliases.unwrap_or_default()
     }
 
     /// The names of the models that have a table, in lower case.
@@ -207,12 +103,12 @@ impl Config {
     }
 
     /// A relative path starts from the folder of `config.toml`.
-    pub fn chat_settings(&self, model: &hone_catalog::Model) -> hone_chat::Settings {
+    pub fn chat_settings(&self, model: &Model) -> hone_chat::Settings {
         // A Modelfile that cannot be applied keeps its model from loading.
-        let (id, own) = (&*model.id, hone_catalog::Modelfile::of(model).unwrap_or_default());
+        let (id, own) = (&*model.id, Modelfile::of(model).unwrap_or_default());
         let settings = self.resolve(Some(id), &hone_chat::Settings::default());
-        let template = settings.template.map(|path| hone_catalog::home().join(path));
-        let catalogued = hone_catalog::look_up(id).and_then(|(entry, _)| entry.sampling);
+        let template = settings.template.map(|path| hone_store::home().join(path));
+        let catalogued = look_up(id).and_then(|(entry, _)| entry.sampling);
         let sampling = catalogued.map(|it| hone_chat::Sampling {
             temperature: Some(it.temperature),
             top_p: Some(it.top_p),
@@ -287,7 +183,7 @@ fn fields(settings: &impl Serialize) -> Table {
 }
 
 /// The flags that were given, as `config.toml` would have them.
-pub fn given(flags: &impl Serialize) -> Table {
+pub fn flags_set(flags: &impl Serialize) -> Table {
     fields(flags).into_iter().filter(|(_, value)| !value.is_null()).collect()
 }
 
@@ -300,20 +196,14 @@ pub fn setting_name(key: &str) -> String {
     key.to_lowercase().replace('-', "_")
 }
 
-fn choice<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<Option<T>, D::Error> {
-    let parse = |name: String| {
-        T::from_str(&name, true).map_err(|_| {
-            let known = T::value_variants().iter().filter_map(T::to_possible_value);
-            let known: Vec<String> = known.map(|it| it.get_name().to_owned()).collect();
-            serde::de::Error::custom(format!("{name:?} is not one of {}", known.join(", ")))
-        })
-    };
-    Option::deserialize(deserializer)?.map(parse).transpose()
-}
-
 #[cfg(test)]
 mod tests {
+    use std::num::NonZero;
+
+    use hone_messages::Size;
+
     use super::*;
+    use crate::KvChoice;
 
     const FILE: &str = "\u{feff}# mine\r\nKV = \"F16\"\r\nthreads = 3\r\ncontext = 100\r\n\r\n\
         [models.\"Qwen3.6\"]\r\ncpu-level = \"avx2\" # old chip\r\nthreads = 2\r\nmemory = \"2G\"\r\n";

@@ -1,13 +1,12 @@
 //! Editing `config.toml`, which keeps the user's comments, order and spelling.
 
-use std::path::PathBuf;
-
 use hone_connect::{Document, SettingsFile};
 use hone_files::Lock;
+use hone_messages::{Error, Result};
 use serde_json::Value;
 
-use crate::error::{Error, Result};
-use crate::settings::{Config, setting_name};
+use crate::Config;
+use crate::config::setting_name;
 
 pub struct ConfigFile {
     document: Document,
@@ -15,22 +14,17 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
-    pub fn path() -> PathBuf {
-        hone_catalog::home().join("config.toml")
-    }
-
     pub fn open() -> Result<Self> {
-        let text = SettingsFile(&Self::path()).read()?;
-        let document = Document::parse(&Self::path(), text.as_deref().unwrap_or_default())?;
+        let text = SettingsFile(&Config::path()).read()?;
+        let document = Document::parse(&Config::path(), text.as_deref().unwrap_or_default())?;
         Ok(Self { document, existed: text.is_some() })
     }
 
     /// Saves what `change` does to the file as it is now, unless that fails. Other edits wait.
     pub fn edit<T>(change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let path = Self::path();
+        let path = Config::path();
         let lock = path.with_extension("lock");
-        let _lock = Lock::acquire(&lock)
-            .map_err(|error| Error::new(format!("{}: {error}", lock.display())))?;
+        let _lock = Lock::acquire(&lock).map_err(|error| Error::at(&lock, error))?;
         let mut file = Self::open()?;
         let result = change(&mut file)?;
         let text = Some(file.document.text()).filter(|it| file.existed || !it.is_empty());

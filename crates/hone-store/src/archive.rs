@@ -9,7 +9,7 @@ use hone_files::Lock;
 
 use crate::download::{self, Download};
 use crate::hub::{LargeFile, RemoteFile, Revision};
-use crate::{CatalogError, Hub, Progress};
+use crate::{Hub, Progress, StoreError};
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
@@ -29,9 +29,9 @@ impl Archive<'_> {
         server: &Hub,
         folder: &Path,
         report: &mut dyn FnMut(Progress),
-    ) -> Result<(), CatalogError> {
+    ) -> Result<(), StoreError> {
         let work = folder.with_added_extension("partial");
-        let (failed, unpacked) = (CatalogError::io(&work), work.join("unpacked"));
+        let (failed, unpacked) = (StoreError::io(&work), work.join("unpacked"));
         let revision = &Revision::plain(server);
         let _lock = loop {
             match Lock::try_acquire(&folder.with_added_extension("lock")).map_err(&failed)? {

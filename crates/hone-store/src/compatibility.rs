@@ -7,10 +7,10 @@ use hone_chat::{Chat, OpenError, Settings};
 use hone_models::{Checkpoint, ModelError};
 use hone_weights::{FileError, Metadata, Problem};
 
+use crate::file_selection::{alternatives, is_gguf_model, model_id, parts};
 use crate::hub::{RemoteFile, Revision};
-use crate::selection::{alternatives, is_gguf_model, model_id, parts};
-use crate::source::Source;
-use crate::{CatalogError, Model, Modelfile, Progress};
+use crate::hub_source::Source;
+use crate::{Model, Modelfile, Progress, StoreError};
 
 /// The first read of a header. Each further one makes four times as much.
 const FIRST_BYTES: u64 = 1 << 20;
@@ -20,19 +20,19 @@ const MAX_ALTERNATIVES: usize = 4;
 
 impl Model {
     /// Refuses a model that could not be served. No weight is read.
-    pub fn check(&self) -> Result<(), CatalogError> {
+    pub fn check(&self) -> Result<(), StoreError> {
         Modelfile::of(self)?;
         check_files(&self.path)
     }
 }
 
-pub fn check_files(path: &Path) -> Result<(), CatalogError> {
+pub fn check_files(path: &Path) -> Result<(), StoreError> {
     Checkpoint::open(path)?.graph()?;
     check_tokenizer(path)
 }
 
 /// A template that fails is no reason to refuse a model, since a setting replaces it.
-pub fn check_tokenizer(path: &Path) -> Result<(), CatalogError> {
+pub fn check_tokenizer(path: &Path) -> Result<(), StoreError> {
     match Chat::open(path, &Settings::default()) {
         Err(error @ OpenError::Tokenizer { .. }) => Err(error.into()),
         _ => Ok(()),
@@ -40,13 +40,13 @@ pub fn check_tokenizer(path: &Path) -> Result<(), CatalogError> {
 }
 
 /// What hone lacks, if that is why a check failed. Damage is for checksums and the loader to judge.
-pub fn lack(checked: Result<(), CatalogError>) -> Option<String> {
+pub fn unsupported_reason(checked: Result<(), StoreError>) -> Option<String> {
     let error = checked.err()?;
     let is_lack = match &error {
-        CatalogError::Model(ModelError::File(FileError { problem, .. })) => {
+        StoreError::Model(ModelError::File(FileError { problem, .. })) => {
             matches!(problem, Problem::TensorType { .. } | Problem::Unsupported(_))
         }
-        other => matches!(other, CatalogError::Model(_) | CatalogError::Tokenizer(_)),
+        other => matches!(other, StoreError::Model(_) | StoreError::Tokenizer(_)),
     };
     is_lack.then(|| error.without_path())
 }
@@ -57,11 +57,11 @@ pub fn has_remote_header(files: &[RemoteFile]) -> bool {
 }
 
 /// What hone lacks for a GGUF model on the hub. Its headers go into files with holes for weights.
-pub fn remote_lack(
+pub fn remote_unsupported_reason(
     revision: &Revision,
     files: &[RemoteFile],
     report: &mut dyn FnMut(Progress),
-) -> Result<Option<String>, CatalogError> {
+) -> Result<Option<String>, StoreError> {
     // Without room for this, the model is still checked once it has arrived.
     let Ok(folder) = tempfile::tempdir() else { return Ok(None) };
     let place = |file: &RemoteFile| folder.path().join(file.path.rsplit('/').next().unwrap_or(""));
@@ -74,7 +74,7 @@ pub fn remote_lack(
             let Ok(()) = fs::write(&path, &start) else { return Ok(None) };
             match Metadata::read(&path) {
                 Err(FileError { problem: Problem::Truncated { .. }, .. }) => {}
-                Err(error) => return Ok(lack(Err(ModelError::from(error).into()))),
+                Err(error) => return Ok(unsupported_reason(Err(ModelError::from(error).into()))),
                 Ok(_) => break,
             }
         }
@@ -82,8 +82,8 @@ pub fn remote_lack(
         let Ok(()) = grown else { return Ok(None) };
     }
     let first = place(&files[0]);
-    let checked = Checkpoint::check_without_weights(&first).map_err(CatalogError::from);
-    Ok(lack(checked.and_then(|()| check_tokenizer(&first))))
+    let checked = Checkpoint::check_without_weights(&first).map_err(StoreError::from);
+    Ok(unsupported_reason(checked.and_then(|()| check_tokenizer(&first))))
 }
 
 /// The `hf:` name of the repository's model that runs and is nearest in size to `refused`.
@@ -101,7 +101,9 @@ pub fn nearest_that_runs(
     let mut others: Vec<Vec<RemoteFile>> = others.filter_map(files_of).collect();
     let distance = |files: &[RemoteFile]| (size(files) / size(refused)).ln().abs();
     others.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
-    let runs = |files: &Vec<RemoteFile>| matches!(remote_lack(revision, files, report), Ok(None));
+    let runs = |files: &Vec<RemoteFile>| {
+        matches!(remote_unsupported_reason(revision, files, report), Ok(None))
+    };
     let path = &others.into_iter().take(MAX_ALTERNATIVES).find(runs)?[0].path;
     let namesakes = paths.iter().filter(|it| is_gguf_model(it) && model_id(it) == model_id(path));
     let label = if namesakes.count() == 1 { model_id(path) } else { path };

@@ -6,22 +6,22 @@ use std::path::{Path, PathBuf};
 use hone_chat::OpenError;
 use hone_models::ModelError;
 
-use crate::{Missing, Program};
+use crate::{ExternalProgram, MissingModel};
 
 #[derive(Debug, thiserror::Error)]
-pub enum CatalogError {
+pub enum StoreError {
     #[error("{name} is not a file, a folder, a stored model or one of the catalogue")]
     Unknown { name: String, nearest: Vec<String> },
     #[error("{0} is not a stored model")]
     NotStored(String),
     #[error("hone cannot use {id}, which {program} holds: {problem}")]
-    Unusable { id: String, program: Program, problem: String, instead: Option<String> },
+    Unusable { id: String, program: ExternalProgram, problem: String, instead: Option<String> },
     #[error("hone cannot run {model}: {problem}")]
     Lacking { model: String, problem: String, instead: Option<String> },
     #[error("hone cannot use {id}, which Ollama holds: {problem}")]
     Modelfile { id: String, problem: String },
     #[error("{} is stored, but its files are gone from {}", .0.model.id, .0.model.path.display())]
-    Gone(Missing),
+    Gone(MissingModel),
     #[error("hone fetches a repository's latest revision, and not {revision}")]
     OtherRevision { revision: String, latest: String },
     #[error("{repo} no longer has the revision that this model comes from")]
@@ -60,7 +60,14 @@ pub enum CatalogError {
     Tokenizer(#[from] OpenError),
 }
 
-impl CatalogError {
+impl MissingModel {
+    /// What is wrong, with its fix as the hint.
+    pub fn error(&self) -> StoreError {
+        StoreError::Gone(self.clone())
+    }
+}
+
+impl StoreError {
     /// The user's next step.
     pub fn hint(&self) -> Option<String> {
         Some(match self {
@@ -82,7 +89,7 @@ impl CatalogError {
             Self::Modelfile { .. } => {
                 "create it in Ollama without that, or merge an adapter into the weights".into()
             }
-            Self::Gone(Missing { model, can_fetch }) => {
+            Self::Gone(MissingModel { model, can_fetch }) => {
                 let (id, forget) = (&model.id, format!("`hone rm {}` forgets it", model.id));
                 match can_fetch {
                     true => format!("`hone pull {id}` fetches it again, and {forget}"),
@@ -153,7 +160,7 @@ impl CatalogError {
 
     /// Whether asking again may help.
     pub(crate) fn is_passing(&self) -> bool {
-        use CatalogError::{Network, RateLimited, Status};
+        use StoreError::{Network, RateLimited, Status};
         matches!(self, Network { .. } | RateLimited { .. } | Status { status: 408 | 500.., .. })
     }
 }

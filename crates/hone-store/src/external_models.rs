@@ -1,36 +1,25 @@
 //! The models that other programs hold. Their folders are only ever read.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-
-use crate::Model;
+use crate::file_selection::{CONFIG_FILE, is_first_part, is_gguf_model, model_id};
+use crate::home::{folder_in, user_cache, user_home};
 use crate::hub::hub_home;
-use crate::ollama::Manifest;
-use crate::selection::{CONFIG_FILE, is_first_part, is_gguf_model, model_id};
-use crate::store::ids::candidates;
+use crate::id_candidates::candidates;
+use crate::ollama_manifest::Manifest;
+use crate::{ExternalProgram, Model};
 
 /// Folders below a program's own, which also ends a loop of links.
 const MAX_DEPTH: usize = 6;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Program {
-    HubCache,
-    LmStudio,
-    LlamaCpp,
-    Ollama,
-}
-
 /// Each program's folders. They need not exist.
 #[derive(Clone, Debug, Default)]
-pub struct Elsewhere(pub Vec<(Program, PathBuf)>);
+pub struct ExternalFolders(pub Vec<(ExternalProgram, PathBuf)>);
 
-pub(crate) struct Held {
-    pub program: Program,
+pub(crate) struct ExternalModel {
+    pub program: ExternalProgram,
     pub model: Model,
     /// The ids that it may get, the plainest first.
     pub ids: Vec<String>,
@@ -42,33 +31,37 @@ pub(crate) struct Held {
     origin: String,
 }
 
-impl Elsewhere {
+impl ExternalFolders {
     pub fn from_environment() -> Self {
-        let folder = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
         let under = |folder: &Option<PathBuf>, rest| folder.as_ref().map(|it| it.join(rest));
-        let user = folder(if cfg!(windows) { "USERPROFILE" } else { "HOME" });
-        let cache = folder("XDG_CACHE_HOME").or(under(&user, ".cache"));
+        let (user, cache) = (user_home(), user_cache());
         let llama_cache = match std::env::consts::OS {
             "macos" => under(&user, "Library/Caches"),
-            "windows" => folder("LOCALAPPDATA"),
+            "windows" => folder_in("LOCALAPPDATA"),
             _ => cache.clone(),
         };
         let service = user.as_ref().map(|_| "/usr/share/ollama/.ollama/models".into());
         let folders = [
-            (Program::HubCache, folder("HF_HUB_CACHE").or(under(&hub_home(), "hub"))),
-            (Program::LmStudio, under(&user, ".lmstudio/models")),
-            (Program::LmStudio, under(&user, ".cache/lm-studio/models")),
-            (Program::LlamaCpp, folder("LLAMA_CACHE").or(under(&llama_cache, "llama.cpp"))),
-            (Program::Ollama, folder("OLLAMA_MODELS").or(under(&user, ".ollama/models"))),
-            (Program::Ollama, service),
+            (ExternalProgram::HubCache, folder_in("HF_HUB_CACHE").or(under(&hub_home(), "hub"))),
+            (ExternalProgram::LmStudio, under(&user, ".lmstudio/models")),
+            (ExternalProgram::LmStudio, under(&user, ".cache/lm-studio/models")),
+            (
+                ExternalProgram::LlamaCpp,
+                folder_in("LLAMA_CACHE").or(under(&llama_cache, "llama.cpp")),
+            ),
+            (
+                ExternalProgram::Ollama,
+                folder_in("OLLAMA_MODELS").or(under(&user, ".ollama/models")),
+            ),
+            (ExternalProgram::Ollama, service),
         ];
         Self(folders.into_iter().filter_map(|(program, path)| Some((program, path?))).collect())
     }
 
     /// A file that several links lead to counts once.
-    pub(crate) fn held(&self) -> Vec<Held> {
+    pub(crate) fn external(&self) -> Vec<ExternalModel> {
         let mut seen = HashSet::new();
-        let all = self.0.iter().flat_map(|(program, root)| held_in(*program, root));
+        let all = self.0.iter().flat_map(|(program, root)| models_in(*program, root));
         all.filter(|it| {
             seen.insert((
                 it.model.path.canonicalize().ok(),
@@ -80,24 +73,34 @@ impl Elsewhere {
     }
 }
 
-pub(crate) fn held_in(program: Program, root: &Path) -> Vec<Held> {
-    let start = if program == Program::Ollama { root.join("manifests") } else { root.into() };
+pub(crate) fn models_in(program: ExternalProgram, root: &Path) -> Vec<ExternalModel> {
+    let start =
+        if program == ExternalProgram::Ollama { root.join("manifests") } else { root.into() };
     let mut paths = Vec::new();
     walk(&start, &mut paths);
     paths.sort();
-    let held = paths.iter().filter_map(|path| {
+    let external = paths.iter().filter_map(|path| {
         let parts = path.strip_prefix(&start).ok()?.iter().map(|part| part.to_str());
         let parts: Vec<&str> = parts.collect::<Option<_>>()?;
         match program {
-            Program::Ollama => from_manifest(root, path, &parts),
+            ExternalProgram::Ollama => from_manifest(root, path, &parts),
             _ => from_file(program, path, &parts),
         }
     });
-    held.collect()
+    external.collect()
 }
 
-impl Held {
-    fn new(program: Program, path: PathBuf, ids: Vec<String>, origin: &str) -> Self {
+impl Manifest {
+    /// Several models may share their weights, so the id tells which is meant.
+    pub fn of(model: &Model) -> Option<Self> {
+        let root = model.path.parent().filter(|it| it.ends_with("blobs"))?.parent()?;
+        let mut external = models_in(ExternalProgram::Ollama, root).into_iter();
+        external.find(|it| it.model.path == model.path && it.may_be_called(&model.id))?.manifest
+    }
+}
+
+impl ExternalModel {
+    fn new(program: ExternalProgram, path: PathBuf, ids: Vec<String>, origin: &str) -> Self {
         let (model, origin) = (Model { id: ids[0].clone(), path }, origin.to_lowercase());
         Self { program, model, ids, is_stored: false, manifest: None, ollama_name: None, origin }
     }
@@ -127,7 +130,7 @@ fn walk_down(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) {
     }
 }
 
-fn from_file(program: Program, path: &Path, parts: &[&str]) -> Option<Held> {
+fn from_file(program: ExternalProgram, path: &Path, parts: &[&str]) -> Option<ExternalModel> {
     let name = *parts.last()?;
     let cached = parts[0].strip_prefix("models--").and_then(|it| it.split_once("--"));
     let (owner, origin) = match cached {
@@ -145,10 +148,10 @@ fn from_file(program: Program, path: &Path, parts: &[&str]) -> Option<Held> {
         _ => return None,
     };
     let qualifiers = Vec::from_iter(owner.into_iter().chain([program.short_name()]));
-    Some(Held::new(program, path.into(), candidates(id, &qualifiers, path), &origin))
+    Some(ExternalModel::new(program, path.into(), candidates(id, &qualifiers, path), &origin))
 }
 
-fn from_manifest(root: &Path, path: &Path, parts: &[&str]) -> Option<Held> {
+fn from_manifest(root: &Path, path: &Path, parts: &[&str]) -> Option<ExternalModel> {
     let &[host, owner, name, tag] = parts else { return None };
     let manifest = Manifest::read(root, path)?;
     let weights = manifest.weights().filter(|it| it.is_file())?.clone();
@@ -162,28 +165,11 @@ fn from_manifest(root: &Path, path: &Path, parts: &[&str]) -> Option<Held> {
         _ => (vec![owner, "ollama"], format!("{host}/{owner}/{}", tagged(':'))),
     };
     let ids = candidates(&tagged('-'), &qualifiers, path);
-    let held = Held::new(Program::Ollama, weights, ids, &format!("{owner}_{name}_{tag}.gguf"));
-    Some(Held { manifest: Some(manifest), ollama_name: Some(ollama_name), ..held })
-}
-
-impl Program {
-    fn short_name(self) -> &'static str {
-        match self {
-            Self::HubCache => "hub",
-            Self::LmStudio => "lmstudio",
-            Self::LlamaCpp => "llamacpp",
-            Self::Ollama => "ollama",
-        }
-    }
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::HubCache => "the hub's cache",
-            Self::LmStudio => "LM Studio",
-            Self::LlamaCpp => "llama.cpp",
-            Self::Ollama => "Ollama",
-        })
-    }
+    let external = ExternalModel::new(
+        ExternalProgram::Ollama,
+        weights,
+        ids,
+        &format!("{owner}_{name}_{tag}.gguf"),
+    );
+    Some(ExternalModel { manifest: Some(manifest), ollama_name: Some(ollama_name), ..external })
 }

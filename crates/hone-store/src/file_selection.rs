@@ -3,8 +3,8 @@
 use hone_weights::SplitName;
 use hone_weights::safetensors::{INDEX_FILE, WHOLE_FILE};
 
-use crate::CatalogError;
-use crate::source::Source;
+use crate::StoreError;
+use crate::hub_source::Source;
 
 /// What is taken when no quantisation is named.
 const PREFERRED: [&str; 10] =
@@ -27,7 +27,7 @@ const TEXT_FILES: [&str; 6] = [
 ];
 
 /// Paths in the repository. The first is the GGUF file to open, or else [`CONFIG_FILE`].
-pub fn select(source: &Source, paths: &[&str]) -> Result<Vec<String>, CatalogError> {
+pub fn select(source: &Source, paths: &[&str]) -> Result<Vec<String>, StoreError> {
     let mut ggufs: Vec<&str> = paths.iter().copied().filter(|path| is_gguf_model(path)).collect();
     // Of "Q4_K_M" and "UD-Q4_K_M", the plain one is meant.
     ggufs.sort_by_key(|path| (model_id(path).len(), *path));
@@ -53,7 +53,7 @@ pub fn select(source: &Source, paths: &[&str]) -> Result<Vec<String>, CatalogErr
         Some(quant) => format!("GGUF file labelled {quant}"),
         None => "safetensors model and no GGUF file of a usual type".into(),
     };
-    Err(CatalogError::NoSuchFile { repo: source.repo.into(), wanted, available })
+    Err(StoreError::NoSuchFile { repo: source.repo.into(), wanted, available })
 }
 
 /// False for the GGUF files that go with a model: projectors, importance matrices and drafters.
@@ -124,11 +124,11 @@ pub fn has_label(path: &str, label: &str) -> bool {
     })
 }
 
-pub fn parts(source: &Source, path: &str, paths: &[&str]) -> Result<Vec<String>, CatalogError> {
+pub fn parts(source: &Source, path: &str, paths: &[&str]) -> Result<Vec<String>, StoreError> {
     let Some(split) = SplitName::parse(path) else { return Ok(vec![path.into()]) };
     let present = |part: String| match paths.contains(&part.as_str()) {
         true => Ok(part),
-        false => Err(CatalogError::MissingPart { repo: source.repo.into(), part }),
+        false => Err(StoreError::MissingPart { repo: source.repo.into(), part }),
     };
     (1..=split.parts).map(|part| present(split.part(part))).collect()
 }

@@ -18,13 +18,14 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 use ureq::{Agent, Body};
 
-use crate::source::Source;
-use crate::{CatalogError, Progress};
+use crate::home::{folder_in, user_cache};
+use crate::hub_source::Source;
+use crate::{Progress, StoreError, variable};
 
 /// In a row, without getting further.
 pub const MAX_RETRIES: u32 = 3;
 /// How soon a request that gets no answer notices that it was cancelled.
-pub const ATTENTION: Duration = Duration::from_millis(100);
+pub const CANCEL_POLL: Duration = Duration::from_millis(100);
 /// The hub counts requests in windows of five minutes. A longer wait is left to the user.
 const MAX_WAIT_SECONDS: u64 = 301;
 const MAX_REDIRECTS: usize = 8;
@@ -48,8 +49,8 @@ pub struct Hub {
 impl Hub {
     pub fn from_environment() -> Self {
         Self {
-            endpoint: setting("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            token: setting("HF_TOKEN").or(setting("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token),
+            endpoint: variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
+            token: variable("HF_TOKEN").or(variable("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token),
             silence: Duration::from_secs(60),
             pause: Duration::from_secs(1),
             piece_bytes: 64 << 20,
@@ -60,26 +61,19 @@ impl Hub {
 
 /// Where the hub's own tools keep their files.
 pub fn hub_home() -> Option<PathBuf> {
-    let folder = |name| setting(name).map(PathBuf::from);
-    let user = folder(if cfg!(windows) { "USERPROFILE" } else { "HOME" });
-    let cache = folder("XDG_CACHE_HOME").or(user.map(|it| it.join(".cache")));
-    folder("HF_HOME").or(cache.map(|it| it.join("huggingface")))
+    folder_in("HF_HOME").or(user_cache().map(|it| it.join("huggingface")))
 }
 
 /// The token of `hf auth login`.
 fn saved_token() -> Option<String> {
     let is_true = |it: String| ["1", "on", "yes", "true"].contains(&&*it.to_lowercase());
-    if setting("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_true) {
+    if variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_true) {
         return None;
     }
-    let path = setting("HF_TOKEN_PATH").map(PathBuf::from);
+    let path = variable("HF_TOKEN_PATH").map(PathBuf::from);
     let text =
         hone_files::text::read_file(&path.or(hub_home().map(|it| it.join("token")))?).ok()?;
     text.split_whitespace().next().map(String::from)
-}
-
-fn setting(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
 }
 
 /// A client that trusts the system's certificates, and leaves redirects and statuses to its caller.
@@ -140,7 +134,7 @@ impl<'a> Revision<'a> {
         hub: &Hub,
         source: &Source<'a>,
         report: &mut dyn FnMut(Progress),
-    ) -> Result<Self, CatalogError> {
+    ) -> Result<Self, StoreError> {
         #[derive(Deserialize)]
         struct Info {
             sha: String,
@@ -168,7 +162,7 @@ impl<'a> Revision<'a> {
     }
 
     /// Folders are listed too. Paths that would leave the repository's folder are left out.
-    pub fn files(&self, report: &mut dyn FnMut(Progress)) -> Result<Vec<RemoteFile>, CatalogError> {
+    pub fn files(&self, report: &mut dyn FnMut(Progress)) -> Result<Vec<RemoteFile>, StoreError> {
         let listing = self.url(&format!("api/models/{}/tree/{}", self.repo, self.commit));
         let (mut files, mut url) = (Vec::new(), listing + "?recursive=true");
         for _ in 0..MAX_LISTING_PAGES {
@@ -217,11 +211,7 @@ enum Offline {
 
 impl Client {
     /// A successful response. It covers only `range` if its status is 206.
-    pub fn get(
-        &self,
-        url: &str,
-        range: Option<Range<u64>>,
-    ) -> Result<Response<Body>, CatalogError> {
+    pub fn get(&self, url: &str, range: Option<Range<u64>>) -> Result<Response<Body>, StoreError> {
         // Errors name `url`, since where it redirects to carries a signature.
         let (mut target, mut token) = (url.to_owned(), self.hub.token.as_ref());
         for _ in 0..MAX_REDIRECTS {
@@ -234,7 +224,7 @@ impl Client {
             if let Some(Range { start, end }) = range {
                 request = request.header("range", format!("bytes={start}-{}", end - 1));
             }
-            let response = request.call().map_err(|error| CatalogError::network(url, error))?;
+            let response = request.call().map_err(|error| StoreError::network(url, error))?;
             match (response.status().as_u16(), header(&response, "location")) {
                 (200 | 206, _) => return Ok(response),
                 (300..=399, Some(location)) => target = resolve(&target, location),
@@ -243,7 +233,7 @@ impl Client {
                 _ => return Err(refusal(url.into(), &response)),
             }
         }
-        Err(CatalogError::network(url, "too many redirects"))
+        Err(StoreError::network(url, "too many redirects"))
     }
 
     /// Exactly these bytes of a file.
@@ -252,7 +242,7 @@ impl Client {
         url: String,
         range: Range<u64>,
         report: &mut dyn FnMut(Progress),
-    ) -> Result<Vec<u8>, CatalogError> {
+    ) -> Result<Vec<u8>, StoreError> {
         self.ask(Offline::Retries, report, move |client| {
             let response = client.get(&url, Some(range.clone()))?;
             let skipped = if response.status() == 206 { 0 } else { range.start };
@@ -260,7 +250,7 @@ impl Client {
             let mut bytes = vec![0; (range.end - range.start) as usize];
             io::copy(&mut body.by_ref().take(skipped), &mut io::sink())
                 .and_then(|_| body.read_exact(&mut bytes))
-                .map_err(|error| CatalogError::network(&url, error))?;
+                .map_err(|error| StoreError::network(&url, error))?;
             Ok(bytes)
         })
     }
@@ -270,13 +260,13 @@ impl Client {
         &self,
         offline: Offline,
         report: &mut dyn FnMut(Progress),
-        request: impl Fn(&Self) -> Result<T, CatalogError> + Send + 'static,
-    ) -> Result<T, CatalogError> {
+        request: impl Fn(&Self) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
         let (client, (sender, answer), mut failures) = (self.clone(), mpsc::channel(), 0);
         let mut retry = move || loop {
             failures += 1;
             match request(&client) {
-                Err(error @ CatalogError::Network { .. }) if offline == Offline::Fails => {
+                Err(error @ StoreError::Network { .. }) if offline == Offline::Fails => {
                     return Err(error);
                 }
                 Err(error) => client.wait_to_retry(error, failures)?,
@@ -286,7 +276,7 @@ impl Client {
         thread::spawn(move || drop(sender.send(retry())));
         loop {
             self.check_cancelled()?;
-            match answer.recv_timeout(ATTENTION) {
+            match answer.recv_timeout(CANCEL_POLL) {
                 Ok(answer) => return answer,
                 Err(RecvTimeoutError::Disconnected) => panic!("a request to the hub panicked"),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -304,9 +294,9 @@ impl Client {
     }
 
     /// Gives `error` back if asking again is of no use. `failures` are those in a row.
-    pub fn wait_to_retry(&self, error: CatalogError, failures: u32) -> Result<(), CatalogError> {
+    pub fn wait_to_retry(&self, error: StoreError, failures: u32) -> Result<(), StoreError> {
         let asked = match error {
-            CatalogError::RateLimited { seconds: Some(seconds), .. } => seconds,
+            StoreError::RateLimited { seconds: Some(seconds), .. } => seconds,
             _ => 0,
         };
         if !error.is_passing() || failures > MAX_RETRIES || asked > MAX_WAIT_SECONDS {
@@ -318,7 +308,7 @@ impl Client {
         self.pause(Duration::from_secs(asked).max(self.hub.pause * (1 << failures) / 2))
     }
 
-    pub fn pause(&self, time: Duration) -> Result<(), CatalogError> {
+    pub fn pause(&self, time: Duration) -> Result<(), StoreError> {
         let start = Instant::now();
         while let Some(left) = time.checked_sub(start.elapsed()) {
             self.check_cancelled()?;
@@ -327,24 +317,20 @@ impl Client {
         Ok(())
     }
 
-    pub fn check_cancelled(&self) -> Result<(), CatalogError> {
-        if self.hub.cancelled.load(Ordering::Relaxed) {
-            Err(CatalogError::Cancelled)
-        } else {
-            Ok(())
-        }
+    pub fn check_cancelled(&self) -> Result<(), StoreError> {
+        if self.hub.cancelled.load(Ordering::Relaxed) { Err(StoreError::Cancelled) } else { Ok(()) }
     }
 }
 
-fn refusal(url: String, response: &Response<Body>) -> CatalogError {
+fn refusal(url: String, response: &Response<Body>) -> StoreError {
     match response.status().as_u16() {
-        _ if header(response, "x-error-code") == Some("GatedRepo") => CatalogError::Gated { url },
+        _ if header(response, "x-error-code") == Some("GatedRepo") => StoreError::Gated { url },
         429 => {
             let retry_after = header(response, "retry-after").and_then(|it| it.trim().parse().ok());
             let seconds = header(response, "ratelimit").and_then(until_reset).or(retry_after);
-            CatalogError::RateLimited { url, seconds }
+            StoreError::RateLimited { url, seconds }
         }
-        status => CatalogError::Status { url, status },
+        status => StoreError::Status { url, status },
     }
 }
 
@@ -364,10 +350,10 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-fn json<T: DeserializeOwned>(url: &str, response: Response<Body>) -> Result<T, CatalogError> {
-    let body = response.into_body().read_to_vec().map_err(|it| CatalogError::network(url, it))?;
+fn json<T: DeserializeOwned>(url: &str, response: Response<Body>) -> Result<T, StoreError> {
+    let body = response.into_body().read_to_vec().map_err(|it| StoreError::network(url, it))?;
     serde_json::from_slice(&body)
-        .map_err(|error| CatalogError::network(url, format!("not a hub's answer: {error}")))
+        .map_err(|error| StoreError::network(url, format!("not a hub's answer: {error}")))
 }
 
 /// The scheme, host and port.

@@ -1,6 +1,8 @@
 //! Where a model comes from: `hf:OWNER/REPO[:QUANT]`, or what the catalogue says.
 
-use crate::{CatalogError, Entry, Quant, look_up};
+use hone_catalog::{Entry, Quant, look_up};
+
+use crate::StoreError;
 
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
@@ -22,7 +24,7 @@ impl<'a> Source<'a> {
     }
 
     /// `None` for what is not in the catalogue and does not start with `hf:`.
-    pub fn parse(model: &'a str) -> Result<Option<Self>, CatalogError> {
+    pub fn parse(model: &'a str) -> Result<Option<Self>, StoreError> {
         let Some(rest) = model.strip_prefix("hf:") else {
             return Ok(look_up(model).map(|(entry, quant)| Self::of(entry, quant)));
         };
@@ -30,9 +32,9 @@ impl<'a> Source<'a> {
             rest.split_once(':').map_or((rest, None), |(repo, it)| (repo, Some(it)));
         if let Some((_, revision)) = repo.split_once('@') {
             let latest = model.replacen(&format!("@{revision}"), "", 1);
-            return Err(CatalogError::OtherRevision { revision: revision.into(), latest });
+            return Err(StoreError::OtherRevision { revision: revision.into(), latest });
         }
-        Self::in_repo(repo, quant).map(Some).ok_or_else(|| CatalogError::BadSource(model.into()))
+        Self::in_repo(repo, quant).map(Some).ok_or_else(|| StoreError::BadSource(model.into()))
     }
 
     pub fn in_repo(repo: &'a str, quant: Option<&'a str>) -> Option<Self> {

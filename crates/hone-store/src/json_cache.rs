@@ -1,8 +1,7 @@
 //! JSON files of what can be worked out again, each valid for one identity.
 
-use std::fs;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use hone_files::Durability;
 use serde::de::DeserializeOwned;

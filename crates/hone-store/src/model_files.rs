@@ -1,23 +1,23 @@
-//! Telling one model's content from another's, for the context that is saved under it.
+//! A model's files: their size, a stamp that changes when they do, and a hash of their content.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use hone_files::{Durability, replace, text};
+use hone_weights::SplitName;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::home;
 
 /// The files of a model: a folder's, a split file's parts, or just the file.
 pub fn files(path: &Path) -> Vec<PathBuf> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let (folder, prefix) = match name.rsplit_once("-of-").and_then(|it| it.0.rsplit_once('-')) {
-        _ if path.is_dir() => (path, ""),
-        Some((prefix, _)) => (path.parent().unwrap_or(path), prefix),
-        None => return vec![path.into()],
+    let mut files = match (fs::read_dir(path), SplitName::of(path)) {
+        (Ok(folder), _) => folder.flatten().map(|entry| entry.path()).collect(),
+        (_, Some(name)) => (1..=name.parts).map(|it| path.with_file_name(name.part(it))).collect(),
+        _ => vec![path.to_owned()],
     };
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let parts = entries.filter(|it| it.file_name().to_string_lossy().starts_with(prefix));
-    let mut files: Vec<_> = parts.map(|it| it.path()).filter(|it| it.is_file()).collect();
+    files.retain(|it| it.is_file());
     files.sort();
     files
 }
@@ -46,7 +46,7 @@ pub fn stamp(path: &Path) -> String {
 /// longer those of `opened`, their stamp from before they were opened.
 pub fn hash(path: &Path, opened: &str) -> Option<String> {
     let name = format!("{:016x}", xxh3_64(path.as_os_str().as_encoded_bytes()));
-    let record = hone_catalog::home().join("models/hashes").join(name);
+    let record = home().join("models/hashes").join(name);
     let known = text::read_file(&record).unwrap_or_default();
     let known = known.strip_prefix(opened).map(str::trim).filter(|hash| hash.len() == 32);
     let hash = known.map(str::to_owned).or_else(|| read_hash(path).ok())?;
@@ -65,4 +65,8 @@ fn read_hash(path: &Path) -> io::Result<String> {
         io::copy(&mut BufReader::with_capacity(1 << 20, File::open(file)?), &mut hasher)?;
     }
     Ok(format!("{:032x}", hasher.digest128()))
+}
+
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }

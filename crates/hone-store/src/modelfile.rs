@@ -1,17 +1,16 @@
-//! Ollama's models: a manifest names the weights, and what a Modelfile added to them.
+//! What Ollama's Modelfile adds to a model's weights: system text, messages and parameters.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hone_chat::{Message, Preset, Sampling};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::elsewhere::held_in;
-use crate::{CatalogError, Model, Program};
+use crate::ollama_manifest::Manifest;
+use crate::{Model, StoreError};
 
-const LAYER_PREFIX: &str = "application/vnd.ollama.image.";
 /// They only say how Ollama loads a model, or Ollama itself no longer reads them.
 const WITHOUT_EFFECT: [&str; 18] = [
     "f16_kv",
@@ -45,39 +44,12 @@ pub struct Modelfile {
     pub context: Option<usize>,
 }
 
-/// Each layer's kind, such as `model` or `system`, and its file.
-pub(crate) struct Manifest(Vec<(String, PathBuf)>);
-
-impl Manifest {
-    pub fn read(root: &Path, path: &Path) -> Option<Self> {
-        let manifest = hone_weights::read_json(path).ok()?;
-        let layers = manifest["layers"].as_array()?.iter().filter_map(|layer| {
-            let kind = layer["mediaType"].as_str()?.strip_prefix(LAYER_PREFIX)?;
-            let hash = layer["digest"].as_str()?.strip_prefix("sha256:")?;
-            let blob = root.join("blobs").join(format!("sha256-{hash}"));
-            hash.chars().all(|it| it.is_ascii_hexdigit()).then(|| (kind.to_owned(), blob))
-        });
-        Some(Self(layers.collect()))
-    }
-
-    /// Several models may share their weights, so the id tells which is meant.
-    pub fn of(model: &Model) -> Option<Self> {
-        let root = model.path.parent().filter(|it| it.ends_with("blobs"))?.parent()?;
-        let mut held = held_in(Program::Ollama, root).into_iter();
-        held.find(|it| it.model.path == model.path && it.may_be_called(&model.id))?.manifest
-    }
-
-    pub fn weights(&self) -> Option<&PathBuf> {
-        self.0.iter().find(|(kind, _)| kind == "model").map(|(_, blob)| blob)
-    }
-}
-
 impl Modelfile {
     /// Empty for a model that is not Ollama's. What cannot be applied is refused by name.
-    pub fn of(model: &Model) -> Result<Self, CatalogError> {
+    pub fn of(model: &Model) -> Result<Self, StoreError> {
         let mut modelfile = Self::default();
         for (kind, blob) in Manifest::of(model).into_iter().flat_map(|it| it.0) {
-            let refuse = |problem| CatalogError::Modelfile { id: model.id.clone(), problem };
+            let refuse = |problem| StoreError::Modelfile { id: model.id.clone(), problem };
             modelfile.apply(&kind, &blob).map_err(refuse)?;
         }
         Ok(modelfile)

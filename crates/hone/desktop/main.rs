@@ -2,38 +2,26 @@
 
 #![windows_subsystem = "windows"]
 
-mod instance;
-mod keeper;
+mod server_process;
+mod shared;
+mod single_instance;
 mod tray;
 mod window;
 
-use std::error::Error;
 use std::process::ExitCode;
 
 use clap::Parser;
 use tao::event::{Event, StartCause, WindowEvent};
 use tao::event_loop::{ControlFlow, EventLoopBuilder};
 
-use self::instance::Instance;
+use self::shared::{Message, Result};
+use self::single_instance::Instance;
 use self::window::Window;
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
-type Sender = tao::event_loop::EventLoopProxy<Message>;
 
 /// hone's app in a window. Closing the window leaves the server running, until Quit or Ctrl-Q.
 #[derive(Parser)]
 #[command(name = "hone-desktop", version, about = None)]
 struct Arguments {}
-
-enum Message {
-    /// The app's address.
-    Serving(String),
-    /// What the server said before it ended.
-    Failed(String),
-    Show,
-    OpenInBrowser,
-    Quit,
-}
 
 fn main() -> ExitCode {
     Arguments::parse();
@@ -47,14 +35,14 @@ fn run() -> Result<()> {
     if cfg!(target_os = "linux") && !has_screen {
         return Err("there is no screen\nhint: `hone serve` runs without one".into());
     }
-    let folder = std::path::absolute(hone_catalog::home())?.join("desktop");
+    let folder = std::path::absolute(hone_store::home())?.join("desktop");
     let claim = Instance::claim(&folder).map_err(|it| format!("{}: {it}", folder.display()))?;
     let Some(instance) = claim else { return Ok(()) };
     let events = EventLoopBuilder::with_user_event().build();
     let sender = events.create_proxy();
     instance.listen(sender.clone());
     let mut window = Window::new(&events, &folder, sender.clone())?;
-    keeper::start(folder.join("server.log"), sender.clone());
+    server_process::start(folder.join("server.log"), sender.clone());
     let mut icon = None;
     events.run(move |event, _, flow| {
         *flow = ControlFlow::Wait;
@@ -73,13 +61,4 @@ fn run() -> Result<()> {
             _ => {}
         }
     })
-}
-
-/// The pixels of the icon, and its width, which is also its height.
-fn icon_pixels() -> Result<(Vec<u8>, u32)> {
-    let file = std::io::Cursor::new(include_bytes!("icon.png"));
-    let mut reader = png::Decoder::new(file).read_info()?;
-    let mut pixels = vec![0; reader.output_buffer_size().unwrap_or(0)];
-    let width = reader.next_frame(&mut pixels)?.width;
-    Ok((pixels, width))
 }

@@ -9,7 +9,7 @@ use std::{env, thread};
 
 use hone_files::text;
 
-use crate::{Message, Sender};
+use crate::shared::{Message, Sender};
 
 /// The wait before the next start. It doubles up to the second, while starts keep failing.
 const BACK_OFF: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(16));

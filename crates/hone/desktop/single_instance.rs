@@ -6,7 +6,7 @@ use std::thread;
 
 use hone_files::{Durability, Lock, replace, text};
 
-use crate::{Message, Result, Sender};
+use crate::shared::{Message, Result, Sender};
 
 pub struct Instance {
     lock: Lock,

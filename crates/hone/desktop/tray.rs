@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tray_icon::menu::{Menu, MenuEvent, MenuItem, PredefinedMenuItem};
 use tray_icon::{Icon, TrayIcon, TrayIconBuilder};
 
-use crate::{Message, Result, Sender, icon_pixels};
+use crate::shared::{Message, Result, Sender, icon_pixels};
 
 /// `None` on a system that has no tray.
 pub fn icon(sender: Sender) -> Option<TrayIcon> {

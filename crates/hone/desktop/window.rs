@@ -8,14 +8,15 @@ use tao::event_loop::EventLoop;
 use tao::window::{Icon, WindowBuilder};
 use wry::{NewWindowResponse, WebContext, WebView, WebViewBuilder};
 
-use crate::{Message, Result, Sender, icon_pixels, keeper};
+use crate::server_process;
+use crate::shared::{Message, Result, Sender, icon_pixels};
 
 /// Some desktops show no tray, so quitting needs another way.
 const QUIT_KEY: &str = "addEventListener('keydown', (event) => {
     if (event.ctrlKey && event.key === 'q') window.ipc.postMessage('quit');
 });";
 const STYLE: &str = concat!(
-    include_str!("../src/app/assets/base.css"),
+    include_str!("../../hone-app/src/assets/base.css"),
     "body { display: block; padding: 30vh 15vw 0 } pre { margin: 12px 0; white-space: pre-wrap }"
 );
 
@@ -92,7 +93,7 @@ impl Window {
 
     pub fn open_in_browser(&self) {
         match &self.url {
-            Some(_) => keeper::open_in_browser(),
+            Some(_) => server_process::open_in_browser(),
             None => self.show(),
         }
     }

@@ -1,16 +1,18 @@
-//! From flags to what an agent is pointed at.
+//! The flags of `connect` and `launch`, and the server and model that they point an agent at.
 
 use clap::Args;
-use hone_catalog::Model;
-use hone_connect::{Agent, ServedModel, Target};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use hone_catalog::is_download;
+use hone_client::{ApiServer, ServerState, root_url};
+use hone_connect::{AGENTS, Agent, ServedModel, Target};
+use hone_devices::nvrtc;
+use hone_doctor::served;
+use hone_loader::fetch;
+use hone_messages::{Error, Result, note};
+use hone_settings::{Config, LoadSettings, connections, flags_set, store};
+use hone_store::Model;
 
-use super::server::{self, Server, State};
-use super::{connections, served, store};
 use crate::commands::recommend::top_pick;
-use crate::error::{Error, Result};
-use crate::load::{fetch, nvrtc};
-use crate::printer::note;
-use crate::settings::{Config, LoadSettings, given};
 
 #[derive(Args)]
 pub struct TargetFlags {
@@ -19,7 +21,7 @@ pub struct TargetFlags {
     #[arg(long)]
     pub model: Option<String>,
     /// A hone on another machine, such as http://workstation:10100
-    #[arg(long, value_parser = server::root_url)]
+    #[arg(long, value_parser = root_url)]
     pub url: Option<String>,
     /// The server's key
     #[arg(long, value_name = "KEY")]
@@ -44,7 +46,7 @@ impl TargetFlags {
             return Ok(self);
         }
         self.local_only |= earlier.local_only;
-        let local = Server::local(&Config::read()?)?;
+        let local = ApiServer::local(&Config::read()?)?;
         // A hone of this machine may have moved to another port since.
         if earlier.url != local.url && !earlier.url.starts_with("http://127.0.0.1:") {
             self.api_key = self.api_key.or(earlier.api_key);
@@ -60,15 +62,17 @@ impl TargetFlags {
     pub fn resolve(&self, may_fetch: bool) -> Result<(Target, Option<Model>)> {
         let config = Config::read()?;
         let mut server = match &self.url {
-            Some(url) => Server { url: url.clone(), api_key: None },
-            None => Server::local(&config)?,
+            Some(url) => ApiServer { url: url.clone(), api_key: None },
+            None => ApiServer::local(&config)?,
         };
         server.api_key = self.api_key.clone().or(server.api_key);
         let (mut others, file) = match (&self.url, server.state()) {
-            (None, State::Serving(running)) => self.on_this_machine(&config, running, may_fetch)?,
+            (None, ServerState::Serving(running)) => {
+                self.on_this_machine(&config, running, may_fetch)?
+            }
             (None, _) => self.on_this_machine(&config, Vec::new(), may_fetch)?,
-            (_, State::Serving(models)) => (models, self.find()?),
-            (_, State::Down) => self.expected_at(&server, &config)?,
+            (_, ServerState::Serving(models)) => (models, self.find()?),
+            (_, ServerState::Down) => self.expected_at(&server, &config)?,
             (_, state) => return Err(state.problem(&server)),
         };
         others.retain(|model| model.window > 0);
@@ -86,7 +90,7 @@ impl TargetFlags {
                 if ids.is_empty() { "hf:OWNER/REPO or a GGUF file".into() } else { ids.join(", ") };
             return Err(Error::new(problem).hint(format!("after --model, name {choice}")));
         };
-        let Server { url, api_key } = server;
+        let ApiServer { url, api_key } = server;
         Ok((Target { url, api_key, model, others, local_only: self.local_only }, file))
     }
 
@@ -128,8 +132,9 @@ impl TargetFlags {
             running.clone()
         };
         models.retain(|model| !model.id.eq_ignore_ascii_case(&file.id));
-        let is_as_served =
-            |it: &ServedModel| it.id == file.id && it.window > 0 && given(&self.load).is_empty();
+        let is_as_served = |it: &ServedModel| {
+            it.id == file.id && it.window > 0 && flags_set(&self.load).is_empty()
+        };
         models.push(match running.into_iter().find(is_as_served) {
             Some(model) => model,
             None => served(config, &file, &self.load)?,
@@ -140,7 +145,7 @@ impl TargetFlags {
     /// What a server that is not running yet will presumably offer.
     fn expected_at(
         &self,
-        server: &Server,
+        server: &ApiServer,
         config: &Config,
     ) -> Result<(Vec<ServedModel>, Option<Model>)> {
         match (self.find()?, &self.model, self.load.context) {
@@ -148,7 +153,7 @@ impl TargetFlags {
             (None, Some(id), Some(window)) => {
                 Ok((vec![ServedModel { id: id.clone(), window: window.get() }], None))
             }
-            _ => Err(State::Down
+            _ => Err(ServerState::Down
                 .problem(server)
                 .hint("start it, or give both --model and its --context")),
         }
@@ -158,11 +163,31 @@ impl TargetFlags {
 fn obtain(name: &str, may_fetch: bool) -> Result<Model> {
     match may_fetch {
         true => fetch(name),
-        false => store().find(name)?.ok_or_else(|| match hone_catalog::is_download(name) {
+        false => store().find(name)?.ok_or_else(|| match is_download(name) {
             true => {
                 Error::new("a dry run fetches no model").hint("fetch it with `hone pull` first")
             }
             false => store().not_found(name).into(),
         }),
+    }
+}
+
+/// Parses `AGENT`.
+pub fn by_name() -> impl TypedValueParser<Value = &'static Agent> {
+    PossibleValuesParser::new(AGENTS.map(|agent| agent.name)).try_map(|name| {
+        AGENTS
+            .into_iter()
+            .find(|agent| agent.name.eq_ignore_ascii_case(&name))
+            .ok_or("no such agent")
+    })
+}
+
+pub fn warn_of_small_window(agent: &Agent, ServedModel { id, window }: &ServedModel) {
+    if *window < agent.least_window {
+        let Agent { title, least_window, .. } = agent;
+        note!(
+            "warning: {id} has a window of {window} tokens, and {title} needs {least_window} to work well"
+        );
+        note!("hint: use a model with a larger window, or raise --context if this one has more");
     }
 }

@@ -1,30 +1,18 @@
 //! The command line.
 
-mod agents;
-mod app;
-mod checks;
-mod client;
+mod agent_flags;
 mod commands;
-mod config_file;
-mod count;
-mod error;
-mod host;
-mod load;
-mod machine;
-mod printer;
-mod program;
-mod settings;
-mod size;
-mod store;
-mod text_file;
-mod token;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use hone_bench::{quality, sessions, throughput};
+use hone_devices::{check_gpu, probe_gpus};
+use hone_host::run_worker;
 
 use crate::commands::{
-    bench, completions, connect, doctor, launch, run, running, serve, service, stored, tune,
+    app, completions, connect, doctor, hardware, launch, models, ps_stop, recommend, run, serve,
+    service, show, tune,
 };
 
 #[derive(Parser)]
@@ -35,23 +23,23 @@ enum Command {
     /// Serve every stored model over the OpenAI and Anthropic protocols
     Serve(serve::Arguments),
     /// Open the app, in its own window or in the browser
-    App(commands::app::Arguments),
+    App(app::Arguments),
     /// Show the processor, memory and GPUs, with their measured speed
-    Hardware(commands::hardware::Arguments),
+    Hardware(hardware::Arguments),
     /// Show which models fit this machine and how fast they would run, and pick one
-    Recommend(commands::recommend::Arguments),
+    Recommend(recommend::Arguments),
     /// Download a model, or list a file as a stored model
-    Pull(stored::Pull),
+    Pull(models::Pull),
     /// List the stored models, and those that other programs hold
-    List(stored::List),
+    List(models::List),
     /// Show a model's shape, window and memory needs
-    Show(commands::show::Arguments),
+    Show(show::Arguments),
     /// Remove stored models; a file that was listed in place is kept
-    Rm(stored::Remove),
+    Rm(models::Remove),
     /// List the models that the server has loaded
-    Ps(running::Ps),
+    Ps(ps_stop::Ps),
     /// Unload a model from the server, and save its context
-    Stop(running::Stop),
+    Stop(ps_stop::Stop),
     /// Delete the context that is saved on disk
     Clear,
     /// Point a coding agent at hone, or list the agents
@@ -67,15 +55,15 @@ enum Command {
     /// Tune a model's kernels again, and show how close each comes to the device's limit
     Tune(tune::Arguments),
     /// Measure prefill and decode speed at several context depths
-    Bench(bench::Arguments),
+    Bench(throughput::Arguments),
     /// Time agents' workloads on any OpenAI-compatible server, or compare two
-    SessionBench(commands::session_bench::Arguments),
+    SessionBench(sessions::Arguments),
     /// Measure what each cache format costs a model, against f16
-    Quality(commands::quality::Arguments),
+    Quality(quality::Arguments),
     /// Print the script that completes hone's commands in a shell
     Completions(completions::Arguments),
     #[command(hide = true)]
-    ServeForDesktop(commands::app::Arguments),
+    ServeForDesktop(app::Arguments),
     #[command(hide = true)]
     ModelProcess,
     #[command(hide = true)]
@@ -90,21 +78,21 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(arguments) => run::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
-        Command::App(arguments) => commands::app::run(arguments),
-        Command::ServeForDesktop(arguments) => commands::app::serve_for_desktop(arguments),
+        Command::App(arguments) => app::run(arguments),
+        Command::ServeForDesktop(arguments) => app::serve_for_desktop(arguments),
         Command::Completions(arguments) => completions::run(&arguments, &Command::command()),
-        Command::Hardware(arguments) => commands::hardware::run(&arguments),
-        Command::Recommend(arguments) => commands::recommend::run(&arguments),
-        Command::ProbeGpus => machine::gpus::probe(),
-        Command::CheckGpu { number } => machine::portable::check(number),
-        Command::Pull(arguments) => stored::pull(&arguments),
-        Command::List(arguments) => stored::list(&arguments),
-        Command::Show(arguments) => commands::show::run(&arguments),
-        Command::Rm(arguments) => stored::remove(&arguments),
-        Command::Ps(arguments) => running::ps(&arguments),
-        Command::Stop(arguments) => running::stop(&arguments),
-        Command::Clear => stored::clear(),
-        Command::ModelProcess => host::child::run(),
+        Command::Hardware(arguments) => hardware::run(&arguments),
+        Command::Recommend(arguments) => recommend::run(&arguments),
+        Command::ProbeGpus => probe_gpus(),
+        Command::CheckGpu { number } => check_gpu(number),
+        Command::Pull(arguments) => models::pull(&arguments),
+        Command::List(arguments) => models::list(&arguments),
+        Command::Show(arguments) => show::run(&arguments),
+        Command::Rm(arguments) => models::remove(&arguments),
+        Command::Ps(arguments) => ps_stop::ps(&arguments),
+        Command::Stop(arguments) => ps_stop::stop(&arguments),
+        Command::Clear => models::clear(),
+        Command::ModelProcess => run_worker(),
         Command::Connect(arguments) => connect::run(arguments),
         Command::Disconnect(arguments) => connect::disconnect(arguments),
         Command::Launch(arguments) => launch::run(arguments),
@@ -112,9 +100,9 @@ fn main() -> ExitCode {
         Command::Service(arguments) => service::run(arguments),
         Command::ServeForLaunch(arguments) => launch::serve(arguments),
         Command::Tune(arguments) => tune::run(arguments),
-        Command::Bench(arguments) => bench::run(arguments),
-        Command::SessionBench(arguments) => commands::session_bench::run(&arguments),
-        Command::Quality(arguments) => commands::quality::run(&arguments),
+        Command::Bench(arguments) => throughput::run(arguments),
+        Command::SessionBench(arguments) => sessions::run(&arguments),
+        Command::Quality(arguments) => quality::run(&arguments),
     };
     match result {
         Err(error) if !error.is_closed_pipe => {

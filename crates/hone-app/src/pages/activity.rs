@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use hone_host::WorkerStatus;
+use hone_host::activity_log::{End, Request};
 use maud::{Markup, html};
 
 use super::memory_chart;
-use crate::app::widgets::{self, badge, bar, fact};
-use crate::app::words::{self, count, percent, rate, sentence};
-use crate::app::{App, icons};
-use crate::host::Status;
-use crate::host::activity::{End, Request};
+use crate::format::{self, count, percent, rate, sentence};
+use crate::widgets::{self, badge, bar, fact};
+use crate::{App, icons};
 
-pub fn page(app: &App, loaded: &[Status]) -> Markup {
+pub fn page(app: &App, loaded: &[WorkerStatus]) -> Markup {
     let log = app.host.activity.log();
     let (live, ended): (Vec<_>, Vec<_>) =
         log.requests.iter().rev().partition(|it| it.end.is_none());
@@ -33,7 +33,7 @@ pub fn page(app: &App, loaded: &[Status]) -> Markup {
             (fact("Running", running, format!("{} waiting", live.len() - running)))
             (fact("Tokens a second", speed.map_or("–".into(), rate), of))
             (fact("Cache hits", hits, format!("of {} recent prompt tokens", count(prompts))))
-            (fact("Memory", words::size(resident), format!("{} of context", words::size(context))))
+            (fact("Memory", format::size(resident), format!("{} of context", format::size(context))))
         }
         (memory_chart::card(&log.memory))
         section.card {
@@ -72,14 +72,14 @@ fn row(request: &Request) -> Markup {
         li id={ "request-" (request.id) } {
             div.who {
                 strong { (request.model) }
-                span { (state) (words::time(request.arrival.elapsed())) " ago" }
+                span { (state) (format::time(request.arrival.elapsed())) " ago" }
             }
             div.prompt {
                 @if is_counted {
                     p {
                         span {
                             @if read < prompt_tokens { (count(read)) " of " }
-                            (words::some(prompt_tokens, "prompt token"))
+                            (format::some(prompt_tokens, "prompt token"))
                         }
                         span { (count(cached_tokens)) " cached" }
                     }

@@ -1,9 +1,9 @@
 //! Chat. The conversation lives in the script, which talks to the public API like any client.
 
+use hone_host::WorkerStatus;
 use maud::{Markup, html};
 
-use crate::app::{App, icons, widgets};
-use crate::host::Status;
+use crate::{App, icons, widgets};
 
 const OPENERS: [&str; 3] = [
     "Write a Python function that merges two sorted lists.",
@@ -11,8 +11,8 @@ const OPENERS: [&str; 3] = [
     "Compare TCP and UDP in a short table.",
 ];
 
-pub fn page(app: &App, wanted: Option<&str>, loaded: &[Status]) -> Markup {
-    let models = super::offered(app);
+pub fn page(app: &App, wanted: Option<&str>, loaded: &[WorkerStatus]) -> Markup {
+    let models = app.offered();
     let ids = || models.iter().map(|model| model.id.as_str());
     let is_offered = |id: &str| ids().any(|known| known == id);
     let heading =

@@ -3,30 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hone_catalog::Model;
+use hone_client::{ApiServer, ServerState};
 use hone_connect::{AGENTS, Agent, Connections, Plan, ServedModel, Target};
+use hone_doctor::connection::{self, holds_key};
+use hone_messages::{Error, Result};
+use hone_settings::{connections, store};
 use maud::{Markup, html};
-use serde::{Deserialize, Serialize};
 
-use crate::agents::server::State;
-use crate::agents::{connections, store};
-use crate::app::App;
-use crate::app::call::Action;
-use crate::app::widgets::{self, badge, callout, copyable};
-use crate::app::words::{self, count};
-use crate::checks::connection::{self, holds_key, server_of};
-use crate::error::{Error, Result};
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Choice {
-    agent: String,
-    model: String,
-    /// A check box, which a form leaves out unless it is ticked.
-    local_only: Option<String>,
-}
+use crate::App;
+use crate::format::{self, count};
+use crate::requests::{Action, AgentChoice};
+use crate::widgets::{self, badge, callout, copyable};
 
 pub fn page(app: &App, wanted: &BTreeMap<String, String>) -> Result<Markup> {
-    let (connections, models) = (connections(), super::offered(app));
+    let (connections, models) = (connections(), app.offered());
     let lead = "Point a coding agent at a local model. Disconnecting restores its settings.";
     Ok(html! {
         (widgets::heading("Connections", lead, html! {}))
@@ -65,7 +55,7 @@ fn card(
         .find_map(|id| models.iter().find(|it| it.id == *id))
         .or(models.first());
     let id = model.map_or("", |model| &model.id);
-    let choice = Choice { agent: agent.name.into(), model: id.into(), local_only: None };
+    let choice = AgentChoice { agent: agent.name.into(), model: id.into(), local_only: None };
     let letters =
         agent.title.matches(char::is_uppercase).chain(agent.title.matches(char::is_lowercase));
     let initials: String = letters.take(2).collect();
@@ -118,7 +108,7 @@ fn card(
             } @else if let Some(Target { url, model, .. }) = remote {
                 small { "It uses " (model.id) " at " (url) ". Update moves it to this server." }
             } @else if let Some(model) = model.filter(|it| it.window < agent.least_window) {
-                small.warm { "This model's window is only " (words::window(model.window)) "." }
+                small.warm { "This model's window is only " (format::window(model.window)) "." }
             }
             div.command {
                 @if target.is_some() {
@@ -151,9 +141,9 @@ fn check(
     models: &[ServedModel],
 ) -> Option<Result<String>> {
     let state = match target.url == app.server.url {
-        true if holds_key(target, &app.server) => Arc::new(State::Serving(models.to_vec())),
-        true => Arc::new(State::Refusing(401)),
-        false => app.other_servers.state(server_of(target))?,
+        true if holds_key(target, &app.server) => Arc::new(ServerState::Serving(models.to_vec())),
+        true => Arc::new(ServerState::Refusing(401)),
+        false => app.remote_servers.state(ApiServer::of(target))?,
     };
     Some(connection::check(connections, agent, target, &state, (&app.server, models)))
 }
@@ -187,7 +177,7 @@ fn other_clients(app: &App) -> Markup {
     }
 }
 
-pub fn preview(app: &App, choice: Choice) -> Result<Markup> {
+pub fn preview(app: &App, choice: AgentChoice) -> Result<Markup> {
     let (agent, target) = resolve(app, &choice)?;
     let mut plans = connections().plan(agent, &target)?;
     let kept = kept_keys(&plans);
@@ -235,14 +225,13 @@ fn command(verb: &str, agent: &Agent, id: &str) -> String {
     format!("hone {verb} {}{model}", agent.name)
 }
 
-pub fn connect(app: &App, choice: &Choice) -> Result<Markup> {
+pub fn connect(app: &App, choice: &AgentChoice) -> Result<Markup> {
     let (agent, target) = resolve(app, choice)?;
     // A model of `--model` must still be there for the next server.
-    let setup = app.host.library.setup(&target.model.id)?;
-    store().add(&Model { id: setup.id, path: setup.path })?;
+    store().add(&app.host.registry.setup(&target.model.id)?.model())?;
     let plans = connections().connect(agent, &target)?;
     Ok(widgets::notice(html! {
-        p { "Connected " (agent.title) " to " (target.model.id) ", with a window of " (words::window(target.model.window)) "." }
+        p { "Connected " (agent.title) " to " (target.model.id) ", with a window of " (format::window(target.model.window)) "." }
         (kept_keys(&plans))
         @for note in (agent.notes)(&target) { p { (widgets::prose(note)) } }
     }))
@@ -264,8 +253,8 @@ fn find(name: &str) -> Result<&'static Agent> {
     agent.ok_or_else(|| Error::new(format!("there is no agent {name}")))
 }
 
-fn resolve(app: &App, choice: &Choice) -> Result<(&'static Agent, Target)> {
-    let mut others = super::offered(app);
+fn resolve(app: &App, choice: &AgentChoice) -> Result<(&'static Agent, Target)> {
+    let mut others = app.offered();
     let index = others.iter().position(|model| model.id == choice.model).ok_or_else(|| {
         Error::new(format!("there is no model {}", choice.model)).hint("choose another")
     })?;

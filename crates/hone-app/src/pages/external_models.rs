@@ -1,30 +1,30 @@
 //! The models that other programs hold, which hone can serve where they are.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use hone_catalog::Listed;
+use hone_host::ModelConfig;
+use hone_settings::store;
+use hone_store::ListEntry;
 use maud::{Markup, html};
+use parking_lot::Mutex;
 
-use crate::agents::store;
-use crate::app::call::{Action, link};
-use crate::app::{widgets, words};
-use crate::host::Setup;
+use crate::requests::{Action, link};
+use crate::{format, widgets};
 
 /// A search reads every file's header, which is too much for each refresh.
 const FRESH_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Found(Mutex<Option<(Instant, Vec<Listed>)>>);
+pub struct ExternalModels(Mutex<Option<(Instant, Vec<ListEntry>)>>);
 
-impl Found {
+impl ExternalModels {
     /// Nothing if there are none besides `served`.
-    pub fn card(&self, served: &[Setup]) -> Markup {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn card(&self, served: &[ModelConfig]) -> Markup {
+        let mut last = self.0.lock();
         last.take_if(|(time, _)| time.elapsed() > FRESH_TIME);
         let (_, all) =
             last.get_or_insert_with(|| (Instant::now(), store().inventory().unwrap_or_default()));
-        let is_new = |it: &&Listed| !served.iter().any(|setup| setup.path == it.path);
+        let is_new = |it: &&ListEntry| !served.iter().any(|setup| setup.path == it.path);
         let found = Vec::from_iter(all.iter().filter(|it| it.held_by.is_some()).filter(is_new));
         html! {
             @if !found.is_empty() {
@@ -37,13 +37,13 @@ impl Found {
     }
 }
 
-fn row(model: &Listed) -> Markup {
+fn row(model: &ListEntry) -> Markup {
     html! {
         li {
             p {
                 strong { (model.id) }
                 small {
-                    (words::size(model.bytes as usize))
+                    (format::size(model.bytes as usize))
                     @if let Some(program) = model.held_by { " in " (program) }
                     @if let Some(problem) = &model.problem { ". " (widgets::prose(problem)) }
                 }

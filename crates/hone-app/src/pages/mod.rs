@@ -4,19 +4,8 @@ pub mod activity;
 pub mod chat;
 pub mod connections;
 pub mod discover;
-pub mod found;
-mod getting;
+pub mod external_models;
 mod memory_chart;
+mod model_progress;
 pub mod models;
 pub mod settings;
-
-use hone_connect::ServedModel;
-use hone_server::Models;
-
-use super::App;
-
-/// The models that can run.
-fn offered(app: &App) -> Vec<ServedModel> {
-    let models = app.host.list().into_iter().filter(|model| model.window > 0);
-    models.map(|model| ServedModel { id: model.id, window: model.window }).collect()
-}

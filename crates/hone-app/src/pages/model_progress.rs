@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
-use hone_catalog::Progress;
+use hone_host::WorkerStatus;
+use hone_loader::TuningGains;
+use hone_store::Progress;
 use maud::{Markup, html};
 
-use crate::app::call::{Action, link};
-use crate::app::tasks::{Task, share};
-use crate::app::widgets::{self, progress};
-use crate::app::{icons, words};
-use crate::host::Status;
-use crate::load::gains::Gains;
+use crate::requests::{Action, link};
+use crate::tasks::{Task, share};
+use crate::widgets::{self, progress};
+use crate::{format, icons};
 
 /// A rate means little before this.
 const SETTLING_SECONDS: f64 = 1.0;
 
-pub fn task(name: &str, task: &Task, loaded: &[Status]) -> Markup {
+pub fn task(name: &str, task: &Task, loaded: &[WorkerStatus]) -> Markup {
     let name = || name.to_owned();
     let (again, dismiss) = (Action::Get { name: name() }, Action::Dismiss { name: name() });
     html! {
@@ -58,19 +58,19 @@ fn amount(progress: &Progress, elapsed: Option<Duration>) -> String {
     if total == 0 {
         return String::new();
     }
-    let mut text = format!("{} of {}", words::size(done as usize), words::size(total as usize));
+    let mut text = format!("{} of {}", format::size(done as usize), format::size(total as usize));
     let seconds = elapsed.map(|it| it.as_secs_f64()).filter(|&it| it > SETTLING_SECONDS);
     let rate = seconds.map(|seconds| done.saturating_sub(resumed) as f64 / seconds);
     if let Some(rate) = rate.filter(|&rate| rate > 1e3) {
-        let left = words::time(Duration::from_secs_f64(total.saturating_sub(done) as f64 / rate));
-        text += &format!(" · {}/s · {left} left", words::size(rate as usize));
+        let left = format::time(Duration::from_secs_f64(total.saturating_sub(done) as f64 / rate));
+        text += &format!(" · {}/s · {left} left", format::size(rate as usize));
     }
     text
 }
 
 /// What tuning gained, and a note on that.
 pub fn gains(id: &str) -> Option<(Markup, String)> {
-    let gains = Gains::read(id)?;
+    let gains = TuningGains::read(id)?;
     if gains.was_busy {
         return Some((html! { "Put off" }, "the machine was busy, so a later load tunes".into()));
     }

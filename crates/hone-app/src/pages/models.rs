@@ -2,35 +2,36 @@
 
 use std::time::Instant;
 
-use hone_catalog::{Missing, canonical_name};
+use hone_catalog::canonical_name;
+use hone_client::{find_stored, remove_model};
+use hone_host::{ModelConfig, ServableModel, WorkerStatus};
+use hone_loader::CheckSummary;
+use hone_messages::Result;
+use hone_settings::{agents_using, store};
+use hone_store::{MissingModel, model_files};
 use maud::{Markup, html};
 
-use super::{getting, settings};
-use crate::app::call::{Action, link};
-use crate::app::tasks::Task;
-use crate::app::widgets::{self, badge, fact};
-use crate::app::{App, icons, words};
-use crate::error::Result;
-use crate::host::{Offer, Setup, Status};
-use crate::load::check::Summary;
-use crate::load::content;
-use crate::store::{self, store};
+use super::{model_progress, settings};
+use crate::requests::{Action, link};
+use crate::tasks::Task;
+use crate::widgets::{self, badge, fact};
+use crate::{App, format, icons};
 
-pub fn page(app: &App, loaded: &[Status]) -> Result<Markup> {
-    let (setups, mut tasks) = (app.host.library.setups(), app.tasks.all());
+pub fn page(app: &App, loaded: &[WorkerStatus]) -> Result<Markup> {
+    let (setups, mut tasks) = (app.host.registry.setups(), app.tasks.all());
     let (stored, mut missing) = (store().list()?, store().missing()?);
     missing.retain(|it| !tasks.contains_key(&it.model.id));
-    let bytes = setups.iter().map(|it| content::size(&it.path)).sum();
+    let bytes = setups.iter().map(|it| model_files::size(&it.path)).sum();
     let lead = match setups.len() {
         0 => "What is stored on this machine.".into(),
         all => format!(
             "{} in {}, {} loaded.",
-            words::some(all, "model"),
-            words::size(bytes),
+            format::some(all, "model"),
+            format::size(bytes),
             loaded.len()
         ),
     };
-    let card = |setup: &Setup| {
+    let card = |setup: &ModelConfig| {
         let is_own = |name: &String, task: &mut Task| {
             *name == setup.id || matches!(task, Task::Loading(id) if *id == setup.id)
         };
@@ -43,7 +44,7 @@ pub fn page(app: &App, loaded: &[Status]) -> Result<Markup> {
         (settings::mistakes(&setups))
         (add_form())
         @for (name, task) in &tasks {
-            section.card.model id={ "task-" (name) } aria-label=(name) { h2 { (name) } (getting::task(name, task, loaded)) }
+            section.card.model id={ "task-" (name) } aria-label=(name) { h2 { (name) } (model_progress::task(name, task, loaded)) }
         }
         @for model in &missing { (missing_card(model)) }
         @if cards.is_empty() && tasks.is_empty() && missing.is_empty() { (widgets::no_models()) }
@@ -81,14 +82,14 @@ pub fn add(app: &App, typed: &str) -> Markup {
 
 fn card(
     app: &App,
-    setup: &Setup,
+    setup: &ModelConfig,
     task: Option<(String, Task)>,
-    loaded: &[Status],
+    loaded: &[WorkerStatus],
     is_stored: bool,
 ) -> Markup {
     let id = || setup.id.clone();
     let (offer, status) =
-        (app.host.library.offer(setup), loaded.iter().find(|it| it.offer.setup.id == setup.id));
+        (app.host.registry.offer(setup), loaded.iter().find(|it| it.offer.setup.id == setup.id));
     html! {
         section.card.model id={ "model-" (setup.id) } aria-label=(setup.id) {
             header {
@@ -108,7 +109,7 @@ fn card(
                     }
                     @if status.is_some() { button data-action=(Action::Unload { id: id() }) { "Unload" } }
                     @else if offer.is_ok() { button data-action=(Action::Get { name: id() }) { "Load" } }
-                    @if offer.is_ok() { (getting::next_steps(&setup.id)) }
+                    @if offer.is_ok() { (model_progress::next_steps(&setup.id)) }
                 }
             }
             @match &offer {
@@ -116,13 +117,13 @@ fn card(
                 Err(error) => (widgets::callout("bad", widgets::cause(error))),
             }
             (self_check(setup))
-            @if let Some((name, task)) = &task { (getting::task(name, task, loaded)) }
+            @if let Some((name, task)) = &task { (model_progress::task(name, task, loaded)) }
             @else if let Some(loading) = status.and_then(widgets::loading) { (loading) }
         }
     }
 }
 
-fn missing_card(Missing { model, can_fetch }: &Missing) -> Markup {
+fn missing_card(MissingModel { model, can_fetch }: &MissingModel) -> Markup {
     let id = || model.id.clone();
     html! {
         section.card.model id={ "missing-" (model.id) } aria-label=(model.id) {
@@ -144,8 +145,8 @@ fn missing_card(Missing { model, can_fetch }: &Missing) -> Markup {
 }
 
 /// Nothing before the model's first load.
-fn self_check(setup: &Setup) -> Markup {
-    let Summary { devices, cache, has_fault } = Summary::read(&setup.path);
+fn self_check(setup: &ModelConfig) -> Markup {
+    let CheckSummary { devices, cache, has_fault } = CheckSummary::read(&setup.path);
     let findings = html! { @for it in devices.iter().chain(&cache) { p { (widgets::prose(it)) } } };
     html! {
         @if has_fault {
@@ -156,9 +157,13 @@ fn self_check(setup: &Setup) -> Markup {
     }
 }
 
-fn facts(Offer { setup, format, layout, budget }: &Offer, status: Option<&Status>) -> Markup {
-    let (gains, note) = getting::gains(&setup.id).unwrap_or((html! { "–" }, "nothing yet".into()));
-    let full = format!("{} with a full window", words::size(budget.least));
+fn facts(
+    ServableModel { setup, format, layout, budget }: &ServableModel,
+    status: Option<&WorkerStatus>,
+) -> Markup {
+    let (gains, note) =
+        model_progress::gains(&setup.id).unwrap_or((html! { "–" }, "nothing yet".into()));
+    let full = format!("{} with a full window", format::size(budget.least));
     // As in `cpu (avx2, 8 threads; no CUDA: ...)`.
     let device = status.and_then(|it| it.device.as_deref());
     let chip = device.and_then(|it| it.split(['(', ';', ')']).nth(1));
@@ -167,26 +172,26 @@ fn facts(Offer { setup, format, layout, budget }: &Offer, status: Option<&Status
         status.and_then(|it| it.unloads_at).map(|at| at.saturating_duration_since(Instant::now()));
     html! {
         dl {
-            (fact("Size", words::size(content::size(&setup.path)), "on disk"))
-            (fact("Window", words::window(budget.window), format!("tokens, as {format}")))
-            (fact("Memory", status.map_or("–".into(), |it| words::size(it.resident_bytes)), full))
+            (fact("Size", format::size(model_files::size(&setup.path)), "on disk"))
+            (fact("Window", format::window(budget.window), format!("tokens, as {format}")))
+            (fact("Memory", status.map_or("–".into(), |it| format::size(it.resident_bytes)), full))
             (fact("Tuning", gains, note))
             (fact("Device", layout.devices().to_uppercase(), html! {
                 (detail.unwrap_or("loads on its first request"))
-                @if let Some(left) = left { br; "unloads in " (words::time(left)) }
+                @if let Some(left) = left { br; "unloads in " (format::time(left)) }
             }))
         }
     }
 }
 
 pub fn ask_to_remove(id: &str) -> Result<Markup> {
-    let model = store::find_stored(id)?;
-    let is_download = model.path.starts_with(hone_catalog::home().join("models"));
-    let agents = Vec::from_iter(store::agents_using(&model).iter().map(|it| it.title));
+    let model = find_stored(id)?;
+    let is_download = model.path.starts_with(hone_store::home().join("models"));
+    let agents = Vec::from_iter(agents_using(&model).iter().map(|it| it.title));
     let content = html! {
-        @match content::size(&model.path) {
+        @match model_files::size(&model.path) {
             0 => {}
-            size if is_download => p { "This deletes its download of " (words::size(size)) "." },
+            size if is_download => p { "This deletes its download of " (format::size(size)) "." },
             _ => p { "Its files stay where they are, at " code { (model.path.display()) } "." },
         }
         p { "The conversations that it has saved on disk are deleted." }
@@ -200,6 +205,6 @@ pub fn ask_to_remove(id: &str) -> Result<Markup> {
 }
 
 pub fn remove(id: &str) -> Result<Markup> {
-    store::remove(&store::find_stored(id)?)?;
+    remove_model(&find_stored(id)?)?;
     Ok(widgets::notice(html! { p { "Removed " (id) "." } }))
 }

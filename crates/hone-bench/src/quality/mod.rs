@@ -9,15 +9,15 @@ use std::path::PathBuf;
 
 use clap::Args;
 use hone_chat::{Chat, Input, Options, Request};
+use hone_devices::nvrtc;
+use hone_loader::{Plan, fetch};
+use hone_messages::{Error, Result, note, printer};
+use hone_settings::{Config, KvChoice, LoadSettings};
 use serde::Serialize;
 use serde_json::json;
 
 use self::divergence::{Baseline, Divergence};
-use self::recall::{Exam, Recall};
-use crate::error::{Error, Result};
-use crate::load::{Plan, fetch, nvrtc};
-use crate::printer::{self, note};
-use crate::settings::{Config, KvChoice, LoadSettings};
+use self::recall::{Recall, RecallTest};
 use crate::text_file;
 
 const LEAST_TOKENS: usize = 16;
@@ -75,9 +75,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let window = plan.budget.window;
     let predicted = &text[..text.len().min(arguments.tokens as usize).min(window)];
     let depths = arguments.depth.iter().filter(|_| arguments.rounds > 0);
-    let exams =
-        depths.map(|&depth| Exam::new(&chat, &text, depth as usize, arguments.rounds, window));
-    let exams = exams.collect::<Result<Vec<_>>>()?;
+    let tests = depths
+        .map(|&depth| RecallTest::new(&chat, &text, depth as usize, arguments.rounds, window));
+    let tests = tests.collect::<Result<Vec<_>>>()?;
 
     let choices = match arguments.load.kv {
         None | Some(KvChoice::Auto) => vec![KvChoice::F16, KvChoice::K8v8, KvChoice::K8v4],
@@ -91,14 +91,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let mut loaded = plan.load()?;
         note!("Measuring {} on {}, with the cache as {format}", plan.id, loaded.description);
         // The reason for this choice has been given once.
-        plan.settings.device = plan.layout.main().room.backend.name().parse().ok();
+        plan.settings.device = plan.layout.main().device.backend.name().parse().ok();
         let divergence = baseline.compare(&mut *loaded.device)?;
         let engine = plan.start(loaded, plan.engine_config());
         findings.push(Findings {
             kv: format.to_string(),
             token_bytes: plan.graph.page_bytes(format) / hone_graph::PAGE_TOKENS,
             divergence,
-            recall: exams.iter().map(|it| it.sit(&chat, &engine)).collect::<Result<_>>()?,
+            recall: tests.iter().map(|it| it.run(&chat, &engine)).collect::<Result<_>>()?,
         });
     }
     let (tokens, positions) = (predicted.len(), baseline.positions());

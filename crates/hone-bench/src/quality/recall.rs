@@ -4,11 +4,11 @@
 use fastrand::Rng;
 use hone_chat::{Chat, Conversation, Input, Message, Options};
 use hone_engine::{Engine, Event, Request};
+use hone_messages::printer::ProgressLine;
+use hone_messages::{Error, Result};
 use serde::Serialize;
 
 use super::needles::{Needles, Question, Task};
-use crate::error::{Error, Result};
-use crate::printer::ProgressLine;
 
 const INSTRUCTION: &str = "Some facts and variable assignments are hidden in the text below. \
     Remember them, because a question follows.\n\n";
@@ -17,12 +17,12 @@ const SPARE_TOKENS: usize = 8;
 /// Pieces of text may take more tokens once they are cut apart.
 const MARGIN_TOKENS: usize = 64;
 
-pub struct Exam {
+pub struct RecallTest {
     depth: usize,
-    rounds: Vec<Vec<Asked>>,
+    rounds: Vec<Vec<Prompt>>,
 }
 
-struct Asked {
+struct Prompt {
     question: Question,
     prompt: Vec<u32>,
     max_tokens: usize,
@@ -39,7 +39,7 @@ pub struct Recall {
     pub all: f64,
 }
 
-impl Exam {
+impl RecallTest {
     /// Prompts and their replies come close to `depth` tokens. A short `text` is repeated.
     pub fn new(chat: &Chat, text: &[u32], depth: usize, rounds: u8, window: usize) -> Result<Self> {
         if depth > window {
@@ -52,16 +52,16 @@ impl Exam {
             let last = questions.last().expect("there are questions");
             let (prompt, reply) = prepare(chat, &hide(chat, &facts, &[]), last)?;
             let least = prompt.len() + reply + MARGIN_TOKENS;
-            let room = depth.checked_sub(least).ok_or_else(|| {
+            let budget = depth.checked_sub(least).ok_or_else(|| {
                 Error::new(format!("a depth of {depth} cannot hold the {least} tokens of facts"))
                     .hint("raise --depth")
             })?;
             // The first token may be a BOS token.
-            let filler = text[1..].iter().cycle().skip(random.usize(..text.len())).take(room);
+            let filler = text[1..].iter().cycle().skip(random.usize(..text.len())).take(budget);
             let context = hide(chat, &facts, &Vec::from_iter(filler.copied()));
             let ask = |question| {
                 let (prompt, max_tokens) = prepare(chat, &context, &question)?;
-                Ok(Asked { question, prompt, max_tokens })
+                Ok(Prompt { question, prompt, max_tokens })
             };
             questions.into_iter().map(ask).collect()
         };
@@ -69,16 +69,16 @@ impl Exam {
     }
 
     /// Replies are greedy.
-    pub fn sit(&self, chat: &Chat, engine: &Engine) -> Result<Recall> {
+    pub fn run(&self, chat: &Chat, engine: &Engine) -> Result<Recall> {
         let (mut scores, mut line) = (Vec::new(), ProgressLine::default());
         for (done, round) in self.rounds.iter().enumerate() {
             let (depth, total) = (self.depth, self.rounds.len());
             line.show(|| format!("Testing recall at {depth} tokens: {done} of {total} rounds"));
-            let shared = |it: &Asked| {
+            let shared = |it: &Prompt| {
                 it.prompt.iter().zip(&round[0].prompt).take_while(|(a, b)| a == b).count()
             };
             let boundaries = Vec::from_iter(round.iter().map(shared).min());
-            let submit = |asked: &Asked| {
+            let submit = |asked: &Prompt| {
                 engine.generate(Request {
                     prompt: asked.prompt.clone(),
                     max_tokens: Some(asked.max_tokens),
@@ -88,7 +88,7 @@ impl Exam {
                 })
             };
             let replies = round.iter().map(submit).collect::<Result<Vec<_>, _>>()?;
-            for (Asked { question, .. }, events) in round.iter().zip(replies) {
+            for (Prompt { question, .. }, events) in round.iter().zip(replies) {
                 let mut reply = Vec::new();
                 for event in events {
                     match event {

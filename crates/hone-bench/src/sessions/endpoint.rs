@@ -4,14 +4,13 @@ use std::io::{BufRead, BufReader, Read};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use hone_messages::{Error, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 use ureq::http::{Response, Uri};
 use ureq::{Agent, Body};
 
 use super::reply::Reply;
-use super::workloads::Turn;
-use crate::error::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Far more than any reply's stream, so that an endless one ends.
@@ -26,9 +25,16 @@ pub struct Endpoint {
     agent: Agent,
 }
 
+pub struct Turn {
+    pub name: String,
+    pub messages: Vec<Value>,
+    pub tools: Option<Value>,
+    pub reply: usize,
+}
+
 /// One request, as the client saw it.
 #[derive(Debug, Serialize)]
-pub struct Exchange {
+pub struct RequestTiming {
     pub name: String,
     pub prompt_tokens: usize,
     /// `None` if the server does not say.
@@ -55,7 +61,7 @@ impl Endpoint {
             Error::new(format!("{url} is not a URL")).hint("write it like http://127.0.0.1:10100")
         })?;
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        let mut config = hone_catalog::http_config();
+        let mut config = hone_store::http_config();
         if host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|it| it.is_loopback()) {
             config = config.proxy(None);
         }
@@ -68,7 +74,7 @@ impl Endpoint {
     }
 
     /// For a greedy reply of a fixed length.
-    pub fn ask(&self, turn: &Turn) -> Result<Exchange> {
+    pub fn ask(&self, turn: &Turn) -> Result<RequestTiming> {
         let mut body = json!({
             "messages": turn.messages,
             "max_tokens": turn.reply,
@@ -80,10 +86,10 @@ impl Endpoint {
             (body["tools"], body["tool_choice"]) = (tools.clone(), "none".into());
         }
         let (exchange, _) = self.send(turn.name.clone(), body)?;
-        Ok(Exchange { wanted_tokens: turn.reply, ..exchange })
+        Ok(RequestTiming { wanted_tokens: turn.reply, ..exchange })
     }
 
-    pub fn send(&self, name: String, mut body: Value) -> Result<(Exchange, Reply)> {
+    pub fn send(&self, name: String, mut body: Value) -> Result<(RequestTiming, Reply)> {
         (body["model"], body["stream"]) = (self.model.as_str().into(), true.into());
         body["stream_options"] = json!({"include_usage": true});
         let request = self.agent.post(format!("{}/v1/chat/completions", self.url));
@@ -140,7 +146,7 @@ fn read_stream(
     stream: impl BufRead,
     name: String,
     mut clock: impl FnMut() -> f64,
-) -> Result<(Exchange, Reply), String> {
+) -> Result<(RequestTiming, Reply), String> {
     let mut reply = Reply::default();
     let (mut first, mut last, mut usage, mut timings) = (None, None, Value::Null, Value::Null);
     for line in stream.lines() {
@@ -169,7 +175,7 @@ fn read_stream(
         |value: &Value| value.as_u64().and_then(|it| u32::try_from(it).ok()).map(|it| it as usize);
     let counts = count(&usage["prompt_tokens"]).zip(count(&usage["completion_tokens"]));
     let (prompt_tokens, generated_tokens) = counts.ok_or("its stream reports no `usage`")?;
-    let exchange = Exchange {
+    let exchange = RequestTiming {
         name,
         prompt_tokens,
         cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"])
@@ -206,7 +212,7 @@ data: [DONE]
 "#;
 
     /// The clock counts chunks.
-    fn read(stream: &[u8]) -> Result<Exchange, String> {
+    fn read(stream: &[u8]) -> Result<RequestTiming, String> {
         let mut chunks = (1..).map(f64::from);
         read_stream(stream, String::new(), || chunks.next().unwrap()).map(|it| it.0)
     }

@@ -1,15 +1,14 @@
-//! The memory of a server on this machine, with its children's, on the host and on NVIDIA cards.
+//! The memory of a server on this machine, with its children's, on the host and on NVIDIA GPUs.
 
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use hone_messages::{Error, Result};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::error::{Error, Result};
-
-/// Asking takes a little of the processor that the server may be using.
+/// Asking takes a little of the CPU that the server may be using.
 const INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Process(Pid);

@@ -1,11 +1,11 @@
 //! `hone session-bench`: agents' workloads over HTTP, against one server or two in turn.
 
 mod endpoint;
-mod figures;
-mod filler;
+mod filler_text;
 mod memory;
 mod plot;
 mod reply;
+mod results;
 mod tasks;
 mod workloads;
 
@@ -16,17 +16,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use hone_messages::printer::{self, seconds};
+use hone_messages::{Error, Result, note};
+use hone_settings::token_count;
+use hone_store::model_files;
 use serde_json::json;
 
-use self::endpoint::{Endpoint, Exchange};
-use self::figures::{Outcome, Run};
-use self::filler::Filler;
+use self::endpoint::{Endpoint, RequestTiming};
+use self::filler_text::Filler;
 use self::memory::Process;
-use self::workloads::{Lane, Sizes, Workload};
-use crate::error::{Error, Result};
-use crate::load::content;
-use crate::printer::{self, note, seconds};
-use crate::{count, text_file};
+use self::results::{Outcome, Run};
+use self::workloads::{Conversation, Sizes, Workload};
+use crate::text_file;
 
 const MAX_CONTEXT: u32 = 1 << 21;
 const SCRIPTED_REPLY: u32 = 256;
@@ -78,7 +79,7 @@ pub struct Arguments {
 }
 
 fn parse_context(text: &str) -> Result<u32, String> {
-    let context = Some(count::tokens(text)?).filter(|&it| it <= MAX_CONTEXT);
+    let context = Some(token_count::tokens(text)?).filter(|&it| it <= MAX_CONTEXT);
     context.ok_or_else(|| format!("it may be {MAX_CONTEXT} at most"))
 }
 
@@ -89,7 +90,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let pids = for_each_server("--pid", &arguments.pid, urls.len(), false)?;
     let processes = pids.into_iter().map(|pid| pid.copied().map(Process::new).transpose());
     let processes = processes.collect::<Result<Vec<_>>>()?;
-    let weights = arguments.weights.as_deref().map(|path| match content::size(path) {
+    let weights = arguments.weights.as_deref().map(|path| match model_files::size(path) {
         0 => Err(Error::new(format!("{} holds no weights", path.display())).hint("check the path")),
         bytes => Ok(bytes),
     });
@@ -99,9 +100,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let endpoints = urls.iter().zip(models).zip(keys);
     let endpoints = endpoints.map(|((url, model), key)| Endpoint::new(url, model, key, silence));
     let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
-    let plot = arguments.plot.as_deref().map(|path| {
-        File::create(path).map_err(|error| Error::new(format!("{}: {error}", path.display())))
-    });
+    let plot = arguments
+        .plot
+        .as_deref()
+        .map(|path| File::create(path).map_err(|error| Error::at(path, error)));
     let plot = plot.transpose()?;
 
     note!("Warming up, and sizing the prompts");
@@ -120,12 +122,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     for &workload in workloads {
         for (endpoint, process) in endpoints.iter().zip(&processes) {
             note!("Running {workload} on {}", endpoint.url);
-            let lanes = sizes.map(|sizes| workload.lanes(&filler, sizes)).unwrap_or_default();
+            let conversations =
+                sizes.map(|sizes| workload.conversations(&filler, sizes)).unwrap_or_default();
             let timed = || -> Result<Run> {
                 let start = Instant::now();
                 let (requests, tasks) = match workload {
                     Workload::Tasks => tasks::run(endpoint, &arguments.tasks, task_reply)?,
-                    _ => (play(endpoint, &lanes)?, Vec::new()),
+                    _ => (play(endpoint, &conversations)?, Vec::new()),
                 };
                 let agents = workload.agents(arguments.tasks.agents.into());
                 Ok(Run { requests, tasks, seconds: start.elapsed().as_secs_f64(), agents })
@@ -143,17 +146,23 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.json {
         printer::json(&json!({"context": context, "reply": reply, "results": outcomes}))?;
     } else {
-        figures::print(&rows)?;
+        results::print(&rows)?;
     }
     Ok(plot.map_or(Ok(()), |mut file| file.write_all(plot::draw(&rows).as_bytes()))?)
 }
 
 /// Runs the lanes side by side, and each one's requests in turn.
-fn play(endpoint: &Endpoint, lanes: &[Lane]) -> Result<Vec<Exchange>> {
-    let run = |lane: &Lane| lane.iter().map(|it| endpoint.ask(it)).collect::<Result<Vec<_>>>();
+fn play(endpoint: &Endpoint, conversations: &[Conversation]) -> Result<Vec<RequestTiming>> {
+    let run = |conversation: &Conversation| {
+        conversation.iter().map(|it| endpoint.ask(it)).collect::<Result<Vec<_>>>()
+    };
     thread::scope(|scope| {
-        let running = Vec::from_iter(lanes.iter().map(|lane| scope.spawn(|| run(lane))));
-        let finished = running.into_iter().map(|lane| lane.join().expect("a lane does not panic"));
+        let running = Vec::from_iter(
+            conversations.iter().map(|conversation| scope.spawn(|| run(conversation))),
+        );
+        let finished = running
+            .into_iter()
+            .map(|conversation| conversation.join().expect("a lane does not panic"));
         Ok(finished.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     })
 }

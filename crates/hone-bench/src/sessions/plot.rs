@@ -2,7 +2,7 @@
 
 use maud::html;
 
-use super::figures::{FIGURES, Figure, Outcome};
+use super::results::{FIGURES, Figure, Outcome};
 
 const COLOURS: [&str; 2] = ["#0b7a75", "#c4741a"];
 const MARGIN: usize = 16;

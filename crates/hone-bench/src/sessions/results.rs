@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
+use hone_messages::printer::seconds;
+use hone_messages::{Size, printer};
 use serde::Serialize;
 
-use super::endpoint::{Endpoint, Exchange};
+use super::endpoint::{Endpoint, RequestTiming};
 use super::memory::Usage;
 use super::tasks::Attempt;
 use super::workloads::Workload;
-use crate::printer::{self, seconds};
-use crate::size::Size;
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -27,14 +27,14 @@ pub struct Outcome {
     peak_memory_bytes: Option<usize>,
     /// The peak less the weights if those are known, or else less the memory before the workload.
     memory_per_agent_bytes: Option<usize>,
-    requests: Vec<Exchange>,
+    requests: Vec<RequestTiming>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tasks: Vec<Attempt>,
 }
 
 /// One workload on one server.
 pub struct Run {
-    pub requests: Vec<Exchange>,
+    pub requests: Vec<RequestTiming>,
     pub tasks: Vec<Attempt>,
     pub seconds: f64,
     pub agents: usize,

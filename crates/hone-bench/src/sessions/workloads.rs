@@ -4,12 +4,12 @@
 use std::fmt;
 
 use clap::ValueEnum;
+use hone_messages::{Error, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::endpoint::Endpoint;
-use super::filler::{Filler, Kind};
-use crate::error::{Error, Result};
+use super::endpoint::{Endpoint, Turn};
+use super::filler_text::{Filler, Kind};
 
 const CODING_TURNS: usize = 20;
 const SUB_AGENTS: usize = 8;
@@ -34,21 +34,14 @@ pub enum Workload {
 #[derive(Clone, Copy)]
 pub struct Sizes {
     /// The tokens that the longest prompt has for filler and history.
-    room: usize,
+    budget: usize,
     /// A call, and the frame of its result.
     call: usize,
     reply: usize,
 }
 
 /// Requests that follow one another.
-pub type Lane = Vec<Turn>;
-
-pub struct Turn {
-    pub name: String,
-    pub messages: Vec<Value>,
-    pub tools: Option<Value>,
-    pub reply: usize,
-}
+pub type Conversation = Vec<Turn>;
 
 /// A conversation so far.
 #[derive(Clone)]
@@ -86,14 +79,14 @@ impl Sizes {
                 filler.calibrate(kind, filled.saturating_sub(bare));
             }
         }
-        let room = ((context as f64 * FILLED_SHARE) as usize).saturating_sub(reply + overhead);
-        if room <= 3 * CODING_TURNS * call / 2 {
+        let budget = ((context as f64 * FILLED_SHARE) as usize).saturating_sub(reply + overhead);
+        if budget <= 3 * CODING_TURNS * call / 2 {
             return Err(Error::new(format!(
                 "a context of {context} is too small for the workloads"
             ))
             .hint("raise --context, or lower --reply"));
         }
-        Ok(Self { room, call, reply })
+        Ok(Self { budget, call, reply })
     }
 }
 
@@ -109,37 +102,41 @@ impl Workload {
         }
     }
 
-    pub fn lanes(self, filler: &Filler, Sizes { room, call, reply }: Sizes) -> Vec<Lane> {
+    pub fn conversations(
+        self,
+        filler: &Filler,
+        Sizes { budget, call, reply }: Sizes,
+    ) -> Vec<Conversation> {
         let session = |mut script: Script, name: &str, turns, seed: u64, result_tokens| {
             let turn = |turn: usize| {
                 script.read_file(&filler.text(Kind::Code, seed + turn as u64, result_tokens));
                 script.turn(&format!("{name}turn {turn}"), reply)
             };
-            Lane::from_iter((1..=turns).map(turn))
+            Conversation::from_iter((1..=turns).map(turn))
         };
         match self {
             Self::Tasks => Vec::new(),
             Self::Prose => {
-                let prose = filler.text(Kind::Prose, 0, room);
+                let prose = filler.text(Kind::Prose, 0, budget);
                 let task = format!("{prose}\n\nRepeat the last passage above, word for word.");
                 vec![vec![Script::plain("You copy text exactly.").task(&task).turn("prose", reply)]]
             }
             Self::Coding => {
                 let task = "The totals are wrong. Read the code, find out why, and fix it.";
-                let script = Script::agent(&filler.text(Kind::Prose, 0, room / 5)).task(task);
-                let result = (room - room / 5) / CODING_TURNS - call;
+                let script = Script::agent(&filler.text(Kind::Prose, 0, budget / 5)).task(task);
+                let result = (budget - budget / 5) / CODING_TURNS - call;
                 let title = Script::plain("Write a short title for this task.").task(task);
                 let title = title.turn("title", TITLE_TOKENS.min(reply));
                 vec![session(script, "", CODING_TURNS, 0, result), vec![title]]
             }
             Self::SubAgents => {
-                let script = Script::agent(&filler.text(Kind::Prose, 0, room / 4));
-                let lane = |agent: usize| {
+                let script = Script::agent(&filler.text(Kind::Prose, 0, budget / 4));
+                let conversation = |agent: usize| {
                     let script = script.clone().task(&format!("{agent}: review your own module."));
                     let name = format!("agent {agent}, ");
-                    session(script, &name, SUB_AGENT_TURNS, 100 * agent as u64, room / 64)
+                    session(script, &name, SUB_AGENT_TURNS, 100 * agent as u64, budget / 64)
                 };
-                (1..=SUB_AGENTS).map(lane).collect()
+                (1..=SUB_AGENTS).map(conversation).collect()
             }
         }
     }
@@ -147,7 +144,7 @@ impl Workload {
 
 impl Script {
     fn plain(system: &str) -> Self {
-        let content = format!("{} {system}", novelty());
+        let content = format!("{} {system}", unique_prefix());
         Self { messages: vec![json!({"role": "system", "content": content})], tools: None }
     }
 
@@ -160,7 +157,7 @@ impl Script {
             json!({"type": "function", "function": function})
         };
         let tools = [
-            tool("read", &format!("{} Reads a file.", novelty()), "path"),
+            tool("read", &format!("{} Reads a file.", unique_prefix()), "path"),
             tool("shell", "Runs a command.", "command"),
         ];
         let system = format!("You are a coding agent. The project's notes follow.\n\n{notes}");
@@ -193,7 +190,7 @@ impl Script {
 }
 
 /// Starts the system text and the tools, so that nothing is cached from an earlier run.
-pub fn novelty() -> String {
+pub fn unique_prefix() -> String {
     format!("Session {}.", fastrand::u32(100_000_000..1_000_000_000))
 }
 

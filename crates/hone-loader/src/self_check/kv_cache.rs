@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use hone_catalog::Backend;
 use hone_check::{CacheCosts, Pass, TEXT_TOKENS};
 use hone_graph::CacheFormat;
+use hone_messages::printer::ProgressLine;
+use hone_messages::{Error, Result};
+use hone_placement::Backend;
 
-use super::Effort;
-use crate::error::{Error, Result};
-use crate::load::{Parts, Plan};
-use crate::printer::ProgressLine;
+use crate::Plan;
+use crate::shards::Shards;
+use crate::tuning::CheckScope;
 
 /// For reading the text with an f16 cache. Later passes may take twice as long.
 const PASS_TIME: Duration = Duration::from_secs(12);
@@ -20,17 +21,17 @@ const LAST_START: Duration = Duration::from_secs(28);
 pub fn measure(
     plan: &Plan,
     tokens: &[u32; TEXT_TOKENS],
-    effort: Effort,
-) -> Result<(CacheCosts, Option<(CacheFormat, Parts)>)> {
-    let compiles = plan.layout.main().room.backend != Backend::Cpu;
+    scope: CheckScope,
+) -> Result<(CacheCosts, Option<(CacheFormat, Shards)>)> {
+    let compiles = plan.layout.main().device.backend != Backend::Cpu;
     let (start, mut line, mut last, mut passes) =
         (Instant::now(), ProgressLine::default(), None, 0);
     let costs = CacheCosts::measure(|pass: Pass| {
         passes += 1;
-        let time = match effort {
-            Effort::Again => Duration::MAX,
-            Effort::New if passes > 2 && start.elapsed() > LAST_START => return Ok(None),
-            Effort::New => PASS_TIME * passes.min(2),
+        let time = match scope {
+            CheckScope::Again => Duration::MAX,
+            CheckScope::New if passes > 2 && start.elapsed() > LAST_START => return Ok(None),
+            CheckScope::New => PASS_TIME * passes.min(2),
         };
         line.show(|| {
             format!("Checking {}: reading a text with the cache as {}", plan.id, pass.format)

@@ -1,32 +1,32 @@
 //! The self-check of a model's first load, which settles its cache format, devices and settings.
 
-mod cache;
-mod record;
+mod kv_cache;
+pub mod record;
 pub mod summary;
 
 use std::time::{Duration, Instant};
 
-use hone_catalog::{Backend, Room};
 use hone_chat::{Chat, Input, Options, Request};
 use hone_check::{Audit, Finding, LARGE_WEIGHT, TEXT_TOKENS};
+use hone_devices::cpu_probe;
 use hone_graph::split::Part;
+use hone_messages::printer::{ProgressLine, seconds};
+use hone_messages::{Error, Result, note};
+use hone_placement::{Backend, DeviceMemory};
+use hone_settings::Config;
 use hone_tune::Report;
 use xxhash_rust::xxh3::xxh3_64;
 
-use self::record::Passed;
-pub use self::record::{Caution, Record};
-pub use self::summary::Summary;
-use super::{Parts, Plan, tuning};
-use crate::error::{Error, Result};
-use crate::machine;
-use crate::printer::{ProgressLine, note, seconds};
-use crate::settings::Config;
+use self::record::{Fallback, Passed};
+use crate::Plan;
+use crate::shards::Shards;
+use crate::tuning::{self, CheckScope};
 
 /// Its second half repeats names from its first, which is what a coarse cache harms most.
 const TEXT: &str = include_str!("text.txt");
 /// GPUs round weights to f16.
 const LARGEST_HALF: f32 = 65504.0;
-/// A GPU has its usual prefill kernels only for many rows, for which a processor has no time.
+/// A GPU has its usual prefill kernels only for many rows, for which a CPU has no time.
 const GPU_TOKENS: usize = 256;
 const CPU_TOKENS: usize = 43;
 const REFERENCE_TIME: Duration = Duration::from_secs(3);
@@ -34,20 +34,12 @@ const REFERENCE_TIME: Duration = Duration::from_secs(3);
 const TUNING_END: Duration = Duration::from_secs(46);
 const LEAST_TUNING: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Effort {
-    /// Only what is not stored, within about a minute.
-    New,
-    /// Every kernel and device again, and the cache formats however long those take.
-    Again,
-}
-
 /// With the description and the tuning report of each device that was tuned.
-type Settled = (Parts, Vec<(String, Report)>);
+type Settled = (Shards, Vec<(String, Report)>);
 
-struct Check<'a> {
+struct SelfCheck<'a> {
     plan: &'a mut Plan,
-    effort: Effort,
+    scope: CheckScope,
     start: Instant,
     tokens: Option<[u32; TEXT_TOKENS]>,
     has_measured_cache: bool,
@@ -55,14 +47,14 @@ struct Check<'a> {
 }
 
 /// Loads the model, tunes it and checks it, and changes `plan` until the check passes.
-pub fn settle(plan: &mut Plan, effort: Effort, watch: tuning::Watch) -> Result<Settled> {
-    if effort == Effort::Again {
+pub fn tune_and_check(plan: &mut Plan, scope: CheckScope, watch: tuning::Watch) -> Result<Settled> {
+    if scope == CheckScope::Again {
         plan.record.devices.clear();
-        plan.revise()?;
+        plan.replan()?;
     }
     let start = Instant::now();
     let mut check =
-        Check { plan, effort, start, tokens: None, has_measured_cache: false, has_news: false };
+        SelfCheck { plan, scope, start, tokens: None, has_measured_cache: false, has_news: false };
     let settled = loop {
         if let Some(settled) = check.attempt(watch).transpose() {
             break settled;
@@ -75,28 +67,28 @@ pub fn settle(plan: &mut Plan, effort: Effort, watch: tuning::Watch) -> Result<S
     settled
 }
 
-impl Check<'_> {
+impl SelfCheck<'_> {
     /// `None` if it found a fault, and has planned anew.
     fn attempt(&mut self, watch: tuning::Watch) -> Result<Option<Settled>> {
-        if self.heed_largest_weight() {
-            return self.plan.revise().map(|()| None);
+        if self.apply_weight_limit() {
+            return self.plan.replan().map(|()| None);
         }
         let mut parts = self.open()?;
-        if self.heed_largest_weight() {
-            return self.plan.revise().map(|()| None);
+        if self.apply_weight_limit() {
+            return self.plan.replan().map(|()| None);
         }
-        let time = match self.effort {
-            Effort::New => TUNING_END.saturating_sub(self.start.elapsed()).max(LEAST_TUNING),
-            Effort::Again => TUNING_END,
+        let time = match self.scope {
+            CheckScope::New => TUNING_END.saturating_sub(self.start.elapsed()).max(LEAST_TUNING),
+            CheckScope::Again => TUNING_END,
         };
-        let reports = tuning::tune(self.plan, &mut parts.opened, self.effort, time, watch);
-        parts.get_ready()?;
-        let Some((room, fault)) = self.audit(&mut parts)? else {
+        let reports = tuning::tune(self.plan, &mut parts.opened, self.scope, time, watch);
+        parts.warm_up()?;
+        let Some((device, fault)) = self.audit(&mut parts)? else {
             return Ok(Some((parts, reports)));
         };
         drop(parts);
-        let caution = self.plan.record.caution(&room).safer(room.backend);
-        if caution == Caution::Unused && room.backend == Backend::Cpu {
+        let fallback = self.plan.record.fallback(&device).safer(device.backend);
+        if fallback == Fallback::Unused && device.backend == Backend::Cpu {
             self.has_news = false;
             let error = Error::new(format!(
                 "{} fails its self-check on the processor: {fault}",
@@ -104,51 +96,52 @@ impl Check<'_> {
             ));
             return Err(error.hint("use another file of the model; --no-tune runs it unchecked"));
         }
-        self.plan.record.demand(&room, caution, fault);
+        self.plan.record.demand(&device, fallback, fault);
         // That measurement was made with the kernels that are now given up.
-        if caution > Caution::Untuned && std::mem::take(&mut self.has_measured_cache) {
+        if fallback > Fallback::Untuned && std::mem::take(&mut self.has_measured_cache) {
             self.plan.record.cache = None;
         }
-        self.plan.revise().map(|()| None)
+        self.plan.replan().map(|()| None)
     }
 
     /// Whether that changes how a GPU is used. A weight counts even in an expert that no text meets.
-    fn heed_largest_weight(&mut self) -> bool {
+    fn apply_weight_limit(&mut self) -> bool {
         let (threads, Plan { id, graph, layout, record, .. }) = (self.threads(), &mut *self.plan);
         let mut is_changed = false;
-        for gpu in layout.working_shares().map(|it| it.room).filter(|it| it.backend != Backend::Cpu)
+        for gpu in
+            layout.working_shares().map(|it| it.device).filter(|it| it.backend != Backend::Cpu)
         {
             let (size, name) = record.largest_weight.get_or_insert_with(|| {
                 let mut line = ProgressLine::default();
                 line.show(|| format!("Checking {id}: reading its weights"));
                 hone_check::largest_weight(graph, threads)
             });
-            let (caution, what) = match *size {
+            let (fallback, what) = match *size {
                 ..LARGE_WEIGHT => continue,
-                ..=LARGEST_HALF => (Caution::Untuned, "sums in f16"),
-                _ => (Caution::Untuned.safer(gpu.backend), "f16"),
+                ..=LARGEST_HALF => (Fallback::Untuned, "sums in f16"),
+                _ => (Fallback::Untuned.safer(gpu.backend), "f16"),
             };
             let fault = format!("{name} has a weight of {size:.3e}, which is too large for {what}");
-            is_changed |= record.demand(&gpu, caution, fault);
+            is_changed |= record.demand(&gpu, fallback, fault);
         }
         self.has_news |= is_changed;
         is_changed
     }
 
     /// With the cache format that the user named, or else that the measurement chooses.
-    fn open(&mut self) -> Result<Parts> {
+    fn open(&mut self) -> Result<Shards> {
         let is_due = self.plan.record.cache.is_none()
-            || self.effort == Effort::Again && !self.has_measured_cache;
+            || self.scope == CheckScope::Again && !self.has_measured_cache;
         if !self.plan.may_shrink_cache || !is_due {
             return self.plan.open(self.plan.format);
         }
         let (start, tokens, layout) = (Instant::now(), self.tokens(), self.plan.layout.key());
-        let (costs, last) = cache::measure(self.plan, &tokens, self.effort)?;
+        let (costs, last) = kv_cache::measure(self.plan, &tokens, self.scope)?;
         let time = seconds(start.elapsed().as_secs_f64());
         note!("Compared cache formats in {time}: {}", summary::of_cache(&costs));
         (self.plan.record.cache, self.has_measured_cache, self.has_news) =
             (Some(costs), true, true);
-        self.plan.revise()?;
+        self.plan.replan()?;
         match last
             .filter(|(format, _)| *format == self.plan.format && layout == self.plan.layout.key())
         {
@@ -158,10 +151,10 @@ impl Check<'_> {
     }
 
     /// The device at fault, and its fault. Nothing runs if all have passed as they are now.
-    fn audit(&mut self, parts: &mut Parts) -> Result<Option<(Room, String)>> {
+    fn audit(&mut self, parts: &mut Shards) -> Result<Option<(DeviceMemory, String)>> {
         let (start, fingerprints) = (Instant::now(), self.fingerprints(parts));
-        let has_passed = |(_, room, fingerprint): &(usize, Room, String)| {
-            let passed = self.plan.record.verdict(room).and_then(|it| it.passed.as_ref());
+        let has_passed = |(_, device, fingerprint): &(usize, DeviceMemory, String)| {
+            let passed = self.plan.record.verdict(device).and_then(|it| it.passed.as_ref());
             passed.is_some_and(|passed| passed.fingerprint == *fingerprint)
         };
         if fingerprints.iter().all(has_passed) {
@@ -172,7 +165,7 @@ impl Check<'_> {
         line.show(|| format!("Checking {}: comparing its ops with the reference", plan.id));
         let mut devices =
             Vec::from_iter(parts.opened.iter_mut().map(|it| &mut *it.device as &mut dyn Part));
-        let len = if plan.layout.uses_processor() { CPU_TOKENS } else { GPU_TOKENS };
+        let len = if plan.layout.uses_cpu() { CPU_TOKENS } else { GPU_TOKENS };
         let tokens = &tokens[..devices.iter().map(|it| it.max_rows()).fold(len, usize::min)];
         let (graph, format) = (&plan.graph, plan.format);
         let finding =
@@ -182,7 +175,7 @@ impl Check<'_> {
         let agreements = match finding {
             Finding::Sound(agreements) => agreements,
             Finding::Faulty { part, fault } => {
-                return Ok(Some((plan.layout.shares[part].room, fault)));
+                return Ok(Some((plan.layout.shares[part].device, fault)));
             }
             Finding::BrokenWeights(op) => {
                 self.has_news = false;
@@ -193,32 +186,32 @@ impl Check<'_> {
                 );
             }
         };
-        for (part, room, fingerprint) in fingerprints {
+        for (part, device, fingerprint) in fingerprints {
             let hone_check::Agreement { ops, largest_error } = agreements[part];
-            let verdict = plan.record.devices.entry(room.to_string()).or_default();
+            let verdict = plan.record.devices.entry(device.to_string()).or_default();
             verdict.passed = Some(Passed { fingerprint, ops, largest_error });
             if verdict.fault.is_none() {
                 let time = seconds(start.elapsed().as_secs_f64());
-                note!("Checked in {time}: {}", summary::of_device(&room.to_string(), verdict));
+                note!("Checked in {time}: {}", summary::of_device(&device.to_string(), verdict));
             }
         }
         // That frees what only the audit needed.
-        parts.get_ready().map(|()| None)
+        parts.warm_up().map(|()| None)
     }
 
     /// For each working part. Another model's tuning can change the settings of shared kernels.
-    fn fingerprints(&self, parts: &Parts) -> Vec<(usize, Room, String)> {
+    fn fingerprints(&self, parts: &Shards) -> Vec<(usize, DeviceMemory, String)> {
         let Plan { layout, format, record, .. } = &*self.plan;
         let working = layout.shares.iter().enumerate().filter(|(_, share)| share.works());
         let mut described = String::new();
         for (part, share) in working.clone() {
             let device = &*parts.opened[part].device;
-            let is_tuned = record.caution(&share.room) == Caution::Tuned;
+            let is_tuned = record.fallback(&share.device) == Fallback::Tuned;
             let settings = is_tuned.then(|| tuning::store().settings(device));
             described += &format!("{} {settings:?} {format} {}", device.identity(), layout.key());
         }
         let fingerprint = format!("{:016x}", xxh3_64(described.as_bytes()));
-        working.map(|(part, share)| (part, share.room, fingerprint.clone())).collect()
+        working.map(|(part, share)| (part, share.device, fingerprint.clone())).collect()
     }
 
     /// A model without a tokenizer, which can only be timed, gets the text's bytes.
@@ -237,6 +230,6 @@ impl Check<'_> {
     }
 
     fn threads(&self) -> usize {
-        self.plan.settings.threads.map_or_else(machine::threads, usize::from)
+        self.plan.settings.threads.map_or_else(cpu_probe::threads, usize::from)
     }
 }

@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use hone_catalog::{Backend, Room};
 use hone_check::CacheCosts;
+use hone_devices::fingerprint;
 use hone_files::Durability;
+use hone_placement::{Backend, DeviceMemory};
+use hone_store::model_files;
 use serde::{Deserialize, Serialize};
-
-use crate::load::content;
-use crate::machine;
 
 const VERSION: u32 = 1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Record {
+pub struct CheckRecord {
     #[serde(skip)]
     path: PathBuf,
     version: u32,
@@ -26,12 +25,13 @@ pub struct Record {
     /// `None` until a measurement has been tried.
     pub cache: Option<CacheCosts>,
     /// By the name that `--device` takes.
-    pub devices: BTreeMap<String, Verdict>,
+    pub devices: BTreeMap<String, DeviceResult>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Verdict {
-    pub caution: Caution,
+pub struct DeviceResult {
+    #[serde(rename = "caution")]
+    pub fallback: Fallback,
     /// Why the next faster way was given up.
     pub fault: Option<String>,
     pub passed: Option<Passed>,
@@ -48,16 +48,16 @@ pub struct Passed {
 /// How a device runs the model, the fastest way first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Caution {
+pub enum Fallback {
     #[default]
     Tuned,
     Untuned,
-    /// Also without a GPU's matrices and subgroups, or a processor's vector instructions.
+    /// Also without a GPU's matrices and subgroups, or a CPU's vector instructions.
     Plain,
     Unused,
 }
 
-impl Caution {
+impl Fallback {
     pub fn safer(self, backend: Backend) -> Self {
         match self {
             Self::Tuned => Self::Untuned,
@@ -67,47 +67,47 @@ impl Caution {
     }
 }
 
-impl Record {
+impl CheckRecord {
     /// For the model whose files have this stamp.
     pub fn path(stamp: &str) -> PathBuf {
-        hone_catalog::home().join(format!("tuning/checks/{stamp}.json"))
+        hone_store::home().join(format!("tuning/checks/{stamp}.json"))
     }
 
     /// Empty if the model's files have changed, or the record is damaged or of another version.
     pub fn read(model: &Path) -> Self {
-        let path = Self::path(&content::stamp(model));
+        let path = Self::path(&model_files::stamp(model));
         let stored = fs::read(&path).ok().and_then(|it| serde_json::from_slice::<Self>(&it).ok());
         let mut record =
             Self { path, ..stored.filter(|it| it.version == VERSION).unwrap_or_default() };
-        if !record.devices.is_empty() && record.machine != machine::identity() {
+        if !record.devices.is_empty() && record.machine != fingerprint::identity() {
             record.devices.clear();
         }
         record
     }
 
     pub fn write(&mut self) -> io::Result<()> {
-        (self.version, self.machine) = (VERSION, machine::identity());
+        (self.version, self.machine) = (VERSION, fingerprint::identity());
         hone_files::replace(&self.path, &[&serde_json::to_vec_pretty(self)?], Durability::Cache)
     }
 
-    pub fn verdict(&self, room: &Room) -> Option<&Verdict> {
-        self.devices.get(&room.to_string())
+    pub fn verdict(&self, device: &DeviceMemory) -> Option<&DeviceResult> {
+        self.devices.get(&device.to_string())
     }
 
-    pub fn caution(&self, room: &Room) -> Caution {
-        self.verdict(room).map_or(Caution::Tuned, |verdict| verdict.caution)
+    pub fn fallback(&self, device: &DeviceMemory) -> Fallback {
+        self.verdict(device).map_or(Fallback::Tuned, |verdict| verdict.fallback)
     }
 
-    pub fn allows(&self, room: &Room) -> bool {
-        self.caution(room) != Caution::Unused
+    pub fn allows(&self, device: &DeviceMemory) -> bool {
+        self.fallback(device) != Fallback::Unused
     }
 
     /// Whether that is news.
-    pub fn demand(&mut self, room: &Room, caution: Caution, fault: String) -> bool {
-        let is_news = caution > self.caution(room);
+    pub fn demand(&mut self, device: &DeviceMemory, fallback: Fallback, fault: String) -> bool {
+        let is_news = fallback > self.fallback(device);
         if is_news {
-            let verdict = Verdict { caution, fault: Some(fault), passed: None };
-            self.devices.insert(room.to_string(), verdict);
+            let verdict = DeviceResult { fallback, fault: Some(fault), passed: None };
+            self.devices.insert(device.to_string(), verdict);
         }
         is_news
     }

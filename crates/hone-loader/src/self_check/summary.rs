@@ -5,9 +5,10 @@ use std::path::Path;
 use hone_check::{COST_LIMIT, CacheCosts};
 use hone_graph::CacheFormat;
 
-use super::record::{Caution, Passed, Record, Verdict};
+use super::record::{DeviceResult, Fallback, Passed};
+use crate::CheckRecord;
 
-pub struct Summary {
+pub struct CheckSummary {
     /// A sentence for each device that was checked. None before the model's first load.
     pub devices: Vec<String>,
     /// What `--kv auto` chose, and why. `None` where nothing has been measured.
@@ -16,10 +17,10 @@ pub struct Summary {
     pub has_fault: bool,
 }
 
-impl Summary {
+impl CheckSummary {
     /// For the model at this path. It reads one small file, and asks no device.
     pub fn read(model: &Path) -> Self {
-        let record = Record::read(model);
+        let record = CheckRecord::read(model);
         Self {
             devices: record.devices.iter().map(|(name, it)| of_device(name, it)).collect(),
             cache: record.cache.as_ref().map(of_cache),
@@ -28,16 +29,16 @@ impl Summary {
     }
 }
 
-pub fn faults(record: &Record) -> Vec<String> {
+pub fn faults(record: &CheckRecord) -> Vec<String> {
     let faulty = record.devices.iter().filter(|(_, it)| it.fault.is_some());
     faulty.map(|(name, verdict)| of_device(name, verdict)).collect()
 }
 
-pub fn of_device(name: &str, verdict: &Verdict) -> String {
-    let remedy = match verdict.caution {
-        Caution::Tuned | Caution::Untuned => "runs this model untuned",
-        Caution::Plain => "runs this model on its plainest kernels",
-        Caution::Unused => "cannot run this model",
+pub fn of_device(name: &str, verdict: &DeviceResult) -> String {
+    let remedy = match verdict.fallback {
+        Fallback::Tuned | Fallback::Untuned => "runs this model untuned",
+        Fallback::Plain => "runs this model on its plainest kernels",
+        Fallback::Unused => "cannot run this model",
     };
     match (&verdict.fault, &verdict.passed) {
         (Some(fault), _) => format!("{name} {remedy}, since {fault}"),

@@ -1,14 +1,15 @@
 //! All that estimates need of a model, read off its graph and small enough to build in.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
 
+use hone_catalog::Quant;
 use hone_graph::{CacheFormat, Graph, Op, Workload};
-use hone_models::{Checkpoint, ModelError};
+use hone_models::Checkpoint;
 use serde::{Deserialize, Serialize};
 
-use super::Needs;
 use super::curve::Curve;
+use crate::{CudaSizes, MemoryNeeds};
 
 /// Sliding windows end at powers of two.
 const DEPTHS: [usize; 8] = [0, 127, 511, 1023, 2047, 4095, 1 << 16, 1 << 17];
@@ -18,13 +19,13 @@ const ROWS: [usize; 6] = [1, 4, 16, 64, 512, 4096];
 pub struct Footprint {
     pub shape: Shape,
     pub weight_bytes: usize,
-    pub needs: Needs,
+    pub needs: MemoryNeeds,
     /// Whether attention multiplies floats, and not bytes.
-    pub(super) float_cache: bool,
-    pub(super) head_size: usize,
+    pub(crate) float_cache: bool,
+    pub(crate) head_size: usize,
     /// The parameters in plain floats, in blocks of 32 and in larger blocks.
-    pub(super) parameters_by_block: [usize; 3],
-    pub(super) stages: Vec<Stage>,
+    pub(crate) parameters_by_block: [usize; 3],
+    pub(crate) stages: Vec<Stage>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +42,7 @@ pub struct Shape {
 
 /// The ops that run at one rate, together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Stage {
+pub(crate) struct Stage {
     pub kind: Kind,
     /// They run only on the rows whose logits are wanted.
     pub outputs_only: bool,
@@ -57,8 +58,8 @@ pub(super) struct Stage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Kind {
-    Products,
+pub(crate) enum Kind {
+    Matmul,
     Experts,
     Attention,
     /// Recurrences, convolutions and whatever else works on floats.
@@ -70,13 +71,22 @@ impl Footprint {
         self.stages.iter().any(|stage| stage.kind == Kind::Experts)
     }
 
-    /// As the model is loaded by default.
-    pub fn read(path: &Path) -> Result<Self, ModelError> {
-        let checkpoint = Checkpoint::open(path)?;
-        Ok(Self::of(&checkpoint, &checkpoint.graph_with_mtp()?, checkpoint.cache_format()))
+    /// Built in, so it needs no file.
+    pub fn in_catalog(quant: &Quant) -> &'static Self {
+        static ALL: LazyLock<HashMap<String, Footprint>> = LazyLock::new(|| {
+            serde_json::from_str(include_str!("../../data/footprints.json"))
+                .expect("tested figures")
+        });
+        &ALL[&quant.name]
     }
 
-    pub fn of(checkpoint: &Checkpoint, graph: &Graph, format: CacheFormat) -> Self {
+    /// `cuda` is `None` if CUDA lacks a kernel for the model.
+    pub fn of(
+        checkpoint: &Checkpoint,
+        graph: &Graph,
+        format: CacheFormat,
+        cuda: Option<CudaSizes>,
+    ) -> Self {
         let stages = stages(graph, format);
         let mut parameters_by_block = [0; 3];
         for tensor in graph.weights() {
@@ -87,19 +97,19 @@ impl Footprint {
             let key = format!("{}.{name}", checkpoint.architecture());
             checkpoint.metadata().integer(&key).unwrap_or(0) as usize
         };
-        let products = stages.iter().filter(|it| it.kind <= Kind::Experts);
+        let matmuls = stages.iter().filter(|it| it.kind <= Kind::Experts);
         Self {
             shape: Shape {
                 architecture: checkpoint.architecture().into(),
                 parameters: parameters_by_block.iter().sum(),
-                active_parameters: products.map(|it| it.operations_by_depth.at(0) / 2).sum(),
+                active_parameters: matmuls.map(|it| it.operations_by_depth.at(0) / 2).sum(),
                 layers: key("block_count").saturating_sub(key("nextn_predict_layers")),
                 width: key("embedding_length"),
                 vocabulary: graph.vocabulary(),
                 context_length: checkpoint.context_length(),
             },
             weight_bytes: graph.weight_bytes(),
-            needs: Needs::of(graph, format),
+            needs: MemoryNeeds::of(graph, format, cuda),
             float_cache: format == CacheFormat::F16,
             head_size: graph.caches().map(|cache| cache.head_size).max().unwrap_or(1),
             parameters_by_block,
@@ -120,7 +130,7 @@ fn stages(graph: &Graph, format: CacheFormat) -> Vec<Stage> {
             lone if cost(op, 1, 64).operations > lone.operations => Kind::Attention,
             _ if op.dense_matrices().is_empty() => Kind::Other,
             lone if cost(op, 64, 0).bytes > 1.01 * lone.bytes => Kind::Experts,
-            _ => Kind::Products,
+            _ => Kind::Matmul,
         };
         groups.entry((kind, outputs_only, hostable)).or_default().push(op);
     }

@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 
-use hone_cuda::needs::{DRIVER_BYTES, SLAB_ROUNDING, cap, scratch_room, step_size};
 use hone_graph::split::Layer;
 use hone_graph::{CacheFormat, Graph, MAX_OUTPUTS, Op, PAGE_TOKENS};
 use serde::{Deserialize, Serialize};
 
 use super::curve::Curve;
-use crate::{Backend, Room};
+use crate::{Backend, DeviceMemory};
 
 /// What the server and a model's process hold besides the model.
 const PROCESS_BYTES: usize = 72 << 20;
@@ -19,49 +18,79 @@ const WORKING_ROWS: usize = 2048;
 /// What sliding layers hold beside their windows: a step's rows, and parts of pages.
 const SLIDING_ROWS: usize = 512 + 2 * PAGE_TOKENS;
 /// A window that memory cuts short is a multiple of this.
-pub(super) const WINDOW_STEP: usize = 1024;
+pub(crate) const WINDOW_STEP: usize = 1024;
 /// Memory grows evenly between multiples of the first, and beyond the second.
 const EVEN_WINDOWS: (usize, usize) = (8192, 1 << 21);
 
 /// What a model takes on each kind of device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Needs {
-    pub(super) weight_bytes: usize,
+pub struct MemoryNeeds {
+    pub(crate) weight_bytes: usize,
     /// The embedding tables that nothing multiplies by.
     table_bytes: usize,
     host: Memory,
     /// `None` if CUDA lacks a kernel for the model.
-    card: Option<CardNeeds>,
+    cuda: Option<CudaNeeds>,
     /// The distinct layers, as the fields of a [`Layer`], and which of them each layer is.
     kinds: Vec<[usize; 4]>,
     layers: Vec<usize>,
     /// What Vulkan or Metal was found to need without context. A few tensor types grow by more
     /// than the estimate allows for.
     #[serde(skip)]
-    pub portable_bytes: usize,
+    pub wgpu_bytes: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct CardNeeds {
+struct CudaNeeds {
     /// Without scratch. Snapshots are in the host's memory.
     memory: Memory,
+    sizes: CudaSizes,
+}
+
+/// What the CUDA back end says of a model and of its driver.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CudaSizes {
+    pub weight_bytes: usize,
     /// For each size of a step, the largest first.
-    scratch: Vec<usize>,
+    pub scratch_bytes: Vec<usize>,
+    /// What a process has of the GPU besides its buffers, and how much of that is the context.
+    pub driver_bytes: usize,
+    pub context_bytes: usize,
+    /// Rounding adds at most one part in this many to the pages.
+    pub slab_rounding: usize,
+    /// Scratch may take one part in so many: of a split's allowance, or of what whole weights leave.
+    pub split_scratch_parts: usize,
+    pub whole_scratch_parts: usize,
+}
+
+impl CudaSizes {
+    fn allowance(&self, device: &DeviceMemory) -> usize {
+        device.capacity.saturating_sub(self.context_bytes)
+    }
+
+    /// Of the largest step whose scratch fits in `limit`, or else of the smallest.
+    fn scratch_within(&self, limit: usize) -> usize {
+        let all = &self.scratch_bytes;
+        *all.iter().find(|&&bytes| bytes <= limit).unwrap_or(&all[all.len() - 1])
+    }
+
+    fn rounded(&self, page_bytes: usize) -> usize {
+        page_bytes + page_bytes.div_ceil(self.slab_rounding)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Memory {
+pub(crate) struct Memory {
     /// The weights and working memory.
     pub fixed: usize,
     /// By the window, for one sequence that fills it.
     context: Curve,
 }
 
-impl Needs {
-    pub fn of(graph: &Graph, format: CacheFormat) -> Self {
+impl MemoryNeeds {
+    pub fn of(graph: &Graph, format: CacheFormat, cuda: Option<CudaSizes>) -> Self {
         let engine = hone_engine::Config::new(graph, format, usize::MAX);
-        let context = |backend, snapshots: &dyn Fn(usize) -> usize| {
-            let page_bytes = page_bytes_on(backend, engine.page_bytes);
+        let context = |page_bytes, snapshots: &dyn Fn(usize) -> usize| {
             let engine = hone_engine::Config { page_bytes, ..engine.clone() };
             let windows = (0..=EVEN_WINDOWS.1).step_by(EVEN_WINDOWS.0);
             Curve::of(windows, |it| engine.memory_for(it) + snapshots(it) * engine.state_bytes)
@@ -71,15 +100,15 @@ impl Needs {
             + graph.vocabulary() * VOCABULARY_BYTES;
         let host = Memory {
             fixed: graph.weight_bytes() + working + PROCESS_BYTES,
-            context: context(Backend::Cpu, &|window| engine.snapshots_for(window)),
+            context: context(engine.page_bytes, &|window| engine.snapshots_for(window)),
         };
-        let card = hone_cuda::lacking_kernel(graph).is_none().then(|| CardNeeds {
-            // A snapshot stays on the card until its step is collected.
+        let cuda = cuda.map(|sizes| CudaNeeds {
+            // A snapshot stays on the GPU until its step is collected.
             memory: Memory {
-                fixed: hone_cuda::needs::weight_bytes(graph) + DRIVER_BYTES,
-                context: context(Backend::Cuda, &|_| 2),
+                fixed: sizes.weight_bytes + sizes.driver_bytes,
+                context: context(sizes.rounded(engine.page_bytes), &|_| 2),
             },
-            scratch: hone_cuda::needs::scratch_bytes(graph).into(),
+            sizes,
         });
         let mut kinds = Vec::new();
         let number = |Layer { weight_bytes, ffn_bytes, page_bytes, state_bytes }| {
@@ -91,32 +120,31 @@ impl Needs {
         };
         let layers = graph.layers(format).into_iter().map(number).collect();
         let (weight_bytes, table_bytes) = (graph.weight_bytes(), table_bytes(graph));
-        Self { weight_bytes, table_bytes, host, card, kinds, layers, portable_bytes: 0 }
+        Self { weight_bytes, table_bytes, host, cuda, kinds, layers, wgpu_bytes: 0 }
     }
 
     pub fn runs_on(&self, backend: Backend) -> bool {
-        backend != Backend::Cuda || self.card.is_some()
+        backend != Backend::Cuda || self.cuda.is_some()
     }
 
     /// For the whole model. `None` if the back end cannot run it.
-    pub(super) fn on(&self, room: &Room) -> Option<Memory> {
-        if room.backend != Backend::Cuda {
+    pub(crate) fn on(&self, device: &DeviceMemory) -> Option<Memory> {
+        if device.backend != Backend::Cuda {
             let fixed =
-                self.repacked(room.backend, self.host.fixed) - self.left_in_file(room.backend);
+                self.repacked(device.backend, self.host.fixed) - self.left_in_file(device.backend);
             return Some(Memory { fixed, ..self.host.clone() });
         }
-        let CardNeeds { memory, scratch } = self.card.as_ref()?;
-        let cap = cap(room.capacity);
-        let left = cap.saturating_sub(memory.fixed - DRIVER_BYTES);
-        let scratch = scratch[step_size(scratch, scratch_room(false, cap, left))];
+        let CudaNeeds { memory, sizes } = self.cuda.as_ref()?;
+        let left = sizes.allowance(device).saturating_sub(sizes.weight_bytes);
+        let scratch = sizes.scratch_within(left / sizes.whole_scratch_parts);
         Some(Memory { fixed: memory.fixed + scratch, ..memory.clone() })
     }
 
-    pub(super) fn left_in_file(&self, backend: Backend) -> usize {
+    pub(crate) fn left_in_file(&self, backend: Backend) -> usize {
         if backend == Backend::Cpu { self.table_bytes } else { 0 }
     }
 
-    pub(super) fn layers(&self) -> Vec<Layer> {
+    pub(crate) fn layers(&self) -> Vec<Layer> {
         let layer = |[weight_bytes, ffn_bytes, page_bytes, state_bytes]: [usize; 4]| Layer {
             weight_bytes,
             ffn_bytes,
@@ -127,12 +155,12 @@ impl Needs {
     }
 
     /// What so many of the file's bytes take on a back end.
-    pub(super) fn repacked(&self, backend: Backend, bytes: usize) -> usize {
-        let (after, before) = match (backend, &self.card) {
-            (Backend::Cuda, Some(card)) => (card.memory.fixed - DRIVER_BYTES, self.weight_bytes),
+    pub(crate) fn repacked(&self, backend: Backend, bytes: usize) -> usize {
+        let (after, before) = match (backend, &self.cuda) {
+            (Backend::Cuda, Some(card)) => (card.sizes.weight_bytes, self.weight_bytes),
             // Repacking adds less than this to the usual tensor types.
             (Backend::Vulkan | Backend::Metal, _) => {
-                (self.portable_bytes.max(self.host.fixed + self.host.fixed / 16), self.host.fixed)
+                (self.wgpu_bytes.max(self.host.fixed + self.host.fixed / 16), self.host.fixed)
             }
             _ => return bytes,
         };
@@ -141,33 +169,36 @@ impl Needs {
 
     /// The most that a part of the model takes there besides weights and context. One that lacks
     /// layers may have fewer buffers than the whole model, and so take larger steps.
-    pub(super) fn overhead_of_part(&self, room: &Room, has_every_layer: bool) -> usize {
-        match (room.backend, &self.card) {
-            (Backend::Cuda, Some(CardNeeds { scratch, .. })) => {
-                let allowed = scratch_room(true, cap(room.capacity), 0);
-                let chosen = scratch[step_size(scratch, allowed)];
-                DRIVER_BYTES
-                    + if has_every_layer { chosen } else { allowed.min(scratch[0]).max(chosen) }
-            }
-            _ => self.repacked(room.backend, self.host.fixed - self.weight_bytes),
-        }
+    pub(crate) fn overhead_of_part(&self, device: &DeviceMemory, has_every_layer: bool) -> usize {
+        let Some(sizes) = self.sizes_on(device.backend) else {
+            return self.repacked(device.backend, self.host.fixed - self.weight_bytes);
+        };
+        let allowed = sizes.allowance(device) / sizes.split_scratch_parts;
+        let chosen = sizes.scratch_within(allowed);
+        let most = allowed.min(sizes.scratch_bytes[0]).max(chosen);
+        sizes.driver_bytes + if has_every_layer { chosen } else { most }
     }
 
     /// What a part's scratch shrinks by while it only decodes.
-    pub(super) fn idle_scratch(&self, room: &Room) -> usize {
-        let card = self.card.as_ref().filter(|_| room.backend == Backend::Cuda);
-        let least = card.and_then(|card| card.scratch.last());
-        least.map_or(0, |least| self.overhead_of_part(room, true) - DRIVER_BYTES - least)
+    pub(crate) fn idle_scratch(&self, device: &DeviceMemory) -> usize {
+        let idle = |it: &CudaSizes| {
+            self.overhead_of_part(device, true) - it.driver_bytes - it.scratch_within(0)
+        };
+        self.sizes_on(device.backend).map_or(0, idle)
     }
-}
 
-pub(super) fn page_bytes_on(backend: Backend, bytes: usize) -> usize {
-    bytes + if backend == Backend::Cuda { bytes.div_ceil(SLAB_ROUNDING) } else { 0 }
-}
+    pub(crate) fn page_bytes_on(&self, backend: Backend, bytes: usize) -> usize {
+        self.sizes_on(backend).map_or(bytes, |it| it.rounded(bytes))
+    }
 
-/// The inverse of [`page_bytes_on`].
-pub(super) fn page_bytes_within(backend: Backend, room: usize) -> usize {
-    room - if backend == Backend::Cuda { room / (SLAB_ROUNDING + 1) } else { 0 }
+    /// The inverse of [`Self::page_bytes_on`].
+    pub(crate) fn page_bytes_within(&self, backend: Backend, bytes: usize) -> usize {
+        bytes - self.sizes_on(backend).map_or(0, |it| bytes / (it.slab_rounding + 1))
+    }
+
+    fn sizes_on(&self, backend: Backend) -> Option<&CudaSizes> {
+        self.cuda.as_ref().filter(|_| backend == Backend::Cuda).map(|it| &it.sizes)
+    }
 }
 
 fn table_bytes(graph: &Graph) -> usize {

@@ -1,36 +1,13 @@
 //! A step's time: each stage's traffic and arithmetic, at the rates of the device's kernels.
 
-use serde::{Deserialize, Serialize};
-
 use super::footprint::{Kind, Stage};
-use super::{Footprint, Layout, Share};
-use crate::{Backend, Device, Hardware};
-
-/// What hone's kernels reach on a device, each second.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rates {
-    /// Of weights, in a product with one row.
-    pub bytes: f64,
-    /// In a product with many rows, by weights of floats, blocks of 32 and larger blocks.
-    pub operations: [f64; 3],
-    pub byte_attention: AttentionRates,
-    pub float_attention: AttentionRates,
-}
-
-/// Operations a second with heads of [`AttentionRates::HEAD_SIZE`], apart from reading the cache.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AttentionRates {
-    pub decode: f64,
-    pub prefill: f64,
-}
-
-impl AttentionRates {
-    pub const HEAD_SIZE: usize = 128;
-}
+use crate::{
+    AttentionRates, Backend, DeviceProfile, DeviceShare, Footprint, Hardware, Layout, Rates,
+};
 
 /// What is taken to be alike on all devices of a back end. `docs/recommend.md` says on which
 /// models these were fitted.
-struct Habits {
+struct FittedConstants {
     step_rows: usize,
     /// What an op takes whatever its size.
     call_seconds: f64,
@@ -45,7 +22,7 @@ struct Habits {
     wide_head_exponent: f64,
 }
 
-const CPU: Habits = Habits {
+const CPU: FittedConstants = FittedConstants {
     step_rows: 512,
     call_seconds: 10e-6,
     expert_bytes: 0.75,
@@ -56,7 +33,7 @@ const CPU: Habits = Habits {
     wide_head_exponent: 0.0,
 };
 
-const CUDA: Habits = Habits {
+const CUDA: FittedConstants = FittedConstants {
     step_rows: 4096,
     call_seconds: 4.5e-6,
     expert_bytes: 1.0,
@@ -67,7 +44,7 @@ const CUDA: Habits = Habits {
     wide_head_exponent: 1.0 / 3.0,
 };
 
-/// [`Habits::call_seconds`] on a card whose kernels cannot overlap.
+/// [`FittedConstants::call_seconds`] on a GPU whose kernels cannot overlap.
 const UNOVERLAPPED_CALL_SECONDS: f64 = 7.5e-6;
 
 /// What PCIe 4 carries a second on 16 lanes. It is not measured.
@@ -76,16 +53,16 @@ const BUS_BYTES: f64 = 20e9;
 const CROSSING_SECONDS: f64 = 30e-6;
 
 /// A model on the devices of a layout.
-pub struct Pace<'a> {
+pub struct SpeedModel<'a> {
     model: &'a Footprint,
     layout: &'a Layout,
     /// One for each share.
-    devices: Vec<&'a Device>,
+    devices: Vec<&'a DeviceProfile>,
 }
 
 impl Rates {
     /// For a device of which only the limits are known.
-    fn typical(device: &Device) -> Self {
+    fn typical(device: &DeviceProfile) -> Self {
         let (bytes, operations, [byte_attention, float_attention]) = match device.backend {
             Backend::Cpu => (0.9, [0.12, 0.35, 0.45], [(0.25, 0.25), (0.08, 0.1)]),
             Backend::Cuda => (0.95, [0.55; 3], [(0.55, 0.55); 2]),
@@ -106,10 +83,10 @@ impl Rates {
     }
 }
 
-impl<'a> Pace<'a> {
+impl<'a> SpeedModel<'a> {
     /// `None` if one of the devices was not measured.
     pub fn new(model: &'a Footprint, layout: &'a Layout, hardware: &'a Hardware) -> Option<Self> {
-        let devices = layout.shares.iter().map(|share| hardware.device(&share.room));
+        let devices = layout.shares.iter().map(|share| hardware.device(&share.device));
         Some(Self { model, layout, devices: devices.collect::<Option<_>>()? })
     }
 
@@ -119,7 +96,7 @@ impl<'a> Pace<'a> {
     }
 
     pub fn prefill_seconds(&self, depth: usize, tokens: usize) -> f64 {
-        let (most, end) = (habits(self.main()).step_rows, depth + tokens);
+        let (most, end) = (constants(self.main()).step_rows, depth + tokens);
         let step = |start: usize| {
             self.step_seconds(most.min(end - start), usize::from(start + most >= end), start)
         };
@@ -132,22 +109,22 @@ impl<'a> Pace<'a> {
         (drafts + 1) as f64 * step(1) / step(drafts + 1)
     }
 
-    fn main(&self) -> &Device {
+    fn main(&self) -> &DeviceProfile {
         self.devices[self.devices.len() - 1]
     }
 
     /// The devices are taken to work one after another.
     fn step_seconds(&self, rows: usize, outputs: usize, depth: usize) -> f64 {
-        let kept = |share: &Share| if rows == outputs { share.kept_ffns(depth) } else { 0 };
+        let kept = |share: &DeviceShare| if rows == outputs { share.cached_ffns(depth) } else { 0 };
         let all_kept: usize = self.layout.shares.iter().map(kept).sum();
         let seconds = |stage: &Stage| {
             let on = |device, rows| self.model.stage_seconds(device, stage, rows, depth);
             if stage.outputs_only {
                 return if outputs > 0 { on(self.main(), outputs) } else { 0.0 };
             }
-            let count: fn(&Share) -> usize =
+            let count: fn(&DeviceShare) -> usize =
                 if stage.hostable { |it| it.ffns } else { |it| it.layers };
-            let part = |(share, &device): (&Share, &&'a Device)| {
+            let part = |(share, &device): (&DeviceShare, &&'a DeviceProfile)| {
                 let mut all = on(device, rows);
                 if stage.hostable && device.backend == Backend::Cpu && self.devices.len() > 1 {
                     all += stage.calls as f64 * CROSSING_SECONDS;
@@ -170,46 +147,58 @@ impl<'a> Pace<'a> {
 }
 
 impl Footprint {
-    fn stage_seconds(&self, device: &Device, stage: &Stage, rows: usize, depth: usize) -> f64 {
-        let (rates, habits) =
-            (device.rates.unwrap_or_else(|| Rates::typical(device)), habits(device));
+    fn stage_seconds(
+        &self,
+        device: &DeviceProfile,
+        stage: &Stage,
+        rows: usize,
+        depth: usize,
+    ) -> f64 {
+        let (rates, constants) =
+            (device.rates.unwrap_or_else(|| Rates::typical(device)), constants(device));
         let context = stage.bytes_by_depth.at(depth) - stage.bytes_by_depth.at(0);
         let reading = (stage.bytes_by_rows.at(rows) + context) as f64 / rates.bytes;
         let operations = rows as f64 * stage.operations_by_depth.at(depth + rows / 2) as f64;
         let shares = self.parameters_by_block.map(|it| it as f64 / self.shape.parameters as f64);
         let multiplying =
             operations * shares.iter().zip(rates.operations).map(|(a, b)| a / b).sum::<f64>();
-        // A product reads its next weights while it multiplies.
+        // A matmul reads its next weights while it multiplies.
         let work = match stage.kind {
-            Kind::Products => reading.max(multiplying),
+            Kind::Matmul => reading.max(multiplying),
             Kind::Experts => {
-                let reading = reading / habits.expert_bytes;
-                if rows == 1 { reading } else { reading + multiplying / habits.expert_operations }
+                let reading = reading / constants.expert_bytes;
+                if rows == 1 {
+                    reading
+                } else {
+                    reading + multiplying / constants.expert_operations
+                }
             }
             Kind::Attention => {
                 let rates =
                     if self.float_cache { rates.float_attention } else { rates.byte_attention };
-                let burden = |head_size: usize| 1.0 + habits.softmax_elements / head_size as f64;
+                let burden = |head_size: usize| 1.0 + constants.softmax_elements / head_size as f64;
                 let burden = burden(self.head_size) / burden(AttentionRates::HEAD_SIZE);
                 let rate = match (rows, self.float_cache) {
                     (1, _) => rates.decode,
                     (_, false) => rates.prefill,
                     _ => {
                         let width = self.head_size as f64 / AttentionRates::HEAD_SIZE as f64;
-                        rates.prefill / width.max(1.0).powf(habits.wide_head_exponent)
+                        rates.prefill / width.max(1.0).powf(constants.wide_head_exponent)
                     }
                 };
-                reading / habits.cache_bytes + burden * operations / rate
+                reading / constants.cache_bytes + burden * operations / rate
             }
-            Kind::Other => reading + operations / (habits.other_operations * rates.operations[2]),
+            Kind::Other => {
+                reading + operations / (constants.other_operations * rates.operations[2])
+            }
         };
         let waits = device.backend != Backend::Cpu && !device.overlaps_kernels;
-        let call = if waits { UNOVERLAPPED_CALL_SECONDS } else { habits.call_seconds };
+        let call = if waits { UNOVERLAPPED_CALL_SECONDS } else { constants.call_seconds };
         work + stage.calls as f64 * call
     }
 }
 
-fn habits(device: &Device) -> &'static Habits {
+fn constants(device: &DeviceProfile) -> &'static FittedConstants {
     match device.backend {
         Backend::Cpu => &CPU,
         Backend::Cuda | Backend::Vulkan | Backend::Metal => &CUDA,

@@ -36,7 +36,7 @@ async fn route(server: Arc<Server>, request: Request) -> Result<Response> {
     let api = match (&parts.method, path) {
         (_, "/api/hello") => return Ok(StatusCode::OK.into_response()),
         (&Method::GET, "/v1/models") => {
-            let list = blocking(move || Ok(listing::list(&server.models.list(), LOCAL_PREFIX)));
+            let list = blocking(move || Ok(listing::list(&*server.models, LOCAL_PREFIX)));
             return Ok(json_response(&list.await?));
         }
         (&Method::POST, "/v1/messages") => Some(Api::Messages),

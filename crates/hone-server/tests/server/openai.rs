@@ -167,9 +167,6 @@ fn x3_the_list_gives_the_served_window() {
             model
         );
     }
-    let codex = server.send("GET", "/v1/models?client_version=1", &[], "").json()["models"].take();
-    assert_eq!([&codex[0]["slug"], &codex[0]["apply_patch_tool_type"]], ["scripted", "freeform"]);
-    assert_eq!(codex[0]["context_window"], WINDOW * 3 / 4);
     assert!(server.model.jobs().is_empty());
 }
 

@@ -1,7 +1,7 @@
 //! Fetches files so that an interruption loses nothing, and a damaged file never gets its name.
 
 mod checksum;
-mod partial;
+pub mod partial;
 mod transfer;
 
 use std::fs;
@@ -9,27 +9,11 @@ use std::path::Path;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
-use serde::Serialize;
-
 use self::checksum::Checksum;
 use self::partial::Partial;
-pub use self::partial::{Begun, leftovers};
-use self::transfer::Arrival;
-use crate::CatalogError;
-use crate::hub::{ATTENTION, MAX_RETRIES, RemoteFile, Revision};
-
-/// In bytes, over all of a model's files.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Progress {
-    pub done: u64,
-    pub total: u64,
-    /// What earlier runs had fetched.
-    pub resumed: u64,
-    /// A file that is already on this machine is being read, and nothing is fetched.
-    pub checking: bool,
-    /// The hub has asked for a wait, of which this much is left.
-    pub waiting_seconds: Option<u64>,
-}
+use self::transfer::TransferEvent;
+use crate::hub::{CANCEL_POLL, MAX_RETRIES, RemoteFile, Revision};
+use crate::{Progress, StoreError};
 
 pub struct Download<'a> {
     pub revision: &'a Revision<'a>,
@@ -42,7 +26,7 @@ pub struct Download<'a> {
 }
 
 /// Refuses at once if the files cannot fit.
-pub fn plan(folder: &Path, files: &[RemoteFile]) -> Result<Progress, CatalogError> {
+pub fn plan(folder: &Path, files: &[RemoteFile]) -> Result<Progress, StoreError> {
     let (mut total, mut resumed) = (0u64, 0);
     for file in files {
         let path = folder.join(&file.path);
@@ -50,29 +34,29 @@ pub fn plan(folder: &Path, files: &[RemoteFile]) -> Result<Progress, CatalogErro
         total = total.saturating_add(file.size);
     }
     let free = fs::create_dir_all(folder).and_then(|()| fs4::available_space(folder));
-    let (needed, free) = (total - resumed, free.map_err(CatalogError::io(folder))?);
+    let (needed, free) = (total - resumed, free.map_err(StoreError::io(folder))?);
     if needed > free {
-        return Err(CatalogError::NoSpace { needed, free, folder: folder.into() });
+        return Err(StoreError::NoSpace { needed, free, folder: folder.into() });
     }
     Ok(Progress { total, resumed, ..Progress::default() })
 }
 
 impl Download<'_> {
     /// Starts every file, so that a download that stops anywhere shows how much it lacks.
-    pub fn begin(&self, files: &[RemoteFile]) -> Result<(), CatalogError> {
+    pub fn begin(&self, files: &[RemoteFile]) -> Result<(), StoreError> {
         for file in files {
             let path = self.folder.join(&file.path);
             if !is_as_long(&path, file) {
-                Partial::open(&path, file, self.name).map_err(CatalogError::io(&path))?;
+                Partial::open(&path, file, self.name).map_err(StoreError::io(&path))?;
             }
         }
         Ok(())
     }
 
     /// A mismatch starts over once, so a byte that was damaged on the way or on disk needs no help.
-    pub fn fetch(&mut self, file: &RemoteFile) -> Result<(), CatalogError> {
+    pub fn fetch(&mut self, file: &RemoteFile) -> Result<(), StoreError> {
         let path = self.folder.join(&file.path);
-        let failed = CatalogError::io(&path);
+        let failed = StoreError::io(&path);
         if !is_copy(self.revision, &path, file, self.report)? {
             let mut partial = Partial::open(&path, file, self.name).map_err(&failed)?;
             self.complete(file, &mut partial)?;
@@ -82,7 +66,7 @@ impl Download<'_> {
             }
             if !partial.is_intact() {
                 partial.clear().map_err(&failed)?;
-                return Err(CatalogError::Checksum { file: file.path.clone() });
+                return Err(StoreError::Checksum { file: file.path.clone() });
             }
             partial.finish().map_err(&failed)?;
         }
@@ -92,17 +76,17 @@ impl Download<'_> {
     }
 
     /// From a server that ignores ranges, the file comes whole and over one connection.
-    fn complete(&mut self, file: &RemoteFile, partial: &mut Partial) -> Result<(), CatalogError> {
+    fn complete(&mut self, file: &RemoteFile, partial: &mut Partial) -> Result<(), StoreError> {
         let mut piece_bytes = self.revision.client.hub.piece_bytes;
         for _ in 0..=MAX_RETRIES {
             if self.receive(file, partial, piece_bytes)? {
                 return Ok(());
             }
-            partial.clear().map_err(CatalogError::io(self.folder))?;
+            partial.clear().map_err(StoreError::io(self.folder))?;
             piece_bytes = u64::MAX;
         }
         let cause = "the connection keeps dropping, and the server cannot resume";
-        Err(CatalogError::network(&self.revision.file_url(file), cause))
+        Err(StoreError::network(&self.revision.file_url(file), cause))
     }
 
     /// False if the server ignored a range.
@@ -111,7 +95,7 @@ impl Download<'_> {
         file: &RemoteFile,
         partial: &mut Partial,
         piece_bytes: u64,
-    ) -> Result<bool, CatalogError> {
+    ) -> Result<bool, StoreError> {
         let (client, url) = (&self.revision.client, self.revision.file_url(file));
         let path = self.folder.join(&file.path);
         let arrivals = transfer::start(client, url, file.size, partial.pieces(piece_bytes));
@@ -119,13 +103,13 @@ impl Download<'_> {
             client.check_cancelled()?;
             let (done, waiting_seconds) = (self.progress.done + partial.len(), client.waiting());
             (self.report)(Progress { done, waiting_seconds, ..self.progress });
-            let is_behind = partial.keep_up().map_err(CatalogError::io(&path))?;
-            match arrivals.recv_timeout(if is_behind { Duration::ZERO } else { ATTENTION }) {
-                Ok(Arrival::Bytes(offset, bytes)) => {
-                    partial.write(offset, &bytes).map_err(CatalogError::io(&path))?;
+            let is_behind = partial.keep_up().map_err(StoreError::io(&path))?;
+            match arrivals.recv_timeout(if is_behind { Duration::ZERO } else { CANCEL_POLL }) {
+                Ok(TransferEvent::Bytes(offset, bytes)) => {
+                    partial.write(offset, &bytes).map_err(StoreError::io(&path))?;
                 }
-                Ok(Arrival::RangeIgnored) => return Ok(false),
-                Ok(Arrival::Failed(error)) => return Err(error),
+                Ok(TransferEvent::RangeIgnored) => return Ok(false),
+                Ok(TransferEvent::Failed(error)) => return Err(error),
                 Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}
             }
         }
@@ -139,7 +123,7 @@ pub fn is_copy(
     path: &Path,
     file: &RemoteFile,
     report: &mut dyn FnMut(Progress),
-) -> Result<bool, CatalogError> {
+) -> Result<bool, StoreError> {
     let Some(Ok(input)) = is_as_long(path, file).then(|| fs::File::open(path)) else {
         return Ok(false);
     };
@@ -152,7 +136,7 @@ pub fn is_copy(
             checking: true,
             ..Progress::default()
         });
-        checksum.advance(&input, file.size).map_err(CatalogError::io(path))?;
+        checksum.advance(&input, file.size).map_err(StoreError::io(path))?;
     }
     Ok(checksum.matches())
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checksum::Checksum;
 use crate::hub::RemoteFile;
-use crate::remembered;
+use crate::json_cache;
 
 /// The most that a killed download loses.
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
@@ -19,14 +19,14 @@ pub struct Partial<'a> {
     file: &'a RemoteFile,
     path: &'a Path,
     output: File,
-    ledger: Ledger,
+    ledger: MissingRanges,
     saved: Instant,
     /// It follows the end of the part that has no gaps.
     checksum: Checksum<'a>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Ledger {
+struct MissingRanges {
     /// In order, and none empty.
     missing: Vec<Range<u64>>,
     /// What was asked for.
@@ -35,19 +35,19 @@ struct Ledger {
 }
 
 /// One file of a download, as far as the disk tells.
-pub struct Begun {
+pub struct PartialState {
     pub present: u64,
     pub size: u64,
     /// What was asked for, or nothing.
     pub name: String,
 }
 
-impl Begun {
+impl PartialState {
     /// `path` is the name that the finished file gets.
     pub fn read(path: &Path) -> Self {
         let [data, ledger] = leftovers(path);
-        let by_ledger = remembered::read_with_identity(&ledger).and_then(|(ledger, identity)| {
-            let (Ledger { missing, name }, size) = (ledger, identity.split(' ').next()?);
+        let by_ledger = json_cache::read_with_identity(&ledger).and_then(|(ledger, identity)| {
+            let (MissingRanges { missing, name }, size) = (ledger, identity.split(' ').next()?);
             let size: u64 = size.parse().ok().filter(|_| data.exists())?;
             let less =
                 |left: u64, gap: &Range<u64>| left.checked_sub(gap.end.checked_sub(gap.start)?);
@@ -63,7 +63,7 @@ impl Begun {
 impl<'a> Partial<'a> {
     /// `path` is the name that the finished file gets.
     pub fn open(path: &'a Path, file: &'a RemoteFile, name: &str) -> io::Result<Self> {
-        let ledger = Ledger { name: name.into(), ..Ledger::read(path, file) };
+        let ledger = MissingRanges { name: name.into(), ..MissingRanges::read(path, file) };
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         let [data, _] = leftovers(path);
         let is_empty = ledger.present(file) == 0;
@@ -122,7 +122,7 @@ impl<'a> Partial<'a> {
     }
 
     pub fn clear(&mut self) -> io::Result<()> {
-        self.ledger.missing = Ledger::from(0, self.file).missing;
+        self.ledger.missing = MissingRanges::from(0, self.file).missing;
         self.checksum = Checksum::new(self.file);
         self.output.set_len(0)?;
         self.save()
@@ -138,7 +138,7 @@ impl<'a> Partial<'a> {
 
     fn save(&mut self) -> io::Result<()> {
         self.saved = Instant::now();
-        remembered::write(&leftovers(self.path)[1], &identity(self.file), &self.ledger)
+        json_cache::write(&leftovers(self.path)[1], &identity(self.file), &self.ledger)
     }
 }
 
@@ -149,7 +149,7 @@ impl Drop for Partial<'_> {
     }
 }
 
-impl Ledger {
+impl MissingRanges {
     fn from(start: u64, file: &RemoteFile) -> Self {
         let missing = Vec::from_iter((start < file.size).then_some(start..file.size));
         Self { missing, name: String::new() }
@@ -169,7 +169,7 @@ impl Ledger {
                 && !ledger.missing.iter().any(Range::is_empty)
                 && written <= len
         };
-        match remembered::read(&ledger, &identity(file)).filter(is_true) {
+        match json_cache::read(&ledger, &identity(file)).filter(is_true) {
             _ if len > file.size => Self::from(0, file),
             Some(ledger) => ledger,
             None => Self::from(if ledger.exists() { 0 } else { len }, file),
@@ -183,7 +183,7 @@ impl Ledger {
 
 /// The bytes of `file` that an earlier download to `path` got.
 pub fn present(path: &Path, file: &RemoteFile) -> u64 {
-    Ledger::read(path, file).present(file)
+    MissingRanges::read(path, file).present(file)
 }
 
 /// The files of an unfinished download to `path`: its data and its ledger.

@@ -7,25 +7,25 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use crate::CatalogError;
+use crate::StoreError;
 use crate::hub::Client;
 
 const CONNECTIONS: usize = 4;
 const BUFFER_BYTES: usize = 1 << 18;
 const QUEUED_BUFFERS: usize = 64;
 
-pub enum Arrival {
+pub enum TransferEvent {
     /// With their offset in the file.
     Bytes(u64, Vec<u8>),
     RangeIgnored,
-    Failed(CatalogError),
+    Failed(StoreError),
 }
 
 struct Connection {
     client: Client,
     url: String,
     size: u64,
-    arrivals: SyncSender<Arrival>,
+    arrivals: SyncSender<TransferEvent>,
 }
 
 /// The connections end soon after the receiver is dropped.
@@ -34,7 +34,7 @@ pub fn start(
     url: String,
     size: u64,
     pieces: Vec<Range<u64>>,
-) -> Receiver<Arrival> {
+) -> Receiver<TransferEvent> {
     let (arrivals, receiver) = mpsc::sync_channel(QUEUED_BUFFERS);
     let count = pieces.len().min(CONNECTIONS);
     let connection = Connection { client: client.clone(), url, size, arrivals };
@@ -61,29 +61,33 @@ impl Connection {
             };
             failures = if piece.start > start { 0 } else { failures + 1 };
             if let Err(error) = self.client.wait_to_retry(error, failures) {
-                let _ = self.arrivals.send(Arrival::Failed(error));
+                let _ = self.arrivals.send(TransferEvent::Failed(error));
                 return None;
             }
             // Sending nothing tells whether anyone still listens.
-            self.arrivals.send(Arrival::Bytes(piece.start, Vec::new())).ok()?;
+            self.arrivals.send(TransferEvent::Bytes(piece.start, Vec::new())).ok()?;
         }
     }
 
-    fn request(&self, piece: &mut Range<u64>) -> Result<bool, CatalogError> {
+    fn request(&self, piece: &mut Range<u64>) -> Result<bool, StoreError> {
         let range = (*piece != (0..self.size)).then(|| piece.clone());
         let response = self.client.get(&self.url, range.clone())?;
         if range.is_some() && response.status() != 206 {
-            let _ = self.arrivals.send(Arrival::RangeIgnored);
+            let _ = self.arrivals.send(TransferEvent::RangeIgnored);
             return Ok(false);
         }
         let mut body = response.into_body().into_reader().take(piece.end - piece.start);
         let mut buffer = vec![0; BUFFER_BYTES];
         while !piece.is_empty() {
-            let len = body.read(&mut buffer).map_err(|it| CatalogError::network(&self.url, it))?;
+            let len = body.read(&mut buffer).map_err(|it| StoreError::network(&self.url, it))?;
             if len == 0 {
-                return Err(CatalogError::network(&self.url, "the file ended early"));
+                return Err(StoreError::network(&self.url, "the file ended early"));
             }
-            if self.arrivals.send(Arrival::Bytes(piece.start, buffer[..len].to_vec())).is_err() {
+            if self
+                .arrivals
+                .send(TransferEvent::Bytes(piece.start, buffer[..len].to_vec()))
+                .is_err()
+            {
                 return Ok(false);
             }
             piece.start += len as u64;

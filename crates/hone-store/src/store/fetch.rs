@@ -4,21 +4,23 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hone_catalog::{canonical_name, nearest_catalogued};
 use hone_models::Checkpoint;
 use hone_weights::SplitName;
 
-use super::ids::{candidates, first_free};
 use super::records::{Origin, Record, repo_folder};
-use super::{Model, Store, fetched_from, nearest_catalogued};
+use super::stored::fetched_from;
 use crate::compatibility::{
-    check_files, check_tokenizer, has_remote_header, lack, nearest_that_runs, remote_lack,
+    check_files, check_tokenizer, has_remote_header, nearest_that_runs, remote_unsupported_reason,
+    unsupported_reason,
 };
 use crate::download::{self, Download, is_copy};
-use crate::elsewhere::Held;
+use crate::external_models::ExternalModel;
+use crate::file_selection::{CONFIG_FILE, TOKENIZER_FILE, model_id, select};
 use crate::hub::{RemoteFile, Revision};
-use crate::selection::{CONFIG_FILE, TOKENIZER_FILE, model_id, select};
-use crate::source::Source;
-use crate::{CatalogError, Progress, canonical_name};
+use crate::hub_source::Source;
+use crate::id_candidates::{candidates, first_free};
+use crate::{Model, Progress, Store, StoreError};
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
@@ -29,22 +31,22 @@ impl Store {
         &self,
         typed: &str,
         report: &mut dyn FnMut(Progress),
-    ) -> Result<Model, CatalogError> {
+    ) -> Result<Model, StoreError> {
         let (name, records) = (canonical_name(typed), self.records()?);
         if let Some(found) = self.find(&name)? {
             return self.unless_unusable(found, &records);
         }
         let gone = records.iter().find(|record| record.is_called(&name)).and_then(source_of);
         let source = gone.or(Source::parse(&name)?).ok_or_else(|| self.not_found(&name))?;
-        let held = self.held(&records);
-        match self.acquire(&name, &source, &held, report) {
-            Err(error @ CatalogError::Network { .. }) => by_name(&source, &held).ok_or(error),
+        let external = self.external(&records);
+        match self.acquire(&name, &source, &external, report) {
+            Err(error @ StoreError::Network { .. }) => by_name(&source, &external).ok_or(error),
             outcome => outcome,
         }
     }
 
     /// The size of what `model` would fetch, by the hub's listing.
-    pub fn published_size(&self, model: &str) -> Result<u64, CatalogError> {
+    pub fn published_size(&self, model: &str) -> Result<u64, StoreError> {
         let source = Source::parse(model)?.ok_or_else(|| self.not_found(model))?;
         let revision = Revision::of(&self.hub, &source, &mut |_| {})?;
         let files = wanted_files(&source, &listing(&source, &revision, &mut |_| {})?)?;
@@ -53,25 +55,25 @@ impl Store {
 
     /// Refuses another program's model that hone cannot run. Ollama, for one, writes some with a
     /// layout of its own.
-    fn unless_unusable(&self, model: Model, records: &[Record]) -> Result<Model, CatalogError> {
+    fn unless_unusable(&self, model: Model, records: &[Record]) -> Result<Model, StoreError> {
         if records.iter().any(|record| self.model(record) == model) {
             return Ok(model);
         }
-        let Some(held) = self.held(records).into_iter().find(|it| it.model == model) else {
+        let Some(external) = self.external(records).into_iter().find(|it| it.model == model) else {
             return Ok(model);
         };
         let Err(error) = model.check() else { return Ok(model) };
-        let (problem, instead) = (error.without_path(), nearest_catalogued(&held.ids[0]));
-        Err(CatalogError::Unusable { id: model.id, program: held.program, problem, instead })
+        let (problem, instead) = (error.without_path(), nearest_catalogued(&external.ids[0]));
+        Err(StoreError::Unusable { id: model.id, program: external.program, problem, instead })
     }
 
     fn acquire(
         &self,
         name: &str,
         source: &Source,
-        held: &[Held],
+        external: &[ExternalModel],
         report: &mut dyn FnMut(Progress),
-    ) -> Result<Model, CatalogError> {
+    ) -> Result<Model, StoreError> {
         let revision = Revision::of(&self.hub, source, report)?;
         let listing = listing(source, &revision, report)?;
         let files = wanted_files(source, &listing)?;
@@ -84,9 +86,9 @@ impl Store {
         if let Some(fetched_meanwhile) = fetched_from(source, &self.records()?) {
             return Ok(self.model(fetched_meanwhile));
         }
-        let copy = find_copy(&revision, &files, held, report)?;
+        let copy = find_copy(&revision, &files, external, report)?;
         let lacking = match copy {
-            Some(copy) => lack(check_files(copy)),
+            Some(copy) => unsupported_reason(check_files(copy)),
             None => self.download(name, source, &revision, &files, report)?,
         };
         let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
@@ -97,7 +99,7 @@ impl Store {
             let instead = nearest_that_runs(source, &revision, &listing, &files, report)
                 .or_else(|| nearest_catalogued(source.name).filter(|_| source.id.is_none()));
             let model = format!("{}/{}", source.repo, paths[0]);
-            return Err(CatalogError::Lacking { model, problem, instead });
+            return Err(StoreError::Lacking { model, problem, instead });
         }
         let origin = Origin { repo: source.repo.into(), revision: revision.commit, files: paths };
         self.record(source, origin, copy)
@@ -111,11 +113,11 @@ impl Store {
         revision: &Revision,
         files: &[RemoteFile],
         report: &mut dyn FnMut(Progress),
-    ) -> Result<Option<String>, CatalogError> {
+    ) -> Result<Option<String>, StoreError> {
         let folder = &self.root.join(repo_folder(source.repo));
         let progress = download::plan(folder, files)?;
         if has_remote_header(files)
-            && let Some(lacking) = remote_lack(revision, files, report)?
+            && let Some(lacking) = remote_unsupported_reason(revision, files, report)?
         {
             return Ok(Some(lacking));
         }
@@ -125,16 +127,18 @@ impl Store {
             download.fetch(file)?;
             // A folder's small files come first, and may rule the model out before its weights do.
             let checked = match &*file.path {
-                CONFIG_FILE => Checkpoint::open(folder).map(drop).map_err(CatalogError::from),
+                CONFIG_FILE => Checkpoint::open(folder).map(drop).map_err(StoreError::from),
                 TOKENIZER_FILE => check_tokenizer(folder),
                 _ => Ok(()),
             };
-            if let Some(lacking) = lack(checked) {
+            if let Some(lacking) = unsupported_reason(checked) {
                 return Ok(Some(lacking));
             }
         }
         let first = Some(&*files[0].path).filter(|&first| first != CONFIG_FILE);
-        Ok(lack(check_files(&first.map_or(folder.clone(), |first| folder.join(first)))))
+        Ok(unsupported_reason(check_files(
+            &first.map_or(folder.clone(), |first| folder.join(first)),
+        )))
     }
 
     fn record(
@@ -142,7 +146,7 @@ impl Store {
         source: &Source,
         origin: Origin,
         copy: Option<&PathBuf>,
-    ) -> Result<Model, CatalogError> {
+    ) -> Result<Model, StoreError> {
         let (name, path) = match origin.files[0].as_str() {
             CONFIG_FILE => (source.name, repo_folder(source.repo)),
             file => (model_id(file), repo_folder(source.repo).join(file)),
@@ -170,17 +174,17 @@ fn listing(
     source: &Source,
     revision: &Revision,
     report: &mut dyn FnMut(Progress),
-) -> Result<Vec<RemoteFile>, CatalogError> {
+) -> Result<Vec<RemoteFile>, StoreError> {
     revision.files(report).map_err(|error| match (error, source.revision) {
-        (CatalogError::Status { status: 404, .. }, Some(_)) => {
+        (StoreError::Status { status: 404, .. }, Some(_)) => {
             let label = source.quant.map(|label| format!(":{label}")).unwrap_or_default();
-            CatalogError::PinGone { repo: source.repo.into(), label }
+            StoreError::PinGone { repo: source.repo.into(), label }
         }
         (error, _) => error,
     })
 }
 
-fn wanted_files(source: &Source, listing: &[RemoteFile]) -> Result<Vec<RemoteFile>, CatalogError> {
+fn wanted_files(source: &Source, listing: &[RemoteFile]) -> Result<Vec<RemoteFile>, StoreError> {
     let names = select(source, &Vec::from_iter(listing.iter().map(|it| it.path.as_str())))?;
     Ok(RemoteFile::named(&names, listing))
 }
@@ -189,10 +193,10 @@ fn wanted_files(source: &Source, listing: &[RemoteFile]) -> Result<Vec<RemoteFil
 fn find_copy<'a>(
     revision: &Revision,
     files: &[RemoteFile],
-    held: &'a [Held],
+    external: &'a [ExternalModel],
     report: &mut dyn FnMut(Progress),
-) -> Result<Option<&'a PathBuf>, CatalogError> {
-    'held: for path in held.iter().map(|it| &it.model.path) {
+) -> Result<Option<&'a PathBuf>, StoreError> {
+    'external: for path in external.iter().map(|it| &it.model.path) {
         let parts: Vec<PathBuf> = match SplitName::of(path) {
             _ if path.is_dir() != (files[0].path == CONFIG_FILE) => continue,
             _ if path.is_dir() => files.iter().map(|file| path.join(&file.path)).collect(),
@@ -205,7 +209,7 @@ fn find_copy<'a>(
         }
         for (part, file) in parts.iter().zip(files) {
             if !is_copy(revision, part, file, report)? {
-                continue 'held;
+                continue 'external;
             }
         }
         return Ok(Some(path));
@@ -214,9 +218,10 @@ fn find_copy<'a>(
 }
 
 /// Without the hub, a held model is taken on the word of its name, if it opens.
-fn by_name(source: &Source, held: &[Held]) -> Option<Model> {
-    let named = held.iter().filter_map(|it| Some((it.name_in(source.repo)?, it)));
-    let usable: Vec<(&str, &Held)> = named.filter(|(_, it)| it.model.check().is_ok()).collect();
+fn by_name(source: &Source, external: &[ExternalModel]) -> Option<Model> {
+    let named = external.iter().filter_map(|it| Some((it.name_in(source.repo)?, it)));
+    let usable: Vec<(&str, &ExternalModel)> =
+        named.filter(|(_, it)| it.model.check().is_ok()).collect();
     let whole = |name: &str| format!("{}.gguf", model_id(name));
     let names: Vec<String> =
         usable.iter().filter(|it| it.0 != CONFIG_FILE).map(|it| whole(it.0)).collect();

@@ -1,21 +1,20 @@
 //! Every model on this machine: the stored ones, unfinished ones, and those of other programs.
 
-use std::fs;
-use std::path::Path;
 use std::thread;
 
-use hone_weights::SplitName;
+use hone_catalog::nearest_catalogued;
 use serde::Serialize;
 
-use super::ids::is_same_file;
-use super::{Missing, Model, Store, Unfinished, nearest_catalogued};
-use crate::{CatalogError, Program, Progress};
+use crate::model_files::{self, is_same_file};
+use crate::{
+    ExternalProgram, MissingModel, Model, Progress, Store, StoreError, UnfinishedDownload,
+};
 
 /// Checking a model builds its tokenizer, which takes a moment and tens of megabytes.
 const CHECKS_AT_ONCE: usize = 4;
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Listed {
+pub struct ListEntry {
     pub id: String,
     pub bytes: u64,
     pub path: String,
@@ -23,7 +22,7 @@ pub struct Listed {
     pub stored: bool,
     /// Only a download is deleted with its record.
     pub downloaded: bool,
-    pub held_by: Option<Program>,
+    pub held_by: Option<ExternalProgram>,
     /// How far the download has come, if it is not finished.
     pub unfinished: Option<Progress>,
     /// Why hone cannot use it.
@@ -36,45 +35,48 @@ pub struct Listed {
 
 impl Store {
     /// The stored models come first. It reads the header of each model.
-    pub fn inventory(&self) -> Result<Vec<Listed>, CatalogError> {
+    pub fn inventory(&self) -> Result<Vec<ListEntry>, StoreError> {
         let (records, mut all) = (self.records()?, Vec::new());
-        let held = self.held(&records);
+        let external = self.external(&records);
         let stored: Vec<Model> = records.iter().map(|record| self.model(record)).collect();
         for ((record, model), checked) in records.iter().zip(&stored).zip(check_each(&stored)) {
-            let error = self.missing_model(record).as_ref().map(Missing::error).or(checked.err());
-            let holder = held.iter().find(|it| is_same_file(&it.model.path, &model.path));
-            all.push(Listed {
+            let error =
+                self.missing_model(record).as_ref().map(MissingModel::error).or(checked.err());
+            let holder = external.iter().find(|it| is_same_file(&it.model.path, &model.path));
+            all.push(ListEntry {
                 stored: true,
                 downloaded: record.origin.is_some(),
                 held_by: holder.map(|it| it.program),
-                problem: error.as_ref().map(CatalogError::without_path),
+                problem: error.as_ref().map(StoreError::without_path),
                 fix: error.and_then(|error| error.hint()),
-                ..Listed::of(model)
+                ..ListEntry::of(model)
             });
         }
-        all.extend(self.unfinished()?.into_iter().map(Listed::of_download));
-        let others = held.iter().filter(|it| !it.is_stored);
+        all.extend(self.unfinished()?.into_iter().map(ListEntry::of_download));
+        let others = external.iter().filter(|it| !it.is_stored);
         let models: Vec<Model> = others.clone().map(|it| it.model.clone()).collect();
-        for (held, checked) in others.zip(check_each(&models)) {
+        for (external, checked) in others.zip(check_each(&models)) {
             let problem = checked.err().map(|error| error.without_path());
             // The hub's cache is full of folders that are no language models.
-            if problem.is_none() || !held.model.path.is_dir() {
-                let instead = problem.as_ref().and_then(|_| nearest_catalogued(&held.ids[0]));
-                let held_by = Some(held.program);
-                all.push(Listed { held_by, problem, instead, ..Listed::of(&held.model) });
+            if problem.is_none() || !external.model.path.is_dir() {
+                let instead = problem.as_ref().and_then(|_| nearest_catalogued(&external.ids[0]));
+                let held_by = Some(external.program);
+                all.push(ListEntry { held_by, problem, instead, ..ListEntry::of(&external.model) });
             }
         }
         Ok(all)
     }
 }
 
-impl Listed {
+impl ListEntry {
     fn of(Model { id, path }: &Model) -> Self {
-        let (bytes, path) = (size(path), path.to_string_lossy().into());
+        let (bytes, path) = (model_files::size(path) as u64, path.to_string_lossy().into());
         Self { id: id.clone(), bytes, path, ..Self::default() }
     }
 
-    fn of_download(Unfinished { name, progress, is_running, folder, .. }: Unfinished) -> Self {
+    fn of_download(
+        UnfinishedDownload { name, progress, is_running, folder, .. }: UnfinishedDownload,
+    ) -> Self {
         let state = if is_running { "running" } else { "paused" };
         let percent = (100 * u128::from(progress.done)) / u128::from(progress.total.max(1));
         let fix = format!("`hone pull {name}` resumes it, and `hone rm {name}` deletes it");
@@ -90,7 +92,7 @@ impl Listed {
     }
 }
 
-fn check_each(models: &[Model]) -> Vec<Result<(), CatalogError>> {
+fn check_each(models: &[Model]) -> Vec<Result<(), StoreError>> {
     let check_together = |models: &[Model]| {
         thread::scope(|scope| {
             let checks = Vec::from_iter(models.iter().map(|model| scope.spawn(|| model.check())));
@@ -98,13 +100,4 @@ fn check_each(models: &[Model]) -> Vec<Result<(), CatalogError>> {
         })
     };
     models.chunks(CHECKS_AT_ONCE).flat_map(check_together).collect()
-}
-
-fn size(path: &Path) -> u64 {
-    let files = match (fs::read_dir(path), SplitName::of(path)) {
-        (Ok(folder), _) => folder.flatten().map(|entry| entry.path()).collect(),
-        (_, Some(name)) => (1..=name.parts).map(|it| path.with_file_name(name.part(it))).collect(),
-        _ => vec![path.to_owned()],
-    };
-    files.iter().flat_map(fs::metadata).filter(|it| it.is_file()).map(|it| it.len()).sum()
 }

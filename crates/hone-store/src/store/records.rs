@@ -1,15 +1,13 @@
 //! The file that stands for each stored model.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use hone_files::{Durability, Lock};
 use serde::{Deserialize, Serialize};
 
-use super::{Model, Store};
-use crate::CatalogError;
-use crate::ollama::Manifest;
+use crate::ollama_manifest::Manifest;
+use crate::{Model, Store, StoreError};
 
 const VERSION: u64 = 1;
 
@@ -74,23 +72,23 @@ impl Store {
     }
 
     /// A damaged record is passed over: fetching its model again rewrites it and keeps the files.
-    pub(super) fn records(&self) -> Result<Vec<Record>, CatalogError> {
+    pub(super) fn records(&self) -> Result<Vec<Record>, StoreError> {
         let folder = self.root.join("records");
         let entries = match fs::read_dir(&folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.map_err(CatalogError::io(&folder))?,
+            entries => entries.map_err(StoreError::io(&folder))?,
         };
         let mut records = Vec::<Record>::new();
         let paths = entries.flatten().map(|entry| entry.path());
         for path in paths.filter(|path| path.extension().is_some_and(|it| it == "json")) {
             let json = match fs::read(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                json => json.map_err(CatalogError::io(&path))?,
+                json => json.map_err(StoreError::io(&path))?,
             };
             let json = hone_files::text::without_byte_order_mark(&json);
             let json: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
             if json["version"].as_u64() > Some(VERSION) {
-                return Err(CatalogError::NewerRecord(path));
+                return Err(StoreError::NewerRecord(path));
             }
             let record: Option<Record> = serde_json::from_value(json).ok();
             records.extend(record.map(|it| Record { is_whole: self.is_whole(&it), ..it }));
@@ -99,18 +97,18 @@ impl Store {
         Ok(records)
     }
 
-    pub(super) fn save(&self, record: &Record) -> Result<Model, CatalogError> {
+    pub(super) fn save(&self, record: &Record) -> Result<Model, StoreError> {
         let path = self.record_path(&record.id);
         let json = serde_json::to_vec_pretty(record).map_err(io::Error::from);
         json.and_then(|json| hone_files::replace(&path, &[&json], Durability::Synced))
-            .map_err(CatalogError::io(&path))?;
+            .map_err(StoreError::io(&path))?;
         Ok(self.model(record))
     }
 
     /// Held from choosing an id until its record is saved.
-    pub(super) fn lock_records(&self) -> Result<Lock, CatalogError> {
+    pub(super) fn lock_records(&self) -> Result<Lock, StoreError> {
         let path = self.root.join("locks/records");
-        Lock::acquire(&path).map_err(CatalogError::io(&path))
+        Lock::acquire(&path).map_err(StoreError::io(&path))
     }
 
     pub(super) fn record_path(&self, id: &str) -> PathBuf {

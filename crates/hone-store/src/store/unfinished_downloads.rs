@@ -4,23 +4,24 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
+use hone_catalog::{canonical_name, catalog};
 use hone_files::Lock;
 use hone_weights::SplitName;
 
-use super::ids::short_hash;
 use super::records::{Record, repo_folder};
-use super::{Store, delete, fetched_from};
-use crate::download::{Begun, leftovers};
-use crate::elsewhere::walk;
-use crate::selection::{CONFIG_FILE, has_label, is_checkpoint_file, select};
-use crate::source::Source;
-use crate::{CatalogError, Progress, canonical_name, catalog};
+use super::stored::{delete, fetched_from};
+use crate::download::partial::{PartialState, leftovers};
+use crate::external_models::walk;
+use crate::file_selection::{CONFIG_FILE, has_label, is_checkpoint_file, select};
+use crate::hub_source::Source;
+use crate::id_candidates::short_hash;
+use crate::{Progress, Store, StoreError};
 
 /// Longer than a listing holds a download's lock.
 const LOCK_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
-pub struct Unfinished {
+pub struct UnfinishedDownload {
     /// What resumes it in [`Store::fetch`], and deletes it in [`Store::discard`].
     pub name: String,
     pub progress: Progress,
@@ -32,16 +33,16 @@ pub struct Unfinished {
 }
 
 impl Store {
-    pub fn unfinished(&self) -> Result<Vec<Unfinished>, CatalogError> {
+    pub fn unfinished(&self) -> Result<Vec<UnfinishedDownload>, StoreError> {
         let (root, mut paths) = (self.root.join("files"), Vec::new());
         walk(&root, &mut paths);
         paths.sort();
         let names: Vec<(String, String)> = paths.iter().filter_map(|it| split(&root, it)).collect();
-        let (records, mut all) = (self.records()?, Vec::<Unfinished>::new());
+        let (records, mut all) = (self.records()?, Vec::<UnfinishedDownload>::new());
         for (repo, name) in &names {
             let Some(file) = name.strip_suffix(".partial") else { continue };
             let beside = names.iter().filter(|it| it.0 == *repo);
-            let files = model_files(file, beside.map(|it| it.1.trim_end_matches(".partial")));
+            let files = files_of_model(file, beside.map(|it| it.1.trim_end_matches(".partial")));
             if all.iter().all(|it| it.repo != *repo || it.files != files) {
                 all.push(self.describe(repo, files, &records));
             }
@@ -50,7 +51,7 @@ impl Store {
     }
 
     /// Deletes what one unfinished download has fetched. False if `model` names none.
-    pub fn discard(&self, model: &str) -> Result<bool, CatalogError> {
+    pub fn discard(&self, model: &str) -> Result<bool, StoreError> {
         let (name, all) = (canonical_name(model), self.unfinished()?);
         let labelled = Source::parse(&name)?.filter(|it| it.quant.is_some()).and_then(|source| {
             let mut own = all.iter().filter(|it| it.repo.eq_ignore_ascii_case(source.repo));
@@ -59,24 +60,26 @@ impl Store {
             own.find(|it| it.files == chosen)
         });
         let named = all.iter().find(|it| it.name.eq_ignore_ascii_case(&name));
-        let Some(Unfinished { repo, files, .. }) = named.or(labelled) else { return Ok(false) };
+        let Some(UnfinishedDownload { repo, files, .. }) = named.or(labelled) else {
+            return Ok(false);
+        };
         let mut lock = self.try_lock(repo, &files[0])?;
         if lock.is_none() {
             thread::sleep(LOCK_PATIENCE);
             lock = self.try_lock(repo, &files[0])?;
         }
-        let _lock = lock.ok_or(CatalogError::BeingFetched(name))?;
+        let _lock = lock.ok_or(StoreError::BeingFetched(name))?;
         self.delete_unneeded(repo, files).map(|()| true)
     }
 
     /// One download at a time writes a model's files, of which `first` is the one to open.
-    pub(super) fn try_lock(&self, repo: &str, first: &str) -> Result<Option<Lock>, CatalogError> {
+    pub(super) fn try_lock(&self, repo: &str, first: &str) -> Result<Option<Lock>, StoreError> {
         let path = self.root.join("locks").join(short_hash(&repo_folder(repo).join(first)));
-        Lock::try_acquire(&path).map_err(CatalogError::io(&path))
+        Lock::try_acquire(&path).map_err(StoreError::io(&path))
     }
 
     /// Deletes these files of a repository, whole or partial, unless a stored model has them.
-    pub(super) fn delete_unneeded(&self, repo: &str, files: &[String]) -> Result<(), CatalogError> {
+    pub(super) fn delete_unneeded(&self, repo: &str, files: &[String]) -> Result<(), StoreError> {
         let stored = self.records()?.into_iter().filter(|record| record.is_whole);
         let needed: Vec<PathBuf> = stored.flat_map(|record| self.downloads(&record)).collect();
         for path in files.iter().map(|file| self.root.join(repo_folder(repo)).join(file)) {
@@ -88,9 +91,10 @@ impl Store {
         Ok(())
     }
 
-    fn describe(&self, repo: &str, files: Vec<String>, records: &[Record]) -> Unfinished {
+    fn describe(&self, repo: &str, files: Vec<String>, records: &[Record]) -> UnfinishedDownload {
         let folder = self.root.join(repo_folder(repo));
-        let begun: Vec<Begun> = files.iter().map(|file| Begun::read(&folder.join(file))).collect();
+        let begun: Vec<PartialState> =
+            files.iter().map(|file| PartialState::read(&folder.join(file))).collect();
         let done = begun.iter().map(|it| it.present).sum();
         let total = begun.iter().map(|it| it.size).sum();
         // Without a label, a name comes to mean whichever file of the repository is stored.
@@ -99,7 +103,7 @@ impl Store {
             !name.is_empty() && source.is_none_or(|it| fetched_from(&it, records).is_none())
         };
         let asked = begun.into_iter().map(|it| it.name).find(resumes);
-        Unfinished {
+        UnfinishedDownload {
             name: asked.unwrap_or_else(|| name_of(repo, &files[0])),
             progress: Progress { done, total, resumed: done, ..Progress::default() },
             is_running: matches!(self.try_lock(repo, &files[0]), Ok(None)),
@@ -119,7 +123,7 @@ fn split(root: &Path, path: &Path) -> Option<(String, String)> {
 }
 
 /// The files of the model to which `file` belongs.
-fn model_files<'a>(file: &str, beside: impl Iterator<Item = &'a str>) -> Vec<String> {
+fn files_of_model<'a>(file: &str, beside: impl Iterator<Item = &'a str>) -> Vec<String> {
     match SplitName::parse(file) {
         Some(name) => (1..=name.parts).map(|part| name.part(part)).collect(),
         None if file.ends_with(".gguf") => vec![file.into()],

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hone_catalog::{Archive, CatalogError};
+use hone_store::{Archive, StoreError};
 use ring::digest::{SHA256, digest};
 
 use crate::mock::{Fault, Mock};
@@ -24,7 +24,7 @@ fn an_archive_is_installed_whole_or_not_at_all() {
     let wanted = &[("lib/wanted.so.1", "wanted.so")][..];
 
     mock.plan(&[Fault::FlipByte, Fault::FlipByte]);
-    assert!(matches!(install(wanted), Err(CatalogError::Checksum { .. })));
+    assert!(matches!(install(wanted), Err(StoreError::Checksum { .. })));
     mock.plan(&[Fault::DropAfter(50)]);
     assert!(
         install(&[("lib/absent", "absent")]).unwrap_err().to_string().contains("lacks lib/absent")

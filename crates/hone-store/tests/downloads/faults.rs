@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use hone_catalog::{CatalogError, Hub, Store};
+use hone_store::{Hub, Store, StoreError};
 use tempfile::TempDir;
 
 use crate::mock::Fault::{self, *};
@@ -29,14 +29,14 @@ fn offsets_after(faults: &[Fault]) -> Vec<usize> {
 }
 
 #[test]
-fn d1_a_dropped_connection_resumes_unless_the_server_ignores_ranges() {
+fn a_dropped_connection_resumes_unless_the_server_ignores_ranges() {
     assert_eq!(offsets_after(&[DropAfter(100); 5]), [0, 100, 200, 300, 400, 500]);
     assert_eq!(offsets_after(&[DropAfter(400), IgnoreRange]), [0, 400, 0]);
     assert_eq!(offsets_after(&[Status(503), Status(500)]), [0, 0, 0]);
 }
 
 #[test]
-fn d1_a_later_run_resumes_unless_the_file_has_changed() {
+fn a_later_run_resumes_unless_the_file_has_changed() {
     for (changed, offset) in [(false, 400), (true, 0)] {
         let (mock, store, _home) =
             set_up(&[("m.gguf", &if changed { vec![9; 1000] } else { weights() })]);
@@ -52,7 +52,7 @@ fn d1_a_later_run_resumes_unless_the_file_has_changed() {
 }
 
 #[test]
-fn d1_a_partial_file_without_a_ledger_resumes_and_a_false_ledger_starts_over() {
+fn a_partial_file_without_a_ledger_resumes_and_a_false_ledger_starts_over() {
     let ledger = |missing: &str| {
         format!(r#"{{"version": 1, "identity": "IDENTITY", "missing": {missing}}}"#)
     };
@@ -83,7 +83,7 @@ fn d1_a_partial_file_without_a_ledger_resumes_and_a_false_ledger_starts_over() {
 }
 
 #[test]
-fn d1_space_is_checked_first() {
+fn space_is_checked_first() {
     let (mock, store, _home) = one_file();
     mock.state.lock().unwrap().claimed_size = Some(1 << 60);
     assert_fails(&store, "hf:o/r", "MB is free");
@@ -93,15 +93,15 @@ fn d1_space_is_checked_first() {
 /// Runs itself again under a limit on the size of files, which stands in for a full disk.
 #[test]
 #[cfg(unix)]
-fn d1_a_disk_that_fills_loses_nothing() {
+fn a_disk_that_fills_loses_nothing() {
     if std::env::var_os("WITH_A_SMALL_DISK").is_some() {
-        let error = fetch(&Store::new(&hone_catalog::home()), "hf:o/r").unwrap_err();
-        return assert!(matches!(error, CatalogError::Io { .. }), "{error}");
+        let error = fetch(&Store::new(&hone_store::home()), "hf:o/r").unwrap_err();
+        return assert!(matches!(error, StoreError::Io { .. }), "{error}");
     }
     let contents = weights().repeat(1000);
     let (mock, store, home) = set_up(&[("m.gguf", &contents)]);
     let mut user = std::process::Command::new("/bin/sh");
-    user.args(["-c", r#"trap "" XFSZ; ulimit -f 1400; exec "$0" d1_a_disk"#]);
+    user.args(["-c", r#"trap "" XFSZ; ulimit -f 1400; exec "$0" a_disk"#]);
     user.arg(std::env::current_exe().unwrap()).env_clear().env("WITH_A_SMALL_DISK", "");
     let output = user.env("HF_ENDPOINT", &mock.url).env("HONE_HOME", home.path()).output().unwrap();
     assert!(output.status.success() && store.list().unwrap().is_empty(), "{output:?}");
@@ -111,7 +111,7 @@ fn d1_a_disk_that_fills_loses_nothing() {
 }
 
 #[test]
-fn d2_a_damaged_file_is_fetched_again_and_never_listed() {
+fn a_damaged_file_is_fetched_again_and_never_listed() {
     assert_eq!(offsets_after(&[FlipByte]), [0, 0]);
     for files in
         [&[("m.gguf", &weights()[..])][..], &[("config.json", CONFIG), ("model.safetensors", b"w")]]
@@ -125,7 +125,7 @@ fn d2_a_damaged_file_is_fetched_again_and_never_listed() {
 }
 
 #[test]
-fn d5_only_silence_times_out() {
+fn only_silence_times_out() {
     assert_eq!(offsets_after(&[StallAfter(400)]), [0, 400]);
     // It takes longer than the limit on silence, but is never silent for that long.
     assert_eq!(offsets_after(&[Trickle]), [0]);
@@ -155,9 +155,7 @@ fn a_cancelled_download_resumes_with_its_gaps_or_is_discarded() {
         let cancellable = Store::with_hub(home.path(), hub).cancelled_by(Arc::clone(&flag));
         let outcome =
             cancellable.fetch("hf:o/r", &mut |it| flag.store(it.done == 910, Ordering::Relaxed));
-        assert!(
-            matches!(outcome, Err(CatalogError::Cancelled)) && store.list().unwrap().is_empty()
-        );
+        assert!(matches!(outcome, Err(StoreError::Cancelled)) && store.list().unwrap().is_empty());
         mock.take_requests();
         assert!(!store.discard("hf:o/r:Q8_0").unwrap());
         assert!(!discards || store.discard("hf:o/r").unwrap());
@@ -203,7 +201,7 @@ fn the_hubs_rate_limit_is_waited_out_and_the_wait_is_shown() {
             shown = shown.or(it.waiting_seconds);
             flag.store(shown.is_some(), Ordering::Relaxed);
         });
-        assert!(matches!((outcome, shown), (Err(CatalogError::Cancelled), Some(200..=302))));
+        assert!(matches!((outcome, shown), (Err(StoreError::Cancelled), Some(200..=302))));
         limit(1);
         let start = Instant::now();
         assert_fetches(&store);

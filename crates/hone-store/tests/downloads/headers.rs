@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::elsewhere::model;
+use crate::external_models::model;
 use crate::mock::Fault;
 use crate::{CONFIG, assert_fails, fetch, set_up};
 

@@ -1,7 +1,7 @@
 //! The store against a hub on loopback.
 
 mod archive;
-mod elsewhere;
+mod external_models;
 mod faults;
 mod headers;
 mod mock;
@@ -12,7 +12,7 @@ mod states;
 use std::fs;
 use std::process::Command;
 
-use hone_catalog::{CatalogError, Model, Progress, Store};
+use hone_store::{Model, Progress, Store, StoreError};
 use mock::Mock;
 use tempfile::{TempDir, tempdir};
 
@@ -32,7 +32,7 @@ fn one_file() -> (Mock, Store, TempDir) {
     set_up(&[("m-Q4_K_M.gguf", &weights())])
 }
 
-fn fetch(store: &Store, model: &str) -> Result<Model, CatalogError> {
+fn fetch(store: &Store, model: &str) -> Result<Model, StoreError> {
     store.fetch(model, &mut |_| {})
 }
 
@@ -79,7 +79,7 @@ fn the_token_is_not_forwarded_to_another_host() {
 }
 
 #[test]
-fn d4_labels_choose_among_files_and_a_split_set_is_one_model() {
+fn labels_choose_among_files_and_a_split_set_is_one_model() {
     let names = [
         "mmproj-F16.gguf",
         "m-UD-Q4_K_M.gguf",
@@ -239,14 +239,14 @@ fn a_file_is_listed_in_place() {
     assert_eq!(fetch(&store, "mine").unwrap(), model);
     assert_fetches(&store);
     let namesake = Model { id: "m-Q4_K_M".into(), ..at("m-Q4_K_M.gguf") };
-    assert!(matches!(store.add(&namesake), Err(CatalogError::IdTaken(_))));
+    assert!(matches!(store.add(&namesake), Err(StoreError::IdTaken(_))));
 }
 
 /// Runs itself again as the user, since a process cannot safely change its own environment.
 #[test]
-fn d3_the_environment_names_the_home_the_mirror_the_token_and_the_proxy() {
+fn the_environment_names_the_home_the_mirror_the_token_and_the_proxy() {
     if std::env::var_os("AS_THE_USER").is_some() {
-        return assert_fetches(&Store::new(&hone_catalog::home()));
+        return assert_fetches(&Store::new(&hone_store::home()));
     }
     for (no_proxy, proxied) in [("", true), ("127.0.0.1", false)] {
         let (mock, store, home) = one_file();
@@ -257,7 +257,7 @@ fn d3_the_environment_names_the_home_the_mirror_the_token_and_the_proxy() {
             ("HF_TOKEN", "mine\n"),
         ];
         let mut user = Command::new(std::env::current_exe().unwrap());
-        user.arg("d3_the_environment").env_clear().envs(settings).env("AS_THE_USER", "");
+        user.arg("the_environment").env_clear().envs(settings).env("AS_THE_USER", "");
         assert!(user.env("HONE_HOME", home.path()).output().unwrap().status.success());
         let requests = mock.take_requests();
         assert_eq!(requests[0].authorization.as_deref(), Some("Bearer mine"));
@@ -270,7 +270,7 @@ fn d3_the_environment_names_the_home_the_mirror_the_token_and_the_proxy() {
 #[test]
 fn the_saved_token_of_the_hubs_own_tool_is_used() {
     if std::env::var_os("AS_THE_USER").is_some() {
-        return assert_fetches(&Store::new(&hone_catalog::home()));
+        return assert_fetches(&Store::new(&hone_store::home()));
     }
     let cases = [
         ("HOME", "", Some("Bearer saved")),
@@ -281,7 +281,7 @@ fn the_saved_token_of_the_hubs_own_tool_is_used() {
     ];
     for (variable, place, expected) in cases.into_iter().skip(cfg!(windows).into()) {
         let (mock, _, home) = one_file();
-        elsewhere::write(home.path().join(".cache/huggingface/token"), b"saved\r\n");
+        external_models::write(home.path().join(".cache/huggingface/token"), b"saved\r\n");
         let mut user = Command::new(std::env::current_exe().unwrap());
         user.arg("the_saved_token").env_clear().env("AS_THE_USER", "");
         user.env("HF_ENDPOINT", &mock.url).env(variable, home.path().join(place));

@@ -2,10 +2,11 @@
 
 use std::fs;
 
-use hone_catalog::{Elsewhere, Program, canonical_name, look_up};
+use hone_catalog::{canonical_name, look_up};
+use hone_store::{ExternalFolders, ExternalProgram};
 use tempfile::tempdir;
 
-use crate::elsewhere::{model, write};
+use crate::external_models::{model, write};
 use crate::{assert_fails, fetch, set_up};
 
 #[test]
@@ -102,7 +103,8 @@ fn downloads_of_one_name_get_distinct_ids() {
 #[test]
 fn two_publishers_in_lm_studio_get_distinct_ids() {
     let ((_mock, store, _home), root) = (set_up(&[]), tempdir().unwrap());
-    let store = store.beside(Elsewhere(vec![(Program::LmStudio, root.path().into())]));
+    let store =
+        store.beside(ExternalFolders(vec![(ExternalProgram::LmStudio, root.path().into())]));
     let paths =
         ["one", "two"].map(|it| write(root.path().join(it).join("r/m-Q4_0.gguf"), &model()));
     write(root.path().join("one/r/MTP/m-Q8_0.gguf"), &model());

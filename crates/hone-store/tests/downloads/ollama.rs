@@ -3,18 +3,21 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hone_catalog::{Elsewhere, Modelfile, Program, Store};
 use hone_chat::{Message, Preset, Sampling};
+use hone_store::{ExternalFolders, ExternalProgram, Modelfile, Store};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::elsewhere::{model, write};
+use crate::external_models::{model, write};
 use crate::{assert_fails, fetch, set_up};
 
 fn beside_ollama() -> (Store, TempDir) {
     let (_mock, store, home) = set_up(&[]);
-    (store.beside(Elsewhere(vec![(Program::Ollama, home.path().join("ollama"))])), home)
+    (
+        store.beside(ExternalFolders(vec![(ExternalProgram::Ollama, home.path().join("ollama"))])),
+        home,
+    )
 }
 
 /// A model of the tiny weights and these layers. Gives its manifest.

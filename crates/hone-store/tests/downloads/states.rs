@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use hone_catalog::{CatalogError, Hub, Missing, Store};
+use hone_store::{Hub, MissingModel, Store, StoreError};
 
-use crate::elsewhere::write;
+use crate::external_models::write;
 use crate::mock::Fault::*;
 use crate::mock::Mock;
 use crate::{assert_fails, assert_fetches, fetch, one_file, set_up, weights};
@@ -74,7 +74,7 @@ fn a_running_download_is_not_discarded_but_its_paused_neighbour_is() {
     let mut first = Some(|| {
         let running = store.unfinished().unwrap().into_iter().map(|it| it.is_running);
         assert_eq!(Vec::from_iter(running), [true, false]);
-        assert!(matches!(store.discard("hf:o/r"), Err(CatalogError::BeingFetched(_))));
+        assert!(matches!(store.discard("hf:o/r"), Err(StoreError::BeingFetched(_))));
         assert!(store.discard("hf:o/r:Q8_0").unwrap());
     });
     store.fetch("hf:o/r", &mut |_| first.take().into_iter().for_each(|it| it())).unwrap();
@@ -97,7 +97,7 @@ fn pausing_does_not_wait_for_a_hub_that_hangs() {
         }
         flag.store(true, Ordering::Relaxed);
         let outcome = outcome.recv_timeout(Duration::from_secs(120)).unwrap();
-        assert!(matches!(outcome, Err(CatalogError::Cancelled)), "{outcome:?}");
+        assert!(matches!(outcome, Err(StoreError::Cancelled)), "{outcome:?}");
     }
 }
 
@@ -106,7 +106,7 @@ fn a_download_whose_file_is_gone_is_shown_and_comes_back_by_its_id() {
     let (_mock, store, _home) = one_file();
     let model = fetch(&store, "hf:o/r").unwrap();
     fs::remove_file(&model.path).unwrap();
-    assert_eq!(store.missing().unwrap(), [Missing { model: model.clone(), can_fetch: true }]);
+    assert_eq!(store.missing().unwrap(), [MissingModel { model: model.clone(), can_fetch: true }]);
     let listed = store.inventory().unwrap().remove(0);
     assert_eq!(listed.problem.unwrap(), "its files are gone");
     assert!(listed.fix.unwrap().starts_with("`hone pull m-Q4_K_M` fetches it again"));

@@ -7,12 +7,11 @@ use std::time::Duration;
 use std::{env, thread};
 
 use clap::{Args, Parser};
+use hone_client::LocalServer;
 use hone_connect::Environment;
+use hone_messages::{Error, Result, note};
 
 use super::serve;
-use crate::client::Server;
-use crate::error::{Error, Result};
-use crate::printer::note;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A server that has gone gets this long to come back, as the service does after 5 s.
@@ -36,9 +35,7 @@ pub fn run(Arguments { browser, port }: Arguments) -> Result<()> {
         // It outlives the terminal.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        command.spawn().map_err(|error| {
-            Error::new(format!("{}: {error}", program.display())).hint("use --browser")
-        })?;
+        command.spawn().map_err(|error| Error::at(&program, error).hint("use --browser"))?;
         return Ok(());
     }
     if let Some(server) = running(port) {
@@ -56,7 +53,7 @@ pub fn run(Arguments { browser, port }: Arguments) -> Result<()> {
 /// already there is used for as long as it runs.
 pub fn serve_for_desktop(Arguments { port, .. }: Arguments) -> Result<()> {
     serve::end_with_input();
-    let link = || running(port).as_ref().map(Server::app_link);
+    let link = || running(port).as_ref().map(LocalServer::app_link);
     while let Some(url) = link() {
         print(&url);
         while link().as_ref() == Some(&url) {
@@ -80,8 +77,8 @@ fn desktop() -> Option<PathBuf> {
         .or_else(|| Environment::of_process().find_program("hone-desktop"))
 }
 
-fn running(port: Option<u16>) -> Option<Server> {
-    Server::find(port.filter(|&port| port != 0)).into_iter().find(|it| it.has_app)
+fn running(port: Option<u16>) -> Option<LocalServer> {
+    LocalServer::find(port.filter(|&port| port != 0)).into_iter().find(|it| it.has_app)
 }
 
 fn server_arguments(port: Option<u16>) -> serve::Arguments {
@@ -93,7 +90,7 @@ fn print(url: &str) {
     let _ = writeln!(io::stdout(), "{url}");
 }
 
-fn open_in_browser(server: &Server) {
+fn open_in_browser(server: &LocalServer) {
     print(&server.app_link());
     if let Err(error) = server.one_time_link().and_then(|url| Ok(open::that_detached(url)?)) {
         note!("warning: no browser could be started ({error}), so open that address yourself");

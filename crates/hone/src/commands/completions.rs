@@ -4,8 +4,7 @@ use std::io::{self, Write};
 
 use clap::{Args, Command};
 use clap_complete::Shell;
-
-use crate::error::Result;
+use hone_messages::Result;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -3,20 +3,18 @@
 use std::io::{self, Write};
 
 use clap::Args;
+use hone_client::{ApiServer, ServerState};
 use hone_connect::{AGENTS, Agent, Target};
+use hone_messages::{Error, Result, note, printer};
+use hone_settings::{ConfigFile, LoadSettings, connections, flags_set, store};
 use serde_json::{Value, json};
 
-use crate::agents::server::{Server, State};
-use crate::agents::{self, TargetFlags, connections};
-use crate::config_file::ConfigFile;
-use crate::error::{Error, Result};
-use crate::printer::{self, note};
-use crate::settings::{LoadSettings, given};
+use crate::agent_flags::{TargetFlags, by_name, warn_of_small_window};
 
 #[derive(Args)]
 pub struct Arguments {
     /// Without one, lists which agents are installed and connected
-    #[arg(value_parser = agents::by_name(), ignore_case = true)]
+    #[arg(value_parser = by_name(), ignore_case = true)]
     agent: Option<&'static Agent>,
     /// Show all that would change, and change nothing
     #[arg(long, requires = "agent")]
@@ -30,7 +28,7 @@ pub struct Arguments {
 
 #[derive(Args)]
 pub struct Disconnect {
-    #[arg(value_parser = agents::by_name(), ignore_case = true)]
+    #[arg(value_parser = by_name(), ignore_case = true)]
     agent: &'static Agent,
 }
 
@@ -55,7 +53,7 @@ pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Resu
         note!("Nothing was changed");
     } else {
         if let Some(file) = &file {
-            agents::store().add(file)?;
+            store().add(file)?;
             keep_settings(&file.id, &flags.load)?;
             follow_server(&mut target, &flags.load);
         }
@@ -67,10 +65,10 @@ pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Resu
     for key in plans.iter().flat_map(|plan| &plan.kept) {
         note!("note: {key} is your own, and stays");
     }
-    agents::warn_of_small_window(agent, &target.model);
+    warn_of_small_window(agent, &target.model);
     (agent.notes)(&target).iter().for_each(|line| note!("note: {line}"));
     if !dry_run {
-        say_what_is_next(agent, target);
+        say_what_is_next(agent, &target);
     }
     Ok(())
 }
@@ -78,14 +76,14 @@ pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Resu
 /// Writes the flags into the model's table of `config.toml`.
 fn keep_settings(id: &str, flags: &LoadSettings) -> Result<()> {
     ConfigFile::edit(|file| {
-        given(flags).iter().try_for_each(|(name, value)| file.set(Some(id), name, Some(value)))
+        flags_set(flags).iter().try_for_each(|(name, value)| file.set(Some(id), name, Some(value)))
     })
 }
 
 /// A running server's own flags outrank what was just stored.
-fn follow_server(Target { url, api_key, model, .. }: &mut Target, flags: &LoadSettings) {
-    let server = Server { url: url.clone(), api_key: api_key.clone() };
-    let State::Serving(models) = server.state() else { return };
+fn follow_server(target: &mut Target, flags: &LoadSettings) {
+    let ServerState::Serving(models) = ApiServer::of(target).state() else { return };
+    let model = &mut target.model;
     let Some(served) = models.into_iter().find(|it| it.id == model.id && it.window > 0) else {
         return;
     };
@@ -98,9 +96,9 @@ fn follow_server(Target { url, api_key, model, .. }: &mut Target, flags: &LoadSe
     *model = served;
 }
 
-fn say_what_is_next(Agent { name, program, .. }: &Agent, Target { url, api_key, .. }: Target) {
-    let first = match (Server { url, api_key }).state() {
-        State::Serving(_) => "",
+fn say_what_is_next(Agent { name, program, .. }: &Agent, target: &Target) {
+    let first = match ApiServer::of(target).state() {
+        ServerState::Serving(_) => "",
         _ => "hone must be running: start `hone serve`, or `hone service install` once. ",
     };
     note!("{first}Run `{program}` to begin, and `hone disconnect {name}` to undo this.");

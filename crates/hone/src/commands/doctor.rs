@@ -3,11 +3,9 @@
 use std::io::{self, Write};
 
 use clap::Args;
+use hone_doctor::{Check, run_checks};
+use hone_messages::{Error, Result, printer};
 use serde_json::{Value, json};
-
-use crate::checks::{self, Check};
-use crate::error::{Error, Result};
-use crate::printer;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -17,7 +15,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let checks = checks::all()?;
+    let checks = run_checks()?;
     let problems = checks.iter().filter(|check| check.verdict.is_err()).count();
     if arguments.json {
         let checks = Value::from_iter(checks.iter().map(as_json));

@@ -3,14 +3,10 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use hone_catalog::{Backend, Device, Hardware};
+use hone_devices::{nvrtc, profile};
+use hone_messages::{Result, Size, note, printer};
+use hone_placement::{Backend, DeviceProfile, Hardware};
 use serde_json::json;
-
-use crate::error::Result;
-use crate::load::nvrtc;
-use crate::printer::note;
-use crate::size::Size;
-use crate::{machine, printer};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,17 +20,17 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.measure {
-        machine::measure()?;
+        profile::measure()?;
     }
     let hardware = with_compiler()?;
     warn_if_disturbed(&hardware);
     if arguments.json {
         return Ok(printer::json(&json!(hardware))?);
     }
-    let row = |device: &Device, name: String| {
+    let row = |device: &DeviceProfile, name: String| {
         let shared = if device.unified { ", shared" } else { "" };
         [
-            device.room().to_string(),
+            device.memory().to_string(),
             name,
             format!("{}{shared}", Size(device.memory_bytes)),
             Size(hardware.capacity(device)).to_string(),
@@ -63,12 +59,12 @@ pub fn warn_if_disturbed(hardware: &Hardware) {
 
 /// The profile, after offering NVRTC to a card that may lack only that.
 pub fn with_compiler() -> Result<Hardware> {
-    let hardware = machine::hardware()?;
+    let hardware = profile::hardware()?;
     if hardware.gpus.iter().all(|gpu| gpu.backend != Backend::Cuda)
         && !hardware.unused_gpus.is_empty()
     {
         nvrtc::offer(&Default::default());
-        return machine::hardware();
+        return profile::hardware();
     }
     Ok(hardware)
 }

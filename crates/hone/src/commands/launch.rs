@@ -8,20 +8,19 @@ use std::thread;
 use std::time::Duration;
 
 use clap::Args;
-use hone_catalog::Model;
+use hone_client::{ApiServer, ServerState};
 use hone_connect::{Agent, Overrides, Target};
+use hone_messages::{Error, Result, note};
+use hone_settings::{LoadSettings, connections, flags_set};
+use hone_store::Model;
 use serde_json::Value;
 
 use super::serve;
-use crate::agents::server::{Server, State};
-use crate::agents::{self, TargetFlags, connections};
-use crate::error::{Error, Result};
-use crate::printer::note;
-use crate::settings::{LoadSettings, given};
+use crate::agent_flags::{TargetFlags, by_name, warn_of_small_window};
 
 #[derive(Args)]
 pub struct Arguments {
-    #[arg(value_parser = agents::by_name(), ignore_case = true)]
+    #[arg(value_parser = by_name(), ignore_case = true)]
     agent: &'static Agent,
     #[command(flatten)]
     target: TargetFlags,
@@ -39,11 +38,11 @@ pub fn run(Arguments { agent, target: flags, rest }: Arguments) -> Result<()> {
     })?;
     let flags = flags.or_as_connected(agent)?;
     let (mut target, file) = flags.resolve(true)?;
-    agents::warn_of_small_window(agent, &target.model);
-    let server = Server { url: target.url.clone(), api_key: target.api_key.clone() };
-    let is_usual = flags.url.is_some() || given(&flags.load).is_empty();
+    warn_of_small_window(agent, &target.model);
+    let server = ApiServer::of(&target);
+    let is_usual = flags.url.is_some() || flags_set(&flags.load).is_empty();
     let own_server = match (server.state(), file.filter(|_| flags.url.is_none())) {
-        (State::Serving(models), _) if is_usual && models.contains(&target.model) => None,
+        (ServerState::Serving(models), _) if is_usual && models.contains(&target.model) => None,
         (_, Some(file)) => Some(start_server(&mut target, &file, &flags.load)?),
         (state, None) => return Err(state.problem(&server)),
     };
@@ -51,7 +50,7 @@ pub fn run(Arguments { agent, target: flags, rest }: Arguments) -> Result<()> {
     let launched = connections.prepare_launch(agent, &target)?;
     let Overrides { arguments, variables } = &launched.overrides;
     let status = Command::new(&program).args(arguments).args(rest).envs(variables.clone()).status();
-    let status = status.map_err(|error| Error::new(format!("{}: {error}", program.display())))?;
+    let status = status.map_err(|error| Error::at(&program, error))?;
     if let Err(error) = connections.finish_launch(agent, launched) {
         note!("warning: what was changed in {}'s settings is not saved yet: {error}", agent.title);
     }
@@ -66,12 +65,14 @@ pub fn run(Arguments { agent, target: flags, rest }: Arguments) -> Result<()> {
 fn start_server(target: &mut Target, model: &Model, flags: &LoadSettings) -> Result<Child> {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
     target.url = format!("http://127.0.0.1:{port}");
-    let log = hone_catalog::home().join("launch/server.log");
+    let log = hone_store::home().join("launch/server.log");
     fs::create_dir_all(log.parent().unwrap_or(&log))?;
 
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["serve-for-launch", "--host=127.0.0.1", &format!("--port={port}"), "--model"]);
-    command.arg(&model.path).args(given(flags).iter().map(|(name, value)| as_flag(name, value)));
+    command
+        .arg(&model.path)
+        .args(flags_set(flags).iter().map(|(name, value)| as_flag(name, value)));
     command.envs(target.api_key.as_ref().map(|key| ("HONE_API_KEY", key)));
     // Ctrl-C is meant for the agent.
     #[cfg(unix)]
@@ -79,8 +80,8 @@ fn start_server(target: &mut Target, model: &Model, flags: &LoadSettings) -> Res
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
 
-    let server = Server { url: target.url.clone(), api_key: target.api_key.clone() };
-    while !matches!(server.state(), State::Serving(_)) {
+    let server = ApiServer::of(target);
+    while !matches!(server.state(), ServerState::Serving(_)) {
         if child.try_wait()?.is_some() {
             let said = fs::read_to_string(&log)?;
             return Err(Error::new(format!("the server did not start: {}", said.trim_end())));

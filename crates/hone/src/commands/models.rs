@@ -3,16 +3,15 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use hone_catalog::Listed;
+use hone_catalog::canonical_name;
+use hone_client::{find_stored, remove_model};
 use hone_connect::Agent;
+use hone_devices::nvrtc;
+use hone_loader::{Plan, fetch};
+use hone_messages::{Result, Size, note, printer};
+use hone_settings::{Config, LoadSettings, store};
+use hone_store::{ListEntry, model_files, saved_context};
 use serde_json::json;
-
-use crate::error::Result;
-use crate::load::{Plan, content, fetch, nvrtc, saved};
-use crate::printer::{self, note};
-use crate::settings::{Config, LoadSettings};
-use crate::size::Size;
-use crate::store::{self, find_stored, store};
 
 #[derive(Args)]
 pub struct Pull {
@@ -38,12 +37,12 @@ pub struct Remove {
 
 pub fn pull(Pull { model: name, load: flags }: &Pull) -> Result<()> {
     let (config, stored) = (Config::read()?, store().list()?);
-    let is_path = std::path::Path::new(&hone_catalog::canonical_name(name)).exists();
+    let is_path = std::path::Path::new(&canonical_name(name)).exists();
     let model = fetch(name)?;
     model.check()?;
     store().add(&model)?;
     let was_here = is_path || stored.contains(&model);
-    if !was_here && !model.path.starts_with(hone_catalog::home()) {
+    if !was_here && !model.path.starts_with(hone_store::home()) {
         note!("Using {} where it is", model.path.display());
     }
     let settings = config.resolve(Some(&model.id), flags);
@@ -65,10 +64,10 @@ pub fn list(arguments: &List) -> Result<()> {
     if models.is_empty() {
         note!("No model is stored. `hone recommend` shows which fit this machine.");
     }
-    let size = |it: &Listed| Size(it.bytes as usize).to_string();
+    let size = |it: &ListEntry| Size(it.bytes as usize).to_string();
     let (others, own): (Vec<_>, Vec<_>) =
         models.iter().partition(|it| !it.stored && it.held_by.is_some());
-    let row = |it: &Listed| {
+    let row = |it: &ListEntry| {
         let state = it.problem.as_ref().map(|problem| match &it.fix {
             Some(fix) => format!("{problem}: {fix}"),
             None => problem.clone(),
@@ -79,7 +78,7 @@ pub fn list(arguments: &List) -> Result<()> {
     if others.is_empty() {
         return Ok(());
     }
-    let row = |it: &Listed| {
+    let row = |it: &ListEntry| {
         let state = match (&it.problem, &it.instead) {
             (None, _) => format!("`hone pull {}` serves it in place", it.id),
             (Some(problem), Some(instead)) => {
@@ -103,9 +102,9 @@ pub fn remove(arguments: &Remove) -> Result<()> {
             continue;
         }
         let model = find_stored(name)?;
-        let agents = store::remove(&model)?;
+        let agents = remove_model(&model)?;
         let kept =
-            if content::size(&model.path) > 0 { "; its files stay where they are" } else { "" };
+            if model_files::size(&model.path) > 0 { "; its files stay where they are" } else { "" };
         note!("Removed {}{kept}", model.id);
         for Agent { name, title, .. } in agents {
             note!("warning: {title} was connected to it");
@@ -116,6 +115,6 @@ pub fn remove(arguments: &Remove) -> Result<()> {
 }
 
 pub fn clear() -> Result<()> {
-    note!("Cleared {} of saved context", Size(saved::clear()?));
+    note!("Cleared {} of saved context", Size(saved_context::clear()?));
     Ok(())
 }

@@ -1,12 +1,10 @@
 //! `hone ps` and `hone stop`
 
 use clap::Args;
-use serde_json::{Value, json};
-
-use crate::client::Server;
-use crate::error::{Error, Result};
-use crate::printer::{self, note};
-use crate::size::Size;
+use hone_client::LocalServer;
+use hone_messages::{Error, Result, Size, note, printer};
+use hone_settings::store;
+use serde_json::Value;
 
 #[derive(Args)]
 pub struct Ps {
@@ -28,8 +26,9 @@ pub struct Stop {
 }
 
 pub fn ps(arguments: &Ps) -> Result<()> {
-    let servers = Server::find(arguments.port);
-    let models = servers.iter().map(loaded).collect::<Result<Vec<_>>>()?.concat();
+    let servers = LocalServer::find(arguments.port);
+    let models =
+        servers.iter().map(LocalServer::loaded_models).collect::<Result<Vec<_>>>()?.concat();
     if arguments.json {
         return Ok(printer::json(&models.into())?);
     }
@@ -60,24 +59,23 @@ pub fn ps(arguments: &Ps) -> Result<()> {
 }
 
 pub fn stop(arguments: &Stop) -> Result<()> {
-    let servers = Server::find(arguments.port);
+    let servers = LocalServer::find(arguments.port);
     if servers.is_empty() {
         return Err(Error::new("no server is running, so no model is loaded"));
     }
-    let store = crate::store::store();
     for server in servers {
-        let names: Vec<Value> = match &arguments.model {
-            Some(name) => vec![store.find(name)?.map_or(name.clone(), |model| model.id).into()],
-            None => loaded(&server)?.iter().map(|model| model["id"].clone()).collect(),
+        let names: Vec<String> = match &arguments.model {
+            Some(name) => vec![store().find(name)?.map_or(name.clone(), |model| model.id)],
+            None => server
+                .loaded_models()?
+                .iter()
+                .filter_map(|it| Some(it["id"].as_str()?.into()))
+                .collect(),
         };
         for name in names {
-            server.post("/hone/stop", &json!({"model": name}))?.for_each(drop);
-            note!("Unloaded {}", name.as_str().unwrap_or_default());
+            server.unload(&name)?;
+            note!("Unloaded {name}");
         }
     }
     Ok(())
-}
-
-fn loaded(server: &Server) -> Result<Vec<Value>> {
-    Ok(server.ps()?["models"].as_array().cloned().unwrap_or_default())
 }

@@ -6,20 +6,19 @@ use std::path::{Path, PathBuf};
 use std::slice;
 
 use clap::Args;
-use hone_catalog::{
-    Assessment, DeviceList, FIRST_PROMPT_TOKENS, Figure, Footprint, Hardware, INDEX, Measurements,
-    Preference, Recommendation, Recommendations, Situation, Store, look_up,
+use hone_catalog::{INDEX, Score, look_up};
+use hone_devices::{profile, read_footprint};
+use hone_loader::layout_text;
+use hone_messages::{Error, Result, Size, note, printer};
+use hone_placement::{
+    Assessment, DeviceList, FIRST_PROMPT_TOKENS, Figure, Footprint, Hardware, Measurements,
+    Preference, Recommendation, Recommendations, Recommender,
 };
+use hone_settings::{Config, LoadSettings, store, token_count};
+use hone_store::Store;
 use serde_json::json;
 
 use super::hardware::{warn_if_disturbed, with_compiler};
-use crate::error::{Error, Result};
-use crate::load::placing;
-use crate::machine;
-use crate::printer::{self, note};
-use crate::settings::{Config, LoadSettings};
-use crate::size::Size;
-use crate::store::store;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,7 +29,7 @@ pub struct Arguments {
     #[arg(long, default_value = "balanced", value_name = "WHAT")]
     prefer: Preference,
     /// The window that a model must fit with [default: 65536]
-    #[arg(long, value_name = "N", value_parser = crate::count::tokens::<NonZero<u32>>)]
+    #[arg(long, value_name = "N", value_parser = token_count::tokens::<NonZero<u32>>)]
     context: Option<NonZero<u32>>,
     /// auto, cpu, cuda, vulkan, metal, or a list such as cuda:0,cuda:1,cpu [default: auto]
     #[arg(long, value_name = "DEVICES")]
@@ -57,17 +56,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let device = arguments.device.clone();
     let context = context.and_then(|it| NonZero::new(it.get() as usize));
     let flags = LoadSettings { device, memory, gpu_memory, context, ..LoadSettings::default() };
-    let (hardware, measurements, settings) = match &arguments.hardware {
-        Some(path) => (read_profile(path)?, Measurements::default(), flags),
-        None => {
-            let settings = Config::read()?.resolve(None, &flags);
-            (with_compiler()?, machine::measurements(), settings)
-        }
+    let situation = match &arguments.hardware {
+        Some(path) => Recommender {
+            measurements: Measurements::default(),
+            ..profile::recommender(read_profile(path)?, arguments.prefer, &flags)?
+        },
+        None => this_machine(arguments.prefer, &flags)?,
     };
-    let (rooms, wishes) =
-        (&machine::rooms(&hardware, &settings)?, machine::wishes(arguments.prefer, &settings));
-    warn_if_disturbed(&hardware);
-    let situation = Situation { hardware: &hardware, rooms, wishes, measurements: &measurements };
+    let requirements = situation.requirements;
+    warn_if_disturbed(&situation.hardware);
     let store = store();
     if !arguments.models.is_empty() {
         return judge_named(arguments, &situation, &store);
@@ -75,19 +72,19 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let Recommendations { pick, models } = situation.recommend(&store.catalogued()?);
     if arguments.json {
         return Ok(printer::json(
-            &json!({"context": wishes.context, "pick": pick, "models": models}),
+            &json!({"context": requirements.context, "pick": pick, "models": models}),
         )?);
     }
     let header = [&["MODEL", "QUANT", ">KEEPS", ">INDEX"], &FIGURES[..], &["OTHER SCORE"]].concat();
     printer::table::<12>(fixed(header), models.iter().map(row).collect())?;
-    explain(wishes.context)?;
+    explain(requirements.context)?;
     let mut out = io::stdout();
     writeln!(out, "INDEX is the {INDEX}. A model without it is not ranked.\n")?;
     match pick {
         Some(pick) => {
             writeln!(out, "Top pick: {}\n{}", pick.name, pick.reason)?;
             if let Some((_, quant)) = look_up(&pick.name) {
-                tell_split(&pick.name, quant.footprint(), &models[0].best.assessment)?;
+                tell_split(&pick.name, Footprint::in_catalog(quant), &models[0].best.assessment)?;
             }
             writeln!(out, "Try it: hone run {}", pick.name)?
         }
@@ -98,9 +95,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 /// Asks before anything is fetched. Without a terminal, the error makes the offer.
 pub fn top_pick(flags: &LoadSettings, usage: &str) -> Result<String> {
-    let settings = Config::read()?.resolve(None, flags);
-    with_compiler()?;
-    let Recommendations { pick, models } = machine::recommend(Preference::BALANCED, &settings)?;
+    let Recommendations { pick, models } =
+        this_machine(Preference::BALANCED, flags)?.recommend(&store().catalogued()?);
     let stored = store().list()?.into_iter().map(|model| model.id);
     let others = match stored.collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => "`hone recommend` compares the models".into(),
@@ -116,25 +112,30 @@ pub fn top_pick(flags: &LoadSettings, usage: &str) -> Result<String> {
     }
     let question =
         format!("{}\nFetch {} ({size}, licence: {})?", pick.reason, pick.name, top.licence);
-    if printer::agrees(&question) {
+    if printer::confirm(&question) {
         return Ok(pick.name);
     }
     let offer = format!("`{usage} {}` fetches the top pick for this machine ({size})", pick.name);
     Err(Error::new("no model was named").hint(format!("{offer}; {others}")))
 }
 
-fn judge_named(arguments: &Arguments, situation: &Situation, store: &Store) -> Result<()> {
+fn this_machine(preference: Preference, flags: &LoadSettings) -> Result<Recommender> {
+    let settings = Config::read()?.resolve(None, flags);
+    profile::recommender(with_compiler()?, preference, &settings)
+}
+
+fn judge_named(arguments: &Arguments, situation: &Recommender, store: &Store) -> Result<()> {
     let judge = |name: &String| -> Result<(String, Footprint, Assessment)> {
         let (id, footprint) = match (store.find(name)?, look_up(name)) {
-            (Some(model), _) => (model.id, Footprint::read(&model.path)?),
-            (None, Some((_, quant))) => (quant.name.clone(), quant.footprint().clone()),
+            (Some(model), _) => (model.id, read_footprint(&model.path)?),
+            (None, Some((_, quant))) => (quant.name.clone(), Footprint::in_catalog(quant).clone()),
             (None, None) => return Err(store.not_found(name).into()),
         };
         let assessment = situation.assess(&id, &footprint);
         Ok((id, footprint, assessment))
     };
     let judged = arguments.models.iter().map(judge).collect::<Result<Vec<_>>>()?;
-    let context = situation.wishes.context;
+    let context = situation.requirements.context;
     if arguments.json {
         let models = judged.into_iter().map(|(name, _, assessment)| {
             let mut model = json!(assessment);
@@ -155,7 +156,7 @@ fn tell_split(
     Assessment { placement, .. }: &Assessment,
 ) -> io::Result<()> {
     if placement.is_split() {
-        writeln!(io::stdout(), "{id} is split. {}.", placing::in_words(placement, model))?;
+        writeln!(io::stdout(), "{id} is split. {}.", layout_text::describe(placement, model))?;
     }
     Ok(())
 }
@@ -166,17 +167,13 @@ fn read_profile(path: &Path) -> Result<Hardware> {
         let hardware: Hardware = serde_json::from_str(&text).map_err(Error::new)?;
         hardware.is_sound().then_some(hardware).ok_or_else(|| Error::new("a rate is not positive"))
     };
-    read().map_err(|error| {
-        Error::new(format!("{}: {error}", path.display())).hint("`hone hardware --json` prints one")
-    })
+    read().map_err(|error| Error::at(path, error).hint("`hone hardware --json` prints one"))
 }
 
 fn row(model: &Recommendation) -> [String; 12] {
     let (ranked, other): (Vec<_>, Vec<_>) =
         model.scores.iter().partition(|it| it.benchmark == INDEX);
-    let index = |it: &&hone_catalog::Score| {
-        format!("{}{:.1}", if it.estimate { "~" } else { "" }, it.value)
-    };
+    let index = |it: &&Score| format!("{}{:.1}", if it.estimate { "~" } else { "" }, it.value);
     let names = [
         model.best.name.into(),
         model.best.quantisation.into(),
@@ -188,8 +185,8 @@ fn row(model: &Recommendation) -> [String; 12] {
 }
 
 fn figures(it: &Assessment) -> [String; 7] {
-    let figure = |Figure { value, measured }, unit| {
-        format!("{}{value:.*}{unit}", if measured { "" } else { "~" }, usize::from(value < 10.0))
+    let figure = |it: Figure, unit| {
+        format!("{}{:.*}{unit}", it.mark(), usize::from(it.value < 10.0), it.value)
     };
     let gain = format!("~{:.1}x", it.speculation_gain_when_quoting);
     [

@@ -8,24 +8,24 @@ use std::thread;
 use std::time::Duration;
 
 use clap::Args;
-use hone_catalog::Model;
 use hone_chat::{
     Chat, Conversation, Event, Failure, Finish, Input, Job, Message, Options, Request, Sampling,
 };
+use hone_client::LocalServer;
+use hone_devices::nvrtc;
 use hone_engine::Engine;
 use hone_files::text;
+use hone_loader::{Plan, SpeedRecorder, context_window, fetch};
+use hone_messages::printer::write_to_stderr;
+use hone_messages::{Error, Result, note};
+use hone_settings::{Config, LoadSettings};
+use hone_store::{Model, model_files};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde_json::{Value, json};
 use signal_hook::consts::SIGINT;
 
 use super::recommend::top_pick;
-use crate::client::Server;
-use crate::error::{Error, Result};
-use crate::load::{Plan, content, fetch, nvrtc, window};
-use crate::machine::speeds::Recorder;
-use crate::printer::{note, write_to_stderr};
-use crate::settings::{Config, LoadSettings};
 
 const INPUT_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -61,7 +61,7 @@ enum Speaker {
         engine: Option<Engine>,
     },
     Server {
-        server: Server,
+        server: LocalServer,
         id: String,
     },
 }
@@ -163,14 +163,14 @@ fn chat(mut speaker: Speaker, mut messages: Vec<Message>, options: &Options) -> 
 impl Speaker {
     /// A running server that offers these very files answers, unless flags ask for another load.
     fn new(model: &Model, flags: &LoadSettings, config: &Config) -> Result<Self> {
-        let entry = json!({"id": model.id, "stamp": content::stamp(&model.path)});
-        let offers_it = |server: &Server| {
+        let entry = json!({"id": model.id, "stamp": model_files::stamp(&model.path)});
+        let offers_it = |server: &LocalServer| {
             server
                 .ps()
                 .is_ok_and(|ps| ps["offered"].as_array().is_some_and(|all| all.contains(&entry)))
         };
         let is_plain = *flags == LoadSettings { tune: flags.tune, ..LoadSettings::default() };
-        if is_plain && let Some(server) = Server::find(None).into_iter().find(offers_it) {
+        if is_plain && let Some(server) = LocalServer::find(None).into_iter().find(offers_it) {
             return Ok(Self::Server { server, id: model.id.clone() });
         }
         let settings = config.resolve(Some(&model.id), flags);
@@ -196,7 +196,13 @@ impl Speaker {
                     Request { input: Input::Conversation(conversation), options: options.clone() };
                 let job =
                     chat.prepare(request, plan.budget.window).map_err(|it| refusal(it, plan))?;
-                answer.generate(chat, started(plan, engine)?, job, &Recorder::new(plan), goes_on)
+                answer.generate(
+                    chat,
+                    started(plan, engine)?,
+                    job,
+                    &SpeedRecorder::new(plan),
+                    goes_on,
+                )
             }
             Self::Server { server, id } => {
                 let lines =
@@ -218,7 +224,7 @@ fn refusal(failure: Failure, plan: &Plan) -> Error {
     let Failure::TooLong { tokens, window } = failure else { return failure.into() };
     // No setting helps a prompt that the model itself cannot hold.
     let window = if tokens < plan.longest_window { window } else { plan.longest_window };
-    let advice = window::advice(window, plan.wanted_window, plan.longest_window);
+    let advice = context_window::advice(window, plan.wanted_window, plan.longest_window);
     Error::new(failure).hint(format!("shorten the prompt, or {advice}"))
 }
 
@@ -258,7 +264,7 @@ impl Answer {
         chat: &Arc<Chat>,
         engine: &Engine,
         job: Job,
-        recorder: &Recorder,
+        recorder: &SpeedRecorder,
         goes_on: impl Fn() -> bool,
     ) -> Result<()> {
         let (request, mut reader) = chat.begin(job);

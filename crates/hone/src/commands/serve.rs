@@ -5,18 +5,14 @@ use std::sync::Arc;
 use std::thread;
 
 use clap::Parser;
-
-use crate::agents::server::Server;
-use crate::app::App;
-use crate::client::{self, Announcement};
-use crate::error::{Error, Result};
-use crate::host::{Host, Library};
-use crate::load::{fetch, nvrtc};
-use crate::printer::note;
-use crate::settings::{Config, LoadSettings, ServedSettings, ServerSettings};
-use crate::token;
-
-pub const PORT: u16 = 10100;
+use hone_app::App;
+use hone_client::{ApiServer, LocalServer, Registration, owner_token};
+use hone_devices::nvrtc;
+use hone_host::{Host, ModelRegistry};
+use hone_loader::fetch;
+use hone_messages::{Error, Result, note};
+use hone_settings::{Config, DEFAULT_PORT, LoadSettings, ServedSettings, ServerSettings, store};
+use hone_store::Model;
 
 #[derive(Parser)]
 pub struct Arguments {
@@ -44,40 +40,40 @@ pub fn end_with_input() {
 }
 
 /// With `on_app` it serves the app too, and tells of itself just before it does.
-pub fn start(arguments: Arguments, on_app: Option<fn(client::Server)>) -> Result<()> {
+pub fn start(arguments: Arguments, on_app: Option<fn(LocalServer)>) -> Result<()> {
     let config = Config::read()?;
     let settings = config.resolve(None, &arguments.server);
-    let mut named: Vec<hone_catalog::Model> = Vec::new();
+    let mut named: Vec<Model> = Vec::new();
     for name in &arguments.models {
-        let model = crate::store::store().distinct_from(&named, fetch(name)?)?;
+        let model = store().distinct_from(&named, fetch(name)?)?;
         if !named.contains(&model) {
             named.push(model);
         }
     }
     nvrtc::offer(&config.resolve(None, &arguments.load));
     let required = named.len();
-    let library = Library::new(named, (arguments.load, arguments.served), config);
-    let setups = library.setups();
+    let registry = ModelRegistry::new(named, (arguments.load, arguments.served), config);
+    let setups = registry.setups();
     for (index, setup) in setups.iter().enumerate() {
-        match library.offer(setup) {
-            Ok(_) if index < required => drop(library.chat(setup)?),
+        match registry.offer(setup) {
+            Ok(_) if index < required => drop(registry.chat(setup)?),
             Ok(_) => {}
             Err(error) if index < required => return Err(error),
             Err(error) => note!("warning: {} cannot be served: {error}", setup.id),
         }
     }
-    library.keep_chats(|_| false);
+    registry.retain_tokenizers(|_| false);
 
     let mut server = hone_server::Config {
         api_key: settings.api_key,
         // Where the home cannot be written, the token lasts for this run.
-        owner: Arc::new(token::owner().unwrap_or_default()),
+        owner: Arc::new(owner_token().unwrap_or_default()),
         allowed_hosts: settings.allowed_hosts.unwrap_or_default(),
         allowed_origins: settings.allowed_origins.unwrap_or_default(),
         ..hone_server::Config::default()
     };
     let (name, port) =
-        (settings.host.as_deref().unwrap_or("127.0.0.1"), settings.port.unwrap_or(PORT));
+        (settings.host.as_deref().unwrap_or("127.0.0.1"), settings.port.unwrap_or(DEFAULT_PORT));
     let listener = hone_server::bind(name, port, &server).map_err(|cause| {
         let error = Error::new(format!("cannot listen on {name}:{port}: {cause}"));
         match cause.kind() {
@@ -88,11 +84,11 @@ pub fn start(arguments: Arguments, on_app: Option<fn(client::Server)>) -> Result
         }
     })?;
     let address = listener.local_addr()?;
-    let record = client::Server::starting(address, &server, on_app.is_some());
-    let _announcement = Announcement::new(&record).inspect_err(|error| {
+    let record = LocalServer::starting(address, &server, on_app.is_some());
+    let _announcement = Registration::new(&record).inspect_err(|error| {
         note!("warning: other hone commands will not find this server: {error}")
     });
-    let host = Arc::new(Host::start(library)?);
+    let host = Arc::new(Host::start(registry)?);
     match &setups[..] {
         [] => note!("Serving at http://{address}, with no model yet; `hone pull` fetches one"),
         [only] => note!("Serving {} at http://{address}", only.id),
@@ -101,7 +97,7 @@ pub fn start(arguments: Arguments, on_app: Option<fn(client::Server)>) -> Result
     if let Some(on_app) = on_app {
         let (url, api_key) = (record.url(""), record.api_key.clone());
         on_app(record);
-        server.app = Some(Arc::new(App::new(host.clone(), Server { url, api_key })));
+        server.app = Some(Arc::new(App::new(host.clone(), ApiServer { url, api_key })));
     }
     let served = hone_server::serve(listener, host.clone(), server);
     host.unload(None);

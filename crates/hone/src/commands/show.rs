@@ -4,16 +4,14 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use clap::Args;
-use hone_catalog::{Entry, Footprint, Model, Quant, look_up};
+use hone_catalog::{Entry, Quant, look_up};
 use hone_graph::{CacheFormat, Graph, PAGE_TOKENS};
+use hone_loader::{CheckSummary, Plan, layout_text};
+use hone_messages::{Result, Size, printer};
+use hone_placement::Footprint;
+use hone_settings::{Config, LoadSettings, store};
+use hone_store::Model;
 use serde_json::{Value, json};
-
-use crate::error::Result;
-use crate::load::check::Summary;
-use crate::load::{Plan, placing};
-use crate::printer;
-use crate::settings::{Config, LoadSettings};
-use crate::size::Size;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,7 +28,7 @@ pub struct Arguments {
 type Fact = (&'static str, &'static str, Value, String);
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let store = crate::store::store();
+    let store = store();
     let facts = match (store.find(&arguments.model)?, look_up(&arguments.model)) {
         (Some(model), _) => {
             let entry = look_up(&model.id).map(|(entry, _)| of_entry(entry));
@@ -51,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
     let settings = Config::read()?.resolve(Some(&model.id), flags);
     // What a model needs is of most interest where it does not fit.
-    let plan = Plan::fitting_or_not(model, settings)?;
+    let plan = Plan::new_unchecked(model, settings)?;
     let Plan { graph, format, footprint, layout, budget, .. } = &plan;
     let (window, tokens) = match budget.window {
         0 => {
@@ -69,8 +67,8 @@ fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
     let loaded = [
         tensor_types(graph),
         size("weight_bytes", "Weights", graph.weight_bytes()),
-        ("device", "Device", json!(layout.main().room.backend), layout.devices()),
-        ("placement", "Placement", json!(layout), placing::in_words(layout, footprint)),
+        ("device", "Device", json!(layout.main().device.backend), layout.devices()),
+        ("placement", "Placement", json!(layout), layout_text::describe(layout, footprint)),
         window,
         count("sliding_window", "Sliding layers' window", sliding_window),
         text("kv", "Cache format", format),
@@ -85,12 +83,7 @@ fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
             ("first_prompt_seconds", "First prompt, in seconds", it.first_prompt_seconds),
         ];
         figures.map(|(name, title, it)| {
-            (
-                name,
-                title,
-                json!(it),
-                format!("{}{:.1}", if it.measured { "" } else { "~" }, it.value),
-            )
+            (name, title, json!(it), format!("{}{:.1}", it.mark(), it.value))
         })
     });
     let (speeds, checked) = (speeds.as_ref().map_or(&[][..], |it| it), of_self_check(model, &plan));
@@ -98,7 +91,7 @@ fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
 }
 
 fn of_self_check(model: &Model, plan: &Plan) -> Vec<Fact> {
-    let Summary { devices, cache, has_fault } = Summary::read(&model.path);
+    let CheckSummary { devices, cache, has_fault } = CheckSummary::read(&model.path);
     let outcome = match has_fault {
         _ if devices.is_empty() => "not yet; it runs on the first load".into(),
         true => format!("found a fault: {}", devices.join("; ")),
@@ -114,7 +107,7 @@ fn of_self_check(model: &Model, plan: &Plan) -> Vec<Fact> {
 }
 
 fn of_download(quant: &Quant) -> Vec<Fact> {
-    let (name, footprint) = (&quant.name, quant.footprint());
+    let (name, footprint) = (&quant.name, Footprint::in_catalog(quant));
     let next =
         format!("not here; `hone pull {name}` fetches it, `hone recommend {name}` judges it");
     let bytes = quant.bytes.map_or(footprint.weight_bytes, |it| it as usize);

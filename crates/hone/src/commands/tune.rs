@@ -3,14 +3,12 @@
 use std::io::{self, Write};
 
 use clap::Args;
+use hone_loader::Plan;
+use hone_messages::Result;
+use hone_messages::printer::{self, seconds};
+use hone_settings::LoadSettings;
 use hone_tune::{KernelReport, Phase, Report};
 use serde_json::{Map, Value, json};
-
-use crate::error::Result;
-use crate::load::check::{self, Effort};
-use crate::load::{Plan, devices};
-use crate::printer::{self, seconds};
-use crate::settings::LoadSettings;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,10 +23,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let mut plan = Plan::for_name(&arguments.model, &arguments.load)?;
-    let (_, reports) =
-        plan.within_free_memory(&mut |plan| check::settle(plan, Effort::Again, &mut |_| {}))?;
-    devices::report_passed_over(&plan);
-    for (device, report) in reports {
+    for (device, report) in plan.retune()? {
         match arguments.json {
             true => printer::json(&as_json(&report, &device))?,
             false => print(&report, &device)?,

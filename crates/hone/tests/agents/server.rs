@@ -134,6 +134,12 @@ impl Models for Server {
         Ok(Box::new(ticket?))
     }
 
+    fn codex_catalogue(&self, models: &[ModelInfo]) -> serde_json::Value {
+        let served =
+            |it: &ModelInfo| hone_connect::ServedModel { id: it.id.clone(), window: it.window };
+        hone_connect::codex_catalogue(Vec::from_iter(models.iter().map(served)).iter())
+    }
+
     fn metrics(&self) -> String {
         String::new()
     }

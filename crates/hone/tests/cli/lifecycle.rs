@@ -18,7 +18,7 @@ fn memory(process: u32) -> Option<u64> {
 }
 
 #[test]
-fn m1_an_idle_model_is_unloaded_and_its_conversation_resumes() {
+fn an_idle_model_is_unloaded_and_its_conversation_resumes() {
     let home = Home::new();
     let server = home.serve(&["--idle-unload", "1"]);
     for turn in 0..10 {
@@ -30,7 +30,7 @@ fn m1_an_idle_model_is_unloaded_and_its_conversation_resumes() {
 }
 
 #[test]
-fn m6_idle_time_starts_with_the_last_reply_and_polls_wake_nothing() {
+fn idle_time_starts_with_the_last_reply_and_polls_wake_nothing() {
     let home = Home::new();
     let server = home.serve(&["--idle-unload", "1"]);
     let running = server.occupy(DENSE);
@@ -188,7 +188,7 @@ fn a_killed_server_leaves_no_orphan() {
 }
 
 #[test]
-fn m6_models_stay_together_if_they_fit_and_else_wait_for_each_other() {
+fn models_stay_together_if_they_fit_and_else_wait_for_each_other() {
     let home = Home::new();
     let server = home.serve(&[]);
     for id in [DENSE, HYBRID] {

@@ -33,7 +33,7 @@ fn the_next_turn_of_a_chat_is_cached_and_a_miss_is_explained() {
 }
 
 #[test]
-fn c8_m6_cold_requests_share_one_load_and_one_prefill() {
+fn cold_requests_share_one_load_and_one_prefill() {
     let home = Home::with(&KINDS);
     let server = home.serve(&[]);
     for id in KINDS {
@@ -64,7 +64,7 @@ fn a_client_that_stops_reading_holds_nobody_up() {
 }
 
 #[test]
-fn c10_swapped_tools_are_named_as_the_cause_of_a_miss() {
+fn swapped_tools_are_named_as_the_cause_of_a_miss() {
     let home = Home::new();
     let server = home.serve(&[]);
     for names in [["read", "write"], ["write", "read"]] {
@@ -77,7 +77,7 @@ fn c10_swapped_tools_are_named_as_the_cause_of_a_miss() {
 }
 
 #[test]
-fn x7_x9_a_short_request_passes_a_long_one_whose_retry_goes_on_where_it_was_dropped() {
+fn a_short_request_passes_a_long_one_whose_retry_goes_on_where_it_was_dropped() {
     let home = Home::new();
     let server = home.serve(&[]);
     let long = completion(HYBRID, &tokens(1, 400_000), 1).to_string();
@@ -154,4 +154,13 @@ fn saved_context_belongs_to_the_models_content_and_can_be_cleared_or_turned_off(
     home.configure("disk_cache = 0");
     assert_eq!([cached_after_stop(), cached_after_stop()], [0, 0]);
     assert!(fs::read_dir(home.path("context")).is_err());
+}
+
+#[test]
+fn the_model_list_holds_codexs_catalogue() {
+    let home = Home::with(&[DENSE]);
+    let server = home.serve(&["--context=4096"]);
+    let codex = server.get("/v1/models?client_version=1").json()["models"].take();
+    assert_eq!([&codex[0]["slug"], &codex[0]["apply_patch_tool_type"]], [DENSE, "freeform"]);
+    assert_eq!(codex[0]["context_window"], 4096 * 3 / 4);
 }

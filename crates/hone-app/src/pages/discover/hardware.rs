@@ -1,16 +1,16 @@
 //! This machine at a glance.
 
-use hone_catalog::Hardware;
+use hone_devices::nvrtc;
+use hone_placement::Hardware;
+use hone_settings::LoadSettings;
 use maud::{Markup, html};
 
-use super::View;
-use crate::app::call::Action;
-use crate::app::pages::getting;
-use crate::app::tasks::COMPILER;
-use crate::app::widgets::{self, callout, fact};
-use crate::app::{App, icons, words};
-use crate::load::nvrtc;
-use crate::settings::LoadSettings;
+use super::view::View;
+use crate::pages::model_progress;
+use crate::requests::Action;
+use crate::tasks::COMPILER;
+use crate::widgets::{self, callout, fact};
+use crate::{App, format, icons};
 
 const WAS_BUSY: &str = "Other programs were using the processor while it was timed, so these \
                         speeds are too low. Measure again when they are done.";
@@ -29,19 +29,22 @@ pub fn measure_button() -> Markup {
 
 pub fn cards(app: &App, view: &View, settings: &LoadSettings) -> Markup {
     let Hardware { processor, level, threads, unused_gpus, .. } = view.hardware;
-    let gpus = &view.rooms.gpus;
+    let gpus = &view.devices.gpus;
     let gpu = gpus.first().and_then(|room| view.hardware.device(room));
     let device = gpu.unwrap_or(processor);
     let graphics = match gpu {
         Some(gpu) if gpu.unified => format!("{} · shares the memory", upper(gpu.backend)),
         Some(gpu) => {
-            let sizes = Vec::from_iter(gpus.iter().map(|it| words::size(it.total)));
+            let sizes = Vec::from_iter(gpus.iter().map(|it| format::size(it.total)));
             format!("{} · {}", upper(gpu.backend), sizes.join(" + "))
         }
         None => "Models run on the processor".into(),
     };
-    let capacity =
-        gpus.iter().map(|it| it.capacity).reduce(|a, b| a + b).unwrap_or(view.rooms.host.capacity);
+    let capacity = gpus
+        .iter()
+        .map(|it| it.capacity)
+        .reduce(|a, b| a + b)
+        .unwrap_or(view.devices.host.capacity);
     let name = |icon, name| html! { (icon) (name) };
     let compiler = (gpu.is_none() && !unused_gpus.is_empty()).then(|| nvrtc::wanted(settings));
     html! {
@@ -49,17 +52,17 @@ pub fn cards(app: &App, view: &View, settings: &LoadSettings) -> Markup {
             (fact(
                 name(icons::CHIP, "Processor"),
                 &processor.name,
-                format!("{} · {}", words::some(*threads, "thread"), upper(level)),
+                format!("{} · {}", format::some(*threads, "thread"), upper(level)),
             ))
             (fact(name(icons::CARD, "Graphics"), gpu.map_or("None in use", |it| &it.name), graphics))
             (fact(
                 name(icons::MEMORY, "Memory"),
-                words::size(processor.memory_bytes),
-                html! { (words::size(capacity)) " for models" @if gpu.is_some() { " on the GPU" } },
+                format::size(processor.memory_bytes),
+                html! { (format::size(capacity)) " for models" @if gpu.is_some() { " on the GPU" } },
             ))
             (fact(
                 name(icons::ACTIVITY, "Measured"),
-                format!("{} GB/s", words::rate(device.bytes_per_second / 1e9)),
+                format!("{} GB/s", format::rate(device.bytes_per_second / 1e9)),
                 format!("and {:.2} TOP/s", device.operations_per_second / 1e12),
             ))
         }
@@ -81,7 +84,7 @@ fn compiler_offer(app: &App, wanted: &nvrtc::Wanted) -> Markup {
         section.card {
             p { (wanted) ". Until then, models run on the processor." }
             @match app.tasks.own().get(COMPILER) {
-                Some(task) => (getting::task(COMPILER, task, &[])),
+                Some(task) => (model_progress::task(COMPILER, task, &[])),
                 None => div.tools {
                     button.primary data-action=(Action::Get { name: COMPILER.into() }) { "Fetch it" }
                 }

@@ -1,10 +1,10 @@
 //! Speed against intelligence, for the ranked models.
 
-use hone_catalog::Recommendation;
+use hone_placement::Recommendation;
 use maud::{Markup, html};
 
-use super::View;
-use crate::app::words::{self, percent};
+use super::view::View;
+use crate::format::{self, percent};
 
 /// In pixels: the smallest plot, on which labels must not touch, and their letters.
 const LEAST_SIZE: (f64, f64) = (300.0, 230.0);
@@ -20,7 +20,7 @@ struct Point<'a> {
 }
 
 /// In shares of the plot, from its top left corner.
-type Place = (f64, f64);
+type Position = (f64, f64);
 
 pub fn card(view: &View) -> Markup {
     let point = |model| {
@@ -45,7 +45,7 @@ pub fn card(view: &View) -> Markup {
     let places = points.iter().map(|it| ((x(it.speed), y(it.score)), it.model.title));
     let sides = label_sides(&Vec::from_iter(places));
     let line = frontier.iter().map(|it| format!("{:.4},{:.4} ", x(it.0), y(it.1)));
-    let context = words::window(view.wishes.context);
+    let context = format::window(view.requirements.context);
     html! {
         section.card.plot {
             header {
@@ -76,7 +76,7 @@ pub fn card(view: &View) -> Markup {
 }
 
 /// The keyboard reaches each model in the table. Without a `side`, the label waits for the pointer.
-fn dot(view: &View, point: &Point, (x, y): Place, side: Option<f64>) -> Markup {
+fn dot(view: &View, point: &Point, (x, y): Position, side: Option<f64>) -> Markup {
     let is_shown = point.model.id == view.model.id;
     let tone = match point.fits {
         _ if is_shown => "weights",
@@ -108,11 +108,11 @@ fn speed_marks(speeds: impl Iterator<Item = f64>) -> Vec<f64> {
 }
 
 /// For each point 1 to label it on the right, -1 on the left, and none where neither has room.
-fn label_sides(points: &[(Place, &str)]) -> Vec<Option<f64>> {
-    let pixels = |(x, y): Place| (x * LEAST_SIZE.0, y * LEAST_SIZE.1);
+fn label_sides(points: &[(Position, &str)]) -> Vec<Option<f64>> {
+    let pixels = |(x, y): Position| (x * LEAST_SIZE.0, y * LEAST_SIZE.1);
     let dot = |&(place, _): &_| pixels(place);
     let mut taken = Vec::from_iter(points.iter().map(dot).map(|(x, y)| (x - 5.0..x + 5.0, y)));
-    let mut place_label = |&(place, title): &(Place, &str)| {
+    let mut place_label = |&(place, title): &(Position, &str)| {
         let ((x, y), width) = (pixels(place), LETTER.0 * title.len() as f64);
         let (side, span) = [(1.0, x + LABEL_GAP), (-1.0, x - LABEL_GAP - width)]
             .map(|(side, start)| (side, start..start + width))

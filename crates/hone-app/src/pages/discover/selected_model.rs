@@ -1,22 +1,23 @@
 //! The model on show: why, how fast, how large, and the way to get it.
 
-use hone_catalog::{Assessment, Backend, FIRST_PROMPT_TOKENS, Shape, look_up};
+use hone_catalog::{INDEX, look_up};
+use hone_host::WorkerStatus;
+use hone_loader::layout_text;
+use hone_placement::{Assessment, Backend, FIRST_PROMPT_TOKENS, Footprint, Shape};
 use maud::{Markup, html};
 
-use super::{View, figure, intelligence};
-use crate::app::call::Action;
-use crate::app::pages::getting;
-use crate::app::widgets::{callout, fact};
-use crate::app::words::{self, percent};
-use crate::app::{App, icons};
-use crate::host::Status;
-use crate::load::placing;
+use super::view::{View, figure, intelligence};
+use crate::format::{self, percent};
+use crate::pages::model_progress;
+use crate::requests::Action;
+use crate::widgets::{callout, fact};
+use crate::{App, icons};
 
-pub fn card(app: &App, view: &View, loaded: &[Status]) -> Markup {
+pub fn card(app: &App, view: &View, loaded: &[WorkerStatus]) -> Markup {
     let View { model, choice, .. } = view;
     let Assessment { decode_short_tok_s, decode_deep_tok_s, first_prompt_seconds, .. } =
         choice.assessment;
-    let depth = view.wishes.context.min(model.shape.context_length);
+    let depth = view.requirements.context.min(model.shape.context_length);
     html! {
         section.card.pick aria-labelledby="pick" {
             header {
@@ -31,13 +32,13 @@ pub fn card(app: &App, view: &View, loaded: &[Status]) -> Markup {
                 (fact("Intelligence", intelligence(model), other_score(view)))
                 (fact(
                     "Tokens a second",
-                    figure(decode_short_tok_s, words::rate),
-                    format!("{} at {}", figure(decode_deep_tok_s, words::rate), words::window(depth)),
+                    figure(decode_short_tok_s, format::rate),
+                    format!("{} at {}", figure(decode_deep_tok_s, format::rate), format::window(depth)),
                 ))
                 (fact(
                     "First prompt",
-                    figure(first_prompt_seconds, words::seconds),
-                    format!("for {} tokens", words::count(FIRST_PROMPT_TOKENS.min(depth))),
+                    figure(first_prompt_seconds, format::seconds),
+                    format!("for {} tokens", format::count(FIRST_PROMPT_TOKENS.min(depth))),
                 ))
             }
             (footprint(view))
@@ -55,21 +56,21 @@ fn parameters(shape: &Shape) -> String {
 }
 
 fn other_score(view: &View) -> String {
-    let other = view.model.scores.iter().find(|it| it.benchmark != hone_catalog::INDEX);
+    let other = view.model.scores.iter().find(|it| it.benchmark != INDEX);
     other.map_or("on the index".into(), |it| format!("{} on {}", it.value, it.benchmark))
 }
 
 fn reason(view: &View) -> Markup {
     let Assessment { fits, window, .. } = view.choice.assessment;
-    let wanted = words::window(view.wishes.context);
+    let wanted = format::window(view.requirements.context);
     let warning = |text: String| callout("warm", html! { p { (text) } });
     html! {
         @if window == 0 {
             (warning("It needs more memory than this machine can spare.".into()))
         } @else if !fits && window >= view.model.shape.context_length {
-            (warning(format!("It was trained for {} of context, not {wanted}.", words::window(window))))
+            (warning(format!("It was trained for {} of context, not {wanted}.", format::window(window))))
         } @else if !fits {
-            (warning(format!("Memory holds {} of its context, not {wanted}.", words::window(window))))
+            (warning(format!("Memory holds {} of its context, not {wanted}.", format::window(window))))
         }
         @match view.all.pick.as_ref().zip(view.all.models.first()) {
             Some((pick, _)) if view.is_top_pick(view.choice) => p.reason { (pick.reason) },
@@ -89,31 +90,31 @@ fn footprint(view: &View) -> Markup {
         div.footprint {
             p {
                 strong { @if device == Backend::Cpu || split.is_some() { "Memory" } @else { "Memory on the GPU" } }
-                span { (words::size(memory_bytes)) " of " (words::size(view.capacity(view.choice))) }
+                span { (format::size(memory_bytes)) " of " (format::size(view.capacity(view.choice))) }
             }
             (view.memory_bar(view.choice))
             ul.legend {
                 @for (part, bytes) in view.memory_parts(view.choice) {
-                    li.(part) { (words::size(bytes)) " " (part) }
+                    li.(part) { (format::size(bytes)) " " (part) }
                 }
             }
             @if let Some((_, quant)) = split {
-                small { "Split between devices. " (placing::in_words(placement, quant.footprint())) "." }
+                small { "Split between devices. " (layout_text::describe(placement, Footprint::in_catalog(quant))) "." }
             }
         }
     }
 }
 
-fn next_step(app: &App, view: &View, loaded: &[Status]) -> Markup {
+fn next_step(app: &App, view: &View, loaded: &[WorkerStatus]) -> Markup {
     let choice = view.choice;
     if let Some(task) = app.tasks.all().get(choice.name) {
-        return getting::task(choice.name, task, loaded);
+        return model_progress::task(choice.name, task, loaded);
     }
     html! {
         @if let Some(id) = &choice.stored {
             p.ready {
                 (icons::CHECK) strong { "Ready" }
-                @if let Some((gain, note)) = getting::gains(id) {
+                @if let Some((gain, note)) = model_progress::gains(id) {
                     span { "Tuning: " (gain) } small { (note) }
                 }
             }
@@ -128,10 +129,10 @@ fn next_step(app: &App, view: &View, loaded: &[Status]) -> Markup {
                 }
             }
             @match &choice.stored {
-                Some(id) => (getting::next_steps(id)),
+                Some(id) => (model_progress::next_steps(id)),
                 None => button.primary data-action=(Action::Get { name: choice.name.into() })
                     data-keeps=(choice.name) disabled[choice.assessment.window == 0] {
-                    (icons::DOWNLOAD) "Download " (words::size(choice.download_bytes as usize))
+                    (icons::DOWNLOAD) "Download " (format::size(choice.download_bytes as usize))
                 }
             }
         }

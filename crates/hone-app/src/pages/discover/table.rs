@@ -1,11 +1,12 @@
 //! The whole catalogue, in the order of the slider.
 
-use hone_catalog::{Assessment, INDEX, Recommendation};
+use hone_catalog::INDEX;
+use hone_placement::{Assessment, Recommendation};
 use maud::{Markup, html};
 
-use super::{View, figure, intelligence};
-use crate::app::widgets::badge;
-use crate::app::words;
+use super::view::{View, figure, intelligence};
+use crate::format;
+use crate::widgets::badge;
 
 pub fn card(view: &View) -> Markup {
     html! {
@@ -16,7 +17,7 @@ pub fn card(view: &View) -> Markup {
                     th { "Model" }
                     th { "Index" }
                     th.wide { "Tokens a second" }
-                    th { span.narrow { "Speed " } "at " (words::window(view.wishes.context)) }
+                    th { span.narrow { "Speed " } "at " (format::window(view.requirements.context)) }
                     th.wide { "First prompt" }
                     th.wide { "Download" }
                     th.room { "Memory" }
@@ -41,14 +42,14 @@ fn row(view: &View, model: &Recommendation) -> Markup {
                 small.wide { (choice.quantisation) }
                 @if model.quantisations.iter().any(|it| it.stored.is_some()) { (badge("good", "Stored")) }
                 @if window == 0 { (badge("plain", "Too large")) }
-                @else if !fits { (badge("warm", &format!("Up to {}", words::window(window)))) }
+                @else if !fits { (badge("warm", &format!("Up to {}", format::window(window)))) }
             }
             td { (intelligence(model)) }
-            td.wide { (figure(it.decode_short_tok_s, words::rate)) }
-            td { (figure(it.decode_deep_tok_s, words::rate)) }
-            td.wide { (figure(it.first_prompt_seconds, words::seconds)) }
-            td.wide { (words::size(choice.download_bytes as usize)) }
-            td.room.over[window == 0] { div { (view.memory_bar(choice)) (words::size(it.memory_bytes)) } }
+            td.wide { (figure(it.decode_short_tok_s, format::rate)) }
+            td { (figure(it.decode_deep_tok_s, format::rate)) }
+            td.wide { (figure(it.first_prompt_seconds, format::seconds)) }
+            td.wide { (format::size(choice.download_bytes as usize)) }
+            td.room.over[window == 0] { div { (view.memory_bar(choice)) (format::size(it.memory_bytes)) } }
         }
     }
 }

@@ -1,23 +1,20 @@
 //! Settings: a form over `config.toml`, for all models or for one.
 
-pub mod fields;
-mod save;
+pub mod save;
 
 use std::collections::BTreeMap;
 
+use hone_host::ModelConfig;
+use hone_messages::Result;
+use hone_settings::{Config, ConfigFile};
 use maud::{Markup, html};
 
-use self::fields::{Field, Kind, as_text, groups};
-pub use self::save::save;
-use crate::app::call::Action;
-use crate::app::{App, widgets};
-use crate::checks;
-use crate::config_file::ConfigFile;
-use crate::error::Result;
-use crate::host::Setup;
+use crate::requests::Action;
+use crate::settings_fields::{Field, Kind, as_text, groups};
+use crate::{App, widgets};
 
 pub fn page(app: &App, model: Option<&str>) -> Result<Markup> {
-    let setups = app.host.library.setups();
+    let setups = app.host.registry.setups();
     let ids = || setups.iter().map(|it| it.id.as_str());
     let model = model.filter(|&model| ids().any(|id| id == model));
     let file = ConfigFile::open()?;
@@ -41,7 +38,7 @@ pub fn page(app: &App, model: Option<&str>) -> Result<Markup> {
                 }
             }
             footer {
-                small { "Saved in " code { (ConfigFile::path().display()) } ". Flags of " code { "hone serve" } " win over it." }
+                small { "Saved in " code { (Config::path().display()) } ". Flags of " code { "hone serve" } " win over it." }
                 button.primary data-action=(save) { "Save" }
             }
         }
@@ -49,11 +46,11 @@ pub fn page(app: &App, model: Option<&str>) -> Result<Markup> {
 }
 
 /// What `hone doctor` finds in `config.toml`.
-pub fn mistakes(setups: &[Setup]) -> Markup {
+pub fn mistakes(setups: &[ModelConfig]) -> Markup {
     let ids = Vec::from_iter(setups.iter().map(|it| it.id.as_str()));
     html! {
         div.findings {
-            @for mistake in checks::settings::mistakes(&ids) {
+            @for mistake in hone_doctor::settings::mistakes(&ids) {
                 (widgets::callout("warm", widgets::cause(&mistake)))
             }
         }
@@ -98,7 +95,7 @@ fn row(field: &Field, file: &ConfigFile, model: Option<&str>) -> Markup {
         div.setting {
             label for=(key) { (label) small { (help) } }
             @match kind {
-                Kind::Choice(choices) => (select(choices)),
+                Kind::QuantChoice(choices) => (select(choices)),
                 Kind::Switch => (select(&["on", "off"])),
                 _ => {
                     input id=(key) name=(key) value=(value) placeholder=(default) autocomplete="off"

@@ -4,17 +4,14 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 
-use hone_catalog::Model;
+use hone_doctor::served;
+use hone_messages::{Error, Result};
+use hone_settings::{Config, ConfigFile, DEFAULT_PORT, LoadSettings, ServerSettings};
+use hone_store::Model;
 use maud::{Markup, html};
 
-use super::fields::{self, Field, Scope};
-use crate::agents::served;
-use crate::app::{App, widgets};
-use crate::checks;
-use crate::commands::serve::PORT;
-use crate::config_file::ConfigFile;
-use crate::error::{Error, Result};
-use crate::settings::{Config, LoadSettings, ServerSettings};
+use crate::settings_fields::{self, Field, Scope};
+use crate::{App, widgets};
 
 /// With the key of its field.
 type Mistake = (&'static str, Error);
@@ -22,7 +19,7 @@ type Mistake = (&'static str, Error);
 /// A mistake in any field saves none.
 pub fn save(app: &App, model: Option<&str>, texts: &BTreeMap<String, String>) -> Result<Markup> {
     let text_of = |field: &'static Field| Some((field, texts.get(field.key)?.trim()));
-    let changes = Vec::from_iter(fields::of(model).filter_map(text_of));
+    let changes = Vec::from_iter(settings_fields::of(model).filter_map(text_of));
     let mut mistakes = Vec::new();
     let saved = ConfigFile::edit(|file| {
         let before = file.check().unwrap_or_default();
@@ -35,8 +32,9 @@ pub fn save(app: &App, model: Option<&str>, texts: &BTreeMap<String, String>) ->
         let config = file.check().map_err(|it| Error::new(it.message).hint("nothing was saved"))?;
         let mut keys = Vec::from_iter(changes.iter().map(|(field, _)| field.key));
         keys.retain(|key| !mistakes.iter().any(|(wrong, _)| wrong == key));
-        let check =
-            |&key: &&'static str| Some((key, checks::settings::value(&config, model, key).err()?));
+        let check = |&key: &&'static str| {
+            Some((key, hone_doctor::settings::value(&config, model, key).err()?))
+        };
         mistakes.extend(keys.iter().filter_map(check));
         mistakes.extend(check_server(app, &config, &keys).err());
         let mut stopped = stopped_models(app, model, [&before, &config]);
@@ -61,8 +59,8 @@ pub fn save(app: &App, model: Option<&str>, texts: &BTreeMap<String, String>) ->
 /// The models that ran before the change and would not after it, each with the reason.
 fn stopped_models(app: &App, only: Option<&str>, configs: [&Config; 2]) -> Vec<(String, Error)> {
     let flags = LoadSettings::default();
-    let setups = app.host.library.setups().into_iter();
-    let models = setups.map(|it| Model { id: it.id, path: it.path });
+    let setups = app.host.registry.setups().into_iter();
+    let models = setups.map(|it| it.model());
     let stopped = |model: Model| {
         let [before, after] = configs.map(|config| config.resolve(Some(&model.id), &flags));
         if before == after || only.is_some_and(|id| id != model.id) {
@@ -103,7 +101,7 @@ fn check_server(app: &App, config: &Config, changed: &[&'static str]) -> Result<
     if !changed.iter().any(|key| ["port", "host"].contains(key)) {
         return Ok(());
     }
-    let port = port.unwrap_or(PORT);
+    let port = port.unwrap_or(DEFAULT_PORT);
     // This server's own port is free by the time of the next start.
     let is_own = app.server.url.ends_with(&format!(":{port}"));
     let Err(error) = TcpListener::bind((address, if is_own { 0 } else { port })) else {

@@ -3,18 +3,17 @@
 mod repository;
 mod suite;
 
-use std::sync::Mutex;
 use std::thread;
 
 use clap::Args;
+use hone_messages::{Result, note};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::suite::{SUITE, Task};
-use super::endpoint::{Endpoint, Exchange};
-use super::workloads::novelty;
-use crate::error::Result;
-use crate::printer::note;
+use super::endpoint::{Endpoint, RequestTiming};
+use super::workloads::unique_prefix;
 
 const MAX_TURNS: usize = 8;
 const INSTRUCTIONS: &str = "You are a coding agent in a repository. Files change only through \
@@ -62,7 +61,7 @@ struct Agent<'a> {
     system: String,
     /// All of a request but its messages.
     request: Value,
-    exchanges: Mutex<Vec<Exchange>>,
+    exchanges: Mutex<Vec<RequestTiming>>,
 }
 
 /// Sampling is left to the server, as agents leave it.
@@ -70,23 +69,23 @@ pub fn run(
     endpoint: &Endpoint,
     settings: &Settings,
     max_tokens: usize,
-) -> Result<(Vec<Exchange>, Vec<Attempt>)> {
+) -> Result<(Vec<RequestTiming>, Vec<Attempt>)> {
     let mut request = json!({"tools": repository::definitions(), "max_tokens": max_tokens});
     if settings.no_think {
         request["chat_template_kwargs"] = json!({"enable_thinking": false});
     }
-    let system = format!("{} {INSTRUCTIONS}", novelty());
+    let system = format!("{} {INSTRUCTIONS}", unique_prefix());
     let agent = Agent { endpoint, system, request, exchanges: Mutex::default() };
     let is_chosen = |it: &&Task| settings.task.is_empty() || settings.task.contains(&it.name);
     let waiting = Mutex::new(SUITE.tasks.iter().filter(is_chosen));
-    let next = || waiting.lock().expect("an agent does not panic").next();
+    let next = || waiting.lock().next();
     let work = || Vec::from_iter(std::iter::from_fn(next).map(|task| agent.attempt(task)));
     let mut attempts: Vec<Attempt> = thread::scope(|scope| {
         let running = Vec::from_iter((0..settings.agents).map(|_| scope.spawn(work)));
         running.into_iter().flat_map(|it| it.join().expect("an agent does not panic")).collect()
     });
     attempts.sort_by_key(|it| it.task);
-    let exchanges = agent.exchanges.into_inner().expect("an agent does not panic");
+    let exchanges = agent.exchanges.into_inner();
     if exchanges.is_empty() {
         return Err(endpoint.failure("it answered no task").hint("check that it takes `tools`"));
     }
@@ -132,7 +131,7 @@ impl Agent<'_> {
                     return Some(Ending::ServerFailed(error.message));
                 }
             };
-        self.exchanges.lock().expect("an agent does not panic").push(exchange);
+        self.exchanges.lock().push(exchange);
         attempt.messages.push(reply.message());
         if reply.is_cut_off {
             return Some(Ending::CutOff);

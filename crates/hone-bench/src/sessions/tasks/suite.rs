@@ -50,7 +50,7 @@ impl Task {
     }
 
     pub fn is_solved_by(&self, files: &Files) -> bool {
-        self.solutions().iter().any(|solution| essence(solution) == essence(files))
+        self.solutions().iter().any(|solution| normalised(solution) == normalised(files))
     }
 }
 
@@ -67,7 +67,7 @@ impl Edit {
 }
 
 /// Without blank lines, the kind of quotes, and spaces that neither indent nor part two words.
-fn essence(files: &Files) -> Vec<(&str, Vec<String>)> {
+fn normalised(files: &Files) -> Vec<(&str, Vec<String>)> {
     let line = |line: &str| {
         let mut kept = line[..line.len() - line.trim_start().len()].to_owned();
         for word in line.split_whitespace() {
@@ -109,7 +109,7 @@ mod tests {
     fn layout_is_free_but_indentation_is_not() {
         let same = |a: &str, b: &str| {
             let [a, b] = [a, b].map(|text| Files::from([("a.py".into(), text.into())]));
-            essence(&a) == essence(&b)
+            normalised(&a) == normalised(&b)
         };
         assert!(same("if a:\n    b = 'c'\n", "if a :\r\n\r\n    b=\"c\""));
         assert!(!same("if a:\n    b\n", "if a:\nb\n"));

@@ -1,0 +1,6 @@
+//! The benchmarks: `hone bench`, `session-bench` and `quality`. Nothing that serves depends on it.
+
+pub mod quality;
+pub mod sessions;
+mod text_file;
+pub mod throughput;

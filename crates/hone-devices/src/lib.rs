@@ -1,0 +1,24 @@
+//! Finds, measures and opens this machine's CPU and GPUs. It is the only crate that calls the back
+//! ends.
+
+pub mod cpu_probe;
+mod discovery;
+mod errors;
+pub mod executable;
+pub mod fingerprint;
+mod footprint;
+mod gpu_probe;
+mod host_memory;
+pub mod nvrtc;
+mod open;
+pub mod profile;
+mod wgpu_adapters;
+mod wgpu_check;
+mod zero_model;
+
+pub use discovery::{allowed_devices, free_memory, report_cpu_fallback, usable_devices};
+pub use footprint::{footprint_on, read_footprint};
+pub use gpu_probe::probe_gpus;
+pub use host_memory::HostMemory;
+pub use open::{OpenDevice, TunableDevice, open_device};
+pub use wgpu_check::check_gpu;

@@ -1,0 +1,81 @@
+//! Loading a graph on a device of any back end.
+
+use hone_cpu::{Cpu, Level};
+use hone_cuda::{Card, Cuda};
+use hone_graph::split::Part;
+use hone_graph::{CacheFormat, Graph};
+use hone_messages::{Error, Result};
+use hone_placement::{Backend, DeviceMemory};
+use hone_settings::LoadSettings;
+use hone_tune::Tunable;
+use hone_wgpu::{Adapter, Gpu};
+
+use crate::errors::{cuda_error, wgpu_error};
+
+pub trait TunableDevice: Part + Tunable {
+    /// Does, once the settings are final, what would otherwise slow the first requests.
+    fn warm_up(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl TunableDevice for Cpu {}
+
+impl TunableDevice for Cuda {
+    fn warm_up(&mut self) -> Result<()> {
+        Ok(self.compile_ahead()?)
+    }
+}
+
+impl TunableDevice for Gpu {
+    fn warm_up(&mut self) -> Result<()> {
+        Ok(self.compile_ahead()?)
+    }
+}
+
+/// A whole model or a part of one, with default settings.
+pub struct OpenDevice {
+    pub device: Box<dyn TunableDevice>,
+    /// Such as `avx2, 8 threads`.
+    pub chip: String,
+}
+
+/// Reads the weights. `plain_kernels` use no matrices, subgroups or vector instructions.
+pub fn open_device(
+    device: &DeviceMemory,
+    graph: Graph,
+    format: CacheFormat,
+    settings: &LoadSettings,
+    plain_kernels: bool,
+) -> Result<OpenDevice> {
+    let home = hone_store::home();
+    Ok(match device.backend {
+        Backend::Cpu => {
+            let level = settings.cpu_level.as_deref().filter(|it| !it.is_empty());
+            let level = level.map(str::parse).transpose().map_err(Error::new)?;
+            let level = if plain_kernels { Some(Level::Portable) } else { level };
+            let threads = settings.threads.map(usize::from);
+            let cpu = Cpu::load(graph, hone_cpu::Options { cache: format, threads, level })?;
+            OpenDevice { chip: cpu.description(), device: Box::new(cpu) }
+        }
+        Backend::Cuda => {
+            let card =
+                Card::open_within(&home, device.number, hone_cuda::needs::cap(device.capacity))
+                    .map_err(cuda_error)?;
+            OpenDevice {
+                chip: card.name().into(),
+                device: Box::new(Cuda::load(card, graph, format)?),
+            }
+        }
+        Backend::Vulkan | Backend::Metal => {
+            let mut adapter = Adapter::open_number(device.number).map_err(wgpu_error)?;
+            if plain_kernels {
+                adapter.chip = adapter.chip.plain();
+            }
+            let adapter = adapter.checked(&home).map_err(wgpu_error)?;
+            adapter.limit_memory(device.capacity);
+            let chip = adapter.facts.name.clone();
+            OpenDevice { chip, device: Box::new(Gpu::load(adapter, graph, format)?) }
+        }
+    })
+}

@@ -1,0 +1,19 @@
+//! Runs each served model in a worker process, and supervises those. Knows nothing of wire formats.
+
+pub mod activity_log;
+mod cache_miss;
+mod counters;
+mod host;
+mod malloc;
+mod metrics;
+mod protocol;
+mod registry;
+mod supervisor;
+mod worker;
+mod worker_handle;
+
+pub use host::Host;
+pub use protocol::ModelConfig;
+pub use registry::{ModelRegistry, ServableModel};
+pub use worker::run_worker;
+pub use worker_handle::WorkerStatus;

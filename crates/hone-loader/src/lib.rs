@@ -1,0 +1,25 @@
+//! Turns a model's files into a tuned, checked and running engine. Knows no back end, and nothing
+//! of HTTP.
+
+pub mod context_window;
+mod fetch;
+mod file_watcher;
+pub mod layout_text;
+mod load;
+mod memory_budget;
+mod plan;
+mod self_check;
+mod shards;
+mod speed_recorder;
+mod step_timer;
+mod tuning;
+mod tuning_gains;
+
+pub use fetch::fetch;
+pub use memory_budget::Budget;
+pub use plan::Plan;
+pub use self_check::record::CheckRecord;
+pub use self_check::summary::CheckSummary;
+pub use speed_recorder::SpeedRecorder;
+pub use step_timer::noise_page;
+pub use tuning_gains::TuningGains;

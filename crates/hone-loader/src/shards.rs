@@ -1,0 +1,65 @@
+//! Reading a model's weights onto the devices of its plan, and joining those into one.
+
+use hone_devices::{OpenDevice, open_device};
+use hone_graph::split::{Division, Part, Split};
+use hone_graph::{CacheFormat, Device, Graph};
+use hone_messages::Result;
+
+use crate::Plan;
+use crate::self_check::record::Fallback;
+
+/// A model on the devices of its layout, before those work as one.
+pub struct Shards {
+    pub division: Option<Division>,
+    pub opened: Vec<OpenDevice>,
+}
+
+impl Shards {
+    pub fn warm_up(&mut self) -> Result<()> {
+        self.opened.iter_mut().try_for_each(|part| part.device.warm_up())
+    }
+}
+
+impl Plan {
+    /// What each of the layout's devices runs.
+    pub(crate) fn graphs(&self) -> Vec<Graph> {
+        match &self.layout.placement {
+            Some(placement) => self.graph.divide(placement, |part| self.streams(part)).parts,
+            None => vec![self.graph.clone()],
+        }
+    }
+
+    /// Reads the weights. Each device has its default settings.
+    pub(crate) fn open(&self, format: CacheFormat) -> Result<Shards> {
+        let placement = self.layout.placement.as_ref();
+        let mut division = placement.map(|it| self.graph.divide(it, |part| self.streams(part)));
+        division.iter_mut().try_for_each(Division::hold_streamed_weights)?;
+        let graphs = division.as_ref().map_or_else(|| self.graphs(), |it| it.parts.clone());
+        let places = self.layout.shares.iter().map(|share| &share.device).zip(graphs);
+        let open = |(device, graph)| {
+            open_device(
+                device,
+                graph,
+                format,
+                &self.settings,
+                self.record.fallback(device) == Fallback::Plain,
+            )
+        };
+        Ok(Shards { division, opened: places.map(open).collect::<Result<_>>()? })
+    }
+
+    pub(crate) fn join(&self, mut parts: Shards, format: CacheFormat) -> Result<Box<dyn Device>> {
+        let Some(division) = parts.division else { return Ok(parts.opened.remove(0).device) };
+        let parts = parts.opened.into_iter().map(|it| it.device as Box<dyn Part>).collect();
+        let mut split = Split::new(division, parts, format);
+        split.measure_streaming()?;
+        if self.layout.caches_weights() {
+            split.keep_up_to(usize::MAX);
+        }
+        Ok(Box::new(split))
+    }
+
+    fn streams(&self, part: usize) -> bool {
+        self.layout.shares[part].device.backend.streams()
+    }
+}

@@ -1,0 +1,122 @@
+//! Installing and removing the service, through the user's own service manager.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use hone_connect::Environment;
+use hone_files::{Durability, replace, text};
+use hone_messages::{Error, Result, note};
+
+use crate::definition::{self, Definition, Launch};
+
+/// What is kept for the service, which starts without the shell's environment. A name that ends in
+/// `_` stands for all that begin so.
+const KEPT_VARIABLES: [&str; 5] = [
+    "HONE_",
+    // The network
+    "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY SSL_CERT_",
+    // Devices and their libraries
+    "CUDA_ __NV_ VK_ MESA_VK_ DRI_PRIME LD_LIBRARY_PATH DYLD_LIBRARY_PATH",
+    // Where models come from
+    "HF_ HUGGING_FACE_HUB_TOKEN LLAMA_CACHE OLLAMA_MODELS XDG_CACHE_HOME",
+    // Where the app finds agents and their settings
+    "PATH XDG_CONFIG_HOME XDG_DATA_HOME CLAUDE_CONFIG_DIR CODEX_HOME HERMES_HOME CLINE_DIR \
+     CLINE_DATA_DIR CLINE_PROVIDER_SETTINGS_PATH OPENCLAW_HOME OPENCLAW_STATE_DIR \
+     OPENCLAW_CONFIG_PATH OPENCODE_CONFIG PI_CODING_AGENT_DIR PI_CONFIG_DIR",
+];
+
+pub struct Service {
+    home: String,
+    definition: Definition,
+    /// The text of the definition that is there now.
+    installed: Option<String>,
+}
+
+impl Service {
+    pub fn of_this_user() -> Result<Self> {
+        let home = std::path::absolute(hone_store::home())?.display().to_string();
+        let mut variables = kept_variables();
+        variables.insert("HONE_HOME".into(), home.clone());
+        let variables = variables.into_iter().collect();
+        let launch = Launch {
+            program: std::env::current_exe()?.display().to_string(),
+            home: home.clone(),
+            variables,
+        };
+        let define = match std::env::consts::OS {
+            "macos" => definition::launchd,
+            "windows" => definition::log_on_script,
+            _ => definition::systemd,
+        };
+        let definition = define(&launch, &Environment::of_process());
+        let installed =
+            match File::open(&definition.path).map_err(Into::into).and_then(text::read_exactly) {
+                Err(error) if error.is_not_found() => None,
+                read => Some(read.map_err(|it| Error::at(&definition.path, it))?),
+            };
+        Ok(Self { home, definition, installed })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.definition.path
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.installed.is_some()
+    }
+
+    pub fn install(&self) -> Result<()> {
+        fs::create_dir_all(&self.home)?;
+        if self.is_installed() {
+            // It may not be running.
+            let _ = manage(&self.definition.stop);
+        }
+        self.write(Some(&self.definition.text))?;
+        manage(&self.definition.start).or_else(|error| {
+            self.write(self.installed.as_deref())?;
+            Err(error
+                .hint("without a service manager, keep `hone serve` running, or use `hone launch`"))
+        })
+    }
+
+    pub fn uninstall(&self) -> Result<()> {
+        if let Err(error) = manage(&self.definition.stop) {
+            note!("warning: {}", error.message);
+        }
+        self.write(None)
+    }
+
+    /// The definition may hold keys and a proxy's password, so it is always a new file: those are private.
+    fn write(&self, text: Option<&str>) -> Result<()> {
+        let (path, failed) = (self.path(), |error| Error::at(self.path(), error));
+        let Some(text) = text else { return fs::remove_file(path).map_err(failed) };
+        let _ = fs::remove_file(hone_files::link_target(path));
+        replace(path, &[text.as_bytes()], Durability::Synced).map_err(failed)
+    }
+}
+
+fn kept_variables() -> BTreeMap<String, String> {
+    let is_kept = |name: &str| {
+        let mut kept = KEPT_VARIABLES.iter().flat_map(|group| group.split(' '));
+        let name = name.to_uppercase();
+        kept.any(|it| name == it || it.ends_with('_') && name.starts_with(it))
+    };
+    let texts = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    texts.filter(|(name, _)| is_kept(name)).collect()
+}
+
+fn manage(commands: &[Vec<String>]) -> Result<()> {
+    for words in commands {
+        let failed =
+            |why: &str| Error::new(format!("`{}` failed: {}", words.join(" "), why.trim()));
+        let output = Command::new(&words[0]).args(&words[1..]).output();
+        let output = output.map_err(|error| failed(&error.to_string()))?;
+        if !output.status.success() {
+            return Err(failed(&String::from_utf8_lossy(&output.stderr)));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! `hone service`
+
+use std::io::{self, Write};
+
+use clap::{Args, ValueEnum};
+use hone_client::{ApiServer, ServerState};
+use hone_messages::{Result, note, printer};
+use hone_service::Service;
+use hone_settings::Config;
+use serde_json::json;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[arg(default_value = "status")]
+    action: Action,
+    /// Print the status as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Action {
+    Install,
+    Uninstall,
+    Status,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let service = Service::of_this_user()?;
+    let path = service.path().display();
+    match arguments.action {
+        Action::Install => {
+            service.install()?;
+            note!("Installed {path}: hone now starts when you log in");
+        }
+        Action::Uninstall if !service.is_installed() => note!("The service is not installed"),
+        Action::Uninstall => {
+            service.uninstall()?;
+            note!("Removed {path}");
+        }
+        Action::Status => {
+            let server = ApiServer::local(&Config::read()?)?;
+            let (installed, running) =
+                (service.is_installed(), matches!(server.state(), ServerState::Serving(_)));
+            if arguments.json {
+                let status = json!({"installed": installed, "running": running, "path": path.to_string(), "url": server.url});
+                return Ok(printer::json(&status)?);
+            }
+            let not = |holds: bool| if holds { "" } else { "not " };
+            writeln!(io::stdout(), "The service is {}installed at {path}", not(installed))?;
+            writeln!(io::stdout(), "hone is {}running at {}", not(running), server.url)?;
+        }
+    }
+    Ok(())
+}
