@@ -102,7 +102,7 @@ impl Audit<'_> {
         let mut order =
             Vec::from_iter((0..units.len()).filter(|&it| !recorder.samples[it].is_empty()));
         order.sort_by_key(|&unit| priorities[unit]);
-        let compared = crate::parallel_map(&order, self.threads, |&unit| {
+        let compared = hone_graph::parallel::map(&order, self.threads, |&unit| {
             let is_due = priorities[unit] == 0 || Instant::now() < deadline;
             is_due.then(|| self.compare(unit, &units[unit], &recorder.samples[unit]))
         });

@@ -15,9 +15,6 @@ pub use cache_cost::{COST_LIMIT, CacheCosts, Pass, Predictions, TEXT_TOKENS};
 pub use replay::Replay;
 pub use weights::{LARGE_WEIGHT, largest_weight};
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
-
 use hone_graph::{Output, PAGE_TOKENS, PageId, Span, Step};
 
 /// Rows of the sequence in slot 0, whose pages count from zero.
@@ -30,19 +27,4 @@ fn step(position: usize, tokens: &[u32], outputs: Vec<Output>) -> Step {
 
 fn pages(tokens: usize) -> Vec<PageId> {
     (0..tokens.div_ceil(PAGE_TOKENS) as PageId).collect()
-}
-
-/// Starts on the items in order, and gives the results in any.
-fn parallel_map<T: Sync, R: Send>(
-    items: &[T],
-    threads: usize,
-    work: impl Fn(&T) -> R + Sync,
-) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let take = || items.get(next.fetch_add(1, Ordering::Relaxed));
-    let worker = || Vec::from_iter(std::iter::from_fn(take).map(&work));
-    thread::scope(|scope| {
-        let workers = Vec::from_iter((0..threads.min(items.len())).map(|_| scope.spawn(worker)));
-        workers.into_iter().flat_map(|it| it.join().expect("no worker panics")).collect()
-    })
 }

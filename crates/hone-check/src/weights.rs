@@ -27,7 +27,7 @@ pub fn largest_weight(graph: &Graph, threads: usize) -> (f32, String) {
             pieces.extend(starts.map(|start| (tensor, start..(start + most).min(first + run))));
         }
     }
-    let found = crate::parallel_map(&pieces, threads, |(tensor, rows)| {
+    let found = hone_graph::parallel::map(&pieces, threads, |(tensor, rows)| {
         let (mut values, mut largest) = (vec![0.0; tensor.columns()], 0.0_f32);
         for row in rows.clone() {
             let (kind, blocks) = (tensor.kind(), tensor.bytes(row..row + 1));

@@ -5,7 +5,7 @@
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use hone_graph::{CacheFormat, CacheShape, DeviceError, PAGE_TOKENS, PageId};
+use hone_graph::{CacheFormat, CacheShape, DeviceError, PAGE_TOKENS, PageId, PageMemory};
 use memmap2::MmapMut;
 
 use crate::attention::Layout;
@@ -133,6 +133,16 @@ impl Pages {
             (0..shape.heads).map(move |head| (offset + head * layout.bytes(), layout))
         });
         heads.collect()
+    }
+}
+
+impl PageMemory for Pages {
+    fn commit_pages(&mut self, pages: &[PageId]) -> Result<(), DeviceError> {
+        pages.iter().try_for_each(|&page| self.commit(page).map(drop))
+    }
+
+    fn release_pages(&mut self, pages: &[PageId]) {
+        pages.iter().for_each(|&page| self.release(page));
     }
 }
 

@@ -2,8 +2,8 @@
 // span's rows, are the rows of one matrix. Each of a block's QUERY_WARPS takes QUERY_TILES times
 // 16 of them. The block goes through one split of the context, TOKENS at a time, which its
 // KEY_WARPS share. Settings: those four, STAGES, RESIDENT blocks, whether queries are HELD in
-// registers, the WINDOW of a sliding layer or zero, and those of cache.cuh.
-#include "cache.cuh"
+// registers, the WINDOW of a sliding layer or zero, and those of kv_cache.cuh.
+#include "kv_cache.cuh"
 
 // Registers hold this many elements of a result. A wider head takes two warps, each with a part of
 // the queries, keys and values.

@@ -1,7 +1,7 @@
 // What happens to single heads before and after attention. A warp holds a head, each lane a
 // consecutive part. Settings: SHARERS; BIASED, whether any input has a bias; and those of
-// cache.cuh.
-#include "cache.cuh"
+// kv_cache.cuh.
+#include "kv_cache.cuh"
 
 constexpr int EACH = HEAD_SIZE / 32;
 typedef float Head[EACH];

@@ -1,5 +1,5 @@
 // Kernels that treat each row of activations alone.
-#include "formats.cuh"
+#include "tensor_types.cuh"
 #include "step.cuh"
 
 struct RowStatistics {
@@ -47,7 +47,7 @@ pack(const float* input, const float* norm, uint4* packed, float* scales, float 
     const float* row = input + (u64)blockIdx.x * columns;
     float x[8];
     RowStatistics statistics = measure(x, row, norm, epsilon, columns);
-    // Under 8, for the sake of `HALF_SUMS` in matrix.cu.
+    // Under 8, for the sake of `HALF_SUMS` in gemm.cu.
     HalfRange range(1024.0f * statistics.largest);
     if (threadIdx.x == 0) scales[blockIdx.x] = range.back * statistics.norm_scale;
     int runs = ceil_div(columns, TILE_COLUMNS) * 32;

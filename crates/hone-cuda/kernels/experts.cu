@@ -55,7 +55,7 @@ route(const float* scores, const float* biases, Choice* choices, int used, float
                                              all_shares * chosen[slot].share / total};
 }
 
-// One block lists the choices expert by expert, and cuts the list into jobs for matrix.cu.
+// One block lists the choices expert by expert, and cuts the list into jobs for gemm.cu.
 // The order within an expert varies from run to run, and changes no result.
 KERNEL(1024)
 group_choices(const Choice* choices, int* order, int4* jobs, int count, int job_rows,

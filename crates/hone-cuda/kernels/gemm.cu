@@ -1,7 +1,7 @@
 // Products with many packed rows. A block takes `ROWS` of them through shared memory. Each warp
 // has its own `TILES` rows of tiles, which go from memory straight to its registers.
-// Settings: WARPS, ROWS, STAGES, RESIDENT blocks, FAN_OUT, HALF_SUMS, and those of product.cuh.
-#include "product.cuh"
+// Settings: WARPS, ROWS, STAGES, RESIDENT blocks, FAN_OUT, HALF_SUMS, and those of matmul.cuh.
+#include "matmul.cuh"
 
 constexpr int THREADS = 32 * WARPS, OCTETS = ROWS / 8;
 // A stage holds one slab's columns of every row: 8 vectors each.
@@ -43,7 +43,7 @@ DEVICE void store_pair(float* to, float2 value, bool adds) {
 // Without, the last block reads past the rows, for which there is room. If the grid's third
 // dimension splits the columns, each split of each matrix writes a plane for `add_planes`.
 KERNEL(THREADS, RESIDENT)
-matrix_product(const __grid_constant__ Part part, const uint4* packed, const float* scales,
+gemm(const __grid_constant__ Part part, const uint4* packed, const float* scales,
                const Job* jobs, const int* order, int rows, int chunks, int adds) {
     constexpr int DIVISOR = FAN_OUT ? FAN_OUT : 1;
     __shared__ int output_rows[ROWS];

@@ -1,7 +1,7 @@
 // Products with a single row, straight from its f32 values. A block takes `TILES` rows of tiles,
-// and its warps share the columns. Settings: WARPS, AHEAD, and those of product.cuh and `Tail`.
+// and its warps share the columns. Settings: WARPS, AHEAD, and those of matmul.cuh and `Tail`.
 #include "norms.cuh"
-#include "product.cuh"
+#include "matmul.cuh"
 #include "step.cuh"
 
 // One tile's width of work.
@@ -209,7 +209,7 @@ DEVICE void project(Sums& sums, const Part& part, int expert, int tile, const fl
 
 // The grid's second dimension is the row. A stack of experts has blocks for each one used.
 KERNEL(32 * WARPS, RESIDENT)
-vector_product(const __grid_constant__ Parts parts, const float* input, const float* norm,
+gemv(const __grid_constant__ Parts parts, const float* input, const float* norm,
                const Choice* choices, float epsilon, int columns, int adds,
                const __grid_constant__ Tail tail) {
     tail.prepare();

@@ -2,7 +2,7 @@
 // once; FORMAT and UP, the types of a matrix and of its partner in `ACTIVATION(gate) * up`, or
 // `Absent`; and SCALED, whether any matrix has factors.
 #pragma once
-#include "formats.cuh"
+#include "tensor_types.cuh"
 
 struct Absent {
     static constexpr int TILE_BYTES = 0;

@@ -1,5 +1,5 @@
 // Writing a matrix's tiles, and reading single rows back. Settings: FORMAT.
-#include "formats.cuh"
+#include "tensor_types.cuh"
 #include "step.cuh"
 
 // A block for each tile of some slices of `rows` rows, and a warp for each slab.

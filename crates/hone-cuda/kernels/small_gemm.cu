@@ -1,6 +1,6 @@
 // Products with a few packed rows. A block takes `TILES` rows of tiles and `8 * OCTETS` rows of
-// the input, and its warps share the columns. Settings: WARPS, OCTETS, and those of product.cuh.
-#include "product.cuh"
+// the input, and its warps share the columns. Settings: WARPS, OCTETS, and those of matmul.cuh.
+#include "matmul.cuh"
 
 typedef float Products[PANELS][OCTETS][4];
 
@@ -51,7 +51,7 @@ DEVICE void multiply(Products& products, const Part& part, int tile, const uint4
 }
 
 KERNEL(32 * WARPS, RESIDENT)
-batch_product(const __grid_constant__ Parts parts, const uint4* packed, const float* scales,
+small_gemm(const __grid_constant__ Parts parts, const uint4* packed, const float* scales,
               int rows, int chunks, int adds) {
     int block = blockIdx.x;
     const Part& part = parts.find(block);

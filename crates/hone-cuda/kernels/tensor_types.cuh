@@ -1,7 +1,7 @@
-// Reads the file's layout of each tensor type, which only repacking does. A block gives each
+// Every tensor type. A block reads the file's layout, which only repacking does. It gives each
 // value's code, each group's scales and its factors, as `codes.cuh` and `scales.cuh` want them.
 #pragma once
-#include "common.cuh"
+#include "weight_tiles.cuh"
 
 DEVICE u32 u16_at(const u8* bytes) { return *(const u16*)bytes; }
 
@@ -141,3 +141,27 @@ struct BlockNVFP4 {
         return nibble(block + 4 + i / 16 * 8, 8, i % 16);
     }
 };
+
+// `weights.rs` reads these lines for the bytes in a row of a tile, and for how many times smaller
+// than in the file the tile's weights are. NVFP4's then stay in the range of f16 sums.
+#define TENSOR_TYPE(NAME, ROW_BYTES, DIVISOR, ...) \
+    typedef __VA_ARGS__ NAME;                      \
+    static_assert(NAME::TILE_BYTES == TILE_ROWS * ROW_BYTES)
+
+TENSOR_TYPE(F32, 1024, 1, Floating<4, Single>);
+TENSOR_TYPE(F16, 512, 1, Floating<2, Half>);
+TENSOR_TYPE(BF16, 512, 1, Floating<2, Brain>);
+TENSOR_TYPE(Q8_0, 272, 1, Quantised<Linear<8, 128>, HalfScales, BlockQ8_0>);
+TENSOR_TYPE(Q4_0, 144, 1, Quantised<Linear<4, 8>, HalfScales, BlockQ4_0>);
+TENSOR_TYPE(Q5_0, 176, 1, Quantised<Linear<5, 16>, HalfScales, BlockQ5_0>);
+TENSOR_TYPE(Q4_1, 160, 1, Quantised<Linear<4, 0>, HalvesAndOffsets, BlockQ4_1>);
+TENSOR_TYPE(Q5_1, 192, 1, Quantised<Linear<5, 0>, HalvesAndOffsets, BlockQ5_1>);
+TENSOR_TYPE(Q3_K, 116, 1, Quantised<Linear<3, 4>, ByteScales<2>, BlockQ3_K>);
+TENSOR_TYPE(Q4_K, 148, 1, Quantised<Linear<4, 0>, ScalesAndMinima, BlockQ4_K>);
+TENSOR_TYPE(Q5_K, 180, 1, Quantised<Linear<5, 0>, ScalesAndMinima, BlockQ5_K>);
+TENSOR_TYPE(Q6_K, 212, 1, Quantised<Linear<6, 32>, ByteScales<2>, BlockQ6_K>);
+TENSOR_TYPE(IQ4_NL, 144, 1, Quantised<LookedUp<128, IQ4_ENTRIES>, HalfScales, BlockQ4_0>);
+TENSOR_TYPE(IQ4_XS, 140, 1, Quantised<LookedUp<128, IQ4_ENTRIES>, ByteScales<1>, BlockIQ4_XS>);
+TENSOR_TYPE(MXFP4, 144, 1, Quantised<LookedUp<12, FP4_ENTRIES>, HalfScales, BlockMXFP4>);
+TENSOR_TYPE(NVFP4, 144, 128, Quantised<LookedUp<12, FP4_ENTRIES>, SmallFloatScales, BlockNVFP4>);
+TENSOR_TYPE(IQ3_S, 116, 1, Quantised<OnGrid, ByteScales<1>, BlockIQ3_S>);

@@ -6,7 +6,6 @@
 // the group. A dot product does not mind the order of its terms, so two runs are the A operands of
 // two `mma`s as they are, and a run of activations is their B operands.
 #pragma once
-#include "blocks.cuh"
 #include "scales.cuh"
 
 constexpr int TILE_ROWS = 16, TILE_COLUMNS = 256, SLABS = 4;
@@ -215,21 +214,3 @@ struct Single {
         return pair_of(pair(words, p).x, pair(words, p).y);
     }
 };
-
-typedef Floating<4, Single> F32;
-typedef Floating<2, Half> F16;
-typedef Floating<2, Brain> BF16;
-typedef Quantised<Linear<8, 128>, HalfScales, BlockQ8_0> Q8_0;
-typedef Quantised<Linear<4, 8>, HalfScales, BlockQ4_0> Q4_0;
-typedef Quantised<Linear<5, 16>, HalfScales, BlockQ5_0> Q5_0;
-typedef Quantised<Linear<4, 0>, HalvesAndOffsets, BlockQ4_1> Q4_1;
-typedef Quantised<Linear<5, 0>, HalvesAndOffsets, BlockQ5_1> Q5_1;
-typedef Quantised<Linear<3, 4>, ByteScales<2>, BlockQ3_K> Q3_K;
-typedef Quantised<Linear<4, 0>, ScalesAndMinima, BlockQ4_K> Q4_K;
-typedef Quantised<Linear<5, 0>, ScalesAndMinima, BlockQ5_K> Q5_K;
-typedef Quantised<Linear<6, 32>, ByteScales<2>, BlockQ6_K> Q6_K;
-typedef Quantised<LookedUp<128, IQ4_ENTRIES>, HalfScales, BlockQ4_0> IQ4_NL;
-typedef Quantised<LookedUp<128, IQ4_ENTRIES>, ByteScales<1>, BlockIQ4_XS> IQ4_XS;
-typedef Quantised<LookedUp<12, FP4_ENTRIES>, HalfScales, BlockMXFP4> MXFP4;
-typedef Quantised<LookedUp<12, FP4_ENTRIES>, SmallFloatScales, BlockNVFP4> NVFP4;
-typedef Quantised<OnGrid, ByteScales<1>, BlockIQ3_S> IQ3_S;

@@ -1,9 +1,10 @@
 //! Attention: the size of its blocks, and dividing a step's context among them.
 
+use hone_gpu::{ParameterSpec, parameter};
 use hone_graph::{Attention, CacheFormat, Op, PAGE_TOKENS, Span, Step};
 
-use super::{Choice, Model};
 use crate::launch::MAX_SHARED_BYTES;
+use crate::model::Model;
 use crate::scratch::SPARE_PARTIALS;
 
 /// Spans with up to this many queries for a KV head go on the first work list, whose blocks give
@@ -34,7 +35,7 @@ impl View {
 
 /// A view's attention, divided into blocks. It is empty if no layer has the view.
 #[derive(Default)]
-pub struct Division {
+pub struct WorkSplit {
     rows: usize,
     /// For each span, the number of parts that its context is cut into.
     pub splits: Vec<usize>,
@@ -42,7 +43,7 @@ pub struct Division {
     pub work: [Vec<[usize; 3]>; 2],
 }
 
-impl Division {
+impl WorkSplit {
     pub fn is_fine(&self) -> bool {
         self.rows <= 64 && self.splits.iter().any(|&splits| splits > 4)
     }
@@ -101,41 +102,41 @@ impl Model {
     }
 
     /// The layer that limits the blocks of all that slide, or of all others.
-    pub(super) fn widest_attention(&self, slides: bool) -> Option<&Attention> {
+    pub fn widest_attention(&self, slides: bool) -> Option<&Attention> {
         self.attention_layers(slides).max_by_key(|layer| layer.head_size)
     }
 
-    pub(super) fn attention_stage(
+    pub fn attention_stage(
         &self,
         layer: &Attention,
         list: usize,
-    ) -> (String, [Choice<'static>; 5]) {
+    ) -> (String, [ParameterSpec; 5]) {
         let Attention { heads, kv_heads, head_size, .. } = layer;
         let (phase, first) = match (list, head_size) {
-            (0, _) => ("decode", ("tokens", 64, &[32][..])),
+            (0, _) => ("decode", parameter("tokens", 64, &[32])),
             // Two tiles share the unpacking of values, if their sums fit in registers.
-            (_, ..=128) => ("prefill", ("tiles", 2, &[1][..])),
-            _ => ("prefill", ("tiles", 1, &[][..])),
+            (_, ..=128) => ("prefill", parameter("tiles", 2, &[1])),
+            _ => ("prefill", parameter("tiles", 1, &[])),
         };
         let cache = layer.window.map_or(self.format.to_string(), |window| format!("last {window}"));
         let name = format!("attention {heads}/{kv_heads}x{head_size} {cache} {phase}");
         let is_wide = *head_size > WIDEST_RESULT;
         let key_bytes = layer.cache_format(self.format).keys().code_bytes(*head_size);
         let held =
-            ("held", usize::from(*head_size >= 256), if is_wide { &[][..] } else { &[0, 1] });
+            parameter("held", usize::from(*head_size >= 256), if is_wide { &[] } else { &[0, 1] });
         let warps = match list {
-            0 => ("query warps", 1, &[][..]),
-            _ if is_wide => ("query warps", 4, &[2][..]),
-            _ => ("query warps", if key_bytes >= 512 { 8 } else { 4 }, &[4, 8][..]),
+            0 => parameter("query warps", 1, &[]),
+            _ if is_wide => parameter("query warps", 4, &[2]),
+            _ => parameter("query warps", if key_bytes >= 512 { 8 } else { 4 }, &[4, 8]),
         };
-        (name, [first, ("stages", 3, &[2, 4]), ("resident", 3, &[1, 2, 4]), held, warps])
+        (name, [first, parameter("stages", 3, &[2, 4]), parameter("resident", 3, &[1, 2, 4]), held, warps])
     }
 
     /// The chosen blocks, made smaller until they fit.
-    pub(super) fn attention_blocks(&self, layer: &Attention, list: usize) -> Blocks {
+    pub fn attention_blocks(&self, layer: &Attention, list: usize) -> Blocks {
         let (name, choices) = self.attention_stage(layer, list);
         let [size, stages, resident, held, query_warps] =
-            std::array::from_fn(|index| self.choose(&name, index, choices[index]));
+            std::array::from_fn(|index| choices[index].value(self.settings.get(&name), index));
         let (query_tiles, tokens) = if list == 0 { (1, size) } else { (size, PAGE_TOKENS) };
         let held = held == 1;
         let mut blocks =
@@ -147,7 +148,7 @@ impl Model {
                 _ if bytes <= MAX_SHARED_BYTES => {
                     let registers = if query_tiles * layer.head_size <= 128 { 128 } else { 256 };
                     let by_registers = 2048 / (registers * blocks.warps(layer.head_size));
-                    let by_memory = self.chip.shared_bytes_per_processor / (bytes + 2048);
+                    let by_memory = self.chip.shared_bytes_per_multiprocessor / (bytes + 2048);
                     return Blocks {
                         resident: resident.min(by_registers).min(by_memory).max(1),
                         ..blocks
@@ -160,7 +161,7 @@ impl Model {
         }
     }
 
-    pub fn divide(&self, step: &Step) -> [Division; View::COUNT] {
+    pub fn split_attention(&self, step: &Step) -> [WorkSplit; View::COUNT] {
         let ops = &self.graph.all_ops()[self.graph.entry(step)];
         let drops_rows = step.outputs().count() < step.rows();
         let cut = ops.iter().position(|op| drops_rows && matches!(op, Op::KeepOutputRows { .. }));
@@ -168,16 +169,16 @@ impl Model {
         View::all().map(|View { slides, outputs_only }| {
             let ops = if outputs_only { late } else { early };
             match ops.iter().filter_map(Op::attention).any(|it| it.window.is_some() == slides) {
-                true if outputs_only => self.divide_spans(&step.output_rows(), slides),
-                true => self.divide_spans(step, slides),
-                false => Division::default(),
+                true if outputs_only => self.split_spans(&step.output_rows(), slides),
+                true => self.split_spans(step, slides),
+                false => WorkSplit::default(),
             }
         })
     }
 
-    fn divide_spans(&self, step: &Step, slides: bool) -> Division {
+    fn split_spans(&self, step: &Step, slides: bool) -> WorkSplit {
         let (rows, splits) = (step.rows(), vec![1; step.spans.len()]);
-        let mut division = Division { rows, splits, ..Division::default() };
+        let mut split = WorkSplit { rows, splits, ..WorkSplit::default() };
         let layer = self.widest_attention(slides).expect("a layer has the view");
         let group =
             self.attention_layers(slides).map(|it| it.heads / it.kv_heads).max().unwrap_or(1);
@@ -204,20 +205,20 @@ impl Model {
             // One wave of blocks, each with the same number of pages.
             let all_pages: usize =
                 spans().map(|(_, span)| layer.kv_heads * tiles(span) * pages(span)).sum();
-            let wave = self.chip.processors * blocks.resident;
+            let wave = self.chip.multiprocessors * blocks.resident;
             for (index, span) in spans() {
                 let rows = span.tokens.len();
                 let most = pages(span).div_ceil(fewest_pages).min(1 + spare / rows);
                 let splits = (wave * pages(span) / all_pages).clamp(1, most);
                 spare -= (splits - 1) * rows;
-                division.splits[index] = splits;
+                split.splits[index] = splits;
                 // Later queries see more, so they start first.
                 let work = (0..tiles(span))
                     .rev()
                     .flat_map(|tile| (0..splits).map(move |split| [index, tile, split]));
-                division.work[list].extend(work);
+                split.work[list].extend(work);
             }
         }
-        division
+        split
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use hone_graph::DeviceError;
 
-use crate::Compiler;
-use crate::driver::{Api, Context, Missing, Properties};
+use crate::compiler::Compiler;
+use crate::driver::{Api, Chip, Context, Missing, Properties};
 
 /// Ampere, the first with `cp.async` and the `mma` shapes that the kernels use.
 const OLDEST_ARCHITECTURE: u32 = 80;
@@ -50,6 +50,8 @@ impl Unavailable {
 pub struct Card {
     pub(crate) context: Arc<Context>,
     pub(crate) compiler: Compiler,
+    /// What plans are made for.
+    pub(crate) chip: Chip,
 }
 
 pub struct CardFacts {
@@ -81,7 +83,12 @@ impl Card {
     /// driver's own memory comes on top. A card can be open several times, each with its own cap.
     pub fn open_within(home: &Path, number: usize, cap: usize) -> Result<Self, Unavailable> {
         let (api, properties, compiler) = find(home, number)?;
-        Ok(Self { context: Context::open(api, properties, cap)?, compiler })
+        Ok(Self { chip: properties.chip, context: Context::open(api, properties, cap)?, compiler })
+    }
+
+    /// Plans as if for a smaller GPU, so that small tests reach the kernels of large models.
+    pub fn assuming_multiprocessors(self, multiprocessors: usize) -> Self {
+        Self { chip: Chip { multiprocessors, ..self.chip }, ..self }
     }
 
     /// Tells of a card that could be opened, without occupying any of its memory.
@@ -101,7 +108,7 @@ impl Card {
 
 fn ranked() -> Result<(&'static Api, Vec<Properties>), Unavailable> {
     let api = Api::get().map_err(|missing| match missing {
-        Missing::Library => Unavailable::NoDriver,
+        Missing::KernelCache => Unavailable::NoDriver,
         Missing::Function => Unavailable::OldDriver,
     })?;
     if api.cuda_version() < OLDEST_CUDA {

@@ -5,21 +5,21 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::{Path, PathBuf};
 
 use hone_files::Durability;
-use hone_graph::DeviceError;
+use hone_graph::{DeviceError, parallel};
 use hone_weights::codebooks::{FP4, IQ3_GRID, IQ4};
 
+use crate::launch::Variant;
 use crate::nvrtc::Nvrtc;
-use crate::{Variant, cores, side_by_side};
 
 macro_rules! sources {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../kernels/", $name)))),*] };
 }
 
 const SOURCES: [(&str, &str); 26] = sources! {
-    "attention.cu" "batch.cu" "blocks.cuh" "cache.cuh" "codes.cuh" "common.cuh" "convolution.cu"
-    "delta_chunks.cu" "delta_net.cuh" "delta_rows.cu" "experts.cu" "formats.cuh" "heads.cu"
-    "mamba.cu" "matrix.cu" "norms.cu" "norms.cuh" "product.cuh" "ptx.cuh" "rows.cu" "sampling.cu"
-    "scales.cuh" "step.cuh" "tiles.cu" "vector.cu" "windows.cu"
+    "attention.cu" "attention_heads.cu" "codes.cuh" "common.cuh" "convolution.cu" "delta_chunks.cu"
+    "delta_net.cuh" "delta_rows.cu" "elementwise.cu" "experts.cu" "gemm.cu" "gemv.cu" "kv_cache.cuh"
+    "mamba.cu" "matmul.cuh" "norms.cu" "norms.cuh" "ptx.cuh" "repack.cu" "sampling.cu" "scales.cuh"
+    "sliding_window.cu" "small_gemm.cu" "step.cuh" "tensor_types.cuh" "weight_tiles.cuh"
 };
 
 /// Compiles for one architecture. It needs no card.
@@ -53,7 +53,7 @@ impl Compiler {
 
     /// Compiles on all cores whatever is not on disk yet.
     pub fn cubins(&self, variants: &[Variant]) -> Vec<Result<Vec<u8>, DeviceError>> {
-        side_by_side(variants, cores(), |variant| {
+        parallel::map(variants, parallel::cores(), |variant| {
             let is_used = |name: &str| name == variant.file || name.ends_with(".cuh");
             let used: Vec<_> = self.sources.iter().filter(|(name, _)| is_used(name)).collect();
             let key = hash((used, self.nvrtc.version(), self.architecture, variant));

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::driver::{Context, Function, Module, Result, Stream};
-use crate::launch::Launch;
-use crate::{Card, Compiler, Variant};
+use hone_gpu::Result;
 
-pub struct Library {
+use crate::compiler::Compiler;
+use crate::driver::{Context, Function, Module, Stream};
+use crate::launch::{Launch, Variant};
+
+pub struct KernelCache {
     context: Arc<Context>,
     pub compiler: Compiler,
     modules: HashMap<Variant, Loaded>,
@@ -22,8 +24,8 @@ struct Loaded {
     is_needed: bool,
 }
 
-impl Library {
-    pub fn new(Card { context, compiler }: Card) -> Self {
+impl KernelCache {
+    pub fn new(context: Arc<Context>, compiler: Compiler) -> Self {
         let overlaps = context.properties.chip.architecture >= 90
             && context.cuda_version() >= 12030
             && std::env::var_os("HONE_CUDA_NO_OVERLAP").is_none();
@@ -82,10 +84,10 @@ impl Library {
     pub fn run<'a>(
         &self,
         stream: &Stream,
-        launches: impl Iterator<Item = &'a Launch>,
+        launches: impl IntoIterator<Item = &'a Launch>,
     ) -> Result<()> {
         // The first follows a copy, which it must not overtake.
-        launches.enumerate().try_for_each(|(index, launch)| {
+        launches.into_iter().enumerate().try_for_each(|(index, launch)| {
             let function = &self.modules[&launch.variant].functions[launch.entry];
             stream.launch(function, launch, self.overlaps && index > 0)
         })

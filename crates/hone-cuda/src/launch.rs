@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::driver::Address;
+use hone_gpu::Fields;
 
 /// What consumer cards allow a block, less room for the kernels' static arrays.
 pub const MAX_SHARED_BYTES: usize = (99 << 10) - 1024;
@@ -44,7 +44,7 @@ pub struct Launch {
     pub grid: [usize; 3],
     pub threads: usize,
     pub shared_bytes: usize,
-    pub arguments: Vec<u8>,
+    pub arguments: Vec<u32>,
 }
 
 impl Launch {
@@ -53,40 +53,8 @@ impl Launch {
     }
 }
 
-/// Writes fields as C lays them out, for kernel arguments and the tables that kernels read.
-pub trait Fields: Sized {
-    fn bytes(&mut self) -> &mut Vec<u8>;
-
-    fn field<const N: usize>(mut self, value: [u8; N]) -> Self {
-        let bytes = self.bytes();
-        bytes.resize(bytes.len().next_multiple_of(N), 0);
-        bytes.extend(value);
-        self
-    }
-
-    /// Pointers, and other 64-bit numbers.
-    fn wide(self, values: impl IntoIterator<Item = Address>) -> Self {
-        values.into_iter().fold(self, |fields, value| fields.field(value.to_le_bytes()))
-    }
-
-    /// `usize::MAX` becomes -1.
-    fn ints(self, values: impl IntoIterator<Item = usize>) -> Self {
-        values.into_iter().fold(self, |fields, value| fields.field((value as u32).to_le_bytes()))
-    }
-
-    fn floats(self, values: impl IntoIterator<Item = f32>) -> Self {
-        values.into_iter().fold(self, |fields, value| fields.field(value.to_le_bytes()))
-    }
-}
-
 impl Fields for Launch {
-    fn bytes(&mut self) -> &mut Vec<u8> {
+    fn words(&mut self) -> &mut Vec<u32> {
         &mut self.arguments
-    }
-}
-
-impl Fields for &mut Vec<u8> {
-    fn bytes(&mut self) -> &mut Vec<u8> {
-        self
     }
 }

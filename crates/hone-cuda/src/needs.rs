@@ -1,24 +1,23 @@
 //! The memory that a model takes on a card apart from its context, known without a card.
 
+use hone_gpu::Arena;
 use hone_graph::Graph;
 
-use crate::device::MAX_ROWS;
-use crate::scratch::{Allotter, Scratch};
+use crate::scratch::Scratch;
 use crate::weights::Weights;
 
+/// Larger steps give each expert more rows. A smaller one is taken where memory is short.
+pub(crate) const MAX_ROWS: [usize; 5] = [4096, 2048, 1024, 512, 256];
+
 pub fn weight_bytes(graph: &Graph) -> usize {
-    let mut memory = Allotter(0);
+    let mut memory = Arena::of_bytes(0);
     Weights::lay_out(graph, &mut memory);
-    memory.0 as usize
+    memory.end
 }
 
 /// For each size of step, from the largest to the smallest. A step's rows in sliding layers count.
 pub fn scratch_bytes(graph: &Graph) -> [usize; MAX_ROWS.len()] {
-    MAX_ROWS.map(|rows| {
-        let mut memory = Allotter(0);
-        Scratch::lay_out(graph, rows, &mut memory);
-        memory.0 as usize + rows * graph.sliding_token_bytes()
-    })
+    MAX_ROWS.map(|rows| Scratch::bytes(graph, rows) + rows * graph.sliding_token_bytes())
 }
 
 /// The driver rounds each slab of pages up to 2 MiB, which adds at most one part in this many.

@@ -4,15 +4,17 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use hone_gpu::{Address, Result};
 use hone_graph::{CacheFormat, Graph, PAGE_TOKENS, PageId};
 
-use crate::driver::{Address, Buffer, Context, Result, Stream};
+use crate::driver::{Buffer, Context, Stream};
 
 /// The driver rounds up to 2 MiB, which this makes a small loss.
 const SLAB_BYTES: usize = 32 << 20;
 
 pub struct Pages {
     context: Arc<Context>,
+    stream: Arc<Stream>,
     pub page_bytes: usize,
     per_slab: usize,
     /// Page `p` lies in slab `p / per_slab`, since callers reuse low numbers first.
@@ -25,16 +27,16 @@ struct Slab {
 }
 
 impl Pages {
-    pub fn new(context: &Arc<Context>, page_bytes: usize) -> Self {
+    pub fn new(context: &Arc<Context>, stream: &Arc<Stream>, page_bytes: usize) -> Self {
         let per_slab = (SLAB_BYTES / page_bytes.max(1)).max(1);
-        Self { context: context.clone(), page_bytes, per_slab, slabs: HashMap::new() }
+        let (context, stream) = (context.clone(), stream.clone());
+        Self { context, stream, page_bytes, per_slab, slabs: HashMap::new() }
     }
 
     /// Gives every page memory, or none of them.
     pub fn commit(
         &mut self,
         pages: impl Iterator<Item = PageId> + Clone,
-        stream: &Stream,
     ) -> Result<()> {
         let (per_slab, bytes) = (self.per_slab, self.per_slab * self.page_bytes);
         let slabs = pages.clone().map(|page| page as usize / per_slab);
@@ -42,11 +44,11 @@ impl Pages {
             slabs.filter(|slab| !self.slabs.contains_key(slab)).collect();
         if !missing.is_empty() {
             const WHAT: &str = "more context";
-            self.context.ensure_room(WHAT, missing.len() * bytes)?;
+            self.context.ensure_free(WHAT, missing.len() * bytes)?;
             let buffers = missing.iter().map(|_| Buffer::new(&self.context, WHAT, bytes));
             for (buffer, &index) in buffers.collect::<Result<Vec<_>>>()?.into_iter().zip(&missing) {
                 // What other programs left there must not end up in saved context.
-                stream.clear(buffer.address, buffer.len)?;
+                self.stream.clear(buffer.address, buffer.len)?;
                 self.slabs.insert(index, Slab { buffer, in_use: HashSet::new() });
             }
         }
@@ -60,10 +62,10 @@ impl Pages {
 
     pub fn address(&self, page: PageId) -> Address {
         let (slab, index) = (page as usize / self.per_slab, page as usize % self.per_slab);
-        self.slabs[&slab].buffer.address + (index * self.page_bytes) as Address
+        self.slabs[&slab].buffer.address + (index * self.page_bytes)
     }
 
-    pub fn release(&mut self, pages: &[PageId], stream: &Stream) {
+    pub fn release(&mut self, pages: &[PageId]) {
         for page in pages {
             self.slabs
                 .entry(*page as usize / self.per_slab)
@@ -71,14 +73,14 @@ impl Pages {
         }
         if self.slabs.values().any(|slab| slab.in_use.is_empty()) {
             // A running step may still read them. If this fails, so does the next step.
-            let _ = stream.wait();
+            let _ = self.stream.wait();
             self.slabs.retain(|_, slab| !slab.in_use.is_empty());
         }
     }
 }
 
-/// Each run of a page's bytes in the portable layout, with its offset in that of `cache.cuh`.
-pub fn runs(graph: &Graph, format: CacheFormat) -> impl Iterator<Item = (Range<usize>, usize)> {
+/// The runs of a page's bytes as `kv_cache.cuh` has them, in the portable order.
+pub fn runs(graph: &Graph, format: CacheFormat) -> impl Iterator<Item = Range<usize>> {
     graph.cache_offsets(format).flat_map(move |(start, cache)| {
         let size = cache.head_size;
         let [keys, values] = [format.keys(), format.values()].map(|it| it.code_bytes(size));
@@ -88,10 +90,9 @@ pub fn runs(graph: &Graph, format: CacheFormat) -> impl Iterator<Item = (Range<u
             [(keys, 0), (scale, keys + values), (values, keys), (scale, keys + values + scale)];
         (0..cache.heads * PAGE_TOKENS).flat_map(move |index| {
             let head = start + index / PAGE_TOKENS * format.head_page_bytes(size);
-            let mut next = start + index * format.token_bytes(size);
             fields.map(|(len, earlier)| {
-                next += len;
-                (next - len..next, head + PAGE_TOKENS * earlier + index % PAGE_TOKENS * len)
+                let at = head + PAGE_TOKENS * earlier + index % PAGE_TOKENS * len;
+                at..at + len
             })
         })
     })

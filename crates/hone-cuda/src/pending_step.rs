@@ -2,113 +2,74 @@
 
 use std::sync::Arc;
 
-use hone_graph::{MAX_OUTPUTS, RowOutput, Snapshot, Step, StepOutput};
+use hone_gpu::{Address, Result, readback};
+use hone_graph::{MAX_OUTPUTS, Snapshot, Step, StepOutput};
 
-use crate::driver::{Address, Buffer, Context, Event, Pinned, Result, Stream, zeros_in_huge_pages};
-use crate::plan::Model;
-use crate::porters::Porters;
+use crate::driver::{Buffer, Context, Event, PinnedBuffer, Stream, zeros_in_huge_pages};
+use crate::model::Model;
+use crate::snapshot_copier::SnapshotCopier;
 
 pub const FIRST_TABLE_BYTES: usize = 1 << 20;
-const TOKEN_BYTES: usize = MAX_OUTPUTS * size_of::<u32>();
-const NO_TOKEN: u32 = u32::MAX;
 
 /// Its memory serves one step after another.
-pub struct Flight {
-    pub step: Step,
+pub struct PendingStep {
     pub snapshots: Vec<Buffer>,
-    tables: Pinned,
-    /// The tokens, then each output's logits and hidden state where it asked for them.
-    results: Pinned,
+    context: Arc<Context>,
+    tables: PinnedBuffer,
+    results: PinnedBuffer,
     done: Event,
 }
 
-impl Flight {
+impl PendingStep {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         Ok(Self {
-            step: Step { spans: Vec::new() },
             snapshots: Vec::new(),
-            tables: Pinned::new(context, FIRST_TABLE_BYTES)?,
-            results: Pinned::new(context, TOKEN_BYTES)?,
+            context: context.clone(),
+            tables: PinnedBuffer::new(context, FIRST_TABLE_BYTES)?,
+            results: PinnedBuffer::new(context, 4 * MAX_OUTPUTS)?,
             done: Event::new(context)?,
         })
     }
 
     /// For a step's results and snapshots.
-    pub fn make_room(&mut self, step: &Step, context: &Arc<Context>, model: &Model) -> Result<()> {
+    pub fn reserve(&mut self, model: &Model, step: &Step) -> Result<()> {
         while self.snapshots.len() < step.snapshots().count() {
-            self.snapshots.push(Buffer::new(context, "a snapshot", snapshot_bytes(model))?);
+            self.snapshots.push(Buffer::new(&self.context, "a snapshot", model.snapshot_bytes())?);
         }
-        grow(&mut self.results, downloads(model, step).map(|(_, len)| len).sum(), context)
+        grow(&mut self.results, 4 * readback::len(model, step), &self.context)
     }
 
-    pub fn send_tables(
-        &mut self,
-        tables: &[u8],
-        to: Address,
-        context: &Arc<Context>,
-        stream: &Stream,
-    ) -> Result<()> {
-        grow(&mut self.tables, tables.len(), context)?;
-        self.tables.bytes()[..tables.len()].copy_from_slice(tables);
-        stream.start_upload(to, &mut self.tables, tables.len())
+    pub fn send_tables(&mut self, words: &[u32], to: Address, stream: &Stream) -> Result<()> {
+        let bytes = bytemuck::cast_slice(words);
+        grow(&mut self.tables, bytes.len(), &self.context)?;
+        self.tables.bytes()[..bytes.len()].copy_from_slice(bytes);
+        stream.upload_async(to, &mut self.tables, bytes.len())
     }
 
     /// Follows the step's last kernel.
-    pub fn start_downloads(&mut self, model: &Model, stream: &Stream) -> Result<()> {
-        let mut at = 0;
-        for (address, len) in downloads(model, &self.step).filter(|&(_, len)| len > 0) {
-            stream.start_download(&mut self.results, at..at + len, address)?;
-            at += len;
+    pub fn start_readback(&mut self, model: &Model, step: &Step, stream: &Stream) -> Result<()> {
+        for it in [readback::tokens(model)].into_iter().chain(readback::rows(model, step)) {
+            stream.download_async(&mut self.results, 4 * it.to..4 * (it.to + it.len), it.from)?;
         }
-        stream.mark(&self.done)
+        stream.record(&self.done)
     }
 
-    /// Snapshots come by `porters`, so that they need not wait for later steps.
-    pub fn land(&mut self, model: &Model, porters: &mut Porters) -> Result<StepOutput> {
+    /// Snapshots come on the copier's stream, so that they need not wait for later steps.
+    pub fn wait(&mut self, model: &Model, step: &Step, copier: &mut SnapshotCopier) -> Result<StepOutput> {
         let blank = |_| Snapshot(zeros_in_huge_pages(model.graph.state_len()));
-        let mut snapshots: Vec<_> = self.step.snapshots().map(blank).collect();
+        let mut snapshots: Vec<_> = step.snapshots().map(blank).collect();
         self.done.wait()?;
-        let mut rest = &*self.results.bytes();
-        let mut lengths = downloads(model, &self.step).map(|(_, len)| len);
-        let mut next =
-            || lengths.next().and_then(|len| rest.split_off(..len)).expect("it was counted");
-        let tokens: &[u32] = bytemuck::cast_slice(next());
-        let rows = self.step.outputs().zip(tokens).map(|((_, wanted, _), &token)| {
-            let token = Some(token).filter(|&token| wanted.sampling.is_some() && token != NO_TOKEN);
-            let mut floats = || bytemuck::cast_slice(next()).to_vec();
-            RowOutput { token, logits: floats(), hidden: floats() }
-        });
-        let rows = rows.collect();
+        let rows = readback::parse(model, step, bytemuck::cast_slice(self.results.bytes()));
         for (Snapshot(state), buffer) in snapshots.iter_mut().zip(&self.snapshots) {
-            porters.download(bytemuck::cast_slice_mut(state), buffer.address)?;
+            copier.download(bytemuck::cast_slice_mut(state), buffer.address)?;
         }
         Ok(StepOutput { rows, snapshots })
     }
 }
 
-pub fn snapshot_bytes(model: &Model) -> usize {
-    model.graph.state_len() * size_of::<f32>()
-}
-
-fn grow(buffer: &mut Pinned, len: usize, context: &Arc<Context>) -> Result<()> {
+fn grow(buffer: &mut PinnedBuffer, len: usize, context: &Arc<Context>) -> Result<()> {
     if buffer.len < len {
-        *buffer = Pinned::new(context, len.next_power_of_two())?;
+        *buffer = PinnedBuffer::new(context, len.next_power_of_two())?;
     }
     Ok(())
-}
-
-/// The address and length of everything in a flight's results, in order.
-fn downloads(model: &Model, step: &Step) -> impl Iterator<Item = (Address, usize)> {
-    let Model { graph, scratch, .. } = model;
-    let arrays = [
-        (scratch.logits, graph.vocabulary() * 4),
-        (scratch.hidden_states, graph.hidden_width() * 4),
-    ];
-    let rows = step.outputs().enumerate().flat_map(move |(index, (_, output, _))| {
-        let row = move |((array, len), wanted)| {
-            (array + (index * len) as Address, if wanted { len } else { 0 })
-        };
-        arrays.into_iter().zip([output.logits, output.hidden]).map(row)
-    });
-    [(scratch.chosen, TOKEN_BYTES)].into_iter().chain(rows)
 }

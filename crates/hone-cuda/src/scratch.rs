@@ -1,39 +1,19 @@
-//! Where activations lie on the card, sized for the largest step.
+//! Where the kernels' temporaries lie on the GPU, sized for the largest step.
 
+use hone_gpu::{Activations, Address, Arena};
 use hone_graph::{Graph, MAX_OUTPUTS, Op, Recurrent};
 
-use crate::driver::Address;
-use crate::plan::{ROWS_PER_CHUNK, SOLUTION_BYTES};
+use crate::recurrent_layout::{ROWS_PER_CHUNK, SOLUTION_BYTES};
 use crate::weights::TILE_COLUMNS;
 
 /// Partial results of attention beyond one a row, which let it split the context.
 pub const SPARE_PARTIALS: usize = 2048;
 /// The tokens that a block scores for sampling.
 pub const SLICE_TOKENS: usize = 1024;
-/// Room for the partial sums of a product whose columns are split.
+/// Room for the partial sums of a matmul whose columns are split.
 pub const PLANE_FLOATS: usize = 6 << 20;
-/// The fewest rows in a job of the grouped product.
+/// The fewest rows in a job of the grouped matmul.
 pub const SMALLEST_JOB: usize = 16;
-
-/// Hands out consecutive addresses. Starting from zero, it measures.
-pub struct Allotter(pub Address);
-
-impl Allotter {
-    pub fn bytes(&mut self, len: usize) -> Address {
-        let address = self.0;
-        self.0 += len.next_multiple_of(256) as Address;
-        address
-    }
-
-    pub fn floats(&mut self, len: usize) -> Address {
-        self.bytes(len * size_of::<f32>())
-    }
-
-    /// A place for the largest of several uses.
-    fn largest(&mut self, floats: impl Iterator<Item = usize>) -> Address {
-        self.floats(floats.max().unwrap_or(0))
-    }
-}
 
 /// Rows as halves, each with a scale.
 #[derive(Clone, Copy, Default)]
@@ -44,15 +24,9 @@ pub struct Packed {
 
 #[derive(Default)]
 pub struct Scratch {
-    /// By the graph's buffer number.
-    pub values: Vec<Address>,
-    pub tokens: Address,
     pub packed: Packed,
     pub planes: Address,
-    pub logits: Address,
-    pub hidden_states: Address,
-    pub chosen: Address,
-    /// Counts the blocks of a product with fused norms, and is zero between launches.
+    /// Counts the blocks of a matmul with fused norms, and is zero between launches.
     pub finished_blocks: Address,
     pub ffn: FfnScratch,
     pub attention: AttentionScratch,
@@ -100,24 +74,26 @@ pub struct SamplingScratch {
 }
 
 impl Scratch {
-    pub fn lay_out(graph: &Graph, rows: usize, memory: &mut Allotter) -> Self {
-        let widths = || graph.buffer_widths().iter().copied();
+    /// With the activations before it.
+    pub fn bytes(graph: &Graph, rows: usize) -> usize {
+        let mut memory = Arena::of_bytes(0);
+        Activations::lay_out(graph, rows, &mut memory);
+        Self::lay_out(graph, rows, &mut memory);
+        memory.end
+    }
+
+    pub fn lay_out(graph: &Graph, rows: usize, memory: &mut Arena) -> Self {
         let logits = MAX_OUTPUTS * graph.logit_count();
         Self {
-            values: widths().map(|width| memory.floats(rows * width)).collect(),
-            tokens: memory.floats(rows),
-            packed: packed(memory, widths().map(|width| (rows, width))),
+            packed: packed(memory, graph.buffer_widths().iter().map(|&width| (rows, width))),
             planes: memory.floats(PLANE_FLOATS),
-            logits: memory.floats(logits),
-            hidden_states: memory.largest(widths().map(|width| MAX_OUTPUTS * width)),
-            chosen: memory.floats(MAX_OUTPUTS),
             finished_blocks: memory.floats(1),
             ffn: FfnScratch::lay_out(graph, rows, memory),
             attention: AttentionScratch::lay_out(graph, rows, memory),
             recurrent: RecurrentScratch::lay_out(graph, rows, memory),
             sampling: SamplingScratch {
                 scores: memory.floats(logits),
-                slices: memory.bytes(MAX_OUTPUTS * graph.vocabulary().div_ceil(SLICE_TOKENS) * 16),
+                slices: memory.take(MAX_OUTPUTS * graph.vocabulary().div_ceil(SLICE_TOKENS) * 16),
                 lists: memory.floats(logits),
             },
         }
@@ -125,7 +101,7 @@ impl Scratch {
 }
 
 impl FfnScratch {
-    fn lay_out(graph: &Graph, rows: usize, memory: &mut Allotter) -> Self {
+    fn lay_out(graph: &Graph, rows: usize, memory: &mut Arena) -> Self {
         let layers = || {
             graph.all_ops().iter().filter_map(|op| match op {
                 Op::AddExperts { residual, experts, .. } => Some((residual.width, experts)),
@@ -161,7 +137,7 @@ impl FfnScratch {
 }
 
 impl AttentionScratch {
-    fn lay_out(graph: &Graph, rows: usize, memory: &mut Allotter) -> Self {
+    fn lay_out(graph: &Graph, rows: usize, memory: &mut Arena) -> Self {
         let layers = || graph.all_ops().iter().filter_map(Op::attention);
         let partials = rows + SPARE_PARTIALS;
         Self {
@@ -174,7 +150,7 @@ impl AttentionScratch {
 }
 
 impl RecurrentScratch {
-    fn lay_out(graph: &Graph, rows: usize, memory: &mut Allotter) -> Self {
+    fn lay_out(graph: &Graph, rows: usize, memory: &mut Arena) -> Self {
         // For each row: the convolved channels, the heads' gates, the solutions and the results.
         let floats = |layer: &Recurrent| match layer {
             Recurrent::DeltaNet(net) => {
@@ -191,7 +167,7 @@ impl RecurrentScratch {
     }
 }
 
-fn packed(memory: &mut Allotter, shapes: impl Iterator<Item = (usize, usize)>) -> Packed {
+fn packed(memory: &mut Arena, shapes: impl Iterator<Item = (usize, usize)>) -> Packed {
     let (rows, halves): (Vec<_>, Vec<_>) =
         shapes.map(|(rows, width)| (rows, rows * width.next_multiple_of(TILE_COLUMNS) / 2)).unzip();
     Packed { halves: memory.largest(halves.into_iter()), scales: memory.largest(rows.into_iter()) }

@@ -1,4 +1,4 @@
-//! Carries snapshots between the card and the host's ordinary memory.
+//! Copies snapshots between the card and the host's ordinary memory.
 //!
 //! An agent's turn takes several, and the engine waits for each. The driver would copy them on one
 //! thread, which is several times slower than the bus.
@@ -6,45 +6,47 @@
 use std::sync::Arc;
 use std::thread;
 
-use crate::cores;
-use crate::driver::{Address, Context, Event, Pinned, Result, Stream};
+use hone_gpu::{Address, Result};
+use hone_graph::parallel::cores;
+
+use crate::driver::{Context, Event, PinnedBuffer, Stream};
 
 const PIECE_BYTES: usize = 1 << 20;
-const MOST_PORTERS: usize = 8;
+const MOST_WORKERS: usize = 8;
 
-pub struct Porters {
+pub struct SnapshotCopier {
     /// One for all. A card has few queues, and a stream that shares the steps' waits for them.
     stream: Stream,
-    porters: Vec<Porter>,
+    workers: Vec<Worker>,
 }
 
-struct Porter {
-    piece: Pinned,
-    carried: Event,
+struct Worker {
+    piece: PinnedBuffer,
+    copied: Event,
 }
 
-impl Porters {
-    /// Enough of them for loads of this size.
+impl SnapshotCopier {
+    /// With enough threads for snapshots of this size.
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
-        let porter = |_| {
-            Ok(Porter { piece: Pinned::new(context, PIECE_BYTES)?, carried: Event::new(context)? })
+        let worker = |_| {
+            Ok(Worker { piece: PinnedBuffer::new(context, PIECE_BYTES)?, copied: Event::new(context)? })
         };
-        let count = (bytes / PIECE_BYTES).clamp(1, MOST_PORTERS.min(cores()));
+        let count = (bytes / PIECE_BYTES).clamp(1, MOST_WORKERS.min(cores()));
         Ok(Self {
             stream: Stream::new(context)?,
-            porters: (0..count).map(porter).collect::<Result<_>>()?,
+            workers: (0..count).map(worker).collect::<Result<_>>()?,
         })
     }
 
     /// Nothing that is queued may write there.
     pub fn download(&mut self, bytes: &mut [u8], from: Address) -> Result<()> {
-        self.carry(
+        self.copy(
             bytes.chunks_mut(PIECE_BYTES),
             from,
-            |stream, Porter { piece, carried }, bytes, from| {
-                stream.start_download(piece, 0..bytes.len(), from)?;
-                stream.mark(carried)?;
-                carried.wait()?;
+            |stream, Worker { piece, copied }, bytes, from| {
+                stream.download_async(piece, 0..bytes.len(), from)?;
+                stream.record(copied)?;
+                copied.wait()?;
                 bytes.copy_from_slice(&piece.bytes()[..bytes.len()]);
                 Ok(())
             },
@@ -53,31 +55,31 @@ impl Porters {
 
     /// Nothing that is queued may touch the target.
     pub fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
-        self.carry(bytes.chunks(PIECE_BYTES), to, |stream, Porter { piece, carried }, bytes, to| {
+        self.copy(bytes.chunks(PIECE_BYTES), to, |stream, Worker { piece, copied }, bytes, to| {
             piece.bytes()[..bytes.len()].copy_from_slice(bytes);
-            stream.start_upload(to, piece, bytes.len())?;
-            stream.mark(carried)?;
-            carried.wait()
+            stream.upload_async(to, piece, bytes.len())?;
+            stream.record(copied)?;
+            copied.wait()
         })
     }
 
     /// Each takes a run of pieces, so that few of them wait for the same page of fresh memory.
-    fn carry<T: Send>(
+    fn copy<T: Send>(
         &mut self,
         pieces: impl ExactSizeIterator<Item = T>,
         start: Address,
-        carry: impl Fn(&Stream, &mut Porter, T, Address) -> Result<()> + Sync,
+        copy: impl Fn(&Stream, &mut Worker, T, Address) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (stream, each) = (&self.stream, pieces.len().div_ceil(self.porters.len()));
-        let (mut pieces, carry) = (pieces.zip((start..).step_by(PIECE_BYTES)), &carry);
+        let (stream, each) = (&self.stream, pieces.len().div_ceil(self.workers.len()));
+        let (mut pieces, copy) = (pieces.zip((start..).step_by(PIECE_BYTES)), &copy);
         thread::scope(|scope| {
-            let workers = Vec::from_iter(self.porters.iter_mut().map(|porter| {
+            let threads = Vec::from_iter(self.workers.iter_mut().map(|worker| {
                 let run = Vec::from_iter(pieces.by_ref().take(each));
                 scope.spawn(move || {
-                    run.into_iter().try_for_each(|(it, at)| carry(stream, porter, it, at))
+                    run.into_iter().try_for_each(|(it, at)| copy(stream, worker, it, at))
                 })
             }));
-            workers.into_iter().try_for_each(|it| it.join().expect("copying cannot panic"))
+            threads.into_iter().try_for_each(|it| it.join().expect("copying cannot panic"))
         })
     }
 }
@@ -85,7 +87,7 @@ impl Porters {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Card;
+    use crate::card::Card;
     use crate::driver::Buffer;
 
     #[test]
@@ -94,16 +96,16 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let context = Card::open(home.path()).unwrap().context;
         let stream = Stream::new(&context).unwrap();
-        let mut porters = Porters::new(&context, usize::MAX).unwrap();
+        let mut copier = SnapshotCopier::new(&context, usize::MAX).unwrap();
         for len in [0, 4, PIECE_BYTES, 3 * PIECE_BYTES + 4, 19 * PIECE_BYTES - 4] {
             let (mut sent, mut found) = (vec![0; len], vec![0; len]);
             fastrand::Rng::with_seed(len as u64).fill(&mut sent);
             let buffer = Buffer::new(&context, "a test", len).unwrap();
-            porters.upload(buffer.address, &sent).unwrap();
+            copier.upload(buffer.address, &sent).unwrap();
             stream.download(&mut found, buffer.address).unwrap();
             assert!(found == sent, "uploading {len} bytes");
             found.fill(0);
-            porters.download(&mut found, buffer.address).unwrap();
+            copier.download(&mut found, buffer.address).unwrap();
             assert!(found == sent, "downloading {len} bytes");
         }
     }

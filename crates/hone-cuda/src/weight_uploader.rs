@@ -1,35 +1,38 @@
 //! Brings the host's matrices to the card for a large step, one op's at a time. While one op runs
 //! from its tiles, the next one's rows are already crossing the bus. The first ops' tiles stay,
-//! where they have been lent memory.
+//! where the weight cache has memory for them.
 
 use std::sync::Arc;
 
-use crate::driver::{Buffer, Context, Event, Registration, Result, Stream};
-use crate::library::Library;
-use crate::plan::Model;
+use hone_gpu::Result;
+use hone_graph::Graph;
 
-pub struct Streamer {
-    bus: Stream,
+use crate::driver::{Buffer, Context, Event, HostRegistration, Stream};
+use crate::kernel_cache::KernelCache;
+use crate::model::Model;
+
+pub struct WeightUploader {
+    copies: Stream,
     arrived: Event,
     repacked: Event,
     /// The op whose rows were sent last.
     sent: Option<usize>,
     /// The ops whose tiles stay, in order.
-    kept: Vec<(usize, Buffer)>,
-    _pinned: Vec<Registration>,
+    cached: Vec<(usize, Buffer)>,
+    _pinned: Vec<HostRegistration>,
 }
 
-impl Streamer {
-    pub fn new(context: &Arc<Context>, Model { graph, .. }: &Model) -> Result<Self> {
+impl WeightUploader {
+    pub fn new(context: &Arc<Context>, graph: &Graph) -> Result<Self> {
         let matrices = graph.all_ops()[graph.streamed()].iter().flat_map(|op| op.matrices());
         Ok(Self {
-            bus: Stream::new(context)?,
+            copies: Stream::new(context)?,
             arrived: Event::new(context)?,
             repacked: Event::new(context)?,
             sent: None,
-            kept: Vec::new(),
+            cached: Vec::new(),
             // What the system will not pin is copied more slowly.
-            _pinned: matrices.filter_map(|it| Registration::new(context, &graph[it])).collect(),
+            _pinned: matrices.filter_map(|it| HostRegistration::new(context, &graph[it])).collect(),
         })
     }
 
@@ -38,69 +41,70 @@ impl Streamer {
         &mut self,
         model: &Model,
         op: usize,
-        (stream, library): (&Stream, &Library),
+        (stream, kernels): (&Stream, &KernelCache),
     ) -> Result<()> {
-        if op < self.kept_end() || !has_matrices(model, op) {
+        if op < self.cached_end() || !has_matrices(model, op) {
             return Ok(());
         }
         if self.sent != Some(op) {
             self.send(model, op)?;
         }
-        stream.follow(&self.arrived)?;
+        stream.wait_for(&self.arrived)?;
         for weight in model.graph.all_ops()[op].matrices() {
-            library.run(stream, [&model.weights.unstaging(weight)].into_iter())?;
+            kernels.run(stream, [&model.weights.repack_streamed(weight)])?;
         }
-        stream.mark(&self.repacked)?;
+        stream.record(&self.repacked)?;
         let next = (op + 1..model.graph.streamed().end).find(|&op| has_matrices(model, op));
         self.send(model, next.or(self.first_absent(model)).unwrap_or(op))
     }
 
     /// The streamed ops before this one need nothing fetched.
-    pub fn kept_end(&self) -> usize {
-        self.kept.last().map_or(0, |(op, _)| op + 1)
+    pub fn cached_end(&self) -> usize {
+        self.cached.last().map_or(0, |(op, _)| op + 1)
     }
 
-    pub fn keeps_any(&self) -> bool {
-        !self.kept.is_empty()
+    pub fn caches_any(&self) -> bool {
+        !self.cached.is_empty()
     }
 
     pub fn first_absent(&self, model: &Model) -> Option<usize> {
-        model.graph.streamed().find(|&op| op >= self.kept_end() && has_matrices(model, op))
+        model.graph.streamed().find(|&op| op >= self.cached_end() && has_matrices(model, op))
     }
 
     /// Fetches the [first absent](Self::first_absent) op's tiles into `buffer`.
-    pub fn keep(
+    pub fn cache(
         &mut self,
         model: &mut Model,
         op: usize,
         buffer: Buffer,
-        queue: (&Stream, &Library),
+        queue: (&Stream, &KernelCache),
     ) -> Result<()> {
-        model.weights.settle(&model.graph.all_ops()[op], Some(buffer.address));
+        model.weights.place_streamed(&model.base.graph.all_ops()[op], Some(buffer.address));
         let fetched = self.fetch(model, op, queue);
-        self.kept.push((op, buffer));
+        self.cached.push((op, buffer));
         fetched
     }
 
-    /// Frees the last op that is kept, which must not be running, and says which that was.
-    pub fn give_up_one(&mut self, model: &mut Model) -> usize {
-        let (op, _) = self.kept.pop().expect("one is kept");
-        model.weights.settle(&model.graph.all_ops()[op], None);
+    /// Frees the last op that is cached, which must not be running, and says which that was.
+    pub fn evict_last(&mut self, model: &mut Model) -> usize {
+        let (op, _) = self.cached.pop().expect("one is cached");
+        model.weights.place_streamed(&model.base.graph.all_ops()[op], None);
         op
     }
 
-    fn send(&mut self, Model { graph, weights, .. }: &Model, op: usize) -> Result<()> {
-        self.bus.follow(&self.repacked)?;
+    fn send(&mut self, model: &Model, op: usize) -> Result<()> {
+        let (graph, weights) = (&model.graph, &model.weights);
+        self.copies.wait_for(&self.repacked)?;
         for weight in graph.all_ops()[op].matrices() {
             let (tensor, mut address) = (&graph[weight], weights.staged(weight));
             for first in (0..tensor.rows()).step_by(tensor.adjoining_rows()) {
                 let bytes = tensor.bytes(first..first + tensor.adjoining_rows());
-                self.bus.upload(address, bytes)?;
-                address += bytes.len() as u64;
+                self.copies.upload(address, bytes)?;
+                address += bytes.len();
             }
         }
         self.sent = Some(op);
-        self.bus.mark(&self.arrived)
+        self.copies.record(&self.arrived)
     }
 }
 
@@ -108,8 +112,8 @@ fn has_matrices(model: &Model, op: usize) -> bool {
     !model.graph.all_ops()[op].matrices().is_empty()
 }
 
-impl Drop for Streamer {
+impl Drop for WeightUploader {
     fn drop(&mut self) {
-        let _ = self.bus.wait();
+        let _ = self.copies.wait();
     }
 }

@@ -1,17 +1,16 @@
-//! Where each weight lies on the card, and streaming it there. `formats.cuh` has the layout.
+//! Where each weight lies on the card, and streaming it there. `weight_tiles.cuh` has the layout.
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use hone_graph::{Graph, Op, Rope, Weight};
+use hone_gpu::{Address, Arena, Fields, Result};
+use hone_graph::{Graph, Op, Rope, Weight, parallel};
 use hone_weights::{Tensor, TensorType};
 
-use crate::driver::{Address, Buffer, Context, Pinned, Result, Stream};
-use crate::launch::{Fields, Launch};
-use crate::library::Library;
-use crate::scratch::Allotter;
-use crate::{Variant, cores, side_by_side};
+use crate::driver::{Buffer, Context, PinnedBuffer, Stream};
+use crate::kernel_cache::KernelCache;
+use crate::launch::{Launch, Variant};
 
 pub const TILE_ROWS: usize = 16;
 pub const TILE_COLUMNS: usize = 256;
@@ -19,6 +18,22 @@ pub const TILE_COLUMNS: usize = 256;
 const PIECE_BYTES: usize = 16 << 20;
 /// Each reads the file, and then waits for the card while others read.
 const UPLOADERS: usize = 8;
+
+/// The numbers in a `TENSOR_TYPE` line of `tensor_types.cuh`.
+struct TileFormat {
+    row_bytes: usize,
+    divisor: usize,
+}
+
+static TILE_FORMATS: LazyLock<[TileFormat; TensorType::ALL.len()]> = LazyLock::new(|| {
+    TensorType::ALL.map(|kind| {
+        let source = include_str!("../kernels/tensor_types.cuh");
+        let (_, line) = source.split_once(&format!("TENSOR_TYPE({kind}, ")).expect("a listed type");
+        let mut numbers = line.split(", ").map(|it| it.parse().expect("two numbers"));
+        let [row_bytes, divisor] = std::array::from_fn(|_| numbers.next().unwrap_or_default());
+        TileFormat { row_bytes, divisor }
+    })
+});
 
 /// A matrix in tiles, or a stack of them.
 #[derive(Clone, Copy, Debug)]
@@ -42,16 +57,8 @@ impl Matrix {
         self.rows.div_ceil(TILE_ROWS)
     }
 
-    /// Scales are kept as whole bytes, and a factor twice; MXFP4's scales as halves.
     pub fn tile_bytes(&self) -> usize {
-        let unpacked = match self.kind {
-            TensorType::Q6K => 2,
-            TensorType::Q4K | TensorType::Q5K | TensorType::Iq4Xs => 4,
-            TensorType::Q3K | TensorType::Iq3S => 6,
-            TensorType::Mxfp4 => 8,
-            _ => 0,
-        };
-        TILE_ROWS * (self.kind.bytes_for(TILE_COLUMNS) + unpacked)
+        TILE_ROWS * TILE_FORMATS[self.kind as usize].row_bytes
     }
 
     pub fn slice_bytes(&self) -> usize {
@@ -59,13 +66,11 @@ impl Matrix {
     }
 }
 
-/// What the products of a row in tiles are to be multiplied by, if anything.
+/// What the matmuls of a row in tiles are to be multiplied by, if anything.
 pub fn factor(tensor: &Tensor, row: usize) -> Option<f32> {
-    // Its tiles hold weights this much smaller, which also keeps them in the range of half sums.
-    const NVFP4_UNIT: f32 = 128.0;
-    match tensor.kind() {
-        TensorType::Nvfp4 => Some(NVFP4_UNIT * tensor.factor(row).unwrap_or(1.0)),
-        _ => tensor.factor(row),
+    match TILE_FORMATS[tensor.kind() as usize].divisor {
+        1 => tensor.factor(row),
+        divisor => Some(divisor as f32 * tensor.factor(row).unwrap_or(1.0)),
     }
 }
 
@@ -97,7 +102,7 @@ impl Piece<'_> {
 }
 
 impl Weights {
-    pub fn lay_out(graph: &Graph, memory: &mut Allotter) -> Self {
+    pub fn lay_out(graph: &Graph, memory: &mut Arena) -> Self {
         let mut weights = Self::default();
         for (index, op) in graph.all_ops().iter().enumerate() {
             if let Some(rope) = op.attention().map(|layer| &layer.rope)
@@ -105,7 +110,7 @@ impl Weights {
             {
                 weights.ropes.push((rope.clone(), memory.floats(rope.frequencies.len())));
             }
-            let mut turn = Allotter(0);
+            let mut turn = Arena::of_bytes(0);
             for (weight, slices) in graph.stacks(op) {
                 weights.matrices.entry(weight).or_insert_with(|| {
                     let tensor = &graph[weight];
@@ -115,9 +120,9 @@ impl Weights {
                     let matrix = Matrix { address: 0, factors, kind, rows, columns, slices };
                     let len = slices * matrix.slice_bytes();
                     if !graph.streamed().contains(&index) {
-                        return Matrix { address: memory.bytes(len), ..matrix };
+                        return Matrix { address: memory.take(len), ..matrix };
                     }
-                    weights.streamed.insert(weight, turn.bytes(len)..turn.0);
+                    weights.streamed.insert(weight, turn.take(len)..turn.end);
                     matrix
                 });
             }
@@ -129,18 +134,18 @@ impl Weights {
         // Rows take no more room than their tiles.
         let streamed = &graph.all_ops()[graph.streamed()];
         let len = streamed.iter().map(|op| weights.streamed_bytes(op)).max().unwrap_or(0);
-        [weights.passing_tiles, weights.arriving_rows] = [(); 2].map(|()| memory.bytes(len));
-        streamed.iter().for_each(|op| weights.settle(op, None));
+        [weights.passing_tiles, weights.arriving_rows] = [(); 2].map(|()| memory.take(len));
+        streamed.iter().for_each(|op| weights.place_streamed(op, None));
         weights
     }
 
     /// What a streamed op's tiles take.
     pub fn streamed_bytes(&self, op: &Op) -> usize {
-        op.matrices().iter().map(|it| self.streamed[it].end as usize).max().unwrap_or(0)
+        op.matrices().iter().map(|it| self.streamed[it].end).max().unwrap_or(0)
     }
 
     /// Gives those tiles a place of their own, or else the one that streamed ops share.
-    pub fn settle(&mut self, op: &Op, place: Option<Address>) {
+    pub fn place_streamed(&mut self, op: &Op, place: Option<Address>) {
         for weight in op.matrices() {
             let address = place.unwrap_or(self.passing_tiles) + self.streamed[&weight].start;
             self.matrices.entry(weight).and_modify(|matrix| matrix.address = address);
@@ -153,7 +158,7 @@ impl Weights {
     }
 
     /// Turns those rows into its tiles.
-    pub fn unstaging(&self, weight: Weight) -> Launch {
+    pub fn repack_streamed(&self, weight: Weight) -> Launch {
         repack(&self.matrix(weight), self.staged(weight))
     }
 
@@ -174,7 +179,7 @@ impl Weights {
         self.matrices.values().map(|matrix| repack(matrix, 0)).collect()
     }
 
-    pub fn upload(&self, graph: &Graph, context: &Arc<Context>, library: &Library) -> Result<()> {
+    pub fn upload(&self, graph: &Graph, context: &Arc<Context>, kernels: &KernelCache) -> Result<()> {
         let stream = Stream::new(context)?;
         for (&weight, &address) in &self.vectors {
             stream.upload(address, bytemuck::cast_slice(&graph[weight].to_f32()))?;
@@ -195,16 +200,16 @@ impl Weights {
         // In the order of the file, which is the order in which a disk is fastest.
         pieces.sort_by_key(|piece| piece.bytes().as_ptr());
         let largest = pieces.iter().map(|piece| piece.bytes().len()).max().unwrap_or(0);
-        let lanes: Vec<usize> = (0..UPLOADERS.min(cores()).min(pieces.len())).collect();
-        let outcomes = side_by_side(&lanes, lanes.len(), |&lane| {
-            let mut pinned = Pinned::new(context, largest)?;
+        let lanes: Vec<usize> = (0..UPLOADERS.min(parallel::cores()).min(pieces.len())).collect();
+        let outcomes = parallel::map(&lanes, lanes.len(), |&lane| {
+            let mut pinned = PinnedBuffer::new(context, largest)?;
             let staged = Buffer::new(context, "loading the model", largest)?;
             let stream = Stream::new(context)?;
             pieces.iter().skip(lane).step_by(lanes.len()).try_for_each(|piece| {
                 let bytes = piece.bytes();
                 pinned.bytes()[..bytes.len()].copy_from_slice(bytes);
-                stream.start_upload(staged.address, &mut pinned, bytes.len())?;
-                library.run(&stream, [&repack(&piece.target, staged.address)].into_iter())?;
+                stream.upload_async(staged.address, &mut pinned, bytes.len())?;
+                kernels.run(&stream, [&repack(&piece.target, staged.address)])?;
                 piece.tensor.evict(piece.rows.clone());
                 stream.wait()
             })
@@ -222,7 +227,7 @@ fn cut(tensor: &Tensor, matrix: Matrix) -> Vec<Piece<'_>> {
             let rows = fitting_rows.min(matrix.rows - row);
             let slices = fitting_slices.min(matrix.slices - slice);
             let tile = (slice * matrix.tiles_down() + row / TILE_ROWS) * matrix.chunks();
-            let address = matrix.address + (tile * matrix.tile_bytes()) as Address;
+            let address = matrix.address + (tile * matrix.tile_bytes());
             let first = slice * matrix.rows + row;
             pieces.push(Piece {
                 tensor,
@@ -237,7 +242,7 @@ fn cut(tensor: &Tensor, matrix: Matrix) -> Vec<Piece<'_>> {
 fn repack(target: &Matrix, file_rows: Address) -> Launch {
     let tiles = target.slices * target.tiles_down() * target.chunks();
     let launch =
-        Variant::of("tiles.cu").with("FORMAT", target.kind).launch("repack", [tiles, 1, 1], 128);
+        Variant::of("repack.cu").with("FORMAT", target.kind).launch("repack", [tiles, 1, 1], 128);
     let row_bytes = target.kind.bytes_for(target.columns);
     launch.wide([file_rows, target.address]).ints([target.rows, target.columns, row_bytes])
 }

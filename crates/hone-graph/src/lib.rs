@@ -8,6 +8,7 @@ mod device;
 mod graph;
 mod handle;
 mod op;
+pub mod parallel;
 pub mod reference;
 mod sampling;
 pub mod split;
@@ -30,4 +31,4 @@ pub use step::{
     MAX_DRAFTS, MAX_OUTPUTS, Output, PageId, RowOutput, SAMPLED_TOKEN, Slot, Snapshot, Span, Step,
     StepOutput,
 };
-pub use window::WindowPages;
+pub use window::{PageMemory, SlidingWindows};

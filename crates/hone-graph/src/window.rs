@@ -1,35 +1,67 @@
-//! The pages that a device keeps for sliding layers, which the engine never sees.
+//! The KV cache pages that a device keeps for sliding-window layers, which the engine never sees.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use crate::{PAGE_TOKENS, PageId, Slot};
+use crate::{DeviceError, Graph, MAX_DRAFTS, PAGE_TOKENS, PageId, Slot, Span, Step};
 
-/// Hands out the lowest free page, and takes it back when the window has slid past it.
+/// Where a device keeps those pages.
+pub trait PageMemory {
+    /// Gives memory to those that have none.
+    fn commit_pages(&mut self, pages: &[PageId]) -> Result<(), DeviceError>;
+    fn release_pages(&mut self, pages: &[PageId]);
+}
+
+/// Hands out the lowest free page, and takes it back when the window has slid past it. For a graph
+/// without sliding layers it does nothing.
 #[derive(Default)]
-pub struct WindowPages {
+pub struct SlidingWindows {
+    /// The earlier tokens that a row sees.
+    pub tokens: usize,
     /// For each slot, its pages by their place in the sequence.
     held: HashMap<Slot, BTreeMap<usize, PageId>>,
     free: BTreeSet<PageId>,
-    named: PageId,
+    page_count: PageId,
 }
 
-impl WindowPages {
-    /// Gives `slot` pages for just these positions, and returns those that it no longer needs.
-    pub fn hold(&mut self, slot: Slot, positions: Range<usize>) -> Vec<PageId> {
-        let places = positions.start / PAGE_TOKENS..positions.end.div_ceil(PAGE_TOKENS);
-        let held = self.held.entry(slot).or_default();
-        let left = held.extract_if(.., |place, _| !places.contains(place));
-        let mut released: Vec<PageId> = left.map(|(_, page)| page).collect();
-        self.free.extend(&released);
-        for place in places {
-            held.entry(place).or_insert_with(|| {
-                self.named += PageId::from(self.free.is_empty());
-                self.free.pop_first().unwrap_or(self.named - 1)
-            });
-        }
-        released.retain(|page| self.free.contains(page));
-        released
+impl SlidingWindows {
+    pub fn new(graph: &Graph) -> Self {
+        Self { tokens: graph.window_tokens(), ..Self::default() }
+    }
+
+    /// Commits the pages that a step reads and writes.
+    pub fn begin(&mut self, step: &Step, memory: &mut impl PageMemory) -> Result<(), DeviceError> {
+        // The next ordinary step may start before the draft entry's rows.
+        let margin = MAX_DRAFTS * usize::from(step.takes_draft_entry());
+        step.spans.iter().try_for_each(|span| {
+            self.commit(span.slot, span.position.saturating_sub(margin)..span.end(), memory)
+        })
+    }
+
+    /// Lets go of what a step has slid past.
+    pub fn finish(&mut self, step: &Step, memory: &mut impl PageMemory) {
+        step.spans.iter().for_each(|it| self.hold(it.slot, it.committed_end()..it.end(), memory));
+    }
+
+    /// Lets go of what a step has taken that will not run.
+    pub fn abandon(&mut self, step: &Step, memory: &mut impl PageMemory) {
+        step.spans.iter().for_each(|it| self.hold(it.slot, it.position..it.position, memory));
+    }
+
+    pub fn release(&mut self, slot: Slot, memory: &mut impl PageMemory) {
+        self.hold(slot, 0..0, memory);
+    }
+
+    /// Commits the pages that these rows read and write, and lets go of the slot's others.
+    pub fn commit(
+        &mut self,
+        slot: Slot,
+        rows: Range<usize>,
+        memory: &mut impl PageMemory,
+    ) -> Result<(), DeviceError> {
+        self.hold(slot, rows, memory);
+        let pages = self.held.get(&slot).into_iter().flat_map(BTreeMap::values);
+        memory.commit_pages(&Vec::from_iter(pages.copied()))
     }
 
     /// The slot's pages, indexed as a span's are. Places before the window repeat its first page.
@@ -39,5 +71,34 @@ impl WindowPages {
             table.resize(place + 1, page);
         }
         table
+    }
+
+    /// A begun step, with these pages in place of the engine's.
+    pub fn view(&self, step: &Step) -> Step {
+        let span = |span: &Span| Span { pages: self.table(span.slot), ..span.clone() };
+        Step { spans: step.spans.iter().map(span).collect() }
+    }
+
+    /// The places in a table of the pages that these rows read and write.
+    pub fn places(&self, rows: Range<usize>) -> Range<usize> {
+        rows.start.saturating_sub(self.tokens) / PAGE_TOKENS..rows.end.div_ceil(PAGE_TOKENS)
+    }
+
+    fn hold(&mut self, slot: Slot, rows: Range<usize>, memory: &mut impl PageMemory) {
+        if self.tokens == 0 {
+            return;
+        }
+        let (places, held) = (self.places(rows), self.held.entry(slot).or_default());
+        let left = held.extract_if(.., |place, _| !places.contains(place));
+        let mut released: Vec<PageId> = left.map(|(_, page)| page).collect();
+        self.free.extend(&released);
+        for place in places {
+            held.entry(place).or_insert_with(|| {
+                self.page_count += PageId::from(self.free.is_empty());
+                self.free.pop_first().unwrap_or(self.page_count - 1)
+            });
+        }
+        released.retain(|page| self.free.contains(page));
+        memory.release_pages(&released);
     }
 }

@@ -156,7 +156,7 @@ fn run() {
     var pages = vec2u(page_of(share.start), page_of(share.start + TILE));
     fetch_keys(share.start, pages.x);
     unpack_keys();
-    // As in `tiles.wgsl`, nothing that is fetched lasts into the next round.
+    // As in `gemm.wgsl`, nothing that is fetched lasts into the next round.
     for (var tile = share.start; tile < share.stop; tile += TILE) {
         fetch_values(tile, pages.x);
         workgroupBarrier();

@@ -113,7 +113,7 @@ fn softplus(x: f32) -> f32 {
     return max(x, 0.0) + select(log(1.0 + small), small * (1.0 - small * (0.5 - small / 3.0)), small < 0.02);
 }
 
-// The numbers are those of `plan::activation_code`.
+// The numbers are those of `hone_gpu::activation_code`.
 fn activate(activation: u32, x: vec4f) -> vec4f {
     switch activation {
         case 1u: { return silu(x); }

@@ -13,13 +13,13 @@ struct Parameters {
     output: u32,
     output_width: u32,
     adds: u32,
-    // What `sort.wgsl` wrote, if tokens are choices of experts. `spread` of them share an input.
+    // What `sort_experts.wgsl` wrote, if tokens are choices of experts. `spread` of them share an input.
     batches: u32,
     order: u32,
     spread: u32,
     first_expert: u32,
     experts: u32,
-    // Only `fragment_tiles.wgsl` can apply a gate.
+    // Only `gemm_fragments.wgsl` can apply a gate.
     gate: u32,
 }
 

@@ -1,4 +1,4 @@
-// Choosing experts within `vector.wgsl`, which saves a dispatch. Each subgroup does all of it, for
+// Choosing experts within `gemv.wgsl`, which saves a dispatch. Each subgroup does all of it, for
 // one choice. The result is that of `route.wgsl`.
 #if LANE_EXPERTS
 fn choose_expert(choice: u32) -> u32 {

@@ -17,11 +17,11 @@ struct Parameters {
     chosen: u32,
 }
 
-// The words of an output, as `tables.rs` writes them.
-#for name in ["SAMPLES", "SLOT", "UNCOUNTED_ROW", "TEMPERATURE", "TOP_K", "TOP_P", "LEAST_SCORE", "NOISE_LOW", "NOISE_HIGH", "MASK", "MASK_WORDS", "PENALISED", "PENALISED_COUNT", "REPETITION", "PRESENCE", "FREQUENCY"]
+// The words of an output's record, as `hone-gpu` writes them. An address has an unused high word.
+#for name in ["SLOT", "SLOT_HIGH", "MASK", "MASK_HIGH", "PENALISED", "PENALISED_HIGH", "NOISE_LOW", "NOISE_HIGH", "ROW", "SAMPLES", "MASK_WORDS", "PENALISED_COUNT", "UNCOUNTED_ROW", "TOP_K", "REPETITION", "PRESENCE", "FREQUENCY", "TEMPERATURE", "TOP_P", "LEAST_SCORE"]
 const {{ name }} = {{ loop.index0 }}u;
 #endfor
-fn setting(word: u32) -> u32 { return tables[p.outputs + 16u * group.y + word]; }
+fn setting(word: u32) -> u32 { return tables[p.outputs + (LEAST_SCORE + 1u) * group.y + word]; }
 fn amount(word: u32) -> f32 { return bitcast<f32>(setting(word)); }
 
 // 64 bits, the low half first.

@@ -1,16 +1,16 @@
 //! Finding the GPUs, and opening one.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use hone_graph::DeviceError;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
 use crate::chip::{Chip, Fragments, LEAST_WORKGROUP_BYTES, MOST_THREADS};
 use crate::context::{Context, Opened};
-use crate::dispatcher::Portable;
+use crate::dispatcher::WgpuDispatcher;
 use crate::launch::PARAMETER_BYTES;
-use crate::library::Library;
-use crate::timing::Probe;
+use crate::kernel_cache::KernelCache;
 
 /// The one that this build speaks.
 pub const INTERFACE: &str = if cfg!(target_vendor = "apple") { "Metal" } else { "Vulkan" };
@@ -90,8 +90,9 @@ pub struct Adapter {
     pub facts: AdapterFacts,
     pub chip: Chip,
     pub(crate) context: Arc<Context>,
-    pub(crate) library: Arc<Library>,
-    pub(crate) probe: Arc<Probe>,
+    pub(crate) kernels: Arc<KernelCache>,
+    /// The rounds of the peak kernel that show the clock, and their best time.
+    pub(crate) clock_probe: Arc<Mutex<Option<(usize, Duration)>>>,
 }
 
 impl Adapter {
@@ -155,19 +156,19 @@ impl Adapter {
                 let (device, queue) = request.map_err(|error| {
                     DeviceError::Failed(format!("{} cannot be opened: {error}", facts.name))
                 })?;
-                (device.clone(), queue, Box::new(Portable::new(device)) as _)
+                (device.clone(), queue, Box::new(WgpuDispatcher::new(device)) as _)
             }
         };
         let context = Arc::new(Context::new(opened, facts.memory));
-        let library = Arc::new(Library::new(context.clone()));
-        Ok(Self { facts, chip, library, context, probe: Arc::default() })
+        let kernels = Arc::new(KernelCache::new(context.clone()));
+        Ok(Self { facts, chip, kernels, context, clock_probe: Arc::default() })
     }
 
     /// Names the chip, its driver, the features in use and the version of the kernels.
     pub fn identity(&self) -> String {
         let (AdapterFacts { name, driver, .. }, Chip { subgroup, matrix, .. }) =
             (&self.facts, self.chip);
-        let kernels = crate::source::fingerprint();
+        let kernels = crate::shaders::fingerprint();
         let fragments = if self.chip.has_fragments() { " in registers" } else { "" };
         format!(
             "{name}, {INTERFACE} {driver}, subgroups of {subgroup}, matrices of {matrix}{fragments}, \

@@ -1,6 +1,6 @@
 //! What plans need to know of a GPU.
 
-use crate::Variant;
+use crate::shaders::Variant;
 
 /// Apple's limit, and the least that a desktop GPU has.
 pub const LEAST_WORKGROUP_BYTES: usize = 32 << 10;
@@ -102,7 +102,7 @@ impl Chip {
     }
 
     pub(crate) fn peak_kernel(self) -> Variant {
-        self.for_tiles(Variant::of("peak")).with("SUBGROUPS", self.matrix > 0)
+        self.for_tiles(Variant::of("peak_flops")).with("SUBGROUPS", self.matrix > 0)
     }
 
     pub(crate) fn for_tiles(self, kernel: Variant) -> Variant {

@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bytemuck::Pod;
+use hone_gpu::Result;
 use hone_graph::DeviceError;
 use wgpu::BufferUsages;
 
-use crate::Result;
 use crate::dispatcher::{Dispatcher, Group, Handle};
-use crate::recorder::Recorder;
 
 /// No step of the slowest device takes this long.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub type Opened = (wgpu::Device, wgpu::Queue, Box<dyn Dispatcher>);
 
@@ -36,7 +36,7 @@ pub struct Buffer {
 }
 
 /// Host memory that the device copies results to.
-pub struct Mailbox(pub wgpu::Buffer);
+pub struct ReadbackBuffer(pub wgpu::Buffer);
 
 impl Context {
     pub fn new((device, queue, dispatcher): Opened, memory: usize) -> Self {
@@ -72,21 +72,21 @@ impl Context {
         self.limit.load(Relaxed).saturating_sub(self.held_memory())
     }
 
-    pub fn ensure_room(&self, what: &'static str, needed: usize) -> Result<()> {
+    pub fn ensure_free(&self, what: &'static str, needed: usize) -> Result<()> {
         let free = self.free_memory();
         if needed > free { Err(DeviceError::OutOfMemory { what, needed, free }) } else { Ok(()) }
     }
 
     /// Full of zeros.
     pub fn buffer(&self, what: &'static str, words: usize) -> Result<Buffer> {
-        self.ensure_room(what, 4 * words)?;
+        self.ensure_free(what, 4 * words)?;
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         let raw = self.allocate(what, words, usage)?;
         // Else wgpu would clear it when it is first copied from, whatever kernels had written.
         if self.dispatcher.bypasses_wgpu() {
-            let mut recorder = Recorder::for_copies(self);
-            recorder.clear(&raw);
-            recorder.submit()?;
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            encoder.clear_buffer(&raw, 0, None);
+            self.submit([encoder.finish()])?;
         }
         self.held.fetch_add(raw.size() as usize, Relaxed);
         Ok(Buffer { raw, held: self.held.clone() })
@@ -97,8 +97,8 @@ impl Context {
         bound.map_err(|error| self.fail(format!("the GPU's buffers cannot be bound: {error}")))
     }
 
-    pub fn mailbox(&self, what: &'static str, words: usize) -> Result<Mailbox> {
-        self.allocate(what, words, BufferUsages::MAP_READ | BufferUsages::COPY_DST).map(Mailbox)
+    pub fn readback(&self, what: &'static str, words: usize) -> Result<ReadbackBuffer> {
+        self.allocate(what, words, BufferUsages::MAP_READ | BufferUsages::COPY_DST).map(ReadbackBuffer)
     }
 
     fn allocate(
@@ -122,7 +122,7 @@ impl Context {
     }
 
     /// Takes effect after what has been submitted, and before what is submitted next.
-    pub fn write(&self, buffer: &wgpu::Buffer, at: usize, words: &[u32]) {
+    pub fn write(&self, buffer: &wgpu::Buffer, at: usize, words: &[impl Pod]) {
         self.queue.write_buffer(buffer, 4 * at as u64, bytemuck::cast_slice(words));
     }
 
@@ -137,7 +137,7 @@ impl Context {
 
     pub fn wait_for(&self, submission: wgpu::SubmissionIndex) -> Result<()> {
         let wait =
-            wgpu::PollType::Wait { submission_index: Some(submission), timeout: Some(PATIENCE) };
+            wgpu::PollType::Wait { submission_index: Some(submission), timeout: Some(TIMEOUT) };
         // wgpu has no error for a device that is lost during the wait, and panics.
         let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));
         let polled = polled.map_err(|_| self.fail("the GPU was lost"))?;
@@ -150,18 +150,18 @@ impl Context {
         self.wait_for(self.submit(None)?)
     }
 
-    /// Hands over what a mailbox holds, once the submission that filled it has been waited for.
-    pub fn read<T>(&self, mailbox: &Mailbox, take: impl FnOnce(&[u32]) -> T) -> Result<T> {
-        let view = mailbox.0.get_mapped_range(..);
+    /// Hands over what a readback buffer holds, once the submission that filled it has been waited for.
+    pub fn read<T>(&self, readback: &ReadbackBuffer, take: impl FnOnce(&[u32]) -> T) -> Result<T> {
+        let view = readback.0.get_mapped_range(..);
         let view = view.map_err(|error| self.fail(format!("the GPU gave no results: {error}")))?;
         let taken = take(bytemuck::cast_slice(&view));
         drop(view);
-        mailbox.0.unmap();
+        readback.0.unmap();
         Ok(taken)
     }
 }
 
-impl Mailbox {
+impl ReadbackBuffer {
     pub fn words(&self) -> usize {
         self.0.size() as usize / 4
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use half::f16;
+use hone_gpu::agree;
 use hone_graph::reference::Reference;
 use hone_graph::{
     Activation, Attention, Builder, CacheFormat, DeltaNet, Device, Experts, Ffn, Graph, Head, Norm,
@@ -12,7 +13,8 @@ use hone_graph::{
 use hone_weights::Tensor;
 use hone_weights::TensorType::{self, Q4K, Q6K};
 
-use crate::{Adapter, Gpu, Unavailable};
+use crate::adapter::{Adapter, Unavailable};
+use crate::backend::Gpu;
 
 /// Holds an empty file for each identity that has passed.
 const FOLDER: &str = "wgpu/passed-v1";
@@ -89,13 +91,6 @@ impl Adapter {
     }
 }
 
-/// Whether the difference is at most this share of `expected` in length. A NaN never agrees.
-pub fn agree(actual: &[f32], expected: &[f32], tolerance: f64) -> bool {
-    let square = |x: f32| f64::from(x).powi(2);
-    let difference: f64 = actual.iter().zip(expected).map(|(a, b)| square(a - b)).sum();
-    difference <= tolerance.powi(2) * expected.iter().copied().map(square).sum::<f64>()
-}
-
 struct Maker {
     g: Builder,
     random: fastrand::Rng,
@@ -110,7 +105,7 @@ impl Maker {
 
     fn floats(&mut self, shape: &[usize], mean: f32, spread: f32) -> Weight {
         let values =
-            (0..shape.iter().product()).map(|_| mean + spread * (2.0 * self.random.f32() - 1.0));
+            (0..shape.iter().matmul()).map(|_| mean + spread * (2.0 * self.random.f32() - 1.0));
         let tensor = Tensor::from_f32("", shape, &values.collect::<Vec<_>>());
         self.add(tensor)
     }
@@ -118,7 +113,7 @@ impl Maker {
     /// Random blocks, under scales that keep the size of the input.
     fn matrix(&mut self, kind: TensorType, shape: &[usize]) -> Weight {
         let size = (shape[0] as f32).sqrt().recip();
-        let mut bytes = vec![0; kind.bytes_for(shape.iter().product())];
+        let mut bytes = vec![0; kind.bytes_for(shape.iter().matmul())];
         self.random.fill(&mut bytes);
         for block in bytes.chunks_mut(kind.block_bytes()) {
             let halves = match kind {

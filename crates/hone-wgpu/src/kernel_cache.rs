@@ -3,23 +3,24 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use hone_graph::DeviceError;
+use hone_gpu::Result;
+use hone_graph::{DeviceError, parallel};
 
 use crate::context::Context;
 use crate::dispatcher::Handle;
 use crate::launch::Launch;
-use crate::{Result, Variant, side_by_side};
+use crate::shaders::Variant;
 
 type Compiled = OnceLock<Result<Handle, String>>;
 /// Launches that are ready to be recorded, each with its pipeline.
 pub type Program = Vec<(Launch, Handle)>;
 
-pub struct Library {
+pub struct KernelCache {
     context: Arc<Context>,
     pipelines: Mutex<HashMap<Variant, Arc<Compiled>>>,
 }
 
-impl Library {
+impl KernelCache {
     pub fn new(context: Arc<Context>) -> Self {
         Self { context, pipelines: Mutex::default() }
     }
@@ -35,7 +36,7 @@ impl Library {
         let new: BTreeSet<_> = variants.filter(|it| !known.contains_key(it)).collect();
         drop(known);
         let new = Vec::from_iter(new);
-        let _ = side_by_side(&new, |variant| self.pipeline(variant).map(drop).or(Ok(())));
+        parallel::map(&new, parallel::cores(), |variant| drop(self.pipeline(variant)));
     }
 
     /// Whether it has been tried, and does not compile.

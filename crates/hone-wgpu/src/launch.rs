@@ -1,6 +1,6 @@
 //! One dispatch, as a plan describes it without a device.
 
-use crate::Variant;
+use crate::shaders::Variant;
 
 /// The least that Vulkan guarantees.
 pub const PARAMETER_BYTES: usize = 128;

@@ -6,10 +6,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
+use hone_gpu::Result;
+use hone_graph::{PageId, PageMemory};
+
 use crate::context::Buffer;
 use crate::dispatcher::{Group, Handle};
 use crate::recorder::{Place, Recorder};
-use crate::{Adapter, Result};
+use crate::adapter::Adapter;
 
 /// A pool grows by at least this many bytes or items, whichever is less.
 const SLAB: (usize, usize) = (32 << 20, 32);
@@ -133,7 +136,7 @@ impl<Key: Copy + Eq + Hash> Pool<Key> {
         if capacity > MOST_SHARDS * self.shard_len {
             return Err(hone_graph::DeviceError::OutOfMemory { what: self.what, needed, free: 0 });
         }
-        context.ensure_room(self.what, needed)?;
+        context.ensure_free(self.what, needed)?;
         for layer in 0..self.layers.len() {
             if let Err(error) = self.resize(layer, capacity, &[]) {
                 // Kernels are compiled for one number of shards, so all layers must have it.
@@ -182,5 +185,15 @@ impl<Key: Copy + Eq + Hash> Pool<Key> {
         let bind = || context.bind(Group::Pool { shards: buffers.len() }, &buffers);
         *group = (capacity > 0).then(bind).transpose()?;
         context.wait_for(submission)
+    }
+}
+
+impl PageMemory for Pool<PageId> {
+    fn commit_pages(&mut self, pages: &[PageId]) -> Result<()> {
+        self.commit(pages.iter().copied())
+    }
+
+    fn release_pages(&mut self, pages: &[PageId]) {
+        self.release(pages.iter().copied());
     }
 }

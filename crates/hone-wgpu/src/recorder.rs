@@ -3,10 +3,13 @@
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use crate::context::{Context, Mailbox};
+use bytemuck::Pod;
+use hone_gpu::Result;
+
+use crate::context::{Context, ReadbackBuffer};
 use crate::dispatcher::{Dispatch, Handle};
 use crate::launch::{Launch, PARAMETER_BYTES};
-use crate::{Chip, Result};
+use crate::chip::Chip;
 
 /// The GPU starts on this many while the host records the next.
 const SUBMISSION_DISPATCHES: usize = 96;
@@ -99,14 +102,10 @@ impl<'a> Recorder<'a> {
         self.copier().copy_buffer_to_buffer(source, from, target, to, len);
     }
 
-    pub fn clear(&mut self, buffer: &wgpu::Buffer) {
-        self.copier().clear_buffer(buffer, 0, None);
-    }
-
-    /// Makes the mailbox readable once everything so far has run. Nothing may fill it after this.
-    pub fn deliver(&mut self, mailbox: &Mailbox) {
-        // A failure shows when the mailbox is read.
-        self.copier().map_buffer_on_submit(&mailbox.0, wgpu::MapMode::Read, .., drop);
+    /// Makes the buffer readable once everything so far has run. Nothing may fill it after this.
+    pub fn map_when_done(&mut self, readback: &ReadbackBuffer) {
+        // A failure shows when the buffer is read.
+        self.copier().map_buffer_on_submit(&readback.0, wgpu::MapMode::Read, .., drop);
     }
 
     pub fn submit(mut self) -> Result<wgpu::SubmissionIndex> {
@@ -116,6 +115,14 @@ impl<'a> Recorder<'a> {
     pub fn run(self) -> Result<()> {
         let context = self.context;
         context.wait_for(self.submit()?)
+    }
+
+    /// Runs everything, and gives the first words of a buffer that it has filled.
+    pub fn download<T: Pod>(mut self, readback: &ReadbackBuffer, words: usize) -> Result<Vec<T>> {
+        let context = self.context;
+        self.map_when_done(readback);
+        self.run()?;
+        context.read(readback, |all| bytemuck::cast_slice(&all[..words]).to_vec())
     }
 
     /// Runs what was held back, on an idle device.

@@ -8,7 +8,7 @@ use hone_weights::TensorType;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Value};
 
-use crate::format::Format;
+use crate::tensor_types::Format;
 
 macro_rules! kernels {
     ($($kernel:ident: $($file:ident)*;)*) => {
@@ -22,23 +22,24 @@ macro_rules! kernels {
 }
 
 kernels! {
-    embed: formats;
-    vector: formats routing;
-    tiles: formats matrices batches;
-    fragment_tiles: formats fragments batches;
+    embed: weight_tiles;
+    gemv: weight_tiles routing;
+    gemm: weight_tiles cooperative_matrix gemm_batches;
+    gemm_fragments: weight_tiles fragments gemm_batches;
     heads: pool cache hadamard;
     attention_rows: pool cache attention;
-    attention_tiles: pool cache matrices attention;
+    attention_tiles: pool cache cooperative_matrix attention;
     merge: hadamard;
     convolve: pool recurrent;
     scan: pool recurrent scan_inputs;
     delta_records: pool recurrent delta_inputs;
     delta_state: pool recurrent;
     delta_row: pool recurrent delta_inputs;
-    score: sampling;
-    choose: sampling;
-    peak: matrices;
-    cap:; combine:; copy:; fill:; gate:; gated_norm:; keep:; normalise:; pack:; route:; sort:;
+    score_tokens: sampling;
+    sample: sampling;
+    peak_flops: cooperative_matrix;
+    soft_cap:; combine_experts:; copy:; fill:; gate:; gated_norm:;
+    keep_output_rows:; normalise:; pack:; route:; sort_experts:;
 }
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
@@ -101,7 +102,7 @@ impl Variant {
         self.numbers.contains_key("WARPS")
     }
 
-    /// Whether it declares the weights writable, as `formats.wgsl` does.
+    /// Whether it declares the weights writable, as `weight_tiles.wgsl` does.
     pub(crate) fn pins_loads(&self) -> bool {
         ["MATRIX", "WARPS", "PINNED"]
             .iter()

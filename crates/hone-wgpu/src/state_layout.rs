@@ -18,7 +18,7 @@ pub struct Heads {
 }
 
 /// Floats that adjoin in both layouts.
-pub struct Stretch {
+pub struct Segment {
     pub in_snapshot: usize,
     pub on_device: usize,
     pub len: usize,
@@ -76,15 +76,15 @@ pub fn item_words(layer: &Recurrent) -> usize {
 }
 
 /// They cover both layouts. Heads that share a key each have a copy of its history.
-pub fn stretches(layer: &Recurrent) -> Vec<Stretch> {
+pub fn segments(layer: &Recurrent) -> Vec<Segment> {
     let Some(heads @ Heads { count, key, value, key_heads, channels, starts, .. }) =
         Heads::of(layer)
     else {
-        return vec![Stretch { in_snapshot: 0, on_device: 0, len: layer.state_len() }];
+        return vec![Segment { in_snapshot: 0, on_device: 0, len: layer.state_len() }];
     };
     let (mut all, mut on_device) = (Vec::new(), 0);
     let mut add = |in_snapshot: usize, len: usize| {
-        all.push(Stretch { in_snapshot, on_device, len });
+        all.push(Segment { in_snapshot, on_device, len });
         on_device += len;
     };
     for head in 0..count {

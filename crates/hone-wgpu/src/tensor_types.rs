@@ -16,7 +16,7 @@ pub const HEADER_WORDS: usize = 32;
 /// The lowest bit of each byte of a word.
 const ONES: u32 = 0x0101_0101;
 
-/// How a run's scales are stored. `formats.wgsl` knows these names.
+/// How a run's scales are stored. `weight_tiles.wgsl` knows these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Scales {
     /// The codes are floats.

@@ -1,15 +1,18 @@
 //! Timing work at the GPU's full clock, and measuring its limits.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
+use hone_gpu::Result;
 use hone_tune::Limits;
 
+use crate::adapter::Adapter;
+use crate::chip::Chip;
 use crate::dispatcher::{Group, Handle};
+use crate::kernel_cache::Program;
 use crate::launch::{Launch, words};
-use crate::library::Program;
 use crate::recorder::Recorder;
-use crate::{Adapter, Chip, Result, Variant};
+use crate::shaders::Variant;
 
 /// A timing repeats its work for about this long, beside which a submission's own cost is small.
 const TIMING: Duration = Duration::from_millis(3);
@@ -18,10 +21,6 @@ const MOST_PASSES: u32 = 256;
 const WARM_UP: Duration = Duration::from_millis(400);
 /// A probe that takes this many times its best time shows a lowered clock.
 const SLOWED: f64 = 1.2;
-
-/// The rounds of the peak kernel that show the clock, and their best time.
-#[derive(Default)]
-pub struct Probe(Mutex<Option<(usize, Duration)>>);
 
 impl Adapter {
     /// Takes under a second, and needs no model.
@@ -65,7 +64,7 @@ impl Adapter {
         if self.chip.is_frugal {
             return Ok(());
         }
-        let mut probe = self.probe.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut probe = self.clock_probe.lock().unwrap_or_else(PoisonError::into_inner);
         let (rounds, best) = match *probe {
             Some(known) => known,
             None => (self.rounds_that_last(TIMING / 2)?, Duration::ZERO),
@@ -112,7 +111,7 @@ impl Adapter {
 
     /// With the most features for which the driver compiles the peak kernel.
     fn peak_chip(&self) -> Chip {
-        let compiles = |chip: &Chip| self.library.pipeline(&chip.peak_kernel()).is_ok();
+        let compiles = |chip: &Chip| self.kernels.pipeline(&chip.peak_kernel()).is_ok();
         self.chip.fallbacks().into_iter().find(compiles).unwrap_or(self.chip)
     }
 
@@ -139,7 +138,7 @@ impl Adapter {
     fn alone(&self, launch: Launch, words: usize) -> Result<(Program, Handle)> {
         let [tables, scratch] =
             [1024, words].map(|it| self.context.buffer("measuring the GPU", it));
-        let (tables, scratch, program) = (tables?, scratch?, self.library.program(vec![launch])?);
+        let (tables, scratch, program) = (tables?, scratch?, self.kernels.program(vec![launch])?);
         Ok((program, self.context.bind(Group::Common, &[&tables, &scratch, &scratch])?))
     }
 }

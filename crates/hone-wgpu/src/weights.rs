@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use hone_graph::{Graph, Weight};
+use hone_gpu::Result;
+use hone_graph::{Graph, Weight, parallel};
 
 use crate::context::{Buffer, Context};
-use crate::format::{Format, HEADER_WORDS, TILE_ROWS};
-use crate::{Result, side_by_side};
+use crate::tensor_types::{Format, HEADER_WORDS, TILE_ROWS};
 
 /// One thread repacks this much at a time, and this many such pieces are on their way at most.
 const PIECE_WORDS: usize = 1 << 19;
@@ -96,7 +96,7 @@ impl Weights {
         let shards = self.shard_words.iter().map(|&words| context.buffer("the model", words));
         let shards = shards.collect::<Result<Vec<_>>>()?;
         for pieces in self.pieces(graph).chunks(PIECES_IN_FLIGHT) {
-            side_by_side(pieces, |Piece { weight, rows, has_header, shard, word }| {
+            parallel::map(pieces, parallel::cores(), |Piece { weight, rows, has_header, shard, word }| {
                 let (tensor, format) = (&graph[*weight], Format::of(graph[*weight].kind()));
                 let mut words = vec![0; format.matrix_words(tensor.columns(), rows.len())];
                 words[0] = tensor.factor(rows.start).unwrap_or(1.0).to_bits();
@@ -104,8 +104,7 @@ impl Weights {
                 tensor.evict(rows.clone());
                 let skipped = if *has_header { 0 } else { HEADER_WORDS };
                 context.write(&shards[*shard], word + skipped, &words[skipped..]);
-                Ok(())
-            })?;
+            });
             context.wait()?;
         }
         Ok(shards)

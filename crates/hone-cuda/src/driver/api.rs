@@ -1,8 +1,13 @@
-//! The driver's functions that hone calls, looked up when a card is first asked for.
+//! The driver's functions that hone calls, looked up when a GPU is first asked for.
+//!
+//! `cudarc` 0.19 would replace only this table, at the price of compiling 17,000 lines of bindings.
+//! It panics on a missing library or function, where hone must go on without CUDA, and its safe
+//! layer has neither programmatic dependent launch nor pinning of existing memory.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
+use hone_gpu::Address;
 use hone_graph::DeviceError;
 use libloading::Library;
 
@@ -61,16 +66,16 @@ functions!(Api {
     set_context = "cuCtxSetCurrent"(Handle);
     set_limit = "cuCtxSetLimit"(c_int, usize);
     memory_info = "cuMemGetInfo_v2"(&mut usize, &mut usize);
-    allocate = "cuMemAlloc_v2"(&mut u64, usize);
-    free = "cuMemFree_v2"(u64);
+    allocate = "cuMemAlloc_v2"(&mut Address, usize);
+    free = "cuMemFree_v2"(Address);
     allocate_pinned = "cuMemAllocHost_v2"(&mut usize, usize);
     free_pinned = "cuMemFreeHost"(usize);
     register = "cuMemHostRegister_v2"(*const u8, usize, c_uint);
     unregister = "cuMemHostUnregister"(*const u8);
-    upload = "cuMemcpyHtoDAsync_v2"(u64, *const u8, usize, Handle);
-    download = "cuMemcpyDtoHAsync_v2"(*mut u8, u64, usize, Handle);
-    copy = "cuMemcpyDtoDAsync_v2"(u64, u64, usize, Handle);
-    fill = "cuMemsetD8Async"(u64, u8, usize, Handle);
+    upload = "cuMemcpyHtoDAsync_v2"(Address, *const u8, usize, Handle);
+    download = "cuMemcpyDtoHAsync_v2"(*mut u8, Address, usize, Handle);
+    copy = "cuMemcpyDtoDAsync_v2"(Address, Address, usize, Handle);
+    fill = "cuMemsetD8Async"(Address, u8, usize, Handle);
     create_stream = "cuStreamCreate"(&mut Handle, c_uint);
     destroy_stream = "cuStreamDestroy_v2"(Handle);
     wait_for_stream = "cuStreamSynchronize"(Handle);
@@ -89,7 +94,7 @@ functions!(Api {
     end_capture = "cuStreamEndCapture"(Handle, &mut Handle);
     instantiate = "cuGraphInstantiateWithFlags"(&mut Handle, Handle, u64);
     destroy_graph = "cuGraphDestroy"(Handle);
-    destroy_recording = "cuGraphExecDestroy"(Handle);
+    destroy_graph_exec = "cuGraphExecDestroy"(Handle);
     replay = "cuGraphLaunch"(Handle, Handle);
 });
 

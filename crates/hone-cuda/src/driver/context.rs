@@ -1,35 +1,25 @@
-//! Owned handles to the NVIDIA driver's objects.
-//!
-//! Addresses on the card are plain numbers: a wrong one faults the card, and cannot touch the
-//! host's memory.
-#![allow(unsafe_code)]
-
-mod api;
-mod memory;
-mod stream;
+//! The GPUs that the driver sees, and one in use with its budget of memory.
 
 use std::ffi::{CStr, c_int};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use hone_gpu::Result;
 use hone_graph::DeviceError;
 
-use self::api::Handle;
-pub(crate) use self::api::functions;
-pub use self::api::{Api, Missing};
-pub use self::memory::{Buffer, Claim, Pinned, Registration, zeros_in_huge_pages};
-pub use self::stream::{Event, Function, Module, Recording, Stream};
+use super::api::{Api, Handle};
 
-pub type Result<T> = std::result::Result<T, DeviceError>;
-pub type Address = u64;
+/// Left to the driver, which needs room of its own for kernels and graphs.
+const HEADROOM: usize = 256 << 20;
 
 /// What the planner needs to know about a card.
 #[derive(Clone, Copy, Debug)]
 pub struct Chip {
     /// The compute capability, such as 86.
     pub architecture: u32,
-    pub processors: usize,
-    pub shared_bytes_per_processor: usize,
+    pub multiprocessors: usize,
+    pub shared_bytes_per_multiprocessor: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -85,8 +75,8 @@ impl Api {
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
         let chip = Chip {
             architecture: (10 * attribute(MAJOR)? + attribute(MINOR)?) as u32,
-            processors: attribute(PROCESSORS)?,
-            shared_bytes_per_processor: attribute(SHARED_BYTES)?,
+            multiprocessors: attribute(PROCESSORS)?,
+            shared_bytes_per_multiprocessor: attribute(SHARED_BYTES)?,
         };
         Ok(Properties { ordinal, name, chip, memory, integrated: attribute(INTEGRATED)? != 0 })
     }
@@ -94,13 +84,13 @@ impl Api {
 
 /// A card in use. Everything that lives on it holds on to this.
 pub struct Context {
-    api: &'static Api,
+    pub(super) api: &'static Api,
     handle: Handle,
     pub properties: Properties,
     /// The most that its buffers may take together.
     pub cap: usize,
     /// What they leave of that.
-    allowance: AtomicUsize,
+    pub(super) allowance: AtomicUsize,
     /// What the card had free before there were any.
     free_at_first: usize,
 }
@@ -118,7 +108,7 @@ impl Context {
     }
 
     /// Makes a driver call on this card, from any thread.
-    fn call(&self, action: &str, call: impl FnOnce(&Api) -> c_int) -> Result<()> {
+    pub(super) fn call(&self, action: &str, call: impl FnOnce(&Api) -> c_int) -> Result<()> {
         // SAFETY: the context is retained until `self` is dropped.
         self.api.check(unsafe { (self.api.set_context)(self.handle) }, action)?;
         self.api.check(call(self.api), action)
@@ -126,6 +116,39 @@ impl Context {
 
     pub fn cuda_version(&self) -> u32 {
         self.api.cuda_version()
+    }
+
+    pub fn free_on_card(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: only writes through the references.
+        self.call("measure memory", |api| unsafe { (api.memory_info)(&mut free, &mut total) })?;
+        Ok(free)
+    }
+
+    /// The bytes that can still be allocated.
+    pub fn free_memory(&self) -> Result<usize> {
+        Ok(self.free_on_card()?.saturating_sub(HEADROOM).min(self.allowance.load(Relaxed)))
+    }
+
+    /// What the card has lost since it was opened, to the driver or to other programs. A margin
+    /// that is claimed just now lowers the figure.
+    pub fn unclaimed_growth(&self) -> Result<usize> {
+        let claimed = self.cap - self.allowance.load(Relaxed);
+        Ok(self.free_at_first.saturating_sub(self.free_on_card()? + claimed))
+    }
+
+    /// The driver keeps, for every thread that the card can hold, the largest stack that any kernel
+    /// has needed. It grows again for one that needs more than this.
+    pub fn shrink_stacks(&self) -> Result<()> {
+        const STACK_SIZE: i32 = 0;
+        const USUAL_BYTES: usize = 1024;
+        // SAFETY: takes only numbers, and waits for running kernels.
+        self.call("free memory", |api| unsafe { (api.set_limit)(STACK_SIZE, USUAL_BYTES) })
+    }
+
+    pub fn ensure_free(&self, what: &'static str, needed: usize) -> Result<()> {
+        let free = self.free_memory()?;
+        if needed > free { Err(DeviceError::OutOfMemory { what, needed, free }) } else { Ok(()) }
     }
 }
 

@@ -3,58 +3,23 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use hone_gpu::{Address, Result};
 use hone_graph::DeviceError;
 use hone_weights::Tensor;
 
-use super::{Address, Api, Context, Result};
+use super::api::Api;
+use super::context::Context;
 
-/// Left to the driver, which needs room of its own for kernels and graphs.
-const HEADROOM: usize = 256 << 20;
 /// The driver gives a large buffer whole pages of this size, and lets small ones share a page.
 const PAGE_BYTES: usize = 2 << 20;
 
-impl Context {
-    pub fn free_on_card(&self) -> Result<usize> {
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: only writes through the references.
-        self.call("measure memory", |api| unsafe { (api.memory_info)(&mut free, &mut total) })?;
-        Ok(free)
-    }
-
-    /// The bytes that can still be allocated.
-    pub fn free_memory(&self) -> Result<usize> {
-        Ok(self.free_on_card()?.saturating_sub(HEADROOM).min(self.allowance.load(Relaxed)))
-    }
-
-    /// What the card has lost since it was opened, to the driver or to other programs. A margin
-    /// that is claimed just now lowers the figure.
-    pub fn unclaimed_growth(&self) -> Result<usize> {
-        let claimed = self.cap - self.allowance.load(Relaxed);
-        Ok(self.free_at_first.saturating_sub(self.free_on_card()? + claimed))
-    }
-
-    /// The driver keeps, for every thread that the card can hold, the largest stack that any kernel
-    /// has needed. It grows again for one that needs more than this.
-    pub fn shrink_stacks(&self) -> Result<()> {
-        const STACK_SIZE: i32 = 0;
-        const USUAL_BYTES: usize = 1024;
-        // SAFETY: takes only numbers, and waits for running kernels.
-        self.call("free memory", |api| unsafe { (api.set_limit)(STACK_SIZE, USUAL_BYTES) })
-    }
-
-    pub fn ensure_room(&self, what: &'static str, needed: usize) -> Result<()> {
-        let free = self.free_memory()?;
-        if needed > free { Err(DeviceError::OutOfMemory { what, needed, free }) } else { Ok(()) }
-    }
-}
-
 /// What a buffer, or a margin, counts against the cap.
-pub struct Claim {
+pub struct Reservation {
     context: Arc<Context>,
     bytes: usize,
 }
 
-impl Claim {
+impl Reservation {
     pub fn new(context: &Arc<Context>, what: &'static str, len: usize) -> Result<Self> {
         let bytes = if len > PAGE_BYTES / 2 { len.next_multiple_of(PAGE_BYTES) } else { len };
         match context.allowance.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)) {
@@ -64,7 +29,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.context.allowance.fetch_add(self.bytes, Relaxed);
     }
@@ -72,7 +37,7 @@ impl Drop for Claim {
 
 /// Dropping it waits for the card.
 pub struct Buffer {
-    claim: Claim,
+    reservation: Reservation,
     pub address: Address,
     pub len: usize,
 }
@@ -80,8 +45,8 @@ pub struct Buffer {
 impl Buffer {
     pub fn new(context: &Arc<Context>, what: &'static str, len: usize) -> Result<Self> {
         const OUT_OF_MEMORY: i32 = 2;
-        context.ensure_room(what, len)?;
-        let claim = Claim::new(context, what, len)?;
+        context.ensure_free(what, len)?;
+        let reservation = Reservation::new(context, what, len)?;
         let (mut address, mut status) = (0, 0);
         let outcome = context.call("allocate memory", |api| {
             // SAFETY: only writes through the reference.
@@ -89,11 +54,11 @@ impl Buffer {
             status
         });
         if status == OUT_OF_MEMORY {
-            drop(claim);
+            drop(reservation);
             let free = context.free_memory()?;
             return Err(DeviceError::OutOfMemory { what, needed: len, free });
         }
-        outcome.map(|()| Self { claim, address, len })
+        outcome.map(|()| Self { reservation, address, len })
     }
 
     /// For what can do without. Past the cap, it asks the driver nothing.
@@ -105,18 +70,18 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: the address came from `allocate`, and is freed once.
-        let _ = self.claim.context.call("free memory", |api| unsafe { (api.free)(self.address) });
+        let _ = self.reservation.context.call("free memory", |api| unsafe { (api.free)(self.address) });
     }
 }
 
 /// While a copy runs, the bytes that it touches are unspecified. Dropping waits for the card.
-pub struct Pinned {
+pub struct PinnedBuffer {
     context: Arc<Context>,
-    pub(super) address: usize,
+    address: usize,
     pub len: usize,
 }
 
-impl Pinned {
+impl PinnedBuffer {
     pub fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
         let mut address = 0;
         context.call("pin memory", |api| {
@@ -132,7 +97,7 @@ impl Pinned {
     }
 }
 
-impl Drop for Pinned {
+impl Drop for PinnedBuffer {
     fn drop(&mut self) {
         // SAFETY: the address came from `allocate_pinned`, and is freed once.
         let _ = self.context.call("unpin memory", |api| unsafe { (api.free_pinned)(self.address) });
@@ -140,12 +105,12 @@ impl Drop for Pinned {
 }
 
 /// Lets the card copy from a held tensor by itself. Those copies must end before it is dropped.
-pub struct Registration {
+pub struct HostRegistration {
     context: Arc<Context>,
     tensor: Tensor,
 }
 
-impl Registration {
+impl HostRegistration {
     pub fn new(context: &Arc<Context>, tensor: &Tensor) -> Option<Self> {
         let bytes = tensor.is_held().then(|| tensor.bytes(0..tensor.rows()))?;
         // SAFETY: the clone of the tensor keeps its pages mapped until they are unregistered.
@@ -155,7 +120,7 @@ impl Registration {
     }
 }
 
-impl Drop for Registration {
+impl Drop for HostRegistration {
     fn drop(&mut self) {
         let start = self.tensor.bytes(0..1).as_ptr();
         // SAFETY: this address was registered, and is unregistered once.

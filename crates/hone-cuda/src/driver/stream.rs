@@ -5,8 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hone_gpu::{Address, Result};
+
 use super::api::{Api, Handle, LaunchAttribute, LaunchConfig};
-use super::{Address, Context, Pinned, Result};
+use super::context::Context;
+use super::memory::PinnedBuffer;
 use crate::launch::Launch;
 
 /// A driver object, and the function that destroys it.
@@ -44,7 +47,7 @@ pub struct Stream(Owned);
 pub struct Event(Owned);
 pub struct Module(Arc<Owned>);
 /// Launches that can be run again as one.
-pub struct Recording(Owned);
+pub struct CudaGraph(Owned);
 
 #[derive(Clone)]
 pub struct Function {
@@ -60,7 +63,7 @@ impl Stream {
         Owned::new(context, "create a stream", context.api.destroy_stream, create).map(Self)
     }
 
-    /// The driver has taken the bytes when this returns, unless they have a `Registration`.
+    /// The driver has taken the bytes when this returns, unless they have a `HostRegistration`.
     pub fn upload(&self, to: Address, bytes: &[u8]) -> Result<()> {
         // SAFETY: pageable memory is read before the call returns. Registered memory never
         // changes, and outlives the copies from it.
@@ -77,14 +80,14 @@ impl Stream {
         self.wait()
     }
 
-    pub fn start_upload(&self, to: Address, from: &mut Pinned, len: usize) -> Result<()> {
+    pub fn upload_async(&self, to: Address, from: &mut PinnedBuffer, len: usize) -> Result<()> {
         let bytes = &from.bytes()[..len];
         // SAFETY: pinned memory is not freed before the card is idle.
         self.0
             .call("upload", |api, stream| unsafe { (api.upload)(to, bytes.as_ptr(), len, stream) })
     }
 
-    pub fn start_download(&self, to: &mut Pinned, at: Range<usize>, from: Address) -> Result<()> {
+    pub fn download_async(&self, to: &mut PinnedBuffer, at: Range<usize>, from: Address) -> Result<()> {
         let bytes = &mut to.bytes()[at];
         // SAFETY: pinned memory is not freed before the card is idle.
         self.0.call("download", |api, stream| unsafe {
@@ -116,7 +119,7 @@ impl Stream {
             attributes: &attribute,
             attribute_count: overlaps.into(),
         };
-        let (bytes, len) = (launch.arguments.as_ptr(), launch.arguments.len());
+        let (bytes, len) = (launch.arguments.as_ptr(), size_of_val(&launch.arguments[..]));
         let extra = [ARGUMENTS, bytes as usize, ARGUMENT_BYTES, &raw const len as usize, 0];
         // SAFETY: the driver copies the arguments during the call, and checks their length.
         self.0.call(launch.entry, |api, _| unsafe {
@@ -124,8 +127,8 @@ impl Stream {
         })
     }
 
-    /// Records what `work` puts into this stream, without running it.
-    pub fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Recording> {
+    /// Captures what `work` puts into this stream, without running it.
+    pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<CudaGraph> {
         const RELAXED: c_int = 2;
         const ACTION: &str = "record launches";
         let context = &self.0.context;
@@ -139,21 +142,21 @@ impl Stream {
         // SAFETY: the graph is live.
         let build =
             |api: &Api, out: &mut Handle| unsafe { (api.instantiate)(out, graph.handle, 0) };
-        Owned::new(context, ACTION, context.api.destroy_recording, build).map(Recording)
+        Owned::new(context, ACTION, context.api.destroy_graph_exec, build).map(CudaGraph)
     }
 
-    pub fn replay(&self, recording: &Recording) -> Result<()> {
+    pub fn replay(&self, graph: &CudaGraph) -> Result<()> {
         // SAFETY: both handles are live, and the driver defers destroying a running graph.
-        self.0.call("run a step", |api, stream| unsafe { (api.replay)(recording.0.handle, stream) })
+        self.0.call("run a step", |api, stream| unsafe { (api.replay)(graph.0.handle, stream) })
     }
 
-    pub fn mark(&self, event: &Event) -> Result<()> {
+    pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are live.
         self.0.call("mark", |api, stream| unsafe { (api.record_event)(event.0.handle, stream) })
     }
 
-    /// Later work starts only after what was queued before the event's latest mark.
-    pub fn follow(&self, event: &Event) -> Result<()> {
+    /// Later work starts only after what was queued before the event was last recorded.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are live.
         self.0.call("wait", |api, stream| unsafe { (api.follow_event)(stream, event.0.handle, 0) })
     }
@@ -166,9 +169,9 @@ impl Stream {
     /// How long the card takes for what `work` puts into this stream.
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
         let (start, end) = (Event::new(&self.0.context)?, Event::new(&self.0.context)?);
-        self.mark(&start)?;
+        self.record(&start)?;
         work()?;
-        self.mark(&end)?;
+        self.record(&end)?;
         end.wait()?;
         let mut milliseconds = 0.0;
         // SAFETY: both events are live and have happened.

@@ -1,35 +1,35 @@
 //! Attention's launches: appending to a cache, attending to it, and merging the splits.
 
+use hone_gpu::{Address, Fields};
 use hone_graph::cache::Encoding;
 use hone_graph::{Attention, CacheShape, Pairing, Value};
 
-use super::division::Blocks;
-use super::{Cost, Model, Planner, View};
-use crate::Variant;
-use crate::driver::Address;
-use crate::launch::Fields;
+use super::planner::Planner;
+use crate::attention_split::{Blocks, View};
+use crate::launch::Variant;
+use crate::model::Model;
 use crate::tables::view_offset;
 
 impl Planner<'_> {
     /// Prepares the queries, and appends the keys and values, of which either may be absent.
-    pub(super) fn append(
+    pub fn store_kv(
         &mut self,
         query: Option<Value>,
-        fresh: Option<[Value; 2]>,
+        kv: Option<[Value; 2]>,
         layer: &Attention,
         cache: usize,
     ) {
         let (Model { weights, tables, .. }, scratch) = (self.model, &self.model.scratch.attention);
         let (heads, kv_heads) =
-            (query.map_or(0, |_| layer.heads), fresh.map_or(0, |_| layer.kv_heads));
+            (query.map_or(0, |_| layer.heads), kv.map_or(0, |_| layer.kv_heads));
         let all_heads = heads + 2 * kv_heads;
         let name = format!("append {heads}/{kv_heads}x{}", layer.head_size);
-        self.plain_stage(&name, self.rows * all_heads * layer.head_size * 5 / 4);
+        self.begin_plain(&name, self.rows * all_heads * layer.head_size * 5 / 4);
         let launch =
             self.heads_kernel(layer).launch("append", [self.rows, all_heads.div_ceil(4), 1], 128);
         let mut launch = launch.wide([tables + view_offset(self.view(layer))]);
         for (part, input) in
-            [query, fresh.map(|it| it[0]), fresh.map(|it| it[1])].into_iter().enumerate()
+            [query, kv.map(|it| it[0]), kv.map(|it| it[1])].into_iter().enumerate()
         {
             let (norm, bias) = (layer.norms[part], layer.biases[part]);
             launch = launch
@@ -50,7 +50,7 @@ impl Planner<'_> {
     }
 
     /// The queries have been prepared.
-    pub(super) fn attend(&mut self, query: Value, layer: &Attention, cache: usize, output: Value) {
+    pub fn attend(&mut self, query: Value, layer: &Attention, cache: usize, output: Value) {
         let (model, scratch, view) = (self.model, &self.model.scratch.attention, self.view(layer));
         let Attention { heads, kv_heads, head_size, window, .. } = *layer;
         let (format, tables) = (layer.cache_format(model.format), model.tables + view_offset(view));
@@ -58,13 +58,7 @@ impl Planner<'_> {
         let lists = self.shape.work[view.number()].into_iter().enumerate();
         for (list, len) in lists.filter(|&(_, len)| len > 0) {
             let (name, choices) = model.attention_stage(widest, list);
-            let cost = Cost {
-                bytes_per_token: (kv_heads * format.token_bytes(head_size)) as f64,
-                operations_per_pair: (4 * heads * head_size) as f64,
-                window,
-                ..Cost::default()
-            };
-            self.stage(name, choices, cost, (self.at(output), self.rows * output.width));
+            self.walk.begin(name, choices, None, (self.at(output), self.rows * output.width));
             let blocks = model.attention_blocks(widest, list);
             let Blocks { query_warps, query_tiles, key_warps, tokens, stages, resident, held } =
                 blocks;
@@ -106,7 +100,7 @@ impl Planner<'_> {
 
     fn cache_offset(&self, layer: &Attention, cache: usize) -> Address {
         let (graph, format) = (&self.model.graph, layer.cache_format(self.model.format));
-        let bytes = |shape: CacheShape| shape.page_bytes(format) as Address;
+        let bytes = |shape: CacheShape| shape.page_bytes(format);
         match layer.window {
             Some(_) => graph.sliding_caches().take(cache).map(bytes).sum(),
             None => graph.caches().take(cache).map(bytes).sum(),
@@ -121,7 +115,7 @@ impl Planner<'_> {
     }
 
     fn heads_kernel(&self, layer: &Attention) -> Variant {
-        let kernel = self.cache_kernel("heads.cu", layer).with("SHARERS", self.sharers(layer));
+        let kernel = self.cache_kernel("attention_heads.cu", layer).with("SHARERS", self.sharers(layer));
         kernel.with("BIASED", u8::from(layer.biases.iter().any(Option::is_some)))
     }
 }

@@ -1,41 +1,18 @@
 //! Gated DeltaNet: row by row for small steps, and otherwise in chunks.
 
-use std::ops::Range;
+use hone_gpu::{Address, Fields};
+use hone_graph::{Cost, DeltaNet, Value};
 
-use hone_graph::{DeltaNet, Span, Step, Value};
-
-use super::recurrent::Pass;
-use super::{Cost, Model, Planner};
-use crate::Variant;
-use crate::driver::Address;
-use crate::launch::{Fields, Launch};
+use super::planner::Planner;
+use crate::launch::{Launch, Variant};
+use crate::model::Model;
+use crate::recurrent_layout::{CHUNK, Pass, SOLUTION_BYTES};
 
 /// The columns of a head's state that one block keeps.
 const BLOCK_COLUMNS: usize = 32;
-const CHUNK: usize = 16;
-/// Chunks pay only if they have this many rows on average.
-pub const ROWS_PER_CHUNK: usize = 4;
-/// The size of `Solution` in `delta_chunks.cu`.
-pub const SOLUTION_BYTES: usize = 1168;
-
-/// A span's rows in chunks, each of which ends where the state is wanted at the latest.
-pub fn chunks(span: &Span) -> impl Iterator<Item = Range<usize>> {
-    let rows = span.tokens.len();
-    let ends = span.snapshots.iter().map(|row| row + 1).chain([rows - span.drafts, rows]);
-    let runs = ends.scan(0, |start, end| Some(std::mem::replace(start, end)..end));
-    runs.flat_map(|run| {
-        run.clone().step_by(CHUNK).map(move |first| first..run.end.min(first + CHUNK))
-    })
-}
-
-/// Zero if the step should go row by row.
-pub fn chunk_count(step: &Step) -> usize {
-    let count = step.spans.iter().flat_map(chunks).count();
-    if step.rows() > 2 * CHUNK && count * ROWS_PER_CHUNK <= step.rows() { count } else { 0 }
-}
 
 impl Planner<'_> {
-    pub(super) fn delta_net(
+    pub fn delta_net(
         &mut self,
         inputs: [Address; 4],
         net: &DeltaNet,
@@ -80,15 +57,14 @@ impl Planner<'_> {
                     scratch.gates,
                 )
             };
-            self.plain_stage("convolve", 2 * rows * net.channels());
+            self.begin_plain("convolve", 2 * rows * net.channels());
             self.push(with_layer(first, replays).wide([between]));
             let cost = Cost {
                 bytes: (4 * (2 * spans * net.state_len() + rows * (net.channels() + output.width)))
                     as f64,
                 operations: (6 * rows * value_heads * head_size * head_size) as f64,
-                ..Cost::default()
             };
-            self.stage(
+            self.begin(
                 format!("scan {value_heads}x{head_size} {}", self.size_class()),
                 [],
                 cost,
@@ -97,7 +73,7 @@ impl Planner<'_> {
             self.push(with_layer(scan, replays).wide([between, scratch.results]));
         }
 
-        self.plain_stage("gate results", 3 * self.rows * output.width);
+        self.begin_plain("gate results", 3 * self.rows * output.width);
         let heads = self.rows * value_heads;
         let launch = by_rows.launch("gate_results", [heads.div_ceil(4), 1, 1], 128);
         let launch =

@@ -1,58 +1,55 @@
-//! The ops without products: from embedding a step's rows to sampling its outputs.
+//! The ops without matmuls: from embedding a step's rows to sampling its outputs.
 
+use hone_gpu::{Fields, activation_code};
 use hone_graph::{Activation, Head, Value, Weight};
 
-use super::products::activation_code;
-use super::{Model, Planner};
-use crate::Variant;
-use crate::driver::Address;
-use crate::launch::Fields;
+use super::planner::Planner;
+use crate::launch::Variant;
+use crate::model::Model;
 use crate::scratch::SLICE_TOKENS;
 use crate::weights::factor;
 
 impl Planner<'_> {
-    pub(super) fn embed(&mut self, table: Weight, scale: f32, output: Value) {
-        let Model { graph, scratch, weights, tables, .. } = self.model;
+    pub fn embed(&mut self, table: Weight, scale: f32, output: Value) {
+        let Model { base: hone_gpu::Model { graph, activations, .. }, weights, tables, .. } = self.model;
         let (scale, table) =
             (scale * factor(&graph[table], 0).unwrap_or(1.0), weights.matrix(table));
-        self.plain_stage(&format!("embed {}", output.width), self.rows * output.width);
-        let kernel = Variant::of("tiles.cu").with("FORMAT", table.kind);
+        self.begin_plain(&format!("embed {}", output.width), self.rows * output.width);
+        let kernel = Variant::of("repack.cu").with("FORMAT", table.kind);
         let launch = kernel.launch("embed", [self.rows, table.chunks(), 1], 128);
-        let launch = launch.wide([*tables, table.address, self.at(output), scratch.tokens]);
+        let launch = launch.wide([*tables, table.address, self.at(output), activations.input_tokens]);
         self.push(launch.ints([output.width]).floats([scale]));
     }
 
-    /// Writes the spans' given hidden states, or zeros.
-    pub(super) fn fill(&mut self, output: Value, is_given: bool) {
+    /// Writes the spans' embeddings, or zeros.
+    pub fn fill(&mut self, output: Value, is_input: bool) {
         let quads = self.rows * output.width / 4;
-        self.plain_stage("fill", 4 * quads);
-        let launch = Variant::of("rows.cu").launch("fill", [quads.div_ceil(256), 1, 1], 256);
-        self.push(launch.wide([self.model.tables, self.at(output)]).ints([quads, is_given.into()]));
+        self.begin_plain("fill", 4 * quads);
+        let launch = Variant::of("elementwise.cu").launch("fill", [quads.div_ceil(256), 1, 1], 256);
+        self.push(launch.wide([self.model.tables, self.at(output)]).ints([quads, is_input.into()]));
     }
 
-    pub(super) fn gate(
+    pub fn gate(
         &mut self,
         [input, gate]: [Value; 2],
         first: usize,
         activation: Activation,
         output: Value,
     ) {
-        self.plain_stage("gate", self.rows * (2 * output.width + gate.width));
+        self.begin_plain("gate", self.rows * (2 * output.width + gate.width));
         let grid = [self.rows, output.width.div_ceil(512), 1];
-        let launch = Variant::of("rows.cu").launch("apply_gates", grid, 128);
+        let launch = Variant::of("elementwise.cu").launch("apply_gates", grid, 128);
         let launch =
-            launch.wide([self.at(input) + 4 * first as Address, self.at(gate), self.at(output)]);
+            launch.wide([self.at(input) + 4 * first, self.at(gate), self.at(output)]);
         let run = output.width / gate.width;
         self.push(launch.ints([input.width, output.width, run, activation_code(Some(activation))]));
     }
 
-    pub(super) fn keep_output_rows(&mut self, values: &[Value]) {
+    pub fn keep_output_rows(&mut self, values: &[Value]) {
         let outputs = self.shape.outputs;
-        let moves = 0 < outputs && outputs < self.shape.rows;
-        let moved = values.iter().copied().filter(|it| moves && !self.zeros.contains(it));
-        for value in moved.collect::<Vec<_>>() {
-            self.plain_stage("keep output rows", 2 * outputs * value.width);
-            let launch = Variant::of("rows.cu").launch(
+        for &value in values {
+            self.begin_plain("keep output rows", 2 * outputs * value.width);
+            let launch = Variant::of("elementwise.cu").launch(
                 "keep_output_rows",
                 [value.width.div_ceil(256), 1, 1],
                 256,
@@ -61,62 +58,41 @@ impl Planner<'_> {
                 launch.wide([self.model.tables, self.at(value)]).ints([outputs, value.width]),
             );
         }
-        self.rows = outputs;
     }
 
-    pub(super) fn logits(&mut self, input: Value, Head { norm, weight, cap }: Head) {
-        let Model { graph, scratch, weights, tables, .. } = self.model;
+    pub fn logits(&mut self, input: Value, Head { norm, weight, cap }: Head) {
+        let Model { base, scratch, weights, tables, .. } = self.model;
+        let (graph, activations) = (&base.graph, &base.activations);
         self.multiply(
             self.input(input, Some(norm)),
-            &[self.product(weight, scratch.logits)],
+            &[self.matmul(weight, activations.logits)],
             false,
         );
         if let Some(cap) = cap {
             let len = self.rows * graph.vocabulary();
-            self.plain_stage("cap logits", 2 * len);
+            self.begin_plain("cap logits", 2 * len);
             let launch =
-                Variant::of("rows.cu").launch("cap_logits", [len.div_ceil(256), 1, 1], 256);
-            self.push(launch.wide([scratch.logits]).ints([len]).floats([cap]));
+                Variant::of("elementwise.cu").launch("cap_logits", [len.div_ceil(256), 1, 1], 256);
+            self.push(launch.wide([activations.logits]).ints([len]).floats([cap]));
         }
         if self.shape.wants_hidden {
-            self.plain_stage("normalise", 2 * self.rows * input.width);
-            let launch = Variant::of("rows.cu").launch("normalise", [self.rows, 1, 1], 256);
+            self.begin_plain("normalise", 2 * self.rows * input.width);
+            let launch = Variant::of("elementwise.cu").launch("normalise", [self.rows, 1, 1], 256);
             let launch =
-                launch.wide([self.at(input), weights.vector(norm.weight), scratch.hidden_states]);
+                launch.wide([self.at(input), weights.vector(norm.weight), activations.hidden_states]);
             self.push(launch.floats([norm.epsilon]).ints([input.width]));
         }
         if self.shape.samples {
             let (vocabulary, sampling, kernel) =
                 (graph.vocabulary(), &scratch.sampling, Variant::of("sampling.cu"));
-            self.plain_stage("sample", 2 * self.rows * vocabulary);
-            let launch = kernel.launch(
-                "score_tokens",
-                [vocabulary.div_ceil(SLICE_TOKENS), self.rows, 1],
-                SLICE_TOKENS,
-            );
-            self.push(
-                launch
-                    .wide([
-                        *tables,
-                        scratch.logits,
-                        scratch.tokens,
-                        sampling.scores,
-                        sampling.slices,
-                    ])
-                    .ints([vocabulary]),
-            );
+            self.begin_plain("sample", 2 * self.rows * vocabulary);
+            let grid = [vocabulary.div_ceil(SLICE_TOKENS), self.rows, 1];
+            let launch = kernel.launch("score_tokens", grid, SLICE_TOKENS);
+            let launch = launch.wide([*tables, activations.logits, activations.input_tokens]);
+            self.push(launch.wide([sampling.scores, sampling.slices]).ints([vocabulary]));
             let launch = kernel.launch("sample", [self.rows, 1, 1], 1024);
-            self.push(
-                launch
-                    .wide([
-                        *tables,
-                        sampling.scores,
-                        sampling.slices,
-                        sampling.lists,
-                        scratch.chosen,
-                    ])
-                    .ints([vocabulary]),
-            );
+            let launch = launch.wide([*tables, sampling.scores, sampling.slices, sampling.lists]);
+            self.push(launch.wide([activations.output_tokens]).ints([vocabulary]));
         }
     }
 }

@@ -1,52 +1,51 @@
 //! Routed experts: row by row while rows seldom share one, and otherwise grouped by expert.
 
+use hone_gpu::{Address, Fields, parameter};
 use hone_graph::{Experts, Norm, Router, Scoring, Value};
 
-use super::products::{
-    Blocks, HALF_SUMS, Input, Product, cost, describe, even_warps, kernel, matrix_launch, resident,
+use super::matmul::{
+    Blocks, HALF_SUMS, Input, Matmul, cost, describe, even_warps, gemm_launch, kernel, resident,
 };
-use super::{Choice, Planner};
-use crate::Variant;
-use crate::driver::Address;
-use crate::launch::Fields;
+use super::planner::Planner;
+use crate::launch::Variant;
 use crate::scratch::SMALLEST_JOB;
 
 impl Planner<'_> {
-    pub(super) fn experts(&mut self, [residual, input]: [Value; 2], norm: Norm, experts: &Experts) {
+    pub fn experts(&mut self, [residual, input]: [Value; 2], norm: Norm, experts: &Experts) {
         let scratch = &self.model.scratch.ffn;
         let Router { bias, scoring, used, total, .. } = experts.router;
         let [input, routed] =
             [norm, experts.router.norm.unwrap_or(norm)].map(|it| self.input(input, Some(it)));
         let shared_gate =
-            experts.shared.and_then(|it| Some(self.product(it.gate?, scratch.shared_gates)));
-        let routers: Vec<_> = [self.product(experts.router.weight, scratch.scores)]
+            experts.shared.and_then(|it| Some(self.matmul(it.gate?, scratch.shared_gates)));
+        let routers: Vec<_> = [self.matmul(experts.router.weight, scratch.scores)]
             .into_iter()
             .chain(shared_gate)
             .collect();
         let count = routers[0].matrix.rows;
         let row_by_row = self.rows * experts.router.used <= count;
         if row_by_row {
-            self.multiply_vectors(routed, &routers, false);
+            self.gemv(routed, &routers, false);
         } else {
             self.multiply(routed, &routers, false);
         }
         let kernel = Variant::of("experts.cu").with("EXPERTS", count);
         let kernel = kernel.with("SIGMOID_SCORES", u8::from(scoring == Scoring::Sigmoid));
         let kernel = kernel.with("BIASED", u8::from(bias.is_some()));
-        self.plain_stage("route", self.rows * count);
+        self.begin_plain("route", self.rows * count);
         let launch = kernel.launch("route", [self.rows, 1, 1], 32);
         let bias = bias.map_or(0, |bias| self.model.weights.vector(bias));
         self.push(
             launch.wide([scratch.scores, bias, scratch.choices]).ints([used]).floats([total]),
         );
 
-        let hidden = Product {
+        let hidden = Matmul {
             used: experts.router.used,
             ..self.activated(experts.routed, scratch.routed_hidden)
         };
         let shared_hidden = experts.shared.map(|it| self.activated(it.ffn, scratch.hidden));
         if row_by_row {
-            self.multiply_vectors(
+            self.gemv(
                 input,
                 &[hidden].into_iter().chain(shared_hidden).collect::<Vec<_>>(),
                 false,
@@ -61,11 +60,11 @@ impl Planner<'_> {
             self.multiply_packed(input.packed, &[hidden], false);
             self.multiply(
                 self.hidden_input(shared.ffn),
-                &[self.product(shared.ffn.down, scratch.shared_results)],
+                &[self.matmul(shared.ffn.down, scratch.shared_results)],
                 false,
             );
         }
-        self.plain_stage("add experts", self.rows * (experts.router.used + 3) * residual.width);
+        self.begin_plain("add experts", self.rows * (experts.router.used + 3) * residual.width);
         let shared_results = experts.shared.map_or(0, |_| scratch.shared_results);
         let launch = kernel.launch("add_experts", [self.rows, 1, 1], 256);
         let launch = launch.wide([
@@ -75,7 +74,7 @@ impl Planner<'_> {
             shared_results,
             self.shared_gates(experts),
         ]);
-        let adds = self.adds_to(residual);
+        let adds = self.walk.adds_to(residual);
         self.push(launch.ints([used, residual.width, adds.into()]));
     }
 
@@ -86,25 +85,25 @@ impl Planner<'_> {
 
     fn mix_experts(&mut self, residual: Value, experts: &Experts) {
         let scratch = &self.model.scratch.ffn;
-        let routed = Product {
+        let routed = Matmul {
             used: experts.router.used,
-            ..self.product(experts.routed.down, self.at(residual))
+            ..self.matmul(experts.routed.down, self.at(residual))
         };
-        let shared = experts.shared.map(|it| self.product(it.ffn.down, self.at(residual)));
-        let products: Vec<_> = [routed].into_iter().chain(shared).collect();
-        let choices: [Choice; 3] =
-            [("warps", 8, &[4, 16]), ("tiles", 1, &[2]), ("ahead", 1, &[0, 3])];
-        let (adds, tail) = (self.adds_to(residual), self.take_tail());
-        let name = format!("mix{} {} {}", tail.describe(), describe(&products), self.size_class());
+        let shared = experts.shared.map(|it| self.matmul(it.ffn.down, self.at(residual)));
+        let matmuls: Vec<_> = [routed].into_iter().chain(shared).collect();
+        let choices =
+            [parameter("warps", 8, &[4, 16]), parameter("tiles", 1, &[2]), parameter("ahead", 1, &[0, 3])];
+        let (adds, epilogue) = (self.walk.adds_to(residual), self.take_epilogue());
+        let name = format!("mix{} {} {}", epilogue.describe(), describe(&matmuls), self.size_class());
         let result = (routed.output, self.rows * residual.width);
-        let [warps, tiles, ahead] = self.stage(name, choices, cost(&products, self.rows), result);
+        let [warps, tiles, ahead] = self.begin(name, choices, cost(&matmuls, self.rows), result);
 
         let items = experts.router.used * routed.matrix.chunks();
         let routed_warps = even_warps(items, warps);
         let shared_warps = shared
             .map_or(0, |it| it.matrix.chunks().div_ceil(items.div_ceil(routed_warps)).min(warps));
         let (warps, shared) = (routed_warps + shared_warps, shared.unwrap_or(routed));
-        let kernel = kernel("vector.cu", &products, warps, tiles).with("AHEAD", ahead);
+        let kernel = kernel("gemv.cu", &matmuls, warps, tiles).with("AHEAD", ahead);
         let kernel =
             kernel.with("SHARED_WARPS", shared_warps).with("SHARED_FORMAT", shared.matrix.kind);
         let held = routed.chunk_registers().max(shared.chunk_registers());
@@ -122,43 +121,43 @@ impl Planner<'_> {
             self.shared_gates(experts),
         ]);
         let launch = launch.ints([routed.matrix.columns, shared.matrix.columns, adds.into()]);
-        self.push_with_tail(launch, &tail);
+        self.push_with_epilogue(launch, &epilogue);
     }
 
     /// The input has been packed.
     fn grouped_experts(
         &mut self,
         input: Input,
-        hidden: Product,
+        hidden: Matmul,
         experts: &Experts,
         kernel: &Variant,
     ) {
         let scratch = &self.model.scratch.ffn;
-        let down = Product {
+        let down = Matmul {
             used: experts.router.used,
-            ..self.product(experts.routed.down, scratch.results)
+            ..self.matmul(experts.routed.down, scratch.results)
         };
         let (count, choices) = (down.matrix.slices, self.rows * experts.router.used);
         let typical = (choices / count + 1).next_power_of_two().clamp(SMALLEST_JOB, 64);
-        let parameters: [Choice; 4] = [
+        let parameters = [
             HALF_SUMS,
-            ("rows", typical, &[32, 64, 96, 128]),
-            ("warps", 4, &[8]),
-            ("stages", 3, &[2, 4]),
+            parameter("rows", typical, &[32, 64, 96, 128]),
+            parameter("warps", 4, &[8]),
+            parameter("stages", 3, &[2, 4]),
         ];
         let name = format!("grouped {} in {typical}s", describe(&[hidden, down]));
         let result = (down.output, choices * down.matrix.rows);
         let [half_sums, rows, warps, stages] =
-            self.stage(name, parameters, cost(&[hidden, down], self.rows), result);
+            self.begin(name, parameters, cost(&[hidden, down], self.rows), result);
         let jobs = (choices / rows + count).min(choices);
         let launch = kernel.launch("group_choices", [1, 1, 1], 1024);
         self.push(
             launch.wide([scratch.choices, scratch.order, scratch.jobs]).ints([choices, rows, jobs]),
         );
-        let launch = |product: &Product, packed, fan_out| {
+        let launch = |matmul: &Matmul, packed, fan_out| {
             let blocks = Blocks { warps, rows, stages, half_sums, fan_out };
-            let launch = matrix_launch(product, packed, blocks, [jobs, 1]);
-            launch.wide([scratch.jobs, scratch.order]).ints([0, product.matrix.chunks(), 0])
+            let launch = gemm_launch(matmul, packed, blocks, [jobs, 1]);
+            launch.wide([scratch.jobs, scratch.order]).ints([0, matmul.matrix.chunks(), 0])
         };
         self.push(launch(&hidden, input.packed, experts.router.used));
         let (columns, packed) = (down.matrix.columns, scratch.packed_routed_hidden);

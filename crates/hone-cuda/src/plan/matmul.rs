@@ -1,27 +1,26 @@
-//! Products with weight matrices: which of the three kernels, and in what blocks.
+//! Matrix multiplications: which of the three kernels, and in what blocks.
 
-use hone_graph::{Activation, Ffn, Norm, Op, Value, Weight};
+use hone_gpu::{Address, Fields, ParameterSpec, activation_code, parameter};
+use hone_graph::{Activation, Cost, Ffn, Norm, Op, Value, Weight};
 use hone_weights::TensorType;
 
-use super::norms::Tail;
-use super::{Choice, Cost, Planner};
-use crate::Variant;
-use crate::driver::Address;
-use crate::launch::{Fields, Launch};
+use super::norms::Epilogue;
+use super::planner::Planner;
+use crate::launch::{Launch, Variant};
 use crate::scratch::{PLANE_FLOATS, Packed};
 use crate::weights::{Matrix, TILE_COLUMNS, TILE_ROWS};
 
-/// The size of `Parts` in `product.cuh`.
+/// The size of `Parts` in `matmul.cuh`.
 const MAX_PARTS: usize = 4;
 /// Up to this many rows, weights are worth reading only once.
 const MAX_BATCH: usize = 32;
 
-/// What `vector.cu` needs besides its weights.
+/// What `gemv.cu` needs besides its weights.
 const VECTOR_REGISTERS: usize = 64;
 
-pub const HALF_SUMS: Choice = ("half sums", 0, &[1]);
+pub const HALF_SUMS: ParameterSpec = parameter("half sums", 0, &[1]);
 
-/// Rows of f32 that a product reads.
+/// Rows of f32 that a matmul reads.
 #[derive(Clone, Copy)]
 pub struct Input {
     pub address: Address,
@@ -35,7 +34,7 @@ pub struct Input {
 
 /// `activation(matrix · input)`, times `up · input` if there is that.
 #[derive(Clone, Copy)]
-pub struct Product {
+pub struct Matmul {
     pub matrix: Matrix,
     pub up: Option<Matrix>,
     pub activation: Option<Activation>,
@@ -44,18 +43,18 @@ pub struct Product {
     pub used: usize,
 }
 
-/// The blocks of `matrix.cu`.
+/// The blocks of `gemm.cu`.
 #[derive(Clone, Copy)]
 pub struct Blocks {
     pub warps: usize,
     pub rows: usize,
     pub stages: usize,
     pub half_sums: usize,
-    /// How many output rows an input row has in a grouped product, or zero.
+    /// How many output rows an input row has in a grouped matmul, or zero.
     pub fan_out: usize,
 }
 
-impl Product {
+impl Matmul {
     fn types(&self) -> (TensorType, Option<TensorType>) {
         (self.matrix.kind, self.up.map(|up| up.kind))
     }
@@ -85,24 +84,24 @@ impl Product {
     }
 }
 
-/// Names products by their types and sizes, such as `Q4_K 2048x4096 + Q6_K 2048x512`.
-pub fn describe(products: &[Product]) -> String {
-    let describe = |product: &Product| {
-        let Matrix { kind, rows, columns, slices, .. } = product.matrix;
-        let up = product.up.map_or(String::new(), |up| format!("*{}", up.kind));
+/// Names matmuls by their types and sizes, such as `Q4_K 2048x4096 + Q6_K 2048x512`.
+pub fn describe(matmuls: &[Matmul]) -> String {
+    let describe = |matmul: &Matmul| {
+        let Matrix { kind, rows, columns, slices, .. } = matmul.matrix;
+        let up = matmul.up.map_or(String::new(), |up| format!("*{}", up.kind));
         let used =
-            if product.used > 0 { format!(" {}/{slices}", product.used) } else { String::new() };
+            if matmul.used > 0 { format!(" {}/{slices}", matmul.used) } else { String::new() };
         format!("{kind}{up} {columns}x{rows}{used}")
     };
-    products.iter().map(describe).collect::<Vec<_>>().join(" + ")
+    matmuls.iter().map(describe).collect::<Vec<_>>().join(" + ")
 }
 
 /// Stacks are taken to be routed evenly.
-pub fn cost(products: &[Product], rows: usize) -> Cost {
+pub fn cost(matmuls: &[Matmul], rows: usize) -> Cost {
     let mut cost = Cost::default();
-    for product in products {
-        for matrix in product.matrices() {
-            let (slices, used) = (matrix.slices as f64, product.used.max(1) as f64);
+    for matmul in matmuls {
+        for matrix in matmul.matrices() {
+            let (slices, used) = (matrix.slices as f64, matmul.used.max(1) as f64);
             let touched = slices * (1.0 - (1.0 - used / slices).powi(rows as i32));
             cost.bytes += touched * matrix.slice_bytes() as f64;
             cost.operations += 2.0 * used * (rows * matrix.rows * matrix.columns) as f64;
@@ -111,48 +110,37 @@ pub fn cost(products: &[Product], rows: usize) -> Cost {
     cost
 }
 
-/// Takes from the front as many products as one launch can: four, of two types, that end alike.
-fn next_launch<'a>(products: &mut &'a [Product]) -> Option<&'a [Product]> {
-    let first = products.first()?.types();
-    let other = products.iter().map(Product::types).find(|&types| types != first);
-    let ending = |product: &Product| (product.activation, product.up.is_some());
-    let first_ending = ending(&products[0]);
-    let fits = |product: &&Product| {
-        ending(product) == first_ending
-            && (product.types() == first || Some(product.types()) == other)
+/// Takes from the front as many matmuls as one launch can: four, of two types, that end alike.
+fn next_launch<'a>(matmuls: &mut &'a [Matmul]) -> Option<&'a [Matmul]> {
+    let first = matmuls.first()?.types();
+    let other = matmuls.iter().map(Matmul::types).find(|&types| types != first);
+    let ending = |matmul: &Matmul| (matmul.activation, matmul.up.is_some());
+    let first_ending = ending(&matmuls[0]);
+    let fits = |matmul: &&Matmul| {
+        ending(matmul) == first_ending
+            && (matmul.types() == first || Some(matmul.types()) == other)
     };
-    products.split_off(..products.iter().take(MAX_PARTS).take_while(fits).count())
+    matmuls.split_off(..matmuls.iter().take(MAX_PARTS).take_while(fits).count())
 }
 
-/// Its number in `Activation` of `common.cuh`.
-pub fn activation_code(activation: Option<Activation>) -> usize {
-    match activation {
-        None => 0,
-        Some(Activation::Silu) => 1,
-        Some(Activation::Gelu) => 2,
-        Some(Activation::ReluSquared) => 3,
-        Some(Activation::Sigmoid) => 4,
-    }
-}
-
-pub fn kernel(file: &'static str, products: &[Product], warps: usize, tiles: usize) -> Variant {
+pub fn kernel(file: &'static str, matmuls: &[Matmul], warps: usize, tiles: usize) -> Variant {
     let name = |up: Option<TensorType>| up.map_or("Absent".into(), |kind| kind.to_string());
-    let (kind, up) = products[0].types();
+    let (kind, up) = matmuls[0].types();
     let variant = Variant::of(file).with("WARPS", warps).with("TILES", tiles);
-    let is_scaled = products.iter().flat_map(Product::matrices).any(|it| it.factors != 0);
+    let is_scaled = matmuls.iter().flat_map(Matmul::matrices).any(|it| it.factors != 0);
     let variant = variant.with("SCALED", u8::from(is_scaled));
-    let variant = variant.with("ACTIVATION", activation_code(products[0].activation));
+    let variant = variant.with("ACTIVATION", activation_code(matmuls[0].activation));
     let variant = variant.with("FORMAT", kind).with("UP", name(up));
-    match products.iter().map(Product::types).find(|&types| types != (kind, up)) {
+    match matmuls.iter().map(Matmul::types).find(|&types| types != (kind, up)) {
         Some((kind, up)) => variant.with("OTHER_FORMAT", kind).with("OTHER_UP", name(up)),
         None => variant,
     }
 }
 
 /// Opens the arguments with `Parts`.
-fn with_parts(launch: Launch, products: &[Product], tiles: usize) -> Launch {
-    let padded = products.iter().chain(std::iter::repeat(&products[0])).take(MAX_PARTS);
-    padded.fold(launch, |launch, it| it.write(launch, tiles, it.types() != products[0].types()))
+fn with_parts(launch: Launch, matmuls: &[Matmul], tiles: usize) -> Launch {
+    let padded = matmuls.iter().chain(std::iter::repeat(&matmuls[0])).take(MAX_PARTS);
+    padded.fold(launch, |launch, it| it.write(launch, tiles, it.types() != matmuls[0].types()))
 }
 
 /// How many blocks to keep on a processor if a lane is to have this many registers.
@@ -166,7 +154,7 @@ pub fn even_warps(chunks: usize, limit: usize) -> usize {
 }
 
 impl Planner<'_> {
-    pub(super) fn input(&self, value: Value, norm: Option<Norm>) -> Input {
+    pub fn input(&self, value: Value, norm: Option<Norm>) -> Input {
         Input {
             address: self.at(value),
             columns: value.width,
@@ -176,7 +164,7 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn hidden_input(&self, ffn: Ffn) -> Input {
+    pub fn hidden_input(&self, ffn: Ffn) -> Input {
         let scratch = &self.model.scratch.ffn;
         let columns = self.model.graph[ffn.down].columns();
         Input {
@@ -188,8 +176,8 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn product(&self, weight: Weight, output: Address) -> Product {
-        Product {
+    pub fn matmul(&self, weight: Weight, output: Address) -> Matmul {
+        Matmul {
             matrix: self.model.weights.matrix(weight),
             up: None,
             activation: None,
@@ -198,112 +186,118 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn activated(&self, ffn: Ffn, output: Address) -> Product {
+    pub fn activated(&self, ffn: Ffn, output: Address) -> Matmul {
         let up = ffn.gate.map(|_| self.model.weights.matrix(ffn.up));
-        Product {
+        Matmul {
             up,
             activation: Some(ffn.activation),
-            ..self.product(ffn.gate.unwrap_or(ffn.up), output)
+            ..self.matmul(ffn.gate.unwrap_or(ffn.up), output)
         }
     }
 
-    /// The last product of `op`. With one row, the next ops may ride on it.
-    pub(super) fn end_with_product(&mut self, op: &Op, input: Input, mut product: Product) {
-        let adds = op.residual().is_some_and(|residual| self.adds_to(residual));
+    /// The last matmul of `op`. With one row, the next ops may be its epilogue.
+    pub fn end_with_matmul(&mut self, op: &Op, input: Input, mut matmul: Matmul) {
+        let adds = op.residual().is_some_and(|residual| self.walk.adds_to(residual));
         if self.rows > 1 {
-            return self.multiply(input, &[product], adds);
+            return self.multiply(input, &[matmul], adds);
         }
-        let tail = self.take_gate(op, &mut product).unwrap_or_else(|| self.take_tail());
-        self.launch_vectors(input, &[product], adds, &tail);
+        let epilogue = match self.walk.take_gate() {
+            Some(gate) => {
+                (matmul.output, matmul.activation) = (self.at(gate.output), Some(gate.activation));
+                Epilogue::times(self.at(gate.input) + 4 * gate.first)
+            }
+            None => self.take_epilogue(),
+        };
+        self.launch_gemv(input, &[matmul], adds, &epilogue);
     }
 
     /// With `adds`, results are added to the outputs.
-    pub(super) fn multiply(&mut self, input: Input, products: &[Product], adds: bool) {
+    pub fn multiply(&mut self, input: Input, matmuls: &[Matmul], adds: bool) {
         if self.rows == 1 {
-            return self.multiply_vectors(input, products, adds);
+            return self.gemv(input, matmuls, adds);
         }
         self.pack_rows(input);
-        self.multiply_packed(input.packed, products, adds);
+        self.multiply_packed(input.packed, matmuls, adds);
     }
 
     /// Takes each row by itself.
-    pub(super) fn multiply_vectors(&mut self, input: Input, mut products: &[Product], adds: bool) {
-        while let Some(products) = next_launch(&mut products) {
-            self.launch_vectors(input, products, adds, &Tail::default());
+    pub fn gemv(&mut self, input: Input, mut matmuls: &[Matmul], adds: bool) {
+        while let Some(matmuls) = next_launch(&mut matmuls) {
+            self.launch_gemv(input, matmuls, adds, &Epilogue::default());
         }
     }
 
-    fn launch_vectors(&mut self, input: Input, products: &[Product], adds: bool, tail: &Tail) {
-        let held = products.iter().map(Product::chunk_registers).max().unwrap_or(0);
-        let blocks = |tiles| products.iter().map(|it| self.rows * it.blocks(tiles)).sum::<usize>();
-        let processors = self.model.chip.processors;
+    fn launch_gemv(&mut self, input: Input, matmuls: &[Matmul], adds: bool, epilogue: &Epilogue) {
+        let held = matmuls.iter().map(Matmul::chunk_registers).max().unwrap_or(0);
+        let blocks = |tiles| matmuls.iter().map(|it| self.rows * it.blocks(tiles)).sum::<usize>();
+        let multiprocessors = self.model.chip.multiprocessors;
         // It is best if all blocks start at once, with as many warps as that allows.
         let at_once = |&(warps, tiles): &(usize, usize)| {
-            blocks(tiles) <= processors * resident(warps, tiles * held + VECTOR_REGISTERS)
+            blocks(tiles) <= multiprocessors * resident(warps, tiles * held + VECTOR_REGISTERS)
         };
         let (warps, tiles) = [(8, 1), (4, 1), (4, 2)].into_iter().find(at_once).unwrap_or((4, 1));
-        let choices: [Choice; 4] = [
-            ("warps", warps, &[2, 4, 8, 16]),
-            ("tiles", tiles, &[1, 2]),
-            ("ahead", 0, &[1, 3]),
-            ("spare registers", VECTOR_REGISTERS, &[48, 96]),
+        let choices = [
+            parameter("warps", warps, &[2, 4, 8, 16]),
+            parameter("tiles", tiles, &[1, 2]),
+            parameter("ahead", 0, &[1, 3]),
+            parameter("spare registers", VECTOR_REGISTERS, &[48, 96]),
         ];
         let [warps, tiles, ahead, spare] =
-            self.product_stage(&format!("vector{}", tail.describe()), products, choices);
-        let warps = even_warps(products[0].matrix.chunks(), warps);
-        let kernel = kernel("vector.cu", products, warps, tiles).with("AHEAD", ahead);
+            self.begin_matmul(&format!("vector{}", epilogue.describe()), matmuls, choices);
+        let warps = even_warps(matmuls[0].matrix.chunks(), warps);
+        let kernel = kernel("gemv.cu", matmuls, warps, tiles).with("AHEAD", ahead);
         let kernel = kernel.with("RESIDENT", resident(warps, tiles * held + spare));
-        let blocks = products.iter().map(|product| product.blocks(tiles)).sum();
-        let launch = kernel.launch("vector_product", [blocks, self.rows, 1], 32 * warps);
-        let choices = if products[0].used > 0 { self.model.scratch.ffn.choices } else { 0 };
-        let launch = with_parts(launch, products, tiles).wide([input.address, input.norm, choices]);
+        let blocks = matmuls.iter().map(|matmul| matmul.blocks(tiles)).sum();
+        let launch = kernel.launch("gemv", [blocks, self.rows, 1], 32 * warps);
+        let choices = if matmuls[0].used > 0 { self.model.scratch.ffn.choices } else { 0 };
+        let launch = with_parts(launch, matmuls, tiles).wide([input.address, input.norm, choices]);
         let launch = launch.floats([input.epsilon]).ints([input.columns, adds.into()]);
-        self.push_with_tail(launch, tail);
+        self.push_with_epilogue(launch, epilogue);
     }
 
-    pub(super) fn pack_rows(&mut self, input: Input) {
-        self.plain_stage(&format!("pack {}", input.columns), self.rows * input.columns * 3 / 2);
+    pub fn pack_rows(&mut self, input: Input) {
+        self.begin_plain(&format!("pack {}", input.columns), self.rows * input.columns * 3 / 2);
         self.pack(input, self.rows);
     }
 
-    pub(super) fn pack(&mut self, input: Input, rows: usize) {
+    pub fn pack(&mut self, input: Input, rows: usize) {
         // A long row should still be in the cache when it is read again.
         let most = if rows <= MAX_BATCH || input.columns > 8192 { 1024 } else { 256 };
         let threads = (input.columns.next_multiple_of(TILE_COLUMNS) / 8).min(most);
-        let launch = Variant::of("rows.cu").launch("pack", [rows, 1, 1], threads);
+        let launch = Variant::of("elementwise.cu").launch("pack", [rows, 1, 1], threads);
         let launch =
             launch.wide([input.address, input.norm, input.packed.halves, input.packed.scales]);
         self.push(launch.floats([input.epsilon]).ints([input.columns]));
     }
 
-    /// Products that cannot fill the card by themselves share a launch.
-    pub(super) fn multiply_packed(&mut self, packed: Packed, products: &[Product], adds: bool) {
+    /// Matmuls that cannot fill the card by themselves share a launch.
+    pub fn multiply_packed(&mut self, packed: Packed, matmuls: &[Matmul], adds: bool) {
         let mut narrow = Vec::new();
-        for product in products {
-            match self.tiling(product) {
-                Some((rows, splits)) => self.multiply_matrix(packed, product, rows, splits, adds),
-                None => narrow.push(*product),
+        for matmul in matmuls {
+            match self.tiling(matmul) {
+                Some((rows, splits)) => self.gemm(packed, matmul, rows, splits, adds),
+                None => narrow.push(*matmul),
             }
         }
         let mut narrow = &narrow[..];
-        while let Some(products) = next_launch(&mut narrow) {
-            self.multiply_batch(packed, products, adds);
+        while let Some(matmuls) = next_launch(&mut narrow) {
+            self.small_gemm(packed, matmuls, adds);
         }
     }
 
-    /// The rows of a block of `matrix.cu` and the splits of the columns, if it suits the product.
-    fn tiling(&self, product: &Product) -> Option<(usize, usize)> {
-        let (matrix, processors) = (product.matrix, self.model.chip.processors);
-        let width = matrix.rows * product.matrices().count();
+    /// The rows of a block of `gemm.cu` and the splits of the columns, if it suits the matmul.
+    fn tiling(&self, matmul: &Matmul) -> Option<(usize, usize)> {
+        let (matrix, multiprocessors) = (matmul.matrix, self.model.chip.multiprocessors);
+        let width = matrix.rows * matmul.matrices().count();
         let rows = match self.rows {
             ..=16 => return None,
-            17..=MAX_BATCH if width < 128 * processors => return None,
+            17..=MAX_BATCH if width < 128 * multiprocessors => return None,
             17..=MAX_BATCH => 32,
             rows if rows.next_multiple_of(128) - rows >= 64.max(rows / 8) => 64,
             _ => 128,
         };
         let blocks = width.div_ceil(128) * self.rows.div_ceil(rows);
-        let wave = processors
+        let wave = multiprocessors
             * match rows {
                 128 => 2,
                 64 => 3,
@@ -311,64 +305,64 @@ impl Planner<'_> {
             };
         let most = (matrix.chunks() / 2).min(PLANE_FLOATS / (self.rows * width));
         let splits = (wave / blocks).min(most).max(1);
-        let fills = 4 * blocks * splits >= 3 * processors;
+        let fills = 4 * blocks * splits >= 3 * multiprocessors;
         (fills && matrix.rows >= 64 && matrix.rows.is_multiple_of(4)).then_some((rows, splits))
     }
 
-    fn multiply_matrix(
+    fn gemm(
         &mut self,
         packed: Packed,
-        product: &Product,
+        matmul: &Matmul,
         rows: usize,
         splits: usize,
         adds: bool,
     ) {
-        let choices: [Choice; 3] = [HALF_SUMS, ("warps", 4, &[8]), ("stages", 3, &[2, 4])];
+        let choices = [HALF_SUMS, parameter("warps", 4, &[8]), parameter("stages", 3, &[2, 4])];
         let [half_sums, warps, stages] =
-            self.product_stage(&format!("matrix of {rows}"), &[*product], choices);
+            self.begin_matmul(&format!("matrix of {rows}"), &[*matmul], choices);
         let (planes, is_split) = (self.model.scratch.planes, splits > 1);
-        let target = Product { output: if is_split { planes } else { product.output }, ..*product };
+        let target = Matmul { output: if is_split { planes } else { matmul.output }, ..*matmul };
         let blocks = Blocks { warps, rows, stages, half_sums, fan_out: 0 };
         let launch =
-            matrix_launch(&target, packed, blocks, [self.rows.div_ceil(rows), splits]).wide([0, 0]);
-        self.push(launch.ints([self.rows, product.matrix.chunks(), (adds && !is_split).into()]));
+            gemm_launch(&target, packed, blocks, [self.rows.div_ceil(rows), splits]).wide([0, 0]);
+        self.push(launch.ints([self.rows, matmul.matrix.chunks(), (adds && !is_split).into()]));
         if is_split {
-            let len = self.rows * product.matrix.rows;
+            let len = self.rows * matmul.matrix.rows;
             let launch =
-                Variant::of("rows.cu").launch("add_planes", [len.div_ceil(512), 1, 1], 128);
-            self.push(launch.wide([planes, product.output]).ints([
+                Variant::of("elementwise.cu").launch("add_planes", [len.div_ceil(512), 1, 1], 128);
+            self.push(launch.wide([planes, matmul.output]).ints([
                 len,
                 splits,
-                product.up.is_some().into(),
-                activation_code(product.activation),
+                matmul.up.is_some().into(),
+                activation_code(matmul.activation),
                 adds.into(),
             ]));
         }
     }
 
-    fn multiply_batch(&mut self, packed: Packed, products: &[Product], adds: bool) {
+    fn small_gemm(&mut self, packed: Packed, matmuls: &[Matmul], adds: bool) {
         let octets = self.rows.min(MAX_BATCH).div_ceil(8).next_power_of_two();
-        let held = products.iter().map(Product::chunk_registers).max().unwrap_or(0);
+        let held = matmuls.iter().map(Matmul::chunk_registers).max().unwrap_or(0);
         let tiles: usize =
-            products.iter().map(|it| it.blocks(1) * self.rows.div_ceil(8 * octets)).sum();
-        let [several, plenty] = [2, 4].map(|each| tiles > each * self.model.chip.processors);
-        let choices: [Choice; 2] = [
-            ("warps", if several { 4 } else { 8 }, &[2, 4, 8]),
-            ("tiles", if plenty && held <= 40 { 2 } else { 1 }, &[1, 2]),
+            matmuls.iter().map(|it| it.blocks(1) * self.rows.div_ceil(8 * octets)).sum();
+        let [several, plenty] = [2, 4].map(|each| tiles > each * self.model.chip.multiprocessors);
+        let choices = [
+            parameter("warps", if several { 4 } else { 8 }, &[2, 4, 8]),
+            parameter("tiles", if plenty && held <= 40 { 2 } else { 1 }, &[1, 2]),
         ];
-        let [warps, tiles] = self.product_stage("batch", products, choices);
+        let [warps, tiles] = self.begin_matmul("batch", matmuls, choices);
         let (chunks, panels) =
-            (products[0].matrix.chunks(), tiles * products[0].matrices().count());
+            (matmuls[0].matrix.chunks(), tiles * matmuls[0].matrices().count());
         let warps = even_warps(chunks, warps);
-        let kernel = kernel("batch.cu", products, warps, tiles).with("OCTETS", octets);
+        let kernel = kernel("small_gemm.cu", matmuls, warps, tiles).with("OCTETS", octets);
         let kernel =
             kernel.with("RESIDENT", resident(warps, tiles * held + 4 * panels * octets + 68));
-        let blocks = products.iter().map(|product| product.blocks(tiles)).sum();
+        let blocks = matmuls.iter().map(|matmul| matmul.blocks(tiles)).sum();
         let launch =
-            kernel.launch("batch_product", [blocks, self.rows.div_ceil(8 * octets), 1], 32 * warps);
+            kernel.launch("small_gemm", [blocks, self.rows.div_ceil(8 * octets), 1], 32 * warps);
         let launch = with_parts(
             launch.shared(warps * 8 * octets * (panels * TILE_ROWS + 8) * 4),
-            products,
+            matmuls,
             tiles,
         );
         self.push(launch.wide([packed.halves, packed.scales]).ints([
@@ -378,34 +372,34 @@ impl Planner<'_> {
         ]));
     }
 
-    pub(super) fn product_stage<const N: usize>(
+    pub fn begin_matmul<const N: usize>(
         &mut self,
         kernel: &str,
-        products: &[Product],
-        choices: [Choice; N],
+        matmuls: &[Matmul],
+        choices: [ParameterSpec; N],
     ) -> [usize; N] {
-        let first = &products[0];
+        let first = &matmuls[0];
         let result = (first.output, self.rows * first.used.max(1) * first.matrix.rows);
-        let name = format!("{kernel} {} {}", describe(products), self.size_class());
-        self.stage(name, choices, cost(products, self.rows), result)
+        let name = format!("{kernel} {} {}", describe(matmuls), self.size_class());
+        self.begin(name, choices, cost(matmuls, self.rows), result)
     }
 }
 
 /// The arguments go on from `jobs`.
-pub fn matrix_launch(
-    product: &Product,
+pub fn gemm_launch(
+    matmul: &Matmul,
     packed: Packed,
     blocks: Blocks,
     [jobs, splits]: [usize; 2],
 ) -> Launch {
     let Blocks { warps, rows, stages, half_sums, fan_out } = blocks;
-    let tiles = 2 / product.matrices().count();
-    let registers = rows + tiles * product.chunk_registers() * 2 / 3 + 64;
+    let tiles = 2 / matmul.matrices().count();
+    let registers = rows + tiles * matmul.chunk_registers() * 2 / 3 + 64;
     let kernel =
-        kernel("matrix.cu", &[*product], warps, tiles).with("ROWS", rows).with("STAGES", stages);
+        kernel("gemm.cu", &[*matmul], warps, tiles).with("ROWS", rows).with("STAGES", stages);
     let kernel = kernel.with("RESIDENT", resident(warps, registers)).with("FAN_OUT", fan_out);
     let kernel = kernel.with("HALF_SUMS", half_sums);
-    let grid = [product.matrix.tiles_down().div_ceil(warps * tiles), jobs, splits];
-    let launch = kernel.launch("matrix_product", grid, 32 * warps).shared(stages * rows * 128);
-    product.write(launch, tiles, false).wide([packed.halves, packed.scales])
+    let grid = [matmul.matrix.tiles_down().div_ceil(warps * tiles), jobs, splits];
+    let launch = kernel.launch("gemm", grid, 32 * warps).shared(stages * rows * 128);
+    matmul.write(launch, tiles, false).wide([packed.halves, packed.scales])
 }

@@ -1,16 +1,14 @@
-//! Norms after a block, and what else can ride on the product before it.
+//! Norms after a block, and the epilogue of the matmul before them.
 
-use hone_graph::{Norm, Op, Value};
+use hone_gpu::{Address, ChainedNorm, Fields, parameter};
+use hone_graph::{Norm, Value};
 
-use super::Planner;
-use super::products::Product;
-use crate::Variant;
-use crate::driver::Address;
-use crate::launch::{Fields, Launch};
+use super::planner::Planner;
+use crate::launch::{Launch, Variant};
 
 /// The size of `Norms` in `norms.cuh`.
 const MAX_CHAINED: usize = 3;
-/// A product's lanes have registers for this many times four columns of a norm.
+/// A matmul's lanes have registers for this many times four columns of a norm.
 const MAX_FUSED_QUADS: usize = 6;
 
 /// `output = (output + norm(input)) * scale`, or the same from zero.
@@ -27,15 +25,19 @@ pub struct Normed {
     shape: [usize; 2],
 }
 
-/// The later ops that a product of one row takes on.
+/// The later ops that a matmul of one row takes on.
 #[derive(Default)]
-pub struct Tail {
+pub struct Epilogue {
     norms: Vec<Normed>,
     /// What each result is multiplied by, or zero.
     times: Address,
 }
 
-impl Tail {
+impl Epilogue {
+    pub fn times(times: Address) -> Self {
+        Self { times, norms: Vec::new() }
+    }
+
     /// For a stage's name.
     pub fn describe(&self) -> &'static str {
         if self.norms.is_empty() { "" } else { " with norms" }
@@ -43,14 +45,14 @@ impl Tail {
 }
 
 impl Planner<'_> {
-    /// Plans the next ops, which are norms.
-    pub(super) fn norms(&mut self) {
-        let chain = self.take_norms();
-        self.push_norms(&chain);
+    /// Plans the current op and those that follow it, while they are norms.
+    pub fn norms(&mut self) {
+        let chain = self.walk.take_norms_from_here(MAX_CHAINED);
+        self.push_norms(&self.place_norms(chain));
     }
 
-    pub(super) fn join(&mut self, inputs: [(Value, Norm); 2], output: Value) {
-        let starts = [0, inputs[0].0.width].map(|column| self.at(output) + 4 * column as Address);
+    pub fn concat(&mut self, inputs: [(Value, Norm); 2], output: Value) {
+        let starts = [0, inputs[0].0.width].map(|column| self.at(output) + 4 * column);
         let normed = |((input, norm), start)| Normed {
             output: start,
             output_pitch: output.width,
@@ -60,65 +62,36 @@ impl Planner<'_> {
         halves.chunk_by(|a, b| a.shape == b.shape).for_each(|chain| self.push_norms(chain));
     }
 
-    /// Takes the next op into `product`, the only one of `op`, if it is a gate that nothing else reads.
-    pub(super) fn take_gate(&mut self, op: &Op, product: &mut Product) -> Option<Tail> {
-        let [Op::Gate { input, first, gate, activation, output }, later @ ..] = self.ops else {
-            return None;
-        };
-        let suits = op.outputs() == [*gate]
-            && gate.width == output.width
-            && input != gate
-            && !self.zeros.contains(input)
-            && op.values().iter().all(|&value| self.at(value) != self.at(*output))
-            && self.model.graph.uses(*gate) == 2;
-        suits.then(|| {
-            (self.ops, product.output, product.activation) =
-                (later, self.at(*output), Some(*activation));
-            Tail { times: self.at(*input) + 4 * *first as Address, norms: Vec::new() }
-        })
-    }
-
     /// Takes the next ops, if they are norms and there is one row.
-    pub(super) fn take_tail(&mut self) -> Tail {
-        Tail { norms: if self.rows == 1 { self.take_norms() } else { Vec::new() }, times: 0 }
+    pub fn take_epilogue(&mut self) -> Epilogue {
+        let chain = if self.rows == 1 { self.walk.take_norms(MAX_CHAINED) } else { Vec::new() };
+        Epilogue { norms: self.place_norms(chain), times: 0 }
     }
 
-    /// Ends a launch of `vector.cu` with its tail, and adds it to the open stage.
-    pub(super) fn push_with_tail(&mut self, mut launch: Launch, tail: &Tail) {
-        let fused = tail.norms.first().and_then(|Normed { shape: [width, groups], .. }| {
+    /// Ends a launch of `gemv.cu` with its epilogue, and adds it to the open stage.
+    pub fn push_with_epilogue(&mut self, mut launch: Launch, epilogue: &Epilogue) {
+        let fused = epilogue.norms.first().and_then(|Normed { shape: [width, groups], .. }| {
             let quads = width.div_ceil(4 * launch.threads);
-            let is_wanted = self.parameter(("fused norms", 1, &[0])) == 1;
+            let is_wanted = self.walk.add_parameter(parameter("fused norms", 1, &[0])) == 1;
             (is_wanted && *groups == 1 && quads <= MAX_FUSED_QUADS).then_some(quads)
         });
         let kernel = launch.variant.with("NORM_QUADS", fused.unwrap_or(0));
-        launch.variant = kernel.with("TIMES", u8::from(tail.times != 0));
-        let (inside, after) = tail.norms.split_at(fused.map_or(0, |_| tail.norms.len()));
-        self.push(write(launch, inside).wide([self.model.scratch.finished_blocks, tail.times]));
+        launch.variant = kernel.with("TIMES", u8::from(epilogue.times != 0));
+        let (inside, after) = epilogue.norms.split_at(fused.map_or(0, |_| epilogue.norms.len()));
+        self.push(write(launch, inside).wide([self.model.scratch.finished_blocks, epilogue.times]));
         if !after.is_empty() {
             self.push(norms_launch(after, self.rows));
         }
     }
 
-    /// As many of the next ops as one launch can run, with the zeros among them.
-    fn take_norms(&mut self) -> Vec<Normed> {
-        let mut chain: Vec<Normed> = Vec::new();
-        while let [op, later @ ..] = self.ops {
-            match *op {
-                Op::Zeros { output } => self.zeros.push(output),
-                Op::AddNormed { residual, input, norm, scale } if !self.zeros.contains(&input) => {
-                    let normed =
-                        Normed { output: self.at(residual), scale, ..self.normed(input, norm) };
-                    if chain.len() == MAX_CHAINED || chain.iter().any(|it| it.shape != normed.shape)
-                    {
-                        break;
-                    }
-                    chain.push(Normed { adds: self.adds_to(residual), ..normed });
-                }
-                _ => break,
-            }
-            self.ops = later;
-        }
-        chain
+    fn place_norms(&self, chain: Vec<ChainedNorm>) -> Vec<Normed> {
+        let place = |ChainedNorm { residual, input, norm, scale, adds }| Normed {
+            output: self.at(residual),
+            scale,
+            adds,
+            ..self.normed(input, norm)
+        };
+        chain.into_iter().map(place).collect()
     }
 
     fn normed(&self, input: Value, norm: Norm) -> Normed {
@@ -138,7 +111,7 @@ impl Planner<'_> {
     fn push_norms(&mut self, chain: &[Normed]) {
         let [width, groups] = chain[0].shape;
         let floats = 3 * chain.len() * self.rows * groups * width;
-        self.plain_stage(&format!("norms {}x{groups}x{width}", chain.len()), floats);
+        self.begin_plain(&format!("norms {}x{groups}x{width}", chain.len()), floats);
         self.push(norms_launch(chain, self.rows));
     }
 }

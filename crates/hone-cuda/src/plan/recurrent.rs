@@ -1,34 +1,15 @@
-//! Where recurrent layers keep their state, and those that are made of a plain convolution.
+//! The recurrent layers: Mamba-2, and those that are made of a plain convolution.
 
-use hone_graph::{MAX_DRAFTS, Mamba, Recurrent, TAPS, Value};
+use hone_gpu::{Address, Fields};
+use hone_graph::{Cost, Mamba, Recurrent, TAPS, Value};
 
-use super::{Cost, Model, Planner};
-use crate::Variant;
-use crate::driver::Address;
-use crate::launch::Fields;
+use super::planner::Planner;
+use crate::launch::Variant;
+use crate::model::Model;
+use crate::recurrent_layout::{Pass, pending_len};
 
 /// The rows that a thread of `convolution.cu` takes at once.
 const RUN: usize = 8;
-
-/// The floats that a layer keeps for one sequence's drafts.
-pub fn pending_len(layer: &Recurrent) -> usize {
-    let (channels, gates) = match *layer {
-        Recurrent::DeltaNet(net) => (net.channels(), 2 * net.value_heads),
-        Recurrent::Mamba(mamba) => (mamba.channels(), mamba.heads),
-        _ => (layer.output_width(), 0),
-    };
-    MAX_DRAFTS * (channels + gates.next_multiple_of(4))
-}
-
-/// One run of a layer: over the accepted drafts, or over the step's own rows.
-#[derive(Clone, Copy)]
-pub struct Pass {
-    pub rows: usize,
-    pub spans: usize,
-    pub replays: bool,
-    /// Where the layer's floats start in a sequence's state, and in its pending drafts.
-    pub offsets: [u64; 2],
-}
 
 /// The settings and arguments of `convolution.cu`.
 struct Convolution {
@@ -43,16 +24,16 @@ struct Convolution {
 }
 
 impl Planner<'_> {
-    pub(super) fn recur(
+    pub fn recurrent(
         &mut self,
         inputs: &[Value],
         layer: &Recurrent,
         number: usize,
         output: Value,
     ) {
-        let (Model { graph, weights, .. }, shape) = (self.model, self.shape);
+        let (graph, weights, shape) = (&self.model.graph, &self.model.weights, self.shape);
         let offsets = [Recurrent::state_len, pending_len]
-            .map(|len| graph.states().take(number).map(len).sum::<usize>() as u64);
+            .map(|len| graph.states().take(number).map(len).sum::<usize>());
         let replay =
             Pass { rows: shape.replayed_rows, spans: shape.replayed_spans, replays: true, offsets };
         let passes =
@@ -82,7 +63,7 @@ impl Planner<'_> {
     fn convolve(&mut self, convolution: &Convolution, pass: Pass) {
         let &Convolution { kind, taps, channels, heads, inputs, weights, output } = convolution;
         let floats = channels * (2 * pass.rows + 2 * pass.spans * (taps - 1));
-        self.plain_stage(&format!("convolve {taps}x{channels}"), floats);
+        self.begin_plain(&format!("convolve {taps}x{channels}"), floats);
         let kernel = Variant::of("convolution.cu").with("KIND", kind).with("TAPS", taps);
         let kernel = kernel.with("CHANNELS", channels).with("HEADS", heads);
         let grid =
@@ -118,16 +99,16 @@ impl Planner<'_> {
             let floats = 2 * pass.spans * state_len + pass.rows * (mamba.channels() + output.width);
             let (bytes, operations) = ((4 * floats) as f64, (5 * pass.rows * state_len) as f64);
             let name = format!("mamba {heads}x{head_size}x{state_size} {}", self.size_class());
-            self.stage(name, [], Cost { bytes, operations, ..Cost::default() }, (0, 0));
+            self.begin(name, [], Cost { bytes, operations }, (0, 0));
             let grid = [pass.spans, output.width / columns, 1];
             let launch = kernel.launch("scan_mamba", grid, 4 * columns);
             let launch = launch
                 .wide([*tables, scratch.mixed, scratch.gates, weights.vector(mamba.skip)])
-                .wide([scratch.results, pass.offsets[0] + mamba.history_len() as u64]);
+                .wide([scratch.results, pass.offsets[0] + mamba.history_len()]);
             self.push(launch.ints([pass.replays.into()]));
         }
 
-        self.plain_stage("gate groups", 3 * self.rows * output.width);
+        self.begin_plain("gate groups", 3 * self.rows * output.width);
         let launch = kernel.launch("gate_groups", [self.rows, groups, 1], 128);
         let launch = launch.wide([
             scratch.results,

@@ -1,9 +1,10 @@
 //! Holds each value of each tuning parameter to the reference.
 
+use hone_gpu::candidates;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Graph, Output, Span, Step, Workload};
 use hone_testkit::{Random, relative_error};
-use hone_tune::{Kernel, Tunable};
+use hone_tune::Tunable;
 use hone_weights::TensorType;
 
 use crate::model::{VOCABULARY, model, other_model};
@@ -37,27 +38,15 @@ fn play(device: &mut dyn Device) -> Vec<Vec<f32>> {
     logits
 }
 
-/// The defaults, then each other value of each parameter.
-fn candidates(kernel: &Kernel) -> Vec<Vec<u32>> {
-    let mut all = vec![kernel.defaults()];
-    for (place, parameter) in kernel.parameters.iter().enumerate() {
-        for &value in parameter.values.iter().filter(|&&value| value != parameter.default) {
-            all.push([&all[0][..place], &[value], &all[0][place + 1..]].concat());
-        }
-    }
-    all
-}
-
 fn check(graph: Graph, format: CacheFormat, processors: usize, limit: f64) {
     let expected = play(&mut Reference::new(graph.clone(), format));
-    let mut cuda = crate::load(graph, format);
-    cuda.assume_processors(processors);
+    let mut cuda = crate::load_as_if(processors, graph, format);
     for round in 0.. {
         let mut tried = Vec::new();
         for (sequences, rows) in STEPS {
             cuda.focus(Workload { sequences, rows_each: rows, depth: 0 });
             for (index, kernel) in cuda.kernels().iter().enumerate() {
-                if let Some(setting) = candidates(kernel).get(round) {
+                if let Some(setting) = candidates(&kernel.parameters).get(round) {
                     cuda.apply(index, setting);
                     tried.push(format!("{} {setting:?}", kernel.name));
                 }
@@ -106,7 +95,7 @@ fn those_that_were_chosen_run_after_all_are_unloaded() {
     let mut cuda = crate::load(graph, format);
     cuda.focus(Workload { sequences: 1, rows_each: 1, depth: 0 });
     for (index, kernel) in cuda.kernels().iter().enumerate() {
-        let setting = candidates(kernel).pop().unwrap();
+        let setting = candidates(&kernel.parameters).pop().unwrap();
         assert!(cuda.verify(index, &setting), "{}", kernel.name);
         cuda.apply(index, &setting);
     }

@@ -1,6 +1,5 @@
 //! The suite that every device runs.
 
-use hone_graph::Device;
 use hone_testkit::conformance;
 
 macro_rules! cases {
@@ -17,11 +16,7 @@ macro_rules! cases {
             #[test]
             #[ignore = "needs an NVIDIA card"]
             fn in_large_blocks() {
-                conformance::$case(&|graph, format| -> Box<dyn Device> {
-                    let mut cuda = crate::load(graph, format);
-                    cuda.assume_processors(1);
-                    Box::new(cuda)
-                });
+                conformance::$case(&|graph, format| Box::new(crate::load_as_if(1, graph, format)));
             }
         }
     )*

@@ -21,3 +21,8 @@ fn home() -> PathBuf {
 fn load(graph: Graph, format: CacheFormat) -> Cuda {
     Cuda::load(Card::open(&home()).expect("a card"), graph, format).expect("room for a test model")
 }
+
+fn load_as_if(multiprocessors: usize, graph: Graph, format: CacheFormat) -> Cuda {
+    let card = Card::open(&home()).expect("a card").assuming_multiprocessors(multiprocessors);
+    Cuda::load(card, graph, format).expect("room for a test model")
+}

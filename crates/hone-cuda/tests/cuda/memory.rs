@@ -1,6 +1,7 @@
 //! The card's memory is taken as it is needed, given back, and refused when there is none.
 
-use hone_cuda::{Card, Cuda, needs, random_step};
+use hone_cuda::{Card, Cuda, needs};
+use hone_gpu::random_step;
 use hone_graph::{CacheFormat, Device, DeviceError, Graph, PAGE_TOKENS, Step, Workload};
 use hone_weights::TensorType;
 

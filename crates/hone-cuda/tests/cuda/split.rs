@@ -1,7 +1,8 @@
 //! The card beside the processor, and the card opened twice.
 
 use hone_cpu::{Cpu, Options};
-use hone_cuda::{Card, Cuda, needs, random_step};
+use hone_cuda::{Card, Cuda, needs};
+use hone_gpu::random_step;
 use hone_graph::split::{HOST, Part, Placement, Split};
 use hone_graph::{CacheFormat, Device, Graph, Workload};
 use hone_testkit::split::Cut;

@@ -1,10 +1,10 @@
 //! Cutting a graph into one for each device, and the order in which those take turns.
 
 use std::collections::HashMap;
+use std::io;
 use std::ops::Range;
-use std::{io, thread};
 
-use crate::{Graph, Op, Value, Weight};
+use crate::{Graph, Op, Value, Weight, parallel};
 
 /// The part that has the embedding tables, and the FFNs for which the others have no room.
 pub const HOST: usize = 0;
@@ -132,16 +132,9 @@ impl Division {
     pub fn hold_streamed_weights(&mut self) -> io::Result<()> {
         let streamed = self.parts.iter().flat_map(|part| &part.all_ops()[part.streamed()]);
         let weights: Vec<Weight> = streamed.flat_map(Op::matrices).collect();
-        let threads = thread::available_parallelism().map_or(1, usize::from);
         let host = &self.parts[HOST];
-        let copies = thread::scope(|scope| {
-            let copy = |some: &[Weight]| some.iter().map(|&it| host[it].held()).collect::<Vec<_>>();
-            let shares = weights.chunks(weights.len().div_ceil(threads).max(1));
-            let workers: Vec<_> = shares.map(|some| scope.spawn(move || copy(some))).collect();
-            let copies =
-                workers.into_iter().flat_map(|it| it.join().expect("copying cannot panic"));
-            copies.collect::<io::Result<Vec<_>>>()
-        })?;
+        let copies = parallel::map(&weights, parallel::cores(), |&weight| host[weight].held());
+        let copies = copies.into_iter().collect::<io::Result<Vec<_>>>()?;
         for (weight, copy) in weights.into_iter().zip(copies) {
             self.parts.iter_mut().for_each(|part| part.replace_weight(weight, &copy));
         }

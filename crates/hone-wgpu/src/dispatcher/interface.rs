@@ -1,16 +1,9 @@
-//! Compiling kernels, binding buffers and encoding dispatches: through wgpu, or on Vulkan itself.
-
-mod portable;
-#[cfg(not(target_vendor = "apple"))]
-mod spirv;
-#[cfg(not(target_vendor = "apple"))]
-pub mod vulkan;
+//! What both dispatchers do.
 
 use std::any::Any;
 use std::sync::Arc;
 
-pub use self::portable::Portable;
-use crate::Variant;
+use crate::shaders::Variant;
 use crate::launch::PARAMETER_BYTES;
 
 /// A pipeline or a bind group, which only the dispatcher that made it can open.
@@ -21,7 +14,7 @@ pub type Handle = Arc<dyn Any + Send + Sync>;
 pub enum Group {
     /// The tables, and two views of the scratch buffer.
     Common,
-    /// Two views of a shard. `formats.wgsl` says why they may be writable.
+    /// Two views of a shard. `weight_tiles.wgsl` says why they may be writable.
     Weights {
         writable: bool,
     },
@@ -57,7 +50,7 @@ pub trait Dispatcher: Send + Sync {
 
 impl Group {
     /// The one that a kernel binds besides the common one.
-    fn of(variant: &Variant) -> Option<Self> {
+    pub fn of(variant: &Variant) -> Option<Self> {
         match variant.shards() {
             0 => variant.reads_weights().then(|| Self::Weights { writable: variant.pins_loads() }),
             shards => Some(Self::Pool { shards }),
@@ -65,7 +58,7 @@ impl Group {
     }
 
     /// For each buffer.
-    fn are_read_only(self) -> Vec<bool> {
+    pub fn are_read_only(self) -> Vec<bool> {
         match self {
             Self::Common => vec![true, false, false],
             Self::Weights { writable } => vec![!writable; 2],
@@ -75,11 +68,11 @@ impl Group {
 }
 
 impl Dispatch {
-    fn parameter_bytes(&self) -> &[u8] {
+    pub fn parameter_bytes(&self) -> &[u8] {
         bytemuck::cast_slice(&self.parameters[..self.parameter_count])
     }
 }
 
-fn opened<T: 'static>(handle: &Handle) -> &T {
+pub fn opened<T: 'static>(handle: &Handle) -> &T {
     handle.downcast_ref().expect("a device has one dispatcher")
 }

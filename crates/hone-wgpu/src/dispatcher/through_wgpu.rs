@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::{Dispatch, Dispatcher, Group, Handle, opened};
-use crate::Variant;
+use super::interface::{Dispatch, Dispatcher, Group, Handle, opened};
+use crate::shaders::Variant;
 use crate::launch::PARAMETER_BYTES;
 
-pub struct Portable {
+pub struct WgpuDispatcher {
     device: wgpu::Device,
     layouts: Mutex<HashMap<Group, wgpu::BindGroupLayout>>,
     pipeline_layouts: Mutex<HashMap<Option<Group>, wgpu::PipelineLayout>>,
 }
 
-impl Portable {
+impl WgpuDispatcher {
     pub fn new(device: wgpu::Device) -> Self {
         Self { device, layouts: Mutex::default(), pipeline_layouts: Mutex::default() }
     }
@@ -52,7 +52,7 @@ impl Portable {
     }
 }
 
-impl Dispatcher for Portable {
+impl Dispatcher for WgpuDispatcher {
     fn compile(&self, variant: &Variant) -> Result<Handle, String> {
         let (device, label) = (&self.device, Some(variant.kernel));
         let layout = self.pipeline_layout(Group::of(variant));

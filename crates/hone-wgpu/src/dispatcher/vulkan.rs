@@ -11,8 +11,9 @@ use naga::valid::Capabilities;
 use wgpu::hal::api::Vulkan as Api;
 use wgpu::hal::vulkan::CreateDeviceCallbackArgs;
 
-use super::{Dispatch, Dispatcher, Group, Handle, opened, spirv};
-use crate::Variant;
+use super::interface::{Dispatch, Dispatcher, Group, Handle, opened};
+use super::spirv;
+use crate::shaders::Variant;
 use crate::launch::PARAMETER_BYTES;
 
 const COMPUTE: vk::ShaderStageFlags = vk::ShaderStageFlags::COMPUTE;

@@ -1,12 +1,13 @@
 //! Attention: preparing the heads, attending in splits of the context, and merging those.
 
+use hone_gpu::parameter;
 use hone_graph::{Attention, Value};
 
-use super::{Planner, parameter};
-use crate::Variant;
+use super::planner::Planner;
+use crate::shaders::Variant;
 use crate::chip::MOST_THREADS;
 use crate::launch::{Binding, PoolKind, words};
-use crate::page::{bits, layer_words};
+use crate::page_layout::{bits, layer_words};
 use crate::shape::Runs;
 
 /// There is room for this many results of a query in a split, or for one for each query.
@@ -30,7 +31,7 @@ fn pool_of(attention: &Attention) -> PoolKind {
 }
 
 impl Planner<'_> {
-    pub(super) fn attend(
+    pub fn attend(
         &mut self,
         query: Value,
         fresh: Option<[Value; 2]>,
@@ -150,7 +151,7 @@ impl Planner<'_> {
     }
 
     /// Appends the `fresh` keys and values, and returns where the prepared queries are.
-    pub(super) fn prepare_heads(
+    pub fn prepare_heads(
         &mut self,
         query: Option<Value>,
         fresh: Option<[Value; 2]>,

@@ -2,9 +2,9 @@
 
 use hone_graph::{Experts, Norm, Scoring, Value, Weight};
 
-use super::Planner;
-use super::products::{Batch, Fusion, Input, Routing, Sorting, Target};
-use super::tiles::LEAST_TILE_TOKENS;
+use super::gemm::{LEAST_TILE_TOKENS, most_batches, room_for};
+use super::matmul::{Batch, Fusion, Input, Routing, Target};
+use super::planner::{Planner, Sorting};
 use crate::launch::{Word, words};
 
 /// Tiles pay once an expert has more choices than this on average.
@@ -12,13 +12,8 @@ const MOST_CHOICES_EACH: usize = 4;
 /// A lane that chooses among more would run out of registers.
 const MOST_LANE_EXPERTS: usize = 32;
 
-/// Each expert's last batch may be short.
-fn most_batches(choices: usize, experts: usize, batch_size: usize) -> usize {
-    choices / batch_size + experts.min(choices)
-}
-
 impl Planner<'_> {
-    pub(super) fn experts(&mut self, residual: Value, input: Value, norm: Norm, layer: Experts) {
+    pub fn experts(&mut self, residual: Value, input: Value, norm: Norm, layer: Experts) {
         let (Experts { router, routed, shared }, rows, width) = (layer, self.rows, input.width);
         let (experts, used) = (self.model.graph[router.weight].rows(), router.used);
         let (dense, choices, at) = (Batch::dense(rows), rows * used, self.at(input));
@@ -72,7 +67,7 @@ impl Planner<'_> {
         let fusion = chooses.then_some(Fusion::Choosing(choosing));
         let hidden = self.expand(batch(used, inward, fusion), input, routed, &[]);
         // It needs nothing of the shared expert's second half.
-        self.stages[next].launches[0].overlaps = shared.is_some();
+        self.walk.stages[next].launches[0].overlaps = shared.is_some();
 
         let gates = shared_gate.map(|(_, at)| at);
         if may_fuse && is_whole(routed.down) {
@@ -89,31 +84,6 @@ impl Planner<'_> {
         self.begin_plain("combining");
         let parameters =
             words![self.at(residual), width, results, shares, used, shared_results, gates];
-        self.push(self.kernel("combine").launch([rows, width.div_ceil(256), 1], parameters));
+        self.push(self.kernel("combine_experts").launch([rows, width.div_ceil(256), 1], parameters));
     }
-
-    /// Orders the choices by expert, beside the packing of the input, unless an earlier product
-    /// has done so. Returns how many batches there can be.
-    pub(super) fn sort(
-        &mut self,
-        routing: Routing,
-        choices: usize,
-        size: usize,
-    ) -> (Sorting, usize) {
-        let Routing { routes, experts, sorting, .. } = routing;
-        let count = most_batches(choices, experts, size);
-        if let Some((earlier, _)) = self.sorted.filter(|it| it.1 == size) {
-            return (earlier, count);
-        }
-        self.sorted = Some((sorting, size));
-        let parameters = words![routes, choices, sorting.order, size, sorting.batches, count];
-        let kernel = self.kernel("sort").with("EXPERTS", room_for(experts));
-        self.push(kernel.launch([1; 3], parameters).overlapping(true));
-        (sorting, count)
-    }
-}
-
-/// Rounded up, so that few kernels serve all models.
-fn room_for(experts: usize) -> usize {
-    experts.next_power_of_two().max(64)
 }

@@ -1,11 +1,13 @@
-//! Products with many tokens, in `tiles.wgsl` or `fragment_tiles.wgsl`.
+//! Products with many tokens, in `gemm.wgsl` or `gemm_fragments.wgsl`.
 
-use super::products::{CODEBOOK_BYTES, Input, Product, Target};
-use super::{Planner, activation_code, parameter};
-use crate::Variant;
+use hone_gpu::{activation_code, parameter};
+
+use super::matmul::{CODEBOOK_BYTES, Input, Matmul, Routing, Target};
+use super::planner::{Planner, Sorting};
 use crate::chip::MOST_THREADS;
-use crate::format::{Format, RUN, TILE_ROWS};
 use crate::launch::{Binding, words};
+use crate::shaders::Variant;
+use crate::tensor_types::{Format, RUN, TILE_ROWS};
 
 pub const LEAST_TILE_TOKENS: usize = 32;
 /// More would not fit in registers.
@@ -23,12 +25,12 @@ struct Tiling {
 }
 
 impl Planner<'_> {
-    pub(super) fn multiply_tiles(&mut self, product: Product) {
-        let Product { batch, input, columns, targets, adds, .. } = product;
+    pub fn gemm(&mut self, matmul: Matmul) {
+        let Matmul { batch, input, columns, targets, adds, .. } = matmul;
         let (graph, weights) = (&self.model.graph, &self.model.weights);
         let Tiling { tokens, kernels } = match self.chip.has_fragments() {
-            true => self.tile_in_registers(&product),
-            false => self.tile_in_workgroup_memory(&product),
+            true => self.tile_in_registers(&matmul),
+            false => self.tile_in_workgroup_memory(&matmul),
         };
         let (packed, scales) = self.pack(input, batch.tokens() / batch.spread(), columns);
         let (sorting, batches) =
@@ -66,17 +68,17 @@ impl Planner<'_> {
     }
 
     /// Few tokens take smaller tiles, unless compiling another kernel costs more than it saves.
-    fn tile_tokens(&self, Product { batch, .. }: &Product, most: usize) -> usize {
+    fn tile_tokens(&self, Matmul { batch, .. }: &Matmul, most: usize) -> usize {
         // An expert may well have a quarter more than the average.
         let each = batch.routing.map_or(batch.rows, |it| 5 * batch.tokens() / (4 * it.experts));
         let enough = if self.chip.is_frugal { most } else { each.next_power_of_two() };
         enough.clamp(LEAST_TILE_TOKENS, most)
     }
 
-    fn tile_in_workgroup_memory(&mut self, product: &Product) -> Tiling {
+    fn tile_in_workgroup_memory(&mut self, matmul: &Matmul) -> Tiling {
         let (chip, side) = (self.chip, if self.chip.matrix == 16 { 128 } else { 64 });
-        let [most_tokens, mut rows, mut depth, via_halves] = self.begin_product(
-            product,
+        let [most_tokens, mut rows, mut depth, via_halves] = self.begin_matmul(
+            matmul,
             [
                 parameter("tokens", side, &[32, 64, 128, 256]),
                 parameter("rows", side, &[64, 128, 256]),
@@ -84,7 +86,7 @@ impl Planner<'_> {
                 parameter("via halves", usize::from(chip.converts_slowly), &[0, 1]),
             ],
         );
-        let mut tokens = self.tile_tokens(product, most_tokens);
+        let mut tokens = self.tile_tokens(matmul, most_tokens);
         let bytes = |tokens: usize, rows: usize, depth: usize| {
             let pitch = if chip.matrix > 0 { 2 * depth + 16 } else { 4 * depth + 16 };
             (tokens + rows) * pitch + 8 * tokens + 32 * chip.matrix.pow(2) + CODEBOOK_BYTES
@@ -97,16 +99,16 @@ impl Planner<'_> {
                 _ => rows /= 2,
             }
         }
-        let kernel = self.tile_kernel("tiles").with("VIA_HALVES", via_halves);
+        let kernel = self.tile_kernel("gemm").with("VIA_HALVES", via_halves);
         let kernel = kernel.with("ROWS", rows).with("DEPTH", depth);
-        Tiling { tokens, kernels: vec![(kernel, rows); product.targets.len()] }
+        Tiling { tokens, kernels: vec![(kernel, rows); matmul.targets.len()] }
     }
 
-    fn tile_in_registers(&mut self, product: &Product) -> Tiling {
-        let is_routed = product.batch.routing.is_some();
+    fn tile_in_registers(&mut self, matmul: &Matmul) -> Tiling {
+        let is_routed = matmul.batch.routing.is_some();
         let usual_tokens = if is_routed || self.chip.is_frugal { 96 } else { 128 };
-        let [most_tokens, warps, streams, quads] = self.begin_product(
-            product,
+        let [most_tokens, warps, streams, quads] = self.begin_matmul(
+            matmul,
             [
                 parameter("tokens", usual_tokens, &[64, 96, 128, 160]),
                 parameter("warps", 8, &[4]),
@@ -114,11 +116,11 @@ impl Planner<'_> {
                 parameter("quads", 1 + usize::from(is_routed), &[1, 2]),
             ],
         );
-        let tokens = self.tile_tokens(product, most_tokens);
+        let tokens = self.tile_tokens(matmul, most_tokens);
         let room = self.chip.fragment_bytes(warps) - 8 * tokens - CODEBOOK_BYTES;
         let quads = quads.min(room / (128 * (tokens + 1)));
         let streams = streams.min(1 << (MOST_WARP_RESULTS / (TILE_ROWS * tokens)).ilog2());
-        let kernel = self.fragment_kernel("fragment_tiles", warps).with("QUADS", quads);
+        let kernel = self.fragment_kernel("gemm_fragments", warps).with("QUADS", quads);
         let kernel = kernel.with("ROUTED", is_routed);
         let of_target = |target: &Target| {
             // Floats take too many registers for more.
@@ -129,7 +131,7 @@ impl Planner<'_> {
             let kernel = kernel.with("ACTIVATION", activation_code(target.activation.unzip().0));
             (kernel, warps * streams * TILE_ROWS / (1 + usize::from(is_gated)))
         };
-        Tiling { tokens, kernels: product.targets.iter().map(of_target).collect() }
+        Tiling { tokens, kernels: matmul.targets.iter().map(of_target).collect() }
     }
 
     /// Returns where the halves and their scales are.
@@ -147,4 +149,34 @@ impl Planner<'_> {
         self.push(kernel.launch([rows, 1, 1], parameters));
         (packed, scales)
     }
+
+    /// Orders the choices by expert, beside the packing of the input, unless an earlier matmul
+    /// has done so. Returns how many batches there can be.
+    fn sort(
+        &mut self,
+        routing: Routing,
+        choices: usize,
+        size: usize,
+    ) -> (Sorting, usize) {
+        let Routing { routes, experts, sorting, .. } = routing;
+        let count = most_batches(choices, experts, size);
+        if let Some((earlier, _)) = self.sorted.filter(|it| it.1 == size) {
+            return (earlier, count);
+        }
+        self.sorted = Some((sorting, size));
+        let parameters = words![routes, choices, sorting.order, size, sorting.batches, count];
+        let kernel = self.kernel("sort_experts").with("EXPERTS", room_for(experts));
+        self.push(kernel.launch([1; 3], parameters).overlapping(true));
+        (sorting, count)
+    }
+}
+
+/// Each expert's last batch may be short.
+pub fn most_batches(choices: usize, experts: usize, batch_size: usize) -> usize {
+    choices / batch_size + experts.min(choices)
+}
+
+/// Rounded up, so that few kernels serve all models.
+pub fn room_for(experts: usize) -> usize {
+    experts.next_power_of_two().max(64)
 }

@@ -1,10 +1,11 @@
-//! Products with a few tokens, in `vector.wgsl`.
+//! Products with a few tokens, in `gemv.wgsl`.
 
+use hone_gpu::{activation_code, parameter};
 use hone_weights::TensorType;
 
-use super::products::{CODEBOOK_BYTES, Fusion, Product, Target};
-use super::{Planner, activation_code, parameter};
-use crate::format::{Format, RUN, TILE_ROWS};
+use super::matmul::{CODEBOOK_BYTES, Fusion, Matmul, Target};
+use super::planner::Planner;
+use crate::tensor_types::{Format, RUN, TILE_ROWS};
 use crate::launch::{Binding, words};
 use crate::weights::Part;
 
@@ -14,13 +15,13 @@ const SEGMENTS: usize = 4;
 const OPERATIONS_A_BYTE: usize = 32;
 
 impl Planner<'_> {
-    pub(super) fn multiply_rows(&mut self, product: Product) {
-        let Product { batch, input, columns, targets, adds, .. } = product;
+    pub fn gemv(&mut self, matmul: Matmul) {
+        let Matmul { batch, input, columns, targets, adds, .. } = matmul;
         let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.chip);
         let is_quantised = |it: &Target| Format::of(graph[it.weight].kind()).is_quantised();
         let shares_weights = batch.rows > 1 && batch.routing.is_none();
-        let [threads, streams, ahead, together, arithmetic, pinned] = self.begin_product(
-            &product,
+        let [threads, streams, ahead, together, arithmetic, pinned] = self.begin_matmul(
+            &matmul,
             [
                 parameter("threads", if chip.is_frugal { 64 } else { 128 }, &[64, 128, 256, 512]),
                 parameter("tiles", 2, &[1, 4]),
@@ -46,7 +47,7 @@ impl Planner<'_> {
         let together = together.min(1 << room.ilog2());
         let ahead = ahead.min(room / together).min((columns * batch.mixed()).div_ceil(4 * threads));
         let kernel =
-            self.with_arithmetic(self.kernel("vector"), arithmetic).with("THREADS", threads);
+            self.with_arithmetic(self.kernel("gemv"), arithmetic).with("THREADS", threads);
         let kernel = kernel.with("STREAMS", streams).with("AHEAD", ahead).with("TOKENS", together);
         let kernel = kernel.with("PINNED", pinned);
         let (kernel, extra) = match batch.routing.zip(batch.fusion()) {

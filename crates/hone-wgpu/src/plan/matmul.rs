@@ -1,17 +1,15 @@
-//! Products with weights: row by row for a few tokens, and in tiles for many.
+//! What describes a matmul, to GEMV and GEMM alike.
 
-use hone_graph::{Activation, Cost, Ffn, Norm, Weight};
-use hone_tune::Parameter;
+use hone_gpu::{ParameterSpec, parameter};
+use hone_graph::{Activation, Cost, Norm, Weight};
 
-use super::{Planner, Rows, parameter};
-use crate::Variant;
+use super::planner::{MOST_GEMV_ROWS, Planner, Sorting};
+use crate::shaders::Variant;
 
-/// With more tokens than this, tiles are faster.
-const MOST_VECTOR_ROWS: usize = 16;
 /// What one codebook takes of workgroup memory.
 pub const CODEBOOK_BYTES: usize = 1024;
 
-/// The tokens of a product.
+/// The tokens of a matmul.
 #[derive(Clone, Copy)]
 pub struct Batch {
     pub rows: usize,
@@ -31,14 +29,7 @@ pub struct Routing {
     pub fusion: Option<Fusion>,
 }
 
-/// Where `sort.wgsl` may write.
-#[derive(Clone, Copy)]
-pub struct Sorting {
-    pub order: usize,
-    pub batches: usize,
-}
-
-/// What `vector.wgsl` does besides the product, with the parameters that it takes for that.
+/// What `gemv.wgsl` does besides the matmul, with the parameters that it takes for that.
 #[derive(Clone, Copy)]
 pub enum Fusion {
     Choosing([u32; 5]),
@@ -63,15 +54,7 @@ pub struct Target {
 
 impl Batch {
     pub fn dense(rows: usize) -> Self {
-        Self { rows, is_tiled: rows > MOST_VECTOR_ROWS, routing: None }
-    }
-
-    pub fn phase(self) -> &'static str {
-        match self.rows {
-            _ if self.is_tiled => "prefill",
-            1 => "decode",
-            _ => "batch",
-        }
+        Self { rows, is_tiled: rows > MOST_GEMV_ROWS, routing: None }
     }
 
     pub fn fusion(self) -> Option<Fusion> {
@@ -110,9 +93,9 @@ impl Target {
 }
 
 /// A stage that is yet to be opened.
-pub struct Product<'a> {
-    name: String,
-    cost: Cost,
+pub struct Matmul<'a> {
+    pub name: String,
+    pub cost: Cost,
     pub batch: Batch,
     pub input: Input,
     pub columns: usize,
@@ -121,72 +104,10 @@ pub struct Product<'a> {
 }
 
 impl Planner<'_> {
-    /// The first half of an FFN. Other products with the same input may come along.
-    pub(super) fn expand(
+    pub fn begin_matmul<const N: usize>(
         &mut self,
-        batch: Batch,
-        input: Input,
-        ffn: Ffn,
-        others: &[Target],
-    ) -> Input {
-        let (tokens, width) = (batch.tokens(), self.model.weights[ffn.up].height);
-        let up = Target::new(ffn.up, self.temporaries.take(tokens * width));
-        let gate = ffn.gate.map(|gate| Target::new(gate, self.temporaries.take(tokens * width)));
-        let hidden = Input::new(up.output, None);
-        let can_activate = !batch.is_tiled || self.chip.has_fragments() && ffn.gate.is_some();
-        if can_activate && self.gate_lies_alike(ffn) {
-            let fused = Target { activation: Some((ffn.activation, ffn.gate)), ..up };
-            self.multiply(batch, input, &[&[fused], others].concat(), false);
-            return hidden;
-        }
-        self.multiply(batch, input, &[&[up], gate.as_slice(), others].concat(), false);
-        let Some(gate) = gate.filter(|_| !batch.is_tiled) else {
-            return Input {
-                activation: Some((ffn.activation, gate.map(|it| it.output))),
-                ..hidden
-            };
-        };
-        let [up, gate] = [up, gate].map(|it| Rows { at: it.output, width });
-        self.gate(tokens, up, gate, ffn.activation, up);
-        hidden
-    }
-
-    /// Whether one dispatch can take a part of the gate with each part of the other matrix.
-    pub(super) fn gate_lies_alike(&self, Ffn { gate, up, .. }: Ffn) -> bool {
-        let (graph, weights) = (&self.model.graph, &self.model.weights);
-        let shards = |weight: Weight| weights[weight].parts.iter().map(|part| part.shard);
-        gate.is_none_or(|gate| {
-            graph[gate].kind() == graph[up].kind() && shards(gate).eq(shards(up))
-        })
-    }
-
-    /// One stage. If it `adds`, the outputs keep what they hold.
-    pub(super) fn multiply(&mut self, batch: Batch, input: Input, targets: &[Target], adds: bool) {
-        let (graph, weights) = (&self.model.graph, &self.model.weights);
-        let all = || targets.iter().flat_map(|it| [it.weight].into_iter().chain(it.gate()));
-        let columns = graph[targets[0].weight].columns();
-        let height: usize = all().map(|it| weights[it].height).sum();
-        let kinds = Vec::from_iter(all().map(|it| graph[it].kind().to_string())).join("+");
-        let (what, touched) = match batch.routing {
-            Some(Routing { used, experts, .. }) => {
-                let missed = (1.0 - used as f64 / experts as f64).powi(batch.rows as i32);
-                (format!("experts {used}/{experts}"), 1.0 - missed)
-            }
-            None => ("product".into(), 1.0),
-        };
-        let cost = Cost {
-            bytes: touched * all().map(|it| graph[it].size()).sum::<usize>() as f64,
-            operations: (2 * batch.tokens() * columns * height) as f64,
-        };
-        let name = format!("{what} {columns}x{height} {kinds} {}", batch.phase());
-        let product = Product { name, cost, batch, input, columns, targets, adds };
-        if batch.is_tiled { self.multiply_tiles(product) } else { self.multiply_rows(product) }
-    }
-
-    pub(super) fn begin_product<const N: usize>(
-        &mut self,
-        it: &Product,
-        parameters: [Parameter; N],
+        it: &Matmul,
+        parameters: [ParameterSpec; N],
     ) -> [usize; N] {
         let Target { weight, output, .. } = it.targets[0];
         let rows = it.batch.tokens() / it.batch.mixed();
@@ -196,12 +117,12 @@ impl Planner<'_> {
 
     /// How bytes are multiplied: 0 as floats, 1 as floats made by way of halves, 2 as integers.
     /// `guess` is the default for a chip that converts slowly.
-    pub(super) fn arithmetic(&self, has_bytes: bool, guess: usize) -> Parameter {
+    pub fn arithmetic(&self, has_bytes: bool, guess: usize) -> ParameterSpec {
         let default = if has_bytes && self.chip.converts_slowly { guess } else { 0 };
         parameter("arithmetic", default, if has_bytes { &[0, 1, 2] } else { &[] })
     }
 
-    pub(super) fn with_arithmetic(&self, kernel: Variant, arithmetic: usize) -> Variant {
+    pub fn with_arithmetic(&self, kernel: Variant, arithmetic: usize) -> Variant {
         let prefers_halves = arithmetic == 1 || arithmetic == 2 && self.chip.converts_slowly;
         kernel.with("VIA_HALVES", prefers_halves).with("INTEGERS", arithmetic == 2)
     }

@@ -1,12 +1,13 @@
 //! The layers that carry a state from row to row.
 
+use hone_gpu::parameter;
 use hone_graph::{Recurrent, Value};
 
-use super::{Planner, parameter};
-use crate::Variant;
+use super::planner::Planner;
+use crate::shaders::Variant;
 use crate::chip::MOST_THREADS;
 use crate::launch::{Binding, Launch, PoolKind, words};
-use crate::state::{Heads, item_words};
+use crate::state_layout::{Heads, item_words};
 
 /// The rows that one thread of `convolve.wgsl` takes.
 const BLOCK: usize = 8;
@@ -21,7 +22,7 @@ fn in_quads(parameters: &[u32], output: usize) -> Vec<u32> {
 }
 
 impl Planner<'_> {
-    pub(super) fn recur(
+    pub fn recurrent(
         &mut self,
         inputs: &[Value],
         layer: &Recurrent,
@@ -93,10 +94,10 @@ impl Planner<'_> {
 
     /// Without the norm and the gate.
     fn long_delta_net(&mut self, heads: Heads, parameters: Vec<u32>, output: Value) -> Vec<Launch> {
-        let (graph, Heads { count, key: size, .. }) = (&self.model.graph, heads);
+        let Heads { count, key: size, .. } = heads;
         let name = format!(
             "{} long prefill",
-            graph.signature(&graph.all_ops()[self.op], self.model.format)
+            self.signature()
         );
         let setting = [parameter("threads", 128, &[64, 256]), parameter("rows", 16, &[8])];
         let [threads, chunk] =
@@ -120,9 +121,9 @@ impl Planner<'_> {
     }
 
     fn delta_row(&mut self, heads: Heads, parameters: Vec<u32>, output: Value) -> Launch {
-        let (graph, Heads { count, key: size, .. }) = (&self.model.graph, heads);
+        let Heads { count, key: size, .. } = heads;
         let name =
-            format!("{} one row", graph.signature(&graph.all_ops()[self.op], self.model.format));
+            format!("{} one row", self.signature());
         let result = (self.at(output), self.rows * output.width);
         let [threads] = self.begin(name, [parameter("threads", 512, &[128, 256])], None, result);
         let kernel = self.kernel("delta_row").with("THREADS", threads.min(size * size / 16));
@@ -142,11 +143,11 @@ impl Planner<'_> {
         parameters: Vec<u32>,
         output: Value,
     ) -> Launch {
-        let (graph, Heads { count, key, value, .. }) = (&self.model.graph, heads);
+        let Heads { count, key, value, .. } = heads;
         let is_single = self.shape.longest_span == 1 && !self.chip.is_frugal;
         let phase = if is_single { "decode" } else { "prefill" };
         let name =
-            format!("{} {phase}", graph.signature(&graph.all_ops()[self.op], self.model.format));
+            format!("{} {phase}", self.signature());
         let setting = [
             parameter("parts", if value > 64 { 2 } else { 4 }, &[2, 4]),
             parameter(

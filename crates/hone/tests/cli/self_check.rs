@@ -129,11 +129,11 @@ fn vulkan_gives_up_its_matrices_for_a_weight_beyond_f16() {
 }
 
 fn plant_kernel(home: &Home, when: &str) {
-    let source = include_str!("../../../hone-cuda/kernels/batch.cu");
+    let source = include_str!("../../../hone-cuda/kernels/small_gemm.cu");
     assert!(source.contains(PLANTED[0]));
     fs::create_dir(home.path("kernels")).unwrap();
     let wrong = source.replace(PLANTED[0], &PLANTED[1].replace("WHEN", when));
-    fs::write(home.path("kernels/batch.cu"), wrong).unwrap();
+    fs::write(home.path("kernels/small_gemm.cu"), wrong).unwrap();
 }
 
 #[test]

@@ -143,9 +143,9 @@ fn kernels_pass_a_strict_compiler() {
 #[ignore = "needs clang-19"]
 fn the_strict_compiler_refuses_a_sum_of_matrices() {
     let all = variants(model_of(TensorType::F32), CacheFormat::F16, Chip::APPLE, false).unwrap();
-    let peak = all.iter().find(|it| it.kernel == "peak").unwrap().source();
+    let peak = all.iter().find(|it| it.kernel == "peak_flops").unwrap().source();
     let adding = peak.replace("coopStoreT(sums0,", "coopStoreT(sums0 + sums1,");
-    let refusal = compile([("peak".into(), adding)].into_iter()).unwrap_err();
+    let refusal = compile([("peak_flops".into(), adding)].into_iter()).unwrap_err();
     assert!(refusal.contains("invalid operands to binary expression"), "{refusal}");
 }
 

@@ -1,0 +1,237 @@
+//! Running steps on the GPU.
+
+use std::ops::Range;
+
+use hone_gpu::{Address, Backend, PendingDrafts, Result, launches};
+use hone_graph::{
+    CacheFormat, DeviceError, Graph, PAGE_TOKENS, PageId, Slot, Snapshot, Span, Step, StepOutput,
+};
+
+use crate::card::Card;
+use crate::device::{CudaDevice, SlotMemory};
+use crate::driver::Buffer;
+use crate::pages::runs;
+use crate::pending_step::PendingStep;
+use crate::recurrent_layout::pending_len;
+use crate::shape::{Geometry, Shape, shape_of};
+use crate::tables::{self, SlotAddresses, StepAddresses};
+
+/// Larger steps run for so long that launching their kernels one by one costs nothing.
+const MAX_CAPTURED_ROWS: usize = 32;
+
+impl CudaDevice {
+    fn slot(&mut self, slot: Slot) -> Result<&mut SlotMemory> {
+        if !self.slots.contains_key(&slot) {
+            let len = self.model.recurrent_bytes() + 4;
+            let state = Buffer::new(&self.context, "another sequence", len)?;
+            self.stream.clear(state.address, state.len)?;
+            self.slots.insert(slot, SlotMemory { state, pending: None });
+        }
+        Ok(self.slots.get_mut(&slot).expect("it has just been added"))
+    }
+
+    fn slot_addresses(&mut self, span: &Span) -> Result<SlotAddresses> {
+        let (context, state_bytes) = (self.context.clone(), self.model.recurrent_bytes());
+        let pending_bytes = 4 * self.model.graph.states().map(pending_len).sum::<usize>();
+        let SlotMemory { state, pending } = self.slot(span.slot)?;
+        if span.drafts > 0 && pending.is_none() {
+            *pending = Some(Buffer::new(&context, "drafting", pending_bytes)?);
+        }
+        let (state, pending) = (state.address, pending.as_ref().map_or(0, |it| it.address));
+        Ok(SlotAddresses { state, pending, sampled: state + state_bytes })
+    }
+
+    /// Gives memory to the pages of both kinds. Returns the step as sliding layers see it.
+    fn commit_pages(&mut self, step: &Step) -> Result<Option<Step>> {
+        let pages = step.spans.iter().flat_map(|it| &it.pages[..it.end().div_ceil(PAGE_TOKENS)]);
+        let sliding = self.pages.commit(pages.copied()).and_then(|()| self.windows.begin(step));
+        sliding.inspect_err(|_| self.windows.abandon(step))
+    }
+
+    fn page_address(&mut self, page: PageId) -> Result<Address> {
+        self.reclaiming(|it| it.pages.commit([page].into_iter()))?;
+        Ok(self.pages.address(page))
+    }
+
+    /// As a CUDA graph, if the step is small.
+    fn launch_resident(&mut self, shape: Shape, ops: Range<usize>) -> Result<()> {
+        if let Some(graph) = self.graphs.get(&shape, &ops) {
+            return self.stream.replay(graph);
+        }
+        let stages = self.model.plan(shape, ops.clone());
+        self.kernels.prepare(launches(&stages))?;
+        self.margin.is_current &= stages.is_empty();
+        let run = || self.kernels.run(&self.stream, launches(&stages));
+        if shape.rows > MAX_CAPTURED_ROWS || stages.is_empty() {
+            return run();
+        }
+        self.stream.replay(self.graphs.insert(shape, ops, self.stream.capture(run)?))
+    }
+
+    /// Adds the windows to the snapshots of a step that has just been queued.
+    fn save_windows(&self, step: &Step, snapshots: &[Buffer]) -> Result<()> {
+        let (start, end) = (self.model.recurrent_bytes(), self.model.snapshot_bytes());
+        let mut snapshots = step.snapshots().zip(snapshots).filter(|_| start < end);
+        snapshots.try_for_each(|((slot, len), snapshot)| {
+            let windows = snapshot.address + start;
+            self.stream.clear(windows, end - start)?;
+            self.kernels.run(&self.stream, &self.windows.saving(slot, len, windows))
+        })
+    }
+}
+
+impl Backend for CudaDevice {
+    type Gpu = Card;
+    type Geometry = Geometry;
+    type PendingStep = PendingStep;
+
+    fn load(card: Card, graph: Graph, format: CacheFormat) -> Result<Self> {
+        Self::new(card, graph, format)
+    }
+
+    fn model(&self) -> &hone_gpu::Model {
+        &self.model
+    }
+
+    fn precompile(&mut self) -> Result<()> {
+        self.stream.wait()?;
+        self.graphs.clear();
+        self.kernels.unload_candidates();
+        self.context.shrink_stacks()?;
+        self.kernels.prepare(launches(&self.model.usual_stages()))
+    }
+
+    fn free_memory(&self) -> Result<usize> {
+        self.context.free_memory()
+    }
+
+    /// A new slot's state is cleared, so the kernels need not know which are new.
+    fn begin(&mut self, step: &Step, _: &PendingDrafts) -> Result<Shape> {
+        if let Some(unfinished) = self.begun.take() {
+            // Its tables may still be on their way.
+            self.stream.wait()?;
+            self.idle.push(unfinished);
+        }
+        let splits = self.model.split_attention(step);
+        let shape = shape_of(step, &splits);
+        if shape.replayed_rows > self.model.max_rows {
+            return Err(DeviceError::InvalidStep("too many drafts are accepted"));
+        }
+        self.reclaiming(|it| it.fit_scratch(shape.rows.max(shape.replayed_rows)))?;
+        let slots = step.spans.iter().map(|span| self.reclaiming(|it| it.slot_addresses(span)));
+        let slots = &slots.collect::<Result<Vec<_>>>()?;
+        let sliding = self.reclaiming(|it| it.commit_pages(step))?;
+
+        let mut pending = self.idle.pop().map_or_else(|| PendingStep::new(&self.context), Ok)?;
+        self.reclaiming(|it| pending.reserve(&it.model, step))?;
+        let snapshots = &Vec::from_iter(pending.snapshots.iter().map(|buffer| buffer.address));
+        let write = |it: &mut Self| {
+            let windows = sliding.as_ref().map(|step| (step, it.windows.pages()));
+            let addresses = StepAddresses { pages: &it.pages, windows, slots, snapshots };
+            tables::write(&mut it.tables, step, &shape, &splits, &addresses);
+            4 * it.tables.words.len()
+        };
+        let len = write(self);
+        if len > self.table_buffer.len {
+            self.stream.wait()?;
+            let len = len.next_power_of_two();
+            self.table_buffer = self.reclaiming(|it| Buffer::new(&it.context, "a step", len))?;
+            [self.model.tables, self.tables.base] = [self.table_buffer.address; 2];
+            self.graphs.clear();
+            write(self);
+        }
+        self.begun.insert(pending).send_tables(&self.tables.words, self.tables.base, &self.stream)?;
+        Ok(shape)
+    }
+
+    fn launch(&mut self, shape: Shape, mut ops: Range<usize>) -> Result<()> {
+        if !self.model.graph.streamed().contains(&ops.start) {
+            return self.launch_resident(shape, ops);
+        }
+        ops.try_for_each(|op| {
+            self.uploader.fetch(&self.model, op, (&self.stream, &self.kernels))?;
+            self.launch_resident(shape, op..op + 1)
+        })
+    }
+
+    fn finish(&mut self, step: &Step, shape: Shape, ops: Range<usize>) -> Result<PendingStep> {
+        self.launch_resident(shape, ops)?;
+        let mut pending = self.begun.take().expect("a step was begun");
+        self.save_windows(step, &pending.snapshots)?;
+        self.windows.finish(step);
+        pending.start_readback(&self.model, step, &self.stream)?;
+        self.running_prefills += usize::from(shape.rows > MAX_CAPTURED_ROWS);
+        Ok(pending)
+    }
+
+    fn wait(&mut self, step: &Step, mut pending: PendingStep) -> Result<StepOutput> {
+        self.running_prefills -= usize::from(step.rows() > MAX_CAPTURED_ROWS);
+        let output = pending.wait(&self.model, step, &mut self.copier)?;
+        // The next snapshot need not wait for its memory.
+        self.retire(pending.snapshots.drain(pending.snapshots.len().min(1)..));
+        self.idle.push(pending);
+        Ok(output)
+    }
+
+    fn cache_weights(&mut self, most_ops: usize, rows: usize) -> Result<usize> {
+        self.fill_weight_cache(most_ops, rows)
+    }
+
+    fn read(&mut self, from: Address, len: usize) -> Result<Vec<f32>> {
+        let mut floats = vec![0.0; len];
+        self.stream.download(bytemuck::cast_slice_mut(&mut floats), from)?;
+        Ok(floats)
+    }
+
+    fn write(&mut self, to: Address, floats: &[f32]) -> Result<()> {
+        self.stream.upload(to, bytemuck::cast_slice(floats))
+    }
+
+    fn restore(&mut self, slot: Slot, len: usize, Snapshot(floats): &Snapshot) -> Result<()> {
+        let state = self.reclaiming(|it| Ok(it.slot(slot)?.state.address))?;
+        let (recurrent, windows) = bytemuck::cast_slice(floats).split_at(self.model.recurrent_bytes());
+        // A fresh state is still to be cleared, and an old one may be in use.
+        self.stream.wait()?;
+        self.copier.upload(state, recurrent)?;
+        if windows.is_empty() {
+            return Ok(());
+        }
+        let staged = self.reclaiming(|it| Buffer::new(&it.context, "a snapshot", windows.len()))?;
+        self.copier.upload(staged.address, windows)?;
+        let copies = self.reclaiming(|it| it.windows.restoring(slot, len, staged.address))?;
+        self.kernels.run(&self.stream, &copies)?;
+        self.stream.wait()
+    }
+
+    fn release_slot(&mut self, slot: Slot) {
+        self.windows.release(slot);
+        if let Some(SlotMemory { state, pending }) = self.slots.remove(&slot) {
+            self.retire(pending.into_iter().chain([state]));
+        }
+    }
+
+    fn page_runs(&self) -> impl Iterator<Item = Range<usize>> {
+        runs(&self.model.graph, self.model.format)
+    }
+
+    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>> {
+        let (address, mut bytes) = (self.page_address(page)?, vec![0; self.pages.page_bytes]);
+        self.stream.download(&mut bytes, address)?;
+        Ok(bytes)
+    }
+
+    fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<()> {
+        let address = self.page_address(page)?;
+        self.stream.upload(address, bytes)
+    }
+
+    fn copy_page(&mut self, from: PageId, mut to: Range<PageId>) -> Result<()> {
+        self.reclaiming(|it| it.pages.commit(to.clone().chain([from])))?;
+        let (pages, from) = (&self.pages, self.pages.address(from));
+        to.try_for_each(|to| self.stream.copy(pages.address(to), from, pages.page_bytes))
+    }
+
+    fn release_pages(&mut self, pages: &[PageId]) {
+        self.pages.release(pages);
+    }
+}

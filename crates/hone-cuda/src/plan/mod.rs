@@ -1,0 +1,15 @@
+//! The launches that run a graph for one shape of step. Planning needs no GPU.
+
+mod attention;
+mod delta_net;
+mod elementwise;
+mod experts;
+mod matmul;
+mod norms;
+mod ops;
+mod planner;
+mod precompile;
+mod recurrent;
+
+pub use self::planner::Stage;
+pub use self::precompile::{Candidates, variants};

@@ -1,0 +1,88 @@
+//! What a GPU back end provides: its kernels, and how it allocates, launches and copies.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use hone_graph::{CacheFormat, Graph, PageId, Slot, Snapshot, Step, StepOutput};
+use hone_tune::Limits;
+
+use crate::Result;
+use crate::model::Model;
+use crate::pending_drafts::PendingDrafts;
+use crate::scratch::Address;
+use crate::shape::Shape;
+use crate::stage::Stage;
+
+/// A model on a GPU. Calls take effect in order, and their arguments have been checked.
+pub trait Backend: Send + Sized {
+    /// The open GPU that a model is loaded on.
+    type Gpu;
+    /// Its part of a [`Shape`].
+    type Geometry: Copy + Send;
+    /// Where a submitted step's results arrive.
+    type PendingStep: Send;
+
+    fn load(gpu: Self::Gpu, graph: Graph, format: CacheFormat) -> Result<Self>;
+    fn model(&self) -> &Model;
+    /// Compiles side by side what steps would otherwise compile when they first need it.
+    fn precompile(&mut self) -> Result<()>;
+    /// The bytes that are left for context.
+    fn free_memory(&self) -> Result<usize>;
+
+    /// Finds memory for everything that the step names, and sends its tables. Nothing runs.
+    fn begin(&mut self, step: &Step, drafts: &PendingDrafts) -> Result<Shape<Self::Geometry>>;
+    /// Launches some ops of the step that was begun last.
+    fn launch(&mut self, shape: Shape<Self::Geometry>, ops: Range<usize>) -> Result<()>;
+    /// Launches its last ops, and starts to copy its results to the host.
+    fn finish(
+        &mut self,
+        step: &Step,
+        shape: Shape<Self::Geometry>,
+        ops: Range<usize>,
+    ) -> Result<Self::PendingStep>;
+    fn wait(&mut self, step: &Step, pending: Self::PendingStep) -> Result<StepOutput>;
+    /// As [`hone_graph::split::Part::keep`], before a step of so many rows.
+    fn cache_weights(&mut self, _most_ops: usize, _rows: usize) -> Result<usize> {
+        Ok(0)
+    }
+
+    fn read(&mut self, from: Address, floats: usize) -> Result<Vec<f32>>;
+    fn write(&mut self, to: Address, floats: &[f32]) -> Result<()>;
+    fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<()>;
+    fn release_slot(&mut self, slot: Slot);
+
+    /// The runs of a page's bytes on the GPU, in the order of the portable layout.
+    fn page_runs(&self) -> impl Iterator<Item = Range<usize>>;
+    /// A page as it lies on the GPU.
+    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>>;
+    fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<()>;
+    /// Gives each of the other pages the contents of the first.
+    fn copy_page(&mut self, from: PageId, to: Range<PageId>) -> Result<()>;
+    fn release_pages(&mut self, pages: &[PageId]);
+}
+
+/// Running single stages of the step that was begun last, for the tuner and for profiles.
+pub trait Benchmark: Backend {
+    type Launch;
+    /// How far a setting's results may be from the default's, relative to their length.
+    const TOLERANCE: f64;
+    /// Whether ops overwrite each other's temporaries, so that a stage finds its inputs only right
+    /// after the stages before it. Otherwise one whole step leaves inputs for all.
+    const REUSES_TEMPORARIES: bool;
+
+    /// As [`hone_tune::Tunable::identity`].
+    fn identity(&self) -> String;
+    fn measure_limits(&mut self) -> Limits;
+    /// The GPU's memory, and the deepest context that it has time to be tuned at.
+    fn capacity(&self) -> (usize, usize);
+    fn model_mut(&mut self) -> &mut Model;
+    /// They were made under other settings.
+    fn forget_plans(&mut self);
+
+    fn shape(&self, step: &Step) -> Shape<Self::Geometry>;
+    fn plan(&self, shape: Shape<Self::Geometry>, ops: Range<usize>) -> Vec<Stage<Self::Launch>>;
+    fn compile(&mut self, stages: &[Stage<Self::Launch>]) -> Result<()>;
+    fn run(&mut self, stages: &[Stage<Self::Launch>]) -> Result<()>;
+    /// The time of one pass, after another to warm up. `passes` are enough to measure it.
+    fn time(&mut self, stages: Vec<Stage<Self::Launch>>, passes: usize) -> Result<Duration>;
+}

@@ -1,0 +1,175 @@
+//! Any GPU back end as a [`Device`], and as a [`Part`] of a split.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use hone_graph::DeviceError::InvalidStep;
+use hone_graph::split::Part;
+use hone_graph::{
+    CacheFormat, Device, Graph, PageId, Slot, Snapshot, Step, StepOutput, Value, Workload,
+};
+use hone_tune::Kernel;
+
+use crate::Result;
+use crate::backend::Backend;
+use crate::pending_drafts::PendingDrafts;
+use crate::shape::Shape;
+use crate::workload::pages_of;
+
+/// A model on a GPU.
+pub struct Runtime<B: Backend> {
+    /// It may wait for running steps when it is dropped, so it comes before them.
+    pub(crate) backend: B,
+    pub(crate) drafts: PendingDrafts,
+    pub(crate) trial: Trial,
+    begun: Option<(Step, Shape<B::Geometry>)>,
+    running: VecDeque<(Step, B::PendingStep)>,
+}
+
+/// What the tuner is timing.
+#[derive(Default)]
+pub(crate) struct Trial {
+    /// Set by a profile, in place of the tuner's usual three.
+    pub only: Option<Workload>,
+    /// Every kernel, with the first workload that runs it.
+    pub kernels: OnceLock<Vec<(Kernel, Workload)>>,
+    /// The workload whose context is on the GPU.
+    pub workload: Option<Workload>,
+    /// The kernel whose inputs are there.
+    pub fed: Option<usize>,
+}
+
+impl<B: Backend> Runtime<B> {
+    pub fn load(gpu: B::Gpu, graph: Graph, format: CacheFormat) -> Result<Self> {
+        let (drafts, trial, begun, running) = Default::default();
+        Ok(Self { backend: B::load(gpu, graph, format)?, drafts, trial, begun, running })
+    }
+
+    /// Frees what the tuner holds, and compiles what would otherwise stall the first steps.
+    pub fn compile_ahead(&mut self) -> Result<()> {
+        self.end_trial();
+        self.backend.precompile()
+    }
+
+    /// The bytes that are left for context.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.backend.free_memory()
+    }
+
+    /// Gives a trial's memory back.
+    pub(crate) fn end_trial(&mut self) {
+        self.trial.fed = None;
+        if let Some(workload) = self.trial.workload.take() {
+            self.release_pages(&Vec::from_iter(pages_of(workload)));
+            (0..workload.sequences).for_each(|slot| self.release_slot(slot));
+        }
+    }
+
+    fn shape(&self) -> Result<Shape<B::Geometry>> {
+        self.begun.as_ref().map(|(_, shape)| *shape).ok_or(InvalidStep("none was begun"))
+    }
+}
+
+impl<B: Backend> Part for Runtime<B> {
+    fn graph(&self) -> &Graph {
+        &self.backend.model().graph
+    }
+
+    fn begin(&mut self, step: Step) -> Result<()> {
+        self.end_trial();
+        self.begun = None;
+        step.check(self.graph(), self.max_rows()).map_err(InvalidStep)?;
+        self.drafts.check(self.graph(), &step)?;
+        let shape = self.backend.begin(&step, &self.drafts)?;
+        self.begun = Some((step, shape));
+        Ok(())
+    }
+
+    fn keep(&mut self, most: usize) -> Result<usize> {
+        self.backend.cache_weights(most, self.shape()?.rows)
+    }
+
+    fn advance(&mut self, ops: Range<usize>) -> Result<()> {
+        self.backend.launch(self.shape()?, ops)
+    }
+
+    fn read(&mut self, value: Value, rows: usize) -> Result<Vec<f32>> {
+        self.backend.read(self.backend.model().address(value), rows * value.width)
+    }
+
+    fn write(&mut self, value: Value, floats: &[f32]) -> Result<()> {
+        self.backend.write(self.backend.model().address(value), floats)
+    }
+
+    fn finish(&mut self, ops: Range<usize>) -> Result<()> {
+        let (step, shape) = self.begun.take().ok_or(InvalidStep("none was begun"))?;
+        let pending = self.backend.finish(&step, shape, ops)?;
+        self.drafts.advance(&step);
+        self.running.push_back((step, pending));
+        Ok(())
+    }
+}
+
+impl<B: Backend> Device for Runtime<B> {
+    fn max_rows(&self) -> usize {
+        self.backend.model().max_rows
+    }
+
+    fn is_asynchronous(&self) -> bool {
+        true
+    }
+
+    fn submit(&mut self, step: Step) -> Result<()> {
+        self.submit_alone(step)
+    }
+
+    fn collect(&mut self) -> Result<StepOutput> {
+        let (step, pending) = self.running.pop_front().ok_or(InvalidStep("none was submitted"))?;
+        self.backend.wait(&step, pending)
+    }
+
+    fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<()> {
+        self.end_trial();
+        if snapshot.0.len() != self.graph().state_len() {
+            return Err(InvalidStep("the snapshot is of another model"));
+        }
+        self.backend.restore(slot, len, snapshot)?;
+        self.drafts.0.insert(slot, 0);
+        Ok(())
+    }
+
+    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>> {
+        let native = self.backend.read_page(page)?;
+        let mut portable = Vec::with_capacity(native.len());
+        self.backend.page_runs().for_each(|run| portable.extend_from_slice(&native[run]));
+        Ok(portable)
+    }
+
+    fn write_page(&mut self, page: PageId, mut portable: &[u8]) -> Result<()> {
+        self.end_trial();
+        if portable.len() != self.graph().page_bytes(self.backend.model().format) {
+            return Err(InvalidStep("the page is of another model or cache format"));
+        }
+        let mut native = vec![0; portable.len()];
+        self.backend.page_runs().for_each(|run| {
+            let bytes = portable.split_off(..run.len()).expect("the runs cover a page");
+            native[run].copy_from_slice(bytes);
+        });
+        self.backend.write_page(page, &native)
+    }
+
+    fn copy_page(&mut self, from: PageId, to: PageId) -> Result<()> {
+        self.end_trial();
+        self.backend.copy_page(from, to..to + 1)
+    }
+
+    fn release_pages(&mut self, pages: &[PageId]) {
+        self.backend.release_pages(pages);
+    }
+
+    fn release_slot(&mut self, slot: Slot) {
+        self.drafts.0.remove(&slot);
+        self.backend.release_slot(slot);
+    }
+}

@@ -1,0 +1,217 @@
+//! Timing and checking single stages, for the tuner and for profiles.
+
+use std::time::Duration;
+
+use hone_graph::split::Part;
+use hone_graph::{Cost, Device, DeviceError, PAGE_TOKENS, Step, Workload};
+use hone_tune::{Kernel, Limits, Phase, Tunable};
+
+use crate::Result;
+use crate::backend::Benchmark;
+use crate::model::Model;
+use crate::runtime::{Runtime, Trial};
+use crate::shape::Shape;
+use crate::stage::{Stage, launches};
+use crate::workload::{pages_of, random_step};
+
+/// Of a larger result, only the last floats are compared.
+const MOST_COMPARED: usize = 1 << 20;
+
+type Stages<B> = Vec<Stage<<B as Benchmark>::Launch>>;
+
+impl<B: Benchmark> Runtime<B> {
+    /// Makes [`Tunable`] list and time the stages of this workload alone.
+    pub fn focus(&mut self, workload: Workload) {
+        self.end_trial();
+        self.trial = Trial { only: Some(workload), ..Trial::default() };
+    }
+
+    pub fn random_step(&self, workload: Workload) -> Step {
+        random_step(workload, self.graph().vocabulary())
+    }
+
+    /// The time of a whole step without the host's part, and the number of its launches.
+    pub(crate) fn time_step(&mut self, workload: Workload) -> Result<(Duration, usize)> {
+        let shape = self.begin_trial(workload)?;
+        self.trial.fed = None;
+        // The second plan does without what the driver refuses of the first.
+        let _ = self.backend.compile(&self.plan(shape));
+        let stages = self.plan(shape);
+        let count = launches(&stages).count();
+        Ok((self.backend.time(stages, 1)?, count))
+    }
+
+    fn plan(&self, shape: Shape<B::Geometry>) -> Stages<B> {
+        self.backend.plan(shape, self.graph().entry_for(false))
+    }
+
+    fn workloads(&self) -> Vec<Workload> {
+        // An agent's usual depth, or what a small GPU has room and time for.
+        let (model, (memory, deepest)) = (self.backend.model(), self.backend.capacity());
+        let pages = memory / 32 / model.graph.page_bytes(model.format).max(1);
+        let depth = (pages * PAGE_TOKENS).min(deepest);
+        let usual = vec![
+            Workload { sequences: 1, rows_each: 1, depth },
+            Workload { sequences: 8, rows_each: 1, depth: depth / 8 },
+            Workload { sequences: 1, rows_each: model.max_rows, depth: depth / 8 },
+        ];
+        self.trial.only.map_or(usual, |only| vec![only])
+    }
+
+    fn listing(&self) -> &[(Kernel, Workload)] {
+        self.trial.kernels.get_or_init(|| {
+            let Model { graph, format, .. } = self.backend.model();
+            let mut listing = Vec::<(Kernel, Workload)>::new();
+            for workload in self.workloads() {
+                let phase = match (workload.sequences, workload.rows_each) {
+                    (1, 1) => Phase::Decode,
+                    (_, 1) => Phase::Batch,
+                    _ => Phase::Prefill,
+                };
+                let shape = self.backend.shape(&self.random_step(workload));
+                for Stage { name, parameters, op, cost, .. } in self.plan(shape) {
+                    if let Some((kernel, first)) = listing.iter_mut().find(|it| it.0.name == name) {
+                        kernel.calls += usize::from(*first == workload);
+                        continue;
+                    }
+                    let of_op = || graph.cost(&graph.all_ops()[op], workload, *format);
+                    let Cost { bytes, operations } = cost.unwrap_or_else(of_op);
+                    let kernel = Kernel { name, phase, parameters, calls: 1, bytes, operations };
+                    listing.push((kernel, workload));
+                }
+            }
+            listing
+        })
+    }
+
+    /// Puts the workload's context on the GPU, and its tables under the current settings.
+    fn begin_trial(&mut self, workload: Workload) -> Result<Shape<B::Geometry>> {
+        let step = self.random_step(workload);
+        if self.trial.workload != Some(workload) {
+            let filled = self.fill_context(workload);
+            self.trial.workload = Some(workload);
+            filled.inspect_err(|_| self.end_trial())?;
+        }
+        self.drafts.advance(&step);
+        self.backend.begin(&step, &self.drafts)
+    }
+
+    /// Repeats one page of real keys and values.
+    fn fill_context(&mut self, workload: Workload) -> Result<()> {
+        self.run(self.random_step(Workload { sequences: 1, rows_each: PAGE_TOKENS, depth: 0 }))?;
+        self.backend.copy_page(0, 1..pages_of(workload).end)?;
+        if !B::REUSES_TEMPORARIES {
+            self.run(self.random_step(workload))?;
+        }
+        Ok(())
+    }
+
+    /// The stages before the kernel's first, and every layer's stage of it under `setting`.
+    fn candidate(&mut self, kernel: usize, setting: &[u32]) -> Result<[Stages<B>; 2]> {
+        let (Kernel { name, .. }, workload) = self.listing()[kernel].clone();
+        if self.trial.workload != Some(workload) {
+            self.begin_trial(workload)?;
+        }
+        let kept = self.backend.model().settings.clone();
+        self.backend.model_mut().settings.insert(name.clone(), setting.into());
+        let stages = self.begin_trial(workload).map(|shape| self.plan(shape));
+        self.backend.model_mut().settings = kept;
+        let mut before = stages?;
+        let mut own = before.split_off(before.iter().take_while(|it| it.name != name).count());
+        own.retain(|stage| stage.name == name);
+        if own.is_empty() {
+            return Err(DeviceError::Failed(format!("{name} does not compile with {setting:?}")));
+        }
+        Ok([before, own])
+    }
+
+    /// Gives the kernel's first stage real inputs.
+    fn feed(&mut self, kernel: usize, before: &[Stage<B::Launch>]) -> Result<()> {
+        if B::REUSES_TEMPORARIES && self.trial.fed.replace(kernel) != Some(kernel) {
+            self.invent_inputs(self.listing()[kernel].1.rows())?;
+            self.backend.run(before)?;
+        }
+        Ok(())
+    }
+
+    /// Runs every layer's stage in turn, so that weights come from memory as they do in a step.
+    fn time_kernel(&mut self, kernel: usize, setting: &[u32]) -> Result<Duration> {
+        let [before, mut own] = self.candidate(kernel, setting)?;
+        self.feed(kernel, &before)?;
+        let mut passes = 32_usize.div_ceil(own.len()).min(8);
+        if self.listing()[kernel].0.phase == Phase::Prefill {
+            own.truncate(2);
+            passes = 1;
+        }
+        let calls = own.len() as u32;
+        Ok(self.backend.time(own, passes)? / calls)
+    }
+
+    /// What the kernel's first stage gives, or for an adding one what it adds.
+    fn result(&mut self, kernel: usize, setting: &[u32]) -> Result<Vec<f32>> {
+        let [before, own] = self.candidate(kernel, setting)?;
+        if B::REUSES_TEMPORARIES {
+            // The earlier stages run again, so their recurrent states must start alike each time.
+            self.drafts.0.clear();
+            self.backend.begin(&self.random_step(self.listing()[kernel].1), &self.drafts)?;
+            self.trial.fed = None;
+            self.feed(kernel, &before)?;
+            self.trial.fed = None;
+        }
+        let ((start, all), float_size) = (own[0].result, self.backend.model().activations.float_size);
+        let len = all.min(MOST_COMPARED);
+        let address = start + (all - len) * float_size;
+        self.backend.write(address, &vec![0.0; len])?;
+        self.backend.run(&own[..1])?;
+        self.backend.read(address, len)
+    }
+}
+
+impl<B: Benchmark> Tunable for Runtime<B> {
+    fn identity(&self) -> String {
+        self.backend.identity()
+    }
+
+    fn kernels(&self) -> Vec<Kernel> {
+        self.listing().iter().map(|(kernel, _)| kernel.clone()).collect()
+    }
+
+    fn measure_limits(&mut self) -> Limits {
+        self.backend.measure_limits()
+    }
+
+    fn prepare(&mut self, kernel: usize, settings: &[Vec<u32>]) {
+        let stages = settings.iter().filter_map(|setting| self.candidate(kernel, setting).ok());
+        let stages: Vec<_> = stages.flat_map(|[_, own]| own).collect();
+        // A candidate that fails here fails again when it is timed.
+        let _ = self.backend.compile(&stages);
+    }
+
+    /// Compares with the default setting, which the tests and the self-check hold to the reference.
+    fn verify(&mut self, kernel: usize, setting: &[u32]) -> bool {
+        if self.listing()[kernel].0.parameters.is_empty() {
+            return true;
+        }
+        match [&[], setting].map(|it| self.result(kernel, it)) {
+            [Ok(expected), Ok(actual)] => agree(&actual, &expected, B::TOLERANCE),
+            _ => false,
+        }
+    }
+
+    fn time(&mut self, kernel: usize, setting: &[u32]) -> Option<Duration> {
+        Some(self.time_kernel(kernel, setting).unwrap_or(Duration::MAX))
+    }
+
+    fn apply(&mut self, kernel: usize, setting: &[u32]) {
+        let name = self.listing()[kernel].0.name.clone();
+        self.backend.model_mut().settings.insert(name, setting.into());
+        self.backend.forget_plans();
+    }
+}
+
+/// Whether the difference is at most this share of `expected` in length. A NaN never agrees.
+pub fn agree(actual: &[f32], expected: &[f32], tolerance: f64) -> bool {
+    let square = |x: f32| f64::from(x).powi(2);
+    let difference: f64 = actual.iter().zip(expected).map(|(a, b)| square(a - b)).sum();
+    difference <= tolerance.powi(2) * expected.iter().copied().map(square).sum::<f64>()
+}

@@ -1,0 +1,17 @@
+//! From a graph and a step's shape to launches, in stages that the tuner can time.
+
+mod attention;
+mod elementwise;
+mod experts;
+mod gemm;
+mod gemv;
+mod linear;
+mod matmul;
+mod ops;
+mod planner;
+mod precompile;
+mod recurrent;
+
+pub use self::ops::SAMPLING_LAUNCHES;
+pub use self::planner::Stage;
+pub use self::precompile::{fixed_bytes, variants};

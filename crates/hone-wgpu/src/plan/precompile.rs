@@ -1,0 +1,88 @@
+//! What a model needs over steps of every size: its kernels, and its scratch memory.
+
+use std::collections::BTreeSet;
+
+use hone_gpu::{Result, candidates, launches, random_step, sweep};
+use hone_graph::{CacheFormat, DeviceError, Graph, MAX_OUTPUTS, Workload};
+
+use super::ops::Plan;
+use crate::adapter::AdapterKind;
+use crate::chip::Chip;
+use crate::model::Model;
+use crate::shaders::Variant;
+use crate::shape::{Shape, shape_of};
+
+/// A step must be able to hold a row for every output.
+const LEAST_ROWS: usize = MAX_OUTPUTS;
+
+impl Model {
+    /// Steps are as large as they can be while most of what the weights leave is for context.
+    pub fn fit(graph: Graph, format: CacheFormat, chip: Chip, memory: usize) -> Result<Self> {
+        let mut model = Self::lay_out(graph, format, chip, chip.most_rows);
+        let modest = (memory.saturating_sub(model.weights.bytes()) / 3).min(chip.binding_bytes);
+        loop {
+            let plans = model.shapes(model.max_rows, 0).map(|shape| model.plan_entry(shape));
+            model.scratch_words = plans.map(|plan| plan.scratch_words).max().unwrap_or(0);
+            if 4 * model.scratch_words <= modest || model.max_rows <= LEAST_ROWS {
+                break;
+            }
+            model = Self::lay_out(model.base.graph, format, chip, model.base.max_rows / 2);
+        }
+        let needed =
+            4 * model.weights.shard_words.iter().fold(model.scratch_words, |a, &b| a.max(b));
+        if needed > chip.binding_bytes {
+            let [needed, most] = [needed, chip.binding_bytes].map(|it| it >> 20);
+            return Err(DeviceError::Failed(format!(
+                "the model needs {needed} MiB in one buffer, but this GPU allows {most} MiB"
+            )));
+        }
+        Ok(model)
+    }
+
+    pub fn usual_shapes(&self) -> impl Iterator<Item = Shape> {
+        let sizes = [1, 2, 4, 8, 16, 32, 64, 512, self.max_rows].map(|it| it.min(self.max_rows));
+        sizes.into_iter().flat_map(|rows| self.shapes(rows, 0).chain(self.shapes(rows, 1 << 15)))
+    }
+
+    /// What steps of the usual sizes launch.
+    pub fn usual_variants(&self) -> BTreeSet<Variant> {
+        let stages = Vec::from_iter(self.usual_shapes().flat_map(|it| self.plan_entry(it).stages));
+        launches(&stages).map(|launch| launch.variant.clone()).collect()
+    }
+
+    /// For each entry, of one span that samples as many of its rows as it may.
+    fn shapes(&self, rows_each: usize, depth: usize) -> impl Iterator<Item = Shape> + use<> {
+        let shape = shape_of(&random_step(Workload { sequences: 1, rows_each, depth }, 1), [1; 3]);
+        let shape = Shape { outputs: rows_each.min(MAX_OUTPUTS), wants_hidden: true, ..shape };
+        let drafting = self.graph.draft_width().map(|_| Shape { takes_draft_entry: true, ..shape });
+        [shape].into_iter().chain(drafting)
+    }
+
+    fn plan_entry(&self, shape: Shape) -> Plan {
+        self.plan(shape, self.graph.entry_for(shape.takes_draft_entry), &|_| false)
+    }
+}
+
+/// What a model takes of a device with `memory` bytes, apart from its context.
+pub fn fixed_bytes(
+    graph: &Graph,
+    format: CacheFormat,
+    kind: AdapterKind,
+    memory: usize,
+) -> Result<usize> {
+    Model::fit(graph.clone(), format, kind.usual_chip(), memory).map(|model| model.bytes())
+}
+
+/// The kernels that a model runs on a chip; if it `sweeps`, under each value of each parameter.
+pub fn variants(graph: Graph, format: CacheFormat, chip: Chip, sweeps: bool) -> Result<BTreeSet<Variant>> {
+    let mut model = Model::fit(graph, format, chip, usize::MAX)?;
+    let mut variants = model.usual_variants();
+    variants.extend([chip.peak_kernel(), Variant::of("copy")]);
+    let shapes = [1, 4, model.max_rows].into_iter().flat_map(|rows| model.shapes(rows, 0).take(1));
+    let stages = Vec::from_iter(shapes.flat_map(|shape| model.plan_entry(shape).stages));
+    for settings in sweep(&stages, candidates).into_iter().skip(1).filter(|_| sweeps) {
+        model.base.settings = settings;
+        variants.extend(model.usual_variants());
+    }
+    Ok(variants)
+}
