@@ -47,18 +47,14 @@ pub fn largest_weight(graph: &Graph, threads: usize) -> (f32, String) {
 
 /// Decoding every row would take a minute of processor time for a large model.
 fn has_small_scales(kind: TensorType, blocks: &[u8]) -> bool {
-    use TensorType::*;
-    let scales: &[usize] = match kind {
-        Q4_0 | Q5_0 | Q8_0 | Iq3S | Iq4Nl | Iq4Xs => &[0],
-        Q4K | Q5K => &[0, 2],
-        Q3K => &[108],
-        Q6K => &[208],
-        _ => return false,
-    };
+    let scales = kind.f16_scales();
     let is_small = |block: &[u8], at: usize| {
         u16::from_le_bytes([block[at], block[at + 1] & 0x7f]) < LARGE_SCALE
     };
-    blocks.chunks(kind.block_bytes()).all(|block| scales.iter().all(|&at| is_small(block, at)))
+    !scales.is_empty()
+        && blocks
+            .chunks(kind.block_bytes())
+            .all(|block| scales.iter().all(|&at| is_small(block, at)))
 }
 
 /// A device has its own copy of most weights, beside which the file's must not stay resident.
@@ -88,6 +84,6 @@ mod tests {
             }
             skipping += usize::from(skipped > 100);
         }
-        assert_eq!(skipping, 10);
+        assert_eq!(skipping, 12);
     }
 }

@@ -106,11 +106,7 @@ impl Model {
         self.attention_layers(slides).max_by_key(|layer| layer.head_size)
     }
 
-    pub fn attention_stage(
-        &self,
-        layer: &Attention,
-        list: usize,
-    ) -> (String, [ParameterSpec; 5]) {
+    pub fn attention_stage(&self, layer: &Attention, list: usize) -> (String, [ParameterSpec; 5]) {
         let Attention { heads, kv_heads, head_size, .. } = layer;
         let (phase, first) = match (list, head_size) {
             (0, _) => ("decode", parameter("tokens", 64, &[32])),
@@ -129,7 +125,16 @@ impl Model {
             _ if is_wide => parameter("query warps", 4, &[2]),
             _ => parameter("query warps", if key_bytes >= 512 { 8 } else { 4 }, &[4, 8]),
         };
-        (name, [first, parameter("stages", 3, &[2, 4]), parameter("resident", 3, &[1, 2, 4]), held, warps])
+        (
+            name,
+            [
+                first,
+                parameter("stages", 3, &[2, 4]),
+                parameter("resident", 3, &[1, 2, 4]),
+                held,
+                warps,
+            ],
+        )
     }
 
     /// The chosen blocks, made smaller until they fit.

@@ -140,7 +140,11 @@ impl Backend for CudaDevice {
             self.graphs.clear();
             write(self);
         }
-        self.begun.insert(pending).send_tables(&self.tables.words, self.tables.base, &self.stream)?;
+        self.begun.insert(pending).send_tables(
+            &self.tables.words,
+            self.tables.base,
+            &self.stream,
+        )?;
         Ok(shape)
     }
 
@@ -189,7 +193,8 @@ impl Backend for CudaDevice {
 
     fn restore(&mut self, slot: Slot, len: usize, Snapshot(floats): &Snapshot) -> Result<()> {
         let state = self.reclaiming(|it| Ok(it.slot(slot)?.state.address))?;
-        let (recurrent, windows) = bytemuck::cast_slice(floats).split_at(self.model.recurrent_bytes());
+        let (recurrent, windows) =
+            bytemuck::cast_slice(floats).split_at(self.model.recurrent_bytes());
         // A fresh state is still to be cleared, and an old one may be in use.
         self.stream.wait()?;
         self.copier.upload(state, recurrent)?;

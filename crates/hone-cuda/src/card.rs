@@ -108,7 +108,7 @@ impl Card {
 
 fn ranked() -> Result<(&'static Api, Vec<Properties>), Unavailable> {
     let api = Api::get().map_err(|missing| match missing {
-        Missing::KernelCache => Unavailable::NoDriver,
+        Missing::Library => Unavailable::NoDriver,
         Missing::Function => Unavailable::OldDriver,
     })?;
     if api.cuda_version() < OLDEST_CUDA {

@@ -110,14 +110,28 @@ impl CudaDevice {
             _weights: memory,
             tables: Tables::at(tables),
             running_prefills: 0,
-            context, stream, kernels, model, graphs, scratch, margin, table_buffer, slots, begun, idle, retired,
+            context,
+            stream,
+            kernels,
+            model,
+            graphs,
+            scratch,
+            margin,
+            table_buffer,
+            slots,
+            begun,
+            idle,
+            retired,
         };
         device.fit_scratch(device.model.max_rows)?;
         Ok(device)
     }
 
     /// Does `work`, and gives up what can be spared for as long as it lacks memory.
-    pub(crate) fn reclaiming<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+    pub(crate) fn reclaiming<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         loop {
             let outcome = work(self);
             if !matches!(outcome, Err(DeviceError::OutOfMemory { .. })) {

@@ -34,10 +34,7 @@ impl Pages {
     }
 
     /// Gives every page memory, or none of them.
-    pub fn commit(
-        &mut self,
-        pages: impl Iterator<Item = PageId> + Clone,
-    ) -> Result<()> {
+    pub fn commit(&mut self, pages: impl Iterator<Item = PageId> + Clone) -> Result<()> {
         let (per_slab, bytes) = (self.per_slab, self.per_slab * self.page_bytes);
         let slabs = pages.clone().map(|page| page as usize / per_slab);
         let missing: BTreeSet<usize> =

@@ -55,7 +55,12 @@ impl PendingStep {
     }
 
     /// Snapshots come on the copier's stream, so that they need not wait for later steps.
-    pub fn wait(&mut self, model: &Model, step: &Step, copier: &mut SnapshotCopier) -> Result<StepOutput> {
+    pub fn wait(
+        &mut self,
+        model: &Model,
+        step: &Step,
+        copier: &mut SnapshotCopier,
+    ) -> Result<StepOutput> {
         let blank = |_| Snapshot(zeros_in_huge_pages(model.graph.state_len()));
         let mut snapshots: Vec<_> = step.snapshots().map(blank).collect();
         self.done.wait()?;

@@ -110,13 +110,7 @@ impl Windows {
         pages.release(&freed);
     }
 
-    fn copies(
-        &self,
-        slot: Slot,
-        len: usize,
-        snapshot: Address,
-        restores: bool,
-    ) -> Vec<Launch> {
+    fn copies(&self, slot: Slot, len: usize, snapshot: Address, restores: bool) -> Vec<Launch> {
         let (table, window) = (self.held.table(slot), self.held.tokens);
         // What the earlier caches take of each token.
         let (mut launches, mut earlier) = (Vec::new(), 0);
@@ -126,9 +120,12 @@ impl Windows {
             launches.extend(self.held.places(len..len).map(|place| {
                 let page = self.pages().address(table[place]) + PAGE_TOKENS * earlier;
                 let first = (place * PAGE_TOKENS + window).wrapping_sub(len);
-                Self::copier(heads)
-                    .wide([page, snapshot + window * earlier])
-                    .ints([token_bytes / 32, first, window, restores.into()])
+                Self::copier(heads).wide([page, snapshot + window * earlier]).ints([
+                    token_bytes / 32,
+                    first,
+                    window,
+                    restores.into(),
+                ])
             }));
             earlier += heads * token_bytes;
         }

@@ -29,7 +29,10 @@ impl SnapshotCopier {
     /// With enough threads for snapshots of this size.
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let worker = |_| {
-            Ok(Worker { piece: PinnedBuffer::new(context, PIECE_BYTES)?, copied: Event::new(context)? })
+            Ok(Worker {
+                piece: PinnedBuffer::new(context, PIECE_BYTES)?,
+                copied: Event::new(context)?,
+            })
         };
         let count = (bytes / PIECE_BYTES).clamp(1, MOST_WORKERS.min(cores()));
         Ok(Self {

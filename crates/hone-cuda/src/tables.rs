@@ -47,11 +47,14 @@ pub fn write(
     let [replayed_rows, replayed_spans] = write_replay(tables, step, addresses.slots);
     let outputs = tables.outputs(step, |span, _| addresses.slots[span].sampled);
     let outputs = tables.append(outputs);
-    let spans = step.spans.iter().enumerate();
-    let all_chunks = spans.flat_map(|(at, span)| chunks(span).map(move |it| [at, it.start, it.len()]));
+    let numbered = step.spans.iter().enumerate();
+    let all_chunks =
+        numbered.flat_map(|(at, span)| chunks(span).map(move |it| [at, it.start, it.len()]));
     let chunks = tables.list(all_chunks.take(shape.chunks), |words, chunk| words.ints(chunk));
-    let embeddings = tables.list(&step.spans, |words, it| words.floats(it.embeddings.iter().copied()));
-    let mut header = vec![rows, spans, replayed_rows, replayed_spans, outputs, chunks, embeddings, 0];
+    let embeddings =
+        tables.list(&step.spans, |words, it| words.floats(it.embeddings.iter().copied()));
+    let mut header =
+        vec![rows, spans, replayed_rows, replayed_spans, outputs, chunks, embeddings, 0];
     for (view, split) in View::all().into_iter().zip(splits) {
         header.extend(match view.number() == 0 || split.splits.is_empty() {
             true => [rows, spans],
@@ -73,7 +76,8 @@ fn write_view(
     split: &WorkSplit,
     addresses: &StepAddresses,
 ) -> [Address; 2] {
-    let (step, pages) = addresses.windows.filter(|_| view.slides).unwrap_or((step, addresses.pages));
+    let (step, pages) =
+        addresses.windows.filter(|_| view.slides).unwrap_or((step, addresses.pages));
     let step = if view.outputs_only { &step.output_rows() } else { step };
     let slots = &vec![SlotAddresses::default(); step.spans.len()];
     write_rows(tables, step, split, &StepAddresses { pages, windows: None, slots, snapshots: &[] })

@@ -179,7 +179,12 @@ impl Weights {
         self.matrices.values().map(|matrix| repack(matrix, 0)).collect()
     }
 
-    pub fn upload(&self, graph: &Graph, context: &Arc<Context>, kernels: &KernelCache) -> Result<()> {
+    pub fn upload(
+        &self,
+        graph: &Graph,
+        context: &Arc<Context>,
+        kernels: &KernelCache,
+    ) -> Result<()> {
         let stream = Stream::new(context)?;
         for (&weight, &address) in &self.vectors {
             stream.upload(address, bytemuck::cast_slice(&graph[weight].to_f32()))?;

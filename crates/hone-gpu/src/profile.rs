@@ -39,7 +39,11 @@ pub fn run(gpu: &mut Runtime<impl Benchmark>, arguments: impl Iterator<Item = St
 }
 
 pub fn print_limits(Limits { bytes_per_second, operations_per_second }: Limits) {
-    println!("limits: {:.0} GB/s, {:.2} TFLOP/s", bytes_per_second / 1e9, operations_per_second / 1e12);
+    println!(
+        "limits: {:.0} GB/s, {:.2} TFLOP/s",
+        bytes_per_second / 1e9,
+        operations_per_second / 1e12
+    );
 }
 
 fn parse(text: &str) -> Option<Workload> {

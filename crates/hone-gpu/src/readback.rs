@@ -24,7 +24,10 @@ pub fn rows<'a>(model: &'a Model, step: &'a Step) -> impl Iterator<Item = Transf
     let rows = step.outputs().enumerate().flat_map(|(index, (_, output, _))| {
         let logits = (activations.logits, graph.vocabulary(), output.logits);
         let hidden = (activations.hidden_states, graph.hidden_width(), output.hidden);
-        [logits, hidden].into_iter().filter(|it| it.2).map(move |(array, len, _)| (array, index, len))
+        [logits, hidden]
+            .into_iter()
+            .filter(|it| it.2)
+            .map(move |(array, len, _)| (array, index, len))
     });
     rows.map(move |(array, index, len)| {
         end += len;

@@ -60,7 +60,11 @@ impl Tables {
 
     /// A record for each output, whose masks and penalties are added here. `last_token` says where
     /// the span with this number keeps the token that it sampled last.
-    pub fn outputs(&mut self, step: &Step, last_token: impl Fn(usize, &Span) -> Address) -> Vec<u32> {
+    pub fn outputs(
+        &mut self,
+        step: &Step,
+        last_token: impl Fn(usize, &Span) -> Address,
+    ) -> Vec<u32> {
         let (mut records, null) = (Vec::new(), self.null);
         for (number, (span, rows)) in step.spans_with_rows().enumerate() {
             let last = span.outputs.iter().rposition(|output| output.sampling.is_some());

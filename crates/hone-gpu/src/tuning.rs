@@ -158,7 +158,8 @@ impl<B: Benchmark> Runtime<B> {
             self.feed(kernel, &before)?;
             self.trial.fed = None;
         }
-        let ((start, all), float_size) = (own[0].result, self.backend.model().activations.float_size);
+        let ((start, all), float_size) =
+            (own[0].result, self.backend.model().activations.float_size);
         let len = all.min(MOST_COMPARED);
         let address = start + (all - len) * float_size;
         self.backend.write(address, &vec![0.0; len])?;

@@ -65,7 +65,6 @@ impl Random {
                 put_half(block, 0, scale / 74.0);
             }
             TensorType::Q4_0 => put_half(block, 0, scale / 4.6),
-            TensorType::Q5_0 => put_half(block, 0, scale / 9.2),
             TensorType::Q4K | TensorType::Q5K => {
                 let (divisor, middle) =
                     if kind == TensorType::Q4K { (258.0, 7.5) } else { (526.0, 15.5) };
@@ -79,10 +78,6 @@ impl Random {
                 put_half(block, 0, scale / divisor);
                 put_half(block, 2, -scale / divisor * middle);
             }
-            TensorType::Q3K => put_half(block, 108, scale / 43.0),
-            TensorType::Iq4Nl => put_half(block, 0, scale / 68.0),
-            TensorType::Iq4Xs => put_half(block, 0, scale / 1256.0),
-            TensorType::Iq3S => put_half(block, 0, scale / 140.0),
             TensorType::Mxfp4 => block[0] = (128.0 + (scale.abs() / 5.9).log2()).round() as u8,
             TensorType::Nvfp4 => {
                 // The smallest scales lie evenly apart, and the others in eight steps an octave.
@@ -90,7 +85,15 @@ impl Random {
                 let code = if size < 1.0 / 64.0 { size * 512.0 } else { 8.0 * size.log2() + 56.0 };
                 block[..4].iter_mut().for_each(|it| *it = (code as u8 + *it % 3).min(0x7E));
             }
-            TensorType::F32 | TensorType::F16 | TensorType::Bf16 => unreachable!("not in blocks"),
+            // Any other type's is measured.
+            _ => {
+                let (offsets, mut values) = (kind.f16_scales(), vec![0.0; kind.block_len()]);
+                assert!(!offsets.is_empty(), "{kind} has no f16 scale to set");
+                offsets.iter().for_each(|&at| put_half(block, at, 1.0));
+                kind.decode(block, &mut values);
+                let variance = values.iter().map(|x| x * x).sum::<f32>() / values.len() as f32;
+                offsets.iter().for_each(|&at| put_half(block, at, scale / variance.sqrt()));
+            }
         }
     }
 }

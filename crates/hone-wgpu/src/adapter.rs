@@ -9,8 +9,8 @@ use wgpu::{CooperativeScalarType, DeviceType, Features};
 use crate::chip::{Chip, Fragments, LEAST_WORKGROUP_BYTES, MOST_THREADS};
 use crate::context::{Context, Opened};
 use crate::dispatcher::WgpuDispatcher;
-use crate::launch::PARAMETER_BYTES;
 use crate::kernel_cache::KernelCache;
+use crate::launch::PARAMETER_BYTES;
 
 /// The one that this build speaks.
 pub const INTERFACE: &str = if cfg!(target_vendor = "apple") { "Metal" } else { "Vulkan" };

@@ -106,7 +106,10 @@ impl WgpuDevice {
     /// Each layer's number, with the start and length in words of its part of a page.
     fn page_parts(&self) -> impl Iterator<Item = (usize, (usize, usize))> {
         let (graph, format) = (&self.model.graph, self.model.format);
-        graph.cache_offsets(format).map(move |(at, it)| (at / 4, layer_words(it, format))).enumerate()
+        graph
+            .cache_offsets(format)
+            .map(move |(at, it)| (at / 4, layer_words(it, format)))
+            .enumerate()
     }
 
     fn copy_page_out(&self, page: PageId, target: &wgpu::Buffer) -> Recorder<'_> {
@@ -199,7 +202,8 @@ impl Backend for WgpuDevice {
             spare.map_or_else(|| context.readback("a snapshot", words), Ok)
         };
         let snapshots = step.snapshots().map(for_snapshot).collect::<Result<Vec<_>>>()?;
-        let (program, mut recorder) = (self.programs.get(&shape, &ops).expect("it is prepared"), self.recorder());
+        let (program, mut recorder) =
+            (self.programs.get(&shape, &ops).expect("it is prepared"), self.recorder());
         let (forward, sampling) =
             program.split_at(program.len() - SAMPLING_LAUNCHES * usize::from(shape.samples));
         let copy = |recorder: &mut Recorder, readback::Transfer { from, to, len }| {

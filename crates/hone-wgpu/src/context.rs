@@ -98,7 +98,8 @@ impl Context {
     }
 
     pub fn readback(&self, what: &'static str, words: usize) -> Result<ReadbackBuffer> {
-        self.allocate(what, words, BufferUsages::MAP_READ | BufferUsages::COPY_DST).map(ReadbackBuffer)
+        self.allocate(what, words, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
+            .map(ReadbackBuffer)
     }
 
     fn allocate(

@@ -105,7 +105,7 @@ impl Maker {
 
     fn floats(&mut self, shape: &[usize], mean: f32, spread: f32) -> Weight {
         let values =
-            (0..shape.iter().matmul()).map(|_| mean + spread * (2.0 * self.random.f32() - 1.0));
+            (0..shape.iter().product()).map(|_| mean + spread * (2.0 * self.random.f32() - 1.0));
         let tensor = Tensor::from_f32("", shape, &values.collect::<Vec<_>>());
         self.add(tensor)
     }
@@ -113,7 +113,7 @@ impl Maker {
     /// Random blocks, under scales that keep the size of the input.
     fn matrix(&mut self, kind: TensorType, shape: &[usize]) -> Weight {
         let size = (shape[0] as f32).sqrt().recip();
-        let mut bytes = vec![0; kind.bytes_for(shape.iter().matmul())];
+        let mut bytes = vec![0; kind.bytes_for(shape.iter().product())];
         self.random.fill(&mut bytes);
         for block in bytes.chunks_mut(kind.block_bytes()) {
             let halves = match kind {

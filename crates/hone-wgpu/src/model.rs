@@ -42,9 +42,19 @@ impl Model {
             vectors.entry(weight).or_insert_with(|| memory.take(len));
         }
         let activations = Activations::lay_out(&graph, max_rows, &mut memory);
-        let (weights, last_tokens) = (Weights::lay_out(&graph, chip.shard_bytes), memory.take(MOST_SLOTS));
+        let (weights, last_tokens) =
+            (Weights::lay_out(&graph, chip.shard_bytes), memory.take(MOST_SLOTS));
         let base = hone_gpu::Model { activations, ..hone_gpu::Model::new(graph, format, max_rows) };
-        Self { base, chip, weights, ropes, vectors, last_tokens, temporaries: memory, scratch_words: 0 }
+        Self {
+            base,
+            chip,
+            weights,
+            ropes,
+            vectors,
+            last_tokens,
+            temporaries: memory,
+            scratch_words: 0,
+        }
     }
 
     pub fn bytes(&self) -> usize {

@@ -9,10 +9,10 @@ use std::hash::Hash;
 use hone_gpu::Result;
 use hone_graph::{PageId, PageMemory};
 
+use crate::adapter::Adapter;
 use crate::context::Buffer;
 use crate::dispatcher::{Group, Handle};
 use crate::recorder::{Place, Recorder};
-use crate::adapter::Adapter;
 
 /// A pool grows by at least this many bytes or items, whichever is less.
 const SLAB: (usize, usize) = (32 << 20, 32);

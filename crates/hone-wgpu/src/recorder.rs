@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use bytemuck::Pod;
 use hone_gpu::Result;
 
+use crate::chip::Chip;
 use crate::context::{Context, ReadbackBuffer};
 use crate::dispatcher::{Dispatch, Handle};
 use crate::launch::{Launch, PARAMETER_BYTES};
-use crate::chip::Chip;
 
 /// The GPU starts on this many while the host records the next.
 const SUBMISSION_DISPATCHES: usize = 96;

@@ -88,7 +88,8 @@ impl Sequences {
     ) -> Result<()> {
         self.states.commit([StateKey::State(slot)].into_iter())?;
         self.window_pages.commit(slot, len..len, &mut self.windows)?;
-        let (mut raw, words) = (vec![0_u32; self.raw_words(graph, len)], bytemuck::cast_slice(floats));
+        let (mut raw, words) =
+            (vec![0_u32; self.raw_words(graph, len)], bytemuck::cast_slice(floats));
         self.for_each_segment(graph, len, |in_snapshot, on_device, len| {
             raw[on_device..][..len].copy_from_slice(&words[in_snapshot..][..len]);
         });
@@ -136,29 +137,34 @@ impl Sequences {
         }
     }
 
-/// Calls `visit` with the start of some words in a snapshot, their start in its raw form, and
-/// their number.
-fn for_each_segment(&self, graph: &Graph, len: usize, mut visit: impl FnMut(usize, usize, usize)) {
-    let (mut portable, mut raw) = (0, 0);
-    for layer in graph.states() {
-        for it in segments(layer) {
-            visit(portable + it.in_snapshot, raw + it.on_device, it.len);
+    /// Calls `visit` with the start of some words in a snapshot, their start in its raw form, and
+    /// their number.
+    fn for_each_segment(
+        &self,
+        graph: &Graph,
+        len: usize,
+        mut visit: impl FnMut(usize, usize, usize),
+    ) {
+        let (mut portable, mut raw) = (0, 0);
+        for layer in graph.states() {
+            for it in segments(layer) {
+                visit(portable + it.in_snapshot, raw + it.on_device, it.len);
+            }
+            (portable, raw) = (portable + layer.state_len(), raw + state_words(layer));
         }
-        (portable, raw) = (portable + layer.state_len(), raw + state_words(layer));
-    }
-    let (pages, window) = (self.window_pages.places(len..len), graph.window_tokens());
-    for cache in graph.sliding_caches() {
-        for head in 0..cache.heads {
-            portable += window.saturating_sub(len) * F16.token_bytes(cache.head_size) / 4;
-            for token in len.saturating_sub(window)..len {
-                let page = raw + (token / PAGE_TOKENS - pages.start) * layer_words(cache, F16);
-                for place in places(cache.head_size, F16, head, token % PAGE_TOKENS) {
-                    visit(portable, page + place, 1);
-                    portable += 1;
+        let (pages, window) = (self.window_pages.places(len..len), graph.window_tokens());
+        for cache in graph.sliding_caches() {
+            for head in 0..cache.heads {
+                portable += window.saturating_sub(len) * F16.token_bytes(cache.head_size) / 4;
+                for token in len.saturating_sub(window)..len {
+                    let page = raw + (token / PAGE_TOKENS - pages.start) * layer_words(cache, F16);
+                    for place in places(cache.head_size, F16, head, token % PAGE_TOKENS) {
+                        visit(portable, page + place, 1);
+                        portable += 1;
+                    }
                 }
             }
+            raw += pages.len() * layer_words(cache, F16);
         }
-        raw += pages.len() * layer_words(cache, F16);
     }
-}
 }

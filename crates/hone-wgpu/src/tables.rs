@@ -100,7 +100,10 @@ pub fn write(
             tables.put(at.snapshots + rows.start + row, [states.place(StateKey::Snapshot(number))]);
         }
     }
-    tables.put(at.embeddings, step.spans.iter().flat_map(|span| &span.embeddings).map(|it| it.to_bits()));
+    tables.put(
+        at.embeddings,
+        step.spans.iter().flat_map(|span| &span.embeddings).map(|it| it.to_bits()),
+    );
     let outputs = tables.outputs(step, |_, span| span.slot);
     tables.put(at.outputs, outputs);
     for (index, (_, _, row)) in step.outputs().enumerate() {

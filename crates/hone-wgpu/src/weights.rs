@@ -96,15 +96,19 @@ impl Weights {
         let shards = self.shard_words.iter().map(|&words| context.buffer("the model", words));
         let shards = shards.collect::<Result<Vec<_>>>()?;
         for pieces in self.pieces(graph).chunks(PIECES_IN_FLIGHT) {
-            parallel::map(pieces, parallel::cores(), |Piece { weight, rows, has_header, shard, word }| {
-                let (tensor, format) = (&graph[*weight], Format::of(graph[*weight].kind()));
-                let mut words = vec![0; format.matrix_words(tensor.columns(), rows.len())];
-                words[0] = tensor.factor(rows.start).unwrap_or(1.0).to_bits();
-                format.repack(tensor, rows.clone(), &mut words[HEADER_WORDS..]);
-                tensor.evict(rows.clone());
-                let skipped = if *has_header { 0 } else { HEADER_WORDS };
-                context.write(&shards[*shard], word + skipped, &words[skipped..]);
-            });
+            parallel::map(
+                pieces,
+                parallel::cores(),
+                |Piece { weight, rows, has_header, shard, word }| {
+                    let (tensor, format) = (&graph[*weight], Format::of(graph[*weight].kind()));
+                    let mut words = vec![0; format.matrix_words(tensor.columns(), rows.len())];
+                    words[0] = tensor.factor(rows.start).unwrap_or(1.0).to_bits();
+                    format.repack(tensor, rows.clone(), &mut words[HEADER_WORDS..]);
+                    tensor.evict(rows.clone());
+                    let skipped = if *has_header { 0 } else { HEADER_WORDS };
+                    context.write(&shards[*shard], word + skipped, &words[skipped..]);
+                },
+            );
             context.wait()?;
         }
         Ok(shards)

@@ -4,7 +4,8 @@
 
 use hone_weights::TensorType;
 
-use super::format::{Format, with_format};
+use super::format::Format;
+use super::unpackers::with_format;
 use crate::memory::{Buffer, Rows, Shared};
 use crate::simd::at_level;
 use crate::workers::Workers;

@@ -6,8 +6,9 @@ use std::ops::Range;
 
 use hone_weights::TensorType;
 
-use super::format::{Format, Tile, with_format};
+use super::format::{Format, Tile};
 use super::inputs::Prepared;
+use super::unpackers::with_format;
 use crate::memory::Buffer;
 use crate::setting::Setting;
 use crate::simd::{Floats, LANES, LINE, Level, Prefetcher, Simd, at_level, tiles};

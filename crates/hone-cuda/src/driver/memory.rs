@@ -70,7 +70,8 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: the address came from `allocate`, and is freed once.
-        let _ = self.reservation.context.call("free memory", |api| unsafe { (api.free)(self.address) });
+        let _ =
+            self.reservation.context.call("free memory", |api| unsafe { (api.free)(self.address) });
     }
 }
 

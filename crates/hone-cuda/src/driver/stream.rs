@@ -87,7 +87,12 @@ impl Stream {
             .call("upload", |api, stream| unsafe { (api.upload)(to, bytes.as_ptr(), len, stream) })
     }
 
-    pub fn download_async(&self, to: &mut PinnedBuffer, at: Range<usize>, from: Address) -> Result<()> {
+    pub fn download_async(
+        &self,
+        to: &mut PinnedBuffer,
+        at: Range<usize>,
+        from: Address,
+    ) -> Result<()> {
         let bytes = &mut to.bytes()[at];
         // SAFETY: pinned memory is not freed before the card is idle.
         self.0.call("download", |api, stream| unsafe {

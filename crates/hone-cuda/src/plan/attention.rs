@@ -28,8 +28,7 @@ impl Planner<'_> {
         let launch =
             self.heads_kernel(layer).launch("append", [self.rows, all_heads.div_ceil(4), 1], 128);
         let mut launch = launch.wide([tables + view_offset(self.view(layer))]);
-        for (part, input) in
-            [query, kv.map(|it| it[0]), kv.map(|it| it[1])].into_iter().enumerate()
+        for (part, input) in [query, kv.map(|it| it[0]), kv.map(|it| it[1])].into_iter().enumerate()
         {
             let (norm, bias) = (layer.norms[part], layer.biases[part]);
             launch = launch
@@ -115,7 +114,8 @@ impl Planner<'_> {
     }
 
     fn heads_kernel(&self, layer: &Attention) -> Variant {
-        let kernel = self.cache_kernel("attention_heads.cu", layer).with("SHARERS", self.sharers(layer));
+        let kernel =
+            self.cache_kernel("attention_heads.cu", layer).with("SHARERS", self.sharers(layer));
         kernel.with("BIASED", u8::from(layer.biases.iter().any(Option::is_some)))
     }
 }

@@ -11,13 +11,15 @@ use crate::weights::factor;
 
 impl Planner<'_> {
     pub fn embed(&mut self, table: Weight, scale: f32, output: Value) {
-        let Model { base: hone_gpu::Model { graph, activations, .. }, weights, tables, .. } = self.model;
+        let Model { base: hone_gpu::Model { graph, activations, .. }, weights, tables, .. } =
+            self.model;
         let (scale, table) =
             (scale * factor(&graph[table], 0).unwrap_or(1.0), weights.matrix(table));
         self.begin_plain(&format!("embed {}", output.width), self.rows * output.width);
         let kernel = Variant::of("repack.cu").with("FORMAT", table.kind);
         let launch = kernel.launch("embed", [self.rows, table.chunks(), 1], 128);
-        let launch = launch.wide([*tables, table.address, self.at(output), activations.input_tokens]);
+        let launch =
+            launch.wide([*tables, table.address, self.at(output), activations.input_tokens]);
         self.push(launch.ints([output.width]).floats([scale]));
     }
 
@@ -39,8 +41,7 @@ impl Planner<'_> {
         self.begin_plain("gate", self.rows * (2 * output.width + gate.width));
         let grid = [self.rows, output.width.div_ceil(512), 1];
         let launch = Variant::of("elementwise.cu").launch("apply_gates", grid, 128);
-        let launch =
-            launch.wide([self.at(input) + 4 * first, self.at(gate), self.at(output)]);
+        let launch = launch.wide([self.at(input) + 4 * first, self.at(gate), self.at(output)]);
         let run = output.width / gate.width;
         self.push(launch.ints([input.width, output.width, run, activation_code(Some(activation))]));
     }
@@ -78,8 +79,11 @@ impl Planner<'_> {
         if self.shape.wants_hidden {
             self.begin_plain("normalise", 2 * self.rows * input.width);
             let launch = Variant::of("elementwise.cu").launch("normalise", [self.rows, 1, 1], 256);
-            let launch =
-                launch.wide([self.at(input), weights.vector(norm.weight), activations.hidden_states]);
+            let launch = launch.wide([
+                self.at(input),
+                weights.vector(norm.weight),
+                activations.hidden_states,
+            ]);
             self.push(launch.floats([norm.epsilon]).ints([input.width]));
         }
         if self.shape.samples {

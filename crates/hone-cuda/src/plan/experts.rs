@@ -45,11 +45,7 @@ impl Planner<'_> {
         };
         let shared_hidden = experts.shared.map(|it| self.activated(it.ffn, scratch.hidden));
         if row_by_row {
-            self.gemv(
-                input,
-                &[hidden].into_iter().chain(shared_hidden).collect::<Vec<_>>(),
-                false,
-            );
+            self.gemv(input, &[hidden].into_iter().chain(shared_hidden).collect::<Vec<_>>(), false);
             return self.mix_experts(residual, experts);
         }
         if experts.router.norm.is_some() {
@@ -91,10 +87,14 @@ impl Planner<'_> {
         };
         let shared = experts.shared.map(|it| self.matmul(it.ffn.down, self.at(residual)));
         let matmuls: Vec<_> = [routed].into_iter().chain(shared).collect();
-        let choices =
-            [parameter("warps", 8, &[4, 16]), parameter("tiles", 1, &[2]), parameter("ahead", 1, &[0, 3])];
+        let choices = [
+            parameter("warps", 8, &[4, 16]),
+            parameter("tiles", 1, &[2]),
+            parameter("ahead", 1, &[0, 3]),
+        ];
         let (adds, epilogue) = (self.walk.adds_to(residual), self.take_epilogue());
-        let name = format!("mix{} {} {}", epilogue.describe(), describe(&matmuls), self.size_class());
+        let name =
+            format!("mix{} {} {}", epilogue.describe(), describe(&matmuls), self.size_class());
         let result = (routed.output, self.rows * residual.width);
         let [warps, tiles, ahead] = self.begin(name, choices, cost(&matmuls, self.rows), result);
 

@@ -117,8 +117,7 @@ fn next_launch<'a>(matmuls: &mut &'a [Matmul]) -> Option<&'a [Matmul]> {
     let ending = |matmul: &Matmul| (matmul.activation, matmul.up.is_some());
     let first_ending = ending(&matmuls[0]);
     let fits = |matmul: &&Matmul| {
-        ending(matmul) == first_ending
-            && (matmul.types() == first || Some(matmul.types()) == other)
+        ending(matmul) == first_ending && (matmul.types() == first || Some(matmul.types()) == other)
     };
     matmuls.split_off(..matmuls.iter().take(MAX_PARTS).take_while(fits).count())
 }
@@ -309,14 +308,7 @@ impl Planner<'_> {
         (fills && matrix.rows >= 64 && matrix.rows.is_multiple_of(4)).then_some((rows, splits))
     }
 
-    fn gemm(
-        &mut self,
-        packed: Packed,
-        matmul: &Matmul,
-        rows: usize,
-        splits: usize,
-        adds: bool,
-    ) {
+    fn gemm(&mut self, packed: Packed, matmul: &Matmul, rows: usize, splits: usize, adds: bool) {
         let choices = [HALF_SUMS, parameter("warps", 4, &[8]), parameter("stages", 3, &[2, 4])];
         let [half_sums, warps, stages] =
             self.begin_matmul(&format!("matrix of {rows}"), &[*matmul], choices);
@@ -351,8 +343,7 @@ impl Planner<'_> {
             parameter("tiles", if plenty && held <= 40 { 2 } else { 1 }, &[1, 2]),
         ];
         let [warps, tiles] = self.begin_matmul("batch", matmuls, choices);
-        let (chunks, panels) =
-            (matmuls[0].matrix.chunks(), tiles * matmuls[0].matrices().count());
+        let (chunks, panels) = (matmuls[0].matrix.chunks(), tiles * matmuls[0].matrices().count());
         let warps = even_warps(chunks, warps);
         let kernel = kernel("small_gemm.cu", matmuls, warps, tiles).with("OCTETS", octets);
         let kernel =

@@ -29,8 +29,7 @@ impl Planner<'_> {
             Op::Zeros { output } => self.fill(*output, false),
             Op::Input { output } => self.fill(*output, true),
             Op::Project { input, norm, outputs } => {
-                let matmuls =
-                    outputs.iter().map(|&(it, output)| self.matmul(it, self.at(output)));
+                let matmuls = outputs.iter().map(|&(it, output)| self.matmul(it, self.at(output)));
                 let (input, matmuls) = (self.input(*input, *norm), matmuls.collect::<Vec<_>>());
                 match matmuls[..] {
                     [matmul] => self.end_with_matmul(op, input, matmul),

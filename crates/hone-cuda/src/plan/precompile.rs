@@ -31,7 +31,8 @@ pub fn variants(
     candidates: Candidates,
 ) -> BTreeSet<Variant> {
     let mut model = without_gpu(graph, format, architecture, 48);
-    let mut variants: BTreeSet<_> = model.launches_outside_steps().into_iter().map(|it| it.variant).collect();
+    let mut variants: BTreeSet<_> =
+        model.launches_outside_steps().into_iter().map(|it| it.variant).collect();
     let rounds = match candidates {
         Candidates::Defaults => vec![Default::default()],
         Candidates::All => sweep(&model.usual_stages(), settings),
@@ -43,7 +44,12 @@ pub fn variants(
     variants
 }
 
-fn without_gpu(graph: Graph, format: CacheFormat, architecture: u32, multiprocessors: usize) -> Model {
+fn without_gpu(
+    graph: Graph,
+    format: CacheFormat,
+    architecture: u32,
+    multiprocessors: usize,
+) -> Model {
     let chip = Chip { architecture, multiprocessors, shared_bytes_per_multiprocessor: 100 << 10 };
     let weights = Weights::lay_out(&graph, &mut Arena::of_bytes(256));
     let base = hone_gpu::Model::new(graph, format, MAX_ROWS[0]);

@@ -24,13 +24,7 @@ struct Convolution {
 }
 
 impl Planner<'_> {
-    pub fn recurrent(
-        &mut self,
-        inputs: &[Value],
-        layer: &Recurrent,
-        number: usize,
-        output: Value,
-    ) {
+    pub fn recurrent(&mut self, inputs: &[Value], layer: &Recurrent, number: usize, output: Value) {
         let (graph, weights, shape) = (&self.model.graph, &self.model.weights, self.shape);
         let offsets = [Recurrent::state_len, pending_len]
             .map(|len| graph.states().take(number).map(len).sum::<usize>());

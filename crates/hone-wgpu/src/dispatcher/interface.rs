@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::shaders::Variant;
 use crate::launch::PARAMETER_BYTES;
+use crate::shaders::Variant;
 
 /// A pipeline or a bind group, which only the dispatcher that made it can open.
 pub type Handle = Arc<dyn Any + Send + Sync>;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::interface::{Dispatch, Dispatcher, Group, Handle, opened};
-use crate::shaders::Variant;
 use crate::launch::PARAMETER_BYTES;
+use crate::shaders::Variant;
 
 pub struct WgpuDispatcher {
     device: wgpu::Device,

@@ -13,8 +13,8 @@ use wgpu::hal::vulkan::CreateDeviceCallbackArgs;
 
 use super::interface::{Dispatch, Dispatcher, Group, Handle, opened};
 use super::spirv;
-use crate::shaders::Variant;
 use crate::launch::PARAMETER_BYTES;
+use crate::shaders::Variant;
 
 const COMPUTE: vk::ShaderStageFlags = vk::ShaderStageFlags::COMPUTE;
 const BIND_POINT: vk::PipelineBindPoint = vk::PipelineBindPoint::COMPUTE;

@@ -4,10 +4,10 @@ use hone_gpu::parameter;
 use hone_graph::{Attention, Value};
 
 use super::planner::Planner;
-use crate::shaders::Variant;
 use crate::chip::MOST_THREADS;
 use crate::launch::{Binding, PoolKind, words};
 use crate::page_layout::{bits, layer_words};
+use crate::shaders::Variant;
 use crate::shape::Runs;
 
 /// There is room for this many results of a query in a split, or for one for each query.

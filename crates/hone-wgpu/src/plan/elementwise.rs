@@ -64,7 +64,14 @@ impl Planner<'_> {
         self.push(self.kernel("normalise").launch([self.rows, input.width / len, 1], parameters));
     }
 
-    pub fn gate(&mut self, rows: usize, input: Rows, gate: Rows, activation: Activation, output: Rows) {
+    pub fn gate(
+        &mut self,
+        rows: usize,
+        input: Rows,
+        gate: Rows,
+        activation: Activation,
+        output: Rows,
+    ) {
         let (run, activation) = (output.width / gate.width, activation_code(Some(activation)));
         let parameters =
             words![input.at, input.width, gate.at, run, activation, output.at, output.width];

@@ -84,6 +84,8 @@ impl Planner<'_> {
         self.begin_plain("combining");
         let parameters =
             words![self.at(residual), width, results, shares, used, shared_results, gates];
-        self.push(self.kernel("combine_experts").launch([rows, width.div_ceil(256), 1], parameters));
+        self.push(
+            self.kernel("combine_experts").launch([rows, width.div_ceil(256), 1], parameters),
+        );
     }
 }

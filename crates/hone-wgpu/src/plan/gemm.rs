@@ -152,12 +152,7 @@ impl Planner<'_> {
 
     /// Orders the choices by expert, beside the packing of the input, unless an earlier matmul
     /// has done so. Returns how many batches there can be.
-    fn sort(
-        &mut self,
-        routing: Routing,
-        choices: usize,
-        size: usize,
-    ) -> (Sorting, usize) {
+    fn sort(&mut self, routing: Routing, choices: usize, size: usize) -> (Sorting, usize) {
         let Routing { routes, experts, sorting, .. } = routing;
         let count = most_batches(choices, experts, size);
         if let Some((earlier, _)) = self.sorted.filter(|it| it.1 == size) {

@@ -5,8 +5,8 @@ use hone_weights::TensorType;
 
 use super::matmul::{CODEBOOK_BYTES, Fusion, Matmul, Target};
 use super::planner::Planner;
-use crate::tensor_types::{Format, RUN, TILE_ROWS};
 use crate::launch::{Binding, words};
+use crate::tensor_types::{Format, RUN, TILE_ROWS};
 use crate::weights::Part;
 
 /// In one dispatch.
@@ -46,8 +46,7 @@ impl Planner<'_> {
         let room = (chip.workgroup_bytes - SEGMENTS * CODEBOOK_BYTES) / (20 * threads);
         let together = together.min(1 << room.ilog2());
         let ahead = ahead.min(room / together).min((columns * batch.mixed()).div_ceil(4 * threads));
-        let kernel =
-            self.with_arithmetic(self.kernel("gemv"), arithmetic).with("THREADS", threads);
+        let kernel = self.with_arithmetic(self.kernel("gemv"), arithmetic).with("THREADS", threads);
         let kernel = kernel.with("STREAMS", streams).with("AHEAD", ahead).with("TOKENS", together);
         let kernel = kernel.with("PINNED", pinned);
         let (kernel, extra) = match batch.routing.zip(batch.fusion()) {

@@ -7,13 +7,7 @@ use super::planner::{Planner, Rows, phase};
 
 impl Planner<'_> {
     /// The first half of an FFN. Other products with the same input may come along.
-    pub fn expand(
-        &mut self,
-        batch: Batch,
-        input: Input,
-        ffn: Ffn,
-        others: &[Target],
-    ) -> Input {
+    pub fn expand(&mut self, batch: Batch, input: Input, ffn: Ffn, others: &[Target]) -> Input {
         let (tokens, width) = (batch.tokens(), self.model.weights[ffn.up].height);
         let up = Target::new(ffn.up, self.temporaries.take(tokens * width));
         let gate = ffn.gate.map(|gate| Target::new(gate, self.temporaries.take(tokens * width)));
@@ -63,7 +57,8 @@ impl Planner<'_> {
             bytes: touched * all().map(|it| graph[it].size()).sum::<usize>() as f64,
             operations: (2 * batch.tokens() * columns * height) as f64,
         };
-        let name = format!("{what} {columns}x{height} {kinds} {}", phase(batch.rows, batch.is_tiled));
+        let name =
+            format!("{what} {columns}x{height} {kinds} {}", phase(batch.rows, batch.is_tiled));
         let matmul = Matmul { name, cost, batch, input, columns, targets, adds };
         if batch.is_tiled { self.gemm(matmul) } else { self.gemv(matmul) }
     }

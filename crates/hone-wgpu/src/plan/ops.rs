@@ -27,10 +27,16 @@ pub struct Plan {
 impl Model {
     /// The first of the ops runs on all of the step's rows. One that would launch a variant that
     /// `is_refused` takes the default settings, and then gives up the chip's features one by one.
-    pub fn plan(&self, shape: Shape, ops: Range<usize>, is_refused: &dyn Fn(&Variant) -> bool) -> Plan {
+    pub fn plan(
+        &self,
+        shape: Shape,
+        ops: Range<usize>,
+        is_refused: &dyn Fn(&Variant) -> bool,
+    ) -> Plan {
         let (walk, sections) = (Walk::new(self, &shape, ops), Sections::of(self, &shape));
         let (chip, temporaries) = (self.chip, self.temporaries);
-        let mut planner = Planner { walk, model: self, chip, sorted: None, shape, sections, temporaries };
+        let mut planner =
+            Planner { walk, model: self, chip, sorted: None, shape, sections, temporaries };
         let untuned = chip.fallbacks().into_iter().map(|chip| (chip, false));
         let attempts: Vec<_> = [(chip, true)].into_iter().chain(untuned).collect();
         let mut scratch_words = temporaries.end;
@@ -123,7 +129,9 @@ impl Planner<'_> {
         if let Some(cap) = head.cap {
             self.begin_plain("cap");
             let (len, kernel) = (rows * vocabulary, self.kernel("soft_cap"));
-            self.push(kernel.launch([len.div_ceil(256), 1, 1], words![activations.logits, len, cap]));
+            self.push(
+                kernel.launch([len.div_ceil(256), 1, 1], words![activations.logits, len, cap]),
+            );
         }
         if self.shape.samples {
             self.begin_plain("sampling");

@@ -74,7 +74,12 @@ pub fn fixed_bytes(
 }
 
 /// The kernels that a model runs on a chip; if it `sweeps`, under each value of each parameter.
-pub fn variants(graph: Graph, format: CacheFormat, chip: Chip, sweeps: bool) -> Result<BTreeSet<Variant>> {
+pub fn variants(
+    graph: Graph,
+    format: CacheFormat,
+    chip: Chip,
+    sweeps: bool,
+) -> Result<BTreeSet<Variant>> {
     let mut model = Model::fit(graph, format, chip, usize::MAX)?;
     let mut variants = model.usual_variants();
     variants.extend([chip.peak_kernel(), Variant::of("copy")]);

@@ -4,9 +4,9 @@ use hone_gpu::parameter;
 use hone_graph::{Recurrent, Value};
 
 use super::planner::Planner;
-use crate::shaders::Variant;
 use crate::chip::MOST_THREADS;
 use crate::launch::{Binding, Launch, PoolKind, words};
+use crate::shaders::Variant;
 use crate::state_layout::{Heads, item_words};
 
 /// The rows that one thread of `convolve.wgsl` takes.
@@ -22,13 +22,7 @@ fn in_quads(parameters: &[u32], output: usize) -> Vec<u32> {
 }
 
 impl Planner<'_> {
-    pub fn recurrent(
-        &mut self,
-        inputs: &[Value],
-        layer: &Recurrent,
-        state: usize,
-        output: Value,
-    ) {
+    pub fn recurrent(&mut self, inputs: &[Value], layer: &Recurrent, state: usize, output: Value) {
         let at: Vec<usize> = inputs.iter().map(|&input| self.at(input)).collect();
         let mut parameters =
             words![item_words(layer), self.sections.spans, self.sections.snapshots];
@@ -95,10 +89,7 @@ impl Planner<'_> {
     /// Without the norm and the gate.
     fn long_delta_net(&mut self, heads: Heads, parameters: Vec<u32>, output: Value) -> Vec<Launch> {
         let Heads { count, key: size, .. } = heads;
-        let name = format!(
-            "{} long prefill",
-            self.signature()
-        );
+        let name = format!("{} long prefill", self.signature());
         let setting = [parameter("threads", 128, &[64, 256]), parameter("rows", 16, &[8])];
         let [threads, chunk] =
             self.begin(name, setting, None, (self.at(output), self.rows * output.width));
@@ -122,8 +113,7 @@ impl Planner<'_> {
 
     fn delta_row(&mut self, heads: Heads, parameters: Vec<u32>, output: Value) -> Launch {
         let Heads { count, key: size, .. } = heads;
-        let name =
-            format!("{} one row", self.signature());
+        let name = format!("{} one row", self.signature());
         let result = (self.at(output), self.rows * output.width);
         let [threads] = self.begin(name, [parameter("threads", 512, &[128, 256])], None, result);
         let kernel = self.kernel("delta_row").with("THREADS", threads.min(size * size / 16));
@@ -146,8 +136,7 @@ impl Planner<'_> {
         let Heads { count, key, value, .. } = heads;
         let is_single = self.shape.longest_span == 1 && !self.chip.is_frugal;
         let phase = if is_single { "decode" } else { "prefill" };
-        let name =
-            format!("{} {phase}", self.signature());
+        let name = format!("{} {phase}", self.signature());
         let setting = [
             parameter("parts", if value > 64 { 2 } else { 4 }, &[2, 4]),
             parameter(

@@ -7,11 +7,47 @@ mod legacy_quants;
 
 use hone_weights::TensorType;
 
-pub use self::codebooks::{Iq3S, Iq4Nl, Iq4Xs, Mxfp4, Nvfp4};
-pub use self::k_quants::{Q3K, Q4K, Q5K, Q6K};
-pub use self::legacy_quants::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
+pub use self::codebooks::*;
+pub use self::k_quants::*;
+pub use self::legacy_quants::*;
 use super::integer::{Blocks, Codes, Unpacker};
 use crate::simd::{LANES, Simd};
+
+/// Runs `$code` with `$F` standing for the tensor type's [`Format`].
+macro_rules! with_format {
+    ($kind:expr, |$F:ident| $code:expr) => {{
+        use hone_weights::TensorType;
+        use $crate::matmul::format::{Bf16, F16, F32, Float};
+        use $crate::matmul::integer::Integer;
+        use $crate::matmul::unpackers::*;
+        macro_rules! using {
+            ($format:ty) => {{
+                type $F = $format;
+                $code
+            }};
+        }
+        match $kind {
+            TensorType::F32 => using!(Float<F32>),
+            TensorType::F16 => using!(Float<F16>),
+            TensorType::Bf16 => using!(Float<Bf16>),
+            TensorType::Q8_0 => using!(Integer<Q8_0>),
+            TensorType::Q4_0 => using!(Integer<Q4_0>),
+            TensorType::Q5_0 => using!(Integer<Q5_0, Q4_0>),
+            TensorType::Q4K => using!(Integer<Q4K>),
+            TensorType::Q5K => using!(Integer<Q5K>),
+            TensorType::Q6K => using!(Integer<Q6K>),
+            TensorType::Q4_1 => using!(Integer<Q4_1>),
+            TensorType::Q5_1 => using!(Integer<Q5_1>),
+            TensorType::Q3K => using!(Integer<Q3K, Q6K>),
+            TensorType::Iq4Nl => using!(Integer<Iq4Nl, Q8_0>),
+            TensorType::Iq4Xs => using!(Integer<Iq4Xs>),
+            TensorType::Iq3S => using!(Integer<Iq3S>),
+            TensorType::Mxfp4 => using!(Integer<Mxfp4, Q4_0>),
+            TensorType::Nvfp4 => using!(Integer<Nvfp4>),
+        }
+    }};
+}
+pub(crate) use with_format;
 
 const fn blocks(kind: TensorType, run: usize, codes: Codes) -> Blocks {
     let (columns, bytes) = (kind.block_len(), kind.block_bytes() * LANES);

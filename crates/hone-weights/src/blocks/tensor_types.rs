@@ -1,27 +1,76 @@
-//! One plain decoder for each tensor type, which every kernel is held to.
+//! Each tensor type's block layout, and the plain decoder that every kernel is held to.
 
 use half::{bf16, f16};
 
 use super::codebooks::{FP4, IQ3_GRID, IQ4};
 
+pub(super) struct Layout {
+    pub name: &'static str,
+    pub values: usize,
+    pub bytes: usize,
+    pub f16_scales: &'static [usize],
+    pub decode: fn(&[u8], &mut [f32]),
+}
+
+macro_rules! tensor_types {
+    ($($kind:ident: $name:literal, $values:literal in $bytes:literal, $scales:expr, $decode:ident;)*) => {
+        /// How a tensor's values are stored. A row is a whole number of blocks.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum TensorType { $($kind),* }
+
+        impl TensorType {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$kind),*];
+
+            pub(super) const fn layout(self) -> Layout {
+                match self {$(
+                    Self::$kind => Layout {
+                        name: $name, values: $values, bytes: $bytes, f16_scales: &$scales, decode: $decode
+                    },
+                )*}
+            }
+        }
+    };
+}
+
+// The name in files, a block's values in its bytes, the offsets of its f16 scales, and the decoder.
+tensor_types! {
+    F32: "F32", 1 in 4, [], single;
+    F16: "F16", 1 in 2, [], half;
+    Bf16: "BF16", 1 in 2, [], brain;
+    Q8_0: "Q8_0", 32 in 34, [0], q8_0;
+    Q4_0: "Q4_0", 32 in 18, [0], q4_0;
+    Q5_0: "Q5_0", 32 in 22, [0], q5_0;
+    Q4K: "Q4_K", 256 in 144, [0, 2], q4_k;
+    Q5K: "Q5_K", 256 in 176, [0, 2], q5_k;
+    Q6K: "Q6_K", 256 in 210, [208], q6_k;
+    Q4_1: "Q4_1", 32 in 20, [0, 2], q4_1;
+    Q5_1: "Q5_1", 32 in 24, [0, 2], q5_1;
+    Q3K: "Q3_K", 256 in 110, [108], q3_k;
+    Iq4Nl: "IQ4_NL", 32 in 18, [0], iq4_nl;
+    Iq4Xs: "IQ4_XS", 256 in 136, [0], iq4_xs;
+    Iq3S: "IQ3_S", 256 in 110, [0], iq3_s;
+    Mxfp4: "MXFP4", 32 in 17, [], mxfp4;
+    Nvfp4: "NVFP4", 64 in 36, [], nvfp4;
+}
+
 fn half_at(block: &[u8], offset: usize) -> f32 {
     f16::from_le_bytes([block[offset], block[offset + 1]]).to_f32()
 }
 
-pub fn single(block: &[u8], out: &mut [f32]) {
+fn single(block: &[u8], out: &mut [f32]) {
     out[0] = f32::from_le_bytes([block[0], block[1], block[2], block[3]]);
 }
 
-pub fn half(block: &[u8], out: &mut [f32]) {
+fn half(block: &[u8], out: &mut [f32]) {
     out[0] = half_at(block, 0);
 }
 
-pub fn brain(block: &[u8], out: &mut [f32]) {
+fn brain(block: &[u8], out: &mut [f32]) {
     out[0] = bf16::from_le_bytes([block[0], block[1]]).to_f32();
 }
 
 /// An f16 scale, then 32 signed bytes.
-pub fn q8_0(block: &[u8], out: &mut [f32]) {
+fn q8_0(block: &[u8], out: &mut [f32]) {
     let scale = half_at(block, 0);
     for (value, &code) in out.iter_mut().zip(&block[2..]) {
         *value = scale * f32::from(code as i8);
@@ -34,7 +83,7 @@ fn nibble(bytes: &[u8], index: usize) -> u8 {
 }
 
 /// An f16 scale, then 32 nibbles centred on 8.
-pub fn q4_0(block: &[u8], out: &mut [f32]) {
+fn q4_0(block: &[u8], out: &mut [f32]) {
     let scale = half_at(block, 0);
     for (index, value) in out.iter_mut().enumerate() {
         *value = scale * (f32::from(nibble(&block[2..], index)) - 8.0);
@@ -51,7 +100,7 @@ fn five_bits(bytes: &[u8], index: usize) -> u8 {
 }
 
 /// An f16 scale, then 32 codes of five bits, centred on 16.
-pub fn q5_0(block: &[u8], out: &mut [f32]) {
+fn q5_0(block: &[u8], out: &mut [f32]) {
     let scale = half_at(block, 0);
     for (index, value) in out.iter_mut().enumerate() {
         *value = scale * (f32::from(five_bits(&block[2..], index)) - 16.0);
@@ -77,12 +126,12 @@ fn groups(block: &[u8], out: &mut [f32], code: impl Fn(usize) -> u8) {
 }
 
 /// The group header, then four runs of 64 nibbles.
-pub fn q4_k(block: &[u8], out: &mut [f32]) {
+fn q4_k(block: &[u8], out: &mut [f32]) {
     groups(block, out, |index| nibble(&block[16 + index / 64 * 32..][..32], index % 64));
 }
 
 /// The group header, 32 bytes with one fifth bit for each group, then nibbles as in Q4_K.
-pub fn q5_k(block: &[u8], out: &mut [f32]) {
+fn q5_k(block: &[u8], out: &mut [f32]) {
     groups(block, out, |index| {
         let fifth = block[16 + index % 32] >> (index / 32) & 1;
         nibble(&block[48 + index / 64 * 32..][..32], index % 64) | fifth << 4
@@ -90,7 +139,7 @@ pub fn q5_k(block: &[u8], out: &mut [f32]) {
 }
 
 /// Two runs of 128 nibbles, their top two bits, a signed scale for each 16, and an f16 factor.
-pub fn q6_k(block: &[u8], out: &mut [f32]) {
+fn q6_k(block: &[u8], out: &mut [f32]) {
     let factor = half_at(block, 208);
     for (index, value) in out.iter_mut().enumerate() {
         let (run, at) = (index / 128, index % 128);
@@ -101,7 +150,7 @@ pub fn q6_k(block: &[u8], out: &mut [f32]) {
 }
 
 /// An f16 scale and offset, then 32 nibbles.
-pub fn q4_1(block: &[u8], out: &mut [f32]) {
+fn q4_1(block: &[u8], out: &mut [f32]) {
     let (scale, offset) = (half_at(block, 0), half_at(block, 2));
     for (index, value) in out.iter_mut().enumerate() {
         *value = scale * f32::from(nibble(&block[4..], index)) + offset;
@@ -109,7 +158,7 @@ pub fn q4_1(block: &[u8], out: &mut [f32]) {
 }
 
 /// An f16 scale and offset, then 32 codes of five bits.
-pub fn q5_1(block: &[u8], out: &mut [f32]) {
+fn q5_1(block: &[u8], out: &mut [f32]) {
     let (scale, offset) = (half_at(block, 0), half_at(block, 2));
     for (index, value) in out.iter_mut().enumerate() {
         *value = scale * f32::from(five_bits(&block[4..], index)) + offset;
@@ -118,7 +167,7 @@ pub fn q5_1(block: &[u8], out: &mut [f32]) {
 
 /// Third bits, two runs of 128 low pairs of bits, a 6-bit scale for each 16, and an f16 factor.
 /// Codes are centred on 4, and scales on 32.
-pub fn q3_k(block: &[u8], out: &mut [f32]) {
+fn q3_k(block: &[u8], out: &mut [f32]) {
     let factor = half_at(block, 108);
     for (index, value) in out.iter_mut().enumerate() {
         let (run, at) = (index / 16, index % 32);
@@ -138,13 +187,13 @@ fn looked_up(codebook: &[i8; 16], scale: f32, nibbles: &[u8], out: &mut [f32]) {
 }
 
 /// An f16 scale, then 32 nibbles.
-pub fn iq4_nl(block: &[u8], out: &mut [f32]) {
+fn iq4_nl(block: &[u8], out: &mut [f32]) {
     looked_up(&IQ4, half_at(block, 0), &block[2..], out);
 }
 
 /// An f16 factor, the top two bits and then the nibbles of eight scales, which are centred on 32,
 /// and 32 nibbles for each scale.
-pub fn iq4_xs(block: &[u8], out: &mut [f32]) {
+fn iq4_xs(block: &[u8], out: &mut [f32]) {
     for (group, values) in out.chunks_exact_mut(32).enumerate() {
         let top = block[2 + group / 4] >> (group % 4 * 2) & 3;
         let scale = f32::from(nibble(&block[4 + group / 2..][..1], group % 2) | top << 4) - 32.0;
@@ -154,7 +203,7 @@ pub fn iq4_xs(block: &[u8], out: &mut [f32]) {
 
 /// An f16 factor, a byte of grid index for each four values, their ninth bits, a sign for each
 /// value, and a nibble for each 32 that stands for an odd scale.
-pub fn iq3_s(block: &[u8], out: &mut [f32]) {
+fn iq3_s(block: &[u8], out: &mut [f32]) {
     for (index, value) in out.iter_mut().enumerate() {
         let (quad, group) = (index / 4, index / 32);
         let point = usize::from(block[2 + quad]) | usize::from(bit(&block[66..], quad)) << 8;
@@ -166,12 +215,12 @@ pub fn iq3_s(block: &[u8], out: &mut [f32]) {
 }
 
 /// An exponent with a bias of 127, then 32 nibbles.
-pub fn mxfp4(block: &[u8], out: &mut [f32]) {
+fn mxfp4(block: &[u8], out: &mut [f32]) {
     looked_up(&FP4, 2f64.powi(i32::from(block[0]) - 128) as f32, &block[1..], out);
 }
 
 /// Four unsigned E4M3 scales, then 16 nibbles for each. The code for NaN counts as zero.
-pub fn nvfp4(block: &[u8], out: &mut [f32]) {
+fn nvfp4(block: &[u8], out: &mut [f32]) {
     for (run, values) in out.chunks_exact_mut(16).enumerate() {
         let (exponent, fraction) = (i32::from(block[run] >> 3 & 15), f32::from(block[run] & 7));
         let scale = match exponent {
