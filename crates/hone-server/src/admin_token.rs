@@ -1,4 +1,4 @@
-//! How the user who started a server proves it, where other users share the machine.
+//! The secret that `/hone/*` needs, so that other users of the machine cannot manage the server.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};

@@ -1,37 +1,35 @@
-//! Who may use the server. Every request passes here before any work is done for it.
+//! Checks each request's API key, host, origin (CORS) and admin token, before any work is done.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use subtle::ConstantTimeEq;
 
-use crate::error::{ApiError, Dialect, Result};
-use crate::routes::Server;
+use crate::error::{ApiError, Protocol, Result};
+use crate::state::Shared;
 use crate::{Config, Owner, app};
 
 /// The last is for clients whose other two carry a credential for the gateway's upstream.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-hone-key"];
 /// A proxy on this machine sets one of these for a caller that may be anywhere.
 const PROXY_HEADERS: [&str; 4] = ["forwarded", "x-forwarded-for", "x-real-ip", "via"];
-/// Where a page trades a code for the owner's token.
+/// Where a page trades a code for the admin token.
 pub(crate) const TOKEN_ROUTE: &str = "/hone/token";
 
-pub(crate) async fn guard(
-    State(server): State<Arc<Server>>,
+pub(crate) async fn authorize(
+    State(server): Shared,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
     next: Next,
 ) -> Response {
     let (config, headers) = (&server.config, request.headers());
-    let dialect = Dialect::of_path(request.uri().path());
-    let origin = match check_host(config, headers).and_then(|()| foreign_origin(config, headers)) {
+    let protocol = Protocol::of_path(request.uri().path());
+    let origin = match check_host(config, headers).and_then(|()| cross_origin(config, headers)) {
         Ok(origin) => origin,
-        Err(error) => return error.response(dialect),
+        Err(error) => return error.response(protocol),
     };
     let mut response = if origin.is_some() && request.method() == Method::OPTIONS {
         let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
@@ -51,7 +49,7 @@ pub(crate) async fn guard(
                 if request.method() == Method::POST && !request.uri().path().starts_with("/hone/") {
                     server.models.note_refusal("", &error.message);
                 }
-                error.response(dialect)
+                error.response(protocol)
             }
         }
     };
@@ -83,7 +81,7 @@ fn check_host(config: &Config, headers: &HeaderMap) -> Result<()> {
 }
 
 /// The origin of a request that a listed page of another server has made.
-fn foreign_origin(config: &Config, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
+fn cross_origin(config: &Config, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
     let Some(origin) = headers.get(header::ORIGIN) else { return Ok(None) };
     let text = origin.to_str().unwrap_or_default();
     let authority = text.strip_prefix("http://").or(text.strip_prefix("https://"));
@@ -103,18 +101,18 @@ fn check_caller(config: &Config, request: &Request, peer: IpAddr) -> Result<()> 
     let path = request.uri().path();
     let mut offered = KEY_HEADERS.iter().flat_map(|&name| request.headers().get_all(name));
     let is_open = matches!(path, "/health" | "/ready" | TOKEN_ROUTE) || path.starts_with("/app/");
-    if config.api_key.is_some() && !is_open && !offered.any(|it| holds_key(config, it)) {
+    if config.api_key.is_some() && !is_open && !offered.any(|it| config.holds_key(it)) {
         let advice = "the API key is missing or wrong: send it as a bearer token or in x-api-key";
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, advice).with_code("invalid_api_key"));
     }
     if path.starts_with("/hone/") {
-        check_manager(config, request.headers(), peer)?;
-        check_owner(&config.owner, request)?;
+        check_is_local(config, request.headers(), peer)?;
+        check_admin_token(&config.owner, request)?;
     }
     Ok(())
 }
 
-fn check_owner(owner: &Owner, request: &Request) -> Result<()> {
+fn check_admin_token(owner: &Owner, request: &Request) -> Result<()> {
     let offered = request.headers().get(Owner::HEADER).map_or(&[][..], HeaderValue::as_bytes);
     if owner.has_token(offered) || request.uri().path() == TOKEN_ROUTE && owner.redeem(offered) {
         return Ok(());
@@ -125,7 +123,7 @@ fn check_owner(owner: &Owner, request: &Request) -> Result<()> {
 }
 
 /// Neither the key nor a place in `allowed_hosts` or `allowed_origins` gives the right to manage.
-fn check_manager(config: &Config, headers: &HeaderMap, peer: IpAddr) -> Result<()> {
+fn check_is_local(config: &Config, headers: &HeaderMap, peer: IpAddr) -> Result<()> {
     let is_own_name = |host: &HeaderValue| {
         let authority = Authority::try_from(host.as_bytes()).ok();
         let name = authority.as_ref().map_or("", Authority::host).trim_matches(['[', ']']);
@@ -140,21 +138,12 @@ fn check_manager(config: &Config, headers: &HeaderMap, peer: IpAddr) -> Result<(
         return Err(forbidden(problem.into()));
     }
     let site = headers.get("sec-fetch-site");
-    if foreign_origin(config, headers)?.is_some()
+    if cross_origin(config, headers)?.is_some()
         || site.is_some_and(|site| site != "same-origin" && site != "none")
     {
         return Err(forbidden("hone is managed only from its own pages".into()));
     }
     Ok(())
-}
-
-pub(crate) fn holds_key(config: &Config, value: &HeaderValue) -> bool {
-    let offered = match value.as_bytes().split_at_checked("bearer ".len()) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token,
-        _ => value.as_bytes(),
-    };
-    let is_key = |key: &String| offered.trim_ascii().ct_eq(key.trim().as_bytes()).into();
-    config.api_key.as_ref().is_some_and(is_key)
 }
 
 #[cfg(test)]

@@ -1,5 +1,4 @@
-//! A conversation while a protocol's request is being read: its messages, its tools, and what
-//! hone has had to leave out of them.
+//! Collects a request's messages and tools into a conversation, and notes what is left out.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +11,7 @@ const MAX_TOOLS: usize = 2048;
 const MAX_MESSAGES: usize = 16_384;
 
 #[derive(Default)]
-pub(crate) struct History {
+pub(crate) struct ConversationBuilder {
     pub messages: Vec<Message>,
     /// Each with whether it stays hidden until a message defines or calls it.
     tools: Vec<(Tool, bool)>,
@@ -55,7 +54,7 @@ impl Omission {
     }
 }
 
-impl History {
+impl ConversationBuilder {
     /// The text that stands for something in the message being read.
     pub fn omit(&mut self, omission: Omission) -> String {
         self.omissions.retain(|&(earlier, _)| earlier != omission);

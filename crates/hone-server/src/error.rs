@@ -1,4 +1,4 @@
-//! A refused or failed request, in the words of each protocol.
+//! API errors, with their HTTP status and their JSON in each protocol.
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -6,12 +6,12 @@ use hone_chat::Failure;
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Dialect {
+pub(crate) enum Protocol {
     OpenAi,
     Anthropic,
 }
 
-impl Dialect {
+impl Protocol {
     pub fn of_path(path: &str) -> Self {
         match path.starts_with("/inference/anthropic") || path.starts_with("/v1/messages") {
             true => Self::Anthropic,
@@ -43,35 +43,42 @@ impl ApiError {
         Self { code: Some(code), ..self }
     }
 
-    pub fn body(&self, dialect: Dialect) -> Value {
+    pub fn body(&self, protocol: Protocol) -> Value {
         let Self { message, code, param, .. } = self;
-        let kind = match (self.status.as_u16(), dialect) {
+        let kind = match (self.status.as_u16(), protocol) {
             (401, _) => "authentication_error",
             (403, _) => "permission_error",
-            (404, Dialect::Anthropic) => "not_found_error",
-            (413, Dialect::Anthropic) => "request_too_large",
+            (404, Protocol::Anthropic) => "not_found_error",
+            (413, Protocol::Anthropic) => "request_too_large",
             (..500, _) => "invalid_request_error",
-            (_, Dialect::OpenAi) => "server_error",
-            (503, Dialect::Anthropic) => "overloaded_error",
-            (504, Dialect::Anthropic) => "timeout_error",
-            (_, Dialect::Anthropic) => "api_error",
+            (_, Protocol::OpenAi) => "server_error",
+            (503, Protocol::Anthropic) => "overloaded_error",
+            (504, Protocol::Anthropic) => "timeout_error",
+            (_, Protocol::Anthropic) => "api_error",
         };
-        match dialect {
-            Dialect::OpenAi => {
+        match protocol {
+            Protocol::OpenAi => {
                 json!({"error": {"message": message, "type": kind, "param": param, "code": code}})
             }
-            Dialect::Anthropic => {
+            Protocol::Anthropic => {
                 json!({"type": "error", "error": {"type": kind, "message": message}})
             }
         }
     }
 
-    pub fn response(&self, dialect: Dialect) -> Response {
-        let mut response = (self.status, json_response(&self.body(dialect))).into_response();
+    pub fn response(&self, protocol: Protocol) -> Response {
+        let mut response = (self.status, json_response(&self.body(protocol))).into_response();
         if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(3));
         }
         response
+    }
+}
+
+/// For the routes that belong to no one protocol.
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        self.response(Protocol::OpenAi)
     }
 }
 

@@ -1,11 +1,13 @@
-//! Models by name, and the list of them that every client can read.
+//! `/v1/models`, and finding one of its models by id or alias.
 
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Result};
-use crate::gateway::LOCAL_PREFIX;
 use crate::{ModelInfo, Models};
+
+/// How Claude Code's gateway names a local model.
+pub(crate) const LOCAL_PREFIX: &str = "anthropic-local/";
 
 /// A server with one model also answers to no name, and to the names of Claude Code's tiers.
 pub(crate) fn find(mut models: Vec<ModelInfo>, name: Option<&str>) -> Result<ModelInfo> {

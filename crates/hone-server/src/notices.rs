@@ -7,10 +7,8 @@
 use std::collections::HashMap;
 
 use hone_chat::{Conversation, Event, Message, ToolChoice};
-use serde_json::Value;
 
-use crate::error::ApiError;
-use crate::stream::{Frames, Writer};
+use crate::reply_writer::{ReplyWriter, SseBuffer};
 
 const OPENING: &str = "[Note from hone: ";
 const CLOSING: char = ']';
@@ -20,14 +18,25 @@ const GAP: &str = "\n\n";
 pub(crate) struct Notices {
     listed: Vec<String>,
     /// Whether the reply's text is free to hold more than the model wrote.
-    is_free: bool,
+    may_add_text: bool,
     /// For each notice in the history, the last message that holds it.
-    told: HashMap<String, usize>,
+    already_shown: HashMap<String, usize>,
     /// To come before the model's text or calls.
     leading: Vec<String>,
     /// Told only beside a call so far. An agent in a script prints nothing but the last answer,
     /// so that ends with them.
     trailing: Vec<String>,
+    choices: Vec<Choice>,
+}
+
+#[derive(Clone, Default)]
+struct Choice {
+    waiting: Vec<String>,
+    shown: Vec<String>,
+    has_text: bool,
+    has_called: bool,
+    /// The text so far ends in a notice.
+    needs_gap: bool,
 }
 
 impl Notices {
@@ -40,16 +49,16 @@ impl Notices {
             conversation.tool_choice,
             ToolChoice::Required | ToolChoice::Named(_) | ToolChoice::Among { required: true, .. }
         );
-        let is_free = conversation.answer.is_none() && !conversation.continues && !must_call;
-        let mut this = Self { is_free, ..Self::default() };
+        let may_add_text = conversation.answer.is_none() && !conversation.continues && !must_call;
+        let mut this = Self { may_add_text, ..Self::default() };
         for (at, message) in conversation.messages.iter_mut().enumerate() {
             if let Message::Assistant { text, .. } = message {
-                this.told.extend(cut(text).into_iter().map(|notice| (notice, at)));
+                this.already_shown.extend(cut(text).into_iter().map(|notice| (notice, at)));
             }
         }
         for (notice, cause) in due {
-            let told = this.told.get(notice).filter(|&&at| at >= cause);
-            match told.map(|&at| &conversation.messages[at]) {
+            let shown_at = this.already_shown.get(notice).filter(|&&at| at >= cause);
+            match shown_at.map(|&at| &conversation.messages[at]) {
                 None => this.leading.push(notice.into()),
                 Some(Message::Assistant { calls, .. }) if calls.is_empty() => {}
                 Some(_) => this.trailing.push(notice.into()),
@@ -64,10 +73,65 @@ impl Notices {
         self.listed.push(notice);
     }
 
-    /// A writer that adds the notices to what `writer` writes.
-    pub fn around(self, writer: Box<dyn Writer>, choices: usize) -> Box<dyn Writer> {
+    pub fn for_choices(self, count: usize) -> Self {
         let choice = Choice { waiting: self.leading.clone(), ..Choice::default() };
-        Box::new(NoticeWriter { notices: self, writer, choices: vec![choice; choices] })
+        Self { choices: vec![choice; count], ..self }
+    }
+
+    pub fn write_listed(&self, writer: &mut dyn ReplyWriter, out: &mut SseBuffer) {
+        self.listed.iter().for_each(|notice| writer.event(0, Event::Notice(notice.clone()), out));
+    }
+
+    /// Passes a reply's event to `writer`, after the notices that are due.
+    pub fn write_event(
+        &mut self,
+        writer: &mut dyn ReplyWriter,
+        index: usize,
+        event: Event,
+        out: &mut SseBuffer,
+    ) {
+        match &event {
+            Event::Notice(notice) => {
+                let line = notice.replace(CLOSING, ")");
+                if !self.already_shown.contains_key(&line) {
+                    self.choices[index].waiting.push(line);
+                }
+                if self.listed.contains(notice) {
+                    return;
+                }
+                self.list(notice.clone());
+            }
+            Event::Text(_) => {
+                self.show_waiting(writer, index, out);
+                let choice = &mut self.choices[index];
+                if std::mem::take(&mut choice.needs_gap) {
+                    writer.insert(index, GAP.into(), out);
+                }
+                choice.has_text = true;
+            }
+            Event::Call(_) => {
+                self.show_waiting(writer, index, out);
+                self.choices[index].has_called = true;
+            }
+            Event::Done(_) if !self.choices[index].has_called => {
+                self.choices[index].waiting.extend(self.trailing.iter().cloned());
+                self.show_waiting(writer, index, out);
+            }
+            _ => {}
+        }
+        writer.event(index, event, out);
+    }
+
+    fn show_waiting(&mut self, writer: &mut dyn ReplyWriter, index: usize, out: &mut SseBuffer) {
+        let choice = &mut self.choices[index];
+        for notice in std::mem::take(&mut choice.waiting) {
+            if self.may_add_text && !choice.shown.contains(&notice) {
+                let gap = if choice.has_text { GAP } else { "" };
+                writer.insert(index, format!("{gap}{OPENING}{notice}{CLOSING}"), out);
+                (choice.has_text, choice.needs_gap) = (true, true);
+                choice.shown.push(notice);
+            }
+        }
     }
 }
 
@@ -89,100 +153,4 @@ fn cut(text: &mut String) -> Vec<String> {
         *text = kept + rest;
     }
     notices
-}
-
-struct NoticeWriter {
-    notices: Notices,
-    writer: Box<dyn Writer>,
-    choices: Vec<Choice>,
-}
-
-#[derive(Clone, Default)]
-struct Choice {
-    waiting: Vec<String>,
-    shown: Vec<String>,
-    has_text: bool,
-    has_called: bool,
-    /// The text so far ends in a notice.
-    needs_gap: bool,
-}
-
-impl NoticeWriter {
-    fn show_waiting(&mut self, index: usize, out: &mut Frames) {
-        let choice = &mut self.choices[index];
-        for notice in std::mem::take(&mut choice.waiting) {
-            if self.notices.is_free && !choice.shown.contains(&notice) {
-                let gap = if choice.has_text { GAP } else { "" };
-                self.writer.insert(index, format!("{gap}{OPENING}{notice}{CLOSING}"), out);
-                (choice.has_text, choice.needs_gap) = (true, true);
-                choice.shown.push(notice);
-            }
-        }
-    }
-}
-
-impl Writer for NoticeWriter {
-    fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, out: &mut Frames) {
-        self.writer.open(prompt_tokens, cached_tokens, out);
-        for notice in &self.notices.listed {
-            self.writer.event(0, Event::Notice(notice.clone()), out);
-        }
-    }
-
-    fn event(&mut self, index: usize, event: Event, out: &mut Frames) {
-        match &event {
-            Event::Notice(notice) => {
-                let line = notice.replace(CLOSING, ")");
-                if !self.notices.told.contains_key(&line) {
-                    self.choices[index].waiting.push(line);
-                }
-                if self.notices.listed.contains(notice) {
-                    return;
-                }
-                self.notices.list(notice.clone());
-            }
-            Event::Text(_) => {
-                self.show_waiting(index, out);
-                let choice = &mut self.choices[index];
-                if std::mem::take(&mut choice.needs_gap) {
-                    self.writer.insert(index, GAP.into(), out);
-                }
-                choice.has_text = true;
-            }
-            Event::Call(_) => {
-                self.show_waiting(index, out);
-                self.choices[index].has_called = true;
-            }
-            Event::Done(_) if !self.choices[index].has_called => {
-                self.choices[index].waiting.extend(self.notices.trailing.iter().cloned());
-                self.show_waiting(index, out);
-            }
-            _ => {}
-        }
-        self.writer.event(index, event, out);
-    }
-
-    fn keep_alive(&mut self, out: &mut Frames) {
-        self.writer.keep_alive(out);
-    }
-
-    fn close(&mut self, out: &mut Frames) {
-        self.writer.close(out);
-    }
-
-    fn fail(&mut self, error: &ApiError, out: &mut Frames) {
-        self.writer.fail(error, out);
-    }
-
-    fn whole(&self) -> String {
-        self.writer.whole()
-    }
-}
-
-/// Adds to the `notices` field of `reply`.
-pub(crate) fn add(reply: &mut Value, notice: String) {
-    match &mut reply["notices"] {
-        Value::Array(notices) => notices.push(notice.into()),
-        absent => *absent = vec![notice].into(),
-    }
 }

@@ -1,4 +1,4 @@
-//! Tells a router whether to send requests here.
+//! `/ready`, which tells a load balancer whether to send requests here.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,22 +11,22 @@ use serde_json::json;
 use crate::Models;
 use crate::error::json_response;
 
-/// Time enough for a router that asks every second or two.
-const NOTICE: Duration = Duration::from_secs(3);
+/// Time enough for a load balancer that asks every second or two.
+const POLL_GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Readiness {
     models: Arc<dyn Models>,
-    is_watched: AtomicBool,
+    is_polled: AtomicBool,
     is_draining: AtomicBool,
 }
 
 impl Readiness {
     pub fn new(models: Arc<dyn Models>) -> Self {
-        Self { models, is_watched: false.into(), is_draining: false.into() }
+        Self { models, is_polled: false.into(), is_draining: false.into() }
     }
 
     pub fn answer(&self) -> Response {
-        self.is_watched.store(true, Relaxed);
+        self.is_polled.store(true, Relaxed);
         let body = match (self.is_draining.load(Relaxed), self.models.outage()) {
             (true, _) => json!({"status": "draining"}),
             (false, Some(cause)) => json!({"status": "failing", "cause": cause}),
@@ -35,12 +35,12 @@ impl Readiness {
         (StatusCode::SERVICE_UNAVAILABLE, json_response(&body)).into_response()
     }
 
-    /// Waits until a router, if there is one, has stopped sending. A connection that it opened
-    /// just as the port closed would be reset, with its request lost.
-    pub async fn withdraw(&self) {
+    /// Waits until a load balancer, if there is one, has stopped sending. A connection that it
+    /// opened just as the port closed would be reset, with its request lost.
+    pub async fn report_not_ready(&self) {
         self.is_draining.store(true, Relaxed);
-        if self.is_watched.load(Relaxed) {
-            tokio::time::sleep(NOTICE).await;
+        if self.is_polled.load(Relaxed) {
+            tokio::time::sleep(POLL_GRACE).await;
         }
     }
 }

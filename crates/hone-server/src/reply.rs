@@ -1,60 +1,37 @@
 //! Carries a reply's events to the client, as server-sent events or as one body.
 
 use std::convert::Infallible;
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use hone_chat::{Event, Failure, Job};
-use serde_json::Value;
+use hone_chat::{Event, Failure, Job, Request};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::Models;
 use crate::error::{ApiError, Result, json_response};
+use crate::notices::Notices;
+use crate::reply_writer::{ReplyWriter, SseBuffer};
 
 /// Headers wait this long for a job to start, since until then a refusal can have its own status.
 const GRACE: Duration = Duration::from_millis(250);
 
-/// Writes one protocol's reply. It sees the same events whether the reply is streamed or not.
-pub(crate) trait Writer: Send {
-    fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, out: &mut Frames);
-    fn event(&mut self, choice: usize, event: Event, out: &mut Frames);
-    /// Adds text of hone's own to the answer.
-    fn insert(&mut self, choice: usize, text: String, out: &mut Frames) {
-        self.event(choice, Event::Text(text), out);
-    }
-    /// A real event, since several clients take no notice of comments.
-    fn keep_alive(&mut self, out: &mut Frames);
-    /// Follows the last choice's `Done`.
-    fn close(&mut self, out: &mut Frames);
-    fn fail(&mut self, error: &ApiError, out: &mut Frames);
-    /// The body of a reply that is not streamed, once it has been closed.
-    fn whole(&self) -> String;
-}
-
-#[derive(Default)]
-pub(crate) struct Frames(pub String);
-
-impl Frames {
-    pub fn data(&mut self, data: impl std::fmt::Display) {
-        let _ = write!(self.0, "data: {data}\n\n");
-    }
-
-    /// An event that is named after its `type`.
-    pub fn named(&mut self, event: &Value) {
-        let _ = writeln!(self.0, "event: {}", event["type"].as_str().unwrap_or_default());
-        self.data(event);
-    }
+/// A request's body in no protocol's terms, and the writer of its reply.
+pub(crate) struct ParsedRequest {
+    pub requests: Vec<Request>,
+    pub choices_per_prompt: usize,
+    pub writer: Box<dyn ReplyWriter>,
+    pub notices: Notices,
 }
 
 pub(crate) struct Reply {
     events: UnboundedReceiver<(usize, Event)>,
-    writer: Box<dyn Writer>,
+    writer: Box<dyn ReplyWriter>,
+    notices: Notices,
     prompt_tokens: usize,
     unfinished: usize,
     /// Dropped with the connection, which cancels the jobs.
@@ -66,13 +43,15 @@ impl Reply {
         models: &Arc<dyn Models>,
         id: &str,
         jobs: Vec<Job>,
-        writer: Box<dyn Writer>,
+        writer: Box<dyn ReplyWriter>,
+        notices: Notices,
     ) -> Self {
         let (sender, events) = unbounded_channel();
         let (prompt_tokens, unfinished) = (jobs[0].prompt.len(), jobs.len());
         let (models, id) = (models.clone(), id.to_owned());
         let _jobs = tokio::task::spawn_blocking(move || start_all(&*models, &id, jobs, &sender));
-        Self { events, writer, prompt_tokens, unfinished, _jobs }
+        let notices = notices.for_choices(unfinished);
+        Self { events, writer, notices, prompt_tokens, unfinished, _jobs }
     }
 
     async fn next(&mut self) -> Result<(usize, Event)> {
@@ -83,35 +62,36 @@ impl Reply {
         }
     }
 
-    fn open(&mut self, first: Option<(usize, Event)>, out: &mut Frames) {
+    fn open(&mut self, first: Option<(usize, Event)>, out: &mut SseBuffer) {
         let cached_tokens = match first {
             Some((_, Event::Started { cached_tokens })) => cached_tokens,
             _ => 0,
         };
         self.writer.open(self.prompt_tokens, cached_tokens, out);
+        self.notices.write_listed(&mut *self.writer, out);
         first.into_iter().for_each(|first| self.write(first, out));
     }
 
-    fn write(&mut self, (choice, event): (usize, Event), out: &mut Frames) {
+    fn write(&mut self, (choice, event): (usize, Event), out: &mut SseBuffer) {
         self.unfinished -= usize::from(event.is_last());
-        self.writer.event(choice, event, out);
+        self.notices.write_event(&mut *self.writer, choice, event, out);
         if self.unfinished == 0 {
             self.writer.close(out);
         }
     }
 
     pub async fn whole(mut self) -> Result<Response> {
-        self.open(None, &mut Frames::default());
+        self.open(None, &mut SseBuffer::default());
         while self.unfinished > 0 {
             let next = self.next().await?;
-            self.write(next, &mut Frames::default());
+            self.write(next, &mut SseBuffer::default());
         }
         Ok(json_response(&self.writer.whole()))
     }
 
     pub async fn streamed(mut self, keep_alive: Duration) -> Result<Response> {
         let first = timeout(GRACE, self.next()).await.ok().transpose()?;
-        let mut out = Frames::default();
+        let mut out = SseBuffer::default();
         self.open(first, &mut out);
         let frames =
             futures_util::stream::unfold((self, out), move |(mut reply, mut out)| async move {
@@ -127,7 +107,7 @@ impl Reply {
                     }
                 }
                 (!out.0.is_empty())
-                    .then(|| (Ok::<_, Infallible>(out.0), (reply, Frames::default())))
+                    .then(|| (Ok::<_, Infallible>(out.0), (reply, SseBuffer::default())))
             });
         let headers = [
             (header::CONTENT_TYPE.as_str(), "text/event-stream"),

@@ -17,11 +17,11 @@ pub struct Script {
     pub text: String,
     pub cached_tokens: usize,
     /// After this many events, the reply goes wrong.
-    pub mishap: Option<(usize, Mishap)>,
+    pub fault: Option<(usize, Fault)>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Mishap {
+pub enum Fault {
     Fails(Failure),
     /// No last event comes, as when the model's process has died.
     Crashes,
@@ -103,13 +103,13 @@ impl Models for Scripted {
         let (handle, dropped) = mpsc::channel::<()>();
         let (chat, cancelled, mut sent) = (self.chat.clone(), self.cancelled.clone(), 0);
         let mut pass = move |event| {
-            match script.mishap.clone().filter(|&(after, _)| after == sent) {
-                Some((_, Mishap::Fails(failure))) => {
+            match script.fault.clone().filter(|&(after, _)| after == sent) {
+                Some((_, Fault::Fails(failure))) => {
                     sink(Event::Failed(failure));
                     return false;
                 }
-                Some((_, Mishap::Crashes)) => return false,
-                Some((_, Mishap::Stalls(time)))
+                Some((_, Fault::Crashes)) => return false,
+                Some((_, Fault::Stalls(time)))
                     if dropped.recv_timeout(time) == Err(RecvTimeoutError::Disconnected) =>
                 {
                     *cancelled.0.lock().expect("no panic") += 1;

@@ -1,10 +1,10 @@
-//! What the protocols share about tools.
+//! Reading a request's tool definitions, which all protocols write alike.
 
 use hone_chat::Tool;
 use serde_json::{Value, json};
 
 use crate::error::Result;
-use crate::field::Field;
+use crate::json::Field;
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -48,9 +48,4 @@ pub(crate) fn is_direct(tool: &Field) -> Result<bool> {
 pub(crate) fn paragraphs(texts: impl IntoIterator<Item = String>) -> String {
     let texts = texts.into_iter().filter(|text| !text.is_empty());
     texts.reduce(|all, text| all + "\n\n" + &text).unwrap_or_default()
-}
-
-/// Some clients strip all but letters and digits from an id.
-pub(crate) fn new_id(prefix: &str) -> String {
-    prefix.chars().chain(std::iter::repeat_with(fastrand::alphanumeric).take(24)).collect()
 }

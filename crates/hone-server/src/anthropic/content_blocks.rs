@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use hone_chat::{Call, Effort, Message, Tool};
 
+use crate::conversation_builder::{ConversationBuilder, Omission};
 use crate::error::Result;
-use crate::field::Field;
-use crate::history::{History, Omission};
-use crate::tools::{is_direct, paragraphs, read_tool};
+use crate::json::Field;
+use crate::tool_definitions::{is_direct, paragraphs, read_tool};
 
 /// Claude Code opens its system text with this line, which differs from request to request.
 const BILLING_LINE: &str = "x-anthropic-billing-header:";
@@ -15,20 +15,20 @@ const BILLING_LINE: &str = "x-anthropic-billing-header:";
 const REMINDER: &str = "<system-reminder>";
 
 #[derive(Default)]
-pub(super) struct Reading {
-    pub history: History,
+pub(super) struct MessageReader {
+    pub builder: ConversationBuilder,
     /// The tools that a message has taken away.
-    pub withdrawn: HashSet<String>,
+    pub removed_tools: HashSet<String>,
     /// The last that a message has set.
     pub effort: Option<Effort>,
 }
 
-impl Reading {
+impl MessageReader {
     pub fn of(body: &Field) -> Result<Self> {
         let mut this = Self::default();
         for entry in body.get("tools").items()? {
             if let Some(tool) = this.tool(&entry)? {
-                this.history.add_tool(tool, entry.get("defer_loading").or_default()?)?;
+                this.builder.add_tool(tool, entry.get("defer_loading").or_default()?)?;
             }
         }
         this.system(&body.get("system"))?;
@@ -46,13 +46,13 @@ impl Reading {
 
     fn tool(&mut self, entry: &Field) -> Result<Option<Tool>> {
         if !matches!(entry.kind()?.as_str(), "" | "custom") {
-            let mut refusal = entry.get("type").unsupported();
+            let mut refusal = entry.get("type").unsupported_value();
             refusal.message += ": a local model cannot use Anthropic's own tools";
             return Err(refusal);
         }
         let tool = read_tool(entry, "input_schema")?;
         if !is_direct(entry)? {
-            self.history.skip_tool(tool.name);
+            self.builder.skip_tool(tool.name);
             return Ok(None);
         }
         Ok(Some(tool))
@@ -70,13 +70,13 @@ impl Reading {
             _ if !content.is_given() => Err(content.invalid("is required")),
             "user" => self.user(&content),
             "assistant" => self.assistant(&content),
-            _ => Err(message.get("role").unsupported()),
+            _ => Err(message.get("role").unsupported_value()),
         }
     }
 
     fn system(&mut self, content: &Field) -> Result<()> {
         let text = self.text(content)?;
-        self.history.messages.extend((!text.is_empty()).then_some(Message::System(text)));
+        self.builder.messages.extend((!text.is_empty()).then_some(Message::System(text)));
         Ok(())
     }
 
@@ -91,9 +91,9 @@ impl Reading {
             }
         }
         if !has_results || !texts.iter().all(|text| text.trim_start().starts_with(REMINDER)) {
-            self.history.messages.push(Message::User(texts.join("\n\n")));
+            self.builder.messages.push(Message::User(texts.join("\n\n")));
         } else {
-            self.history.messages.extend(texts.into_iter().map(Message::System));
+            self.builder.messages.extend(texts.into_iter().map(Message::System));
         }
         Ok(())
     }
@@ -101,14 +101,14 @@ impl Reading {
     fn result(&mut self, block: &Field) -> Result<()> {
         let status = block.get("status");
         if status.is("running") {
-            return Err(status.unsupported());
+            return Err(status.unsupported_value());
         }
         let mut text = self.text(&block.get("content"))?;
         if block.get("is_error").or_default()? || status.is("failed") {
             text.insert_str(0, "Error: ");
         }
         let call_id = block.get("tool_use_id").required()?;
-        self.history.messages.push(Message::Tool { call_id, text });
+        self.builder.messages.push(Message::Tool { call_id, text });
         Ok(())
     }
 
@@ -128,7 +128,7 @@ impl Reading {
                 _ => text += &self.block_text(&block)?,
             }
         }
-        self.history.extend_turn(reasoning, text, calls, "");
+        self.builder.extend_turn(reasoning, text, calls, "");
         Ok(())
     }
 
@@ -151,22 +151,22 @@ impl Reading {
         match block.kind()?.as_str() {
             "text" => block.get("text").required(),
             "document" | "search_result" => self.document(block),
-            "image" | "container_upload" => Ok(self.history.omit(Omission::Attachment)),
+            "image" | "container_upload" => Ok(self.builder.omit(Omission::Attachment)),
             "compaction" => {
                 let summary = block.get("content").string()?;
                 Ok(paragraphs([summary, self.text(&block.get("tool_changes"))?]))
             }
             "tool_reference" => {
-                Ok(self.history.define(&block.get("tool_name").required::<String>()?))
+                Ok(self.builder.define(&block.get("tool_name").required::<String>()?))
             }
             "tool_addition" => self.add_tool(&block.get("tool")),
             "tool_removal" => {
                 let name = referred(&block.get("tool"))?;
                 let text = format!("The tool {name} is no longer available.");
-                self.withdrawn.insert(name);
+                self.removed_tools.insert(name);
                 Ok(text)
             }
-            _ => Err(block.get("type").unsupported()),
+            _ => Err(block.get("type").unsupported_value()),
         }
     }
 
@@ -181,7 +181,7 @@ impl Reading {
             "" => texts.push(self.text(&block.get("content"))?),
             "text" => texts.push(source.get("data").required()?),
             "content" => texts.push(self.text(&source.get("content"))?),
-            _ => texts.push(self.history.omit(Omission::Attachment)),
+            _ => texts.push(self.builder.omit(Omission::Attachment)),
         }
         Ok(paragraphs(texts))
     }
@@ -189,19 +189,19 @@ impl Reading {
     fn add_tool(&mut self, added: &Field) -> Result<String> {
         if !added.get("type").is("tool_definition") {
             let name = referred(added)?;
-            self.withdrawn.remove(&name);
-            return Ok(self.history.define(&name));
+            self.removed_tools.remove(&name);
+            return Ok(self.builder.define(&name));
         }
         let Some(tool) = self.tool(&added.get("definition"))? else { return Ok(String::new()) };
-        self.withdrawn.remove(&tool.name);
-        self.history.define_new(tool)
+        self.removed_tools.remove(&tool.name);
+        self.builder.define_new(tool)
     }
 }
 
 fn referred(reference: &Field) -> Result<String> {
     match reference.get("type").is("tool_reference") {
         true => reference.get("name").required(),
-        false => Err(reference.get("type").unsupported()),
+        false => Err(reference.get("type").unsupported_value()),
     }
 }
 

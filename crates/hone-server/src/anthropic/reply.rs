@@ -4,10 +4,8 @@ use hone_chat::{Event, Finish, Summary};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::error::{ApiError, Dialect};
-use crate::notices;
-use crate::stream::{Frames, Writer};
-use crate::tools::new_id;
+use crate::error::{ApiError, Protocol};
+use crate::reply_writer::{ReplyWriter, SseBuffer, add_notice, new_id};
 
 /// Marks thinking as hone's, so that the gateway can keep it from an upstream that would refuse it.
 pub(crate) const SIGNATURE: &str = "aG9uZS10aGlua2luZy12MQ==";
@@ -54,7 +52,7 @@ impl MessageWriter {
         Self { message, inputs: Vec::new(), open: None, blocks: 0, thinks, pings: 0 }
     }
 
-    fn begin(&mut self, kind: Kind, json: Value, out: &mut Frames) {
+    fn begin(&mut self, kind: Kind, json: Value, out: &mut SseBuffer) {
         self.end(out);
         out.named(
             &json!({"type": "content_block_start", "index": self.blocks, "content_block": json}),
@@ -62,11 +60,11 @@ impl MessageWriter {
         self.open = Some(Block { kind, json, text: String::new() });
     }
 
-    fn delta(&self, delta: Value, out: &mut Frames) {
+    fn delta(&self, delta: Value, out: &mut SseBuffer) {
         out.named(&json!({"type": "content_block_delta", "index": self.blocks, "delta": delta}));
     }
 
-    fn extend(&mut self, kind: Kind, text: &str, out: &mut Frames) {
+    fn extend(&mut self, kind: Kind, text: &str, out: &mut SseBuffer) {
         let (empty, delta) = match kind {
             Kind::Thinking => (
                 json!({"type": "thinking", "thinking": "", "signature": ""}),
@@ -84,7 +82,7 @@ impl MessageWriter {
         self.delta(delta, out);
     }
 
-    fn end(&mut self, out: &mut Frames) {
+    fn end(&mut self, out: &mut SseBuffer) {
         let Some(Block { kind, mut json, text }) = self.open.take() else { return };
         match kind {
             Kind::Thinking => {
@@ -104,7 +102,7 @@ impl MessageWriter {
         self.blocks += 1;
     }
 
-    fn finish(&mut self, summary: &Summary, out: &mut Frames) {
+    fn finish(&mut self, summary: &Summary, out: &mut SseBuffer) {
         self.end(out);
         let (reason, sequence) = match &summary.finish {
             Finish::Answered => ("end_turn", None),
@@ -135,13 +133,13 @@ fn usage(prompt: usize, cached: usize, generated: usize) -> Value {
     })
 }
 
-impl Writer for MessageWriter {
-    fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, out: &mut Frames) {
+impl ReplyWriter for MessageWriter {
+    fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, out: &mut SseBuffer) {
         self.message["usage"] = usage(prompt_tokens, cached_tokens, 0);
         out.named(&json!({"type": "message_start", "message": self.message}));
     }
 
-    fn event(&mut self, _: usize, event: Event, out: &mut Frames) {
+    fn event(&mut self, _: usize, event: Event, out: &mut SseBuffer) {
         match event {
             Event::Reasoning(text) => self.extend(Kind::Thinking, &text, out),
             Event::Text(text) => self.extend(Kind::Text, &text, out),
@@ -151,14 +149,14 @@ impl Writer for MessageWriter {
                 self.begin(Kind::Call, call, out);
             }
             Event::Arguments(part) => self.extend(Kind::Call, &part, out),
-            Event::Notice(notice) => notices::add(&mut self.message, notice),
+            Event::Notice(notice) => add_notice(&mut self.message, notice),
             Event::CallEnd => self.end(out),
             Event::Done(summary) => self.finish(&summary, out),
             Event::Started { .. } | Event::Logprob(_) | Event::Failed(_) => {}
         }
     }
 
-    fn keep_alive(&mut self, out: &mut Frames) {
+    fn keep_alive(&mut self, out: &mut SseBuffer) {
         out.named(&json!({"type": "ping"}));
         self.pings += 1;
         let opens = self.blocks == 0 && (self.thinks || self.pings > PINGS_ALONE);
@@ -168,12 +166,12 @@ impl Writer for MessageWriter {
         }
     }
 
-    fn close(&mut self, out: &mut Frames) {
+    fn close(&mut self, out: &mut SseBuffer) {
         out.named(&json!({"type": "message_stop"}));
     }
 
-    fn fail(&mut self, error: &ApiError, out: &mut Frames) {
-        out.named(&error.body(Dialect::Anthropic));
+    fn fail(&mut self, error: &ApiError, out: &mut SseBuffer) {
+        out.named(&error.body(Protocol::Anthropic));
     }
 
     fn whole(&self) -> String {

@@ -3,16 +3,19 @@
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 
 use crate::Config;
-use crate::access::holds_key;
 use crate::error::{ApiError, Result};
 
 const HEADERS: [&str; 2] = ["authorization", "x-api-key"];
 
 /// Takes all others out, and refuses a request that is left with none.
-pub(super) fn keep_upstreams(config: &Config, headers: &mut HeaderMap, model: &str) -> Result<()> {
+pub(super) fn keep_only_upstream_credentials(
+    config: &Config,
+    headers: &mut HeaderMap,
+    model: &str,
+) -> Result<()> {
     let is_upstreams = |value: &HeaderValue| {
         let token = value.to_str().unwrap_or_default().rsplit(' ').next().unwrap_or_default();
-        token.starts_with(&config.upstream_key_prefix) && !holds_key(config, value)
+        token.starts_with(&config.upstream_key_prefix) && !config.holds_key(value)
     };
     for name in HEADERS {
         if !headers.get_all(name).iter().all(is_upstreams) {

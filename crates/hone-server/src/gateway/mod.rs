@@ -2,64 +2,67 @@
 
 mod credentials;
 mod relay;
-mod thinking;
+mod strip_thinking;
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
+use axum::routing::any;
 
-pub(crate) use relay::Upstream;
+use self::relay::BASE;
+use crate::error::{ApiError, Protocol, Result, json_response};
+use crate::json::{model_in, read_body};
+use crate::model_list::{self, LOCAL_PREFIX};
+use crate::state::{Server, Shared, blocking};
+use crate::{Api, Config, inference};
 
-use crate::error::{ApiError, Dialect, Result, json_response};
-use crate::routes::{Server, blocking, read};
-use crate::{Api, exchange, listing};
-
-pub(crate) const BASE: &str = "/inference/anthropic/proxies/claude-code";
-pub(crate) const LOCAL_PREFIX: &str = "anthropic-local/";
 const MAX_NAME_BYTES: usize = 100;
 
-#[derive(Deserialize)]
-struct Addressed {
-    model: String,
+pub(crate) fn router(config: &Config) -> Router<Arc<Server>> {
+    let upstream = relay::upstream_client(config);
+    let handle = async move |State(server): Shared, request| {
+        route(server, upstream, request).await.map_err(|error| error.response(Protocol::Anthropic))
+    };
+    Router::new().route(&format!("{BASE}/{{*path}}"), any(handle))
 }
 
-pub(crate) async fn handle(State(server): State<Arc<Server>>, request: Request) -> Response {
-    route(server, request).await.unwrap_or_else(|error| error.response(Dialect::Anthropic))
-}
-
-async fn route(server: Arc<Server>, request: Request) -> Result<Response> {
+async fn route(server: Arc<Server>, upstream: ureq::Agent, request: Request) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
     let path = parts.uri.path().strip_prefix(BASE).unwrap_or_default();
     let api = match (&parts.method, path) {
         (_, "/api/hello") => return Ok(StatusCode::OK.into_response()),
         (&Method::GET, "/v1/models") => {
-            let list = blocking(move || Ok(listing::list(&*server.models, LOCAL_PREFIX)));
+            let list = blocking(move || Ok(model_list::list(&*server.models, LOCAL_PREFIX)));
             return Ok(json_response(&list.await?));
         }
         (&Method::POST, "/v1/messages") => Some(Api::Messages),
         (&Method::POST, "/v1/messages/count_tokens") => Some(Api::CountTokens),
         _ => None,
     };
-    let body = read(&parts.headers, body).await?;
+    let body = read_body(&parts.headers, body).await?;
     let unread = body.clone();
     let (models, path) = (server.models.clone(), path.to_owned());
     let (model, is_cloud) = blocking(move || {
-        let model = serde_json::from_slice::<Addressed>(&unread).map(|it| it.model);
+        let model = model_in(&unread);
         let is_cloud = model.as_ref().is_ok_and(|name| {
-            is_anthropics(name) && listing::position(&models.list(), name).is_none()
+            is_anthropics(name) && model_list::position(&models.list(), name).is_none()
         });
         Ok((model, is_cloud))
     })
     .await?;
     match (api, model) {
         (_, Ok(model)) if is_cloud => {
-            credentials::keep_upstreams(&server.config, &mut parts.headers, &model)?;
-            relay::relay(server, parts, body).await
+            credentials::keep_only_upstream_credentials(
+                &server.config,
+                &mut parts.headers,
+                &model,
+            )?;
+            relay::relay(server, upstream, parts, body).await
         }
-        (Some(api), Ok(_)) => exchange::answer(server, api, body).await,
+        (Some(api), Ok(_)) => inference::handle(server, api, body).await,
         (Some(_), Err(error)) => {
             Err(ApiError::invalid(format!("the request names no model: {error}")))
         }

@@ -11,13 +11,13 @@ use tokio::sync::{mpsc, oneshot};
 use ureq::config::AutoHeaderValue;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::BASE;
-use super::thinking::without_own_thinking;
-use crate::error::{ApiError, Dialect, Result};
-use crate::routes::Server;
-use crate::stream::Frames;
-use crate::{Config, access};
+use super::strip_thinking::without_own_thinking;
+use crate::Config;
+use crate::error::{ApiError, Protocol, Result};
+use crate::reply_writer::SseBuffer;
+use crate::state::Server;
 
+pub(super) const BASE: &str = "/inference/anthropic/proxies/claude-code";
 /// These concern one connection, and not the message.
 const HOP_HEADERS: [&str; 9] = [
     "connection",
@@ -31,40 +31,43 @@ const HOP_HEADERS: [&str; 9] = [
     "upgrade",
 ];
 
-pub(crate) struct Upstream(ureq::Agent);
-
-impl Upstream {
-    pub fn new(config: &Config) -> Self {
-        #[allow(deprecated, reason = "the other provider is a large C library")]
-        let crypto = rustls::crypto::ring::default_provider().into();
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(crypto);
-        let silence = Some(config.upstream_silence);
-        let agent = ureq::Agent::config_builder()
-            .tls_config(tls.build())
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .user_agent(AutoHeaderValue::None)
-            .accept(AutoHeaderValue::None)
-            .accept_encoding(AutoHeaderValue::None)
-            .timeout_connect(silence)
-            .timeout_send_body(silence)
-            .timeout_per_read(silence);
-        Self(agent.build().into())
-    }
+pub(super) fn upstream_client(config: &Config) -> ureq::Agent {
+    #[allow(deprecated, reason = "the other provider is a large C library")]
+    let crypto = rustls::crypto::ring::default_provider().into();
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(crypto);
+    let silence = Some(config.upstream_silence);
+    let agent = ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .user_agent(AutoHeaderValue::None)
+        .accept(AutoHeaderValue::None)
+        .accept_encoding(AutoHeaderValue::None)
+        .timeout_connect(silence)
+        .timeout_send_body(silence)
+        .timeout_per_read(silence);
+    agent.build().into()
 }
 
 /// Each relay has a thread of its own, which no local work can hold up.
-pub(super) async fn relay(server: Arc<Server>, parts: Parts, body: Bytes) -> Result<Response> {
+pub(super) async fn relay(
+    server: Arc<Server>,
+    upstream: ureq::Agent,
+    parts: Parts,
+    body: Bytes,
+) -> Result<Response> {
     let (head_sender, head) = oneshot::channel();
     let (sender, mut chunks) = mpsc::channel(16);
-    let work = move || match send(&server, parts, &body).map(http::Response::into_parts) {
+    let work = move || match send(&server.config, &upstream, parts, &body)
+        .map(http::Response::into_parts)
+    {
         Ok((mut head, body)) => {
             drop_hop_headers(&mut head.headers);
             let is_events = is_event_stream(&head.headers);
             if head_sender.send(Ok((head.status, head.headers))).is_ok() {
-                pump(body.into_reader(), is_events, &sender);
+                forward_body(body.into_reader(), is_events, &sender);
             }
         }
         Err(error) => drop(head_sender.send(Err(failure(&error)))),
@@ -79,7 +82,8 @@ pub(super) async fn relay(server: Arc<Server>, parts: Parts, body: Bytes) -> Res
 }
 
 fn send(
-    Server { config, upstream, .. }: &Server,
+    config: &Config,
+    upstream: &ureq::Agent,
     Parts { method, uri, mut headers, .. }: Parts,
     body: &[u8],
 ) -> std::result::Result<http::Response<ureq::Body>, ureq::Error> {
@@ -89,11 +93,11 @@ fn send(
     drop_hop_headers(&mut headers);
     for (name, value) in &headers {
         let is_ours = ["host", "content-length", "expect", "x-hone-key"].contains(&name.as_str());
-        if !is_ours && !access::holds_key(config, value) {
+        if !is_ours && !config.holds_key(value) {
             request = request.header(name, value);
         }
     }
-    upstream.0.run(request.body(without_own_thinking(body).as_deref().unwrap_or(body))?)
+    upstream.run(request.body(without_own_thinking(body).as_deref().unwrap_or(body))?)
 }
 
 fn drop_hop_headers(headers: &mut HeaderMap) {
@@ -109,7 +113,7 @@ fn is_event_stream(headers: &HeaderMap) -> bool {
 }
 
 /// A body that breaks off ends in an error event, or else in a broken connection.
-fn pump(mut body: impl Read, is_events: bool, sender: &mpsc::Sender<io::Result<Vec<u8>>>) {
+fn forward_body(mut body: impl Read, is_events: bool, sender: &mpsc::Sender<io::Result<Vec<u8>>>) {
     let (mut buffer, mut between_events) = (vec![0; 16 << 10], true);
     let error = loop {
         match body.read(&mut buffer) {
@@ -124,8 +128,8 @@ fn pump(mut body: impl Read, is_events: bool, sender: &mpsc::Sender<io::Result<V
         }
     };
     let last = if is_events {
-        let mut frames = Frames(if between_events { "" } else { "\n\n" }.into());
-        frames.named(&failure(&error.into()).body(Dialect::Anthropic));
+        let mut frames = SseBuffer(if between_events { "" } else { "\n\n" }.into());
+        frames.named(&failure(&error.into()).body(Protocol::Anthropic));
         Ok(frames.0.into())
     } else {
         Err(error)

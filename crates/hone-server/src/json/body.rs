@@ -4,13 +4,51 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
+use axum::body::Bytes;
+use axum::http::{HeaderMap, StatusCode, header};
+use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::error::{ApiError, Result};
 
+const MAX_BODY_BYTES: usize = 64 << 20;
 /// Far more than fits in any model's window.
 pub(crate) const MAX_VALUES: usize = 250_000;
+
+pub(crate) async fn read_body(headers: &HeaderMap, body: axum::body::Body) -> Result<Bytes> {
+    let too_large = || {
+        let problem = format!("the request's body is larger than {} MiB", MAX_BODY_BYTES >> 20);
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, problem)
+    };
+    let declared =
+        headers.get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    if declared.is_some_and(|length: usize| length > MAX_BODY_BYTES) {
+        return Err(too_large());
+    }
+    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        let problem = "compressed requests are not supported: send plain JSON";
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, problem));
+    }
+    let (mut bytes, mut chunks) =
+        (Vec::with_capacity(declared.unwrap_or(0)), body.into_data_stream());
+    while let Some(chunk) = chunks.next().await {
+        bytes.extend_from_slice(&chunk.map_err(|_| ApiError::invalid("the body is incomplete"))?);
+        if bytes.len() > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+    }
+    Ok(bytes.into())
+}
+
+/// The `model` of a body, of which nothing else is parsed.
+pub(crate) fn model_in(body: &[u8]) -> serde_json::Result<String> {
+    #[derive(Deserialize)]
+    struct Addressed {
+        model: String,
+    }
+    serde_json::from_slice(body).map(|Addressed { model }| model)
+}
 
 pub(crate) struct Body<'a> {
     /// A valid JSON object.
@@ -30,29 +68,29 @@ impl<'a> Body<'a> {
         if !json.starts_with('{') {
             return Err(ApiError::invalid("the request's body must be a JSON object"));
         }
-        Ok(Self { json: mended(json), values_left: MAX_VALUES.into() })
+        Ok(Self { json: without_lone_surrogates(json), values_left: MAX_VALUES.into() })
     }
 }
 
 /// JavaScript clients cut long outputs between the halves of a character, and send the half.
-fn mended(json: &str) -> Cow<'_, str> {
+fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     let unit = |at: usize| {
         let digits = json.get(at..at + 6)?.strip_prefix("\\u")?;
         u16::from_str_radix(digits, 16).ok()
     };
-    let (mut mended, mut at) = (Cow::Borrowed(json), 0);
+    let (mut fixed, mut at) = (Cow::Borrowed(json), 0);
     while let Some(distance) = json[at..].find('\\') {
         at += distance;
         at += match unit(at) {
             Some(0xD800..0xDC00) if matches!(unit(at + 6), Some(0xDC00..0xE000)) => 12,
             Some(0xD800..0xE000) => {
-                mended.to_mut().replace_range(at + 2..at + 6, "fffd");
+                fixed.to_mut().replace_range(at + 2..at + 6, "fffd");
                 6
             }
             _ => 2,
         };
     }
-    mended
+    fixed
 }
 
 /// The items of a valid array, or the keys and values of a valid object in turn.
@@ -138,7 +176,7 @@ mod tests {
                 let found = members(&json).map(|it| serde_json::from_str::<Value>(it).unwrap());
                 assert_eq!(found.collect::<Vec<_>>(), expected, "{json}");
                 assert_eq!(
-                    (Size::of(&json), mended(&json)),
+                    (Size::of(&json), without_lone_surrogates(&json)),
                     (Size { ..size }, json.as_str().into())
                 );
             }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::body::{Body, MAX_VALUES, Size, members};
+use super::body::{Body, MAX_VALUES, Size, members};
 use crate::error::{ApiError, Result};
 
 /// An object with more fields is searched anew for each, since its index would outgrow it.
@@ -179,15 +179,18 @@ impl<'a> Field<'a> {
             json if field.is_array() || field.is_object() => members(json).next().is_some(),
             _ => true,
         };
-        keys.iter().map(|key| self.get(key)).find(is_set).map_or(Ok(()), |it| Err(it.lacking()))
+        keys.iter()
+            .map(|key| self.get(key))
+            .find(is_set)
+            .map_or(Ok(()), |it| Err(it.unsupported_field()))
     }
 
-    pub fn lacking(&self) -> ApiError {
+    pub fn unsupported_field(&self) -> ApiError {
         self.invalid("is not supported: leave it out")
     }
 
     /// For a word such as a type or a role.
-    pub fn unsupported(&self) -> ApiError {
+    pub fn unsupported_value(&self) -> ApiError {
         if !self.is_given() {
             return self.invalid("is required");
         }

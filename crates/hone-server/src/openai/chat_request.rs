@@ -3,28 +3,30 @@
 use hone_chat::{Call, Conversation, Effort, Input, Message, Request, Tool};
 use serde_json::{Map, Value};
 
-use super::chat_reply::ChatWriter;
-use super::{answer_schema, draws, free_form_call, inner, options, text, tool_choice, wants_usage};
+use super::chat_reply::ChatMessage;
+use super::choices::{ChoicesWriter, choices_per_prompt};
+use super::request_fields::{answer_schema, custom_tool_call, inner, text, tool_choice};
+use crate::conversation_builder::{ConversationBuilder, Omission};
 use crate::error::Result;
-use crate::exchange::Translation;
-use crate::field::Field;
-use crate::history::{History, Omission};
-use crate::tools::{paragraphs, read_tool};
+use crate::json::Field;
+use crate::reply::ParsedRequest;
+use crate::sampling_options::options;
+use crate::tool_definitions::{paragraphs, read_tool};
 
-pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
-    refuse_lacking(body)?;
+pub(crate) fn parse(body: &Field, model: &str) -> Result<ParsedRequest> {
+    refuse_unsupported(body)?;
     if !body.get("messages").is_given() {
         return Err(body.get("messages").invalid("is required"));
     }
-    let mut history = History::default();
+    let mut builder = ConversationBuilder::default();
     for entry in body.get("messages").items()? {
-        let message = message(entry, &mut history)?;
-        history.messages.push(message);
+        let message = message(entry, &mut builder)?;
+        builder.messages.push(message);
     }
     for entry in body.get("tools").items()? {
-        history.add_tool(tool(entry)?, false)?;
+        builder.add_tool(tool(entry)?, false)?;
     }
-    let (conversation, notices) = history.finish(Conversation {
+    let (conversation, notices) = builder.finish(Conversation {
         tool_choice: tool_choice(&body.get("tool_choice"))?,
         single_call: body.get("parallel_tool_calls").optional()? == Some(false),
         answer: answer_schema(body.get("response_format"))?,
@@ -35,24 +37,24 @@ pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
     let top_logprobs = body.get("top_logprobs").or_default()?;
     let asks = body.get("logprobs").optional()?.unwrap_or(top_logprobs > 0);
     options.logprobs = asks.then_some(top_logprobs);
-    let draws = draws(body, 1)?;
-    let writer = ChatWriter::new(model, draws, asks, wants_usage(body)?);
+    let n = choices_per_prompt(body, 1)?;
+    let writer = Box::new(ChoicesWriter::<ChatMessage>::new(body, model, 1, n, asks)?);
     let requests = vec![Request { input: Input::Conversation(conversation), options }];
-    Ok(Translation { requests, draws, writer: notices.around(Box::new(writer), draws) })
+    Ok(ParsedRequest { requests, choices_per_prompt: n, writer, notices })
 }
 
-fn refuse_lacking(body: &Field) -> Result<()> {
+fn refuse_unsupported(body: &Field) -> Result<()> {
     body.refuse(&["functions", "audio", "moderation"])?;
     // Even an empty object asks for a search.
     if body.get("web_search_options").is_object() {
-        return Err(body.get("web_search_options").lacking());
+        return Err(body.get("web_search_options").unsupported_field());
     }
     let choice = body.get("function_call");
     if choice.is_given() && !choice.is("auto") {
         return Err(choice.invalid("is not supported: use tools and tool_choice"));
     }
     let other = body.get("modalities").items()?.find(|modality| !modality.is("text"));
-    other.map_or(Ok(()), |modality| Err(modality.unsupported()))
+    other.map_or(Ok(()), |modality| Err(modality.unsupported_value()))
 }
 
 /// The effort, the budget and the template's variables. Each server has its own fields for these.
@@ -79,9 +81,9 @@ fn reasoning(body: &Field) -> Result<Conversation> {
     })
 }
 
-fn message(message: Field, history: &mut History) -> Result<Message> {
+fn message(message: Field, builder: &mut ConversationBuilder) -> Result<Message> {
     let message = message.object()?;
-    let text = text(&message.get("content"), history)?;
+    let text = text(&message.get("content"), builder)?;
     // Templates have no place for a speaker's name.
     let named = |text| {
         let name = message.get("name").string()?;
@@ -95,7 +97,7 @@ fn message(message: Field, history: &mut History) -> Result<Message> {
         "user" => Message::User(named(text)?),
         "assistant" => {
             message.refuse(&["function_call"])?;
-            let audio = message.get("audio").is_given().then(|| history.omit(Omission::Attachment));
+            let audio = message.get("audio").is_given().then(|| builder.omit(Omission::Attachment));
             Message::Assistant {
                 reasoning: message.first(&["reasoning_content", "reasoning"]).string()?,
                 text: paragraphs([
@@ -107,7 +109,7 @@ fn message(message: Field, history: &mut History) -> Result<Message> {
             }
         }
         "tool" => Message::Tool { call_id: message.get("tool_call_id").string()?, text },
-        _ => return Err(message.get("role").unsupported()),
+        _ => return Err(message.get("role").unsupported_value()),
     })
 }
 
@@ -115,7 +117,7 @@ fn call(call: Field) -> Result<Call> {
     let function = inner(&call);
     let (id, name) = (call.get("id").string()?, function.get("name").required()?);
     match call.get("type").is("custom") {
-        true => free_form_call(id, name, &function.get("input")),
+        true => custom_tool_call(id, name, &function.get("input")),
         false => Ok(Call::from_json(id, name, &function.get("arguments").arguments()?)),
     }
 }
@@ -123,6 +125,6 @@ fn call(call: Field) -> Result<Call> {
 fn tool(tool: Field) -> Result<Tool> {
     match tool.kind()?.as_str() {
         "" | "function" => read_tool(&inner(&tool), "parameters"),
-        _ => Err(tool.get("type").unsupported()),
+        _ => Err(tool.get("type").unsupported_value()),
     }
 }

@@ -3,31 +3,29 @@
 use hone_chat::Logprob;
 use serde_json::{Value, json};
 
-use super::token_text;
-
-pub(super) fn scored(Logprob { token, logprob, top }: &Logprob) -> Value {
+pub(super) fn logprob_json(Logprob { token, logprob, top }: &Logprob) -> Value {
     let entry = |bytes: &[u8], logprob| json!({"token": token_text(bytes), "logprob": logprob, "bytes": bytes});
-    let mut scored = entry(token, *logprob);
-    scored["top_logprobs"] =
+    let mut json = entry(token, *logprob);
+    json["top_logprobs"] =
         top.iter().map(|(token, logprob)| entry(token, Some(*logprob))).collect();
-    scored
+    json
 }
 
 /// Picks out the tokens of an answer's text from those of its reasoning, calls and markers.
 #[derive(Default)]
-pub(super) struct TextScores {
+pub(super) struct TextLogprobs {
     /// The tokens that have given no text yet.
     waiting: Vec<Logprob>,
     is_in_text: bool,
 }
 
-impl TextScores {
+impl TextLogprobs {
     pub fn push(&mut self, logprob: Logprob) {
         self.waiting.push(logprob);
     }
 
     /// The tokens so far gave something else.
-    pub fn pass_over(&mut self) {
+    pub fn discard(&mut self) {
         *self = Self::default();
     }
 
@@ -42,6 +40,12 @@ impl TextScores {
             });
             tokens.drain(..first.unwrap_or(0));
         }
-        tokens.iter().map(scored).collect()
+        tokens.iter().map(logprob_json).collect()
     }
+}
+
+/// As OpenAI spells a token that is no whole text.
+pub(super) fn token_text(bytes: &[u8]) -> String {
+    let escaped = || bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
+    str::from_utf8(bytes).map_or_else(|_| format!("bytes:{}", escaped()), str::to_owned)
 }

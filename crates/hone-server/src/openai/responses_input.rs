@@ -5,29 +5,28 @@ use std::collections::HashMap;
 use hone_chat::{Call, Conversation, Message, Tool, lark_of_regex};
 use serde_json::json;
 
-use super::responses::{configure, flat_name, named_tool};
-use super::{INPUT, free_form_call, text};
+use super::request_fields::{INPUT, answer_schema, custom_tool_call, flat_name, named_tool, text};
+use crate::conversation_builder::{ConversationBuilder, Omission};
 use crate::error::Result;
-use crate::field::Field;
-use crate::history::{History, Omission};
-use crate::tools::{is_direct, paragraphs, read_name, read_tool};
+use crate::json::Field;
+use crate::tool_definitions::{is_direct, paragraphs, read_name, read_tool};
 
 /// How the client knows a tool.
 #[derive(Clone, Default)]
-pub(super) struct Declared {
+pub(super) struct ClientTool {
     pub namespace: Option<String>,
     pub name: String,
     pub is_custom: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Reading {
-    pub history: History,
+pub(super) struct InputReader {
+    pub builder: ConversationBuilder,
     pub settings: Conversation,
-    pub declared: HashMap<String, Declared>,
+    pub declared: HashMap<String, ClientTool>,
 }
 
-impl Reading {
+impl InputReader {
     pub fn item(&mut self, item: Field) -> Result<()> {
         let item = item.object()?;
         let id = || item.get("call_id").string();
@@ -35,11 +34,11 @@ impl Reading {
             "" | "message" => return self.message(&item),
             "agent_message" => Message::User(self.agent_message(&item)?),
             "reasoning" => {
-                let mut thought = text(&item.get("content"), &mut self.history)?;
+                let mut thought = text(&item.get("content"), &mut self.builder)?;
                 if thought.is_empty() {
-                    thought = text(&item.get("summary"), &mut self.history)?;
+                    thought = text(&item.get("summary"), &mut self.builder)?;
                 }
-                self.history.extend_turn(thought, String::new(), Vec::new(), "\n\n");
+                self.builder.extend_turn(thought, String::new(), Vec::new(), "\n\n");
                 return Ok(());
             }
             "function_call" => return self.call(id()?, named_tool(&item)?, &item.get("arguments")),
@@ -50,12 +49,12 @@ impl Reading {
                 return self.call(id()?, "tool_search".into(), &item.get("arguments"));
             }
             "custom_tool_call" => {
-                let call = free_form_call(id()?, named_tool(&item)?, &item.get("input"))?;
-                self.history.extend_turn(String::new(), String::new(), vec![call], "");
+                let call = custom_tool_call(id()?, named_tool(&item)?, &item.get("input"))?;
+                self.builder.extend_turn(String::new(), String::new(), vec![call], "");
                 return Ok(());
             }
             "function_call_output" | "custom_tool_call_output" => {
-                let mut text = text(&item.get("output"), &mut self.history)?;
+                let mut text = text(&item.get("output"), &mut self.builder)?;
                 // Only its name tells what a result without a call is of.
                 if !item.get("call_id").is_given() && item.get("name").is_given() {
                     text = format!("{}: {text}", named_tool(&item)?);
@@ -71,30 +70,30 @@ impl Reading {
                 return configure(&item, &mut self.settings);
             }
             "compaction" | "compaction_summary" | "context_compaction" => {
-                Message::System(self.history.omit(Omission::Encrypted))
+                Message::System(self.builder.omit(Omission::Encrypted))
             }
             // Left from turns that OpenAI's own models took.
             "web_search_call" | "file_search_call" | "image_generation_call" => return Ok(()),
-            _ => return Err(item.get("type").unsupported()),
+            _ => return Err(item.get("type").unsupported_value()),
         };
-        self.history.messages.push(message);
+        self.builder.messages.push(message);
         Ok(())
     }
 
     fn message(&mut self, item: &Field) -> Result<()> {
-        let text = text(&item.get("content"), &mut self.history)?;
+        let text = text(&item.get("content"), &mut self.builder)?;
         match item.get("role").string()?.as_str() {
-            "system" | "developer" => self.history.messages.push(Message::System(text)),
-            "user" => self.history.messages.push(Message::User(text)),
-            "assistant" => self.history.extend_turn(String::new(), text, Vec::new(), "\n\n"),
-            _ => return Err(item.get("role").unsupported()),
+            "system" | "developer" => self.builder.messages.push(Message::System(text)),
+            "user" => self.builder.messages.push(Message::User(text)),
+            "assistant" => self.builder.extend_turn(String::new(), text, Vec::new(), "\n\n"),
+            _ => return Err(item.get("role").unsupported_value()),
         }
         Ok(())
     }
 
     /// What one of Codex's agents tells another.
     fn agent_message(&mut self, item: &Field) -> Result<String> {
-        let text = text(&item.get("content"), &mut self.history)?;
+        let text = text(&item.get("content"), &mut self.builder)?;
         Ok(match item.get("author").optional::<String>()? {
             Some(author) => format!("Message from the agent {author}:\n{text}"),
             None => text,
@@ -103,18 +102,18 @@ impl Reading {
 
     fn call(&mut self, id: String, name: String, arguments: &Field) -> Result<()> {
         let call = Call::from_json(id, name, &arguments.arguments()?);
-        self.history.extend_turn(String::new(), String::new(), vec![call], "");
+        self.builder.extend_turn(String::new(), String::new(), vec![call], "");
         Ok(())
     }
 
     /// Reads the request's own list of tools.
     pub fn declare(&mut self, list: &Field) -> Result<()> {
-        self.tools(list, None)?.into_iter().try_for_each(|tool| self.history.add_tool(tool, false))
+        self.tools(list, None)?.into_iter().try_for_each(|tool| self.builder.add_tool(tool, false))
     }
 
     /// Reads the tools that an item brings, and gives the text that shows them.
     fn define(&mut self, list: &Field) -> Result<String> {
-        let texts = self.tools(list, None)?.into_iter().map(|tool| self.history.define_new(tool));
+        let texts = self.tools(list, None)?.into_iter().map(|tool| self.builder.define_new(tool));
         Ok(paragraphs(texts.collect::<Result<Vec<_>>>()?))
     }
 
@@ -130,20 +129,20 @@ impl Reading {
                 }
                 // Tools that OpenAI defines. Codex lists one in every request.
                 _ => {
-                    self.history.skip_tool(read_name(&entry.get("type"))?);
+                    self.builder.skip_tool(read_name(&entry.get("type"))?);
                     continue;
                 }
             };
             let mut tool =
-                if is_custom { free_form(&entry) } else { read_tool(&entry, "parameters") }?;
+                if is_custom { custom_tool(&entry) } else { read_tool(&entry, "parameters") }?;
             let flat = flat_name(namespace, &tool.name);
             if !is_direct(&entry)? {
-                self.history.skip_tool(flat);
+                self.builder.skip_tool(flat);
                 continue;
             }
             let name = std::mem::replace(&mut tool.name, flat.clone());
             let namespace = namespace.map(Into::into);
-            self.declared.insert(flat, Declared { namespace, name, is_custom });
+            self.declared.insert(flat, ClientTool { namespace, name, is_custom });
             tools.push(tool);
         }
         Ok(tools)
@@ -162,7 +161,7 @@ impl Reading {
 }
 
 /// A tool that takes plain text is shown to the model as a function of one string.
-fn free_form(entry: &Field) -> Result<Tool> {
+fn custom_tool(entry: &Field) -> Result<Tool> {
     let mut tool = read_tool(entry, "parameters")?;
     let mut about = "The tool's whole input, as plain text.".to_owned();
     let format = entry.get("format");
@@ -174,4 +173,20 @@ fn free_form(entry: &Field) -> Result<Tool> {
     let input = json!({"type": "string", "description": about});
     tool.parameters = json!({"type": "object", "properties": {INPUT: input}, "required": [INPUT]});
     Ok(tool)
+}
+
+/// Reads the settings that a request has, and that an item of its input can change.
+pub(super) fn configure(source: &Field, settings: &mut Conversation) -> Result<()> {
+    let reasoning = source.get("reasoning").object()?;
+    reasoning.refuse(&["experimental"])?;
+    let mode = reasoning.get("mode");
+    if mode.is_given() && !mode.is("standard") {
+        return Err(mode.unsupported_value());
+    }
+    settings.effort = reasoning.get("effort").optional()?.or(settings.effort);
+    let format = source.get("text").object()?.get("format");
+    if format.is_given() {
+        settings.answer = answer_schema(format)?;
+    }
+    Ok(())
 }

@@ -5,23 +5,21 @@ use std::collections::HashMap;
 use hone_chat::{Event, Finish, Summary};
 use serde_json::{Value, json};
 
-use super::logprobs::TextScores;
-use super::responses_input::Declared;
-use super::{INPUT, now};
+use super::logprobs::TextLogprobs;
+use super::request_fields::INPUT;
+use super::responses_input::ClientTool;
 use crate::error::ApiError;
-use crate::field::Field;
-use crate::notices;
-use crate::stream::{Frames, Writer};
-use crate::tools::new_id;
+use crate::json::Field;
+use crate::reply_writer::{ReplyWriter, SseBuffer, add_notice, new_id, now};
 
 pub(super) struct ResponseWriter {
     /// Its `output` holds the items that are done.
     response: Value,
-    declared: HashMap<String, Declared>,
+    declared: HashMap<String, ClientTool>,
     /// Reasoning goes out as the summary that the client asked for, and otherwise as content.
     reasoning: Kind,
     open: Option<Item>,
-    scores: TextScores,
+    text_logprobs: TextLogprobs,
     items: usize,
     sequence: usize,
 }
@@ -83,7 +81,7 @@ impl Kind {
 }
 
 impl ResponseWriter {
-    pub fn new(body: &Field, model: &str, declared: HashMap<String, Declared>) -> Self {
+    pub fn new(body: &Field, model: &str, declared: HashMap<String, ClientTool>) -> Self {
         let mut response = json!({
             "id": new_id("resp_"),
             "object": "response",
@@ -109,11 +107,11 @@ impl ResponseWriter {
         let summary = body.get("reasoning").first(&["summary", "generate_summary"]);
         let summarises = summary.is_string() && !summary.is("none");
         let reasoning = if summarises { Kind::Summary } else { Kind::Reasoning };
-        let scores = TextScores::default();
-        Self { response, declared, reasoning, scores, open: None, items: 0, sequence: 0 }
+        let text_logprobs = TextLogprobs::default();
+        Self { response, declared, reasoning, text_logprobs, open: None, items: 0, sequence: 0 }
     }
 
-    fn send(&mut self, name: &str, fields: Value, out: &mut Frames) {
+    fn send(&mut self, name: &str, fields: Value, out: &mut SseBuffer) {
         let mut event =
             json!({"type": format!("response.{name}"), "sequence_number": self.sequence});
         self.sequence += 1;
@@ -123,12 +121,12 @@ impl ResponseWriter {
         out.named(&event);
     }
 
-    fn send_response(&mut self, name: &str, out: &mut Frames) {
+    fn send_response(&mut self, name: &str, out: &mut SseBuffer) {
         self.send(name, json!({"response": self.response}), out);
     }
 
     /// An event about the text or the part of the open item.
-    fn send_inner(&mut self, name: &str, mut fields: Value, out: &mut Frames) {
+    fn send_inner(&mut self, name: &str, mut fields: Value, out: &mut SseBuffer) {
         let Some(Item { kind, json, .. }) = &self.open else { return };
         (fields["item_id"], fields["output_index"]) = (json["id"].clone(), self.items.into());
         if let Some((_, list, _)) = kind.part("") {
@@ -137,7 +135,7 @@ impl ResponseWriter {
         self.send(name, fields, out);
     }
 
-    fn begin(&mut self, kind: Kind, mut json: Value, out: &mut Frames) {
+    fn begin(&mut self, kind: Kind, mut json: Value, out: &mut SseBuffer) {
         self.end("completed", out);
         json["status"] = "in_progress".into();
         self.send("output_item.added", json!({"output_index": self.items, "item": json}), out);
@@ -155,7 +153,7 @@ impl ResponseWriter {
         }
     }
 
-    fn prose(&mut self, kind: Kind, text: &str, logprobs: Vec<Value>, out: &mut Frames) {
+    fn prose(&mut self, kind: Kind, text: &str, logprobs: Vec<Value>, out: &mut SseBuffer) {
         if self.open.as_ref().is_none_or(|item| item.kind != kind) {
             let item = match kind {
                 Kind::Message => {
@@ -170,8 +168,8 @@ impl ResponseWriter {
         self.extend(text, logprobs, out);
     }
 
-    fn call(&mut self, name: &str, out: &mut Frames) {
-        let Declared { namespace, name, is_custom } =
+    fn call(&mut self, name: &str, out: &mut SseBuffer) {
+        let ClientTool { namespace, name, is_custom } =
             self.declared.get(name).cloned().unwrap_or_default();
         let (kind, type_name, prefix) = match is_custom {
             true => (Kind::Custom, "custom_tool_call", "ctc_"),
@@ -185,7 +183,7 @@ impl ResponseWriter {
         self.begin(kind, item, out);
     }
 
-    fn extend(&mut self, text: &str, logprobs: Vec<Value>, out: &mut Frames) {
+    fn extend(&mut self, text: &str, logprobs: Vec<Value>, out: &mut SseBuffer) {
         let Some(item) = &mut self.open else { return };
         let text = if item.kind == Kind::Custom { item.input_in(text) } else { text.into() };
         if !text.is_empty() {
@@ -197,7 +195,7 @@ impl ResponseWriter {
         }
     }
 
-    fn end(&mut self, status: &str, out: &mut Frames) {
+    fn end(&mut self, status: &str, out: &mut SseBuffer) {
         let Some(Item { kind, json, text, logprobs, .. }) = &self.open else { return };
         let (kind, mut item, text, logprobs) =
             (*kind, json.clone(), text.clone(), logprobs.clone());
@@ -221,7 +219,7 @@ impl ResponseWriter {
         (self.open, self.items) = (None, self.items + 1);
     }
 
-    fn finish(&mut self, summary: &Summary, out: &mut Frames) {
+    fn finish(&mut self, summary: &Summary, out: &mut SseBuffer) {
         let status = if summary.finish == Finish::Length { "incomplete" } else { "completed" };
         self.end(status, out);
         self.response["status"] = status.into();
@@ -262,24 +260,24 @@ impl Item {
     }
 }
 
-impl Writer for ResponseWriter {
-    fn open(&mut self, _: usize, _: usize, out: &mut Frames) {
+impl ReplyWriter for ResponseWriter {
+    fn open(&mut self, _: usize, _: usize, out: &mut SseBuffer) {
         self.send_response("created", out);
         self.send_response("in_progress", out);
     }
 
-    fn event(&mut self, _: usize, event: Event, out: &mut Frames) {
+    fn event(&mut self, _: usize, event: Event, out: &mut SseBuffer) {
         if matches!(event, Event::Reasoning(_) | Event::Arguments(_) | Event::CallEnd) {
-            self.scores.pass_over();
+            self.text_logprobs.discard();
         }
         match event {
             Event::Reasoning(text) => self.prose(self.reasoning, &text, Vec::new(), out),
             Event::Text(text) => {
-                let logprobs = self.scores.take(&text);
+                let logprobs = self.text_logprobs.take(&text);
                 self.prose(Kind::Message, &text, logprobs, out);
             }
-            Event::Logprob(logprob) => self.scores.push(logprob),
-            Event::Notice(notice) => notices::add(&mut self.response, notice),
+            Event::Logprob(logprob) => self.text_logprobs.push(logprob),
+            Event::Notice(notice) => add_notice(&mut self.response, notice),
             Event::Call(name) => self.call(&name, out),
             Event::Arguments(part) => self.extend(&part, Vec::new(), out),
             Event::CallEnd => self.end("completed", out),
@@ -288,17 +286,17 @@ impl Writer for ResponseWriter {
         }
     }
 
-    fn insert(&mut self, _: usize, text: String, out: &mut Frames) {
+    fn insert(&mut self, _: usize, text: String, out: &mut SseBuffer) {
         self.prose(Kind::Message, &text, Vec::new(), out);
     }
 
-    fn keep_alive(&mut self, out: &mut Frames) {
+    fn keep_alive(&mut self, out: &mut SseBuffer) {
         self.send_response("in_progress", out);
     }
 
-    fn close(&mut self, _: &mut Frames) {}
+    fn close(&mut self, _: &mut SseBuffer) {}
 
-    fn fail(&mut self, error: &ApiError, out: &mut Frames) {
+    fn fail(&mut self, error: &ApiError, out: &mut SseBuffer) {
         self.response["status"] = "failed".into();
         self.response["error"] = json!({"code": "server_error", "message": error.message});
         self.send_response("failed", out);

@@ -2,14 +2,15 @@
 
 use hone_chat::{Conversation, Input, Message, Request};
 
-use super::responses_input::Reading;
+use super::request_fields::tool_choice;
+use super::responses_input::{InputReader, configure};
 use super::responses_reply::ResponseWriter;
-use super::{answer_schema, options, tool_choice};
 use crate::error::Result;
-use crate::exchange::Translation;
-use crate::field::Field;
+use crate::json::Field;
+use crate::reply::ParsedRequest;
+use crate::sampling_options::options;
 
-pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
+pub(crate) fn parse(body: &Field, model: &str) -> Result<ParsedRequest> {
     for key in ["previous_response_id", "conversation", "prompt"] {
         body.refuse(&[key]).map_err(|_| {
             body.get(key).invalid("is not supported, since nothing is stored: send the whole input")
@@ -22,15 +23,15 @@ pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
         ..Conversation::default()
     };
     configure(body, &mut settings)?;
-    let mut reading = Reading { settings, ..Reading::default() };
-    reading.declare(&body.get("tools"))?;
-    reading.history.messages.extend(body.get("instructions").optional()?.map(Message::System));
+    let mut reader = InputReader { settings, ..InputReader::default() };
+    reader.declare(&body.get("tools"))?;
+    reader.builder.messages.extend(body.get("instructions").optional()?.map(Message::System));
     match body.get("input") {
-        input if input.is_array() => input.items()?.try_for_each(|item| reading.item(item))?,
-        input => reading.history.messages.push(Message::User(input.required()?)),
+        input if input.is_array() => input.items()?.try_for_each(|item| reader.item(item))?,
+        input => reader.builder.messages.push(Message::User(input.required()?)),
     }
-    let Reading { history, settings, declared } = reading;
-    let (conversation, notices) = history.finish(settings)?;
+    let InputReader { builder, settings, declared } = reader;
+    let (conversation, notices) = builder.finish(settings)?;
 
     let mut options = options(body)?;
     let top_logprobs = body.get("top_logprobs").or_default()?;
@@ -40,33 +41,6 @@ pub(crate) fn translate(body: &Field, model: &str) -> Result<Translation> {
         options.max_tokens = Some(0);
     }
     let request = Request { input: Input::Conversation(conversation), options };
-    let writer = notices.around(Box::new(ResponseWriter::new(body, model, declared)), 1);
-    Ok(Translation { requests: vec![request], draws: 1, writer })
-}
-
-/// Reads the settings that a request has, and that an item of its input can change.
-pub(super) fn configure(source: &Field, settings: &mut Conversation) -> Result<()> {
-    let reasoning = source.get("reasoning").object()?;
-    reasoning.refuse(&["experimental"])?;
-    let mode = reasoning.get("mode");
-    if mode.is_given() && !mode.is("standard") {
-        return Err(mode.unsupported());
-    }
-    settings.effort = reasoning.get("effort").optional()?.or(settings.effort);
-    let format = source.get("text").object()?.get("format");
-    if format.is_given() {
-        settings.answer = answer_schema(format)?;
-    }
-    Ok(())
-}
-
-/// Models know no namespaces.
-pub(super) fn flat_name(namespace: Option<&str>, name: &str) -> String {
-    namespace.map_or(name.into(), |it| format!("{}__{name}", it.trim_end_matches('_')))
-}
-
-/// The name by which the model knows the tool that a call or a choice names.
-pub(super) fn named_tool(item: &Field) -> Result<String> {
-    let namespace: Option<String> = item.get("namespace").optional()?;
-    Ok(flat_name(namespace.as_deref(), &super::inner(item).get("name").required::<String>()?))
+    let writer = Box::new(ResponseWriter::new(body, model, declared));
+    Ok(ParsedRequest { requests: vec![request], choices_per_prompt: 1, writer, notices })
 }

@@ -1,4 +1,4 @@
-//! Who is let in.
+//! API keys, hosts, origins and the admin token.
 
 use hone_server::Config;
 use hone_server::scripted::Script;

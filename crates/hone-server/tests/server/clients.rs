@@ -1,7 +1,7 @@
 //! The official Python clients, on a model that reasons and speaks before it calls.
 
 use hone_server::Config;
-use hone_server::scripted::{MODEL, Mishap, Script, Scripted};
+use hone_server::scripted::{Fault, MODEL, Script, Scripted};
 
 use crate::support::{call, config};
 
@@ -13,9 +13,9 @@ fn the_official_clients_finish_their_tool_loops() {
             false => call("weather", "city", "Oslo"),
         };
         // Long enough for keep-alives, which the clients must take in their stride.
-        let mishap = Some((1, Mishap::Stalls(std::time::Duration::from_millis(50))));
+        let fault = Some((1, Fault::Stalls(std::time::Duration::from_millis(50))));
         let thought = if prompt.ends_with("</think>\n") { "" } else { "Let me see.</think>" };
-        Script { mishap, ..Script::saying(&format!("{thought}{reply}")) }
+        Script { fault, ..Script::saying(&format!("{thought}{reply}")) }
     });
     let url = model.serve(Config { keep_alive: std::time::Duration::from_millis(10), ..config() });
     hone_testkit::run_clients(&[&url, MODEL, "--reasoning", "Let me see."]);

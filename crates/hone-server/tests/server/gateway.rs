@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use hone_server::Config;
-use hone_server::scripted::{Mishap, Script};
+use hone_server::scripted::{Fault, Script};
 use serde_json::json;
 
 use crate::support::*;
@@ -76,7 +76,7 @@ fn requests_and_errors_pass_byte_for_byte_without_hones_key() {
 
 #[test]
 fn events_pass_as_they_come_while_a_local_model_crashes() {
-    let script = Script { mishap: Some((1, Mishap::Crashes)), ..Script::default() };
+    let script = Script { fault: Some((1, Fault::Crashes)), ..Script::default() };
     let (server, upstream) = gateway(script, config(), format!("{EVENTS}{}", chunk(EVENT)));
     let mut client = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
     let head = "host: localhost\r\nx-api-key: sk-ant-dummy\r\ncontent-length";

@@ -4,21 +4,21 @@ use std::time::Duration;
 
 use hone_chat::Failure;
 use hone_server::Config;
-use hone_server::scripted::{Mishap, Script};
+use hone_server::scripted::{Fault, Script};
 use serde_json::json;
 
 use crate::support::*;
 
-const FOR_EVER: Mishap = Mishap::Stalls(Duration::from_secs(3600));
+const FOR_EVER: Fault = Fault::Stalls(Duration::from_secs(3600));
 
-fn with_mishap(after: usize, mishap: Mishap) -> Server {
-    let script = Script { mishap: Some((after, mishap)), ..Script::saying("Hm.</think>Yes.") };
+fn with_fault(after: usize, fault: Fault) -> Server {
+    let script = Script { fault: Some((after, fault)), ..Script::saying("Hm.</think>Yes.") };
     Server::new(script, Config { keep_alive: Duration::from_millis(10), ..config() })
 }
 
 #[test]
 fn x5_headers_and_real_events_come_while_the_model_is_silent() {
-    let server = with_mishap(0, FOR_EVER);
+    let server = with_fault(0, FOR_EVER);
     let beats = [
         (CHAT, r#""delta":{}"#),
         (COMPLETIONS, r#""text":"""#),
@@ -38,7 +38,7 @@ fn x5_headers_and_real_events_come_while_the_model_is_silent() {
 fn x8_work_stops_when_the_client_leaves() {
     // While queued, in prefill and in decode.
     for after in [0, 1, 3] {
-        let server = with_mishap(after, FOR_EVER);
+        let server = with_fault(after, FOR_EVER);
         for (count, stream) in [(1, true), (2, false)] {
             let socket =
                 server.open(CHAT, &request(CHAT, "hi", json!({"stream": stream})).to_string());
@@ -53,11 +53,11 @@ fn x8_work_stops_when_the_client_leaves() {
 
 #[test]
 fn a8_a_failure_in_mid_reply_is_an_error_event() {
-    let out_of_pages = Mishap::Fails(Failure::Busy("out of memory".into()));
-    for (mishap, status, cause) in
-        [(out_of_pages, 503, "out of memory"), (Mishap::Crashes, 500, "stopped")]
+    let out_of_pages = Fault::Fails(Failure::Busy("out of memory".into()));
+    for (fault, status, cause) in
+        [(out_of_pages, 503, "out of memory"), (Fault::Crashes, 500, "stopped")]
     {
-        let server = with_mishap(2, mishap);
+        let server = with_fault(2, fault);
         for route in CONVERSATIONS {
             let body = request(route, "hi", json!({}));
             let last = server.stream(route, &body).pop().unwrap();

@@ -1,0 +1,7 @@
+//! Reading a request's JSON body, within limits of size and depth.
+
+mod body;
+mod field;
+
+pub(crate) use body::{Body, model_in, read_body};
+pub(crate) use field::Field;

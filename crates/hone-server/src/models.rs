@@ -1,0 +1,55 @@
+//! What the server needs of whoever loads and runs its models.
+
+use std::sync::Arc;
+
+use hone_chat::{Chat, Event, Failure, Job};
+
+/// The models that a server offers. Every method may block.
+pub trait Models: Send + Sync {
+    fn list(&self) -> Vec<ModelInfo>;
+
+    /// Loads no weights.
+    fn chat(&self, id: &str) -> Result<Arc<Chat>, Failure>;
+
+    /// How many jobs may run or wait at once. Each choice of a request is a job.
+    fn max_requests(&self, _id: &str) -> usize {
+        usize::MAX
+    }
+
+    /// Runs `job`, and loads the model first if need be. Dropping the result cancels the job.
+    fn start(&self, id: &str, job: Job, sink: Sink) -> Result<Box<dyn Send>, Failure>;
+
+    /// The entries that Codex expects for these models under `models` of `/v1/models`.
+    fn codex_catalogue(&self, _models: &[ModelInfo]) -> serde_json::Value {
+        serde_json::json!([])
+    }
+
+    /// In Prometheus's text format.
+    fn metrics(&self) -> String;
+
+    /// The loaded models, for `hone ps`.
+    fn ps(&self) -> serde_json::Value;
+
+    /// Unloads a model.
+    fn stop(&self, id: &str) -> Result<(), Failure>;
+
+    /// Hears of a request that never became a job. `model` may be empty. It never blocks.
+    fn note_refusal(&self, _model: &str, _cause: &str) {}
+
+    /// Why no model can be loaded any more. It never blocks.
+    fn outage(&self) -> Option<String> {
+        None
+    }
+}
+
+/// Takes a reply's events, and never blocks.
+pub type Sink = Box<dyn FnMut(Event) + Send>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ModelInfo {
+    pub id: String,
+    /// Further names. One that ends in `*` stands for every name that begins so.
+    pub aliases: Vec<String>,
+    /// What the model is served with, loaded or not.
+    pub window: usize,
+}

@@ -1,0 +1,12 @@
+//! OpenAI's three APIs: Chat Completions, Completions and Responses.
+
+mod chat_reply;
+pub(crate) mod chat_request;
+mod choices;
+mod completions_reply;
+pub(crate) mod completions_request;
+mod logprobs;
+mod request_fields;
+mod responses_input;
+mod responses_reply;
+pub(crate) mod responses_request;
