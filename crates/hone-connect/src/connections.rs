@@ -10,10 +10,11 @@ use hone_files::Lock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agents::Setup;
-use crate::change::{Additions, Change, restore};
-use crate::difference::{Edit, differences};
-use crate::{Agent, ConnectError, Document, Environment, Key, SettingsFile, Target};
+use crate::diff::{Edit, diff};
+use crate::file_change::{Additions, FileChange, restore};
+use crate::{
+    Agent, ConnectError, Document, Environment, Key, KeyContext, SettingsFile, Target, key,
+};
 
 /// Version 1 has the same fields. Its connections left side models with other providers.
 const RECORD_VERSION: u32 = 2;
@@ -22,7 +23,7 @@ const RECORD_VERSION: u32 = 2;
 struct Record {
     version: u32,
     target: Target,
-    changes: Vec<Change>,
+    changes: Vec<FileChange>,
 }
 
 pub struct Connections {
@@ -32,7 +33,7 @@ pub struct Connections {
 
 /// What connecting does to one file.
 pub struct Plan {
-    change: Change,
+    change: FileChange,
     current: Option<String>,
     /// All that changes, with every credential hidden.
     pub edits: Vec<Edit>,
@@ -84,16 +85,16 @@ impl Connections {
         };
         for Plan { change, current, edits, .. } in self.plan(agent, &target)? {
             let now = Document::parse(&change.path, current.as_deref().unwrap_or_default())?;
-            let is_astray = |key: &&Key| {
+            let points_elsewhere = |key: &&Key| {
                 key.keeps_local && now.get(&key.path).is_some_and(|value| !key.accepts(value))
             };
-            if let Some(key) = change.keys.iter().find(is_astray) {
+            if let Some(key) = change.keys.iter().find(points_elsewhere) {
                 return Ok(Some(format!(
                     "{} may send text to another provider",
                     key.path.join(".")
                 )));
             }
-            let is_recorded = |it: &Change| {
+            let is_recorded = |it: &FileChange| {
                 let (old, new) = (values(&it.keys), values(&change.keys));
                 it.path == change.path
                     && old.len() == new.len()
@@ -120,13 +121,13 @@ impl Connections {
             let (mut after, mut created_folders) =
                 (now.clone(), SettingsFile(path).missing_folders());
             for change in earlier.iter().rev().filter(|change| change.path == *path) {
-                change.make_way_for(&keys, &mut after)?;
+                change.remove_outdated(&keys, &mut after)?;
                 created_folders.extend(change.created_folders.iter().cloned());
             }
-            after.apply(&keys)?;
-            let edits = differences(&[], Some(now.value()), Some(after.value()));
-            let edits = edits.into_iter().flat_map(Edit::key_by_key).map(Edit::masked).collect();
-            let change = Change {
+            key::apply(&keys, &mut after)?;
+            let edits = diff(&[], Some(now.value()), Some(after.value()));
+            let edits = edits.into_iter().flat_map(Edit::flatten).map(Edit::masked).collect();
+            let change = FileChange {
                 path: path.clone(),
                 before,
                 after: after.text().into(),
@@ -151,7 +152,7 @@ impl Connections {
         let files = (agent.files)(&self.environment).into_iter();
         let existing = &files.map(own).collect::<Result<Vec<_>, ConnectError>>()?;
         let earlier = &Vec::from_iter(self.changes(agent)?.into_iter().flat_map(|it| it.keys));
-        Ok((agent.keys)(&Setup {
+        Ok((agent.keys)(&KeyContext {
             target,
             environment: &self.environment,
             paths,
@@ -179,7 +180,8 @@ impl Connections {
             }
         }
         // Files that were connected under another environment stay on record.
-        let is_replaced = |change: &mut Change| plans.iter().any(|plan| plan.path() == change.path);
+        let is_replaced =
+            |change: &mut FileChange| plans.iter().any(|plan| plan.path() == change.path);
         record.changes.extract_if(..outdated, is_replaced).for_each(drop);
         self.save(agent, Some(&record))?;
         Ok(plans)
@@ -221,7 +223,7 @@ impl Connections {
         Document::parse(path, &restored.text.unwrap_or_default())
     }
 
-    fn changes(&self, agent: &Agent) -> Result<Vec<Change>, ConnectError> {
+    fn changes(&self, agent: &Agent) -> Result<Vec<FileChange>, ConnectError> {
         Ok(self.record(agent)?.map_or(Vec::new(), |record| record.changes))
     }
 

@@ -15,14 +15,14 @@ pub struct Edit {
 }
 
 /// Follows the maps that both have.
-pub fn differences(path: &[String], old: Option<&Value>, new: Option<&Value>) -> Vec<Edit> {
+pub fn diff(path: &[String], old: Option<&Value>, new: Option<&Value>) -> Vec<Edit> {
     match (old, new) {
         _ if old == new => Vec::new(),
         (Some(Value::Object(old)), Some(Value::Object(new))) => {
             let names = new.keys().chain(old.keys().filter(|name| !new.contains_key(*name)));
             let within = |name: &String| {
                 let path = [path, std::slice::from_ref(name)].concat();
-                differences(&path, old.get(name), new.get(name))
+                diff(&path, old.get(name), new.get(name))
             };
             names.flat_map(within).collect()
         }
@@ -42,21 +42,17 @@ impl Edit {
     }
 
     /// An edit for each key inside a map that comes or goes.
-    pub(crate) fn key_by_key(self) -> Vec<Self> {
+    pub(crate) fn flatten(self) -> Vec<Self> {
         let empty = Value::Object(Default::default());
         let inner = match (&self.old, &self.new) {
-            (None, Some(new @ Value::Object(_))) => {
-                differences(&self.path, Some(&empty), Some(new))
-            }
-            (Some(old @ Value::Object(_)), None) => {
-                differences(&self.path, Some(old), Some(&empty))
-            }
+            (None, Some(new @ Value::Object(_))) => diff(&self.path, Some(&empty), Some(new)),
+            (Some(old @ Value::Object(_)), None) => diff(&self.path, Some(old), Some(&empty)),
             _ => Vec::new(),
         };
         if inner.is_empty() {
             vec![self]
         } else {
-            inner.into_iter().flat_map(Self::key_by_key).collect()
+            inner.into_iter().flat_map(Self::flatten).collect()
         }
     }
 

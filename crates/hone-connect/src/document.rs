@@ -1,65 +1,13 @@
-//! A settings file's text with its meaning. An edit that would mean anything more is refused.
+//! A parsed settings file. An edit keeps the rest of its text, and is checked by parsing again.
 
 use std::path::{Path, PathBuf};
 
 use hone_files::text::BYTE_ORDER_MARK;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::difference::differences;
+use crate::diff::diff;
 use crate::format::Format;
-use crate::{ConnectError, entry};
-
-/// A value that hone sets.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Key {
-    pub path: Vec<String>,
-    pub value: Value,
-    pub(crate) claim: Claim,
-    /// Another value could send text elsewhere, unasked.
-    #[serde(skip)]
-    pub(crate) keeps_local: bool,
-}
-
-/// What is still hone's to take back once the file has been edited.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Claim {
-    /// The value as it was set, or one of these, which the agent's picker may have put there.
-    Unchanged(Vec<Value>),
-    /// Whatever it has become, but for keys that were added to it: it is hone's own entry.
-    Whole,
-    /// Nothing, while the file holds anything else, since the agent needs the key.
-    Required,
-}
-
-impl Key {
-    pub fn new(path: &[&str], value: impl Into<Value>) -> Self {
-        let path = path.iter().map(|&part| part.into()).collect();
-        Self { path, value: value.into(), claim: Claim::Unchanged(Vec::new()), keeps_local: false }
-    }
-
-    pub(crate) fn claim(self, claim: Claim) -> Self {
-        Self { claim, ..self }
-    }
-
-    pub(crate) fn keeping_local(self) -> Self {
-        Self { keeps_local: true, ..self }
-    }
-
-    pub(crate) fn accepts(&self, value: &Value) -> bool {
-        *value == self.value || matches!(&self.claim, Claim::Unchanged(it) if it.contains(value))
-    }
-
-    /// The value that setting this key gives it in `document`.
-    pub(crate) fn laid_over(&self, document: &Document) -> Value {
-        match (&self.claim, document.get(&self.path)) {
-            (Claim::Whole, Some(now)) => entry::merge(now, &Value::Null, &self.value),
-            (Claim::Required, Some(now)) => now.clone(),
-            _ => self.value.clone(),
-        }
-    }
-}
+use crate::{ConnectError, SettingsFile};
 
 #[derive(Clone, Debug)]
 pub struct Document {
@@ -81,6 +29,11 @@ impl Document {
         Ok(Self { path: path.into(), text: text.into(), value })
     }
 
+    /// A file that does not exist is empty.
+    pub fn read(path: &Path) -> Result<Self, ConnectError> {
+        Self::parse(path, &SettingsFile(path).read()?.unwrap_or_default())
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -93,13 +46,9 @@ impl Document {
         path.iter().try_fold(&self.value, |value, key| value.get(key))
     }
 
-    pub(crate) fn apply(&mut self, keys: &[Key]) -> Result<(), ConnectError> {
-        keys.iter().try_for_each(|key| self.update(&key.path, &key.laid_over(self)))
-    }
-
     /// Sets only what differs, so that the comments in a map stay.
     pub(crate) fn update(&mut self, path: &[String], value: &Value) -> Result<(), ConnectError> {
-        let edits = differences(path, self.get(path), Some(value));
+        let edits = diff(path, self.get(path), Some(value));
         edits.iter().try_for_each(|edit| self.set(&edit.path, edit.new.as_ref()))
     }
 
@@ -119,7 +68,7 @@ impl Document {
         let text = edited.map(|body| format!("{mark}{}", body.replace('\n', newline)));
         let document = text.and_then(|text| Self::parse(&self.path, &text).ok());
         *self = document.filter(|it| it.value == wanted).ok_or_else(|| {
-            ConnectError::Entangled { path: self.path.clone(), key: path.join(".") }
+            ConnectError::UnsafeEdit { path: self.path.clone(), key: path.join(".") }
         })?;
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Why a settings file was left alone.
+//! Why a settings file could not be read or changed.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ pub enum ConnectError {
     #[error("{}, line {line}: {message}", .path.display())]
     Syntax { path: PathBuf, line: usize, message: String },
     #[error("{}: {key} cannot be changed without changing something else", .path.display())]
-    Entangled { path: PathBuf, key: String },
+    UnsafeEdit { path: PathBuf, key: String },
     #[error("{}: {cause}", .path.display())]
     Io { path: PathBuf, cause: io::Error },
     #[error("{}: the record of this connection is damaged, or from a newer hone", .0.display())]
@@ -20,7 +20,7 @@ impl ConnectError {
     pub fn hint(&self) -> &'static str {
         match self {
             Self::Syntax { .. } => "the file is untouched: correct it, and try again",
-            Self::Entangled { .. } => {
+            Self::UnsafeEdit { .. } => {
                 "the file is untouched: write that key once, without an anchor or an alias"
             }
             Self::Io { .. } => {
@@ -33,4 +33,9 @@ impl ConnectError {
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Self::Io { path: path.to_owned(), cause }
     }
+}
+
+pub struct SyntaxError {
+    pub line: usize,
+    pub message: String,
 }

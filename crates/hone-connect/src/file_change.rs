@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::document::Claim;
-use crate::{ConnectError, Document, Key, entry};
+use crate::{ConnectError, Document, Key, Ownership, provider_entry};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Change {
+pub struct FileChange {
     pub path: PathBuf,
     /// The whole text, which is also the user's backup. `None` if there was no file.
     pub before: Option<String>,
@@ -39,10 +38,11 @@ pub enum Additions {
 pub fn restore(
     path: &Path,
     current: Option<&str>,
-    changes: &[Change],
+    changes: &[FileChange],
     additions: Additions,
 ) -> Result<Restored, ConnectError> {
-    let changes: Vec<&Change> = changes.iter().rev().filter(|change| change.path == path).collect();
+    let changes: Vec<&FileChange> =
+        changes.iter().rev().filter(|change| change.path == path).collect();
     let mut kept = Vec::new();
     for change in &changes {
         let is_untouched = current == Some(&change.after)
@@ -60,7 +60,7 @@ pub fn restore(
         kept = change.undo(change.keys.iter(), &mut document, additions)?;
     }
     let is_required = |name: &String| {
-        latest.keys.iter().any(|key| key.claim == Claim::Required && key.path[0] == *name)
+        latest.keys.iter().any(|key| key.ownership == Ownership::Required && key.path[0] == *name)
     };
     let is_bare = document.value().as_object().is_some_and(|map| map.keys().all(is_required));
     let has_comments = document.text().contains(['#', '/']);
@@ -68,7 +68,7 @@ pub fn restore(
     Ok(Restored { text: (!is_ours_alone).then(|| document.text().into()), kept })
 }
 
-impl Change {
+impl FileChange {
     /// The names of the keys that the user has added to hone's entries.
     pub fn additions(&self, document: &Document) -> Result<Vec<String>, ConnectError> {
         let before = self.before()?;
@@ -76,13 +76,17 @@ impl Change {
     }
 
     /// Takes out of `document` what this change set and `keys` do not. The rest stays in its place.
-    pub fn make_way_for(&self, keys: &[Key], document: &mut Document) -> Result<(), ConnectError> {
+    pub fn remove_outdated(
+        &self,
+        keys: &[Key],
+        document: &mut Document,
+    ) -> Result<(), ConnectError> {
         let successor = |old: &Key| keys.iter().find(|key| key.path == old.path);
         let outdated = self.keys.iter().filter(|old| successor(old).is_none());
         self.undo(outdated, document, Additions::Keep)?;
-        for old in self.keys.iter().filter(|old| old.claim == Claim::Whole) {
+        for old in self.keys.iter().filter(|old| old.ownership == Ownership::Whole) {
             if let Some((now, new)) = document.get(&old.path).zip(successor(old)) {
-                document.update(&old.path, &entry::merge(now, &old.value, &new.value))?;
+                document.update(&old.path, &provider_entry::merge(now, &old.value, &new.value))?;
             }
         }
         Ok(())
@@ -104,18 +108,17 @@ impl Change {
             let Some(now) = document.get(&key.path) else { continue };
             let earlier = before.get(&key.path);
             let added = additions_to(key, &before, document);
-            match &key.claim {
-                Claim::Required => continue,
-                Claim::Whole if additions == Additions::Keep && !added.is_empty() => {
+            match &key.ownership {
+                Ownership::Required => continue,
+                Ownership::Whole if additions == Additions::Keep && !added.is_empty() => {
                     match earlier {
-                        Some(it) => {
-                            document.update(&key.path, &entry::merge(now, &key.value, it))?
-                        }
+                        Some(it) => document
+                            .update(&key.path, &provider_entry::merge(now, &key.value, it))?,
                         None => kept.push(key.path.join(".")),
                     }
                     kept.extend(added);
                 }
-                Claim::Unchanged(_) if !key.accepts(now) => {
+                Ownership::Unchanged(_) if !key.accepts(now) => {
                     kept.extend((earlier != Some(now)).then(|| key.path.join(".")));
                 }
                 _ => document.set(&key.path, earlier)?,
@@ -132,6 +135,8 @@ impl Change {
 }
 
 fn additions_to(key: &Key, before: &Document, document: &Document) -> Vec<String> {
-    let now = document.get(&key.path).filter(|_| key.claim == Claim::Whole);
-    now.map_or(Vec::new(), |now| entry::additions(&key.path.join("."), now, &key.laid_over(before)))
+    let now = document.get(&key.path).filter(|_| key.ownership == Ownership::Whole);
+    now.map_or(Vec::new(), |now| {
+        provider_entry::additions(&key.path.join("."), now, &key.merged_value(before))
+    })
 }

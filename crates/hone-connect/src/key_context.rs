@@ -1,14 +1,13 @@
-//! All that an agent's keys are worked out from, and the ways in which agents name models.
+//! What an agent's keys are computed from, with helpers for the keys that name models.
 
 use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::difference::differences;
-use crate::document::Claim;
-use crate::{Environment, Key, ServedModel, Target};
+use crate::diff::diff;
+use crate::{Environment, Key, Ownership, ServedModel, Target};
 
-pub struct Setup<'a> {
+pub struct KeyContext<'a> {
     pub target: &'a Target,
     pub environment: &'a Environment,
     /// Where the files will be written.
@@ -19,17 +18,17 @@ pub struct Setup<'a> {
     pub earlier: &'a [Key],
 }
 
-impl Setup<'_> {
+impl KeyContext<'_> {
     /// The key that holds the chosen model's id behind `prefix`.
-    pub fn choice(&self, path: &[&str], prefix: &str) -> Key {
+    pub fn model_key(&self, path: &[&str], prefix: &str) -> Key {
         let name = |model: &ServedModel| Value::from(format!("{prefix}{}", model.id));
         let others = self.target.others.iter().map(name).collect();
-        Key::new(path, name(&self.target.model)).claim(Claim::Unchanged(others))
+        Key::new(path, name(&self.target.model)).with_ownership(Ownership::Unchanged(others))
     }
 
     /// The same for a model that the agent calls by itself, such as for a title.
     pub fn side_model(&self, path: &[&str], prefix: &str) -> Key {
-        self.choice(path, prefix).keeping_local()
+        self.model_key(path, prefix).keeping_local()
     }
 
     /// Points at the chosen model every model that `settings` name at one of these places.
@@ -42,7 +41,7 @@ impl Setup<'_> {
             Value::String(name) if name.is_empty() || is_local(name) => {}
             _ => *model = local.clone(),
         };
-        places.iter().for_each(|place| each(settings, place.as_ref(), &redirect));
+        places.iter().for_each(|place| edit_at(settings, place.as_ref(), &redirect));
     }
 
     /// `keys`, and one for each other change that `edit` makes to the user's settings in a file.
@@ -54,7 +53,7 @@ impl Setup<'_> {
     ) -> Vec<Key> {
         let mut edited = self.existing[file].clone();
         edit(&mut edited);
-        for edit in differences(&[], Some(&self.existing[file]), Some(&edited)) {
+        for edit in diff(&[], Some(&self.existing[file]), Some(&edited)) {
             let is_set = keys.iter().any(|key| key.path.starts_with(&edit.path));
             if let Some(value) = edit.new.filter(|_| !is_set) {
                 keys.push(Key { path: edit.path, ..Key::new(&[], value).keeping_local() });
@@ -76,12 +75,12 @@ impl Setup<'_> {
 }
 
 /// Edits what there is at a place such as `agent.*.model`, where `*` is every entry or item.
-pub fn each(value: &mut Value, place: &str, edit: &dyn Fn(&mut Value)) {
+pub fn edit_at(value: &mut Value, place: &str, edit: &dyn Fn(&mut Value)) {
     let (name, rest) = place.split_once('.').unwrap_or((place, ""));
     match (name, value) {
         ("", value) => edit(value),
-        ("*", Value::Object(map)) => map.values_mut().for_each(|it| each(it, rest, edit)),
-        ("*", Value::Array(items)) => items.iter_mut().for_each(|it| each(it, rest, edit)),
-        (_, value) => value.get_mut(name).into_iter().for_each(|it| each(it, rest, edit)),
+        ("*", Value::Object(map)) => map.values_mut().for_each(|it| edit_at(it, rest, edit)),
+        ("*", Value::Array(items)) => items.iter_mut().for_each(|it| edit_at(it, rest, edit)),
+        (_, value) => value.get_mut(name).into_iter().for_each(|it| edit_at(it, rest, edit)),
     }
 }

@@ -1,25 +1,32 @@
 //! Points coding agents at hone, and undoes that. Knows nothing of inference.
 
+mod agent;
 mod agents;
-mod change;
 mod connections;
-mod difference;
-mod disk;
+mod diff;
 mod document;
-mod entry;
 mod environment;
 mod error;
+mod file_change;
 mod format;
+mod key;
+mod key_context;
 mod launch;
+mod provider_entry;
+mod settings_file;
+mod symlinks;
 mod target;
 
-pub use agents::{AGENTS, Agent, codex_catalogue};
+use agent::LaunchMode;
+pub use agent::{Agent, Overrides};
+pub use agents::{AGENTS, codex_catalogue};
 pub use connections::{Connections, Plan, Undone};
-pub use difference::Edit;
-pub use disk::SettingsFile;
+pub use diff::Edit;
 pub use document::Document;
-use document::Key;
 pub use environment::Environment;
 pub use error::ConnectError;
-pub use launch::{Launched, Overrides};
+use key::{Key, Ownership};
+use key_context::KeyContext;
+pub use launch::Launched;
+pub use settings_file::SettingsFile;
 pub use target::{ServedModel, Target};

@@ -1,4 +1,4 @@
-//! hone's own entry in an agent's settings, to which the user may add.
+//! Three-way merging of hone's provider entry, so that keys which the user has added to it stay.
 
 use serde_json::{Map, Value};
 

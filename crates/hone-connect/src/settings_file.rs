@@ -51,3 +51,8 @@ impl SettingsFile<'_> {
         target.ancestors().skip(1).take_while(|it| !it.exists()).map(Into::into).collect()
     }
 }
+
+/// The first of these that exists, or else the last.
+pub fn first_existing<const N: usize>(paths: [PathBuf; N]) -> PathBuf {
+    paths.iter().find(|path| path.exists()).unwrap_or(&paths[N - 1]).clone()
+}

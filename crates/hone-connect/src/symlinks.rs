@@ -1,4 +1,4 @@
-//! Links that keep the rest of the user's folder in reach.
+//! Symbolic links from a launch folder to the rest of the user's own.
 
 use std::ffi::OsStr;
 use std::fs;

@@ -1,4 +1,4 @@
-//! What an agent is pointed at.
+//! The server and models that an agent is connected to.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,12 @@
 //! Claude Code. Its requests pass through hone's gateway, so cloud models keep working.
 
-use super::*;
-use crate::{Document, SettingsFile};
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::agent::{Agent, LaunchMode, Layer, Overrides, TIMEOUT_SECONDS};
+use crate::key_context::edit_at;
+use crate::{Document, Key, KeyContext, Target};
 
 pub const AGENT: Agent = Agent {
     name: "claude-code",
@@ -13,7 +18,7 @@ pub const AGENT: Agent = Agent {
         vec![environment.path_or("CLAUDE_CONFIG_DIR", ".claude").join("settings.json")]
     },
     keys,
-    launch: Launch::Layer(|_, path, _| Overrides {
+    launch: LaunchMode::Layer(|_, path, _| Overrides {
         arguments: vec!["--settings".into(), path.into()],
         variables: Vec::new(),
     }),
@@ -56,89 +61,89 @@ fn is_local_only(target: &Target) -> bool {
     target.local_only || target.api_key.is_some()
 }
 
-fn keys(setup: &Setup) -> Vec<Vec<Key>> {
-    let (target, model) = (setup.target, &setup.target.model);
+fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
+    let (target, model) = (context.target, &context.target.model);
     let variable = |name: &str, value: &dyn ToString| Key::new(&["env", name], value.to_string());
     let route = if is_local_only(target) { "" } else { "/proxies/claude-code" };
     let mut keys = vec![
-        setup.choice(&["model"], PREFIX),
+        context.model_key(&["model"], PREFIX),
         variable("ANTHROPIC_BASE_URL", &format!("{}/inference/anthropic{route}", target.url)),
-        setup.choice(&["env", "ANTHROPIC_CUSTOM_MODEL_OPTION"], PREFIX),
+        context.model_key(&["env", "ANTHROPIC_CUSTOM_MODEL_OPTION"], PREFIX),
         variable("CLAUDE_CODE_ENABLE_GATEWAY_MODEL_DISCOVERY", &1),
         variable("CLAUDE_CODE_MAX_CONTEXT_TOKENS", &model.window),
         // That header differs in every conversation, and opens the prompt.
         variable("CLAUDE_CODE_ATTRIBUTION_HEADER", &0),
-        variable("CLAUDE_STREAM_IDLE_TIMEOUT_MS", &(PATIENCE_SECONDS * 1000)),
+        variable("CLAUDE_STREAM_IDLE_TIMEOUT_MS", &(TIMEOUT_SECONDS * 1000)),
     ];
-    keys.extend(SIDE_MODELS.map(|name| setup.side_model(&["env", name], PREFIX)));
+    keys.extend(SIDE_MODELS.map(|name| context.side_model(&["env", name], PREFIX)));
     // Else a sub-agent's own file, or the model that starts it, could name a cloud model.
     keys.push(variable("CLAUDE_CODE_SUBAGENT_MODEL_FORCE", &1).keeping_local());
     keys.extend(OVERRIDES.map(|name| variable(name, &"").keeping_local()));
 
     // The token would hide a login, and the limit would cap cloud models too.
-    if is_local_only(target) || !has_login(setup) {
+    if is_local_only(target) || !has_login(context) {
         keys.push(variable("ANTHROPIC_AUTH_TOKEN", &target.key_or_dummy()));
         keys.push(variable("CLAUDE_CODE_MAX_OUTPUT_TOKENS", &model.output_limit()));
-    } else if !holds_anthropic_key(setup, "ANTHROPIC_AUTH_TOKEN") {
+    } else if !holds_anthropic_key(context, "ANTHROPIC_AUTH_TOKEN") {
         keys.push(variable("ANTHROPIC_AUTH_TOKEN", &""));
     }
-    let is_set = |name: &str| user_variable(setup, name).is_some();
-    if !holds_anthropic_key(setup, API_KEY) && (is_set(API_KEY) || setup.has_overridden(API_KEY)) {
+    let is_set = |name: &str| user_variable(context, name).is_some();
+    if !holds_anthropic_key(context, API_KEY)
+        && (is_set(API_KEY) || context.has_overridden(API_KEY))
+    {
         keys.push(variable(API_KEY, &""));
     }
-    if is_set(HEADERS) && names_another_provider(setup) || setup.has_overridden(HEADERS) {
+    if is_set(HEADERS) && names_another_provider(context) || context.has_overridden(HEADERS) {
         keys.push(variable(HEADERS, &"").keeping_local());
     }
-    vec![setup.with_edits(keys, 0, |settings| keep_local(setup, settings))]
+    vec![context.with_edits(keys, 0, |settings| keep_local(context, settings))]
 }
 
-fn keep_local(setup: &Setup, settings: &mut Value) {
-    let local = Value::from(format!("{PREFIX}{}", setup.target.model.id));
-    each(settings, "fallbackModel", &|it| {
+fn keep_local(context: &KeyContext, settings: &mut Value) {
+    let local = Value::from(format!("{PREFIX}{}", context.target.model.id));
+    edit_at(settings, "fallbackModel", &|it| {
         *it = if it.is_array() { vec![local.clone()].into() } else { local.clone() };
     });
-    each(settings, "advisorModel", &|it| *it = "".into());
+    edit_at(settings, "advisorModel", &|it| *it = "".into());
     if let Some(Value::Object(overrides)) = settings.get_mut("modelOverrides") {
         overrides.iter_mut().for_each(|(name, it)| *it = name.as_str().into());
     }
     // A model that is not on this list gives way to one that is.
     if let Some(Value::Array(allowed)) = settings.get_mut("availableModels") {
-        let ours = setup.target.models().map(|it| Value::from(format!("{PREFIX}{}", it.id)));
+        let ours = context.target.models().map(|it| Value::from(format!("{PREFIX}{}", it.id)));
         allowed.splice(..0, Vec::from_iter(ours.filter(|it| !allowed.contains(it))));
     }
 }
 
 /// The settings outrank the shell.
-fn user_variable<'a>(setup: &'a Setup, name: &str) -> Option<&'a str> {
-    let in_shell = setup.environment.get(name).and_then(|it| it.to_str());
-    setup.existing[0]["env"][name].as_str().or(in_shell).filter(|it| !it.is_empty())
+fn user_variable<'a>(context: &'a KeyContext, name: &str) -> Option<&'a str> {
+    let in_shell = context.environment.get(name).and_then(|it| it.to_str());
+    context.existing[0]["env"][name].as_str().or(in_shell).filter(|it| !it.is_empty())
 }
 
 /// As the gateway judges it.
-fn holds_anthropic_key(setup: &Setup, name: &str) -> bool {
-    let prefix = setup.environment.get("HONE_ANTHROPIC_KEY_PREFIX").and_then(|it| it.to_str());
-    user_variable(setup, name).is_some_and(|it| it.starts_with(prefix.unwrap_or("sk-ant-")))
+fn holds_anthropic_key(context: &KeyContext, name: &str) -> bool {
+    let prefix = context.environment.get("HONE_ANTHROPIC_KEY_PREFIX").and_then(|it| it.to_str());
+    user_variable(context, name).is_some_and(|it| it.starts_with(prefix.unwrap_or("sk-ant-")))
 }
 
-fn names_another_provider(setup: &Setup) -> bool {
-    let upstream = setup.environment.get("HONE_ANTHROPIC_UPSTREAM").and_then(|it| it.to_str());
-    let known = [upstream.unwrap_or("https://api.anthropic.com"), &setup.target.url];
-    user_variable(setup, "ANTHROPIC_BASE_URL")
+fn names_another_provider(context: &KeyContext) -> bool {
+    let upstream = context.environment.get("HONE_ANTHROPIC_UPSTREAM").and_then(|it| it.to_str());
+    let known = [upstream.unwrap_or("https://api.anthropic.com"), &context.target.url];
+    user_variable(context, "ANTHROPIC_BASE_URL")
         .is_some_and(|url| !known.iter().any(|it| url.starts_with(it.trim_end_matches('/'))))
 }
 
-fn has_login(setup @ Setup { environment, existing, .. }: &Setup) -> bool {
+fn has_login(context @ KeyContext { environment, existing, .. }: &KeyContext) -> bool {
     let has_any = |path: PathBuf, keys: &[&str]| {
-        let text = SettingsFile(&path).read().ok().flatten().unwrap_or_default();
-        Document::parse(&path, &text)
-            .is_ok_and(|it| keys.iter().any(|key| !it.value()[key].is_null()))
+        Document::read(&path).is_ok_and(|it| keys.iter().any(|key| !it.value()[key].is_null()))
     };
     let logins = environment.path_or("CLAUDE_CONFIG_DIR", ".claude").join(".credentials.json");
     // On macOS the login is in the keychain, and only this file shows that there is one.
     let state = environment.path_or("CLAUDE_CONFIG_DIR", "").join(".claude.json");
     let variables = [API_KEY, "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
-    variables.into_iter().any(|name| holds_anthropic_key(setup, name))
-        || existing[0]["apiKeyHelper"].is_string() && !names_another_provider(setup)
+    variables.into_iter().any(|name| holds_anthropic_key(context, name))
+        || existing[0]["apiKeyHelper"].is_string() && !names_another_provider(context)
         || has_any(logins, &["claudeAiOauth"])
         || has_any(state, &["oauthAccount", "primaryApiKey"])
 }

@@ -1,13 +1,15 @@
 //! Cline's command line. hone is a provider of its own, so the user's entries stay.
 
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::*;
-use crate::launch::links::{entries, link, remove_links};
-use crate::launch::{Beside, Variables};
-use crate::{ConnectError, SettingsFile};
+use super::sub_agent_files::sub_agent_files;
+use crate::agent::{Agent, EnvVariables, LaunchFolder, LaunchMode};
+use crate::key_context::edit_at;
+use crate::symlinks::{entries, link, remove_links};
+use crate::{ConnectError, Environment, Key, KeyContext, Ownership, ServedModel, SettingsFile};
 
 const FILE_VARIABLE: &str = "CLINE_PROVIDER_SETTINGS_PATH";
 
@@ -16,16 +18,17 @@ pub const AGENT: Agent = Agent {
     title: "Cline",
     program: "cline",
     least_window: 32_000,
-    notes: no_notes,
+    notes: |_| Vec::new(),
     files: |environment| {
         let usual = data_folder(environment).join("settings/providers.json");
         let providers = environment.path(FILE_VARIABLE).unwrap_or(usual);
         let keys = ["providerId", "modelId"];
-        let sub_agents = definitions(&root(environment).join("agents"), 0, &["yml", "yaml"], &keys);
+        let sub_agents =
+            sub_agent_files(&root(environment).join("agents"), 0, &["yml", "yaml"], &keys);
         [vec![providers.clone(), providers.with_file_name("models.json")], sub_agents].concat()
     },
     keys,
-    launch: Launch::File(FILE_VARIABLE, with_sub_agents),
+    launch: LaunchMode::File(FILE_VARIABLE, with_sub_agents),
 };
 
 fn root(environment: &Environment) -> PathBuf {
@@ -36,8 +39,8 @@ fn data_folder(environment: &Environment) -> PathBuf {
     environment.path("CLINE_DATA_DIR").unwrap_or(root(environment).join("data"))
 }
 
-fn keys(setup: &Setup) -> Vec<Vec<Key>> {
-    let (target, model) = (setup.target, &setup.target.model);
+fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
+    let (target, model) = (context.target, &context.target.model);
     let login = json!({
         // Required, and fixed so that connecting again changes nothing.
         "updatedAt": "1970-01-01T00:00:00.000Z",
@@ -54,36 +57,36 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
     let limits = |model: &ServedModel| json!({"contextWindow": model.window, "maxTokens": model.output_limit()});
     let models = json!({
         "provider": {"name": "hone", "baseUrl": target.openai_url(), "defaultModelId": model.id},
-        "models": setup.models_by_id(limits),
+        "models": context.models_by_id(limits),
     });
-    let version = Key::new(&["version"], 1).claim(Claim::Required);
-    let sub_agents = (2..setup.existing.len()).map(|file| {
-        setup.with_edits(Vec::new(), file, |settings| {
-            each(settings, "providerId", &|it| *it = "hone".into());
-            setup.redirect(settings, &["modelId"], "");
+    let version = Key::new(&["version"], 1).with_ownership(Ownership::Required);
+    let sub_agents = (2..context.existing.len()).map(|file| {
+        context.with_edits(Vec::new(), file, |settings| {
+            edit_at(settings, "providerId", &|it| *it = "hone".into());
+            context.redirect(settings, &["modelId"], "");
         })
     });
     let settings = [
         vec![
             version.clone(),
             Key::new(&["lastUsedProvider"], "hone"),
-            provider(&["providers"], login),
+            Key::provider(&["providers"], login),
         ],
-        vec![version, provider(&["providers"], models)],
+        vec![version, Key::provider(&["providers"], models)],
     ];
     settings.into_iter().chain(sub_agents).collect()
 }
 
 /// Cline finds its sub-agents only in its own folder, so it gets one with edited copies of them.
 fn with_sub_agents(
-    Beside { environment, folder, others, .. }: &Beside,
-) -> Result<Variables, ConnectError> {
+    LaunchFolder { environment, folder, others, .. }: &LaunchFolder,
+) -> Result<EnvVariables, ConnectError> {
     if others.is_empty() {
         return Ok(Vec::new());
     }
-    let (own, stand_in) = (root(environment), folder.with_extension("home"));
-    let agents = stand_in.join("agents");
-    remove_links(&stand_in, &own, std::slice::from_ref(&agents))?;
+    let (own, substitute) = (root(environment), folder.with_extension("home"));
+    let agents = substitute.join("agents");
+    remove_links(&substitute, &own, std::slice::from_ref(&agents))?;
     entries(&agents).try_for_each(|it| fs::remove_file(&it).map_err(ConnectError::io(&it)))?;
     // It follows no link there.
     for path in entries(&own.join("agents")) {
@@ -91,6 +94,6 @@ fn with_sub_agents(
         let text = edited.or_else(|| SettingsFile(&path).read().ok().flatten());
         SettingsFile(&agents.join(path.file_name().unwrap_or_default())).write(text.as_deref())?;
     }
-    entries(&own).for_each(|it| _ = link(&it, stand_in.join(it.file_name().unwrap_or_default())));
-    Ok(vec![("CLINE_DIR", stand_in.into()), ("CLINE_DATA_DIR", data_folder(environment).into())])
+    entries(&own).for_each(|it| _ = link(&it, substitute.join(it.file_name().unwrap_or_default())));
+    Ok(vec![("CLINE_DIR", substitute.into()), ("CLINE_DATA_DIR", data_folder(environment).into())])
 }

@@ -1,8 +1,6 @@
 //! Codex. It offers its patch tool only to a model that has a catalogue entry.
 
-use serde_json::json;
-
-use super::*;
+use crate::agent::{Agent, LaunchMode, Layer, Overrides};
 use crate::format::toml::inline;
 
 pub const AGENT: Agent = Agent {
@@ -16,7 +14,7 @@ pub const AGENT: Agent = Agent {
         vec![folder.join("config.toml"), folder.join("hone-models.json")]
     },
     keys,
-    launch: Launch::Layer(|_, _, layers| {
+    launch: LaunchMode::Layer(|_, _, layers| {
         let settings = layers[0].keys.as_object().into_iter().flatten();
         let flags =
             settings.filter_map(|(key, value)| Some(format!("--config={key}={}", inline(value)?)));
@@ -38,27 +36,30 @@ follow their conventions and any AGENTS.md. Use the shell to search, build and t
 apply_patch to edit. Keep changes small, leave the user's other work alone, and run no destructive \
 command unless asked. End with a short account of what you changed and what you checked.";
 
-fn keys(setup: &Setup) -> Vec<Vec<Key>> {
-    let target = setup.target;
+fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
+    let target = context.target;
     let mut entry = json!({
         "name": "hone",
         "base_url": target.openai_url(),
         "wire_api": "responses",
-        "stream_idle_timeout_ms": PATIENCE_SECONDS * 1000,
+        "stream_idle_timeout_ms": TIMEOUT_SECONDS * 1000,
     });
     if let Some(key) = &target.api_key {
         entry["http_headers"] = json!({"Authorization": format!("Bearer {key}")});
     }
     let settings = vec![
-        setup.choice(&["model"], ""),
+        context.model_key(&["model"], ""),
         Key::new(&["model_provider"], "hone"),
         Key::new(&["model_context_window"], declared_window(&target.model)),
-        Key::new(&["model_catalog_json"], setup.paths[1].to_string_lossy()),
-        provider(&["model_providers"], entry),
+        Key::new(&["model_catalog_json"], context.paths[1].to_string_lossy()),
+        Key::provider(&["model_providers"], entry),
     ];
     // These go to hone too, which has no model by such a name.
-    let settings = setup.with_edits(settings, 0, |it| setup.redirect(it, &SIDE_MODELS, ""));
-    vec![settings, vec![Key::new(&["models"], catalogue(target.models())).claim(Claim::Whole)]]
+    let settings = context.with_edits(settings, 0, |it| context.redirect(it, &SIDE_MODELS, ""));
+    vec![
+        settings,
+        vec![Key::new(&["models"], catalogue(target.models())).with_ownership(Ownership::Whole)],
+    ]
 }
 
 /// The `models` of Codex's catalogue, which it reads from a file or from a server.

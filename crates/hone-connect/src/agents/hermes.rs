@@ -2,24 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
-
-use super::*;
+use crate::agent::{Agent, LaunchMode};
 
 pub const AGENT: Agent = Agent {
     name: "hermes",
     title: "Hermes",
     program: "hermes",
     least_window: 64_000,
-    notes: no_notes,
+    notes: |_| Vec::new(),
     files: |environment| {
         let local = environment.path("LOCALAPPDATA").filter(|_| cfg!(windows));
         let usual = local.map_or(environment.home.join(".hermes"), |it| it.join("hermes"));
         let folder = environment.path("HERMES_HOME").unwrap_or(usual);
         vec![folder.join("config.yaml"), folder.join(".env")]
     },
-    keys: |setup| vec![settings(setup), variables(setup)],
-    launch: Launch::Folder("HERMES_HOME", &[]),
+    keys: |context| vec![settings(context), variables(context)],
+    launch: LaunchMode::Folder("HERMES_HOME", &[]),
 };
 
 /// Left to itself, each goes on to any provider with a key once the local model is slow or away.
@@ -63,8 +61,8 @@ const OTHER_PROVIDERS: &str = "\
     opencode-zen openrouter perplexity qwen-oauth stepfun tencent-tokenhub togetherai upstage \
     vertex xai xai-oauth xiaomi zai";
 
-fn settings(setup: &Setup) -> Vec<Key> {
-    let target = setup.target;
+fn settings(context: &KeyContext) -> Vec<Key> {
+    let target = context.target;
     let entry = json!({
         "base_url": target.openai_url(),
         "api_key": target.key_or_dummy(),
@@ -73,20 +71,21 @@ fn settings(setup: &Setup) -> Vec<Key> {
     let mut keys = vec![
         // A provider with a name, since a variable can move the nameless one.
         Key::new(&["model", "provider"], "custom:hone"),
-        setup.choice(&["model", "default"], ""),
+        context.model_key(&["model", "default"], ""),
         Key::new(&["model", "base_url"], target.openai_url()),
         // Also in place of a key that the user has for another endpoint.
         Key::new(&["model", "api_key"], target.key_or_dummy()),
         Key::new(&["model", "context_length"], target.model.window),
         Key::new(&["model", "max_tokens"], target.model.output_limit()),
-        Key::new(&["agent", "local_stream_stale_timeout"], PATIENCE_SECONDS),
-        provider(&["providers"], entry),
-        excluded_providers(setup),
+        Key::new(&["agent", "local_stream_stale_timeout"], TIMEOUT_SECONDS),
+        Key::provider(&["providers"], entry),
+        excluded_providers(context),
     ];
     let on_main_model = |task| Key::new(&["auxiliary", task, "provider"], "main").keeping_local();
     keys.extend(SIDE_TASKS.map(on_main_model));
-    setup.with_edits(keys, 0, |settings| {
-        let mut set = |place: &str, value: Value| each(settings, place, &|it| *it = value.clone());
+    context.with_edits(keys, 0, |settings| {
+        let mut set =
+            |place: &str, value: Value| edit_at(settings, place, &|it| *it = value.clone());
         for name in ROUTE {
             set(&format!("delegation.{name}"), "".into());
             set(
@@ -105,7 +104,7 @@ fn settings(setup: &Setup) -> Vec<Key> {
                 entry["discover_models"] = false.into();
             }
         };
-        each(settings, "custom_providers.*", &stop_listing);
+        edit_at(settings, "custom_providers.*", &stop_listing);
         let named = settings.get_mut("providers").and_then(Value::as_object_mut);
         let others = named.into_iter().flatten().filter(|(name, _)| *name != "hone");
         others.for_each(|(_, entry)| stop_listing(entry));
@@ -113,7 +112,7 @@ fn settings(setup: &Setup) -> Vec<Key> {
 }
 
 /// At each start, the picker asks every other provider that has a key for its models.
-fn excluded_providers(Setup { existing, .. }: &Setup) -> Key {
+fn excluded_providers(KeyContext { existing, .. }: &KeyContext) -> Key {
     let listed = existing[0]["model_catalog"]["excluded_providers"].as_array();
     let listed = listed.into_iter().flatten().filter_map(Value::as_str);
     let names: BTreeSet<&str> = OTHER_PROVIDERS.split(' ').chain(listed).collect();
@@ -121,10 +120,10 @@ fn excluded_providers(Setup { existing, .. }: &Setup) -> Key {
 }
 
 /// Only those that are set, since `.env` would also undo `hermes --tui --model`.
-fn variables(setup: &Setup) -> Vec<Key> {
+fn variables(context: &KeyContext) -> Vec<Key> {
     let is_set = |name: &&str| {
-        let is_in_file = setup.existing[1][name].as_str().is_some_and(|it| !it.is_empty());
-        is_in_file || setup.environment.get(name).is_some() || setup.has_overridden(name)
+        let is_in_file = context.existing[1][name].as_str().is_some_and(|it| !it.is_empty());
+        is_in_file || context.environment.get(name).is_some() || context.has_overridden(name)
     };
     let blank = |name| Key::new(&[name], "").keeping_local();
     VARIABLES.into_iter().filter(is_set).map(blank).collect()

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::Value;
 
 use super::pi::{FOLDER_VARIABLE, enable_models, provider_entry};
-use super::*;
+use crate::agent::{Agent, LaunchMode};
+use crate::settings_file::first_existing;
+use crate::{Key, Ownership};
 
 pub const AGENT: Agent = Agent {
     name: "oh-my-pi",
@@ -24,10 +26,10 @@ pub const AGENT: Agent = Agent {
         };
         vec![file("models"), file("config")]
     },
-    keys: |setup| {
-        vec![vec![provider(&["providers"], provider_entry(setup.target))], settings(setup)]
+    keys: |context| {
+        vec![vec![Key::provider(&["providers"], provider_entry(context.target))], settings(context)]
     },
-    launch: Launch::Folder(FOLDER_VARIABLE, &[]),
+    launch: LaunchMode::Folder(FOLDER_VARIABLE, &[]),
 };
 
 /// One that is not set goes to the best cloud model that has a key.
@@ -46,16 +48,16 @@ const CLOUD_PROVIDERS: &str = "\
     xai-oauth xiaomi xiaomi-token-plan-ams xiaomi-token-plan-cn xiaomi-token-plan-sgp yolo-auto \
     zai zenmux zhipu-coding-plan";
 
-fn settings(setup: &Setup) -> Vec<Key> {
+fn settings(context: &KeyContext) -> Vec<Key> {
     let mut keys =
-        vec![setup.choice(&["modelRoles", "default"], "hone/"), disabled_providers(setup)];
-    keys.extend(ROLES.map(|role| setup.side_model(&["modelRoles", role], "hone/")));
-    setup.with_edits(keys, 1, |settings| {
-        setup.redirect(settings, &SIDE_MODELS, "hone/");
+        vec![context.model_key(&["modelRoles", "default"], "hone/"), disabled_providers(context)];
+    keys.extend(ROLES.map(|role| context.side_model(&["modelRoles", role], "hone/")));
+    context.with_edits(keys, 1, |settings| {
+        context.redirect(settings, &SIDE_MODELS, "hone/");
         enable_models(settings);
-        each(settings, "retry.fallbackChains.*", &|chain| *chain = json!([]));
-        each(settings, "compaction.remoteEndpoint", &|url| *url = "".into());
-        each(settings, "mnemopi.llmMode", &|mode| {
+        edit_at(settings, "retry.fallbackChains.*", &|chain| *chain = json!([]));
+        edit_at(settings, "compaction.remoteEndpoint", &|url| *url = "".into());
+        edit_at(settings, "mnemopi.llmMode", &|mode| {
             if mode == "remote" {
                 *mode = "smol".into();
             }
@@ -64,7 +66,7 @@ fn settings(setup: &Setup) -> Vec<Key> {
 }
 
 /// An image, or a compaction that fails here, goes to any provider with a key that is not listed.
-fn disabled_providers(Setup { existing, .. }: &Setup) -> Key {
+fn disabled_providers(KeyContext { existing, .. }: &KeyContext) -> Key {
     let own = existing[0]["providers"].as_object().into_iter().flat_map(|it| it.keys());
     let listed = || existing[1]["disabledProviders"].as_array().into_iter().flatten();
     let names = CLOUD_PROVIDERS.split(' ').chain(own.map(String::as_str));
@@ -73,5 +75,5 @@ fn disabled_providers(Setup { existing, .. }: &Setup) -> Key {
     // The other items hold for single folders.
     let items =
         names.into_iter().map(Value::from).chain(listed().filter(|it| !it.is_string()).cloned());
-    Key::new(&["disabledProviders"], Value::from_iter(items)).claim(Claim::Whole)
+    Key::new(&["disabledProviders"], Value::from_iter(items)).with_ownership(Ownership::Whole)
 }

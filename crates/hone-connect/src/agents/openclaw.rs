@@ -1,8 +1,7 @@
 //! OpenClaw. A key that it does not know stops its gateway.
 
-use serde_json::json;
-
-use super::*;
+use crate::agent::Agent;
+use crate::symlinks::entries;
 
 const FILE_VARIABLE: &str = "OPENCLAW_CONFIG_PATH";
 const ROOTS_VARIABLE: &str = "OPENCLAW_INCLUDE_ROOTS";
@@ -25,10 +24,10 @@ pub const AGENT: Agent = Agent {
     },
     keys,
     // The files that it takes in with `$include` must lie in a folder that it trusts.
-    launch: Launch::File(FILE_VARIABLE, |beside| {
+    launch: LaunchMode::File(FILE_VARIABLE, |launch| {
         let own =
-            beside.environment.get(ROOTS_VARIABLE).into_iter().flat_map(std::env::split_paths);
-        let roots = std::env::join_paths(own.chain([beside.source.into()]));
+            launch.environment.get(ROOTS_VARIABLE).into_iter().flat_map(std::env::split_paths);
+        let roots = std::env::join_paths(own.chain([launch.source.into()]));
         Ok(Vec::from_iter(roots.map(|roots| (ROOTS_VARIABLE, roots))))
     }),
 };
@@ -54,20 +53,20 @@ const MODELS: [&str; 14] = [
 ];
 const LOCAL_EMBEDDINGS: [&str; 4] = ["none", "local", "ollama", "lmstudio"];
 
-fn keys(setup: &Setup) -> Vec<Vec<Key>> {
-    let mut entry = pi::provider_entry(setup.target);
-    entry["timeoutSeconds"] = PATIENCE_SECONDS.into();
+fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
+    let mut entry = super::pi::provider_entry(context.target);
+    entry["timeoutSeconds"] = TIMEOUT_SECONDS.into();
     let mut keys = vec![
-        provider(&["models", "providers"], entry),
-        setup.choice(&["agents", "defaults", "model", "primary"], "hone/"),
+        Key::provider(&["models", "providers"], entry),
+        context.model_key(&["agents", "defaults", "model", "primary"], "hone/"),
         // The model may name another for a sub-agent or a scheduled job.
         Key::new(&["agents", "defaults", "modelPolicy", "allow"], vec!["hone/*"])
-            .claim(Claim::Whole),
+            .with_ownership(Ownership::Whole),
     ];
     // Unless they are set, these go to any provider with a key.
-    let existing = &setup.existing[0];
+    let existing = &context.existing[0];
     if existing["agents"]["defaults"]["imageModel"].is_null() {
-        keys.push(setup.side_model(&["agents", "defaults", "imageModel"], "hone/"));
+        keys.push(context.side_model(&["agents", "defaults", "imageModel"], "hone/"));
     }
     if existing["memory"]["search"]["provider"].is_null() {
         keys.push(Key::new(&["memory", "search", "provider"], "none").keeping_local());
@@ -76,15 +75,15 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
     keys.extend(["image", "audio", "video"].map(unread));
     // Where the user has such a list, no other model is allowed.
     if existing["agents"]["defaults"]["models"].as_object().is_some_and(|it| !it.is_empty()) {
-        keys.extend(setup.target.models().map(|model| {
+        keys.extend(context.target.models().map(|model| {
             let path = ["agents", "defaults", "models", &format!("hone/{}", model.id)];
-            Key::new(&path, json!({})).claim(Claim::Whole)
+            Key::new(&path, json!({})).with_ownership(Ownership::Whole)
         }));
     }
-    vec![setup.with_edits(keys, 0, |settings| keep_local(setup, settings))]
+    vec![context.with_edits(keys, 0, |settings| keep_local(context, settings))]
 }
 
-fn keep_local(setup: &Setup, settings: &mut Value) {
+fn keep_local(context: &KeyContext, settings: &mut Value) {
     let local_embeddings = |provider: &mut Value| {
         if !provider.as_str().is_some_and(|it| LOCAL_EMBEDDINGS.contains(&it)) {
             *provider = "none".into();
@@ -92,13 +91,13 @@ fn keep_local(setup: &Setup, settings: &mut Value) {
     };
     for owner in OWNERS {
         for place in MODELS.map(|model| format!("{owner}{model}")) {
-            setup.redirect(settings, &[format!("{place}.primary"), place.clone()], "hone/");
-            each(settings, &format!("{place}.fallbacks"), &|it| *it = json!([]));
+            context.redirect(settings, &[format!("{place}.primary"), place.clone()], "hone/");
+            edit_at(settings, &format!("{place}.fallbacks"), &|it| *it = json!([]));
         }
-        each(settings, &format!("{owner}decisionModel"), &|it| *it = "".into());
-        each(settings, &format!("{owner}modelPolicy.allow"), &|it| *it = json!(["hone/*"]));
+        edit_at(settings, &format!("{owner}decisionModel"), &|it| *it = "".into());
+        edit_at(settings, &format!("{owner}modelPolicy.allow"), &|it| *it = json!(["hone/*"]));
         for name in ["provider", "fallback"] {
-            each(settings, &format!("{owner}memory.search.{name}"), &local_embeddings);
+            edit_at(settings, &format!("{owner}memory.search.{name}"), &local_embeddings);
         }
     }
 }

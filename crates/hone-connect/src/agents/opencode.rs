@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
-use crate::entry;
+use super::sub_agent_files::sub_agent_files;
+use crate::agent::{Agent, LaunchMode, Layer, Overrides, TIMEOUT_SECONDS};
 use crate::format::Format;
-use crate::launch::Layer;
+use crate::settings_file::first_existing;
+use crate::{Environment, Key, KeyContext, Ownership, ServedModel, provider_entry};
 
 const CONTENT_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 
@@ -24,7 +25,7 @@ pub const AGENT: Agent = Agent {
         let usual = first_existing(["opencode.jsonc", "opencode.json"].map(|it| folder.join(it)));
         let mut files = vec![environment.path("OPENCODE_CONFIG").unwrap_or(usual)];
         for name in DEFINITION_FOLDERS {
-            let found = definitions(&folder.join(name), 4, &["md"], &["model"]).into_iter();
+            let found = sub_agent_files(&folder.join(name), 4, &["md"], &["model"]).into_iter();
             // One that cannot be edited is left to `enabled_providers`.
             files.extend(
                 found.filter(|it| it.metadata().is_ok_and(|it| !it.permissions().readonly())),
@@ -33,17 +34,17 @@ pub const AGENT: Agent = Agent {
         files
     },
     keys,
-    launch: Launch::Layer(overrides),
+    launch: LaunchMode::Layer(overrides),
 };
 
 /// Each holds Markdown files, which outrank the settings.
 const DEFINITION_FOLDERS: [&str; 6] = ["agent", "agents", "mode", "modes", "command", "commands"];
 const SIDE_MODELS: [&str; 4] = ["small_model", "agent.*.model", "mode.*.model", "command.*.model"];
 
-fn keys(setup: &Setup) -> Vec<Vec<Key>> {
-    let patience = PATIENCE_SECONDS * 1000;
-    let mut options = json!({"baseURL": setup.target.openai_url(), "headerTimeout": patience, "chunkTimeout": patience});
-    if let Some(key) = &setup.target.api_key {
+fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
+    let timeout = TIMEOUT_SECONDS * 1000;
+    let mut options = json!({"baseURL": context.target.openai_url(), "headerTimeout": timeout, "chunkTimeout": timeout});
+    if let Some(key) = &context.target.api_key {
         options["apiKey"] = json!(key);
     }
     let limits = |model: &ServedModel| json!({"limit": {"context": model.window, "output": model.output_limit()}});
@@ -51,19 +52,19 @@ fn keys(setup: &Setup) -> Vec<Vec<Key>> {
         "npm": "@ai-sdk/openai-compatible",
         "name": "hone",
         "options": options,
-        "models": setup.models_by_id(limits),
+        "models": context.models_by_id(limits),
     });
     let keys = vec![
-        setup.choice(&["model"], "hone/"),
+        context.model_key(&["model"], "hone/"),
         // A project's files name models too, and outrank these.
-        Key::new(&["enabled_providers"], vec!["hone"]).claim(Claim::Whole),
-        provider(&["provider"], entry),
+        Key::new(&["enabled_providers"], vec!["hone"]).with_ownership(Ownership::Whole),
+        Key::provider(&["provider"], entry),
     ];
     let redirect = |file, keys, places: &[&str]| {
-        setup.with_edits(keys, file, |settings| setup.redirect(settings, places, "hone/"))
+        context.with_edits(keys, file, |settings| context.redirect(settings, places, "hone/"))
     };
-    let definitions = (1..setup.existing.len()).map(|file| redirect(file, Vec::new(), &["model"]));
-    [redirect(0, keys, &SIDE_MODELS)].into_iter().chain(definitions).collect()
+    let sub_agents = (1..context.existing.len()).map(|file| redirect(file, Vec::new(), &["model"]));
+    [redirect(0, keys, &SIDE_MODELS)].into_iter().chain(sub_agents).collect()
 }
 
 fn overrides(environment: &Environment, _: &Path, mut layers: Vec<Layer>) -> Overrides {
@@ -81,7 +82,7 @@ fn overrides(environment: &Environment, _: &Path, mut layers: Vec<Layer>) -> Ove
     }
     let in_shell =
         environment.get(CONTENT_VARIABLE).and_then(|it| Format::Json.parse(it.to_str()?).ok());
-    let settings = entry::merge(&in_shell.unwrap_or_default(), &Value::Null, &settings);
+    let settings = provider_entry::merge(&in_shell.unwrap_or_default(), &Value::Null, &settings);
     Overrides {
         arguments: Vec::new(),
         variables: vec![(CONTENT_VARIABLE, settings.to_string().into())],

@@ -1,8 +1,10 @@
 //! Pi. Oh My Pi and OpenClaw grew from it, and describe a provider alike.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
+use crate::agent::{Agent, LaunchMode, TIMEOUT_SECONDS};
+use crate::key_context::edit_at;
+use crate::{Key, ServedModel, Target};
 
 pub const FOLDER_VARIABLE: &str = "PI_CODING_AGENT_DIR";
 
@@ -11,21 +13,21 @@ pub const AGENT: Agent = Agent {
     title: "Pi",
     program: "pi",
     least_window: 24_000,
-    notes: no_notes,
+    notes: |_| Vec::new(),
     files: |environment| {
         let folder = environment.path_or(FOLDER_VARIABLE, ".pi/agent");
         vec![folder.join("models.json"), folder.join("settings.json")]
     },
-    keys: |setup| {
+    keys: |context| {
         let settings = vec![
             Key::new(&["defaultProvider"], "hone"),
-            setup.choice(&["defaultModel"], ""),
-            Key::new(&["httpIdleTimeoutMs"], PATIENCE_SECONDS * 1000),
+            context.model_key(&["defaultModel"], ""),
+            Key::new(&["httpIdleTimeoutMs"], TIMEOUT_SECONDS * 1000),
         ];
-        let settings = setup.with_edits(settings, 1, enable_models);
-        vec![vec![provider(&["providers"], provider_entry(setup.target))], settings]
+        let settings = context.with_edits(settings, 1, enable_models);
+        vec![vec![Key::provider(&["providers"], provider_entry(context.target))], settings]
     },
-    launch: Launch::Folder(
+    launch: LaunchMode::Folder(
         FOLDER_VARIABLE,
         &["packages", "extensions", "skills", "prompts", "themes"],
     ),
@@ -34,7 +36,7 @@ pub const AGENT: Agent = Agent {
 /// Pi starts with the first of the enabled models, if the default is not among them.
 pub fn enable_models(settings: &mut Value) {
     let ours = Value::from("hone/*");
-    each(settings, "enabledModels", &|it| {
+    edit_at(settings, "enabledModels", &|it| {
         if let Some(patterns) = it.as_array_mut().filter(|it| !it.is_empty() && !it.contains(&ours))
         {
             patterns.insert(0, ours.clone());

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{SyntaxError, yaml};
+use super::yaml;
+use crate::error::SyntaxError;
 
 const FENCE: &str = "---";
 

@@ -4,7 +4,7 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::SyntaxError;
+use crate::error::SyntaxError;
 
 fn tree(text: &str) -> Result<CstRootNode, SyntaxError> {
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };

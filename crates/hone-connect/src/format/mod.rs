@@ -10,6 +10,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::error::SyntaxError;
+
 #[derive(Clone, Copy)]
 pub enum Format {
     Dotenv,
@@ -18,11 +20,6 @@ pub enum Format {
     Json,
     Toml,
     Yaml,
-}
-
-pub struct SyntaxError {
-    pub line: usize,
-    pub message: String,
 }
 
 impl Format {

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 use toml_edit::{Array, Decor, DocumentMut, Item, RawString, Table};
 
-use super::SyntaxError;
+use crate::error::SyntaxError;
 
 pub fn parse(text: &str) -> Result<Value, SyntaxError> {
     toml_edit::de::from_str(text).map_err(|error| {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::SyntaxError;
+use crate::error::SyntaxError;
 
 pub fn parse(text: &str) -> Result<Value, SyntaxError> {
     serde_saphyr::from_str(text).map_err(|error| SyntaxError {

@@ -1,32 +1,33 @@
-//! Paths in an agent's settings that start from its folder.
+//! Relative paths in an agent's settings, which must still work from the launch folder.
 
 use std::path::{Component, Path};
 
 use serde_json::Value;
 
-use super::Launch;
-use crate::{Agent, ConnectError, Document};
+use crate::{Agent, ConnectError, Document, LaunchMode};
 
 /// Makes absolute the paths that lead out of `folder`, which no link can stand in for.
-pub fn anchor_paths(
+pub fn make_paths_absolute(
     agent: &Agent,
     document: &mut Document,
     folder: &Path,
 ) -> Result<(), ConnectError> {
-    let Launch::Folder(_, keys) = agent.launch else { return Ok(()) };
+    let LaunchMode::Folder(_, keys) = agent.launch else { return Ok(()) };
     for path in keys.iter().map(|key| [key.to_string()]) {
         if let Some(mut value) = document.get(&path).cloned() {
-            anchor(&mut value, folder);
+            make_absolute(&mut value, folder);
             document.update(&path, &value)?;
         }
     }
     Ok(())
 }
 
-fn anchor(value: &mut Value, folder: &Path) {
+fn make_absolute(value: &mut Value, folder: &Path) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| anchor(item, folder)),
-        Value::Object(map) => map.get_mut("source").into_iter().for_each(|it| anchor(it, folder)),
+        Value::Array(items) => items.iter_mut().for_each(|item| make_absolute(item, folder)),
+        Value::Object(map) => {
+            map.get_mut("source").into_iter().for_each(|it| make_absolute(it, folder))
+        }
         Value::String(text) => {
             // A sign before a path includes or excludes it.
             let path = text.trim_start_matches(['+', '-', '!']);

@@ -1,16 +1,15 @@
-//! Carrying what changed under `launch` back to the user's own folder.
+//! Writes what an agent changed in its launch folder back to the user's own.
 
 use std::path::{Path, PathBuf};
 
 use hone_files::link_target;
 use serde::{Deserialize, Serialize};
 
-use super::Launch;
-use super::links::{entries, is_journal, link, move_and_link};
-use super::paths::anchor_paths;
-use crate::change::{Additions, Change, restore};
-use crate::difference::{Edit, differences};
-use crate::{Agent, ConnectError, Document, SettingsFile};
+use super::relative_paths::make_paths_absolute;
+use crate::diff::{Edit, diff};
+use crate::file_change::{Additions, FileChange, restore};
+use crate::symlinks::{entries, is_journal, link, move_and_link};
+use crate::{Agent, ConnectError, Document, LaunchMode, SettingsFile};
 
 const RECORD_VERSION: u32 = 1;
 
@@ -22,15 +21,15 @@ struct Record {
     url: String,
     /// The user's folder.
     source: PathBuf,
-    copies: Vec<Change>,
+    copies: Vec<FileChange>,
     links: Vec<PathBuf>,
 }
 
 /// Links the rest of `source` into `folder`, beside the `copies`, and records that.
-pub fn lay_out(
+pub fn link_and_record(
     folder: &Path,
     source: &Path,
-    copies: Vec<Change>,
+    copies: Vec<FileChange>,
     url: &str,
 ) -> Result<(), ConnectError> {
     let others = entries(source).filter(|path| !belongs_to(&copies, path) && !is_journal(path));
@@ -42,7 +41,7 @@ pub fn lay_out(
     SettingsFile(&path).write(Some(&text))
 }
 
-pub fn carry_back(agent: &Agent, folder: &Path) -> Result<(), ConnectError> {
+pub fn sync_back(agent: &Agent, folder: &Path) -> Result<(), ConnectError> {
     let path = record_path(folder);
     let Some(text) = SettingsFile(&path).read()? else { return Ok(()) };
     let record =
@@ -53,13 +52,12 @@ pub fn carry_back(agent: &Agent, folder: &Path) -> Result<(), ConnectError> {
         let edits = changes_in(agent, copy, &record, folder)?;
         if !edits.is_empty() {
             let original = original_of(&copy.path);
-            let text = SettingsFile(&original).read()?.unwrap_or_default();
-            let mut document = Document::parse(&original, &text)?;
+            let mut document = Document::read(&original)?;
             edits.iter().try_for_each(|edit| document.set(&edit.path, edit.new.as_ref()))?;
             SettingsFile(&original).write(Some(document.text()))?;
         }
     }
-    let is_folder = matches!(agent.launch, Launch::Folder(..));
+    let is_folder = matches!(agent.launch, LaunchMode::Folder(..));
     for made in entries(folder).filter(|it| !it.is_symlink() && !belongs_to(&record.copies, it)) {
         let original = link_target(&original_of(&made));
         // An agent that saves a file in one step replaces the link to it.
@@ -74,24 +72,24 @@ pub fn carry_back(agent: &Agent, folder: &Path) -> Result<(), ConnectError> {
 /// What was changed in a copy, but for what only makes sense with hone's keys.
 fn changes_in(
     agent: &Agent,
-    copy: &Change,
+    copy: &FileChange,
     record: &Record,
     folder: &Path,
 ) -> Result<Vec<Edit>, ConnectError> {
     let Some(current) = SettingsFile(&copy.path).read()? else { return Ok(Vec::new()) };
     let restored = restore(&copy.path, Some(&current), &record.copies, Additions::Drop)?;
     let mut now = Document::parse(&copy.path, &restored.text.unwrap_or_default())?;
-    anchor_paths(agent, &mut now, folder)?;
+    make_paths_absolute(agent, &mut now, folder)?;
     let names_hone = |edit: &Edit| {
         let text = format!("{:?}{}", edit.path, edit.new.clone().unwrap_or_default());
         text.contains(&record.url) || text.contains("\"hone/")
     };
-    let edits = differences(&[], Some(copy.before()?.value()), Some(now.value()));
-    Ok(edits.into_iter().flat_map(Edit::key_by_key).filter(|edit| !names_hone(edit)).collect())
+    let edits = diff(&[], Some(copy.before()?.value()), Some(now.value()));
+    Ok(edits.into_iter().flat_map(Edit::flatten).filter(|edit| !names_hone(edit)).collect())
 }
 
 /// Whether this is named as a copy is, or as its backup or lock would be.
-fn belongs_to(copies: &[Change], path: &Path) -> bool {
+fn belongs_to(copies: &[FileChange], path: &Path) -> bool {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     copies.iter().any(|copy| name(path).starts_with(&name(&copy.path)))
 }

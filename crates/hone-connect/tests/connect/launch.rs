@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use hone_connect::Launched;
 use serde_json::json;
 
-use crate::user::*;
+use crate::support::*;
 
 fn launch(user: &User) -> (Launched, PathBuf) {
     let launched = user.connections.prepare_launch(agent("pi"), &target("a")).unwrap();

@@ -1,7 +1,7 @@
 //! hone's edits to agents' settings, on scratch homes.
 
-mod entry;
 mod launch;
-mod local;
+mod reconnect;
+mod side_models;
+mod support;
 mod undo;
-mod user;

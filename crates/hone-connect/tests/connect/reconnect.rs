@@ -5,7 +5,7 @@ use std::fs;
 use hone_connect::{AGENTS, Target};
 use serde_json::json;
 
-use crate::user::*;
+use crate::support::*;
 
 #[test]
 fn a_key_of_the_users_inside_hones_entry_is_kept_and_named() {

@@ -3,7 +3,7 @@
 use hone_connect::{Connections, Environment, Target};
 use serde_json::{Value, json};
 
-use crate::user::*;
+use crate::support::*;
 
 /// The settings that the real agents are tested with, each of which names `other` in every place.
 fn foreign_settings() -> Value {

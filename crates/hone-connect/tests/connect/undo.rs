@@ -5,7 +5,7 @@ use std::fs;
 use hone_connect::{AGENTS, Agent, Target};
 use serde_json::{Value, json};
 
-use crate::user::*;
+use crate::support::*;
 
 #[test]
 fn disconnecting_restores_every_byte() {
