@@ -1,4 +1,4 @@
-//! One model's text side: everything between a request and the engine.
+//! One model's tokenizer, template and syntax, which together turn a request into a job.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,15 +6,15 @@ use std::sync::Arc;
 use hone_engine::MAX_BOUNDARIES;
 use hone_weights::Metadata;
 
-use crate::files::{Files, read_template};
-use crate::grammar::{Constraint, Grammars, check_answer};
-use crate::request::Plan;
-use crate::syntax::{ADDRESS_END, BARE_JSON, Parser, Syntax};
-use crate::template::{Arranger, Guard};
-use crate::tokenizer::Kind;
+use crate::grammar::{GrammarCache, check_answer};
+use crate::model_files::{ModelFiles, read_template};
+use crate::reply_rules::ReplyRules;
+use crate::syntax::{ADDRESS_END, BARE_JSON, Syntax};
+use crate::template::{PromptRenderer, TokenEscaper};
+use crate::tokenizer::TokenKind;
 use crate::{
-    Conversation, Effort, Failure, Input, Job, Message, OpenError, Options, Preset, Reader,
-    Request, Sampling, Settings, Template, Tokenizer, Tool, ToolChoice,
+    Conversation, Effort, Failure, Input, Job, Message, OpenError, Options, Preset, Request,
+    Sampling, Settings, Template, Tokenizer,
 };
 
 const MAX_STOP_STRINGS: usize = 64;
@@ -47,9 +47,9 @@ pub struct Chat {
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) syntax: Syntax,
     pub(crate) stop_tokens: Vec<u32>,
-    pub(crate) grammars: Arc<Grammars>,
-    arranger: Arranger,
-    guard: Guard,
+    pub(crate) grammars: Arc<GrammarCache>,
+    renderer: PromptRenderer,
+    escaper: TokenEscaper,
     architecture: String,
     vocabulary: usize,
     /// The token that every prompt starts with.
@@ -70,7 +70,7 @@ pub struct Chat {
 impl Chat {
     /// Reads a GGUF file's header or a folder's JSON files, and no weights.
     pub fn open(path: &Path, settings: &Settings) -> Result<Self, OpenError> {
-        let mut files = Files::read(path)?;
+        let mut files = ModelFiles::read(path)?;
         if let Some(template) = &settings.template {
             (files.template, files.tool_template) = (Some(read_template(template)?), None);
         }
@@ -80,10 +80,10 @@ impl Chat {
 
     /// For a header that is already in memory.
     pub fn from_gguf(metadata: &Metadata, settings: &Settings) -> Result<Self, String> {
-        Self::new(Files::from_gguf(metadata)?, settings)
+        Self::new(ModelFiles::from_gguf(metadata)?, settings)
     }
 
-    fn new(files: Files, settings: &Settings) -> Result<Self, String> {
+    fn new(files: ModelFiles, settings: &Settings) -> Result<Self, String> {
         let tokenizer = Arc::new(files.tokenizer);
         let has_token = |spelling: &str| tokenizer.added_token(spelling).is_some();
         let fallback = if has_token("<|im_start|>") { CHATML } else { TRANSCRIPT };
@@ -92,8 +92,9 @@ impl Chat {
         let syntax = Syntax::detect(&sources, has_token);
         let spell = |token: Option<u32>| tokenizer.decode(token.as_slice());
         let template = Template::new(source)?.with_tool_use(files.tool_template.as_deref())?;
-        let arranger = Arranger::new(template.with_tokens(files.named_tokens), syntax)?;
-        let guard = Guard::new(&tokenizer, |token| sources.contains(token) || syntax.uses(token));
+        let renderer = PromptRenderer::new(template.with_globals(files.named_tokens), syntax)?;
+        let escaper =
+            TokenEscaper::new(&tokenizer, |token| sources.contains(token) || syntax.uses(token));
 
         let mut stop_tokens = files.stop_tokens;
         stop_tokens.extend(TURN_ENDS.iter().filter_map(|end| tokenizer.added_token(end)));
@@ -105,22 +106,23 @@ impl Chat {
 
         let hello =
             Conversation { messages: vec![Message::User("?".into())], ..Default::default() };
-        let rendered = arranger.render(&hello, &guard)?;
+        let rendered = renderer.render(&hello, &escaper)?;
         let after_user = tokenizer.encode(rendered.rsplit('?').next().unwrap_or_default());
-        let opens_turn =
-            |token: &u32| tokenizer.kind(*token) == Kind::Control && !stop_tokens.contains(token);
-        let passing_thought = syntax.thought.filter(|_| arranger.forgets_reasoning());
+        let opens_turn = |token: &u32| {
+            tokenizer.kind(*token) == TokenKind::Control && !stop_tokens.contains(token)
+        };
+        let passing_thought = syntax.thought.filter(|_| renderer.drops_old_reasoning());
         Ok(Self {
             passing_thought: passing_thought
                 .and_then(|thought| tokenizer.encode(thought.open).first().copied()),
             turn_start: after_user.into_iter().find(opens_turn),
-            grammars: Grammars::new(tokenizer.clone(), syntax, stop_tokens.clone()).into(),
+            grammars: GrammarCache::new(tokenizer.clone(), syntax, stop_tokens.clone()).into(),
             is_transcript: source == TRANSCRIPT,
             tokenizer,
             syntax,
             stop_tokens,
-            arranger,
-            guard,
+            renderer,
+            escaper,
             architecture: files.architecture,
             vocabulary: files.vocabulary,
             bos: files.bos.filter(|_| files.adds_bos),
@@ -156,31 +158,32 @@ impl Chat {
             )));
         }
         let may_add_bos = !matches!(input, Input::Tokens(_));
-        let (mut prompt, plan) = match input {
+        let (mut prompt, rules) = match input {
             Input::Tokens(tokens) => (tokens, None),
             Input::Text(text) => {
                 (self.tokenizer.encode(&text).into_iter().chain(self.eos).collect(), None)
             }
             Input::Conversation(conversation) => {
                 options.stop.extend(self.is_transcript.then(|| TRANSCRIPT_STOP.into()));
-                let (prompt, plan) = self.plan(conversation)?;
-                (self.guard.encode(&self.tokenizer, &prompt), Some(plan))
+                let (prompt, rules) = self.rules(conversation)?;
+                (self.escaper.encode(&self.tokenizer, &prompt), Some(rules))
             }
         };
         let bos = self.bos.filter(|bos| may_add_bos && prompt.first() != Some(bos));
         prompt.splice(..0, bos);
         let starts_turn = |&at: &usize| Some(prompt[at]) == self.turn_start;
         let turns = (0..prompt.len()).filter(starts_turn).collect();
-        let reasons = plan.as_ref().is_some_and(|plan| plan.may_think || !plan.primer.is_empty());
+        let reasons =
+            rules.as_ref().is_some_and(|rules| rules.may_think || !rules.reply_prefix.is_empty());
         let defaults = self.sampling.or(Sampling::of_family(&self.architecture, reasons));
         let (sampler, echo_from) = (options.sampling.resolve(defaults), bos.iter().len());
-        let job = Job { prompt, turns, sampler, options, echo_from, plan };
+        let job = Job { prompt, turns, sampler, options, echo_from, rules };
         self.engine_request(&job).check(self.vocabulary, window)?;
         Ok(job)
     }
 
-    /// The guarded prompt, and what its reply may hold.
-    fn plan(&self, mut conversation: Conversation) -> Result<(String, Plan), Failure> {
+    /// The escaped prompt, and what its reply may hold.
+    fn rules(&self, mut conversation: Conversation) -> Result<(String, ReplyRules), Failure> {
         let invalid = |problem: &str| Failure::Invalid(problem.into());
         if conversation.messages.is_empty() {
             return Err(invalid("the conversation has no messages"));
@@ -194,73 +197,58 @@ impl Chat {
                 eprintln!("note: answer schema: not enforced: {}", relaxed.join(", "));
             }
         }
-        let mut begun = String::new();
+        let mut prefill = String::new();
         if conversation.continues {
             match conversation.messages.pop() {
-                Some(Message::Assistant { text, calls, .. }) if calls.is_empty() => begun = text,
+                Some(Message::Assistant { text, calls, .. }) if calls.is_empty() => prefill = text,
                 _ => return Err(invalid("only an assistant's text can be continued")),
             }
         }
         // The answer has begun, so the time for reasoning is past.
-        let continued = (!begun.is_empty()).then_some(Effort::None);
+        let continued = (!prefill.is_empty()).then_some(Effort::None);
         conversation.effort = continued.or(conversation.effort_or(self.effort));
-        let mut prompt = self.arranger.render(&conversation, &self.guard).map_err(|problem| {
+        let mut prompt = self.renderer.render(&conversation, &self.escaper).map_err(|problem| {
             invalid(&format!("the model's chat template refuses this conversation: {problem}"))
         })?;
 
-        let mut plan = callable(&conversation)?;
-        plan.single_call |= conversation.single_call || *self.syntax.calls == BARE_JSON;
+        let mut rules = ReplyRules::of_tool_choice(&conversation)?;
+        rules.single_call |= conversation.single_call || *self.syntax.calls == BARE_JSON;
         // A model that was never trained to call does not know when to stop, once it is made to.
-        plan.single_call |= self.syntax.generic && plan.must_call;
-        if !begun.is_empty() && conversation.answer.is_some() {
+        rules.single_call |= self.syntax.generic && rules.must_call;
+        if !prefill.is_empty() && conversation.answer.is_some() {
             return Err(invalid("an answer that must fit a schema cannot be continued"));
         }
-        plan.answer = conversation.answer;
-        plan.relaxed = relaxed.into_iter().map(String::from).collect();
+        rules.answer = conversation.answer;
+        rules.relaxed = relaxed.into_iter().map(String::from).collect();
         let is_off = conversation.effort == Some(Effort::None);
         if let Some(thought) = self.syntax.thought {
             let is_open = prompt.trim_end().ends_with(thought.open);
             let is_closed = prompt.trim_end().ends_with(thought.close);
             match (is_open, is_off) {
                 (true, true) => prompt.push_str(thought.close),
-                (true, false) => plan.primer = thought.open.into(),
-                (false, _) => plan.may_think = !is_closed && !is_off,
+                (true, false) => rules.reply_prefix = thought.open.into(),
+                (false, _) => rules.may_think = !is_closed && !is_off,
             }
-            let by_effort = conversation.effort.filter(|_| is_off || !self.arranger.knows_effort());
+            let by_effort =
+                conversation.effort.filter(|_| is_off || !self.renderer.supports_effort());
             let budget = conversation.reasoning_budget.or(by_effort.and_then(Effort::budget));
-            plan.reasoning_budget = budget.filter(|_| !(is_closed || (is_open && is_off)));
+            rules.reasoning_budget = budget.filter(|_| !(is_closed || (is_open && is_off)));
         }
-        if self.syntax.is_addressed() && !begun.is_empty() {
+        if self.syntax.is_addressed() && !prefill.is_empty() {
             prompt += &format!(" to=user{ADDRESS_END}");
         }
         let marker = self.syntax.calls.marker;
-        match begun.strip_suffix(marker).filter(|_| !plan.tools.is_empty()) {
+        match prefill.strip_suffix(marker).filter(|_| !rules.tools.is_empty()) {
             Some(before) => {
-                prompt += &(self.guard.protect(before) + marker);
-                plan.primer = marker.into();
+                prompt += &(self.escaper.escape(before) + marker);
+                rules.reply_prefix = marker.into();
             }
-            None => prompt += &self.guard.protect(&begun),
+            None => prompt += &self.escaper.escape(&prefill),
         }
-        Ok((prompt, plan))
+        Ok((prompt, rules))
     }
 
-    /// What to ask of the engine, and the reader of its events. This may compile a grammar, so
-    /// it belongs on another thread than the engine's.
-    pub fn begin(self: &Arc<Self>, job: Job) -> (hone_engine::Request, Reader) {
-        let mut request = self.engine_request(&job);
-        let parser = job.plan.as_ref().map(|plan| {
-            let mut parser = Parser::new(self.syntax, plan.tools.as_slice().into())
-                .with_leading_calls(plan.answer.is_some());
-            parser.push(&plan.primer, &mut Vec::new());
-            if let Some(constraint) = Constraint::new(self, plan, &parser) {
-                request.grammar = Some(Box::new(constraint));
-            }
-            parser
-        });
-        (request, Reader::new(self.clone(), job, parser))
-    }
-
-    fn engine_request(&self, job: &Job) -> hone_engine::Request {
+    pub(crate) fn engine_request(&self, job: &Job) -> hone_engine::Request {
         let Options { max_tokens, ignore_eos, logprobs, echo, .. } = job.options;
         hone_engine::Request {
             prompt: job.prompt.clone(),
@@ -295,35 +283,6 @@ impl Chat {
 
     /// What a generated token adds to a reply. Of the control tokens, only markers do.
     pub(crate) fn reply_bytes(&self, token: u32) -> &[u8] {
-        let piece = self.tokenizer.piece(token);
-        let is_marker = || str::from_utf8(piece).is_ok_and(|spelling| self.syntax.uses(spelling));
-        if self.tokenizer.kind(token) != Kind::Control || is_marker() { piece } else { &[] }
+        if self.syntax.hides(&self.tokenizer, token) { &[] } else { self.tokenizer.piece(token) }
     }
-}
-
-/// A plan that holds what the choice of tools says.
-fn callable(Conversation { tools, tool_choice, .. }: &Conversation) -> Result<Plan, Failure> {
-    let find = |name: &String| match tools.iter().find(|tool| tool.name == *name) {
-        Some(tool) => Ok(tool.clone()),
-        None => Err(Failure::Invalid(format!("tool_choice names {name:?}, which is not in tools"))),
-    };
-    let (chosen, must_call): (Vec<Tool>, _) = match tool_choice {
-        ToolChoice::Auto => (tools.clone(), false),
-        ToolChoice::None => (Vec::new(), false),
-        ToolChoice::Required => (tools.clone(), true),
-        ToolChoice::Named(name) => (vec![find(name)?], true),
-        ToolChoice::Among { names, required } => {
-            (names.iter().map(find).collect::<Result<_, _>>()?, *required)
-        }
-    };
-    if must_call && chosen.is_empty() {
-        return Err(Failure::Invalid("tool_choice requires a call, but there are no tools".into()));
-    }
-    Ok(Plan {
-        must_not_call: chosen.is_empty() && !tools.is_empty(),
-        tools: chosen,
-        must_call,
-        single_call: matches!(tool_choice, ToolChoice::Named(_)),
-        ..Plan::default()
-    })
 }

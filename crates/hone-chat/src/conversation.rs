@@ -109,7 +109,7 @@ impl Call {
     /// Arguments that are no JSON object are wrapped in one, so that one bad turn in a history
     /// cannot block the conversation.
     pub fn from_json(id: String, name: String, arguments: &str) -> Self {
-        let arguments = match crate::exact::parse(arguments) {
+        let arguments = match crate::json_numbers::parse(arguments) {
             Ok(Value::Object(object)) => object,
             _ if arguments.trim().is_empty() => Map::new(),
             other => Map::from_iter([("input".into(), other.unwrap_or(arguments.into()))]),

@@ -1,4 +1,4 @@
-//! What comes out.
+//! The events of a streamed reply, and the errors that can end one.
 
 use std::time::Duration;
 

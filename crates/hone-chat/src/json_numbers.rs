@@ -3,10 +3,8 @@
 
 use std::borrow::Cow;
 
-use serde_json::Value;
 use serde_json::value::RawValue;
-
-use crate::template::json_text;
+use serde_json::{Number, Value};
 
 /// Unicode reserves it for a program's own use.
 const MARK: char = '\u{FDD2}';
@@ -42,7 +40,7 @@ fn with_marks(json: &str) -> Cow<'_, str> {
             }
             b'-' | b'0'..=b'9' if !in_string => {
                 let word = json[at..].split(|c| !is_part_of_number(c)).next().unwrap_or_default();
-                let is_kept = serde_json::from_str(word).is_ok_and(|it| json_text(&it) == word);
+                let is_kept = serde_json::from_str(word).is_ok_and(|it| written(&it) == word);
                 if !is_kept && is_number(word) {
                     marked += &format!("{}\"{MARK}{word}\"", &json[copied..at]);
                     copied = at + word.len();
@@ -53,4 +51,18 @@ fn with_marks(json: &str) -> Cow<'_, str> {
         };
     }
     if copied == 0 { json.into() } else { (marked + &json[copied..]).into() }
+}
+
+/// As a prompt would show it.
+fn written(number: &Number) -> String {
+    number.as_f64().filter(|_| number.is_f64()).map_or(number.to_string(), python_float)
+}
+
+/// Rust turns to an exponent at the same sizes as Python, but writes it without sign or padding.
+pub(crate) fn python_float(number: f64) -> String {
+    let written = format!("{number:?}");
+    match written.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
+        _ => written,
+    }
 }

@@ -1,4 +1,4 @@
-//! What a GGUF file or a model's folder says about text.
+//! Reads the tokenizer, templates and generation defaults from a GGUF file or a model's folder.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -51,7 +51,7 @@ impl OpenError {
     }
 }
 
-pub(crate) struct Files {
+pub(crate) struct ModelFiles {
     pub architecture: String,
     pub tokenizer: Tokenizer,
     /// The rows of the embedding, which may be more than the tokenizer has.
@@ -70,7 +70,7 @@ pub(crate) struct Files {
     pub sampling: Sampling,
 }
 
-impl Files {
+impl ModelFiles {
     pub fn read(path: &Path) -> Result<Self, OpenError> {
         if path.is_dir() {
             return Self::from_folder(path);

@@ -1,12 +1,14 @@
-//! Turns the engine's tokens into a reply's events.
+//! Turns the engine's tokens into a reply's events: detokenizes, parses, and applies stop strings.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use hone_engine as engine;
 
+use crate::grammar::Constraint;
+use crate::stop_strings::StopStrings;
 use crate::syntax::Parser;
-use crate::text::{StopStrings, Utf8Stream};
+use crate::utf8_stream::Utf8Stream;
 use crate::{Chat, Event, Failure, Finish, Job, Logprob, Summary};
 
 pub struct Reader {
@@ -25,8 +27,26 @@ pub struct Reader {
     is_over: bool,
 }
 
+impl Chat {
+    /// What to ask of the engine, and the reader of its events. This may compile a grammar, so
+    /// it belongs on another thread than the engine's.
+    pub fn begin(self: &Arc<Self>, job: Job) -> (engine::Request, Reader) {
+        let mut request = self.engine_request(&job);
+        let parser = job.rules.as_ref().map(|rules| {
+            let mut parser = Parser::new(self.syntax, rules.tools.as_slice().into())
+                .with_leading_calls(rules.answer.is_some());
+            parser.push(&rules.reply_prefix, &mut Vec::new());
+            if let Some(constraint) = Constraint::new(self, rules, &parser) {
+                request.grammar = Some(Box::new(constraint));
+            }
+            parser
+        });
+        (request, Reader::new(self.clone(), job, parser))
+    }
+}
+
 impl Reader {
-    pub(crate) fn new(chat: Arc<Chat>, job: Job, parser: Option<Parser>) -> Self {
+    fn new(chat: Arc<Chat>, job: Job, parser: Option<Parser>) -> Self {
         let summary = Summary {
             finish: Finish::Length,
             prompt_tokens: job.prompt.len(),
@@ -106,8 +126,8 @@ impl Reader {
         if self.summary.generated_tokens == 0 {
             self.summary.prefill_time =
                 std::mem::replace(&mut self.clock, Instant::now()).elapsed();
-            if let Some(plan) = self.job.plan.as_ref().filter(|plan| !plan.relaxed.is_empty()) {
-                events.push(not_enforced("the answer", &plan.relaxed));
+            if let Some(rules) = self.job.rules.as_ref().filter(|rules| !rules.relaxed.is_empty()) {
+                events.push(not_enforced("the answer", &rules.relaxed));
             }
         }
         self.summary.generated_tokens += 1;
@@ -148,9 +168,9 @@ impl Reader {
     }
 
     fn call_notice(&self, name: &str) -> Option<Event> {
-        let plan = self.job.plan.as_ref()?;
-        let tool = plan.tools.iter().find(|tool| tool.name == name)?;
-        let relaxed = self.chat.grammars.relaxed(tool, plan.single_call);
+        let rules = self.job.rules.as_ref()?;
+        let tool = rules.tools.iter().find(|tool| tool.name == name)?;
+        let relaxed = self.chat.grammars.relaxed(tool, rules.single_call);
         (!relaxed.is_empty()).then(|| not_enforced(&format!("the tool {name}"), &relaxed))
     }
 

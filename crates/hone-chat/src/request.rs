@@ -1,9 +1,10 @@
-//! What goes in, before and after it becomes tokens.
+//! A request, and the job that it becomes once its prompt is tokenized.
 
 use hone_engine::Sampler;
 use serde::{Deserialize, Serialize};
 
-use crate::{AnswerSchema, Conversation, Sampling, Tool};
+use crate::reply_rules::ReplyRules;
+use crate::{Conversation, Sampling};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -48,23 +49,5 @@ pub struct Job {
     /// Where the caller's own tokens start, which is after a BOS token that was added.
     pub(crate) echo_from: usize,
     /// `None` for a prompt that is no conversation.
-    pub(crate) plan: Option<Plan>,
-}
-
-/// What the reply to a conversation may and must hold.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Plan {
-    /// Those that may be called.
-    pub tools: Vec<Tool>,
-    pub must_call: bool,
-    pub must_not_call: bool,
-    pub single_call: bool,
-    pub answer: Option<AnswerSchema>,
-    /// The keywords of the answer's schema that are not enforced.
-    pub relaxed: Vec<String>,
-    pub reasoning_budget: Option<usize>,
-    /// The prompt has not closed the reasoning, so the reply may open it.
-    pub may_think: bool,
-    /// The end of the prompt that belongs to the reply: an opening of reasoning or of a call.
-    pub primer: String,
+    pub(crate) rules: Option<ReplyRules>,
 }

@@ -1,4 +1,4 @@
-//! What a model's maker puts into each request that does not say otherwise.
+//! Defaults that come with a model, such as an Ollama model's system prompt.
 
 use crate::{Input, Message, Request};
 

@@ -151,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn s4_management_stays_local_even_with_the_key() {
+    fn management_stays_local_even_with_the_key() {
         let config = Config { api_key: Some("secret".into()), ..Config::default() };
         let status = |path: &str, peer: &str| {
             let request = Request::post(path).header("x-api-key", "secret");

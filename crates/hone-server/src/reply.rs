@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::Models;
-use crate::error::{ApiError, Result, json_response};
+use crate::error::{Result, json_response};
 use crate::notices::Notices;
 use crate::reply_writer::{ReplyWriter, SseBuffer};
 

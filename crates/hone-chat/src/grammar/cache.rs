@@ -6,10 +6,9 @@ use foldhash::HashMap;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 
-use super::lark::{compile, limits};
+use super::compile::{compile, limits};
 use super::stages;
 use crate::syntax::Syntax;
-use crate::tokenizer::Kind;
 use crate::{Tokenizer, Tool};
 
 /// Far more than the tools of all of a user's agents.
@@ -18,7 +17,7 @@ const MAX_KEPT: usize = 1024;
 /// A grammar, and what it leaves out of its schema.
 type Slot = Arc<OnceLock<(Result<Mutex<Matcher>, String>, Vec<String>)>>;
 
-pub(crate) struct Grammars {
+pub(crate) struct GrammarCache {
     tokenizer: Arc<Tokenizer>,
     syntax: Syntax,
     stop_tokens: Vec<u32>,
@@ -27,7 +26,7 @@ pub(crate) struct Grammars {
     kept: Mutex<HashMap<String, Slot>>,
 }
 
-impl Grammars {
+impl GrammarCache {
     pub fn new(tokenizer: Arc<Tokenizer>, syntax: Syntax, stop_tokens: Vec<u32>) -> Self {
         Self { tokenizer, syntax, stop_tokens, factory: OnceLock::new(), kept: Mutex::default() }
     }
@@ -132,14 +131,13 @@ struct Vocabulary {
 }
 
 impl Vocabulary {
-    fn new(Grammars { tokenizer, syntax, stop_tokens, .. }: &Grammars) -> Result<Self, String> {
+    fn new(
+        GrammarCache { tokenizer, syntax, stop_tokens, .. }: &GrammarCache,
+    ) -> Result<Self, String> {
         let size = tokenizer.vocabulary_size() as u32;
         let word = |token| {
             let piece = tokenizer.piece(token);
-            let is_marker = || str::from_utf8(piece).is_ok_and(|spelling| syntax.uses(spelling));
-            match tokenizer.kind(token) == Kind::Control && !is_marker()
-                || stop_tokens.contains(&token)
-            {
+            match syntax.hides(tokenizer, token) || stop_tokens.contains(&token) {
                 true => [&[TokTrie::SPECIAL_TOKEN_MARKER], piece].concat(),
                 false => piece.to_vec(),
             }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use hone_engine::Grammar;
 use llguidance::Matcher;
 
-use super::lark::first_line;
+use super::compile::first_line;
 use super::stages::{self, Answer};
 use crate::Chat;
-use crate::request::Plan;
+use crate::reply_rules::ReplyRules;
 use crate::syntax::{Parser, Stage};
-use crate::text::Utf8Stream;
+use crate::utf8_stream::Utf8Stream;
 
 /// The engine takes back no more tokens than this at once.
 const MAX_ROLL_BACK: usize = 32;
@@ -20,7 +20,7 @@ type Mask = Arc<[u32]>;
 
 pub(crate) struct Constraint {
     chat: Arc<Chat>,
-    plan: Plan,
+    rules: ReplyRules,
     answer: Option<Answer>,
     /// The reply so far, as the parser has seen it.
     text: String,
@@ -53,11 +53,11 @@ struct Active {
 
 impl Constraint {
     /// `None` if the reply is free throughout.
-    pub fn new(chat: &Arc<Chat>, plan: &Plan, parser: &Parser) -> Option<Self> {
-        let budgeted = plan.reasoning_budget.is_some() && chat.syntax.thought.is_some();
+    pub fn new(chat: &Arc<Chat>, rules: &ReplyRules, parser: &Parser) -> Option<Self> {
+        let budgeted = rules.reasoning_budget.is_some() && chat.syntax.thought.is_some();
         let marker = chat.tokenizer.added_token(chat.syntax.calls.marker);
-        let banned = marker.filter(|_| plan.must_not_call);
-        if plan.tools.is_empty() && plan.answer.is_none() && !budgeted && banned.is_none() {
+        let banned = marker.filter(|_| rules.must_not_call);
+        if rules.tools.is_empty() && rules.answer.is_none() && !budgeted && banned.is_none() {
             return None;
         }
         let mask =
@@ -66,14 +66,14 @@ impl Constraint {
         let now = Position {
             parser: parser.clone(),
             characters: Utf8Stream::default(),
-            text_length: plan.primer.len(),
+            text_length: rules.reply_prefix.len(),
             thought_tokens: 0,
         };
         let mut this = Self {
             chat: chat.clone(),
-            plan: plan.clone(),
-            answer: plan.answer.as_ref().map(|answer| Answer::new(&answer.schema, &plan.relaxed)),
-            text: plan.primer.clone(),
+            rules: rules.clone(),
+            answer: rules.answer.as_ref().map(|answer| Answer::new(&answer.schema, &rules.relaxed)),
+            text: rules.reply_prefix.clone(),
             now,
             earlier: VecDeque::new(),
             active: None,
@@ -82,12 +82,12 @@ impl Constraint {
             no_stops: mask(&chat.stop_tokens, false),
             no_marker: banned.map(|marker| mask(&[marker], false)),
         };
-        if !plan.tools.is_empty() {
-            chat.grammars.warm(plan.tools.as_slice().into(), plan.single_call);
+        if !rules.tools.is_empty() {
+            chat.grammars.warm(rules.tools.as_slice().into(), rules.single_call);
         }
-        if this.answer.is_some() && (plan.may_think || parser.is_thinking()) {
+        if this.answer.is_some() && (rules.may_think || parser.is_thinking()) {
             let after_reasoning =
-                stages::part(&chat.syntax, plan, this.answer.as_ref(), false, false);
+                stages::part(&chat.syntax, rules, this.answer.as_ref(), false, false);
             chat.grammars.warm_source(after_reasoning);
         }
         // What the first token needs is compiled here, off the engine's thread. A fault shows
@@ -97,7 +97,7 @@ impl Constraint {
     }
 
     fn is_bound(&self) -> bool {
-        self.plan.must_call || self.plan.answer.is_some()
+        self.rules.must_call || self.rules.answer.is_some()
     }
 
     /// The reply from byte `since`, given to a new matcher.
@@ -110,19 +110,20 @@ impl Constraint {
     }
 
     fn start(&self, stage: Stage) -> Result<Matcher, String> {
-        let (Chat { grammars, syntax, .. }, plan) = (&*self.chat, &self.plan);
+        let (Chat { grammars, syntax, .. }, rules) = (&*self.chat, &self.rules);
         match stage {
             Stage::Part { since, calls, has_thought } => {
-                let may_think = plan.may_think && !has_thought && calls == 0;
-                let source = stages::part(syntax, plan, self.answer.as_ref(), calls > 0, may_think);
+                let may_think = rules.may_think && !has_thought && calls == 0;
+                let source =
+                    stages::part(syntax, rules, self.answer.as_ref(), calls > 0, may_think);
                 self.replay(grammars.matcher(&source), since)
             }
             Stage::Head { since, after_separator, .. } => {
-                let source = stages::head(syntax.calls, &plan.tools, after_separator);
+                let source = stages::head(syntax.calls, &rules.tools, after_separator);
                 self.replay(grammars.matcher(&source), since)
             }
             Stage::Call { since, tool } => {
-                self.replay(grammars.call(&plan.tools[tool], plan.single_call), since)
+                self.replay(grammars.call(&rules.tools[tool], rules.single_call), since)
             }
             Stage::Thinking => Err("reasoning has no grammar".into()),
         }
@@ -137,7 +138,7 @@ impl Constraint {
         let mut mask = words(matcher.ok_or("the reply has left its grammar")?)?;
         // The token after a name can reach into the arguments, which only the tool's grammar knows.
         if let Stage::Head { name_at: Some(since), .. } = stage
-            && let Some(tool) = self.plan.tools.iter().position(|it| it.name == self.text[since..])
+            && let Some(tool) = self.rules.tools.iter().position(|it| it.name == self.text[since..])
             && let Ok(more) =
                 self.start(Stage::Call { since, tool }).and_then(|mut it| words(&mut it))
         {
@@ -148,7 +149,7 @@ impl Constraint {
 
     fn thinking_mask(&self) -> Option<Mask> {
         let over =
-            self.plan.reasoning_budget.and_then(|it| self.now.thought_tokens.checked_sub(it));
+            self.rules.reasoning_budget.and_then(|it| self.now.thought_tokens.checked_sub(it));
         match over.and_then(|over| self.closer.get(over.checked_rem(self.closer.len())?)) {
             Some(&token) => Some(mask_of(&[token], true, self.chat.tokenizer.vocabulary_size())),
             None => self.is_bound().then(|| self.no_stops.clone()),
@@ -162,7 +163,7 @@ impl Grammar for Constraint {
         let is_answer = matches!(stage, Stage::Part { calls: 0, .. });
         Ok(match stage {
             Stage::Thinking => self.thinking_mask(),
-            Stage::Part { calls: 1.., .. } if self.plan.single_call => {
+            Stage::Part { calls: 1.., .. } if self.rules.single_call => {
                 Some(self.only_stops.clone())
             }
             Stage::Part { .. } if !self.is_bound() => self.no_marker.clone(),

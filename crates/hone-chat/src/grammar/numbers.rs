@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::lark::{Lark, pattern};
-use crate::shape::{Bound, Decimal, Range};
+use crate::json_schema::{Bound, Decimal, Range};
 
 const INTEGER: &str = "-?(0|[1-9][0-9]*)";
 const FRACTION: &str = r"(\.[0-9]+)?";

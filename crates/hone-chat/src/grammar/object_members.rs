@@ -2,7 +2,7 @@
 //! here say what has been written.
 
 use super::lark::{Lark, either};
-use crate::shape::Count;
+use crate::json_schema::CountRange;
 
 /// Each of these bits tells of one listed member.
 const TRACKED: usize = 48;
@@ -16,7 +16,7 @@ pub(super) struct Members {
     pub listed: Vec<Member>,
     /// Each may come any number of times.
     pub others: Vec<String>,
-    pub size: Count,
+    pub size: CountRange,
     pub between: String,
     pub end: String,
 }
@@ -27,7 +27,7 @@ pub(super) struct Member {
 }
 
 /// How many members there may be besides the required ones, as conditions on the counter.
-struct Extras(Count);
+struct Extras(CountRange);
 
 impl Extras {
     fn step(&self) -> String {
@@ -51,7 +51,7 @@ impl Lark {
     /// A rule for all from the first member to the end.
     pub fn members(&mut self, mut members: Members) -> String {
         let required = members.listed.iter().filter(|member| member.is_required).count();
-        let Count { min, max } = members.size;
+        let CountRange { min, max } = members.size;
         let max = max.map(|max| max.saturating_sub(required)).filter(|&max| max < MAX_COUNTED);
         if max == Some(0) {
             members.listed.retain(|member| member.is_required);
@@ -64,7 +64,7 @@ impl Lark {
         if possible == 0 {
             return members.end;
         }
-        let extras = Extras(Count { min: min.min(possible).saturating_sub(required), max });
+        let extras = Extras(CountRange { min: min.min(possible).saturating_sub(required), max });
         let tracked = if extras.0.min > 1 { members.listed.len() } else { required };
         let first = match self.keeps_order || tracked > TRACKED {
             true => self.in_order(&members, &extras),

@@ -8,12 +8,12 @@ use super::lark::pattern;
 const FUEL: u64 = 200_000;
 
 #[derive(Default)]
-pub(super) struct Texts {
+pub(super) struct RegexSet {
     pub all_of: Vec<String>,
     pub none_of: Vec<String>,
 }
 
-impl Texts {
+impl RegexSet {
     /// A grammar that leads to an empty set is a dead end. `None` if that takes too long to tell.
     pub fn is_empty(&self) -> Option<bool> {
         let regex = |regex: &String| RegexAst::Regex(regex.clone());

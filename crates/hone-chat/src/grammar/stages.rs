@@ -3,9 +3,10 @@
 use regex_syntax::escape;
 use serde_json::Value;
 
-use super::lark::{Lark, either, literal, pattern, try_out};
-use crate::request::Plan;
-use crate::shape::{Shape, Shapes};
+use super::compile::test_compile;
+use super::lark::{Lark, either, literal, pattern};
+use crate::json_schema::{CompiledSchema, Node};
+use crate::reply_rules::ReplyRules;
 use crate::syntax::{
     ADDRESS_END, ADDRESS_START, ADDRESSED, Arguments, CallSyntax, Dialect, Syntax, Tags,
 };
@@ -22,20 +23,20 @@ pub(super) fn call(
     last: bool,
     any_arguments: bool,
 ) -> (String, Vec<&'static str>) {
-    let mut shapes =
-        Shapes::of_arguments(if any_arguments { &Value::Null } else { &tool.parameters });
-    shapes.set_input_grammar(tool.input_grammar.clone());
+    let mut compiled =
+        CompiledSchema::of_arguments(if any_arguments { &Value::Null } else { &tool.parameters });
+    compiled.set_input_grammar(tool.input_grammar.clone());
     let (mut lark, mut options) = (Lark::default(), Vec::new());
-    shapes.relaxed.iter().for_each(|keyword| lark.relax(keyword));
-    for (_, shape) in shapes.members(shapes.root) {
-        let Shape::Object(object) = shape else { continue };
+    compiled.relaxed.iter().for_each(|keyword| lark.relax(keyword));
+    for (_, node) in compiled.members(compiled.root) {
+        let Node::Object(object) = node else { continue };
         options.push(match &syntax.arguments {
-            Arguments::Literal(dialect) => lark.object(&shapes, object, *dialect, true),
-            Arguments::Tags(tags) => lark.tagged(&shapes, object, tags),
+            Arguments::Literal(dialect) => lark.object(&compiled, object, *dialect, true),
+            Arguments::Tags(tags) => lark.tagged(&compiled, object, tags),
         });
     }
     let (Arguments::Literal(dialect) | Arguments::Tags(Tags { dialect, .. })) = syntax.arguments;
-    lark.define_values(&shapes, dialect);
+    lark.define_values(&compiled, dialect);
     let head = match &syntax.arguments {
         Arguments::Literal(_) => format!("{}{}", tool.name, syntax.after_name),
         Arguments::Tags(tags) => format!("{}{}{}<", tool.name, syntax.after_name, tags.gap),
@@ -64,23 +65,23 @@ fn head_terminal(lark: &mut Lark, syntax: &CallSyntax, tools: &[Tool], listed: b
 /// has been called, that is another call or nothing.
 pub(super) fn part(
     syntax: &Syntax,
-    plan: &Plan,
+    rules: &ReplyRules,
     answer: Option<&Answer>,
     has_called: bool,
     may_think: bool,
 ) -> String {
-    let answer = answer.filter(|_| !has_called && !plan.must_call);
+    let answer = answer.filter(|_| !has_called && !rules.must_call);
     let mut lark = answer.map_or_else(Lark::default, |answer| answer.lark.clone());
     let mut options = Vec::from_iter(answer.map(|answer| answer.rule.clone()));
-    if !plan.tools.is_empty() {
-        options.push(head_terminal(&mut lark, syntax.calls, &plan.tools, false));
+    if !rules.tools.is_empty() {
+        options.push(head_terminal(&mut lark, syntax.calls, &rules.tools, false));
     }
     let line_ends = lark.terminal(&pattern(r"\n{0,2}"));
     let mut lead = line_ends.clone();
     if syntax.is_addressed() {
         let [close, start, end] = [ADDRESSED.close, ADDRESS_START, ADDRESS_END].map(escape);
-        let names = plan.tools.iter().map(|tool| escape(&tool.name));
-        let own = [may_think.then_some("self"), (!plan.must_call).then_some("user")];
+        let names = rules.tools.iter().map(|tool| escape(&tool.name));
+        let own = [may_think.then_some("self"), (!rules.must_call).then_some("user")];
         let names: Vec<String> = names.chain(own.into_iter().flatten().map(Into::into)).collect();
         lead = pattern(&format!("({close})?({start})? to=({}){end}", names.join("|")));
     } else if let Some(thought) = syntax.thought.filter(|_| may_think) {
@@ -94,7 +95,7 @@ pub(super) fn part(
 /// Refuses a strict schema that cannot be enforced. Of another, it names the relaxed keywords.
 pub(crate) fn check_answer(answer: &AnswerSchema) -> Result<Vec<&'static str>, String> {
     let Answer { lark, rule } = Answer::new(&answer.schema, &[]);
-    let (relaxed, problem) = match try_out(&lark.finish(&rule)) {
+    let (relaxed, problem) = match test_compile(&lark.finish(&rule)) {
         Ok(()) => {
             (lark.relaxed.clone(), format!("hone has no grammar for {}", lark.relaxed.join(", ")))
         }
@@ -115,14 +116,17 @@ pub(super) struct Answer {
 impl Answer {
     /// `relaxed` is what [`check_answer`] has found.
     pub fn new(schema: &Value, relaxed: &[String]) -> Self {
-        let shapes =
-            Shapes::of_answer(if relaxed == [WHOLE_SCHEMA] { &Value::Null } else { schema });
+        let compiled = CompiledSchema::of_answer(if relaxed == [WHOLE_SCHEMA] {
+            &Value::Null
+        } else {
+            schema
+        });
         let mut lark = Lark::default();
         // Unlike a call's arguments, an answer keeps the order, which its author may rely on.
         lark.keeps_order = true;
-        shapes.relaxed.iter().for_each(|keyword| lark.relax(keyword));
-        let rule = lark.value(shapes.root);
-        lark.define_values(&shapes, Dialect::Json);
+        compiled.relaxed.iter().for_each(|keyword| lark.relax(keyword));
+        let rule = lark.value(compiled.root);
+        lark.define_values(&compiled, Dialect::Json);
         Self { lark, rule }
     }
 }

@@ -3,9 +3,10 @@
 use regex_syntax::escape;
 use serde_json::json;
 
-use super::lark::{Lark, check, literal, pattern};
-use super::texts::Texts;
-use crate::shape::{Count, Pattern, Text};
+use super::compile::check;
+use super::lark::{Lark, literal, pattern};
+use super::regex_set::RegexSet;
+use crate::json_schema::{CountRange, Pattern, StringRules};
 use crate::syntax::{Dialect, GEMMA_QUOTE};
 
 pub(super) const ANYTHING: &str = "(?s:.*)";
@@ -25,7 +26,7 @@ const MAX_GRAMMAR_BYTES: usize = 32 << 10;
 const MAX_NEGATING_GRAMMAR_BYTES: usize = 4 << 10;
 
 impl Lark {
-    pub fn string(&mut self, text: &Text, dialect: Dialect) -> String {
+    pub fn string(&mut self, text: &StringRules, dialect: Dialect) -> String {
         if dialect == Dialect::Gemma {
             if let Some(body) = self.embedded(text) {
                 return self.rule(&format!("{0} {body} {0}", literal(GEMMA_QUOTE)));
@@ -43,7 +44,7 @@ impl Lark {
         if dialect == Dialect::Python && text.is_free() {
             return self.terminal(&pattern(PYTHON_STRING));
         }
-        let Count { min, max } = text.length;
+        let CountRange { min, max } = text.length;
         let max =
             max.or(text.formats.iter().find_map(|it| longest_time(it)).filter(|&it| it >= min));
         let mut parts = vec![json!({"type": "string", "minLength": min})];
@@ -65,12 +66,12 @@ impl Lark {
         rule.unwrap_or_else(|| self.json_string(text.length))
     }
 
-    pub fn json_string(&mut self, length: Count) -> String {
+    pub fn json_string(&mut self, length: CountRange) -> String {
         self.terminal(&pattern(&format!("\"{JSON_CHARACTER}{}\"", repetition(length))))
     }
 
     /// A rule for the text's own grammar, if it has one that compiles.
-    pub fn embedded(&mut self, text: &Text) -> Option<String> {
+    pub fn embedded(&mut self, text: &StringRules) -> Option<String> {
         let grammar = text.grammar.as_ref()?;
         let may_negate = grammar.contains('&') && grammar.contains('~');
         let limit = if may_negate { MAX_NEGATING_GRAMMAR_BYTES } else { MAX_GRAMMAR_BYTES };
@@ -86,19 +87,19 @@ impl Lark {
     /// `excluded`. `None` if any will do.
     pub fn unescaped(
         &mut self,
-        text: &Text,
+        text: &StringRules,
         closer: &str,
         excluded: Option<String>,
     ) -> Option<String> {
         if !text.formats.is_empty() {
             self.relax("format");
         }
-        let Count { min, max } = text.length;
-        let length = Count { min, max: max.filter(|&max| max <= LONGEST_COUNTED) };
+        let CountRange { min, max } = text.length;
+        let length = CountRange { min, max: max.filter(|&max| max <= LONGEST_COUNTED) };
         if length.max != max {
             self.relax("maxLength");
         }
-        let mut strings = Texts::default();
+        let mut strings = RegexSet::default();
         strings.none_of.push(format!("{ANYTHING}{}{ANYTHING}", escape(closer)));
         strings.none_of.extend(excluded);
         if min > 0 || length.max.is_some() {
@@ -128,6 +129,6 @@ fn longest_time(format: &str) -> Option<usize> {
     }
 }
 
-fn repetition(Count { min, max }: Count) -> String {
+fn repetition(CountRange { min, max }: CountRange) -> String {
     format!("{{{min},{}}}", max.map_or(String::new(), |max| max.to_string()))
 }

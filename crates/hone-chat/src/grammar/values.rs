@@ -1,12 +1,14 @@
-//! Grammars for the values of shapes, in each dialect.
+//! Grammars for the values of nodes, in each dialect.
 
 use regex_syntax::escape;
 use serde_json::Value;
 
 use super::lark::{Lark, either, literal, pattern};
-use super::members::{Member, Members};
-use super::texts::Texts;
-use crate::shape::{Array, Count, Id, Object, Others, Pattern, Shape, Shapes};
+use super::object_members::{Member, Members};
+use super::regex_set::RegexSet;
+use crate::json_schema::{
+    AdditionalProperties, Array, CompiledSchema, CountRange, Node, Object, Pattern, UnionId,
+};
 use crate::syntax::Dialect;
 
 /// Bounded, so that a model cannot lose itself in blanks.
@@ -16,7 +18,7 @@ const ENDS_BARE_KEY: &str = r#"'"\\:=,<(){}\[\]"#;
 
 impl Lark {
     /// The name of a union's rule, which [`Self::define_values`] defines.
-    pub fn value(&mut self, id: Id) -> String {
+    pub fn value(&mut self, id: UnionId) -> String {
         let name = format!("v{}", id.0);
         if self.is_new(&name) {
             self.undefined.push(id);
@@ -24,13 +26,13 @@ impl Lark {
         name
     }
 
-    pub fn define_values(&mut self, shapes: &Shapes, dialect: Dialect) {
+    pub fn define_values(&mut self, schema: &CompiledSchema, dialect: Dialect) {
         while let Some(id) = self.undefined.pop() {
             let (mut options, mut constants) = (Vec::new(), Vec::new());
-            for (index, shape) in shapes.members(id) {
-                match shape {
-                    Shape::Constants(values) => constants.extend(values),
-                    _ => options.push(self.shape(shapes, index, shape, dialect)),
+            for (index, node) in schema.members(id) {
+                match node {
+                    Node::Constants(values) => constants.extend(values),
+                    _ => options.push(self.node(schema, index, node, dialect)),
                 }
             }
             if !constants.is_empty() {
@@ -42,23 +44,23 @@ impl Lark {
     }
 
     /// The rule for one member of a union, which many unions may share.
-    pub fn shape(
+    pub fn node(
         &mut self,
-        shapes: &Shapes,
+        schema: &CompiledSchema,
         index: usize,
-        shape: &Shape,
+        node: &Node,
         dialect: Dialect,
     ) -> String {
         let name = format!("s{index}");
         if self.is_new(&name) {
-            let body = match shape {
-                Shape::Constants(values) => either(values.iter().map(|it| constant(it, dialect))),
-                Shape::Number(range) => self.multiples(range).unwrap_or_else(|| self.number(range)),
-                Shape::String(text) => self.string(text, dialect),
-                Shape::Array(array) => self.array(shapes, array, dialect),
-                Shape::Object(object) => {
+            let body = match node {
+                Node::Constants(values) => either(values.iter().map(|it| constant(it, dialect))),
+                Node::Number(range) => self.multiples(range).unwrap_or_else(|| self.number(range)),
+                Node::String(text) => self.string(text, dialect),
+                Node::Array(array) => self.array(schema, array, dialect),
+                Node::Object(object) => {
                     let open = self.before(r"\{", dialect);
-                    format!("{open} {}", self.object(shapes, object, dialect, false))
+                    format!("{open} {}", self.object(schema, object, dialect, false))
                 }
             };
             self.define(&name, &body);
@@ -76,11 +78,11 @@ impl Lark {
         self.terminal(&pattern(&[blank(dialect), sign].concat()))
     }
 
-    fn array(&mut self, shapes: &Shapes, array: &Array, dialect: Dialect) -> String {
+    fn array(&mut self, schema: &CompiledSchema, array: &Array, dialect: Dialect) -> String {
         let (open, close) = (self.before(r"\[", dialect), self.after(r"\]", dialect));
         let comma = self.before(",", dialect);
-        let Count { min, max } = array.length;
-        let impossible = (0..=array.prefix.len()).find(|&index| shapes.is_empty(array.item(index)));
+        let CountRange { min, max } = array.length;
+        let impossible = (0..=array.prefix.len()).find(|&index| schema.is_empty(array.item(index)));
         let max = max.into_iter().chain(impossible).min();
         // These are written one by one, and any others as a repetition.
         let spelled = array.prefix.len().max(1).min(max.unwrap_or(usize::MAX));
@@ -102,7 +104,7 @@ impl Lark {
     /// All that follows an object's opening bracket. Python writes a call's own as keywords.
     pub fn object(
         &mut self,
-        shapes: &Shapes,
+        schema: &CompiledSchema,
         object: &Object,
         dialect: Dialect,
         is_call: bool,
@@ -110,7 +112,7 @@ impl Lark {
         let keywords = is_call && dialect == Dialect::Python;
         let assign = if keywords { literal("=") } else { self.before(":", dialect) };
         let mut listed = Vec::new();
-        for property in object.properties.iter().filter(|it| !shapes.is_empty(it.value)) {
+        for property in object.properties.iter().filter(|it| !schema.is_empty(it.value)) {
             let key = match dialect {
                 _ if keywords => literal(&property.key),
                 Dialect::Gemma => literal(&dialect.write_key(&property.key)),
@@ -121,7 +123,7 @@ impl Lark {
             listed.push(Member { rule, is_required: property.is_required });
         }
         let mut others = Vec::new();
-        for class in object.others.iter().filter(|it| !shapes.is_empty(it.value)) {
+        for class in object.others.iter().filter(|it| !schema.is_empty(it.value)) {
             let keys = match keywords || dialect == Dialect::Gemma {
                 true => Vec::from_iter(self.bare_keys(object, class, ENDS_BARE_KEY, ["", ""])),
                 false => self.quoted_keys(object, class, dialect),
@@ -134,10 +136,15 @@ impl Lark {
         self.members(Members { listed, others, size: object.size, between, end })
     }
 
-    fn quoted_keys(&mut self, object: &Object, class: &Others, dialect: Dialect) -> Vec<String> {
+    fn quoted_keys(
+        &mut self,
+        object: &Object,
+        class: &AdditionalProperties,
+        dialect: Dialect,
+    ) -> Vec<String> {
         let listed = || object.properties.iter().map(|property| property.key.clone());
         let double = match class.patterns.is_empty() {
-            true if object.properties.is_empty() => Some(self.json_string(Count::default())),
+            true if object.properties.is_empty() => Some(self.json_string(CountRange::default())),
             // With `\u`, a listed key could be spelled again.
             true => {
                 let escaped = listed().map(|key| Value::from(key).to_string());
@@ -155,7 +162,7 @@ impl Lark {
     pub fn bare_keys(
         &mut self,
         object: &Object,
-        class: &Others,
+        class: &AdditionalProperties,
         forbidden: &str,
         around: [&str; 2],
     ) -> Option<String> {
@@ -168,14 +175,14 @@ impl Lark {
     /// A terminal for the keys of `class` that match `spelling`, or `None` if there are none.
     fn keys(
         &mut self,
-        class: &Others,
+        class: &AdditionalProperties,
         spelling: &str,
         listed: impl Iterator<Item = String>,
         [before, after]: [&str; 2],
     ) -> Option<String> {
         let listed: Vec<String> = listed.map(|key| escape(&key)).collect();
         let none_of = Vec::from_iter((!listed.is_empty()).then(|| listed.join("|")));
-        let mut keys = Texts { all_of: vec![spelling.into()], none_of };
+        let mut keys = RegexSet { all_of: vec![spelling.into()], none_of };
         for (source, is_in) in &class.patterns {
             let side = if *is_in { &mut keys.all_of } else { &mut keys.none_of };
             side.push(Pattern::new(source)?.whole);

@@ -1,46 +1,17 @@
-//! The shapes of schemas that all hold and have no alternatives: what each keyword means.
+//! What each keyword means: the nodes for schemas that all apply and have no alternatives.
 
 use std::cmp::Ordering;
 
 use foldhash::HashSet;
 use serde_json::Value;
 
-use super::reader::{MAX_WIDTH, Part, Purpose, Reader};
+use super::keyword_lists::{Keywords, RELAXED_KEYWORDS, implied_types, rules_nothing_out};
+use super::resolver::{MAX_WIDTH, Purpose, Resolver};
 use super::{
-    Array, Bound, Count, Decimal, Id, Kinds, Object, Others, Pattern, Property, Range, Shape, Text,
+    AdditionalProperties, Array, Bound, CountRange, Decimal, JsonTypes, Node, Object, Pattern,
+    Property, Range, StringRules, UnionId,
 };
 
-/// Without a `type`, only the kinds that a schema speaks of are written.
-const KEYWORDS: [(Kinds, &[&str]); 4] = [
-    (Kinds::NUMBER, &["minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "multipleOf"]),
-    (Kinds::STRING, &["pattern", "format", "minLength", "maxLength"]),
-    (Kinds::ARRAY, &["items", "prefixItems", "minItems", "maxItems"]),
-    (
-        Kinds::OBJECT,
-        &[
-            "properties",
-            "patternProperties",
-            "additionalProperties",
-            "required",
-            "minProperties",
-            "maxProperties",
-        ],
-    ),
-];
-const RELAXED_KEYWORDS: [&str; 12] = [
-    "not",
-    "if",
-    "contains",
-    "uniqueItems",
-    "propertyNames",
-    "dependencies",
-    "dependentRequired",
-    "dependentSchemas",
-    "unevaluatedItems",
-    "unevaluatedProperties",
-    "$dynamicRef",
-    "$recursiveRef",
-];
 /// A key may match any subset of an object's patterns. With more, it may match only one.
 const MAX_COMBINED_PATTERNS: usize = 4;
 /// No reply is this long, so a larger maximum rules nothing out.
@@ -48,30 +19,9 @@ const MAX_COUNT: usize = 1 << 24;
 /// Compiling a byte of a pattern takes about this many steps.
 const PATTERN_STEPS: usize = 16;
 
-pub(super) fn constrains(part: Part) -> bool {
-    part.keys().map(String::as_str).any(|key| {
-        matches!(key, "type" | "const" | "enum")
-            || RELAXED_KEYWORDS.contains(&key)
-            || KEYWORDS.iter().any(|(_, keywords)| keywords.contains(&key))
-    })
-}
-
-fn implied_kinds(parts: &[Part]) -> Kinds {
-    let has = |keyword: &&str| parts.iter().any(|part| part.contains_key(*keyword));
-    KEYWORDS.iter().filter(|(_, keywords)| keywords.iter().any(has)).map(|it| it.0).collect()
-}
-
-fn rules_nothing_out(keyword: &str, value: &Value) -> bool {
-    match keyword {
-        "uniqueItems" => *value == false,
-        "propertyNames" => *value == serde_json::json!({"type": "string"}),
-        _ => false,
-    }
-}
-
-impl<'a> Reader<'a> {
+impl<'a> Resolver<'a> {
     /// With `is_call`, they are those of a call's arguments as a whole.
-    pub fn shapes(&mut self, parts: &[Part<'a>], is_call: bool) -> Option<Vec<Shape>> {
+    pub fn nodes(&mut self, parts: &[Keywords<'a>], is_call: bool) -> Option<Vec<Node>> {
         self.spend(parts.len() * RELAXED_KEYWORDS.len())?;
         for keyword in RELAXED_KEYWORDS {
             let mut values = parts.iter().filter_map(|part| part.get(keyword));
@@ -79,58 +29,63 @@ impl<'a> Reader<'a> {
                 self.relax(keyword);
             }
         }
-        let (declared, constants) = (self.declared_kinds(parts), self.constants(parts)?);
+        let (declared, constants) = (self.declared_types(parts), self.constants(parts)?);
         if is_call {
-            if declared.is_some_and(|kinds| !kinds.has(Kinds::OBJECT)) {
+            if declared.is_some_and(|types| !types.intersects(JsonTypes::OBJECT)) {
                 return Some(Vec::new());
             }
             if constants.is_some() {
                 self.relax("enum");
             }
-            return Some(vec![Shape::Object(self.object(parts, true)?)]);
+            return Some(vec![Node::Object(self.object(parts, true)?)]);
         }
         let (range, text) = (self.range(parts), self.text(parts)?);
         if let Some(mut values) = constants {
-            let implied = implied_kinds(parts);
-            values.retain(|value| declared.unwrap_or(Kinds::ALL).has(Kinds::of_value(value)));
+            let implied = implied_types(parts);
+            values.retain(|value| {
+                declared.unwrap_or(JsonTypes::all()).intersects(JsonTypes::of_value(value))
+            });
             values.retain(|value| self.admits(value, parts, implied, &range, &text));
-            return Some(vec![Shape::Constants(values.into_iter().cloned().collect())]);
+            return Some(vec![Node::Constants(values.into_iter().cloned().collect())]);
         }
-        let implied = Some(implied_kinds(parts)).filter(|&kinds| kinds != Kinds::NONE);
-        let kinds = declared.or(implied).unwrap_or(Kinds::ALL);
+        let implied = Some(implied_types(parts)).filter(|&types| types != JsonTypes::empty());
+        let types = declared.or(implied).unwrap_or(JsonTypes::all());
         let mut words = vec![Value::Null, true.into(), false.into()];
-        words.retain(|word| kinds.has(Kinds::of_value(word)));
-        let mut shapes = Vec::from_iter((!words.is_empty()).then_some(Shape::Constants(words)));
-        if kinds.has(Kinds::NUMBER) {
-            shapes.push(Shape::Number(Range { is_integer: !kinds.has(Kinds::FRACTION), ..range }));
+        words.retain(|word| types.intersects(JsonTypes::of_value(word)));
+        let mut nodes = Vec::from_iter((!words.is_empty()).then_some(Node::Constants(words)));
+        if types.intersects(JsonTypes::NUMBER) {
+            nodes.push(Node::Number(Range {
+                is_integer: !types.intersects(JsonTypes::FRACTION),
+                ..range
+            }));
         }
-        shapes.extend(kinds.has(Kinds::STRING).then_some(Shape::String(text)));
-        if kinds.has(Kinds::ARRAY) {
-            shapes.push(Shape::Array(self.array(parts)?));
+        nodes.extend(types.intersects(JsonTypes::STRING).then_some(Node::String(text)));
+        if types.intersects(JsonTypes::ARRAY) {
+            nodes.push(Node::Array(self.array(parts)?));
         }
-        if kinds.has(Kinds::OBJECT) {
-            shapes.push(Shape::Object(self.object(parts, false)?));
+        if types.intersects(JsonTypes::OBJECT) {
+            nodes.push(Node::Object(self.object(parts, false)?));
         }
-        Some(shapes)
+        Some(nodes)
     }
 
     /// `None` if no part has a `type`.
-    pub fn declared_kinds(&mut self, parts: &[Part<'a>]) -> Option<Kinds> {
+    pub fn declared_types(&mut self, parts: &[Keywords<'a>]) -> Option<JsonTypes> {
         let declared = parts.iter().filter_map(|part| {
-            let kinds: Kinds = self.keyword(part, "type", |names| match names {
-                Value::Array(names) => names.iter().map(Kinds::named).collect(),
-                name => Kinds::named(name),
+            let types: JsonTypes = self.keyword(part, "type", |names| match names {
+                Value::Array(names) => names.iter().map(JsonTypes::named).collect(),
+                name => JsonTypes::named(name),
             })?;
             // Tools that are made from OpenAPI say it so.
             let is_nullable = part.get("nullable") == Some(&Value::Bool(true));
             let takes_null = is_nullable && self.purpose == Purpose::Arguments;
-            Some(if takes_null { kinds | Kinds::NULL } else { kinds })
+            Some(if takes_null { types | JsonTypes::NULL } else { types })
         });
         declared.reduce(|all, one| all & one)
     }
 
     /// The values that every `const` and `enum` has, if there is any such keyword.
-    pub fn constants(&mut self, parts: &[Part<'a>]) -> Option<Option<Vec<&'a Value>>> {
+    pub fn constants(&mut self, parts: &[Keywords<'a>]) -> Option<Option<Vec<&'a Value>>> {
         let mut common: Option<Vec<&Value>> = None;
         for part in parts {
             let listed = self.keyword(part, "enum", Value::as_array).map(Vec::as_slice);
@@ -151,15 +106,15 @@ impl<'a> Reader<'a> {
     fn admits(
         &mut self,
         value: &Value,
-        parts: &[Part<'a>],
-        implied: Kinds,
+        parts: &[Keywords<'a>],
+        implied: JsonTypes,
         range: &Range,
-        text: &Text,
+        text: &StringRules,
     ) -> bool {
         // A float this large is an integer of which the request's parser kept only 17 digits.
         let is_rounded =
             value.is_f64() && value.as_f64().is_some_and(|it| it.abs() >= 2f64.powi(63));
-        if is_rounded || implied.has(Kinds::of_value(value) & Kinds::NESTED) {
+        if is_rounded || implied.intersects(JsonTypes::of_value(value) & JsonTypes::NESTED) {
             self.relax("enum");
         }
         match (Decimal::of(value), value) {
@@ -190,17 +145,17 @@ impl<'a> Reader<'a> {
         self.patterns.entry(source).or_insert_with(|| Pattern::new(source)).as_mut()
     }
 
-    fn count(&mut self, parts: &[Part<'a>], [min, max]: [&'static str; 2]) -> Count {
+    fn count(&mut self, parts: &[Keywords<'a>], [min, max]: [&'static str; 2]) -> CountRange {
         let read = |value| {
             let number = Decimal::of(value).filter(|it| it.is_integer() && !it.is_negative)?;
             Some(number.truncated().and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX))
         };
         let min = parts.iter().filter_map(|part| self.keyword(part, min, read)).max();
         let max = parts.iter().filter_map(|part| self.keyword(part, max, read)).min();
-        Count { min: min.unwrap_or(0), max: max.filter(|&max| max < MAX_COUNT) }
+        CountRange { min: min.unwrap_or(0), max: max.filter(|&max| max < MAX_COUNT) }
     }
 
-    fn range(&mut self, parts: &[Part<'a>]) -> Range {
+    fn range(&mut self, parts: &[Keywords<'a>]) -> Range {
         let is_step = |step: &Decimal| *step > Decimal::default();
         let read = |value| Decimal::of(value).filter(is_step);
         let mut steps =
@@ -220,7 +175,7 @@ impl<'a> Reader<'a> {
     /// The tightest of one side's bounds.
     fn bound(
         &mut self,
-        parts: &[Part<'a>],
+        parts: &[Keywords<'a>],
         [plain, exclusive]: [&'static str; 2],
         inside: Ordering,
     ) -> Option<Bound> {
@@ -239,9 +194,11 @@ impl<'a> Reader<'a> {
         bounds.into_iter().reduce(|old, new| if old.admits(&new.value, inside) { new } else { old })
     }
 
-    fn text(&mut self, parts: &[Part<'a>]) -> Option<Text> {
-        let mut text =
-            Text { length: self.count(parts, ["minLength", "maxLength"]), ..Text::default() };
+    fn text(&mut self, parts: &[Keywords<'a>]) -> Option<StringRules> {
+        let mut text = StringRules {
+            length: self.count(parts, ["minLength", "maxLength"]),
+            ..StringRules::default()
+        };
         for part in parts {
             let short = |value: &'a Value| value.as_str().filter(|it| Pattern::is_short(it));
             let pattern = self.keyword(part, "pattern", short);
@@ -252,8 +209,8 @@ impl<'a> Reader<'a> {
         Some(text)
     }
 
-    fn array(&mut self, parts: &[Part<'a>]) -> Option<Array> {
-        let tuple = |part: &Part<'a>| match part.get("items") {
+    fn array(&mut self, parts: &[Keywords<'a>]) -> Option<Array> {
+        let tuple = |part: &Keywords<'a>| match part.get("items") {
             // Before draft 2020, a tuple was written so.
             Some(Value::Array(prefix)) => (prefix.as_slice(), part.get("additionalItems")),
             items => {
@@ -273,7 +230,7 @@ impl<'a> Reader<'a> {
         Some(Array { prefix, items, length: self.count(parts, ["minItems", "maxItems"]) })
     }
 
-    fn object(&mut self, parts: &[Part<'a>], is_call: bool) -> Option<Object> {
+    fn object(&mut self, parts: &[Keywords<'a>], is_call: bool) -> Option<Object> {
         let (required, mut keys) = (self.required(parts)?, self.keys_of(parts, "properties")?);
         let has = |keyword| parts.iter().any(|part| part.contains_key(keyword));
         let lists_keys = !keys.is_empty() || (is_call && has("properties"));
@@ -303,10 +260,10 @@ impl<'a> Reader<'a> {
 
     fn others(
         &mut self,
-        parts: &[Part<'a>],
+        parts: &[Keywords<'a>],
         patterns: &[&'a str],
         is_closed: bool,
-    ) -> Option<Vec<Others>> {
+    ) -> Option<Vec<AdditionalProperties>> {
         let is_combined = patterns.len() <= MAX_COMBINED_PATTERNS;
         let subsets = if is_combined { 1 << patterns.len() } else { patterns.len() + 1 };
         let mut others = Vec::new();
@@ -322,13 +279,15 @@ impl<'a> Reader<'a> {
             };
             let schemas = self.value_schemas(parts, None, matches)?;
             let value = self.union(&schemas)?;
-            others.extend((value != Id::NOTHING).then_some(Others { patterns, value }));
+            others.extend(
+                (value != UnionId::NOTHING).then_some(AdditionalProperties { patterns, value }),
+            );
         }
         Some(others)
     }
 
     /// The keys of the maps that `keyword` has in the parts, each once.
-    fn keys_of(&mut self, parts: &[Part<'a>], keyword: &'static str) -> Option<Vec<&'a str>> {
+    fn keys_of(&mut self, parts: &[Keywords<'a>], keyword: &'static str) -> Option<Vec<&'a str>> {
         let (mut keys, mut known) = (Vec::new(), HashSet::default());
         for part in parts {
             for (key, _) in self.keyword(part, keyword, Value::as_object).into_iter().flatten() {
@@ -339,7 +298,7 @@ impl<'a> Reader<'a> {
         Some(keys)
     }
 
-    pub fn required(&mut self, parts: &[Part<'a>]) -> Option<Vec<&'a str>> {
+    pub fn required(&mut self, parts: &[Keywords<'a>]) -> Option<Vec<&'a str>> {
         let mut keys: Vec<&str> = Vec::new();
         for part in parts {
             let read = |list: &'a Value| list.as_array()?.iter().map(Value::as_str).collect();
@@ -351,7 +310,11 @@ impl<'a> Reader<'a> {
     }
 
     /// The schemas that hold for the value of `key`.
-    pub fn property_schemas(&mut self, parts: &[Part<'a>], key: &str) -> Option<Vec<&'a Value>> {
+    pub fn property_schemas(
+        &mut self,
+        parts: &[Keywords<'a>],
+        key: &str,
+    ) -> Option<Vec<&'a Value>> {
         let matches = |this: &mut Self, pattern| this.finds(pattern, key, "patternProperties");
         self.value_schemas(parts, Some(key), matches)
     }
@@ -359,7 +322,7 @@ impl<'a> Reader<'a> {
     /// `matches` says whether the key matches a pattern, if that can be told.
     fn value_schemas(
         &mut self,
-        parts: &[Part<'a>],
+        parts: &[Keywords<'a>],
         listed_key: Option<&str>,
         matches: impl Fn(&mut Self, &'a str) -> Option<bool>,
     ) -> Option<Vec<&'a Value>> {

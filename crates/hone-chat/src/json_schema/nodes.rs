@@ -1,60 +1,41 @@
-//! The part of a JSON schema that hone enforces and types arguments by. Whatever a schema holds,
-//! it has shapes: what cannot be enforced is relaxed, and named.
-//!
-//! Shapes refer to each other by number, so a recursive schema is held whole, and nothing that
-//! reads or walks one recurses along its references.
-
-mod fit;
-mod keywords;
-mod kinds;
-mod number;
-mod one_of;
-mod pattern;
-mod reader;
+//! A compiled schema. Its nodes refer to each other by number, so a recursive schema is held
+//! whole, and nothing that reads or walks one recurses along its references.
 
 use serde_json::Value;
 
-pub(crate) use fit::Argument;
-pub(crate) use kinds::Kinds;
-pub(crate) use number::{Bound, Decimal, Range};
-pub(crate) use pattern::Pattern;
-use reader::{Purpose, Reader};
+use super::{JsonTypes, Range};
 
-/// These two stand among the relaxed keywords.
-const UNSATISFIABLE: &str = "a schema that no value fits";
-const TOO_LARGE: &str = "a schema of this size";
-
-/// Names a union of shapes, which is what one place in a value may hold.
+/// Names a union of nodes, which is what one place in a value may hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Id(pub usize);
+pub(crate) struct UnionId(pub usize);
 
-impl Id {
+impl UnionId {
     pub const ANY: Self = Self(0);
-    const NOTHING: Self = Self(1);
+    pub const NOTHING: Self = Self(1);
 }
 
 #[derive(Debug)]
-pub(crate) struct Shapes {
-    pub root: Id,
-    /// The keywords that the shapes leave out.
+pub(crate) struct CompiledSchema {
+    pub root: UnionId,
+    /// The keywords that the nodes leave out.
     pub relaxed: Vec<&'static str>,
-    shapes: Vec<Shape>,
-    /// Indices of `shapes`. Each of these is the shape of some finite value.
-    unions: Vec<Vec<usize>>,
+    pub(super) nodes: Vec<Node>,
+    /// Indices of `nodes`. Each of these is the node of some finite value.
+    pub(super) unions: Vec<Vec<usize>>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Shape {
+pub(crate) enum Node {
     Constants(Vec<Value>),
     Number(Range),
-    String(Text),
+    String(StringRules),
     Array(Array),
     Object(Object),
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Text {
-    pub length: Count,
+pub(crate) struct StringRules {
+    pub length: CountRange,
     pub patterns: Vec<String>,
     pub formats: Vec<String>,
     /// In Lark. It replaces the others.
@@ -63,48 +44,48 @@ pub(crate) struct Text {
 
 #[derive(Debug)]
 pub(crate) struct Array {
-    pub prefix: Vec<Id>,
+    pub prefix: Vec<UnionId>,
     /// For all that follow the prefix.
-    pub items: Id,
-    pub length: Count,
+    pub items: UnionId,
+    pub length: CountRange,
 }
 
 #[derive(Debug)]
 pub(crate) struct Object {
     /// In the schema's order.
     pub properties: Vec<Property>,
-    pub others: Vec<Others>,
-    pub size: Count,
+    pub others: Vec<AdditionalProperties>,
+    pub size: CountRange,
 }
 
 #[derive(Debug)]
 pub(crate) struct Property {
     pub key: String,
-    pub value: Id,
+    pub value: UnionId,
     pub is_required: bool,
 }
 
 /// Keys that are not listed, and that match the same patterns.
 #[derive(Debug)]
-pub(crate) struct Others {
+pub(crate) struct AdditionalProperties {
     /// Each pattern, with whether these keys match it.
     pub patterns: Vec<(String, bool)>,
-    pub value: Id,
+    pub value: UnionId,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Count {
+pub(crate) struct CountRange {
     pub min: usize,
     pub max: Option<usize>,
 }
 
-impl Count {
-    fn contains(self, count: usize) -> bool {
+impl CountRange {
+    pub(super) fn contains(self, count: usize) -> bool {
         count >= self.min && self.max.is_none_or(|max| count <= max)
     }
 }
 
-impl Text {
+impl StringRules {
     pub fn is_free(&self) -> bool {
         let Self { length, patterns, formats, grammar } = self;
         (length.min, length.max) == (0, None)
@@ -115,47 +96,41 @@ impl Text {
 }
 
 impl Array {
-    pub fn item(&self, index: usize) -> Id {
+    pub fn item(&self, index: usize) -> UnionId {
         self.prefix.get(index).copied().unwrap_or(self.items)
     }
 }
 
-impl Shapes {
-    pub fn of_answer(schema: &Value) -> Self {
-        Self::read(schema, Purpose::Answer)
-    }
-
-    /// Always an object. A tool that lists no properties takes none, unless it says otherwise.
-    pub fn of_arguments(schema: &Value) -> Self {
-        Self::read(schema, Purpose::Arguments)
-    }
-
-    fn read(schema: &Value, purpose: Purpose) -> Self {
-        let shapes = Reader::read(schema, purpose);
-        if shapes.is_empty(shapes.root) {
-            return Self { relaxed: vec![UNSATISFIABLE], ..Reader::read(&Value::Null, purpose) };
-        }
-        shapes
-    }
-
+impl CompiledSchema {
     /// Holds the one argument, if that is a string, to `grammar`.
     pub fn set_input_grammar(&mut self, grammar: Option<String>) {
         if let [object] = self.unions[self.root.0][..]
-            && let Shape::Object(Object { properties, .. }) = &self.shapes[object]
+            && let Node::Object(Object { properties, .. }) = &self.nodes[object]
             && let [property] = &properties[..]
             && let [input] = self.unions[property.value.0][..]
-            && let Shape::String(text) = &mut self.shapes[input]
+            && let Node::String(text) = &mut self.nodes[input]
         {
             text.grammar = grammar;
         }
     }
 
-    /// Each with a number that is its own among all shapes.
-    pub fn members(&self, id: Id) -> impl Iterator<Item = (usize, &Shape)> {
-        self.unions[id.0].iter().map(|&index| (index, &self.shapes[index]))
+    /// Each with a number that is its own among all nodes.
+    pub fn members(&self, id: UnionId) -> impl Iterator<Item = (usize, &Node)> {
+        self.unions[id.0].iter().map(|&index| (index, &self.nodes[index]))
     }
 
-    pub fn is_empty(&self, id: Id) -> bool {
+    pub fn types(&self, id: UnionId) -> JsonTypes {
+        let of = |(_, node): (_, &Node)| match node {
+            Node::Constants(values) => values.iter().map(JsonTypes::of_value).collect(),
+            Node::Number(_) => JsonTypes::NUMBER,
+            Node::String(_) => JsonTypes::STRING,
+            Node::Array(_) => JsonTypes::ARRAY,
+            Node::Object(_) => JsonTypes::OBJECT,
+        };
+        self.members(id).map(of).collect()
+    }
+
+    pub fn is_empty(&self, id: UnionId) -> bool {
         self.unions[id.0].is_empty()
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use crate::exact::spelled_number;
+use crate::json_numbers::spelled_number;
 
 /// `0.digits` times ten to the power of `point`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -5,21 +5,22 @@ use std::mem::swap;
 use foldhash::HashSet;
 use serde_json::Value;
 
-use super::Kinds;
-use super::reader::{Conjunction, Part, Reader};
+use super::JsonTypes;
+use super::keyword_lists::Keywords;
+use super::resolver::{Conjunction, Resolver};
 
 /// How many objects deep the property may lie that tells two branches apart.
 const MAX_DEPTH: usize = 3;
 
 /// Takes in all that fits a branch, and perhaps more.
 struct Outline<'a> {
-    parts: Vec<Part<'a>>,
-    kinds: Kinds,
+    parts: Vec<Keywords<'a>>,
+    types: JsonTypes,
     constants: Option<HashSet<&'a Value>>,
     required: Vec<&'a str>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Resolver<'a> {
     /// False also if that cannot be shown.
     pub fn are_exclusive(&mut self, branches: &[Conjunction<'a>]) -> bool {
         swap(&mut self.steps, &mut self.proof_steps);
@@ -37,14 +38,14 @@ impl<'a> Reader<'a> {
 
     fn outline(&mut self, all: &Conjunction<'a>) -> Option<Outline<'a>> {
         let constants = self.constants(&all.parts)?.map(HashSet::from_iter);
-        let mut kinds = self.declared_kinds(&all.parts).unwrap_or(Kinds::ALL);
+        let mut types = self.declared_types(&all.parts).unwrap_or(JsonTypes::all());
         if let Some(constants) = &constants {
-            kinds = kinds & constants.iter().map(|value| Kinds::of_value(value)).collect();
+            types = types & constants.iter().map(|value| JsonTypes::of_value(value)).collect();
         }
-        let kinds = if all.is_false { Kinds::NONE } else { kinds };
+        let types = if all.is_false { JsonTypes::empty() } else { types };
         Some(Outline {
             parts: all.parts.clone(),
-            kinds,
+            types,
             constants,
             required: self.required(&all.parts)?,
         })
@@ -52,12 +53,12 @@ impl<'a> Reader<'a> {
 
     fn differ(&mut self, one: &Outline<'a>, other: &Outline<'a>, depth: usize) -> Option<bool> {
         self.spend(one.constants.as_ref().map_or(1, HashSet::len))?;
-        let shared = one.kinds & other.kinds;
+        let shared = one.types & other.types;
         if let (Some(ones), Some(others)) = (&one.constants, &other.constants) {
-            return Some(shared == Kinds::NONE || ones.is_disjoint(others));
+            return Some(shared == JsonTypes::empty() || ones.is_disjoint(others));
         }
-        if shared != Kinds::OBJECT || depth == 0 {
-            return Some(shared == Kinds::NONE);
+        if shared != JsonTypes::OBJECT || depth == 0 {
+            return Some(shared == JsonTypes::empty());
         }
         for key in one.required.iter().chain(&other.required) {
             let (one, other) = (self.outline_of(one, key)?, self.outline_of(other, key)?);

@@ -1,9 +1,9 @@
-//! Each call syntax as data. The parser, the grammars and the writer all work from it.
+//! Each family's tool-call format as data. The parser, the grammars and the writer all work from it.
 
 use serde_json::{Map, Value};
 
 use crate::Call;
-use crate::exact::spelled_number;
+use crate::json_numbers::spelled_number;
 use crate::template::json_text;
 
 /// A block of calls is `marker`, `opening`, the calls with `separator` between them, and
@@ -199,7 +199,7 @@ impl CallSyntax {
     }
 
     /// Whether the marker by itself shows that a call begins.
-    pub(crate) fn has_telling_marker(&self) -> bool {
+    pub(crate) fn has_unambiguous_marker(&self) -> bool {
         self.marker.ends_with('>')
     }
 

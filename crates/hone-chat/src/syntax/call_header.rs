@@ -1,7 +1,8 @@
 //! Recognises the head of a call: all that comes before its arguments. Until a head is whole,
 //! nothing is sent, so text that only looks like a call can still go out as text.
 
-use super::{Arguments, BARE_JSON, CallSyntax, Dialect, Seen, blanks, exactly, loosely};
+use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact, match_ignoring_spaces};
+use super::{Arguments, BARE_JSON, CallSyntax, Dialect};
 use crate::Tool;
 
 /// No head is longer, which bounds the text that is held back.
@@ -9,7 +10,7 @@ const LONGEST: usize = 1024;
 
 /// Offsets count from the start of the text.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Head {
+pub(super) struct CallHeader {
     pub has_marker: bool,
     pub name_at: Option<usize>,
     /// Known once the character after the name has come.
@@ -18,26 +19,26 @@ pub(super) struct Head {
     pub end: Option<usize>,
 }
 
-impl Head {
+impl CallHeader {
     /// The head of a block's first call, or `None` if `text` cannot begin with one.
     pub fn of_block(text: &str, syntax: &CallSyntax, tools: &[Tool]) -> Option<Self> {
-        let mut at = match exactly(text, syntax.marker) {
-            Seen::Whole(length) => length,
-            Seen::Beginning => return Some(Self::default()),
+        let mut at = match match_exact(text, syntax.marker) {
+            PrefixMatch::Whole(length) => length,
+            PrefixMatch::Partial => return Some(Self::default()),
             // Models that write tags sometimes leave out the outer one.
-            Seen::Other if syntax.before_name.starts_with('<') => {
+            PrefixMatch::Mismatch if syntax.before_name.starts_with('<') => {
                 return Self::default().read(text, 0, syntax, tools);
             }
-            Seen::Other => return None,
+            PrefixMatch::Mismatch => return None,
         };
         let head = Self { has_marker: true, ..Self::default() };
         let is_bare = *syntax == BARE_JSON;
         let opening = if is_bare { r#""type": "function","# } else { syntax.opening };
-        match loosely(&text[at..], opening) {
-            Seen::Whole(length) => at += length,
-            Seen::Beginning => return (text.len() <= LONGEST).then_some(head),
-            Seen::Other if is_bare => {}
-            Seen::Other => return None,
+        match match_ignoring_spaces(&text[at..], opening) {
+            PrefixMatch::Whole(length) => at += length,
+            PrefixMatch::Partial => return (text.len() <= LONGEST).then_some(head),
+            PrefixMatch::Mismatch if is_bare => {}
+            PrefixMatch::Mismatch => return None,
         }
         head.read(text, at, syntax, tools)
     }
@@ -60,11 +61,11 @@ impl Head {
         syntax: &CallSyntax,
         tools: &[Tool],
     ) -> Option<Self> {
-        match loosely(&text[at..], syntax.before_name) {
-            Seen::Whole(0) => at += blanks(&text[at..]),
-            Seen::Whole(length) => at += length,
-            Seen::Beginning => return Some(self),
-            Seen::Other => return None,
+        match match_ignoring_spaces(&text[at..], syntax.before_name) {
+            PrefixMatch::Whole(0) => at += leading_whitespace(&text[at..]),
+            PrefixMatch::Whole(length) => at += length,
+            PrefixMatch::Partial => return Some(self),
+            PrefixMatch::Mismatch => return None,
         }
         self.name_at = Some(at);
         let rest = &text[at..];
@@ -75,10 +76,10 @@ impl Head {
             return tools.iter().any(|tool| tool.name.starts_with(rest)).then_some(self);
         };
         at += tools[tool].name.len();
-        match loosely(&text[at..], syntax.after_name) {
-            Seen::Whole(length) => at += length,
-            Seen::Beginning => return Some(self),
-            Seen::Other => return None,
+        match match_ignoring_spaces(&text[at..], syntax.after_name) {
+            PrefixMatch::Whole(length) => at += length,
+            PrefixMatch::Partial => return Some(self),
+            PrefixMatch::Mismatch => return None,
         }
         if syntax.arguments == Arguments::Literal(Dialect::Python) {
             // Positional arguments have no names to give them.

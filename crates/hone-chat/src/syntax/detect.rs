@@ -1,35 +1,32 @@
-//! How each family writes its reasoning and its calls, and the parser that reads them.
+//! A model's markers for reasoning and its tool-call format, detected from its template.
 
-mod calls;
-mod head;
-mod literal;
-mod parser;
-mod tags;
-
-pub use calls::{ATEM, BARE_JSON, CallSyntax, GEMMA, JSON, JSON_LIST, MINICPM, PYTHON, XML};
-pub(crate) use calls::{Arguments, Dialect, GEMMA_QUOTE, Tags};
-pub use parser::Parser;
-pub(crate) use parser::Stage;
+use super::call_formats::{
+    ATEM, BARE_JSON, CallSyntax, GEMMA, JSON, JSON_LIST, MINICPM, PYTHON, XML,
+};
+use crate::Tokenizer;
+use crate::tokenizer::TokenKind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Syntax {
     pub calls: &'static CallSyntax,
-    pub thought: Option<Thought>,
+    pub thought: Option<ReasoningMarkers>,
     /// The model has no call syntax that hone knows, so its prompt explains one.
     pub generic: bool,
 }
 
 /// What stands around reasoning.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Thought {
+pub struct ReasoningMarkers {
     pub open: &'static str,
     pub close: &'static str,
 }
 
-pub const THINK: Thought = Thought { open: "<think>", close: "</think>" };
-pub const CHANNEL: Thought = Thought { open: "<|channel>thought", close: "<channel|>" };
+pub const THINK: ReasoningMarkers = ReasoningMarkers { open: "<think>", close: "</think>" };
+pub const CHANNEL: ReasoningMarkers =
+    ReasoningMarkers { open: "<|channel>thought", close: "<channel|>" };
 /// A reply is a run of messages, each addressed to the model itself, a tool or the user.
-pub const ADDRESSED: Thought = Thought { open: "to=self<|message|>", close: "<|eom|>" };
+pub const ADDRESSED: ReasoningMarkers =
+    ReasoningMarkers { open: "to=self<|message|>", close: "<|eom|>" };
 pub(crate) const ADDRESS_START: &str = "<|start|>assistant";
 pub(crate) const ADDRESS_END: &str = "<|message|>";
 
@@ -69,6 +66,12 @@ impl Syntax {
         texts.iter().any(|text| text.contains(spelling))
     }
 
+    /// Whether a token is left out of replies: a control token that is no marker.
+    pub(crate) fn hides(&self, tokenizer: &Tokenizer, token: u32) -> bool {
+        tokenizer.kind(token) == TokenKind::Control
+            && !str::from_utf8(tokenizer.piece(token)).is_ok_and(|spelling| self.uses(spelling))
+    }
+
     /// Some clients keep reasoning at the start of the text, markers and all.
     pub(crate) fn split_reasoning<'a>(
         &self,
@@ -80,52 +83,4 @@ impl Syntax {
         });
         inside.map_or((reasoning, text), |(reasoning, text)| (reasoning.trim(), text.trim_start()))
     }
-}
-
-/// How the start of a text that is still arriving compares with what is expected.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Seen {
-    /// It is there, and this many bytes long.
-    Whole(usize),
-    Beginning,
-    Other,
-}
-
-fn exactly(text: &str, expected: &str) -> Seen {
-    match () {
-        () if text.starts_with(expected) => Seen::Whole(expected.len()),
-        () if expected.starts_with(text) => Seen::Beginning,
-        () => Seen::Other,
-    }
-}
-
-/// Lets blanks come and go, except inside a word. Those after the end are not taken.
-fn loosely(text: &str, expected: &str) -> Seen {
-    let (text, mut at, mut in_word) = (text.as_bytes(), 0, false);
-    for byte in expected.bytes() {
-        let continues_word = in_word && byte.is_ascii_alphanumeric();
-        in_word = byte.is_ascii_alphanumeric();
-        if byte.is_ascii_whitespace() {
-            continue;
-        }
-        if !continues_word {
-            at = text.len() - text[at..].trim_ascii_start().len();
-        }
-        match text.get(at) {
-            None => return Seen::Beginning,
-            Some(&found) if found != byte => return Seen::Other,
-            Some(_) => at += 1,
-        }
-    }
-    Seen::Whole(at)
-}
-
-fn blanks(text: &str) -> usize {
-    text.len() - text.trim_ascii_start().len()
-}
-
-/// Appends `text` as it stands between the quotes of a JSON string.
-fn push_escaped(json: &mut String, text: &str) {
-    let quoted = serde_json::Value::from(text).to_string();
-    json.push_str(&quoted[1..quoted.len() - 1]);
 }

@@ -1,22 +1,23 @@
 //! Turns a nested value in any dialect into JSON as it arrives. It never fails and always moves
 //! on: whatever a model writes, the JSON is valid once the outermost bracket has closed.
 
-use super::{Dialect, GEMMA, GEMMA_QUOTE, Seen, blanks, exactly, push_escaped};
-use crate::exact::is_number;
-use crate::text::overlap;
+use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact};
+use super::{Dialect, GEMMA, GEMMA_QUOTE};
+use crate::json_numbers::is_number;
+use crate::stop_strings::overlap;
 
 const CLOSERS: [char; 3] = ['}', ']', ')'];
 
 #[derive(Clone, Debug)]
-pub(super) struct Literal {
+pub(super) struct LiteralParser {
     dialect: Dialect,
     /// For each open bracket, whether it is an object's.
     open: Vec<bool>,
-    place: Place,
+    state: State,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Place {
+enum State {
     /// Before a member or a closing bracket.
     Member {
         first: bool,
@@ -30,67 +31,67 @@ enum Place {
     },
 }
 
-impl Literal {
+impl LiteralParser {
     /// Starts before a value.
     pub fn value(dialect: Dialect) -> Self {
-        Self { dialect, open: Vec::new(), place: Place::Value }
+        Self { dialect, open: Vec::new(), state: State::Value }
     }
 
     /// Starts behind the bracket that opens a call's arguments.
     pub fn arguments(dialect: Dialect) -> Self {
-        Self { dialect, open: vec![true], place: Place::Member { first: true } }
+        Self { dialect, open: vec![true], state: State::Member { first: true } }
     }
 
     pub fn is_done(&self) -> bool {
-        self.open.is_empty() && matches!(self.place, Place::Member { .. })
+        self.open.is_empty() && matches!(self.state, State::Member { .. })
     }
 
     /// Takes one step into `text` and returns the bytes used, or `None` to wait for more.
     pub fn step(&mut self, text: &str, json: &mut String) -> Option<usize> {
         let next = text.chars().next()?;
-        match self.place {
-            Place::String { quote, is_key } => self.string(text, quote, is_key, json),
-            _ if next.is_ascii_whitespace() => Some(blanks(text)),
-            Place::Member { .. } if next == ',' => Some(1),
-            Place::Member { .. } if CLOSERS.contains(&next) => {
+        match self.state {
+            State::String { quote, is_key } => self.string(text, quote, is_key, json),
+            _ if next.is_ascii_whitespace() => Some(leading_whitespace(text)),
+            State::Member { .. } if next == ',' => Some(1),
+            State::Member { .. } if CLOSERS.contains(&next) => {
                 json.push(if self.open.pop() == Some(true) { '}' } else { ']' });
-                self.place = Place::Member { first: false };
+                self.state = State::Member { first: false };
                 Some(1)
             }
-            Place::Member { first } => {
+            State::Member { first } => {
                 json.push_str(if first { "" } else { "," });
-                self.place =
-                    if self.open.last() == Some(&true) { Place::Key } else { Place::Value };
+                self.state =
+                    if self.open.last() == Some(&true) { State::Key } else { State::Value };
                 Some(0)
             }
-            Place::AfterKey => {
+            State::AfterKey => {
                 json.push(':');
-                self.place = Place::Value;
+                self.state = State::Value;
                 Some(usize::from(next == ':' || next == '='))
             }
-            Place::Value if matches!(next, '{' | '[' | '(') => {
+            State::Value if matches!(next, '{' | '[' | '(') => {
                 json.push(if next == '{' { '{' } else { '[' });
                 self.open.push(next == '{');
-                self.place = Place::Member { first: true };
+                self.state = State::Member { first: true };
                 Some(1)
             }
-            Place::Key | Place::Value => self.word(text, json),
+            State::Key | State::Value => self.word(text, json),
         }
     }
 
     /// A key or a scalar, quoted or bare.
     fn word(&mut self, text: &str, json: &mut String) -> Option<usize> {
-        let is_key = matches!(self.place, Place::Key);
+        let is_key = matches!(self.state, State::Key);
         let quotes = ["\"", "'", GEMMA_QUOTE];
         for quote in &quotes[..if self.dialect == Dialect::Gemma { 3 } else { 2 }] {
-            match exactly(text, quote) {
-                Seen::Whole(length) => {
+            match match_exact(text, quote) {
+                PrefixMatch::Whole(length) => {
                     json.push('"');
-                    self.place = Place::String { quote, is_key };
+                    self.state = State::String { quote, is_key };
                     return Some(length);
                 }
-                Seen::Beginning => return None,
-                Seen::Other => {}
+                PrefixMatch::Partial => return None,
+                PrefixMatch::Mismatch => {}
             }
         }
         let assigns =
@@ -103,12 +104,12 @@ impl Literal {
             None if word.is_empty() && !is_key => json.push_str("null"),
             None if self.dialect == Dialect::Gemma && !is_key && lacks_opening_quote(text)? => {
                 json.push('"');
-                self.place = Place::String { quote: GEMMA_QUOTE, is_key };
+                self.state = State::String { quote: GEMMA_QUOTE, is_key };
                 return Some(0);
             }
             None => json.push_str(&serde_json::Value::from(word).to_string()),
         }
-        self.place = if is_key { Place::AfterKey } else { Place::Member { first: false } };
+        self.state = if is_key { State::AfterKey } else { State::Member { first: false } };
         Some(length)
     }
 
@@ -121,7 +122,7 @@ impl Literal {
     ) -> Option<usize> {
         if text.starts_with(quote) {
             json.push('"');
-            self.place = if is_key { Place::AfterKey } else { Place::Member { first: false } };
+            self.state = if is_key { State::AfterKey } else { State::Member { first: false } };
             return Some(quote.len());
         }
         let length = if quote == GEMMA_QUOTE {
@@ -176,10 +177,10 @@ fn escape(text: &str) -> Option<(char, usize)> {
     let Some(mut code) = hexadecimal(&text[2..], digits)? else { return Some(BACKSLASH) };
     let mut length = 2 + digits;
     if (0xD800..0xDC00).contains(&code) {
-        match exactly(&text[length..], "\\u") {
-            Seen::Beginning => return None,
-            Seen::Other => {}
-            Seen::Whole(_) => {
+        match match_exact(&text[length..], "\\u") {
+            PrefixMatch::Partial => return None,
+            PrefixMatch::Mismatch => {}
+            PrefixMatch::Whole(_) => {
                 if let Some(low @ 0xDC00..0xE000) = hexadecimal(&text[length + 2..], 4)? {
                     code = 0x10000 + ((code - 0xD800) << 10) + (low - 0xDC00);
                     length += 6;
@@ -197,4 +198,10 @@ fn hexadecimal(text: &str, digits: usize) -> Option<Option<u32>> {
         found if found == text.len() => None,
         _ => Some(None),
     }
+}
+
+/// Appends `text` as it stands between the quotes of a JSON string.
+pub(super) fn push_escaped(json: &mut String, text: &str) {
+    let quoted = serde_json::Value::from(text).to_string();
+    json.push_str(&quoted[1..quoted.len() - 1]);
 }

@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use super::head::Head;
-use super::literal::Literal;
-use super::tags::TagReader;
-use super::{ADDRESS_END, ADDRESS_START, Arguments, Seen, Syntax, blanks, exactly, loosely};
-use crate::shape::Shapes;
+use super::call_header::CallHeader;
+use super::literal_arguments::LiteralParser;
+use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact, match_ignoring_spaces};
+use super::tagged_arguments::TaggedParser;
+use super::{ADDRESS_END, ADDRESS_START, Arguments, Syntax};
+use crate::json_schema::CompiledSchema;
 use crate::{Event, Tool};
 
 /// Cheap to clone, which is how a grammar takes tokens back.
@@ -43,15 +44,15 @@ enum State {
     },
     /// After a separator.
     Item,
-    Arguments(Stage, ArgumentReader),
+    Arguments(Stage, ArgumentParser),
     /// Between the arguments and the end of the block.
     Tail(Stage),
 }
 
 #[derive(Clone, Debug)]
-enum ArgumentReader {
-    Literal(Literal),
-    Tags(TagReader),
+enum ArgumentParser {
+    Literal(LiteralParser),
+    Tags(TaggedParser),
 }
 
 /// What a grammar must know. `since` is the byte of the reply from which it applies.
@@ -77,8 +78,8 @@ pub(crate) enum Stage {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum More {
-    MayCome,
+enum EndOfInput {
+    NotYet,
     TurnEnded,
     CutOff,
 }
@@ -107,12 +108,12 @@ impl Parser {
 
     pub fn push(&mut self, text: &str, events: &mut Vec<Event>) {
         self.pending.push_str(text);
-        self.run(More::MayCome, events);
+        self.run(EndOfInput::NotYet, events);
     }
 
     /// Sends what was held back. A call that is not whole stays as it is.
     pub fn finish(&mut self, cut_off: bool, events: &mut Vec<Event>) {
-        self.run(if cut_off { More::CutOff } else { More::TurnEnded }, events);
+        self.run(if cut_off { EndOfInput::CutOff } else { EndOfInput::TurnEnded }, events);
     }
 
     pub(crate) fn stage(&self) -> Stage {
@@ -136,7 +137,7 @@ impl Parser {
         self.calls > 0
     }
 
-    fn run(&mut self, more: More, events: &mut Vec<Event>) {
+    fn run(&mut self, more: EndOfInput, events: &mut Vec<Event>) {
         let pending = std::mem::take(&mut self.pending);
         let mut rest = pending.as_str();
         self.call_stage = None;
@@ -149,21 +150,21 @@ impl Parser {
     }
 
     /// Returns the bytes used, or `None` to wait for more.
-    fn step(&mut self, text: &str, more: More, events: &mut Vec<Event>) -> Option<usize> {
+    fn step(&mut self, text: &str, more: EndOfInput, events: &mut Vec<Event>) -> Option<usize> {
         match &mut self.state {
             State::Start => self.start(text, more),
             State::Thinking { begun: false } => {
                 text.trim_ascii_start().chars().next()?;
                 self.state = State::Thinking { begun: true };
-                Some(blanks(text))
+                Some(leading_whitespace(text))
             }
             State::Thinking { .. } | State::Answer { .. } => self.prose(text, more, events),
             State::Item => self.item(text, more, events),
             State::Arguments(stage, reader) => {
                 let mut json = String::new();
                 let (used, done) = match reader {
-                    ArgumentReader::Literal(it) => (it.step(text, &mut json), it.is_done()),
-                    ArgumentReader::Tags(it) => (it.step(text, &mut json), it.is_done()),
+                    ArgumentParser::Literal(it) => (it.step(text, &mut json), it.is_done()),
+                    ArgumentParser::Tags(it) => (it.step(text, &mut json), it.is_done()),
                 };
                 match events.last_mut() {
                     Some(Event::Arguments(earlier)) => earlier.push_str(&json),
@@ -185,14 +186,14 @@ impl Parser {
         Some(used)
     }
 
-    fn start(&mut self, text: &str, more: More) -> Option<usize> {
-        let at = blanks(text);
+    fn start(&mut self, text: &str, more: EndOfInput) -> Option<usize> {
+        let at = leading_whitespace(text);
         let rest = &text[at..];
         let mut undecided = rest.is_empty();
-        let mut sees = |expected| match exactly(rest, expected) {
-            Seen::Whole(length) => Some(at + length),
+        let mut sees = |expected| match match_exact(rest, expected) {
+            PrefixMatch::Whole(length) => Some(at + length),
             seen => {
-                undecided |= seen == Seen::Beginning;
+                undecided |= seen == PrefixMatch::Partial;
                 None
             }
         };
@@ -213,13 +214,13 @@ impl Parser {
             if let Some(used) = sees("to=") {
                 let name = text[used..].find(|c: char| c == '<' || c.is_whitespace());
                 let end = used + name.unwrap_or(text.len() - used);
-                match exactly(&text[end..], ADDRESS_END) {
-                    Seen::Whole(length) => return Some(end + length),
-                    seen => undecided |= seen == Seen::Beginning,
+                match match_exact(&text[end..], ADDRESS_END) {
+                    PrefixMatch::Whole(length) => return Some(end + length),
+                    seen => undecided |= seen == PrefixMatch::Partial,
                 }
             }
         }
-        if undecided && more == More::MayCome {
+        if undecided && more == EndOfInput::NotYet {
             return None;
         }
         self.state = State::Answer { begun: false };
@@ -229,37 +230,41 @@ impl Parser {
     }
 
     /// Sends reasoning or text, up to what ends it.
-    fn prose(&mut self, text: &str, more: More, events: &mut Vec<Event>) -> Option<usize> {
+    fn prose(&mut self, text: &str, more: EndOfInput, events: &mut Vec<Event>) -> Option<usize> {
         let thinking = self.is_thinking();
         let thought = self.syntax.thought.filter(|_| thinking || self.syntax.is_addressed());
         let calls = self.syntax.calls;
         let mut held = text.len();
         for (at, _) in text.match_indices(|c| c == '<' || calls.marker.starts_with(c)) {
-            match thought.map(|thought| exactly(&text[at..], thought.close)) {
-                Some(Seen::Whole(length)) => {
+            match thought.map(|thought| match_exact(&text[at..], thought.close)) {
+                Some(PrefixMatch::Whole(length)) => {
                     self.send(text[..at].trim_ascii_end(), events);
                     return self.begin_part(at + length);
                 }
-                Some(Seen::Beginning) if more == More::MayCome => {
+                Some(PrefixMatch::Partial) if more == EndOfInput::NotYet => {
                     held = at;
                     break;
                 }
                 _ => {}
             }
-            let leads = matches!(self.state, State::Answer { begun: false }) && at == blanks(text);
+            let leads = matches!(self.state, State::Answer { begun: false })
+                && at == leading_whitespace(text);
             if self.tools.is_empty() || (self.calls_lead && !thinking && !leads) {
                 continue;
             }
-            let Some(head) = Head::of_block(&text[at..], calls, &self.tools) else { continue };
+            let Some(head) = CallHeader::of_block(&text[at..], calls, &self.tools) else {
+                continue;
+            };
             if head.end.is_some() {
                 self.send(text[..at].trim_ascii_end(), events);
                 return self.begin_call(head, at, events);
             }
             // A marker after a space or a quote is talk about calls, until a tool's name follows.
             let before = text[..at].chars().next_back().unwrap_or(self.previous);
-            let is_talk = thinking || (!leads && matches!(before, ' ' | '`' | '"' | '\''));
-            let promises = head.has_marker && calls.has_telling_marker() && !is_talk;
-            if more == More::MayCome || (more == More::CutOff && (promises || head.tool.is_some()))
+            let is_mention = thinking || (!leads && matches!(before, ' ' | '`' | '"' | '\''));
+            let promises = head.has_marker && calls.has_unambiguous_marker() && !is_mention;
+            if more == EndOfInput::NotYet
+                || (more == EndOfInput::CutOff && (promises || head.tool.is_some()))
             {
                 self.call_stage = self.stage_of(head, at, promises, false);
                 held = at;
@@ -268,7 +273,7 @@ impl Parser {
         }
         // Blanks wait, since those before a call or the end of reasoning are dropped.
         let keeps_blanks = !thinking
-            && ((more != More::MayCome && held == text.len())
+            && ((more != EndOfInput::NotYet && held == text.len())
                 || (self.tools.is_empty() && thought.is_none()));
         let ready = if keeps_blanks { &text[..held] } else { text[..held].trim_ascii_end() };
         self.send(ready, events);
@@ -286,7 +291,7 @@ impl Parser {
         }
     }
 
-    fn stage_of(&self, head: Head, at: usize, promised: bool, listed: bool) -> Option<Stage> {
+    fn stage_of(&self, head: CallHeader, at: usize, promised: bool, listed: bool) -> Option<Stage> {
         let since = self.offset + at;
         let name_at = head.name_at.map(|name_at| since + name_at);
         match head.tool.zip(name_at) {
@@ -295,13 +300,20 @@ impl Parser {
         }
     }
 
-    fn begin_call(&mut self, head: Head, at: usize, events: &mut Vec<Event>) -> Option<usize> {
+    fn begin_call(
+        &mut self,
+        head: CallHeader,
+        at: usize,
+        events: &mut Vec<Event>,
+    ) -> Option<usize> {
         let (tool, calls) = (&self.tools[head.tool?], self.syntax.calls);
         let reader = match &calls.arguments {
-            Arguments::Literal(dialect) => ArgumentReader::Literal(Literal::arguments(*dialect)),
+            Arguments::Literal(dialect) => {
+                ArgumentParser::Literal(LiteralParser::arguments(*dialect))
+            }
             Arguments::Tags(tags) => {
-                let shapes = Shapes::of_arguments(&tool.parameters);
-                ArgumentReader::Tags(TagReader::new(tags, calls.closing, shapes.into()))
+                let schema = CompiledSchema::of_arguments(&tool.parameters);
+                ArgumentParser::Tags(TaggedParser::new(tags, calls.closing, schema.into()))
             }
         };
         events.extend([Event::Call(tool.name.clone()), Event::Arguments("{".into())]);
@@ -310,13 +322,13 @@ impl Parser {
         Some(at + head.end?)
     }
 
-    fn item(&mut self, text: &str, more: More, events: &mut Vec<Event>) -> Option<usize> {
-        let head = Head::of_item(text, self.syntax.calls, &self.tools);
-        match (head, loosely(text, self.syntax.calls.closing)) {
-            (Some(head @ Head { end: Some(_), .. }), _) => self.begin_call(head, 0, events),
-            (_, Seen::Whole(length)) => self.begin_part(length),
-            (None, Seen::Other) => self.begin_part(0),
-            _ if more == More::TurnEnded => self.begin_part(0),
+    fn item(&mut self, text: &str, more: EndOfInput, events: &mut Vec<Event>) -> Option<usize> {
+        let head = CallHeader::of_item(text, self.syntax.calls, &self.tools);
+        match (head, match_ignoring_spaces(text, self.syntax.calls.closing)) {
+            (Some(head @ CallHeader { end: Some(_), .. }), _) => self.begin_call(head, 0, events),
+            (_, PrefixMatch::Whole(length)) => self.begin_part(length),
+            (None, PrefixMatch::Mismatch) => self.begin_part(0),
+            _ if more == EndOfInput::TurnEnded => self.begin_part(0),
             (head, _) => {
                 self.call_stage = self.stage_of(head.unwrap_or_default(), 0, true, true);
                 None
@@ -326,20 +338,21 @@ impl Parser {
 
     fn tail(&mut self, text: &str) -> Option<usize> {
         let calls = self.syntax.calls;
-        let at = match loosely(text, calls.after_arguments) {
-            Seen::Whole(length) => length,
-            Seen::Beginning => return None,
-            Seen::Other => 0,
+        let at = match match_ignoring_spaces(text, calls.after_arguments) {
+            PrefixMatch::Whole(length) => length,
+            PrefixMatch::Partial => return None,
+            PrefixMatch::Mismatch => 0,
         };
-        let separator = calls.separator.map(|separator| loosely(&text[at..], separator));
-        match (loosely(&text[at..], calls.closing), separator) {
-            (Seen::Whole(length), _) => self.begin_part(at + length),
-            (_, Some(Seen::Whole(length))) => {
+        let separator =
+            calls.separator.map(|separator| match_ignoring_spaces(&text[at..], separator));
+        match (match_ignoring_spaces(&text[at..], calls.closing), separator) {
+            (PrefixMatch::Whole(length), _) => self.begin_part(at + length),
+            (_, Some(PrefixMatch::Whole(length))) => {
                 self.state = State::Item;
                 Some(at + length)
             }
-            (Seen::Beginning, _) => None,
-            (Seen::Other, _) => self.begin_part(at),
+            (PrefixMatch::Partial, _) => None,
+            (PrefixMatch::Mismatch, _) => self.begin_part(at),
         }
     }
 }

@@ -2,27 +2,28 @@
 
 use std::sync::Arc;
 
-use super::literal::{Literal, scalar};
-use super::{Seen, Tags, blanks, exactly, push_escaped};
-use crate::exact::{self, is_part_of_number};
-use crate::shape::{Argument, Kinds, Shapes};
+use super::Tags;
+use super::literal_arguments::{LiteralParser, push_escaped, scalar};
+use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact};
+use crate::json_numbers::{self, is_part_of_number};
+use crate::json_schema::{ArgumentSchema, CompiledSchema, JsonTypes};
 
 const CDATA: (&str, &str) = ("<![CDATA[", "]]>");
 /// A value that is longer than this is no boolean or null.
 const LONGEST_WORD: usize = 64;
 
 #[derive(Clone, Debug)]
-pub(super) struct TagReader {
+pub(super) struct TaggedParser {
     tags: &'static Tags,
     /// The block's closing, which also ends a call whose own end tag is missing.
     closing: &'static str,
-    shapes: Arc<Shapes>,
+    schema: Arc<CompiledSchema>,
     first: bool,
-    place: Place,
+    state: State,
 }
 
 #[derive(Clone, Debug)]
-enum Place {
+enum State {
     Between,
     /// The key is not sent until its value has begun, since an empty one may be left out.
     Value {
@@ -31,7 +32,7 @@ enum Place {
     String {
         cdata: bool,
     },
-    Nested(Literal),
+    Nested(LiteralParser),
     Done,
 }
 
@@ -45,28 +46,28 @@ enum End {
     Beyond(usize),
 }
 
-impl TagReader {
-    pub fn new(tags: &'static Tags, closing: &'static str, shapes: Arc<Shapes>) -> Self {
-        Self { tags, closing: closing.trim(), shapes, first: true, place: Place::Between }
+impl TaggedParser {
+    pub fn new(tags: &'static Tags, closing: &'static str, schema: Arc<CompiledSchema>) -> Self {
+        Self { tags, closing: closing.trim(), schema, first: true, state: State::Between }
     }
 
     pub fn is_done(&self) -> bool {
-        matches!(self.place, Place::Done)
+        matches!(self.state, State::Done)
     }
 
     /// Takes one step into `text` and returns the bytes used, or `None` to wait for more.
     pub fn step(&mut self, text: &str, json: &mut String) -> Option<usize> {
-        match &mut self.place {
-            Place::Between => self.between(text, json),
-            Place::Value { key } => {
+        match &mut self.state {
+            State::Between => self.between(text, json),
+            State::Value { key } => {
                 let key = key.clone();
                 self.value(&key, text, json)
             }
-            &mut Place::String { cdata } => match self.find_end(text, cdata) {
+            &mut State::String { cdata } => match self.find_end(text, cdata) {
                 End::At { value, tag } => {
                     push_escaped(json, &text[..value]);
                     json.push('"');
-                    self.place = Place::Between;
+                    self.state = State::Between;
                     Some(tag)
                 }
                 End::Beyond(length) => {
@@ -74,63 +75,70 @@ impl TagReader {
                     (length > 0).then_some(length)
                 }
             },
-            Place::Nested(literal) => {
+            State::Nested(literal) => {
                 let used = literal.step(text, json);
                 if literal.is_done() {
-                    self.place = Place::Between;
+                    self.state = State::Between;
                 }
                 used
             }
-            Place::Done => None,
+            State::Done => None,
         }
     }
 
     /// Skips all but the next argument's tag and the end.
     fn between(&mut self, text: &str, json: &mut String) -> Option<usize> {
-        let closing =
-            if self.closing.is_empty() { Seen::Other } else { exactly(text, self.closing) };
-        let used = match (exactly(text, self.tags.open), exactly(text, self.tags.end), closing) {
-            (Seen::Whole(start), ..) => {
-                let (key, _) = text[start..].split_once(self.tags.after_key)?;
-                self.place = Place::Value { key: key.trim().into() };
-                return Some(start + key.len() + self.tags.after_key.len());
-            }
-            (_, Seen::Whole(length), _) => length,
-            (_, _, Seen::Whole(_)) => 0,
-            (Seen::Other, Seen::Other, Seen::Other) => return Some(text.ceil_char_boundary(1)),
-            _ => return None,
+        let closing = if self.closing.is_empty() {
+            PrefixMatch::Mismatch
+        } else {
+            match_exact(text, self.closing)
         };
+        let used =
+            match (match_exact(text, self.tags.open), match_exact(text, self.tags.end), closing) {
+                (PrefixMatch::Whole(start), ..) => {
+                    let (key, _) = text[start..].split_once(self.tags.after_key)?;
+                    self.state = State::Value { key: key.trim().into() };
+                    return Some(start + key.len() + self.tags.after_key.len());
+                }
+                (_, PrefixMatch::Whole(length), _) => length,
+                (_, _, PrefixMatch::Whole(_)) => 0,
+                (PrefixMatch::Mismatch, PrefixMatch::Mismatch, PrefixMatch::Mismatch) => {
+                    return Some(text.ceil_char_boundary(1));
+                }
+                _ => return None,
+            };
         json.push('}');
-        self.place = Place::Done;
+        self.state = State::Done;
         Some(used)
     }
 
     fn value(&mut self, key: &str, text: &str, json: &mut String) -> Option<usize> {
-        let shapes = self.shapes.clone();
-        let argument = shapes.argument(key);
-        let kinds = argument.kinds();
-        let start = match exactly(text, self.tags.frame) {
-            Seen::Whole(length) => length,
-            Seen::Beginning => return None,
-            Seen::Other => 0,
+        let schema = self.schema.clone();
+        let argument = schema.argument(key);
+        let types = argument.types();
+        let start = match match_exact(text, self.tags.frame) {
+            PrefixMatch::Whole(length) => length,
+            PrefixMatch::Partial => return None,
+            PrefixMatch::Mismatch => 0,
         };
         let text = &text[start..];
         let mut string = |reader: &mut Self, cdata: bool| {
             reader.write_key(key, json);
             json.push('"');
-            reader.place = Place::String { cdata };
+            reader.state = State::String { cdata };
             Some(start + if cdata { CDATA.0.len() } else { 0 })
         };
-        match exactly(text, CDATA.0) {
-            Seen::Whole(_) if self.tags.cdata => return string(self, true),
-            Seen::Beginning if self.tags.cdata => return None,
-            _ if kinds == Kinds::STRING => return string(self, false),
+        match match_exact(text, CDATA.0) {
+            PrefixMatch::Whole(_) if self.tags.cdata => return string(self, true),
+            PrefixMatch::Partial if self.tags.cdata => return None,
+            _ if types == JsonTypes::STRING => return string(self, false),
             _ => {}
         }
-        let may_nest = text.trim_ascii_start().starts_with(['[', '{']) && kinds.has(Kinds::NESTED);
-        if may_nest && !kinds.has(Kinds::STRING) {
+        let may_nest =
+            text.trim_ascii_start().starts_with(['[', '{']) && types.intersects(JsonTypes::NESTED);
+        if may_nest && !types.intersects(JsonTypes::STRING) {
             self.write_key(key, json);
-            self.place = Place::Nested(Literal::value(self.tags.dialect));
+            self.state = State::Nested(LiteralParser::value(self.tags.dialect));
             return Some(start);
         }
         let (value, tag) = match self.find_end(text, false) {
@@ -142,7 +150,8 @@ impl TagReader {
         };
         let word = value.trim_ascii();
         let fits = |json: &&str| {
-            !kinds.has(Kinds::STRING) || exact::parse(json).is_ok_and(|it| argument.takes(&it))
+            !types.intersects(JsonTypes::STRING)
+                || json_numbers::parse(json).is_ok_and(|it| argument.takes(&it))
         };
         let typed = match may_nest {
             true => self.nested(value, &argument),
@@ -153,20 +162,20 @@ impl TagReader {
                 self.write_key(key, json);
                 json.push_str(&typed);
             }
-            None if word.is_empty() && !kinds.has(Kinds::STRING) => {}
+            None if word.is_empty() && !types.intersects(JsonTypes::STRING) => {}
             None => return string(self, false),
         }
-        self.place = Place::Between;
+        self.state = State::Between;
         Some(start + tag)
     }
 
     /// The JSON of a whole value that opens with a bracket, unless it is better read as a string.
-    fn nested(&self, value: &str, argument: &Argument) -> Option<String> {
-        let fits_as_json = exact::parse(value).is_ok_and(|nested| argument.takes(&nested));
+    fn nested(&self, value: &str, argument: &ArgumentSchema) -> Option<String> {
+        let fits_as_json = json_numbers::parse(value).is_ok_and(|nested| argument.takes(&nested));
         if !fits_as_json && argument.takes(&value.into()) {
             return None;
         }
-        let (mut literal, mut json) = (Literal::value(self.tags.dialect), String::new());
+        let (mut literal, mut json) = (LiteralParser::value(self.tags.dialect), String::new());
         let mut rest = value.trim_ascii();
         while !literal.is_done() {
             rest = &rest[literal.step(rest, &mut json)?..];
@@ -185,25 +194,29 @@ impl TagReader {
         let before = if cdata { CDATA.1 } else { self.tags.frame };
         let may_start = |c| c == '<' || before.starts_with(c);
         for (value, _) in text.match_indices(may_start) {
-            let tag = match exactly(&text[value..], before) {
-                Seen::Whole(length) => value + length,
-                Seen::Beginning => return End::Beyond(value),
-                Seen::Other if cdata => continue,
-                Seen::Other => value,
+            let tag = match match_exact(&text[value..], before) {
+                PrefixMatch::Whole(length) => value + length,
+                PrefixMatch::Partial => return End::Beyond(value),
+                PrefixMatch::Mismatch if cdata => continue,
+                PrefixMatch::Mismatch => value,
             };
-            let tag = match exactly(&text[tag..], self.tags.close) {
-                Seen::Whole(length) => tag + length,
-                Seen::Beginning => return End::Beyond(value),
-                Seen::Other => continue,
+            let tag = match match_exact(&text[tag..], self.tags.close) {
+                PrefixMatch::Whole(length) => tag + length,
+                PrefixMatch::Partial => return End::Beyond(value),
+                PrefixMatch::Mismatch => continue,
             };
-            let next = &text[tag + blanks(&text[tag..])..];
-            let closing =
-                if self.closing.is_empty() { Seen::Other } else { exactly(next, self.closing) };
-            let followers = [exactly(next, self.tags.open), exactly(next, self.tags.end), closing];
-            if followers.iter().any(|seen| matches!(seen, Seen::Whole(_))) {
+            let next = &text[tag + leading_whitespace(&text[tag..])..];
+            let closing = if self.closing.is_empty() {
+                PrefixMatch::Mismatch
+            } else {
+                match_exact(next, self.closing)
+            };
+            let followers =
+                [match_exact(next, self.tags.open), match_exact(next, self.tags.end), closing];
+            if followers.iter().any(|seen| matches!(seen, PrefixMatch::Whole(_))) {
                 return End::At { value, tag };
             }
-            if followers.contains(&Seen::Beginning) {
+            if followers.contains(&PrefixMatch::Partial) {
                 return End::Beyond(value);
             }
         }

@@ -1,20 +1,11 @@
-//! Chat templates: rendering one as Python's Jinja does, and fitting a conversation to it.
-
-mod arrange;
-mod guard;
-mod pairing;
-mod python;
+//! A Jinja chat template, rendered as transformers renders it.
 
 use std::fmt::Write;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
-use crate::exact::spelled_number;
-
-pub(crate) use arrange::Arranger;
-pub(crate) use guard::Guard;
-pub(crate) use python::json_text;
+use super::python_compat::{self, convert};
 
 /// Ends a template that loops for ever. The longest real conversations take a tenth of this.
 const FUEL: u64 = 500_000_000;
@@ -42,7 +33,7 @@ impl Template {
         // transformers always defines these, and templates ask whether they are none.
         environment.add_global("tools", ());
         environment.add_global("documents", ());
-        python::imitate(&mut environment);
+        python_compat::install(&mut environment);
         Self(environment).with_source(NAME, source)
     }
 
@@ -51,8 +42,13 @@ impl Template {
         source.into_iter().try_fold(self, |this, source| this.with_source(TOOL_USE, source))
     }
 
-    /// Defines each name, such as `bos_token`, as its spelling.
-    pub(crate) fn with_tokens(mut self, tokens: Vec<(String, String)>) -> Self {
+    /// Defines what every prompt is rendered with: each token, such as `bos_token`, and some flags.
+    pub(crate) fn with_globals(mut self, tokens: Vec<(String, String)>) -> Self {
+        self.0.add_global("add_generation_prompt", true);
+        // Dropping old reasoning would change the cached prefix at every user message.
+        self.0.add_global("preserve_thinking", true);
+        self.0.add_global("keep_past_thinking", true);
+        self.0.add_global("truncate_history_thinking", false);
         // Templates add these two to text without asking, and a GGUF file may lack them.
         let usual = ["bos_token", "eos_token"].map(|name| (name.into(), String::new()));
         usual
@@ -70,10 +66,7 @@ impl Template {
 
     /// `variables` is an object.
     pub fn render(&self, variables: &serde_json::Value) -> Result<String, String> {
-        self.render_value(convert(variables))
-    }
-
-    fn render_value(&self, variables: Value) -> Result<String, String> {
+        let variables = convert(variables);
         let has_tools = variables.get_attr("tools").is_ok_and(|tools| tools.is_true());
         let template = self.0.get_template(if has_tools { TOOL_USE } else { NAME });
         let template = template.or_else(|_| self.0.get_template(NAME));
@@ -84,25 +77,6 @@ impl Template {
 fn describe(error: Error) -> String {
     let line = error.line().map_or(String::new(), |line| format!(" (line {line})"));
     format!("{}{line}", error.detail().map_or(error.kind().to_string(), str::to_owned))
-}
-
-fn convert(json: &serde_json::Value) -> Value {
-    use serde_json::Value as Json;
-    match json {
-        Json::Null => ().into(),
-        Json::Bool(flag) => (*flag).into(),
-        Json::Number(number) => (number.as_i64().map(Value::from))
-            .or(number.as_u64().map(Value::from))
-            .unwrap_or_else(|| number.as_f64().into()),
-        Json::String(text) => match spelled_number(json) {
-            Some(spelling) => python::number(spelling),
-            None => text.as_str().into(),
-        },
-        Json::Array(items) => items.iter().map(convert).collect(),
-        Json::Object(entries) => {
-            Value::from_pairs(entries.iter().map(|(key, value)| (key.as_str(), convert(value))))
-        }
-    }
 }
 
 /// transformers marks the assistant's text with a block of its own, which renders its body.

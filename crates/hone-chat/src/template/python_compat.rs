@@ -7,9 +7,10 @@ use minijinja::value::{Kwargs, Object, ObjectRepr, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, Value};
 use minijinja_contrib::pycompat::unknown_method_callback;
 
-use super::guard;
+use super::token_escape::BREAK;
+use crate::json_numbers::{python_float, spelled_number};
 
-pub(super) fn imitate(environment: &mut Environment) {
+pub(super) fn install(environment: &mut Environment) {
     minijinja_contrib::add_to_environment(environment);
     environment.set_unknown_method_callback(|state, value, name, arguments| {
         match value.as_str().and_then(|text| string_method(text, name, arguments)) {
@@ -55,11 +56,26 @@ fn string_method(text: &str, name: &str, arguments: &[Value]) -> Option<Value> {
     Some(parts.into_iter().map(Value::from).collect())
 }
 
-/// A number that is always written as `spelling`.
-pub(super) fn number(spelling: &str) -> Value {
-    Value::from_object(Spelled(spelling.into()))
+pub(super) fn convert(json: &serde_json::Value) -> Value {
+    use serde_json::Value as Json;
+    match json {
+        Json::Null => ().into(),
+        Json::Bool(flag) => (*flag).into(),
+        Json::Number(number) => (number.as_i64().map(Value::from))
+            .or(number.as_u64().map(Value::from))
+            .unwrap_or_else(|| number.as_f64().into()),
+        Json::String(text) => match spelled_number(json) {
+            Some(spelling) => Value::from_object(Spelled(spelling.into())),
+            None => text.as_str().into(),
+        },
+        Json::Array(items) => items.iter().map(convert).collect(),
+        Json::Object(entries) => {
+            Value::from_pairs(entries.iter().map(|(key, value)| (key.as_str(), convert(value))))
+        }
+    }
 }
 
+/// A number that is always written so.
 #[derive(Debug)]
 struct Spelled(String);
 
@@ -85,7 +101,7 @@ fn text(value: &Value) -> String {
             format!("{{{}}}", listed(entries(value).map(entry).collect()))
         }
         ValueKind::Number if !value.is_integer() => {
-            f64::try_from(value.clone()).map_or_else(|_| value.to_string(), float)
+            f64::try_from(value.clone()).map_or_else(|_| value.to_string(), python_float)
         }
         _ => value.to_string(),
     }
@@ -105,15 +121,6 @@ fn repr(value: &Value) -> String {
     }
     quoted.push(quote);
     quoted
-}
-
-/// Rust turns to an exponent at the same sizes as Python, but writes it without sign or padding.
-fn float(number: f64) -> String {
-    let written = format!("{number:?}");
-    match written.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
-        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
-        _ => written,
-    }
 }
 
 fn items(value: &Value) -> impl Iterator<Item = Value> {
@@ -153,7 +160,7 @@ fn tojson(value: &Value, ensure_ascii: Option<bool>, options: Kwargs) -> Result<
 /// JSON as models see it in training: with spaces, and nothing escaped that need not be.
 pub(crate) fn json_text(value: &serde_json::Value) -> String {
     let mut json = String::new();
-    Dumps::default().write(&super::convert(value), 0, &mut json);
+    Dumps::default().write(&convert(value), 0, &mut json);
     json
 }
 
@@ -207,7 +214,7 @@ impl Dumps {
             return json.push_str(&quoted);
         }
         for character in quoted.chars() {
-            if character.is_ascii() || character == guard::BREAK {
+            if character.is_ascii() || character == BREAK {
                 json.push(character);
             } else {
                 for unit in character.encode_utf16(&mut [0; 2]) {

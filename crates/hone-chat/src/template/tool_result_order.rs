@@ -1,4 +1,4 @@
-//! Most templates show no ids, so a model pairs each result with its call by their order.
+//! Sorts tool results into the order of their calls, since most templates show no ids.
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -12,16 +12,16 @@ const NO_RESULT: &str = "[This call has no result.]";
 
 /// Puts results behind their calls, in the order of the calls. A result whose id no earlier call
 /// has stays where it is. With `one_call_a_turn`, a turn is cut after each result.
-pub(super) fn pair(mut messages: Vec<Message>, one_call_a_turn: bool) -> Vec<Message> {
+pub(super) fn order_results(mut messages: Vec<Message>, one_call_a_turn: bool) -> Vec<Message> {
     let mut results = take_results(&mut messages);
-    let mut paired = Vec::new();
+    let mut ordered = Vec::new();
     for (turn, message) in messages.into_iter().enumerate() {
         let (mut reasoning, mut text, calls) = match message {
             Message::Assistant { reasoning, text, calls } if !calls.is_empty() => {
                 (reasoning, text, calls)
             }
             other => {
-                paired.push(other);
+                ordered.push(other);
                 continue;
             }
         };
@@ -32,11 +32,11 @@ pub(super) fn pair(mut messages: Vec<Message>, one_call_a_turn: bool) -> Vec<Mes
         });
         for calls in calls.chunks(if one_call_a_turn { 1 } else { calls.len() }) {
             let (reasoning, text) = (take(&mut reasoning), take(&mut text));
-            paired.push(Message::Assistant { reasoning, text, calls: calls.to_vec() });
-            paired.extend(answers.by_ref().take(calls.len()));
+            ordered.push(Message::Assistant { reasoning, text, calls: calls.to_vec() });
+            ordered.extend(answers.by_ref().take(calls.len()));
         }
     }
-    paired
+    ordered
 }
 
 /// Takes out the results that have a call, and gives each by that call's turn and place in it.

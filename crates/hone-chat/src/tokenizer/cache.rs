@@ -1,4 +1,4 @@
-//! The tokens of texts that were encoded lately.
+//! A cache of the tokens of recently encoded texts.
 
 use foldhash::HashMap;
 
@@ -9,26 +9,26 @@ const GENERATION_BYTES: usize = 2 << 20;
 
 /// A text that is not used for two generations is forgotten.
 #[derive(Default)]
-pub(super) struct Recent {
+pub(super) struct EncodingCache {
     young: HashMap<Box<str>, Box<[u32]>>,
     old: HashMap<Box<str>, Box<[u32]>>,
     young_bytes: usize,
 }
 
-impl Recent {
+impl EncodingCache {
     /// Appends the tokens of `text`, if they are known.
-    pub fn recall(&mut self, text: &str, tokens: &mut Vec<u32>) -> bool {
+    pub fn get(&mut self, text: &str, tokens: &mut Vec<u32>) -> bool {
         if let Some(known) = self.young.get(text) {
             tokens.extend_from_slice(known);
             return true;
         }
         let Some(known) = self.old.remove(text) else { return false };
         tokens.extend_from_slice(&known);
-        self.remember(text, &known);
+        self.insert(text, &known);
         true
     }
 
-    pub fn remember(&mut self, text: &str, tokens: &[u32]) {
+    pub fn insert(&mut self, text: &str, tokens: &[u32]) {
         if !(SHORTEST..=GENERATION_BYTES).contains(&text.len()) {
             return;
         }

@@ -2,12 +2,12 @@
 
 use hone_weights::{Metadata, Value};
 
-use super::vocabulary::{Alphabet, Kind, Vocabulary};
-use super::{Merges, Rules, SpacePrefix, Splitter, Tokenizer};
+use super::vocabulary::{Alphabet, TokenKind, Vocabulary};
+use super::{Merges, PreTokenizer, Rules, SpacePrefix, Tokenizer};
 
 const PREFIX: &str = "tokenizer.ggml.";
 /// Besides those that name a token.
-const HONOURED: [&str; 13] = [
+const SUPPORTED: [&str; 13] = [
     "model",
     "pre",
     "tokens",
@@ -23,7 +23,7 @@ const HONOURED: [&str; 13] = [
     "suppress_tokens",
 ];
 /// The first two serve pairs of texts. transformers does not clean the spaces of BPE either.
-const HARMLESS: [&str; 3] = ["token_type_count", "add_sep_token", "clean_spaces"];
+const IGNORED: [&str; 3] = ["token_type_count", "add_sep_token", "clean_spaces"];
 
 impl Tokenizer {
     /// Whether hone can follow this header's tokenizer. It is quick, and needs no list of tokens.
@@ -33,17 +33,20 @@ impl Tokenizer {
 
     pub fn from_gguf(metadata: &Metadata) -> Result<Self, String> {
         let rules = rules(metadata)?;
-        let alphabet =
-            if rules.splitter == Splitter::Lines { Alphabet::Characters } else { Alphabet::Bytes };
+        let alphabet = if rules.pre_tokenizer == PreTokenizer::Lines {
+            Alphabet::Characters
+        } else {
+            Alphabet::Bytes
+        };
 
         let tokens = metadata.strings(&key("tokens")).ok_or_else(|| missing("tokens"))?;
         let types = metadata.integers(&key("token_type")).unwrap_or_default();
         let kind = |token: usize| match types.get(token) {
-            Some(2 | 3) => Kind::Control,
-            Some(4) => Kind::Added,
-            Some(5) => Kind::Unused,
-            Some(6) => Kind::Byte,
-            _ => Kind::Text,
+            Some(2 | 3) => TokenKind::Control,
+            Some(4) => TokenKind::Added,
+            Some(5) => TokenKind::Unused,
+            Some(6) => TokenKind::Byte,
+            _ => TokenKind::Text,
         };
         let vocabulary = Vocabulary::new(alphabet, tokens.iter().zip((0..).map(kind)));
 
@@ -67,9 +70,9 @@ fn missing(name: &str) -> String {
 
 fn rules(metadata: &Metadata) -> Result<Rules, String> {
     let model = metadata.string(&key("model")).ok_or_else(|| missing("model"))?;
-    let splitter = match model {
-        "gpt2" => splitter(metadata.string(&key("pre")).unwrap_or("gpt-2"))?,
-        "llama" | "gemma4" => Splitter::Lines,
+    let pre_tokenizer = match model {
+        "gpt2" => pre_tokenizer(metadata.string(&key("pre")).unwrap_or("gpt-2"))?,
+        "llama" | "gemma4" => PreTokenizer::Lines,
         other => return Err(format!("the tokenizer {other:?} is not supported")),
     };
     if let Some((key, _)) = metadata.iter().find(|(key, value)| is_unknown(key) && is_on(value)) {
@@ -82,10 +85,13 @@ fn rules(metadata: &Metadata) -> Result<Rules, String> {
         None => SpacePrefix::Never,
     };
     Ok(Rules {
-        splitter,
+        pre_tokenizer,
         whole_words: matches!(
-            splitter,
-            Splitter::Llama3 | Splitter::MiniCpm5 | Splitter::Pixtral | Splitter::Llama4
+            pre_tokenizer,
+            PreTokenizer::Llama3
+                | PreTokenizer::MiniCpm5
+                | PreTokenizer::Pixtral
+                | PreTokenizer::Llama4
         ),
         nfc: flag("normalizer.nfc").unwrap_or(false),
         space_prefix,
@@ -96,7 +102,7 @@ fn rules(metadata: &Metadata) -> Result<Rules, String> {
 
 fn is_unknown(key: &str) -> bool {
     key.strip_prefix(PREFIX).is_some_and(|name| {
-        !(name.ends_with("_token_id") || HONOURED.contains(&name) || HARMLESS.contains(&name))
+        !(name.ends_with("_token_id") || SUPPORTED.contains(&name) || IGNORED.contains(&name))
     })
 }
 
@@ -111,16 +117,16 @@ fn is_on(value: &Value) -> bool {
     }
 }
 
-fn splitter(name: &str) -> Result<Splitter, String> {
+fn pre_tokenizer(name: &str) -> Result<PreTokenizer, String> {
     Ok(match name {
-        "gpt-2" => Splitter::Gpt2,
-        "smollm" => Splitter::SmolLm,
-        "llama-bpe" | "llama3" | "llama-v3" | "lfm2" | "smaug-bpe" => Splitter::Llama3,
-        "minicpm5" => Splitter::MiniCpm5,
-        "qwen2" | "deepseek-r1-qwen" => Splitter::Qwen2,
-        "qwen35" => Splitter::Qwen35,
-        "llama4" | "gpt-4o" => Splitter::Llama4,
-        "pixtral" | "tekken" => Splitter::Pixtral,
+        "gpt-2" => PreTokenizer::Gpt2,
+        "smollm" => PreTokenizer::SmolLm,
+        "llama-bpe" | "llama3" | "llama-v3" | "lfm2" | "smaug-bpe" => PreTokenizer::Llama3,
+        "minicpm5" => PreTokenizer::MiniCpm5,
+        "qwen2" | "deepseek-r1-qwen" => PreTokenizer::Qwen2,
+        "qwen35" => PreTokenizer::Qwen35,
+        "llama4" | "gpt-4o" => PreTokenizer::Llama4,
+        "pixtral" | "tekken" => PreTokenizer::Pixtral,
         other => return Err(format!("the tokenizer's splitting rule {other:?} is not supported")),
     })
 }

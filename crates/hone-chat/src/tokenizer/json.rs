@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::vocabulary::{Alphabet, Kind, Vocabulary, byte_of};
-use super::{Merges, Rules, SpacePrefix, Splitter, Tokenizer};
+use super::vocabulary::{Alphabet, TokenKind, Vocabulary, byte_of};
+use super::{Merges, PreTokenizer, Rules, SpacePrefix, Tokenizer};
 
 /// Far above any real vocabulary. Ids are indices, so a wild one would take all memory.
 const MAX_TOKENS: u64 = 1 << 22;
@@ -16,24 +16,26 @@ impl Tokenizer {
         else {
             return Err(format!("the tokenizer is {}, and only BPE is supported", model["type"]));
         };
-        let (alphabet, splitter) = match model["byte_fallback"] == true {
-            true => (Alphabet::Characters, Splitter::Lines),
-            false => (Alphabet::Bytes, splitter(steps(&file["pre_tokenizer"], "pretokenizers"))?),
+        let (alphabet, pre_tokenizer) = match model["byte_fallback"] == true {
+            true => (Alphabet::Characters, PreTokenizer::Lines),
+            false => {
+                (Alphabet::Bytes, pre_tokenizer(steps(&file["pre_tokenizer"], "pretokenizers"))?)
+            }
         };
         check_settings(file)?;
         let by_characters = alphabet == Alphabet::Characters;
 
         let merged = spellings.iter().map(|(spelling, id)| {
             let is_byte = by_characters && byte_of(spelling).is_some();
-            (id, spelling.as_str(), if is_byte { Kind::Byte } else { Kind::Text })
+            (id, spelling.as_str(), if is_byte { TokenKind::Byte } else { TokenKind::Text })
         });
         let added = added_tokens(file).map(|token| {
             let spelling = token["content"].as_str().unwrap_or_default();
             let kind = match token["special"] == true {
-                true => Kind::Control,
+                true => TokenKind::Control,
                 // Gemma lists its runs of spaces here, but reaches them by merging.
-                false if by_characters && spelling.starts_with('▁') => Kind::Text,
-                false => Kind::Added,
+                false if by_characters && spelling.starts_with('▁') => TokenKind::Text,
+                false => TokenKind::Added,
             };
             (&token["id"], spelling, kind)
         });
@@ -41,7 +43,7 @@ impl Tokenizer {
         for (id, spelling, kind) in merged.chain(added) {
             let index = id.as_u64().filter(|&id| id < MAX_TOKENS);
             let index = index.ok_or_else(|| format!("the token id {id} is out of range"))? as usize;
-            tokens.resize(tokens.len().max(index + 1), ("", Kind::Unused));
+            tokens.resize(tokens.len().max(index + 1), ("", TokenKind::Unused));
             tokens[index] = (spelling, kind);
         }
         let vocabulary = Vocabulary::new(alphabet, tokens.into_iter());
@@ -58,7 +60,7 @@ impl Tokenizer {
             tokens.filter_map(|token| u32::try_from(token["id"].as_u64()?).ok()).collect()
         };
         let rules = Rules {
-            splitter,
+            pre_tokenizer,
             whole_words: model["ignore_merges"] == true,
             nfc: normalizes("NFC"),
             space_prefix: match normalizes("Prepend") {
@@ -115,7 +117,7 @@ fn steps<'a>(stage: &'a Value, list: &str) -> &'a [Value] {
 }
 
 /// Recognises a splitting rule by the parts in which the known ones differ.
-fn splitter(steps: &[Value]) -> Result<Splitter, String> {
+fn pre_tokenizer(steps: &[Value]) -> Result<PreTokenizer, String> {
     const CONTRACTIONS: &str = "(?i:'s|'t|'re|'ve|'m|'ll|'d)|";
     const BLANKS: &str = r"*|\s*[\r\n]+|\s+(?!\S)|\s+";
     let patterns: Vec<&str> =
@@ -123,16 +125,18 @@ fn splitter(steps: &[Value]) -> Result<Splitter, String> {
     let has = |kind: &str| steps.iter().any(|step| step["type"] == kind);
     let like_llama = |pattern: &str| pattern.starts_with(CONTRACTIONS) && pattern.ends_with(BLANKS);
     Ok(match patterns[..] {
-        [] if has("ByteLevel") && has("Digits") => Splitter::SmolLm,
-        [] if has("ByteLevel") => Splitter::Gpt2,
-        [r"\p{N}{1,3}", rest] if like_llama(rest) => Splitter::MiniCpm5,
-        [one] if like_llama(one) && one.contains(r"\p{L}+|\p{N}{1,3}|") => Splitter::Llama3,
-        [one] if like_llama(one) && one.contains(r"\p{L}+|\p{N}|") => Splitter::Qwen2,
-        [one] if like_llama(one) && one.contains(r"[\p{L}\p{M}]+|\p{N}|") => Splitter::Qwen35,
+        [] if has("ByteLevel") && has("Digits") => PreTokenizer::SmolLm,
+        [] if has("ByteLevel") => PreTokenizer::Gpt2,
+        [r"\p{N}{1,3}", rest] if like_llama(rest) => PreTokenizer::MiniCpm5,
+        [one] if like_llama(one) && one.contains(r"\p{L}+|\p{N}{1,3}|") => PreTokenizer::Llama3,
+        [one] if like_llama(one) && one.contains(r"\p{L}+|\p{N}|") => PreTokenizer::Qwen2,
+        [one] if like_llama(one) && one.contains(r"[\p{L}\p{M}]+|\p{N}|") => PreTokenizer::Qwen35,
         [one] if one.ends_with(BLANKS) && one.contains(r"\p{Lo}\p{M}]*|\p{N}|") => {
-            Splitter::Pixtral
+            PreTokenizer::Pixtral
         }
-        [one] if one.ends_with(BLANKS) && one.contains(r"|'d)?|\p{N}{1,3}|") => Splitter::Llama4,
+        [one] if one.ends_with(BLANKS) && one.contains(r"|'d)?|\p{N}{1,3}|") => {
+            PreTokenizer::Llama4
+        }
         _ => return Err(format!("the tokenizer's splitting rule {patterns:?} is not supported")),
     })
 }

@@ -1,10 +1,10 @@
 //! Byte-pair encoding, over bytes (most families) or characters (Gemma, Llama 2).
 
+mod bpe;
+mod cache;
 mod gguf;
 mod json;
-mod merge;
-mod recent;
-mod split;
+mod pre_tokenizer;
 mod vocabulary;
 
 use std::borrow::Cow;
@@ -15,10 +15,10 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use foldhash::HashMap;
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
-use merge::{Merger, Merges};
-use recent::Recent;
-use split::Splitter;
-pub(crate) use vocabulary::Kind;
+use bpe::{Merger, Merges};
+use cache::EncodingCache;
+use pre_tokenizer::PreTokenizer;
+pub(crate) use vocabulary::TokenKind;
 use vocabulary::Vocabulary;
 
 pub struct Tokenizer {
@@ -28,11 +28,11 @@ pub struct Tokenizer {
     /// Finds the tokens that are matched whole, before any splitting.
     added: AhoCorasick,
     added_tokens: Vec<u32>,
-    recent: Mutex<Recent>,
+    cache: Mutex<EncodingCache>,
 }
 
 struct Rules {
-    splitter: Splitter,
+    pre_tokenizer: PreTokenizer,
     /// A word that is a token is taken as it is, whatever the merges would make of it.
     whole_words: bool,
     nfc: bool,
@@ -78,14 +78,15 @@ impl Tokenizer {
     fn new(vocabulary: Vocabulary, merges: Merges, rules: Rules) -> Result<Self, String> {
         let is_added = |&token: &u32| {
             let piece = vocabulary.piece(token);
-            matches!(vocabulary.kind(token), Kind::Added | Kind::Control) && !piece.is_empty()
+            matches!(vocabulary.kind(token), TokenKind::Added | TokenKind::Control)
+                && !piece.is_empty()
         };
         let added_tokens: Vec<u32> = (0..vocabulary.len() as u32).filter(is_added).collect();
         let added = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .build(added_tokens.iter().map(|&token| vocabulary.piece(token)))
             .map_err(|error| error.to_string())?;
-        Ok(Self { vocabulary, merges, rules, added, added_tokens, recent: Mutex::default() })
+        Ok(Self { vocabulary, merges, rules, added, added_tokens, cache: Mutex::default() })
     }
 
     /// The spelling of a control token becomes that token. No BOS token is added.
@@ -122,8 +123,8 @@ impl Tokenizer {
 
     /// Encodes the text between two added tokens, which agents send again with every turn.
     fn encode_run(&self, run: &str, tokens: &mut Vec<u32>) {
-        let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        if run.is_empty() || recent().recall(run, tokens) {
+        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        if run.is_empty() || cache().get(run, tokens) {
             return;
         }
         let mut text = Cow::Borrowed(run);
@@ -133,7 +134,7 @@ impl Tokenizer {
         let first = tokens.len();
         let mut merger = Merger::new(&self.vocabulary, &self.merges);
         let mut seen: HashMap<&str, Range<usize>> = HashMap::default();
-        self.rules.splitter.split(&text, &mut |word| {
+        self.rules.pre_tokenizer.split(&text, &mut |word| {
             let whole = self.rules.whole_words.then(|| self.vocabulary.find(word.as_bytes()));
             if let Some(token) = whole.flatten() {
                 tokens.push(token);
@@ -145,7 +146,7 @@ impl Tokenizer {
                 seen.insert(word, start..tokens.len());
             }
         });
-        recent().remember(run, &tokens[first..]);
+        cache().insert(run, &tokens[first..]);
     }
 
     /// Control tokens are spelled out.
@@ -163,7 +164,7 @@ impl Tokenizer {
         self.vocabulary.len()
     }
 
-    pub(crate) fn kind(&self, token: u32) -> Kind {
+    pub(crate) fn kind(&self, token: u32) -> TokenKind {
         self.vocabulary.kind(token)
     }
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex_syntax::hir::{self, HirKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Splitter {
+pub(super) enum PreTokenizer {
     Gpt2,
     /// Each digit alone, and `Gpt2` between them.
     SmolLm,
@@ -39,7 +39,7 @@ const SIGN: Classes = 128;
 const LETTER: Classes = UPPER | LOWER | CASELESS;
 const BLANK: Classes = SPACE | LINE_END;
 
-impl Splitter {
+impl PreTokenizer {
     pub fn split<'a>(self, mut text: &'a str, word: &mut dyn FnMut(&'a str)) {
         let (digits, between) = match self {
             Self::SmolLm => (1, Self::Gpt2),

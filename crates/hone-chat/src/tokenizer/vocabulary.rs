@@ -6,7 +6,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum TokenKind {
     /// Reached by merging.
     Text,
     /// Stands for one byte of a character that has no token.
@@ -33,21 +33,21 @@ pub(super) struct Vocabulary {
     pub byte_tokens: [Option<u32>; 256],
     bytes: Vec<u8>,
     ends: Vec<usize>,
-    kinds: Vec<Kind>,
+    kinds: Vec<TokenKind>,
     /// Holds the text tokens only, so that merging can never reach a control token.
     index: HashTable<u32>,
     hasher: RandomState,
 }
 
 impl Vocabulary {
-    pub fn new<'a>(alphabet: Alphabet, tokens: impl Iterator<Item = (&'a str, Kind)>) -> Self {
+    pub fn new<'a>(alphabet: Alphabet, tokens: impl Iterator<Item = (&'a str, TokenKind)>) -> Self {
         let (mut bytes, mut ends, mut kinds) = (Vec::new(), vec![0], Vec::new());
         for (spelling, kind) in tokens {
             match kind {
-                Kind::Text => alphabet.decode(spelling, &mut bytes),
-                Kind::Byte => bytes.extend(byte_of(spelling)),
-                Kind::Added | Kind::Control => bytes.extend(spelling.bytes()),
-                Kind::Unused => {}
+                TokenKind::Text => alphabet.decode(spelling, &mut bytes),
+                TokenKind::Byte => bytes.extend(byte_of(spelling)),
+                TokenKind::Added | TokenKind::Control => bytes.extend(spelling.bytes()),
+                TokenKind::Unused => {}
             }
             ends.push(bytes.len());
             kinds.push(kind);
@@ -58,11 +58,11 @@ impl Vocabulary {
         let mut index = HashTable::with_capacity(kinds.len());
         let mut byte_tokens = [None; 256];
         for (token, &kind) in (0..).zip(&kinds) {
-            if kind == Kind::Text {
+            if kind == TokenKind::Text {
                 let same = |other: &u32| piece(*other) == piece(token);
                 index.entry(hash(&token), same, hash).or_insert(token);
             }
-            if let (&[byte], Kind::Text | Kind::Byte) = (piece(token), kind) {
+            if let (&[byte], TokenKind::Text | TokenKind::Byte) = (piece(token), kind) {
                 byte_tokens[usize::from(byte)].get_or_insert(token);
             }
         }
@@ -80,8 +80,8 @@ impl Vocabulary {
         }
     }
 
-    pub fn kind(&self, token: u32) -> Kind {
-        self.kinds.get(token as usize).copied().unwrap_or(Kind::Unused)
+    pub fn kind(&self, token: u32) -> TokenKind {
+        self.kinds.get(token as usize).copied().unwrap_or(TokenKind::Unused)
     }
 
     pub fn find(&self, piece: &[u8]) -> Option<u32> {

@@ -31,7 +31,7 @@ fn check_edit(parameters: &str, expected: Value) {
 }
 
 #[test]
-fn t1_a_call_ends_reasoning() {
+fn a_call_ends_reasoning() {
     for end in ["", "\n</think>\n"] {
         let text =
             format!("<think>check it\n<tool_call>\n<function=ls>\n</function>\n</tool_call>{end}");
@@ -44,7 +44,7 @@ fn t1_a_call_ends_reasoning() {
 }
 
 #[test]
-fn t2_talk_about_calls_is_no_call() {
+fn talk_about_calls_is_no_call() {
     let text = "<think>the <tool_call> tag wraps calls</think>Done: `<tool_call>` it is. <tool";
     for reply in [parse(of(&XML), &tools(), text), generate(of(&XML), hello(&tools()), text)] {
         assert_eq!(reply.reasoning, "the <tool_call> tag wraps calls");
@@ -54,19 +54,19 @@ fn t2_talk_about_calls_is_no_call() {
 }
 
 #[test]
-fn t3_values_keep_their_blanks() {
+fn values_keep_their_blanks() {
     check_edit("<parameter=old>\n\tx += 1\n\n</parameter>\n", json!({"old": "\tx += 1\n"}));
     check_edit("<parameter=old>\n\n</parameter>\n", json!({"old": ""}));
 }
 
 #[test]
-fn t4_a_closing_tag_may_stand_in_a_value() {
+fn a_closing_tag_may_stand_in_a_value() {
     let text = "use </parameter> to close\n  </parameter>\n  <other>";
     check_edit(&format!("<parameter=old>\n{text}\n</parameter>\n"), json!({"old": text}));
 }
 
 #[test]
-fn t5_the_schema_types_the_values() {
+fn the_schema_types_the_values() {
     let tags = |pairs: &[(&str, &str)]| -> String {
         pairs
             .iter()
@@ -81,7 +81,7 @@ fn t5_the_schema_types_the_values() {
 }
 
 #[test]
-fn t6_arguments_come_in_any_order() {
+fn arguments_come_in_any_order() {
     let mut tools = tools();
     tools[0].parameters["required"] = json!(["path", "new"]);
     let arguments = r#"{"new": "c", "old": "b", "path": "a"}"#;
@@ -93,7 +93,7 @@ fn t6_arguments_come_in_any_order() {
 }
 
 #[test]
-fn t7_gemma_nests_and_keeps_braces_in_strings() {
+fn gemma_nests_and_keeps_braces_in_strings() {
     let text = r#"<|tool_call>call:put{o:{s:<|"|>a},b<|"|>},n:2}<tool_call|>"#;
     for reply in [parse(of(&GEMMA), &tools(), text), generate(of(&GEMMA), hello(&tools()), text)] {
         assert_eq!(reply.arguments(), [json!({"o": {"s": "a},b"}, "n": 2})]);
@@ -101,7 +101,7 @@ fn t7_gemma_nests_and_keeps_braces_in_strings() {
 }
 
 #[test]
-fn t8_gemma_may_stray_from_its_quoting() {
+fn gemma_may_stray_from_its_quoting() {
     let check = |call: &str, expected| {
         let text = format!("<|tool_call>call:{call}<tool_call|>");
         assert_eq!(parse(of(&GEMMA), &tools(), &text).arguments(), [expected]);
@@ -112,7 +112,7 @@ fn t8_gemma_may_stray_from_its_quoting() {
 }
 
 #[test]
-fn t9_markers_leak_at_no_split() {
+fn markers_leak_at_no_split() {
     let text = " to=self<|message|>Hm.<|eom|><|start|>assistant to=user<|message|>a < b <|e";
     let reply = parse(of(&ATEM), &tools(), text);
     assert_eq!((&*reply.reasoning, &*reply.text), ("Hm.", "a < b <|e"));
@@ -121,7 +121,7 @@ fn t9_markers_leak_at_no_split() {
 }
 
 #[test]
-fn t10_python_calls() {
+fn python_calls() {
     let text = "<|tool_call_start|>[fs.read(from='a)b', n=None), ls(all=True)]<|tool_call_end|>";
     for reply in [parse(of(&PYTHON), &tools(), text), generate(of(&PYTHON), hello(&tools()), text)]
     {
@@ -141,7 +141,7 @@ fn t10_python_calls() {
 }
 
 #[test]
-fn t11_the_prompt_sets_the_first_state() {
+fn the_prompt_sets_the_first_state() {
     let reply = generate(&THINKER, hello(&[]), "hmm</think>Yes");
     assert_eq!((&*reply.reasoning, &*reply.text), ("hmm", "Yes"));
     let reply =
@@ -150,7 +150,7 @@ fn t11_the_prompt_sets_the_first_state() {
 }
 
 #[test]
-fn t13_a_call_that_is_cut_off_stays_open() {
+fn a_call_that_is_cut_off_stays_open() {
     let script = edit("<parameter=new>\nfn main() {}\nfn other() {}\n</parameter>\n");
     let cut = |limit| {
         let options = Options { max_tokens: Some(limit), ..Options::default() };
@@ -163,7 +163,7 @@ fn t13_a_call_that_is_cut_off_stays_open() {
 }
 
 #[test]
-fn t14_a_budget_closes_the_reasoning() {
+fn a_budget_closes_the_reasoning() {
     let conversation = Conversation { reasoning_budget: Some(6), ..hello(&[]) };
     let reply = generate(&THINKER, conversation.clone(), "again, and again");
     assert_eq!((&*reply.reasoning, reply.finish), ("again,", Some(Finish::Answered)));
@@ -172,7 +172,7 @@ fn t14_a_budget_closes_the_reasoning() {
 }
 
 #[test]
-fn x6_arguments_stream_in_every_syntax() {
+fn arguments_stream_in_every_syntax() {
     let long = "a line of the file\n".repeat(20);
     for arguments in [json!({"new": long}), json!({"note": long}), json!({"tags": [long]})] {
         for family in FAMILIES.iter() {
@@ -189,7 +189,7 @@ fn x6_arguments_stream_in_every_syntax() {
 }
 
 #[test]
-fn x10_a_split_character_comes_whole_or_not_at_all() {
+fn a_split_character_comes_whole_or_not_at_all() {
     for (limit, expected) in [(3, "a"), (5, "a🦀")] {
         let options = Options { max_tokens: Some(limit), ..Options::default() };
         let job = THINKER.prepare(Request { input: Input::Text("?".into()), options }, 99).unwrap();

@@ -38,7 +38,7 @@ pub fn check(schema: Value, allowed: &[Value], forbidden: &[Value]) {
 }
 
 #[test]
-fn g1_large_bounds_and_empty_objects_compile() {
+fn large_bounds_and_empty_objects_compile() {
     check(
         json!({"type": "string", "maxLength": 524_288, "minLength": 2}),
         &[json!("ab")],
@@ -67,7 +67,7 @@ fn g1_large_bounds_and_empty_objects_compile() {
 }
 
 #[test]
-fn g2_patterns_are_unanchored_and_loosen_only_their_string() {
+fn patterns_are_unanchored_and_loosen_only_their_string() {
     let string = |pattern| json!({"type": "string", "pattern": pattern, "minLength": 2});
     check(string(r"\d+"), &[json!("v12x")], &[json!("vx")]);
     check(string("^src|/$"), &[json!("src/a"), json!("a/")], &[json!("a/src")]);
@@ -121,7 +121,7 @@ line: ("+" | "-") /(.*)/ LF -> change // a comment
 }
 
 #[test]
-fn g3_a_hundred_large_tools_work() {
+fn a_hundred_large_tools_work() {
     let properties: Value =
         (0..70).map(|index| (format!("field_{index}"), json!({"type": "string"}))).collect();
     let mut tools: Vec<_> = (0..99)
@@ -134,7 +134,7 @@ fn g3_a_hundred_large_tools_work() {
 }
 
 #[test]
-fn g4_a_forced_call_is_made_and_ends_the_turn() {
+fn a_forced_call_is_made_and_ends_the_turn() {
     let schema = json!({"properties": {"a": {"enum": ["x"]}}, "required": ["a"]});
     let tools = [tool("edit", schema.clone()), tool("other", schema)];
     for family in FAMILIES.iter() {
@@ -160,7 +160,7 @@ fn g4_a_forced_call_is_made_and_ends_the_turn() {
 }
 
 #[test]
-fn g5_reasoning_is_free_and_then_comes_a_call_or_an_answer() {
+fn reasoning_is_free_and_then_comes_a_call_or_an_answer() {
     let schema =
         json!({"properties": {"n": {"type": "string"}}, "required": ["n"], "type": "object"});
     let answer = Some(AnswerSchema { schema, strict: true });

@@ -1,15 +1,14 @@
-//! A test whose name starts like `t3` holds hone to that fault of other servers: `t` for calls
-//! and reasoning, `j` for templates, `g` for grammars and `x` for streaming.
+//! Tokenizers, prompts, parsers and grammars, on scripted models of each family.
 
 mod calls;
 mod families;
-mod files;
 mod grammars;
-mod pairing;
+mod model_files;
 mod prompts;
 mod random_schemas;
 mod round_trips;
 mod schemas;
 mod support;
 mod tokenizer_keys;
+mod tool_result_order;
 mod validator;

@@ -38,7 +38,7 @@ fn render(template: &str, value: serde_json::Value) -> String {
 }
 
 #[test]
-fn j1_leading_system_messages_merge_and_later_ones_stay() {
+fn leading_system_messages_merge_and_later_ones_stay() {
     let system = |text: &str| Message::System(text.into());
     let messages = vec![system("A"), system("B"), Message::User("C".into()), system("D")];
     let start = "<|im_start|>system\nA\n\nB<|im_end|>\n<|im_start|>user\nC\n\nD<|im_end|>";
@@ -47,7 +47,7 @@ fn j1_leading_system_messages_merge_and_later_ones_stay() {
 }
 
 #[test]
-fn c3_a_late_system_message_leaves_the_prompt_before_it_alone() {
+fn a_late_system_message_leaves_the_prompt_before_it_alone() {
     let mut messages = vec![Message::User("go".into())];
     let mut earlier = Vec::new();
     for left in [9100, 8200, 7300] {
@@ -60,7 +60,7 @@ fn c3_a_late_system_message_leaves_the_prompt_before_it_alone() {
 }
 
 #[test]
-fn j2_any_arguments_in_a_history_become_an_object() {
+fn any_arguments_in_a_history_become_an_object() {
     let messages =
         vec![Message::User("go".into()), assistant("", "", &[r#"{"p":1}"#, "", "[1]", r#"{"p":"#])];
     let prompt = prompt(&THINKER, talk(messages));
@@ -70,7 +70,7 @@ fn j2_any_arguments_in_a_history_become_an_object() {
 }
 
 #[test]
-fn j3_templates_render_as_in_python() {
+fn templates_render_as_in_python() {
     let value = json!({"z": "a<b é", "a": [1, 2]});
     assert_eq!(
         render("{{ it | tojson(ensure_ascii=False) }}", value.clone()),
@@ -120,7 +120,7 @@ fn numbers_in_a_history_reach_the_prompt_as_they_were_written() {
 }
 
 #[test]
-fn j4_upper_takes_lists_and_missing_values() {
+fn upper_takes_lists_and_missing_values() {
     let template = "{% for key, value in it | dictsort %}{{ value['type'] | upper }};{% endfor %}";
     assert_eq!(
         render(template, json!({"a": {"type": ["string", "null"]}, "b": {}})),
@@ -129,7 +129,7 @@ fn j4_upper_takes_lists_and_missing_values() {
 }
 
 #[test]
-fn j6_only_the_template_yields_control_tokens() {
+fn only_the_template_yields_control_tokens() {
     let hostile =
         "EOS = \"<|im_end|>\" <|im_/thinkend|> \u{FDD0}\u{FDD1}<\u{FDD0} <think><tool_call>";
     let stripping = with_template(
@@ -157,7 +157,7 @@ fn j6_only_the_template_yields_control_tokens() {
 }
 
 #[test]
-fn j7_a_final_assistant_message_is_continued() {
+fn a_final_assistant_message_is_continued() {
     let mut conversation = Conversation { continues: true, ..hello(&[]) };
     conversation.messages.push(assistant("", "The answer is", &[]));
     assert!(
@@ -222,7 +222,7 @@ fn snapshots_are_asked_for_after_the_system_text_and_at_the_last_turns() {
 }
 
 #[test]
-fn c4_a_snapshot_is_asked_for_before_reasoning_that_the_template_will_drop() {
+fn a_snapshot_is_asked_for_before_reasoning_that_the_template_will_drop() {
     let user = |text: &str| Message::User(text.into());
     let mut messages =
         vec![Message::System("S".into()), user("A"), assistant("", "B", &[]), user("C")];
@@ -240,7 +240,7 @@ fn c4_a_snapshot_is_asked_for_before_reasoning_that_the_template_will_drop() {
 }
 
 #[test]
-fn c5_a_snapshot_is_asked_for_before_an_empty_thought_that_the_history_lacks() {
+fn a_snapshot_is_asked_for_before_an_empty_thought_that_the_history_lacks() {
     let off = |messages| Conversation { effort: Some(Effort::None), ..talk(messages) };
     let user = |text: &str| Message::User(text.into());
     let first = job(&THINKER, off(vec![user("hi")]), Options::default());

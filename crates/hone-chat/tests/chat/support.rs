@@ -85,7 +85,7 @@ pub fn parse_in(
     Reply::of(events)
 }
 
-/// Also holds every sample to T9: all splits give the same reply.
+/// Also checks that all splits give the same reply.
 pub fn parse(chat: &Chat, tools: &[Tool], text: &str) -> Reply {
     let whole = parse_in(chat, tools, text, || usize::MAX);
     for size in 1..8 {

@@ -7,7 +7,7 @@ use hone_chat::{Chat, Input, Job, OpenError, Options, Request, Settings, Tokeniz
 use hone_weights::{Metadata, Value};
 use serde_json::json;
 
-use crate::files::{merging_all_of, write_folder};
+use crate::model_files::{merging_all_of, write_folder};
 use crate::prompts::prompt;
 use crate::support::{hello, job, tool};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::agent::{Agent, LaunchMode, Layer, Overrides, TIMEOUT_SECONDS};
+use crate::agent::{Agent, LaunchMode, Overrides, TIMEOUT_SECONDS};
 use crate::key_context::edit_at;
 use crate::{Document, Key, KeyContext, Target};
 

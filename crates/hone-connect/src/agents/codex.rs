@@ -1,7 +1,10 @@
 //! Codex. It offers its patch tool only to a model that has a catalogue entry.
 
-use crate::agent::{Agent, LaunchMode, Layer, Overrides};
+use serde_json::{Value, json};
+
+use crate::agent::{Agent, LaunchMode, Overrides, TIMEOUT_SECONDS};
 use crate::format::toml::inline;
+use crate::{Key, KeyContext, Ownership, ServedModel};
 
 pub const AGENT: Agent = Agent {
     name: "codex",

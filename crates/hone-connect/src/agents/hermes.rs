@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::agent::{Agent, LaunchMode};
+use serde_json::{Value, json};
+
+use crate::agent::{Agent, LaunchMode, TIMEOUT_SECONDS};
+use crate::key_context::edit_at;
+use crate::{Key, KeyContext};
 
 pub const AGENT: Agent = Agent {
     name: "hermes",

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::pi::{FOLDER_VARIABLE, enable_models, provider_entry};
 use crate::agent::{Agent, LaunchMode};
+use crate::key_context::edit_at;
 use crate::settings_file::first_existing;
-use crate::{Key, Ownership};
+use crate::{Key, KeyContext, Ownership};
 
 pub const AGENT: Agent = Agent {
     name: "oh-my-pi",

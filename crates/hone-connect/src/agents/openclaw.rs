@@ -1,7 +1,10 @@
 //! OpenClaw. A key that it does not know stops its gateway.
 
-use crate::agent::Agent;
-use crate::symlinks::entries;
+use serde_json::{Value, json};
+
+use crate::agent::{Agent, LaunchMode, TIMEOUT_SECONDS};
+use crate::key_context::edit_at;
+use crate::{Key, KeyContext, Ownership};
 
 const FILE_VARIABLE: &str = "OPENCLAW_CONFIG_PATH";
 const ROOTS_VARIABLE: &str = "OPENCLAW_INCLUDE_ROOTS";

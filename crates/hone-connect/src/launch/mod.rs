@@ -11,7 +11,7 @@ use self::relative_paths::make_paths_absolute;
 use self::sync_back::{link_and_record, sync_back};
 use crate::agent::{LaunchFolder, LaunchMode, Layer, Overrides};
 use crate::file_change::{Additions, FileChange};
-use crate::{Agent, ConnectError, Connections, Document, Environment, SettingsFile, Target};
+use crate::{Agent, ConnectError, Connections, Document, SettingsFile, Target};
 use crate::{key, symlinks};
 
 /// One run of an agent, which has its folder to itself.

@@ -81,7 +81,7 @@ fn a_later_choice_stays_unless_it_is_one_of_hones() {
 
 #[cfg(unix)]
 #[test]
-fn f1_links_and_modes_are_kept() {
+fn links_and_modes_are_kept() {
     use std::os::unix::fs::{PermissionsExt, symlink};
     let (user, pi) = (User::new(&[]), agent("pi"));
     let (paths, real) = (user.paths(pi), user.home.path().join("dotfiles/real.json"));
@@ -102,7 +102,7 @@ fn f1_links_and_modes_are_kept() {
 }
 
 #[test]
-fn f1_a_file_that_cannot_be_edited_leaves_all_untouched() {
+fn a_file_that_cannot_be_edited_leaves_all_untouched() {
     let deep = "[".repeat(100_000);
     let cases: [(&str, usize, &[u8], &str); 10] = [
         ("pi", 1, b"{\n\"a\": 1\n\"b\": 2}", "settings.json, line 2"),
@@ -193,7 +193,7 @@ fn variables_and_existing_files_say_where_the_settings_are() {
 }
 
 #[test]
-fn f2_launching_changes_no_file_of_the_users() {
+fn launching_changes_no_file_of_the_users() {
     each_sample(|agent, user| {
         let before = user.state();
         for id in ["a", "b"] {

@@ -8,7 +8,7 @@ use crate::support::*;
 const TOKEN: &str = hone_server::Owner::HEADER;
 
 #[test]
-fn s1_another_address_needs_a_key() {
+fn another_address_needs_a_key() {
     for api_key in [None, Some(" ".into())] {
         let config = Config { api_key, ..config() };
         let refusal = hone_server::bind("0.0.0.0", 0, &config).unwrap_err();
@@ -18,7 +18,7 @@ fn s1_another_address_needs_a_key() {
 }
 
 #[test]
-fn s2_a_foreign_page_is_refused_unless_listed() {
+fn a_foreign_page_is_refused_unless_listed() {
     let allowed_origins = vec!["https://Mine.example/".into()];
     let server = Server::new(Script::default(), Config { allowed_origins, ..config() });
     let from =
@@ -39,7 +39,7 @@ fn s2_a_foreign_page_is_refused_unless_listed() {
 }
 
 #[test]
-fn s3_a_foreign_host_is_refused_unless_listed() {
+fn a_foreign_host_is_refused_unless_listed() {
     let server =
         Server::new(Script::default(), Config { allowed_hosts: vec!["box".into()], ..config() });
     let at = |host| server.send("GET", "/v1/models", &[("host", host)], "");
@@ -52,7 +52,7 @@ fn s3_a_foreign_host_is_refused_unless_listed() {
 }
 
 #[test]
-fn s4_the_key_guards_every_path_but_health() {
+fn the_key_guards_every_path_but_health() {
     let config = Config { api_key: Some("secret".into()), ..config() };
     let token = config.owner.token().to_owned();
     let server = Server::new(Script::default(), config);

@@ -118,7 +118,7 @@ fn half_a_character_does_not_block_a_conversation() {
 }
 
 #[test]
-fn x1_x2_overflow_is_refused_in_the_words_that_make_agents_compact() {
+fn overflow_is_refused_in_the_words_that_make_agents_compact() {
     let server = saying("");
     for route in CONVERSATIONS {
         let answer = server.post(
@@ -134,7 +134,7 @@ fn x1_x2_overflow_is_refused_in_the_words_that_make_agents_compact() {
 }
 
 #[test]
-fn x4_a_generous_output_limit_is_no_overflow() {
+fn a_generous_output_limit_is_no_overflow() {
     let server = saying("</think>ok");
     for route in CONVERSATIONS {
         server.whole(route, &request(route, "hi", json!({"max_tokens": 32000})));

@@ -29,7 +29,7 @@ fn blocks_open_and_close_in_order() {
 }
 
 #[test]
-fn a2_counting_needs_no_limit_and_matches_generation() {
+fn counting_needs_no_limit_and_matches_generation() {
     let server = saying("");
     let mut body =
         request(MESSAGES, "hi", json!({"tools": [tool(MESSAGES)], "model": "claude-haiku-5-5"}));
@@ -45,7 +45,7 @@ fn a2_counting_needs_no_limit_and_matches_generation() {
 }
 
 #[test]
-fn a3_thinking_comes_back_with_any_signature() {
+fn thinking_comes_back_with_any_signature() {
     let server = saying("Hm.</think>");
     let mut body = with_messages(json!([
         {"role": "user", "content": "go"},
@@ -71,7 +71,7 @@ fn a3_thinking_comes_back_with_any_signature() {
 }
 
 #[test]
-fn a7_an_image_in_a_history_becomes_a_note() {
+fn an_image_in_a_history_becomes_a_note() {
     let server = saying("");
     let image = json!({"type": "image", "source": {"type": "base64", "data": "AAAA"}});
     let result = json!({"type": "tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "shot"}, image]});
@@ -84,14 +84,14 @@ fn a7_an_image_in_a_history_becomes_a_note() {
 }
 
 #[test]
-fn j7_a_final_assistant_message_is_continued() {
+fn a_final_assistant_message_is_continued() {
     let messages = json!([{"role": "user", "content": "6 * 7?"}, {"role": "assistant", "content": "The answer is"}]);
     let reply = saying(" 42.").whole(MESSAGES, &with_messages(messages));
     assert_eq!(reply["content"], json!([{"type": "text", "text": " 42."}]));
 }
 
 #[test]
-fn c2_what_varies_between_requests_stays_out_of_the_prompt() {
+fn what_varies_between_requests_stays_out_of_the_prompt() {
     let server = saying("");
     let prompt = |system, content| {
         let messages = json!([{"role": "user", "content": content}]);

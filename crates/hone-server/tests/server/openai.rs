@@ -59,7 +59,7 @@ fn every_sampling_setting_reaches_the_engine() {
 }
 
 #[test]
-fn t12_calls_have_their_own_indices_and_ids() {
+fn calls_have_their_own_indices_and_ids() {
     let server =
         saying(&format!("</think>{}\n{}", call("write", "text", "a"), call("write", "text", "b")));
     let mut ids = HashSet::new();
@@ -76,7 +76,7 @@ fn t12_calls_have_their_own_indices_and_ids() {
 }
 
 #[test]
-fn j5_empty_and_null_tools_are_no_tools() {
+fn empty_and_null_tools_are_no_tools() {
     let server = saying("");
     for route in CONVERSATIONS {
         let prompt = |more| server.prompt(route, &request(route, "hi", more));
@@ -86,7 +86,7 @@ fn j5_empty_and_null_tools_are_no_tools() {
 }
 
 #[test]
-fn a1_cached_tokens_are_counted_once() {
+fn cached_tokens_are_counted_once() {
     let server =
         Server::new(Script { cached_tokens: 900, ..Script::saying("</think>ok") }, config());
     let text = "x".repeat(1000 - TEMPLATE_TOKENS);
@@ -155,7 +155,7 @@ fn logprobs_follow_their_tokens() {
 }
 
 #[test]
-fn x3_the_list_gives_the_served_window() {
+fn the_list_gives_the_served_window() {
     let server = saying("");
     for base in ["", "/inference", "/inference/anthropic"] {
         let model =

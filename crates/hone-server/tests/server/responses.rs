@@ -25,7 +25,7 @@ fn items_open_and_close_in_order() {
 }
 
 #[test]
-fn j1_instructions_and_developer_messages() {
+fn instructions_and_developer_messages() {
     let said =
         |role, text| json!({"role": role, "content": [{"type": "input_text", "text": text}]});
     let input = [said("developer", "B"), said("user", "C"), said("developer", "D")];
@@ -38,7 +38,7 @@ fn j1_instructions_and_developer_messages() {
 }
 
 #[test]
-fn a4_namespaces_are_flat_for_the_model_only() {
+fn namespaces_are_flat_for_the_model_only() {
     let server = saying(&format!("</think>{}", call("mcp__db__query", "sql", "x")));
     let query = json!({"type": "function", "name": "query", "parameters": {}});
     let tools =
@@ -55,7 +55,7 @@ fn a4_namespaces_are_flat_for_the_model_only() {
 }
 
 #[test]
-fn a5_a_free_form_tool_keeps_its_raw_input() {
+fn a_free_form_tool_keeps_its_raw_input() {
     let patch = "*** Begin Patch\n+ \"é\\\"\t}\n*** End Patch\n";
     let server = saying(&format!("</think>{}", call("apply_patch", "input", patch)));
     let format = json!({"type": "grammar", "syntax": "lark", "definition": "start: /(.|\\n)+/ LF\n%import common.LF"});
@@ -90,7 +90,7 @@ fn a_free_form_tools_grammar_is_enforced() {
 }
 
 #[test]
-fn a6_replayed_items_form_one_turn() {
+fn replayed_items_form_one_turn() {
     let input = json!([
         {"role": "user", "content": "go"},
         {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hm."}]},

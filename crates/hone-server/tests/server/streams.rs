@@ -17,7 +17,7 @@ fn with_fault(after: usize, fault: Fault) -> Server {
 }
 
 #[test]
-fn x5_headers_and_real_events_come_while_the_model_is_silent() {
+fn headers_and_real_events_come_while_the_model_is_silent() {
     let server = with_fault(0, FOR_EVER);
     let beats = [
         (CHAT, r#""delta":{}"#),
@@ -35,7 +35,7 @@ fn x5_headers_and_real_events_come_while_the_model_is_silent() {
 }
 
 #[test]
-fn x8_work_stops_when_the_client_leaves() {
+fn work_stops_when_the_client_leaves() {
     // While queued, in prefill and in decode.
     for after in [0, 1, 3] {
         let server = with_fault(after, FOR_EVER);
@@ -52,7 +52,7 @@ fn x8_work_stops_when_the_client_leaves() {
 }
 
 #[test]
-fn a8_a_failure_in_mid_reply_is_an_error_event() {
+fn a_failure_in_mid_reply_is_an_error_event() {
     let out_of_pages = Fault::Fails(Failure::Busy("out of memory".into()));
     for (fault, status, cause) in
         [(out_of_pages, 503, "out of memory"), (Fault::Crashes, 500, "stopped")]
@@ -74,7 +74,7 @@ fn a8_a_failure_in_mid_reply_is_an_error_event() {
 }
 
 #[test]
-fn t13_a_call_that_is_cut_off_is_reported_so() {
+fn a_call_that_is_cut_off_is_reported_so() {
     let server = saying(&format!("</think>{}", call("write", "text", &"line\n".repeat(40))));
     let reply = |route| {
         server

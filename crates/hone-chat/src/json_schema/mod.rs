@@ -1,0 +1,23 @@
+//! The part of a JSON Schema that hone enforces and types arguments by. Every schema compiles:
+//! what cannot be enforced is relaxed, and named.
+
+mod compile;
+mod keyword_lists;
+mod keywords;
+mod nodes;
+mod number;
+mod one_of;
+mod pattern;
+mod resolver;
+mod satisfiable;
+mod types;
+mod validate;
+
+pub(crate) use nodes::{
+    AdditionalProperties, Array, CompiledSchema, CountRange, Node, Object, Property, StringRules,
+    UnionId,
+};
+pub(crate) use number::{Bound, Decimal, Range};
+pub(crate) use pattern::Pattern;
+pub(crate) use types::JsonTypes;
+pub(crate) use validate::ArgumentSchema;

@@ -1,0 +1,75 @@
+//! What a chat template can render, found by trying it.
+
+use serde_json::{Value, json};
+
+use super::Template;
+use super::messages::{assistant_message, text_message};
+use crate::Call;
+use crate::syntax::Syntax;
+
+/// Each says whether the prompt shows it.
+pub(super) struct Capabilities {
+    pub system: bool,
+    pub later_system: bool,
+    /// Two messages in a row of one role.
+    pub repeats: bool,
+    pub tools: bool,
+    pub calls: bool,
+    pub parallel_calls: bool,
+    pub results: bool,
+    /// The text of a turn that calls, and before the results.
+    pub preamble: bool,
+    /// Reasoning from before the user's last message.
+    pub old_reasoning: bool,
+}
+
+impl Capabilities {
+    pub fn probe(template: &Template, syntax: Syntax) -> Self {
+        let parameters = json!({"type": "object", "properties": {"a": {"type": "string"}}});
+        let function = json!({"name": "probe_tool", "description": "d", "parameters": parameters});
+        let tools = json!([{"type": "function", "function": function}]);
+        // Whether the prompt holds these words, in this order.
+        let shows = |messages: &[Value], words: &[&str]| {
+            let mut variables = json!({"messages": messages});
+            if !syntax.generic {
+                variables["tools"] = tools.clone();
+            }
+            template.render(&variables).is_ok_and(|prompt| {
+                let mut places = words.iter().map(|word| prompt.find(word));
+                places.clone().is_sorted() && places.all(|place| place.is_some())
+            })
+        };
+        let calling = |names: &[&str]| {
+            let call = |name: &&str| Call::from_json("probe0001".into(), (*name).into(), "");
+            assistant_message("", "probe_text", &names.iter().map(call).collect::<Vec<_>>())
+        };
+        let user = || text_message("user", "probe_user");
+        let system = || text_message("system", "probe_system");
+        let result =
+            json!({"role": "tool", "content": "probe_result", "tool_call_id": "probe0001"});
+        let native = !syntax.generic;
+        Self {
+            system: shows(&[system(), user()], &["probe_system"]),
+            later_system: shows(&[user(), system()], &["probe_user", "probe_system"]),
+            repeats: shows(
+                &[user(), text_message("user", "probe_again")],
+                &["probe_user", "probe_again"],
+            ),
+            tools: native && shows(&[user()], &["probe_tool"]),
+            calls: native && shows(&[user(), calling(&["probe_a"]), result.clone()], &["probe_a"]),
+            parallel_calls: shows(
+                &[user(), calling(&["probe_a", "probe_b"]), result.clone()],
+                &["probe_a", "probe_b"],
+            ),
+            preamble: shows(
+                &[user(), calling(&["probe_a"]), result.clone()],
+                &["probe_text", "probe_result"],
+            ),
+            old_reasoning: shows(
+                &[user(), assistant_message("probe_thought", "probe_text", &[]), user()],
+                &["probe_thought"],
+            ),
+            results: native && shows(&[user(), calling(&["probe_a"]), result], &["probe_result"]),
+        }
+    }
+}
