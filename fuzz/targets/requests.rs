@@ -1,4 +1,4 @@
-//! Any body is refused or becomes a prompt, on every route, and its tools have a shape.
+//! Any body is refused or becomes a prompt, on every route, and its tools' schemas compile.
 
 #![no_main]
 

@@ -8,7 +8,7 @@ use hone_chat::{Failure, Input, Request};
 use hone_files::text::without_byte_order_mark;
 use serde_json::json;
 
-use crate::error::{ApiError, Protocol, Result, json_response};
+use crate::error::{ApiError, Result, json_response};
 use crate::json::{Body, Field, model_in};
 use crate::reply::{ParsedRequest, Reply};
 use crate::state::{Server, blocking};
@@ -24,13 +24,6 @@ pub enum Api {
 }
 
 impl Api {
-    pub(crate) fn protocol(self) -> Protocol {
-        match self {
-            Self::Messages | Self::CountTokens => Protocol::Anthropic,
-            _ => Protocol::OpenAi,
-        }
-    }
-
     /// `model` is the name to put in the reply.
     fn parse(self, body: &Field, model: &str) -> Result<ParsedRequest> {
         let parsed = match self {

@@ -23,7 +23,7 @@ pub(crate) struct Notices {
     already_shown: HashMap<String, usize>,
     /// To come before the model's text or calls.
     leading: Vec<String>,
-    /// Told only beside a call so far. An agent in a script prints nothing but the last answer,
+    /// Shown only beside a call so far. An agent in a script prints nothing but the last answer,
     /// so that ends with them.
     trailing: Vec<String>,
     choices: Vec<Choice>,

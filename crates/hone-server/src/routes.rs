@@ -51,11 +51,11 @@ pub(crate) fn router(
 }
 
 fn answer(api: Api) -> MethodRouter<Arc<Server>> {
-    post(async move |State(server): Shared, headers: HeaderMap, body| {
+    post(async move |State(server): Shared, uri: Uri, headers: HeaderMap, body| {
         let body = read_body(&headers, body).await;
         let body = body.inspect_err(|error| server.models.note_refusal("", &error.message));
         let answered = async { inference::handle(server, api, body?).await };
-        answered.await.unwrap_or_else(|error| error.response(api.protocol()))
+        answered.await.unwrap_or_else(|error| error.response(Protocol::of_path(uri.path())))
     })
 }
 

@@ -12,7 +12,7 @@ use crate::syntax::Syntax;
 use crate::{Tokenizer, Tool};
 
 /// Far more than the tools of all of a user's agents.
-const MAX_KEPT: usize = 1024;
+const MAX_CACHED: usize = 1024;
 
 /// A grammar, and what it leaves out of its schema.
 type Slot = Arc<OnceLock<(Result<Mutex<Matcher>, String>, Vec<String>)>>;
@@ -23,28 +23,28 @@ pub(crate) struct GrammarCache {
     stop_tokens: Vec<u32>,
     /// Slow to build, so that waits for the first request that needs it.
     factory: OnceLock<Result<ParserFactory, String>>,
-    kept: Mutex<HashMap<String, Slot>>,
+    cached: Mutex<HashMap<String, Slot>>,
 }
 
 impl GrammarCache {
     pub fn new(tokenizer: Arc<Tokenizer>, syntax: Syntax, stop_tokens: Vec<u32>) -> Self {
-        Self { tokenizer, syntax, stop_tokens, factory: OnceLock::new(), kept: Mutex::default() }
+        Self { tokenizer, syntax, stop_tokens, factory: OnceLock::new(), cached: Mutex::default() }
     }
 
     /// Compiles on another thread what these tools will need, while the prompt is being read.
-    pub fn warm(self: &Arc<Self>, tools: Arc<[Tool]>, last: bool) {
+    pub fn precompile(self: &Arc<Self>, tools: Arc<[Tool]>, last: bool) {
         let this = self.clone();
         std::thread::spawn(move || {
-            let head = stages::head(this.syntax.calls, &tools, false);
-            this.slot(&head, |_| this.compile(&head));
-            for tool in tools.iter().take(MAX_KEPT / 2) {
+            let header = stages::header(this.syntax.calls, &tools, false);
+            this.slot(&header, |_| this.compile(&header));
+            for tool in tools.iter().take(MAX_CACHED / 2) {
                 this.call_slot(tool, last);
             }
         });
     }
 
     /// Likewise for one grammar, so that the engine's thread need not compile it.
-    pub fn warm_source(self: &Arc<Self>, source: String) {
+    pub fn precompile_source(self: &Arc<Self>, source: String) {
         let this = self.clone();
         std::thread::spawn(move || drop(this.slot(&source, |_| this.compile(&source))));
     }
@@ -65,14 +65,14 @@ impl GrammarCache {
     fn call_slot(&self, tool: &Tool, last: bool) -> Slot {
         let (name, syntax) = (&tool.name, self.syntax.calls);
         let last = last && syntax.separator.is_some();
-        self.slot(&format!("{last} {name} {} {:?}", tool.parameters, tool.input_grammar), |told| {
+        self.slot(&format!("{last} {name} {} {:?}", tool.parameters, tool.input_grammar), |not_enforced| {
             let (source, relaxed) = stages::call(syntax, tool, last, false);
             if !relaxed.is_empty() {
                 eprintln!("note: tool {name:?}: not enforced: {}", relaxed.join(", "));
             }
-            told.extend(relaxed.into_iter().map(String::from));
+            not_enforced.extend(relaxed.into_iter().map(String::from));
             self.compile(&source).or_else(|problem| {
-                *told = vec![stages::WHOLE_SCHEMA.into()];
+                *not_enforced = vec![stages::WHOLE_SCHEMA.into()];
                 eprintln!("note: tool {name:?}: its schema is not enforced: {problem}");
                 self.compile(&stages::call(syntax, tool, last, true).0)
             })
@@ -84,12 +84,12 @@ impl GrammarCache {
         key: &str,
         compile: impl FnOnce(&mut Vec<String>) -> Result<Matcher, String>,
     ) -> Slot {
-        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        if kept.len() >= MAX_KEPT && !kept.contains_key(key) {
-            kept.clear();
+        let mut cached = self.cached.lock().unwrap_or_else(PoisonError::into_inner);
+        if cached.len() >= MAX_CACHED && !cached.contains_key(key) {
+            cached.clear();
         }
-        let slot = kept.entry(key.into()).or_default().clone();
-        drop(kept);
+        let slot = cached.entry(key.into()).or_default().clone();
+        drop(cached);
         slot.get_or_init(|| {
             let mut relaxed = Vec::new();
             (compile(&mut relaxed).map(Mutex::new), relaxed)

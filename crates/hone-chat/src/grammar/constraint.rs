@@ -28,7 +28,7 @@ pub(crate) struct Constraint {
     earlier: VecDeque<Position>,
     active: Option<Active>,
     /// Ends reasoning that has used up its budget.
-    closer: Vec<u32>,
+    reasoning_end: Vec<u32>,
     only_stops: Mask,
     no_stops: Mask,
     /// `None` if the marker is no token of its own.
@@ -77,18 +77,18 @@ impl Constraint {
             now,
             earlier: VecDeque::new(),
             active: None,
-            closer: chat.tokenizer.encode(&format!("\n{close}")),
+            reasoning_end: chat.tokenizer.encode(&format!("\n{close}")),
             only_stops: mask(&chat.stop_tokens, true),
             no_stops: mask(&chat.stop_tokens, false),
             no_marker: banned.map(|marker| mask(&[marker], false)),
         };
         if !rules.tools.is_empty() {
-            chat.grammars.warm(rules.tools.as_slice().into(), rules.single_call);
+            chat.grammars.precompile(rules.tools.as_slice().into(), rules.single_call);
         }
         if this.answer.is_some() && (rules.may_think || parser.is_thinking()) {
             let after_reasoning =
                 stages::part(&chat.syntax, rules, this.answer.as_ref(), false, false);
-            chat.grammars.warm_source(after_reasoning);
+            chat.grammars.precompile_source(after_reasoning);
         }
         // What the first token needs is compiled here, off the engine's thread. A fault shows
         // again when the engine asks.
@@ -96,7 +96,7 @@ impl Constraint {
         Some(this)
     }
 
-    fn is_bound(&self) -> bool {
+    fn is_constrained(&self) -> bool {
         self.rules.must_call || self.rules.answer.is_some()
     }
 
@@ -118,8 +118,8 @@ impl Constraint {
                     stages::part(syntax, rules, self.answer.as_ref(), calls > 0, may_think);
                 self.replay(grammars.matcher(&source), since)
             }
-            Stage::Head { since, after_separator, .. } => {
-                let source = stages::head(syntax.calls, &rules.tools, after_separator);
+            Stage::Header { since, after_separator, .. } => {
+                let source = stages::header(syntax.calls, &rules.tools, after_separator);
                 self.replay(grammars.matcher(&source), since)
             }
             Stage::Call { since, tool } => {
@@ -137,7 +137,7 @@ impl Constraint {
         let matcher = self.active.as_mut().and_then(|active| active.matcher.as_mut());
         let mut mask = words(matcher.ok_or("the reply has left its grammar")?)?;
         // The token after a name can reach into the arguments, which only the tool's grammar knows.
-        if let Stage::Head { name_at: Some(since), .. } = stage
+        if let Stage::Header { name_at: Some(since), .. } = stage
             && let Some(tool) = self.rules.tools.iter().position(|it| it.name == self.text[since..])
             && let Ok(more) =
                 self.start(Stage::Call { since, tool }).and_then(|mut it| words(&mut it))
@@ -150,9 +150,9 @@ impl Constraint {
     fn thinking_mask(&self) -> Option<Mask> {
         let over =
             self.rules.reasoning_budget.and_then(|it| self.now.thought_tokens.checked_sub(it));
-        match over.and_then(|over| self.closer.get(over.checked_rem(self.closer.len())?)) {
+        match over.and_then(|over| self.reasoning_end.get(over.checked_rem(self.reasoning_end.len())?)) {
             Some(&token) => Some(mask_of(&[token], true, self.chat.tokenizer.vocabulary_size())),
-            None => self.is_bound().then(|| self.no_stops.clone()),
+            None => self.is_constrained().then(|| self.no_stops.clone()),
         }
     }
 }
@@ -166,7 +166,7 @@ impl Grammar for Constraint {
             Stage::Part { calls: 1.., .. } if self.rules.single_call => {
                 Some(self.only_stops.clone())
             }
-            Stage::Part { .. } if !self.is_bound() => self.no_marker.clone(),
+            Stage::Part { .. } if !self.is_constrained() => self.no_marker.clone(),
             _ => match self.grammar_mask(stage) {
                 Ok(mask) => Some(mask.into()),
                 // An answer has only its grammar to keep it valid. A call still has the parser.

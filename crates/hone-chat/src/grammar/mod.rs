@@ -1,7 +1,7 @@
 //! Constrained decoding: grammars that keep calls and answers valid.
 //!
 //! A reply has no one grammar. Its parser tells which stage it is in, and each stage has a small
-//! grammar of its own: what may open a part, the head of a call, and one tool's arguments. So
+//! grammar of its own: what may open a part, the header of a call, and one tool's arguments. So
 //! reasoning and text stay free, and a tool costs nothing until it is called.
 
 mod cache;

@@ -37,23 +37,23 @@ pub(super) fn call(
     }
     let (Arguments::Literal(dialect) | Arguments::Tags(Tags { dialect, .. })) = syntax.arguments;
     lark.define_values(&compiled, dialect);
-    let head = match &syntax.arguments {
+    let header = match &syntax.arguments {
         Arguments::Literal(_) => format!("{}{}", tool.name, syntax.after_name),
         Arguments::Tags(tags) => format!("{}{}{}<", tool.name, syntax.after_name, tags.gap),
     };
     let ends = [Some(syntax.closing), syntax.separator.filter(|_| !last)].into_iter().flatten();
     let ends = either(ends.map(|end| literal(&[syntax.after_arguments, end].concat())));
-    (lark.finish(&format!("{} {} {ends}", literal(&head), either(options))), lark.relaxed)
+    (lark.finish(&format!("{} {} {ends}", literal(&header), either(options))), lark.relaxed)
 }
 
 /// From a marker or a separator to the bracket after the name.
-pub(super) fn head(syntax: &CallSyntax, tools: &[Tool], after_separator: bool) -> String {
+pub(super) fn header(syntax: &CallSyntax, tools: &[Tool], after_separator: bool) -> String {
     let mut lark = Lark::default();
-    let head = head_terminal(&mut lark, syntax, tools, after_separator);
-    lark.finish(&head)
+    let header = header_terminal(&mut lark, syntax, tools, after_separator);
+    lark.finish(&header)
 }
 
-fn head_terminal(lark: &mut Lark, syntax: &CallSyntax, tools: &[Tool], listed: bool) -> String {
+fn header_terminal(lark: &mut Lark, syntax: &CallSyntax, tools: &[Tool], listed: bool) -> String {
     let start =
         if listed { "/ ?/".into() } else { literal(&[syntax.marker, syntax.opening].concat()) };
     let names = either(tools.iter().map(|tool| literal(&tool.name)));
@@ -74,7 +74,7 @@ pub(super) fn part(
     let mut lark = answer.map_or_else(Lark::default, |answer| answer.lark.clone());
     let mut options = Vec::from_iter(answer.map(|answer| answer.rule.clone()));
     if !rules.tools.is_empty() {
-        options.push(head_terminal(&mut lark, syntax.calls, &rules.tools, false));
+        options.push(header_terminal(&mut lark, syntax.calls, &rules.tools, false));
     }
     let line_ends = lark.terminal(&pattern(r"\n{0,2}"));
     let mut lead = line_ends.clone();

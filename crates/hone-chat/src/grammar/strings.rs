@@ -119,7 +119,7 @@ impl Lark {
     }
 }
 
-/// A time may have any number of decimals, in which small models lose themselves. This leaves room
+/// A time may have any number of decimals, on which small models loop. This leaves room
 /// for picoseconds, the finest that databases keep.
 fn longest_time(format: &str) -> Option<usize> {
     match format {

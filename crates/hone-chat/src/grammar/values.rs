@@ -11,8 +11,8 @@ use crate::json_schema::{
 };
 use crate::syntax::Dialect;
 
-/// Bounded, so that a model cannot lose itself in blanks.
-const BLANK: &str = r"( |\n[ \t]{0,40})?";
+/// Bounded, so that a model cannot loop on whitespace.
+const WHITESPACE: &str = r"( |\n[ \t]{0,40})?";
 /// These would end a key that has no quotes.
 const ENDS_BARE_KEY: &str = r#"'"\\:=,<(){}\[\]"#;
 
@@ -68,14 +68,14 @@ impl Lark {
         name
     }
 
-    /// A sign that a blank may follow.
-    fn before(&mut self, sign: &str, dialect: Dialect) -> String {
-        self.terminal(&pattern(&[sign, blank(dialect)].concat()))
+    /// Punctuation that whitespace may follow.
+    fn before(&mut self, punctuation: &str, dialect: Dialect) -> String {
+        self.terminal(&pattern(&[punctuation, whitespace(dialect)].concat()))
     }
 
-    /// A sign that may follow a blank.
-    fn after(&mut self, sign: &str, dialect: Dialect) -> String {
-        self.terminal(&pattern(&[blank(dialect), sign].concat()))
+    /// Punctuation that may follow whitespace.
+    fn after(&mut self, punctuation: &str, dialect: Dialect) -> String {
+        self.terminal(&pattern(&[whitespace(dialect), punctuation].concat()))
     }
 
     fn array(&mut self, schema: &CompiledSchema, array: &Array, dialect: Dialect) -> String {
@@ -158,7 +158,7 @@ impl Lark {
         double.into_iter().chain(single.flatten()).collect()
     }
 
-    /// Keys with none of the `forbidden` characters, and no blank at either end.
+    /// Keys with none of the `forbidden` characters, and no whitespace at either end.
     pub fn bare_keys(
         &mut self,
         object: &Object,
@@ -195,8 +195,8 @@ impl Lark {
     }
 }
 
-fn blank(dialect: Dialect) -> &'static str {
-    if dialect == Dialect::Gemma { "" } else { BLANK }
+fn whitespace(dialect: Dialect) -> &'static str {
+    if dialect == Dialect::Gemma { "" } else { WHITESPACE }
 }
 
 pub(super) fn constant(value: &Value, dialect: Dialect) -> String {

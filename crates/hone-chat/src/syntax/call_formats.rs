@@ -119,8 +119,6 @@ pub static GEMMA: CallSyntax = CallSyntax {
 
 /// Qwen3-Coder, Qwen3.5 and later, Nemotron 3 and LFM3.
 pub static XML: CallSyntax = CallSyntax {
-    marker: "<tool_call>",
-    opening: "\n",
     before_name: "<function=",
     after_name: ">",
     arguments: Arguments::Tags(Tags {
@@ -134,8 +132,7 @@ pub static XML: CallSyntax = CallSyntax {
         dialect: Dialect::Json,
     }),
     after_arguments: "",
-    separator: None,
-    closing: "\n</tool_call>",
+    ..JSON
 };
 
 /// MiniCPM5.

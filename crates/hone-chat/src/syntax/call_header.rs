@@ -1,11 +1,11 @@
-//! Recognises the head of a call: all that comes before its arguments. Until a head is whole,
+//! Recognises the header of a call: all that comes before its arguments. Until a header is whole,
 //! nothing is sent, so text that only looks like a call can still go out as text.
 
 use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact, match_ignoring_spaces};
 use super::{Arguments, BARE_JSON, CallSyntax, Dialect};
 use crate::Tool;
 
-/// No head is longer, which bounds the text that is held back.
+/// No header is longer, which bounds the text that is held back.
 const LONGEST: usize = 1024;
 
 /// Offsets count from the start of the text.
@@ -15,12 +15,12 @@ pub(super) struct CallHeader {
     pub name_at: Option<usize>,
     /// Known once the character after the name has come.
     pub tool: Option<usize>,
-    /// Known once the head is whole.
+    /// Known once the header is whole.
     pub end: Option<usize>,
 }
 
 impl CallHeader {
-    /// The head of a block's first call, or `None` if `text` cannot begin with one.
+    /// The header of a block's first call, or `None` if `text` cannot begin with one.
     pub fn of_block(text: &str, syntax: &CallSyntax, tools: &[Tool]) -> Option<Self> {
         let mut at = match match_exact(text, syntax.marker) {
             PrefixMatch::Whole(length) => length,
@@ -31,27 +31,27 @@ impl CallHeader {
             }
             PrefixMatch::Mismatch => return None,
         };
-        let head = Self { has_marker: true, ..Self::default() };
+        let header = Self { has_marker: true, ..Self::default() };
         let is_bare = *syntax == BARE_JSON;
         let opening = if is_bare { r#""type": "function","# } else { syntax.opening };
         match match_ignoring_spaces(&text[at..], opening) {
             PrefixMatch::Whole(length) => at += length,
-            PrefixMatch::Partial => return (text.len() <= LONGEST).then_some(head),
+            PrefixMatch::Partial => return (text.len() <= LONGEST).then_some(header),
             PrefixMatch::Mismatch if is_bare => {}
             PrefixMatch::Mismatch => return None,
         }
-        head.read(text, at, syntax, tools)
+        header.read(text, at, syntax, tools)
     }
 
-    /// The head of a call that follows a separator.
+    /// The header of a call that follows a separator.
     pub fn of_item(text: &str, syntax: &CallSyntax, tools: &[Tool]) -> Option<Self> {
         Self::default().read(text, 0, syntax, tools)
     }
 
     fn read(self, text: &str, at: usize, syntax: &CallSyntax, tools: &[Tool]) -> Option<Self> {
         let known = &text[..text.floor_char_boundary(LONGEST)];
-        let head = self.read_name(known, at.min(known.len()), syntax, tools)?;
-        (head.end.is_some() || known.len() == text.len()).then_some(head)
+        let header = self.read_name(known, at.min(known.len()), syntax, tools)?;
+        (header.end.is_some() || known.len() == text.len()).then_some(header)
     }
 
     fn read_name(

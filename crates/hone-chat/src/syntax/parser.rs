@@ -34,7 +34,7 @@ pub struct Parser {
 
 #[derive(Clone, Debug)]
 enum State {
-    /// Before the first character of a part that is no blank.
+    /// Before the first character of a part that is not whitespace.
     Start,
     Thinking {
         begun: bool,
@@ -65,7 +65,7 @@ pub(crate) enum Stage {
         has_thought: bool,
     },
     /// A marker or a separator has promised a call, whose name is not complete.
-    Head {
+    Header {
         since: usize,
         after_separator: bool,
         name_at: Option<usize>,
@@ -224,7 +224,7 @@ impl Parser {
             return None;
         }
         self.state = State::Answer { begun: false };
-        // Blanks only set a part off from the one before, but the first line keeps its indent.
+        // Whitespace only sets a part off from the one before, but the first line keeps its indent.
         let indent = text[..at].rfind('\n').filter(|_| !rest.is_empty()).map_or(at, |end| end + 1);
         Some(if self.part > 0 { indent } else { 0 })
     }
@@ -252,30 +252,30 @@ impl Parser {
             if self.tools.is_empty() || (self.calls_lead && !thinking && !leads) {
                 continue;
             }
-            let Some(head) = CallHeader::of_block(&text[at..], calls, &self.tools) else {
+            let Some(header) = CallHeader::of_block(&text[at..], calls, &self.tools) else {
                 continue;
             };
-            if head.end.is_some() {
+            if header.end.is_some() {
                 self.send(text[..at].trim_ascii_end(), events);
-                return self.begin_call(head, at, events);
+                return self.begin_call(header, at, events);
             }
-            // A marker after a space or a quote is talk about calls, until a tool's name follows.
+            // A marker after a space or a quote only mentions calls, until a tool's name follows.
             let before = text[..at].chars().next_back().unwrap_or(self.previous);
             let is_mention = thinking || (!leads && matches!(before, ' ' | '`' | '"' | '\''));
-            let promises = head.has_marker && calls.has_unambiguous_marker() && !is_mention;
+            let promises = header.has_marker && calls.has_unambiguous_marker() && !is_mention;
             if more == EndOfInput::NotYet
-                || (more == EndOfInput::CutOff && (promises || head.tool.is_some()))
+                || (more == EndOfInput::CutOff && (promises || header.tool.is_some()))
             {
-                self.call_stage = self.stage_of(head, at, promises, false);
+                self.call_stage = self.stage_of(header, at, promises, false);
                 held = at;
                 break;
             }
         }
-        // Blanks wait, since those before a call or the end of reasoning are dropped.
-        let keeps_blanks = !thinking
+        // Whitespace is held back, since it is dropped before a call or the end of reasoning.
+        let keeps_whitespace = !thinking
             && ((more != EndOfInput::NotYet && held == text.len())
                 || (self.tools.is_empty() && thought.is_none()));
-        let ready = if keeps_blanks { &text[..held] } else { text[..held].trim_ascii_end() };
+        let ready = if keeps_whitespace { &text[..held] } else { text[..held].trim_ascii_end() };
         self.send(ready, events);
         (!ready.is_empty()).then_some(ready.len())
     }
@@ -291,22 +291,22 @@ impl Parser {
         }
     }
 
-    fn stage_of(&self, head: CallHeader, at: usize, promised: bool, listed: bool) -> Option<Stage> {
+    fn stage_of(&self, header: CallHeader, at: usize, promised: bool, listed: bool) -> Option<Stage> {
         let since = self.offset + at;
-        let name_at = head.name_at.map(|name_at| since + name_at);
-        match head.tool.zip(name_at) {
+        let name_at = header.name_at.map(|name_at| since + name_at);
+        match header.tool.zip(name_at) {
             Some((tool, since)) => Some(Stage::Call { since, tool }),
-            None => promised.then_some(Stage::Head { since, after_separator: listed, name_at }),
+            None => promised.then_some(Stage::Header { since, after_separator: listed, name_at }),
         }
     }
 
     fn begin_call(
         &mut self,
-        head: CallHeader,
+        header: CallHeader,
         at: usize,
         events: &mut Vec<Event>,
     ) -> Option<usize> {
-        let (tool, calls) = (&self.tools[head.tool?], self.syntax.calls);
+        let (tool, calls) = (&self.tools[header.tool?], self.syntax.calls);
         let reader = match &calls.arguments {
             Arguments::Literal(dialect) => {
                 ArgumentParser::Literal(LiteralParser::arguments(*dialect))
@@ -317,20 +317,20 @@ impl Parser {
             }
         };
         events.extend([Event::Call(tool.name.clone()), Event::Arguments("{".into())]);
-        self.state = State::Arguments(self.stage_of(head, at, true, false)?, reader);
+        self.state = State::Arguments(self.stage_of(header, at, true, false)?, reader);
         self.calls += 1;
-        Some(at + head.end?)
+        Some(at + header.end?)
     }
 
     fn item(&mut self, text: &str, more: EndOfInput, events: &mut Vec<Event>) -> Option<usize> {
-        let head = CallHeader::of_item(text, self.syntax.calls, &self.tools);
-        match (head, match_ignoring_spaces(text, self.syntax.calls.closing)) {
-            (Some(head @ CallHeader { end: Some(_), .. }), _) => self.begin_call(head, 0, events),
+        let header = CallHeader::of_item(text, self.syntax.calls, &self.tools);
+        match (header, match_ignoring_spaces(text, self.syntax.calls.closing)) {
+            (Some(header @ CallHeader { end: Some(_), .. }), _) => self.begin_call(header, 0, events),
             (_, PrefixMatch::Whole(length)) => self.begin_part(length),
             (None, PrefixMatch::Mismatch) => self.begin_part(0),
             _ if more == EndOfInput::TurnEnded => self.begin_part(0),
-            (head, _) => {
-                self.call_stage = self.stage_of(head.unwrap_or_default(), 0, true, true);
+            (header, _) => {
+                self.call_stage = self.stage_of(header.unwrap_or_default(), 0, true, true);
                 None
             }
         }

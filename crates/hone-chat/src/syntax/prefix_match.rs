@@ -16,7 +16,7 @@ pub(super) fn match_exact(text: &str, expected: &str) -> PrefixMatch {
     }
 }
 
-/// Lets blanks come and go, except inside a word. Those after the end are not taken.
+/// Ignores whitespace, except inside a word. Trailing whitespace is not consumed.
 pub(super) fn match_ignoring_spaces(text: &str, expected: &str) -> PrefixMatch {
     let (text, mut at, mut in_word) = (text.as_bytes(), 0, false);
     for byte in expected.bytes() {

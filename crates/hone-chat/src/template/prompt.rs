@@ -15,7 +15,7 @@ use crate::{Call, Conversation, Effort, Message};
 pub(crate) struct PromptRenderer {
     template: Template,
     syntax: Syntax,
-    shows: Capabilities,
+    supports: Capabilities,
     /// The efforts that the template tells apart.
     efforts: Vec<Effort>,
 }
@@ -24,8 +24,8 @@ impl PromptRenderer {
     pub fn new(template: Template, syntax: Syntax) -> Result<Self, String> {
         let hello = json!({"messages": [text_message("user", "hello")]});
         template.render(&hello)?;
-        let shows = Capabilities::probe(&template, syntax);
-        let mut this = Self { template, syntax, shows, efforts: Vec::new() };
+        let supports = Capabilities::probe(&template, syntax);
+        let mut this = Self { template, syntax, supports, efforts: Vec::new() };
         let mut prompts = Vec::new();
         for effort in [Effort::Low, Effort::Medium, Effort::High, Effort::XHigh] {
             let mut variables = hello.clone();
@@ -46,7 +46,7 @@ impl PromptRenderer {
     }
 
     pub fn drops_old_reasoning(&self) -> bool {
-        !self.shows.old_reasoning
+        !self.supports.old_reasoning
     }
 
     /// The prompt up to the start of the reply, with the escaper's breaks in it.
@@ -59,7 +59,7 @@ impl PromptRenderer {
         let listed: Vec<Value> =
             listed.map(|tool| escaper.escape_json(&tool.definition())).collect();
         let mut variables = Value::Object(escaper.escape_object(&conversation.variables));
-        if self.shows.tools && !listed.is_empty() {
+        if self.supports.tools && !listed.is_empty() {
             let wrap = |tool: &Value| json!({"type": "function", "function": tool});
             variables["tools"] = listed.iter().map(wrap).collect();
         }
@@ -76,7 +76,7 @@ impl PromptRenderer {
             conversation.messages.split_at(conversation.messages.iter().take_while(leads).count());
         // Tools come first, since they change less often than the system text does.
         let mut system = String::new();
-        if !self.shows.tools && !conversation.tools.is_empty() {
+        if !self.supports.tools && !conversation.tools.is_empty() {
             system = self.explain_tools(&listed);
         }
         for message in leading {
@@ -92,7 +92,7 @@ impl PromptRenderer {
             );
         }
         let rest: Vec<Message> = rest.iter().map(|message| self.escape(message, escaper)).collect();
-        let rest = order_results(rest, self.shows.calls && !self.shows.parallel_calls);
+        let rest = order_results(rest, self.supports.calls && !self.supports.parallel_calls);
         variables["messages"] = self.adapt_messages(&system, &rest).into();
         self.template.render(&variables)
     }
@@ -128,10 +128,10 @@ impl PromptRenderer {
     }
 
     fn adapt_messages(&self, system: &str, messages: &[Message]) -> Vec<Value> {
-        let shows = &self.shows;
-        let mut out = MessageList { messages: Vec::new(), merges_same_role: !shows.repeats };
+        let supports = &self.supports;
+        let mut out = MessageList { messages: Vec::new(), merges_same_role: !supports.repeats };
         if !system.is_empty() {
-            out.push(text_message(if shows.system { "system" } else { "user" }, system));
+            out.push(text_message(if supports.system { "system" } else { "user" }, system));
         }
         // Many templates insist on a user's message.
         if !messages.iter().any(|message| matches!(message, Message::User(_))) {
@@ -140,7 +140,7 @@ impl PromptRenderer {
         let mut latest_calls: &[Call] = &[];
         for message in messages {
             match message {
-                Message::System(text) if shows.later_system => {
+                Message::System(text) if supports.later_system => {
                     out.push(text_message("system", text))
                 }
                 // A user's message of its own would make templates drop the reasoning before it.
@@ -149,7 +149,7 @@ impl PromptRenderer {
                 Message::Assistant { reasoning, text, calls } => {
                     latest_calls = calls;
                     let (mut reasoning, mut text) = (reasoning.clone(), text.clone());
-                    if calls.is_empty() || !shows.calls {
+                    if calls.is_empty() || !supports.calls {
                         if !calls.is_empty() {
                             append(&mut text, &self.syntax.calls.write(calls));
                         }
@@ -157,12 +157,12 @@ impl PromptRenderer {
                         continue;
                     }
                     // Gemma 4 would put the text behind the results, and end the turn there.
-                    if !shows.preamble {
+                    if !supports.preamble {
                         append(&mut reasoning, &take(&mut text));
                     }
                     out.push(assistant_message(&reasoning, &text, calls));
                 }
-                Message::Tool { call_id, text } if shows.results => {
+                Message::Tool { call_id, text } if supports.results => {
                     let mut result = text_message("tool", text);
                     result["tool_call_id"] = call_id.as_str().into();
                     if let Some(call) = latest_calls.iter().find(|call| call.id == *call_id) {

@@ -1,4 +1,4 @@
-//! Turning one word into tokens, by joining the best pair of neighbours until none is left.
+//! BPE on one word: merges the best-ranked pair of neighbours until none is left.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

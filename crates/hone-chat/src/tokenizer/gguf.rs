@@ -26,11 +26,6 @@ const SUPPORTED: [&str; 13] = [
 const IGNORED: [&str; 3] = ["token_type_count", "add_sep_token", "clean_spaces"];
 
 impl Tokenizer {
-    /// Whether hone can follow this header's tokenizer. It is quick, and needs no list of tokens.
-    pub fn check_gguf(metadata: &Metadata) -> Result<(), String> {
-        rules(metadata).map(drop)
-    }
-
     pub fn from_gguf(metadata: &Metadata) -> Result<Self, String> {
         let rules = rules(metadata)?;
         let alphabet = if rules.pre_tokenizer == PreTokenizer::Lines {

@@ -37,7 +37,7 @@ struct Rules {
     whole_words: bool,
     nfc: bool,
     space_prefix: SpacePrefix,
-    /// The added tokens that swallow the blanks before them, and those after them.
+    /// The added tokens that strip the whitespace before them, and after them.
     strip_left: Vec<u32>,
     strip_right: Vec<u32>,
 }

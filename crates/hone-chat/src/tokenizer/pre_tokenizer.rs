@@ -1,4 +1,4 @@
-//! Cutting text into words, as each family's regular expression does.
+//! Pre-tokenization: cutting text into words, as each family's regular expression does.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ pub(super) enum PreTokenizer {
     Gpt2,
     /// Each digit alone, and `Gpt2` between them.
     SmolLm,
-    /// A word takes one sign before it, punctuation takes the line ends after it, and digits go
+    /// A word takes one symbol before it, punctuation takes the line ends after it, and digits go
     /// in threes.
     Llama3,
     /// Digits in threes first, and `Llama3` between them.
@@ -131,7 +131,7 @@ fn spaced_run(text: &str, set: Classes) -> Option<usize> {
     Some(start + span(&text[start..], set)).filter(|&end| end > start)
 }
 
-/// Blanks leave their last one to the word that follows.
+/// A run of whitespace leaves its last character to the word that follows.
 fn blank_word(text: &str) -> usize {
     let blanks = span(text, BLANK);
     match text.floor_char_boundary(blanks - 1) {

@@ -48,15 +48,15 @@ fn suppressed_tokens_reach_the_engine() {
 }
 
 #[test]
-fn a_header_tells_without_its_vocabulary_whether_its_tokenizer_runs() {
+fn an_unknown_pre_tokenizer_is_refused_before_the_vocabulary_is_read() {
     let check = |pre: &str| {
         let mut metadata = Metadata::default();
         metadata.insert("tokenizer.ggml.model", Value::String("gpt2".into()));
         metadata.insert("tokenizer.ggml.pre", Value::String(pre.into()));
-        Tokenizer::check_gguf(&metadata)
+        Tokenizer::from_gguf(&metadata).err().unwrap()
     };
-    assert_eq!(check("llama4"), Ok(()));
-    assert!(check("falcon").unwrap_err().contains("falcon"));
+    assert_eq!(check("llama4"), "the file has no tokenizer.ggml.tokens");
+    assert!(check("falcon").contains("falcon"));
 }
 
 #[test]

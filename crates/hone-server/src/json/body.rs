@@ -1,5 +1,5 @@
-//! A request's JSON, checked but not parsed. A parsed value takes up to a hundred times the room
-//! of its text, so only what hone reads is ever parsed, and only so much of that.
+//! A request's JSON, checked but not parsed. A parsed value takes up to a hundred times the
+//! memory of its text, so only what hone reads is ever parsed, and only so much of that.
 
 use std::borrow::Cow;
 use std::cell::Cell;

@@ -87,7 +87,7 @@ impl<'a> Field<'a> {
         self.required::<String>().is_ok_and(|given| given == word)
     }
 
-    /// For what takes about the room of its text. [`Self::items`] and [`Self::json`] read the rest.
+    /// For what takes about the memory of its text. [`Self::items`] and [`Self::json`] read more.
     pub fn optional<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         serde_json::from_str(self.json).map_err(|error| {
             // The place that the error gives is within the field, not the body.
