@@ -65,18 +65,21 @@ impl GrammarCache {
     fn call_slot(&self, tool: &Tool, last: bool) -> Slot {
         let (name, syntax) = (&tool.name, self.syntax.calls);
         let last = last && syntax.separator.is_some();
-        self.slot(&format!("{last} {name} {} {:?}", tool.parameters, tool.input_grammar), |not_enforced| {
-            let (source, relaxed) = stages::call(syntax, tool, last, false);
-            if !relaxed.is_empty() {
-                eprintln!("note: tool {name:?}: not enforced: {}", relaxed.join(", "));
-            }
-            not_enforced.extend(relaxed.into_iter().map(String::from));
-            self.compile(&source).or_else(|problem| {
-                *not_enforced = vec![stages::WHOLE_SCHEMA.into()];
-                eprintln!("note: tool {name:?}: its schema is not enforced: {problem}");
-                self.compile(&stages::call(syntax, tool, last, true).0)
-            })
-        })
+        self.slot(
+            &format!("{last} {name} {} {:?}", tool.parameters, tool.input_grammar),
+            |not_enforced| {
+                let (source, relaxed) = stages::call(syntax, tool, last, false);
+                if !relaxed.is_empty() {
+                    eprintln!("note: tool {name:?}: not enforced: {}", relaxed.join(", "));
+                }
+                not_enforced.extend(relaxed.into_iter().map(String::from));
+                self.compile(&source).or_else(|problem| {
+                    *not_enforced = vec![stages::WHOLE_SCHEMA.into()];
+                    eprintln!("note: tool {name:?}: its schema is not enforced: {problem}");
+                    self.compile(&stages::call(syntax, tool, last, true).0)
+                })
+            },
+        )
     }
 
     fn slot(

@@ -150,7 +150,9 @@ impl Constraint {
     fn thinking_mask(&self) -> Option<Mask> {
         let over =
             self.rules.reasoning_budget.and_then(|it| self.now.thought_tokens.checked_sub(it));
-        match over.and_then(|over| self.reasoning_end.get(over.checked_rem(self.reasoning_end.len())?)) {
+        match over
+            .and_then(|over| self.reasoning_end.get(over.checked_rem(self.reasoning_end.len())?))
+        {
             Some(&token) => Some(mask_of(&[token], true, self.chat.tokenizer.vocabulary_size())),
             None => self.is_constrained().then(|| self.no_stops.clone()),
         }

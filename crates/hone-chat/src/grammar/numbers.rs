@@ -66,7 +66,7 @@ fn side(Bound { value, is_exclusive }: &Bound, is_max: bool) -> String {
         true => !is_max || *is_exclusive,
         false => value.is_negative == is_max,
     };
-    let punctuation = if is_outward == is_max { "-" } else { "" };
+    let sign = if is_outward == is_max { "-" } else { "" };
     let [from, at] = magnitudes(value).map(|regex| pattern(&format!("{sign}({regex})")));
     let set = if is_outward == *is_exclusive { format!("({from} & ~{at})") } else { from };
     if is_outward { set } else { format!("~{set}") }
@@ -88,7 +88,7 @@ fn magnitudes(number: &Decimal) -> [String; 2] {
         _ => {
             let next = (exponent + 1).to_string();
             let [larger, _] = plain_magnitudes(next.trim_end_matches('0'), next.len() as i64);
-            let punctuation = if exponent == 0 { "[+-]?" } else { r"\+?" };
+            let sign = if exponent == 0 { "[+-]?" } else { r"\+?" };
             (format!("{sign}0*{exponent}"), format!(r"\+?0*({larger})"))
         }
     };

@@ -291,7 +291,13 @@ impl Parser {
         }
     }
 
-    fn stage_of(&self, header: CallHeader, at: usize, promised: bool, listed: bool) -> Option<Stage> {
+    fn stage_of(
+        &self,
+        header: CallHeader,
+        at: usize,
+        promised: bool,
+        listed: bool,
+    ) -> Option<Stage> {
         let since = self.offset + at;
         let name_at = header.name_at.map(|name_at| since + name_at);
         match header.tool.zip(name_at) {
@@ -325,7 +331,9 @@ impl Parser {
     fn item(&mut self, text: &str, more: EndOfInput, events: &mut Vec<Event>) -> Option<usize> {
         let header = CallHeader::of_item(text, self.syntax.calls, &self.tools);
         match (header, match_ignoring_spaces(text, self.syntax.calls.closing)) {
-            (Some(header @ CallHeader { end: Some(_), .. }), _) => self.begin_call(header, 0, events),
+            (Some(header @ CallHeader { end: Some(_), .. }), _) => {
+                self.begin_call(header, 0, events)
+            }
             (_, PrefixMatch::Whole(length)) => self.begin_part(length),
             (None, PrefixMatch::Mismatch) => self.begin_part(0),
             _ if more == EndOfInput::TurnEnded => self.begin_part(0),

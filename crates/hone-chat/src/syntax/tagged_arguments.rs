@@ -88,28 +88,30 @@ impl TaggedParser {
 
     /// Skips all but the next argument's tag and the end.
     fn between(&mut self, text: &str, json: &mut String) -> Option<usize> {
-        let closing = if self.closing.is_empty() {
-            PrefixMatch::Mismatch
-        } else {
-            match_exact(text, self.closing)
+        let used = match self.match_tags(text) {
+            [PrefixMatch::Whole(start), ..] => {
+                let (key, _) = text[start..].split_once(self.tags.after_key)?;
+                self.state = State::Value { key: key.trim().into() };
+                return Some(start + key.len() + self.tags.after_key.len());
+            }
+            [_, PrefixMatch::Whole(length), _] => length,
+            [_, _, PrefixMatch::Whole(_)] => 0,
+            [PrefixMatch::Mismatch, PrefixMatch::Mismatch, PrefixMatch::Mismatch] => {
+                return Some(text.ceil_char_boundary(1));
+            }
+            _ => return None,
         };
-        let used =
-            match (match_exact(text, self.tags.open), match_exact(text, self.tags.end), closing) {
-                (PrefixMatch::Whole(start), ..) => {
-                    let (key, _) = text[start..].split_once(self.tags.after_key)?;
-                    self.state = State::Value { key: key.trim().into() };
-                    return Some(start + key.len() + self.tags.after_key.len());
-                }
-                (_, PrefixMatch::Whole(length), _) => length,
-                (_, _, PrefixMatch::Whole(_)) => 0,
-                (PrefixMatch::Mismatch, PrefixMatch::Mismatch, PrefixMatch::Mismatch) => {
-                    return Some(text.ceil_char_boundary(1));
-                }
-                _ => return None,
-            };
         json.push('}');
         self.state = State::Done;
         Some(used)
+    }
+
+    /// Matches the next argument's tag, the end tag and the block's closing.
+    fn match_tags(&self, text: &str) -> [PrefixMatch; 3] {
+        [self.tags.open, self.tags.end, self.closing].map(|tag| match tag {
+            "" => PrefixMatch::Mismatch,
+            tag => match_exact(text, tag),
+        })
     }
 
     fn value(&mut self, key: &str, text: &str, json: &mut String) -> Option<usize> {
@@ -206,13 +208,7 @@ impl TaggedParser {
                 PrefixMatch::Mismatch => continue,
             };
             let next = &text[tag + leading_whitespace(&text[tag..])..];
-            let closing = if self.closing.is_empty() {
-                PrefixMatch::Mismatch
-            } else {
-                match_exact(next, self.closing)
-            };
-            let followers =
-                [match_exact(next, self.tags.open), match_exact(next, self.tags.end), closing];
+            let followers = self.match_tags(next);
             if followers.iter().any(|seen| matches!(seen, PrefixMatch::Whole(_))) {
                 return End::At { value, tag };
             }
