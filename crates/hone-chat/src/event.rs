@@ -43,7 +43,7 @@ pub struct Logprob {
     pub top: Vec<(Vec<u8>, f32)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub finish: Finish,
     pub prompt_tokens: usize,
@@ -56,7 +56,7 @@ pub struct Summary {
     pub decode_time: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Finish {
     /// The model ended its turn without a call.
     Answered,
@@ -64,6 +64,7 @@ pub enum Finish {
     Called,
     StopString(String),
     /// The reply is cut off.
+    #[default]
     Length,
 }
 

@@ -47,15 +47,7 @@ impl Chat {
 
 impl Reader {
     fn new(chat: Arc<Chat>, job: Job, parser: Option<Parser>) -> Self {
-        let summary = Summary {
-            finish: Finish::Length,
-            prompt_tokens: job.prompt.len(),
-            cached_tokens: 0,
-            generated_tokens: 0,
-            reasoning_tokens: 0,
-            prefill_time: Default::default(),
-            decode_time: Default::default(),
-        };
+        let summary = Summary { prompt_tokens: job.prompt.len(), ..Summary::default() };
         Self {
             stops: StopStrings::new(&job.options.stop),
             characters: Utf8Stream::default(),

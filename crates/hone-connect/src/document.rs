@@ -20,7 +20,7 @@ impl Document {
     /// The path's extension gives the format.
     pub fn parse(path: &Path, text: &str) -> Result<Self, ConnectError> {
         let syntax = |line, message| ConnectError::Syntax { path: path.into(), line, message };
-        let value = match Format::of(path).parse(text.trim_start_matches(BYTE_ORDER_MARK)) {
+        let value = match (Format::of(path).parse)(text.trim_start_matches(BYTE_ORDER_MARK)) {
             Ok(Value::Null) => Map::new().into(),
             Ok(value @ Value::Object(_)) => value,
             Ok(_) => return Err(syntax(1, "the settings are not a map of keys".into())),
@@ -64,7 +64,7 @@ impl Document {
         let uses_crlf =
             body.contains('\n') && body.matches('\n').count() == body.matches("\r\n").count();
         let newline = if uses_crlf { "\r\n" } else { "\n" };
-        let edited = Format::of(&self.path).edit(&body.replace(newline, "\n"), &wanted, path);
+        let edited = (Format::of(&self.path).edit)(&body.replace(newline, "\n"), &wanted, path);
         let text = edited.map(|body| format!("{mark}{}", body.replace('\n', newline)));
         let document = text.and_then(|text| Self::parse(&self.path, &text).ok());
         *self = document.filter(|it| it.value == wanted).ok_or_else(|| {

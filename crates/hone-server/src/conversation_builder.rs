@@ -141,7 +141,7 @@ impl ConversationBuilder {
         let mut notices = Notices::take_from(&mut conversation, omissions);
         if !self.skipped_tools.is_empty() {
             let names = self.skipped_tools.join(", ");
-            notices.list(format!(
+            notices.listed.push(format!(
                 "The model was not given these tools, which it cannot use: {names}."
             ));
         }

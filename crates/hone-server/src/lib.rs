@@ -21,8 +21,6 @@ mod reply;
 mod reply_writer;
 mod routes;
 mod sampling_options;
-#[cfg(feature = "scripted")]
-pub mod scripted;
 mod serve;
 mod shutdown;
 mod signals;

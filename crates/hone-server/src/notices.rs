@@ -16,7 +16,8 @@ const GAP: &str = "\n\n";
 
 #[derive(Default)]
 pub(crate) struct Notices {
-    listed: Vec<String>,
+    /// For the `notices` field.
+    pub listed: Vec<String>,
     /// Whether the reply's text is free to hold more than the model wrote.
     may_add_text: bool,
     /// For each notice in the history, the last message that holds it.
@@ -63,14 +64,9 @@ impl Notices {
                 Some(Message::Assistant { calls, .. }) if calls.is_empty() => {}
                 Some(_) => this.trailing.push(notice.into()),
             }
-            this.list(notice.into());
+            this.listed.push(notice.into());
         }
         this
-    }
-
-    /// Only for the `notices` field.
-    pub fn list(&mut self, notice: String) {
-        self.listed.push(notice);
     }
 
     pub fn for_choices(self, count: usize) -> Self {
@@ -99,7 +95,7 @@ impl Notices {
                 if self.listed.contains(notice) {
                     return;
                 }
-                self.list(notice.clone());
+                self.listed.push(notice.clone());
             }
             Event::Text(_) => {
                 self.show_waiting(writer, index, out);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::sub_agent_files::sub_agent_files;
 use crate::agent::{Agent, LaunchMode, Layer, Overrides, TIMEOUT_SECONDS};
-use crate::format::Format;
+use crate::format;
 use crate::settings_file::first_existing;
 use crate::{Environment, Key, KeyContext, Ownership, ServedModel, provider_entry};
 
@@ -81,7 +81,7 @@ fn overrides(environment: &Environment, _: &Path, mut layers: Vec<Layer>) -> Ove
         }
     }
     let in_shell =
-        environment.get(CONTENT_VARIABLE).and_then(|it| Format::Json.parse(it.to_str()?).ok());
+        environment.get(CONTENT_VARIABLE).and_then(|it| format::json::parse(it.to_str()?).ok());
     let settings = provider_entry::merge(&in_shell.unwrap_or_default(), &Value::Null, &settings);
     Overrides {
         arguments: Vec::new(),

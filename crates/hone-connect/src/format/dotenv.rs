@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
-pub fn parse(text: &str) -> Value {
-    text.lines().filter_map(variable).collect()
+use crate::error::SyntaxError;
+
+pub fn parse(text: &str) -> Result<Value, SyntaxError> {
+    Ok(text.lines().filter_map(variable).collect())
 }
 
 pub fn edit(text: &str, wanted: &Value, path: &[String]) -> Option<String> {

@@ -2,7 +2,7 @@
 
 mod dotenv;
 mod front_matter;
-mod json;
+pub mod json;
 pub mod toml;
 mod yaml;
 
@@ -12,47 +12,23 @@ use serde_json::Value;
 
 use crate::error::SyntaxError;
 
-#[derive(Clone, Copy)]
-pub enum Format {
-    Dotenv,
-    FrontMatter,
-    /// With comments, trailing commas and the rest of JSON5.
-    Json,
-    Toml,
-    Yaml,
+pub struct Format {
+    /// An empty text is null or an empty map.
+    pub parse: fn(&str) -> Result<Value, SyntaxError>,
+    /// Follows a path as far as the text has maps, and makes the entry there what the value has.
+    pub edit: fn(&str, &Value, &[String]) -> Option<String>,
 }
 
 impl Format {
     pub fn of(path: &Path) -> Self {
+        let front_matter = Self { parse: front_matter::parse, edit: front_matter::edit };
         match path.extension().and_then(|it| it.to_str()) {
-            None if path.ends_with(".env") => Self::Dotenv,
-            Some("yaml" | "yml") if is_sub_agent(path) => Self::FrontMatter,
-            Some("md") => Self::FrontMatter,
-            Some("toml") => Self::Toml,
-            Some("yaml" | "yml") => Self::Yaml,
-            _ => Self::Json,
-        }
-    }
-
-    /// An empty text is null or an empty map.
-    pub fn parse(self, text: &str) -> Result<Value, SyntaxError> {
-        match self {
-            Self::Dotenv => Ok(dotenv::parse(text)),
-            Self::FrontMatter => front_matter::parse(text),
-            Self::Json => json::parse(text),
-            Self::Toml => toml::parse(text),
-            Self::Yaml => yaml::parse(text),
-        }
-    }
-
-    /// Follows `path` as far as the text has maps, and makes the entry there what `wanted` has.
-    pub fn edit(self, text: &str, wanted: &Value, path: &[String]) -> Option<String> {
-        match self {
-            Self::Dotenv => dotenv::edit(text, wanted, path),
-            Self::FrontMatter => front_matter::edit(text, wanted, path),
-            Self::Json => json::edit(text, wanted, path),
-            Self::Toml => toml::edit(text, wanted, path),
-            Self::Yaml => yaml::edit(text, wanted, path),
+            None if path.ends_with(".env") => Self { parse: dotenv::parse, edit: dotenv::edit },
+            Some("yaml" | "yml") if is_sub_agent(path) => front_matter,
+            Some("md") => front_matter,
+            Some("toml") => Self { parse: toml::parse, edit: toml::edit },
+            Some("yaml" | "yml") => Self { parse: yaml::parse, edit: yaml::edit },
+            _ => Self { parse: json::parse, edit: json::edit },
         }
     }
 }

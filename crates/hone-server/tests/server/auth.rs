@@ -1,8 +1,8 @@
 //! API keys, hosts, origins and the admin token.
 
 use hone_server::Config;
-use hone_server::scripted::Script;
 
+use crate::scripted::Script;
 use crate::support::*;
 
 const TOKEN: &str = hone_server::Owner::HEADER;

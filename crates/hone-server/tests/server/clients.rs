@@ -1,8 +1,8 @@
 //! The official Python clients, on a model that reasons and speaks before it calls.
 
 use hone_server::Config;
-use hone_server::scripted::{Fault, MODEL, Script, Scripted};
 
+use crate::scripted::{Fault, MODEL, Script, Scripted};
 use crate::support::{call, config};
 
 #[test]

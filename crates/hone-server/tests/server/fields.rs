@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use hone_chat::{Effort, Settings, scripted};
 use hone_server::Config;
-use hone_server::scripted::{Script, Scripted};
 use serde_json::{Value, json};
 
+use crate::scripted::{Script, Scripted};
 use crate::support::*;
 
 /// A model whose prompt opens with all that its template is given.

@@ -6,9 +6,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use hone_server::Config;
-use hone_server::scripted::{Fault, Script};
 use serde_json::json;
 
+use crate::scripted::{Fault, Script};
 use crate::support::*;
 
 const BASE: &str = "/inference/anthropic/proxies/claude-code";

@@ -11,5 +11,6 @@ mod notices;
 mod openai;
 mod responses;
 mod schemas;
+mod scripted;
 mod streams;
 mod support;

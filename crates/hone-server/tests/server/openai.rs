@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use hone_server::scripted::Script;
 use serde_json::{Value, json};
 
+use crate::scripted::Script;
 use crate::support::*;
 
 #[test]

@@ -6,9 +6,9 @@ mod random_schemas;
 mod validator;
 
 use hone_chat::scripted::AT_RANDOM;
-use hone_server::scripted::{Script, Scripted};
 use serde_json::{Value, json};
 
+use crate::scripted::{Script, Scripted};
 use crate::support::{
     Answer, CHAT, CONVERSATIONS, MESSAGES, Server, call, config, request, saying, tool,
 };

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use hone_chat::Failure;
 use hone_server::Config;
-use hone_server::scripted::{Fault, Script};
 use serde_json::json;
 
+use crate::scripted::{Fault, Script};
 use crate::support::*;
 
 const FOR_EVER: Fault = Fault::Stalls(Duration::from_secs(3600));

@@ -3,9 +3,10 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use hone_server::Config;
-use hone_server::scripted::{MODEL, Script, Scripted};
 use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request};
+
+use crate::scripted::{MODEL, Script, Scripted};
 
 pub const WINDOW: usize = 8192;
 /// What the template puts around a lone user message.

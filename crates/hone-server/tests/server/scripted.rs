@@ -1,12 +1,11 @@
-//! A real server over a scripted model, for tests of protocols and of the agents that speak them.
+//! A real server over a scripted model, which says what it is told to.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use hone_chat::{Chat, Event, Failure, Job, Settings, scripted};
-
-use crate::{Config, ModelInfo, Models, Sink};
+use hone_server::{Config, ModelInfo, Models, Sink};
 
 pub const MODEL: &str = "scripted";
 
@@ -66,10 +65,10 @@ impl Scripted {
 
     /// Serves on a free loopback port for the rest of the process, and returns the URL.
     pub fn serve(self: &Arc<Self>, config: Config) -> String {
-        let listener = crate::bind("127.0.0.1", 0, &config).expect("a free port");
+        let listener = hone_server::bind("127.0.0.1", 0, &config).expect("a free port");
         let url = format!("http://{}", listener.local_addr().expect("a bound port"));
         let models = self.clone();
-        std::thread::spawn(move || crate::serve_forever(listener, models, config));
+        std::thread::spawn(move || hone_server::serve_forever(listener, models, config));
         url
     }
 
