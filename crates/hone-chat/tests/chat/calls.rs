@@ -44,7 +44,7 @@ fn a_call_ends_reasoning() {
 }
 
 #[test]
-fn talk_about_calls_is_no_call() {
+fn a_mention_of_a_marker_is_no_call() {
     let text = "<think>the <tool_call> tag wraps calls</think>Done: `<tool_call>` it is. <tool";
     for reply in [parse(of(&XML), &tools(), text), generate(of(&XML), hello(&tools()), text)] {
         assert_eq!(reply.reasoning, "the <tool_call> tag wraps calls");
@@ -54,7 +54,7 @@ fn talk_about_calls_is_no_call() {
 }
 
 #[test]
-fn values_keep_their_blanks() {
+fn values_keep_their_whitespace() {
     check_edit("<parameter=old>\n\tx += 1\n\n</parameter>\n", json!({"old": "\tx += 1\n"}));
     check_edit("<parameter=old>\n\n</parameter>\n", json!({"old": ""}));
 }
@@ -101,7 +101,7 @@ fn gemma_nests_and_keeps_braces_in_strings() {
 }
 
 #[test]
-fn gemma_may_stray_from_its_quoting() {
+fn gemma_values_parse_with_wrong_quoting() {
     let check = |call: &str, expected| {
         let text = format!("<|tool_call>call:{call}<tool_call|>");
         assert_eq!(parse(of(&GEMMA), &tools(), &text).arguments(), [expected]);
@@ -121,7 +121,7 @@ fn markers_leak_at_no_split() {
 }
 
 #[test]
-fn python_calls() {
+fn python_style_calls_parse() {
     let text = "<|tool_call_start|>[fs.read(from='a)b', n=None), ls(all=True)]<|tool_call_end|>";
     for reply in [parse(of(&PYTHON), &tools(), text), generate(of(&PYTHON), hello(&tools()), text)]
     {
@@ -141,7 +141,7 @@ fn python_calls() {
 }
 
 #[test]
-fn the_prompt_sets_the_first_state() {
+fn the_prompt_decides_whether_a_reply_starts_in_reasoning() {
     let reply = generate(&THINKER, hello(&[]), "hmm</think>Yes");
     assert_eq!((&*reply.reasoning, &*reply.text), ("hmm", "Yes"));
     let reply =
@@ -209,7 +209,7 @@ fn stop_strings_end_only_the_answer() {
 }
 
 #[test]
-fn known_slips_still_give_calls() {
+fn common_malformed_calls_still_parse() {
     let slips = [
         (&XML, "Now.\n<function=edit>\n<parameter=path>a</parameter></function>"),
         (&XML, "Now.<tool_call><function=edit><parameter=path>\na\n</parameter>\n</tool_call>"),

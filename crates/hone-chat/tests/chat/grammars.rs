@@ -196,7 +196,7 @@ fn only_a_strict_answer_schema_is_refused() {
 }
 
 #[test]
-fn under_auto_the_grammar_takes_hold_at_the_marker() {
+fn under_auto_the_grammar_applies_from_the_marker() {
     let tools = [tool("edit", json!({"properties": {"a": {"const": 1}}, "required": ["a"]}))];
     for chat in [&FAMILIES[0].chat, of(&JSON), of(&XML)] {
         let reply = generate(chat, hello(&tools), "Let me see.\n<tool_call>nonsense");

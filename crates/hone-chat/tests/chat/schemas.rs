@@ -134,7 +134,7 @@ fn a_pattern_that_matches_only_a_required_key_leaves_no_room_for_a_comma() {
 }
 
 #[test]
-fn nothing_is_begun_that_cannot_be_ended() {
+fn a_grammar_has_no_dead_end() {
     let endless = json!({"properties": {"a": {"$ref": "#/properties/loop"}}, "required": ["a"]});
     let properties = json!({
         "loop": endless,

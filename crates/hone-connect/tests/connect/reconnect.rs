@@ -87,7 +87,7 @@ fn a_preview_never_shows_a_key() {
 }
 
 #[test]
-fn a_connection_of_the_first_release_is_reported_mended_and_undone() {
+fn a_connection_of_the_first_release_is_reported_updated_and_undone() {
     for mends in [false, true] {
         let (user, opencode) = (User::new(&[]), agent("opencode"));
         let before = "{ \"small_model\": \"other/small\" } // mine";

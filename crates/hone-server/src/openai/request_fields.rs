@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::json::Field;
 use crate::tool_definitions::paragraphs;
 
-/// The one parameter that a free-form tool is shown to the model with.
+/// The one parameter that a custom tool is shown to the model with.
 pub(super) const INPUT: &str = "input";
 /// How OpenAI's ciphertexts begin.
 const CIPHERTEXT: &str = "gAAAA";

@@ -52,7 +52,7 @@ fn a_foreign_host_is_refused_unless_listed() {
 }
 
 #[test]
-fn the_key_guards_every_path_but_health() {
+fn every_path_but_health_needs_the_key() {
     let config = Config { api_key: Some("secret".into()), ..config() };
     let token = config.owner.token().to_owned();
     let server = Server::new(Script::default(), config);

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[test]
-fn malformed_requests_and_lacking_features_get_a_400_that_names_the_cause() {
+fn malformed_requests_and_unsupported_features_get_a_400_that_names_the_cause() {
     let server = saying("");
     let named = |name: &str| json!({"type": "function", "function": {"name": name}});
     let many: Vec<_> = (0..2049).map(|index| named(&format!("t{index}"))).collect();
@@ -110,7 +110,7 @@ fn a_call_that_nests_without_end_does_not_block_a_conversation() {
 }
 
 #[test]
-fn half_a_character_does_not_block_a_conversation() {
+fn a_lone_surrogate_does_not_block_a_conversation() {
     let server = saying("");
     let body = r#"{"prompt": "\ud83e\udd80 \\ud83e \ud83e"}"#;
     assert_eq!(server.send("POST", COMPLETIONS, &[], body).status, 200);

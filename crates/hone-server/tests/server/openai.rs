@@ -8,7 +8,7 @@ use crate::scripted::Script;
 use crate::support::*;
 
 #[test]
-fn a_streamed_chat_says_what_a_whole_one_does() {
+fn streamed_and_unstreamed_chats_agree() {
     let server = saying(&format!("Hm.</think>\n\nOn it 🦀\n{}", call("write", "text", "a\n\"b\"")));
     let more = json!({"tools": [tool(CHAT)], "stream_options": {"include_usage": true}});
     let body = request(CHAT, "hi", more);

@@ -25,7 +25,7 @@ fn items_open_and_close_in_order() {
 }
 
 #[test]
-fn instructions_and_developer_messages() {
+fn instructions_and_developer_messages_become_system_text() {
     let said =
         |role, text| json!({"role": role, "content": [{"type": "input_text", "text": text}]});
     let input = [said("developer", "B"), said("user", "C"), said("developer", "D")];
@@ -55,7 +55,7 @@ fn namespaces_are_flat_for_the_model_only() {
 }
 
 #[test]
-fn a_free_form_tool_keeps_its_raw_input() {
+fn a_custom_tool_keeps_its_raw_input() {
     let patch = "*** Begin Patch\n+ \"é\\\"\t}\n*** End Patch\n";
     let server = saying(&format!("</think>{}", call("apply_patch", "input", patch)));
     let format = json!({"type": "grammar", "syntax": "lark", "definition": "start: /(.|\\n)+/ LF\n%import common.LF"});
@@ -77,7 +77,7 @@ fn a_free_form_tool_keeps_its_raw_input() {
 }
 
 #[test]
-fn a_free_form_tools_grammar_is_enforced() {
+fn a_custom_tools_grammar_is_enforced() {
     let server = saying(&format!("</think>{}", call("pick", "input", "12x")));
     for (syntax, definition) in [("regex", r"\d{2}/?"), ("lark", "start: INT\n%import common.INT")]
     {
