@@ -43,7 +43,7 @@ fn read(syntax: Syntax, mut text: &str, size: usize, cut_off: bool) -> Vec<Event
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [family, size, output @ ..] = data else { return };
-    let (calls, thought) = [
+    let (calls, reasoning) = [
         (&syntax::JSON, syntax::THINK),
         (&syntax::JSON_LIST, syntax::THINK),
         (&syntax::BARE_JSON, syntax::THINK),
@@ -53,7 +53,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         (&syntax::MINICPM, syntax::THINK),
         (&syntax::ATEM, syntax::ADDRESSED),
     ][usize::from(family % 8)];
-    let syntax = Syntax { calls, thought: Some(thought), generic: false };
+    let syntax = Syntax { calls, reasoning: Some(reasoning), generic: false };
     let (text, cut_off) = (String::from_utf8_lossy(output), size & 8 != 0);
     let whole = read(syntax, &text, text.len(), cut_off);
     assert_eq!(read(syntax, &text, usize::from(size % 8) + 1, cut_off), whole);

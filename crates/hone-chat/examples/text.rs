@@ -53,7 +53,7 @@ fn answer(mut question: Value, opened: &mut HashMap<String, Arc<Chat>>) -> Resul
 }
 
 fn calls_in(chat: &Arc<Chat>, job: Job, reply: &[String]) -> Result<Value> {
-    let (request, mut reader) = chat.begin(job);
+    let (request, mut processor) = chat.begin(job);
     let mut grammar = request.grammar.ok_or("there is no grammar")?;
     let tokens = Vec::from_iter(reply.iter().flat_map(|piece| chat.tokenizer().encode(piece)));
     let (mut calls, mut arguments) = (vec![], String::new());
@@ -62,7 +62,7 @@ fn calls_in(chat: &Arc<Chat>, job: Job, reply: &[String]) -> Result<Value> {
             return Err(format!("forbidden: {}", chat.tokenizer().decode(&tokens[..=index])).into());
         }
         grammar.advance(token)?;
-        for event in reader.read(hone_engine::Event::Token { token, logprobs: None }) {
+        for event in processor.read(hone_engine::Event::Token { token, logprobs: None }) {
             match event {
                 Event::Call(_) => arguments.clear(),
                 Event::Arguments(part) => arguments += &part,

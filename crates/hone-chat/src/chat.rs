@@ -13,8 +13,8 @@ use crate::syntax::{ADDRESS_END, BARE_JSON, Syntax};
 use crate::template::{PromptRenderer, TokenEscaper};
 use crate::tokenizer::TokenKind;
 use crate::{
-    Conversation, Effort, Failure, Input, Job, Message, OpenError, Options, Preset, Request,
-    Sampling, Settings, Template, Tokenizer,
+    Conversation, Effort, Failure, Input, Job, Message, OpenError, Options, Request,
+    RequestDefaults, Sampling, Settings, Template, Tokenizer,
 };
 
 const MAX_STOP_STRINGS: usize = 64;
@@ -60,9 +60,9 @@ pub struct Chat {
     /// The token that every turn starts with.
     turn_start: Option<u32>,
     /// The token that opens reasoning, if the template drops that once the user speaks again.
-    passing_thought: Option<u32>,
+    dropped_reasoning_start: Option<u32>,
     is_transcript: bool,
-    preset: Preset,
+    defaults: RequestDefaults,
     sampling: Sampling,
     effort: Option<Effort>,
 }
@@ -111,10 +111,10 @@ impl Chat {
         let opens_turn = |token: &u32| {
             tokenizer.kind(*token) == TokenKind::Control && !stop_tokens.contains(token)
         };
-        let passing_thought = syntax.thought.filter(|_| renderer.drops_old_reasoning());
+        let dropped_reasoning_start = syntax.reasoning.filter(|_| renderer.drops_old_reasoning());
         Ok(Self {
-            passing_thought: passing_thought
-                .and_then(|thought| tokenizer.encode(thought.open).first().copied()),
+            dropped_reasoning_start: dropped_reasoning_start
+                .and_then(|markers| tokenizer.encode(markers.open).first().copied()),
             turn_start: after_user.into_iter().find(opens_turn),
             grammars: GrammarCache::new(tokenizer.clone(), syntax, stop_tokens.clone()).into(),
             is_transcript: source == TRANSCRIPT,
@@ -128,7 +128,7 @@ impl Chat {
             bos: files.bos.filter(|_| files.adds_bos),
             eos: files.eos.filter(|_| files.adds_eos),
             suppressed_tokens: files.suppressed_tokens,
-            preset: settings.preset.clone(),
+            defaults: settings.defaults.clone(),
             sampling: settings.sampling.or(files.sampling),
             effort: settings.reasoning_effort,
         })
@@ -150,7 +150,7 @@ impl Chat {
     /// Renders, counts and checks a request for a model that is served with this `window`.
     pub fn prepare(&self, request: Request, window: usize) -> Result<Job, Failure> {
         let is_marker = |it: &str| self.tokenizer.added_token(it).is_some() && self.syntax.uses(it);
-        let Request { input, mut options } = self.preset.apply(request, is_marker);
+        let Request { input, mut options } = self.defaults.apply(request, is_marker);
         let too_long = options.stop.iter().any(|stop| stop.len() > MAX_STOP_BYTES);
         if options.stop.len() > MAX_STOP_STRINGS || too_long {
             return Err(Failure::Invalid(format!(
@@ -221,12 +221,12 @@ impl Chat {
         rules.answer = conversation.answer;
         rules.relaxed = relaxed.into_iter().map(String::from).collect();
         let is_off = conversation.effort == Some(Effort::None);
-        if let Some(thought) = self.syntax.thought {
-            let is_open = prompt.trim_end().ends_with(thought.open);
-            let is_closed = prompt.trim_end().ends_with(thought.close);
+        if let Some(markers) = self.syntax.reasoning {
+            let is_open = prompt.trim_end().ends_with(markers.open);
+            let is_closed = prompt.trim_end().ends_with(markers.close);
             match (is_open, is_off) {
-                (true, true) => prompt.push_str(thought.close),
-                (true, false) => rules.reply_prefix = thought.open.into(),
+                (true, true) => prompt.push_str(markers.close),
+                (true, false) => rules.reply_prefix = markers.open.into(),
                 (false, _) => rules.may_think = !is_closed && !is_off,
             }
             let by_effort =
@@ -272,9 +272,9 @@ impl Chat {
         if boundaries.len() > MAX_BOUNDARIES {
             boundaries.drain(1..=boundaries.len() - MAX_BOUNDARIES);
             // The user's next message will rewrite every turn from the first that shows reasoning.
-            let opens = |at: &usize| Some(prompt[*at]) == self.passing_thought;
-            let thought = (boundaries[0]..boundaries[1]).find(opens);
-            if let Some(at) = thought {
+            let opens = |at: &usize| Some(prompt[*at]) == self.dropped_reasoning_start;
+            let reasoning = (boundaries[0]..boundaries[1]).find(opens);
+            if let Some(at) = reasoning {
                 boundaries[1] = turns[turns.partition_point(|&start| start <= at) - 1];
             }
         }

@@ -2,7 +2,7 @@
 //! tool-call syntax, and grammars. Knows nothing of wire formats or devices.
 //!
 //! [`Chat::prepare`] turns a [`Request`] into a [`Job`] without any weights. Beside the engine,
-//! [`Chat::begin`] turns that into the engine's request and a [`Reader`] of its events.
+//! [`Chat::begin`] turns that into the engine's request and a [`OutputProcessor`] of its events.
 
 mod chat;
 mod conversation;
@@ -30,9 +30,9 @@ pub use conversation::{AnswerSchema, Call, Conversation, Effort, Message, Tool, 
 pub use event::{Event, Failure, Finish, Logprob, Summary};
 pub use grammar::lark_of_regex;
 pub use model_files::OpenError;
-pub use output_processor::Reader;
+pub use output_processor::OutputProcessor;
 pub use request::{Input, Job, Options, Request};
-pub use request_defaults::Preset;
+pub use request_defaults::RequestDefaults;
 pub use sampling::Sampling;
 pub use settings::Settings;
 pub use template::Template;

@@ -11,7 +11,7 @@ use crate::syntax::Parser;
 use crate::utf8_stream::Utf8Stream;
 use crate::{Chat, Event, Failure, Finish, Job, Logprob, Summary};
 
-pub struct Reader {
+pub struct OutputProcessor {
     chat: Arc<Chat>,
     job: Job,
     /// `None` for a prompt that is no conversation.
@@ -28,9 +28,9 @@ pub struct Reader {
 }
 
 impl Chat {
-    /// What to ask of the engine, and the reader of its events. This may compile a grammar, so
+    /// What to ask of the engine, and the processor of its events. This may compile a grammar, so
     /// it belongs on another thread than the engine's.
-    pub fn begin(self: &Arc<Self>, job: Job) -> (engine::Request, Reader) {
+    pub fn begin(self: &Arc<Self>, job: Job) -> (engine::Request, OutputProcessor) {
         let mut request = self.engine_request(&job);
         let parser = job.rules.as_ref().map(|rules| {
             let mut parser = Parser::new(self.syntax, rules.tools.as_slice().into())
@@ -41,11 +41,11 @@ impl Chat {
             }
             parser
         });
-        (request, Reader::new(self.clone(), job, parser))
+        (request, OutputProcessor::new(self.clone(), job, parser))
     }
 }
 
-impl Reader {
+impl OutputProcessor {
     fn new(chat: Arc<Chat>, job: Job, parser: Option<Parser>) -> Self {
         let summary = Summary { prompt_tokens: job.prompt.len(), ..Summary::default() };
         Self {

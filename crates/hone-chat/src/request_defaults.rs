@@ -3,7 +3,7 @@
 use crate::{Input, Message, Request};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Preset {
+pub struct RequestDefaults {
     pub system: Option<String>,
     /// Turns that come before the conversation's own.
     pub history: Vec<Message>,
@@ -11,7 +11,7 @@ pub struct Preset {
     pub max_tokens: Option<usize>,
 }
 
-impl Preset {
+impl RequestDefaults {
     /// Stop strings are often a template's markers, so those that `is_syntax` are left out.
     pub(crate) fn apply(&self, mut request: Request, is_syntax: impl Fn(&str) -> bool) -> Request {
         let Request { input, options } = &mut request;

@@ -65,8 +65,8 @@ pub fn run(
     cached: usize,
     sink: &mut dyn FnMut(Event) -> bool,
 ) {
-    let (mut request, mut reader) = chat.begin(job);
-    let mut emit = |event| reader.read(event).into_iter().all(|it| !it.is_last() & sink(it));
+    let (mut request, mut processor) = chat.begin(job);
+    let mut emit = |event| processor.read(event).into_iter().all(|it| !it.is_last() & sink(it));
     let mut goes_on =
         emit(engine::Event::Started(engine::CacheHit { cached, ..Default::default() }));
     let (mut script, mut generated) = (script.as_bytes(), 0);

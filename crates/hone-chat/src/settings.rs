@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Effort, Preset, Sampling};
+use crate::{Effort, RequestDefaults, Sampling};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,5 +16,5 @@ pub struct Settings {
     pub template: Option<PathBuf>,
     /// It comes with a model, and is no setting of the user's.
     #[serde(skip)]
-    pub preset: Preset,
+    pub defaults: RequestDefaults,
 }

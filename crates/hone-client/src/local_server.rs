@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hone_files::{Durability, Lock, replace};
 use hone_messages::{Error, Result};
-use hone_server::Owner;
+use hone_server::AdminToken;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use ureq::http::Response;
@@ -76,7 +76,7 @@ impl LocalServer {
     /// The one that is about to serve on `address`.
     pub fn starting(address: SocketAddr, config: &hone_server::Config, has_app: bool) -> Self {
         let api_key = config.api_key.clone().filter(|key| !key.trim().is_empty());
-        let (address, token) = (reachable(address), config.owner.token().into());
+        let (address, token) = (reachable(address), config.admin_token.as_str().into());
         Self { address, api_key, token, has_app, run: fastrand::u64(..) }
     }
 
@@ -148,7 +148,7 @@ impl LocalServer {
 
     fn signed<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
         let key = self.api_key.as_deref().unwrap_or_default();
-        request.header("x-api-key", key).header(Owner::HEADER, &self.token)
+        request.header("x-api-key", key).header(AdminToken::HEADER, &self.token)
     }
 
     fn check(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Body> {

@@ -15,7 +15,7 @@ pub struct Agent {
     pub title: &'static str,
     pub program: &'static str,
     /// Below this many tokens, the agent spends its time compacting or does not start.
-    pub least_window: usize,
+    pub min_window: usize,
     /// What the user should know before relying on the connection.
     pub notes: fn(&Target) -> Vec<&'static str>,
     /// Its settings files. Sub-agents' own files come last, and the rest are in one folder.
@@ -29,7 +29,7 @@ pub type EnvVariables = Vec<(&'static str, OsString)>;
 
 /// What one process of an agent is started with.
 #[derive(Debug, Default)]
-pub struct Overrides {
+pub struct LaunchOverrides {
     pub arguments: Vec<OsString>,
     pub variables: EnvVariables,
 }
@@ -43,7 +43,7 @@ pub enum LaunchMode {
     /// The same, but the variable names the first file. The function gives any further variables.
     File(&'static str, fn(&LaunchFolder) -> Result<EnvVariables, ConnectError>),
     /// The agent lays settings over the user's. The path is of the first file, with hone's keys alone.
-    Layer(fn(&Environment, &Path, Vec<Layer>) -> Overrides),
+    Layer(fn(&Environment, &Path, Vec<Layer>) -> LaunchOverrides),
 }
 
 /// One of the user's files, and what is laid over it.

@@ -32,7 +32,7 @@ pub struct Connections {
 }
 
 /// What connecting does to one file.
-pub struct Plan {
+pub struct PlannedChange {
     change: FileChange,
     current: Option<String>,
     /// All that changes, with every credential hidden.
@@ -41,7 +41,7 @@ pub struct Plan {
     pub kept: Vec<String>,
 }
 
-impl Plan {
+impl PlannedChange {
     pub fn path(&self) -> &Path {
         &self.change.path
     }
@@ -51,7 +51,7 @@ impl Plan {
     }
 }
 
-pub struct Undone {
+pub struct RestoredFile {
     pub path: PathBuf,
     /// The keys that the user had changed since, and that keep their new value.
     pub kept: Vec<String>,
@@ -69,7 +69,7 @@ impl Connections {
 
     /// Why a connected agent should be connected again. Picking another main model is the user's
     /// right, and is no reason.
-    pub fn staleness(&self, agent: &Agent) -> Result<Option<String>, ConnectError> {
+    pub fn stale_reason(&self, agent: &Agent) -> Result<Option<String>, ConnectError> {
         let Some(Record { version, target, changes }) = self.record(agent)? else {
             return Ok(None);
         };
@@ -83,7 +83,7 @@ impl Connections {
         let values = |keys: &[Key]| {
             Vec::from_iter(keys.iter().map(|it| (it.path.clone(), it.value.clone())))
         };
-        for Plan { change, current, edits, .. } in self.plan(agent, &target)? {
+        for PlannedChange { change, current, edits, .. } in self.plan(agent, &target)? {
             let now = Document::parse(&change.path, current.as_deref().unwrap_or_default())?;
             let points_elsewhere = |key: &&Key| {
                 key.keeps_local && now.get(&key.path).is_some_and(|value| !key.accepts(value))
@@ -112,7 +112,7 @@ impl Connections {
     }
 
     /// Writes nothing.
-    pub fn plan(&self, agent: &Agent, target: &Target) -> Result<Vec<Plan>, ConnectError> {
+    pub fn plan(&self, agent: &Agent, target: &Target) -> Result<Vec<PlannedChange>, ConnectError> {
         let (earlier, paths) = (self.changes(agent)?, (agent.files)(&self.environment));
         let plan = |(path, keys): (&PathBuf, Vec<Key>)| {
             let current = SettingsFile(path).read()?;
@@ -134,7 +134,7 @@ impl Connections {
                 keys,
                 created_folders,
             };
-            Ok(Plan { kept: change.additions(&after)?, change, current, edits })
+            Ok(PlannedChange { kept: change.additions(&after)?, change, current, edits })
         };
         let files = paths.iter().zip(self.keys(agent, target, &paths)?);
         files.filter(|(_, keys)| !keys.is_empty()).map(plan).collect()
@@ -162,7 +162,11 @@ impl Connections {
     }
 
     /// Changes all of the agent's files, or none.
-    pub fn connect(&self, agent: &Agent, target: &Target) -> Result<Vec<Plan>, ConnectError> {
+    pub fn connect(
+        &self,
+        agent: &Agent,
+        target: &Target,
+    ) -> Result<Vec<PlannedChange>, ConnectError> {
         let _lock = self.lock()?;
         let (plans, earlier) = (self.plan(agent, target)?, self.record(agent)?);
         let mut changes = earlier.as_ref().map_or(Vec::new(), |record| record.changes.clone());
@@ -188,7 +192,7 @@ impl Connections {
     }
 
     /// Gives nothing if the agent was not connected.
-    pub fn disconnect(&self, agent: &Agent) -> Result<Vec<Undone>, ConnectError> {
+    pub fn disconnect(&self, agent: &Agent) -> Result<Vec<RestoredFile>, ConnectError> {
         let _lock = self.lock()?;
         let changes = self.changes(agent)?;
         let mut paths: Vec<&PathBuf> = changes.iter().map(|change| &change.path).collect();
@@ -201,7 +205,7 @@ impl Connections {
         let mut undone = Vec::new();
         for (path, restored) in paths.into_iter().zip(restored) {
             SettingsFile(path).write(restored.text.as_deref())?;
-            undone.push(Undone { path: path.clone(), kept: restored.kept });
+            undone.push(RestoredFile { path: path.clone(), kept: restored.kept });
         }
         for folder in changes.iter().flat_map(|change| &change.created_folders) {
             // Fails, as it should, once the agent keeps something there.

@@ -18,15 +18,15 @@ mod symlinks;
 mod target;
 
 use agent::LaunchMode;
-pub use agent::{Agent, Overrides};
+pub use agent::{Agent, LaunchOverrides};
 pub use agents::{AGENTS, codex_catalogue};
-pub use connections::{Connections, Plan, Undone};
+pub use connections::{Connections, PlannedChange, RestoredFile};
 pub use diff::Edit;
 pub use document::Document;
 pub use environment::Environment;
 pub use error::ConnectError;
 use key::{Key, Ownership};
 use key_context::KeyContext;
-pub use launch::Launched;
+pub use launch::PreparedLaunch;
 pub use settings_file::SettingsFile;
 pub use target::{ServedModel, Target};

@@ -56,7 +56,7 @@ pub fn check(
         Some(now) if now.window != model.window => {
             stale(&format!("{id} now has a window of {} tokens", now.window))
         }
-        Some(_) => match connections.staleness(agent)? {
+        Some(_) => match connections.stale_reason(agent)? {
             Some(why) => stale(&why),
             None => Ok(format!("connected to {id} at {url}")),
         },

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{io, panic, process, thread};
 
-use hone_chat::{Chat, Reader};
+use hone_chat::{Chat, OutputProcessor};
 use hone_devices::{cpu_probe, executable};
 use hone_engine::{CacheHit, DiskConfig, Engine, Event, Failure, RequestHandle};
 use hone_loader::{Plan, SpeedRecorder};
@@ -32,7 +32,7 @@ struct Shared {
 
 enum Outgoing {
     FromWorker(FromWorker),
-    Open(JobId, Box<Reader>, Lookup),
+    Open(JobId, Box<OutputProcessor>, Lookup),
     Event(JobId, Event),
     /// Ends the process, once all before it is written.
     Exit,

@@ -9,31 +9,31 @@ const SECRET_BYTES: usize = 32;
 /// Time enough for a browser's first start.
 const CODE_LIFE: Duration = Duration::from_secs(120);
 
-pub struct Owner {
+pub struct AdminToken {
     token: String,
     /// Each with its expiry.
     codes: Mutex<Vec<(String, Instant)>>,
 }
 
-impl Default for Owner {
+impl Default for AdminToken {
     /// With a new token.
     fn default() -> Self {
         Self { token: secret(), codes: Mutex::default() }
     }
 }
 
-impl Owner {
+impl AdminToken {
     /// The header that every call under `/hone/` carries the token in.
     pub const HEADER: &str = "x-hone-token";
 
     /// `None` for a text that is no token.
-    pub fn with_token(token: &str) -> Option<Self> {
+    pub fn parse(token: &str) -> Option<Self> {
         let is_whole =
             token.len() == 2 * SECRET_BYTES && token.bytes().all(|it| it.is_ascii_hexdigit());
         is_whole.then(|| Self { token: token.into(), codes: Mutex::default() })
     }
 
-    pub fn token(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         &self.token
     }
 
@@ -49,7 +49,7 @@ impl Owner {
         self.codes().extract_if(.., |(code, _)| offered.ct_eq(code.as_bytes()).into()).count() > 0
     }
 
-    pub(crate) fn has_token(&self, offered: &[u8]) -> bool {
+    pub(crate) fn matches(&self, offered: &[u8]) -> bool {
         offered.ct_eq(self.token.as_bytes()).into()
     }
 

@@ -34,9 +34,9 @@ pub(crate) fn router(app: &Arc<dyn App>) -> Router<Arc<Server>> {
 }
 
 async fn code(State(server): Shared) -> Response {
-    json_response(&json!({"code": server.config.owner.issue_code()}))
+    json_response(&json!({"code": server.config.admin_token.issue_code()}))
 }
 
 async fn token(State(server): Shared) -> Response {
-    json_response(&json!({"token": server.config.owner.token()}))
+    json_response(&json!({"token": server.config.admin_token.as_str()}))
 }

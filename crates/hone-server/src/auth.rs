@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 
 use crate::error::{ApiError, Protocol, Result};
 use crate::state::Shared;
-use crate::{Config, Owner, app};
+use crate::{AdminToken, Config, app};
 
 /// The last is for clients whose other two carry a credential for the gateway's upstream.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-hone-key"];
@@ -107,14 +107,16 @@ fn check_caller(config: &Config, request: &Request, peer: IpAddr) -> Result<()> 
     }
     if path.starts_with("/hone/") {
         check_is_local(config, request.headers(), peer)?;
-        check_admin_token(&config.owner, request)?;
+        check_admin_token(&config.admin_token, request)?;
     }
     Ok(())
 }
 
-fn check_admin_token(owner: &Owner, request: &Request) -> Result<()> {
-    let offered = request.headers().get(Owner::HEADER).map_or(&[][..], HeaderValue::as_bytes);
-    if owner.has_token(offered) || request.uri().path() == TOKEN_ROUTE && owner.redeem(offered) {
+fn check_admin_token(admin_token: &AdminToken, request: &Request) -> Result<()> {
+    let offered = request.headers().get(AdminToken::HEADER).map_or(&[][..], HeaderValue::as_bytes);
+    if admin_token.matches(offered)
+        || request.uri().path() == TOKEN_ROUTE && admin_token.redeem(offered)
+    {
         return Ok(());
     }
     let advice = "only the user who started hone may manage it: run `hone app` as that user, and \
@@ -155,7 +157,7 @@ mod tests {
         let config = Config { api_key: Some("secret".into()), ..Config::default() };
         let status = |path: &str, peer: &str| {
             let request = Request::post(path).header("x-api-key", "secret");
-            let request = request.header(Owner::HEADER, config.owner.token());
+            let request = request.header(AdminToken::HEADER, config.admin_token.as_str());
             let request = request.body(Default::default()).unwrap();
             check_caller(&config, &request, peer.parse().unwrap()).map_err(|error| error.status)
         };

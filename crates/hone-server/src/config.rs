@@ -6,13 +6,13 @@ use std::time::Duration;
 use axum::http::HeaderValue;
 use subtle::ConstantTimeEq;
 
-use crate::{App, Owner};
+use crate::{AdminToken, App};
 
 #[derive(Clone)]
 pub struct Config {
     pub api_key: Option<String>,
-    /// Who may call `/hone/`.
-    pub owner: Arc<Owner>,
+    /// What calls under `/hone/` must carry.
+    pub admin_token: Arc<AdminToken>,
     /// Names that the server may be reached by, besides `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
     /// Web pages that may use the server, besides its own.
@@ -35,7 +35,7 @@ impl Default for Config {
         let seconds = variable("HONE_ANTHROPIC_TIMEOUT").and_then(|seconds| seconds.parse().ok());
         Self {
             api_key: None,
-            owner: Arc::default(),
+            admin_token: Arc::default(),
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             anthropic_upstream: variable("HONE_ANTHROPIC_UPSTREAM")

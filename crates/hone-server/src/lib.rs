@@ -27,7 +27,7 @@ mod signals;
 mod state;
 mod tool_definitions;
 
-pub use admin_token::Owner;
+pub use admin_token::AdminToken;
 pub use app::App;
 pub use config::Config;
 pub use inference::{Api, requests_in};

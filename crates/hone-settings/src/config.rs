@@ -117,7 +117,7 @@ impl Config {
             ..Default::default()
         });
         let sampling = settings.sampling.or(own.sampling).or(sampling.unwrap_or_default());
-        hone_chat::Settings { template, sampling, preset: own.preset, ..settings }
+        hone_chat::Settings { template, sampling, defaults: own.defaults, ..settings }
     }
 }
 

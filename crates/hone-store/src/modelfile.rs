@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use hone_chat::{Message, Preset, Sampling};
+use hone_chat::{Message, RequestDefaults, Sampling};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -39,7 +39,7 @@ const USUAL_REPEAT_LAST_N: i64 = 64;
 /// Defaults, which the user's settings and a request both override.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Modelfile {
-    pub preset: Preset,
+    pub defaults: RequestDefaults,
     pub sampling: Sampling,
     pub context: Option<usize>,
 }
@@ -62,8 +62,8 @@ impl Modelfile {
             text.map_err(|error| format!("{} cannot be read: {error}", blob.display()))
         };
         match kind {
-            "system" => self.preset.system = Some(text()?).filter(|it| !it.is_empty()),
-            "messages" => self.preset.history = history(parse("MESSAGE", &text()?)?)?,
+            "system" => self.defaults.system = Some(text()?).filter(|it| !it.is_empty()),
+            "messages" => self.defaults.history = history(parse("MESSAGE", &text()?)?)?,
             "params" => self.set_parameters(parse("PARAMETER", &text()?)?)?,
             // The weights' own template stands in for Ollama's, and hone reads no images.
             "model" | "license" | "template" | "prompt" | "projector" => {}
@@ -91,8 +91,8 @@ impl Modelfile {
                 "frequency_penalty" => sampling.frequency_penalty = real()?,
                 "seed" => sampling.seed = value.as_u64(),
                 "repeat_last_n" => last_n = Some(number()? as i64),
-                "stop" => self.preset.stop = Vec::deserialize(value).map_err(|_| refuse())?,
-                "num_predict" => self.preset.max_tokens = limit()?,
+                "stop" => self.defaults.stop = Vec::deserialize(value).map_err(|_| refuse())?,
+                "num_predict" => self.defaults.max_tokens = limit()?,
                 "num_ctx" => self.context = limit()?,
                 name if WITHOUT_EFFECT.contains(&name) => {}
                 name if TURNED_OFF.contains(&(name, number()?)) => {}

@@ -183,10 +183,10 @@ pub fn by_name() -> impl TypedValueParser<Value = &'static Agent> {
 }
 
 pub fn warn_of_small_window(agent: &Agent, ServedModel { id, window }: &ServedModel) {
-    if *window < agent.least_window {
-        let Agent { title, least_window, .. } = agent;
+    if *window < agent.min_window {
+        let Agent { title, min_window, .. } = agent;
         note!(
-            "warning: {id} has a window of {window} tokens, and {title} needs {least_window} to work well"
+            "warning: {id} has a window of {window} tokens, and {title} needs {min_window} to work well"
         );
         note!("hint: use a model with a larger window, or raise --context if this one has more");
     }

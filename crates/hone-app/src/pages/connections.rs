@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hone_client::{ApiServer, ServerState};
-use hone_connect::{AGENTS, Agent, Connections, Plan, ServedModel, Target};
+use hone_connect::{AGENTS, Agent, Connections, PlannedChange, ServedModel, Target};
 use hone_doctor::connection::{self, holds_key};
 use hone_messages::{Error, Result};
 use hone_settings::{connections, store};
@@ -107,7 +107,7 @@ fn card(
                 small.warm { (pending) }
             } @else if let Some(Target { url, model, .. }) = remote {
                 small { "It uses " (model.id) " at " (url) ". Update moves it to this server." }
-            } @else if let Some(model) = model.filter(|it| it.window < agent.least_window) {
+            } @else if let Some(model) = model.filter(|it| it.window < agent.min_window) {
                 small.warm { "This model's window is only " (format::window(model.window)) "." }
             }
             div.command {
@@ -150,11 +150,11 @@ fn check(
 
 fn small_window(agent: &Agent, model: &ServedModel) -> Markup {
     html! {
-        @if model.window < agent.least_window {
+        @if model.window < agent.min_window {
             (callout("warm", html! {
                 p {
                     "This model's window is " (count(model.window)) " tokens, and " (agent.title)
-                    " needs " (count(agent.least_window)) " to work well."
+                    " needs " (count(agent.min_window)) " to work well."
                 }
             }))
         }
@@ -206,7 +206,7 @@ pub fn preview(app: &App, choice: AgentChoice) -> Result<Markup> {
     Ok(widgets::dialog(&format!("{verb} {}", agent.title), content, confirm))
 }
 
-fn kept_keys(plans: &[Plan]) -> Markup {
+fn kept_keys(plans: &[PlannedChange]) -> Markup {
     html! {
         @for key in plans.iter().flat_map(|plan| &plan.kept) {
             p { code { (key) } " is your own, and stays." }

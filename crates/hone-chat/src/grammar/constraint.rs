@@ -40,7 +40,7 @@ struct Position {
     parser: Parser,
     characters: Utf8Stream,
     text_length: usize,
-    thought_tokens: usize,
+    reasoning_tokens: usize,
 }
 
 struct Active {
@@ -54,7 +54,7 @@ struct Active {
 impl Constraint {
     /// `None` if the reply is free throughout.
     pub fn new(chat: &Arc<Chat>, rules: &ReplyRules, parser: &Parser) -> Option<Self> {
-        let budgeted = rules.reasoning_budget.is_some() && chat.syntax.thought.is_some();
+        let budgeted = rules.reasoning_budget.is_some() && chat.syntax.reasoning.is_some();
         let marker = chat.tokenizer.added_token(chat.syntax.calls.marker);
         let banned = marker.filter(|_| rules.must_not_call);
         if rules.tools.is_empty() && rules.answer.is_none() && !budgeted && banned.is_none() {
@@ -62,12 +62,12 @@ impl Constraint {
         }
         let mask =
             |tokens: &[u32], allowed| mask_of(tokens, allowed, chat.tokenizer.vocabulary_size());
-        let close = chat.syntax.thought.map_or("", |thought| thought.close);
+        let close = chat.syntax.reasoning.map_or("", |reasoning| reasoning.close);
         let now = Position {
             parser: parser.clone(),
             characters: Utf8Stream::default(),
             text_length: rules.reply_prefix.len(),
-            thought_tokens: 0,
+            reasoning_tokens: 0,
         };
         let mut this = Self {
             chat: chat.clone(),
@@ -112,8 +112,8 @@ impl Constraint {
     fn start(&self, stage: Stage) -> Result<Matcher, String> {
         let (Chat { grammars, syntax, .. }, rules) = (&*self.chat, &self.rules);
         match stage {
-            Stage::Part { since, calls, has_thought } => {
-                let may_think = rules.may_think && !has_thought && calls == 0;
+            Stage::Part { since, calls, has_reasoned } => {
+                let may_think = rules.may_think && !has_reasoned && calls == 0;
                 let source =
                     stages::part(syntax, rules, self.answer.as_ref(), calls > 0, may_think);
                 self.replay(grammars.matcher(&source), since)
@@ -149,7 +149,7 @@ impl Constraint {
 
     fn thinking_mask(&self) -> Option<Mask> {
         let over =
-            self.rules.reasoning_budget.and_then(|it| self.now.thought_tokens.checked_sub(it));
+            self.rules.reasoning_budget.and_then(|it| self.now.reasoning_tokens.checked_sub(it));
         match over
             .and_then(|over| self.reasoning_end.get(over.checked_rem(self.reasoning_end.len())?))
         {
@@ -184,7 +184,7 @@ impl Grammar for Constraint {
         }
         self.earlier.push_back(self.now.clone());
         let now = &mut self.now;
-        now.thought_tokens += usize::from(now.parser.is_thinking());
+        now.reasoning_tokens += usize::from(now.parser.is_thinking());
         now.characters.push(self.chat.reply_bytes(token), &mut self.text);
         now.parser.push(&self.text[now.text_length..], &mut Vec::new());
         now.text_length = self.text.len();

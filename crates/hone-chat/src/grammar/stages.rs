@@ -84,8 +84,8 @@ pub(super) fn part(
         let own = [may_think.then_some("self"), (!rules.must_call).then_some("user")];
         let names: Vec<String> = names.chain(own.into_iter().flatten().map(Into::into)).collect();
         lead = pattern(&format!("({close})?({start})? to=({}){end}", names.join("|")));
-    } else if let Some(thought) = syntax.thought.filter(|_| may_think) {
-        options.push(literal(thought.open));
+    } else if let Some(reasoning) = syntax.reasoning.filter(|_| may_think) {
+        options.push(literal(reasoning.open));
     }
     let opening = format!("{lead} {}", either(options));
     // Some families end their last call with a line end.

@@ -9,7 +9,7 @@ use crate::tokenizer::TokenKind;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Syntax {
     pub calls: &'static CallSyntax,
-    pub thought: Option<ReasoningMarkers>,
+    pub reasoning: Option<ReasoningMarkers>,
     /// The model has no call syntax that hone knows, so its prompt explains one.
     pub generic: bool,
 }
@@ -46,22 +46,22 @@ impl Syntax {
             () if has(JSON.marker) && has(r#""arguments"#) => Some(&JSON),
             () => None,
         };
-        let thought = match () {
+        let reasoning = match () {
             () if has(ADDRESSED.open) => Some(ADDRESSED),
             () if has(CHANNEL.open) => Some(CHANNEL),
             () => (has(THINK.close) || has(THINK.open) || has_token(THINK.open)).then_some(THINK),
         };
-        Self { calls: calls.unwrap_or(&JSON), thought, generic: calls.is_none() }
+        Self { calls: calls.unwrap_or(&JSON), reasoning, generic: calls.is_none() }
     }
 
     pub(crate) fn is_addressed(&self) -> bool {
-        self.thought == Some(ADDRESSED)
+        self.reasoning == Some(ADDRESSED)
     }
 
     /// Whether a token of this spelling is part of the syntax, and so must reach the parser.
     pub(crate) fn uses(&self, spelling: &str) -> bool {
         let mut texts = self.calls.texts();
-        texts.extend(self.thought.iter().flat_map(|thought| [thought.open, thought.close]));
+        texts.extend(self.reasoning.iter().flat_map(|markers| [markers.open, markers.close]));
         texts.extend(self.is_addressed().then_some(ADDRESS_START));
         texts.iter().any(|text| text.contains(spelling))
     }
@@ -78,8 +78,8 @@ impl Syntax {
         reasoning: &'a str,
         text: &'a str,
     ) -> (&'a str, &'a str) {
-        let inside = self.thought.filter(|_| reasoning.is_empty()).and_then(|thought| {
-            text.trim_start().strip_prefix(thought.open)?.split_once(thought.close)
+        let inside = self.reasoning.filter(|_| reasoning.is_empty()).and_then(|markers| {
+            text.trim_start().strip_prefix(markers.open)?.split_once(markers.close)
         });
         inside.map_or((reasoning, text), |(reasoning, text)| (reasoning.trim(), text.trim_start()))
     }

@@ -26,7 +26,7 @@ pub struct Parser {
     previous: char,
     /// Where the reply, or its part after the last reasoning or call, began.
     part: usize,
-    has_thought: bool,
+    has_reasoned: bool,
     calls: usize,
     /// What the pending text has shown of a call.
     call_stage: Option<Stage>,
@@ -62,7 +62,7 @@ pub(crate) enum Stage {
     Part {
         since: usize,
         calls: usize,
-        has_thought: bool,
+        has_reasoned: bool,
     },
     /// A marker or a separator has promised a call, whose name is not complete.
     Header {
@@ -96,7 +96,7 @@ impl Parser {
             offset: 0,
             previous: '\n',
             part: 0,
-            has_thought: false,
+            has_reasoned: false,
             calls: 0,
             call_stage: None,
         }
@@ -117,11 +117,11 @@ impl Parser {
     }
 
     pub(crate) fn stage(&self) -> Stage {
-        let Self { part, calls, has_thought, .. } = *self;
+        let Self { part, calls, has_reasoned, .. } = *self;
         self.call_stage.unwrap_or(match self.state {
             State::Thinking { .. } => Stage::Thinking,
             State::Arguments(stage, _) | State::Tail(stage) => stage,
-            _ => Stage::Part { since: part, calls, has_thought },
+            _ => Stage::Part { since: part, calls, has_reasoned },
         })
     }
 
@@ -197,13 +197,13 @@ impl Parser {
                 None
             }
         };
-        if let Some(thought) = self.syntax.thought {
-            if let Some(used) = sees(thought.open) {
-                (self.state, self.has_thought) = (State::Thinking { begun: false }, true);
+        if let Some(reasoning) = self.syntax.reasoning {
+            if let Some(used) = sees(reasoning.open) {
+                (self.state, self.has_reasoned) = (State::Thinking { begun: false }, true);
                 return Some(used);
             }
             // Left over from reasoning that a call has ended.
-            if let Some(used) = sees(thought.close) {
+            if let Some(used) = sees(reasoning.close) {
                 return Some(used);
             }
         }
@@ -232,11 +232,11 @@ impl Parser {
     /// Sends reasoning or text, up to what ends it.
     fn prose(&mut self, text: &str, more: EndOfInput, events: &mut Vec<Event>) -> Option<usize> {
         let thinking = self.is_thinking();
-        let thought = self.syntax.thought.filter(|_| thinking || self.syntax.is_addressed());
+        let reasoning = self.syntax.reasoning.filter(|_| thinking || self.syntax.is_addressed());
         let calls = self.syntax.calls;
         let mut held = text.len();
         for (at, _) in text.match_indices(|c| c == '<' || calls.marker.starts_with(c)) {
-            match thought.map(|thought| match_exact(&text[at..], thought.close)) {
+            match reasoning.map(|reasoning| match_exact(&text[at..], reasoning.close)) {
                 Some(PrefixMatch::Whole(length)) => {
                     self.send(text[..at].trim_ascii_end(), events);
                     return self.begin_part(at + length);
@@ -274,7 +274,7 @@ impl Parser {
         // Whitespace is held back, since it is dropped before a call or the end of reasoning.
         let keeps_whitespace = !thinking
             && ((more != EndOfInput::NotYet && held == text.len())
-                || (self.tools.is_empty() && thought.is_none()));
+                || (self.tools.is_empty() && reasoning.is_none()));
         let ready = if keeps_whitespace { &text[..held] } else { text[..held].trim_ascii_end() };
         self.send(ready, events);
         (!ready.is_empty()).then_some(ready.len())

@@ -89,7 +89,7 @@ fn check(family: &Family, random: &mut Rng, with_grammar: bool) {
         calls.push(Call::from_json(String::new(), (*name).into(), &arguments.to_string()));
         expected.push(arguments);
     }
-    let thought = family.chat.syntax().thought.filter(|_| random.bool());
+    let thought = family.chat.syntax().reasoning.filter(|_| random.bool());
     let mut script =
         thought.map_or(String::new(), |it| format!("{}\nI see.\n{}", it.open, it.close));
     let said = if *family.calls == ATEM || random.bool() { "" } else { "On it." };

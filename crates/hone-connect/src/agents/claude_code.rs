@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::agent::{Agent, LaunchMode, Overrides, TIMEOUT_SECONDS};
+use crate::agent::{Agent, LaunchMode, LaunchOverrides, TIMEOUT_SECONDS};
 use crate::key_context::edit_at;
 use crate::{Document, Key, KeyContext, Target};
 
@@ -12,13 +12,13 @@ pub const AGENT: Agent = Agent {
     name: "claude-code",
     title: "Claude Code",
     program: "claude",
-    least_window: 64_000,
+    min_window: 64_000,
     notes,
     files: |environment| {
         vec![environment.path_or("CLAUDE_CONFIG_DIR", ".claude").join("settings.json")]
     },
     keys,
-    launch: LaunchMode::Layer(|_, path, _| Overrides {
+    launch: LaunchMode::Layer(|_, path, _| LaunchOverrides {
         arguments: vec!["--settings".into(), path.into()],
         variables: Vec::new(),
     }),

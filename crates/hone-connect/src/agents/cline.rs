@@ -17,7 +17,7 @@ pub const AGENT: Agent = Agent {
     name: "cline",
     title: "Cline",
     program: "cline",
-    least_window: 32_000,
+    min_window: 32_000,
     notes: |_| Vec::new(),
     files: |environment| {
         let usual = data_folder(environment).join("settings/providers.json");

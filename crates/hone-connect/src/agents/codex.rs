@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::agent::{Agent, LaunchMode, Overrides, TIMEOUT_SECONDS};
+use crate::agent::{Agent, LaunchMode, LaunchOverrides, TIMEOUT_SECONDS};
 use crate::format::toml::inline;
 use crate::{Key, KeyContext, Ownership, ServedModel};
 
@@ -10,7 +10,7 @@ pub const AGENT: Agent = Agent {
     name: "codex",
     title: "Codex",
     program: "codex",
-    least_window: 32_000,
+    min_window: 32_000,
     notes: |_| vec!["Codex lists only hone's models until you disconnect."],
     files: |environment| {
         let folder = environment.path_or("CODEX_HOME", ".codex");
@@ -21,7 +21,7 @@ pub const AGENT: Agent = Agent {
         let settings = layers[0].keys.as_object().into_iter().flatten();
         let flags =
             settings.filter_map(|(key, value)| Some(format!("--config={key}={}", inline(value)?)));
-        Overrides { arguments: flags.map(Into::into).collect(), variables: Vec::new() }
+        LaunchOverrides { arguments: flags.map(Into::into).collect(), variables: Vec::new() }
     }),
 };
 

@@ -12,7 +12,7 @@ pub const AGENT: Agent = Agent {
     name: "hermes",
     title: "Hermes",
     program: "hermes",
-    least_window: 64_000,
+    min_window: 64_000,
     notes: |_| Vec::new(),
     files: |environment| {
         let local = environment.path("LOCALAPPDATA").filter(|_| cfg!(windows));

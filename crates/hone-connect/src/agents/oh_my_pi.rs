@@ -14,7 +14,7 @@ pub const AGENT: Agent = Agent {
     name: "oh-my-pi",
     title: "Oh My Pi",
     program: "omp",
-    least_window: 64_000,
+    min_window: 64_000,
     notes: |_| {
         vec!["Oh My Pi uses only local models, unless you take a provider off `disabledProviders`."]
     },

@@ -13,7 +13,7 @@ pub const AGENT: Agent = Agent {
     name: "openclaw",
     title: "OpenClaw",
     program: "openclaw",
-    least_window: 48_000,
+    min_window: 48_000,
     notes: |_| {
         vec![
             "OpenClaw uses only hone's models, unless you add one to `modelPolicy.allow`. Its memory \

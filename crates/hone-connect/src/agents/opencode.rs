@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::sub_agent_files::sub_agent_files;
-use crate::agent::{Agent, LaunchMode, Layer, Overrides, TIMEOUT_SECONDS};
+use crate::agent::{Agent, LaunchMode, LaunchOverrides, Layer, TIMEOUT_SECONDS};
 use crate::format;
 use crate::settings_file::first_existing;
 use crate::{Environment, Key, KeyContext, Ownership, ServedModel, provider_entry};
@@ -16,7 +16,7 @@ pub const AGENT: Agent = Agent {
     name: "opencode",
     title: "OpenCode",
     program: "opencode",
-    least_window: 32_000,
+    min_window: 32_000,
     notes: |_| {
         vec!["OpenCode uses only hone's models, unless you add a provider to `enabled_providers`."]
     },
@@ -67,7 +67,7 @@ fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
     [redirect(0, keys, &SIDE_MODELS)].into_iter().chain(sub_agents).collect()
 }
 
-fn overrides(environment: &Environment, _: &Path, mut layers: Vec<Layer>) -> Overrides {
+fn overrides(environment: &Environment, _: &Path, mut layers: Vec<Layer>) -> LaunchOverrides {
     let Layer { own, keys: mut settings, .. } = layers.remove(0);
     // Each layer is checked by itself, and a command is not valid without its template.
     if let Some(Value::Object(commands)) = settings.get_mut("command") {
@@ -83,7 +83,7 @@ fn overrides(environment: &Environment, _: &Path, mut layers: Vec<Layer>) -> Ove
     let in_shell =
         environment.get(CONTENT_VARIABLE).and_then(|it| format::json::parse(it.to_str()?).ok());
     let settings = provider_entry::merge(&in_shell.unwrap_or_default(), &Value::Null, &settings);
-    Overrides {
+    LaunchOverrides {
         arguments: Vec::new(),
         variables: vec![(CONTENT_VARIABLE, settings.to_string().into())],
     }

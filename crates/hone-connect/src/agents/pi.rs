@@ -12,7 +12,7 @@ pub const AGENT: Agent = Agent {
     name: "pi",
     title: "Pi",
     program: "pi",
-    least_window: 24_000,
+    min_window: 24_000,
     notes: |_| Vec::new(),
     files: |environment| {
         let folder = environment.path_or(FOLDER_VARIABLE, ".pi/agent");

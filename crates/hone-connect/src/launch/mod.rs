@@ -9,21 +9,25 @@ use hone_files::Lock;
 
 use self::relative_paths::make_paths_absolute;
 use self::sync_back::{link_and_record, sync_back};
-use crate::agent::{LaunchFolder, LaunchMode, Layer, Overrides};
+use crate::agent::{LaunchFolder, LaunchMode, LaunchOverrides, Layer};
 use crate::file_change::{Additions, FileChange};
 use crate::{Agent, ConnectError, Connections, Document, SettingsFile, Target};
 use crate::{key, symlinks};
 
 /// One run of an agent, which has its folder to itself.
-pub struct Launched {
-    pub overrides: Overrides,
+pub struct PreparedLaunch {
+    pub overrides: LaunchOverrides,
     folder: PathBuf,
     _lock: Lock,
 }
 
 impl Connections {
     /// Writes the agent's settings under hone's own `launch` folder.
-    pub fn prepare_launch(&self, agent: &Agent, target: &Target) -> Result<Launched, ConnectError> {
+    pub fn prepare_launch(
+        &self,
+        agent: &Agent,
+        target: &Target,
+    ) -> Result<PreparedLaunch, ConnectError> {
         let _lock = self.lock()?;
         let (folder, lock) = self.free_folder(agent)?;
         sync_back(agent, &folder)?;
@@ -59,7 +63,7 @@ impl Connections {
         let variables = match agent.launch {
             LaunchMode::Layer(overrides) => {
                 let overrides = overrides(environment, &paths[0], layers);
-                return Ok(Launched { overrides, folder, _lock: lock });
+                return Ok(PreparedLaunch { overrides, folder, _lock: lock });
             }
             LaunchMode::Folder(variable, _) => vec![(variable, folder.clone().into())],
             LaunchMode::File(variable, more) => {
@@ -68,12 +72,16 @@ impl Connections {
             }
         };
         link_and_record(&folder, &source, copies, &target.url)?;
-        let overrides = Overrides { arguments: Vec::new(), variables };
-        Ok(Launched { overrides, folder, _lock: lock })
+        let overrides = LaunchOverrides { arguments: Vec::new(), variables };
+        Ok(PreparedLaunch { overrides, folder, _lock: lock })
     }
 
     /// Gives the user's files what the agent has changed in their copies.
-    pub fn finish_launch(&self, agent: &Agent, launched: Launched) -> Result<(), ConnectError> {
+    pub fn finish_launch(
+        &self,
+        agent: &Agent,
+        launched: PreparedLaunch,
+    ) -> Result<(), ConnectError> {
         let _lock = self.lock()?;
         sync_back(agent, &launched.folder)
     }

@@ -4,12 +4,12 @@
 use std::fs;
 use std::path::PathBuf;
 
-use hone_connect::Launched;
+use hone_connect::PreparedLaunch;
 use serde_json::json;
 
 use crate::support::*;
 
-fn launch(user: &User) -> (Launched, PathBuf) {
+fn launch(user: &User) -> (PreparedLaunch, PathBuf) {
     let launched = user.connections.prepare_launch(agent("pi"), &target("a")).unwrap();
     let folder = launched.overrides.variables[0].1.clone().into();
     (launched, folder)

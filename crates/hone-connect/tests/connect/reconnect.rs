@@ -29,7 +29,7 @@ fn a_key_of_the_users_inside_hones_entry_is_kept_and_named() {
             assert_eq!(plans[0].kept, [key.join(".")]);
             let text = fs::read_to_string(path).unwrap();
             assert!(!text.contains("first") && !text.contains("secret"), "{text}");
-            assert_eq!(user.connections.staleness(agent).unwrap(), None);
+            assert_eq!(user.connections.stale_reason(agent).unwrap(), None);
         }
         let undone = user.connections.disconnect(agent).unwrap();
         assert!(undone.iter().any(|file| file.kept.contains(&key.join("."))), "{name}");
@@ -102,11 +102,13 @@ fn a_connection_of_the_first_release_is_reported_updated_and_undone() {
         let change = json!({"path": path, "before": before, "after": after.to_string(), "keys": keys, "created_folders": []});
         let record = json!({"version": 1, "target": target("a"), "changes": [change]});
         write(&user.hone_home.path().join("connections/opencode.json"), record.to_string());
-        assert!(user.connections.staleness(opencode).unwrap().unwrap().contains("an earlier hone"));
+        assert!(
+            user.connections.stale_reason(opencode).unwrap().unwrap().contains("an earlier hone")
+        );
         if mends {
             user.connect(opencode, "a");
             assert_eq!(read(&path).value()["small_model"], "hone/a");
-            assert_eq!(user.connections.staleness(opencode).unwrap(), None);
+            assert_eq!(user.connections.stale_reason(opencode).unwrap(), None);
         }
         user.connections.disconnect(opencode).unwrap();
         assert_eq!(fs::read_to_string(path).unwrap(), before);

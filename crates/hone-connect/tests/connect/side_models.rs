@@ -49,7 +49,7 @@ fn every_side_model_is_local_and_comes_back() {
         assert!(!named.is_empty(), "{name}");
         user.connect(agent, "first");
         assert_eq!(places(), [""; 0]);
-        assert_eq!(user.connections.staleness(agent).unwrap(), None, "{name}");
+        assert_eq!(user.connections.stale_reason(agent).unwrap(), None, "{name}");
         user.connect(agent, "second");
         assert!(!user.state().values().flatten().any(|text| text.contains("first")), "{name}");
         user.connections.disconnect(agent).unwrap();
@@ -90,10 +90,10 @@ fn a_side_model_that_leaves_later_is_reported_and_a_main_model_is_not() {
         let (user, agent) = (User::new(&[]), agent(name));
         user.connect(agent, "a");
         edit(&user.paths(agent)[0], key, json!("other/small"));
-        let why = user.connections.staleness(agent).unwrap();
+        let why = user.connections.stale_reason(agent).unwrap();
         assert_eq!(why.is_some_and(|why| why.contains(&key.join("."))), is_stale, "{key:?}");
         user.connect(agent, "a");
-        assert_eq!(user.connections.staleness(agent).unwrap(), None);
+        assert_eq!(user.connections.stale_reason(agent).unwrap(), None);
     }
 }
 
@@ -116,8 +116,8 @@ fn the_files_of_opencodes_sub_agents_are_local_too() {
 fn local_only_is_reported_once_the_settings_name_the_gateway_again() {
     let (user, claude) = (User::new(&[]), agent("claude-code"));
     user.connections.connect(claude, &Target { local_only: true, ..target("a") }).unwrap();
-    assert_eq!(user.connections.staleness(claude).unwrap(), None);
+    assert_eq!(user.connections.stale_reason(claude).unwrap(), None);
     let gateway = json!("http://127.0.0.1:10100/inference/anthropic/proxies/claude-code");
     edit(&user.paths(claude)[0], &["env", "ANTHROPIC_BASE_URL"], gateway);
-    assert!(user.connections.staleness(claude).unwrap().is_some());
+    assert!(user.connections.stale_reason(claude).unwrap().is_some());
 }

@@ -5,7 +5,7 @@ use hone_server::Config;
 use crate::scripted::Script;
 use crate::support::*;
 
-const TOKEN: &str = hone_server::Owner::HEADER;
+const TOKEN: &str = hone_server::AdminToken::HEADER;
 
 #[test]
 fn another_address_needs_a_key() {
@@ -54,7 +54,7 @@ fn a_foreign_host_is_refused_unless_listed() {
 #[test]
 fn every_path_but_health_needs_the_key() {
     let config = Config { api_key: Some("secret".into()), ..config() };
-    let token = config.owner.token().to_owned();
+    let token = config.admin_token.as_str().to_owned();
     let server = Server::new(Script::default(), config);
     let paths = "/ /metrics /hone/ps /hone/stop /v1/models /v1/messages /v1/responses /inference/v1/models \
                  /inference/anthropic/proxies/claude-code/v1/messages /health/../v1/models /unknown";
@@ -77,8 +77,8 @@ fn no_listed_page_or_name_and_no_proxy_may_manage() {
     let (allowed_hosts, allowed_origins) =
         (vec!["box".into()], vec!["https://mine.example".into()]);
     let config = Config { allowed_hosts, allowed_origins, ..config() };
-    let owner = config.owner.clone();
-    let (server, token) = (Server::new(Script::default(), config), (TOKEN, owner.token()));
+    let admin_token = config.admin_token.clone();
+    let (server, token) = (Server::new(Script::default(), config), (TOKEN, admin_token.as_str()));
     let outsiders = [
         ("origin", "https://mine.example"),
         ("sec-fetch-site", "cross-site"),

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hone_chat::{Message, Preset, Sampling};
+use hone_chat::{Message, RequestDefaults, Sampling};
 use hone_store::{ExternalFolders, ExternalProgram, Modelfile, Store};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
@@ -49,7 +49,7 @@ fn models_that_share_weights_each_have_their_own_modelfile() {
     }
     let of = |name| Modelfile::of(&fetch(&store, name).unwrap()).unwrap();
     assert_eq!(of("smollm2-135m"), Modelfile::default());
-    let preset = Preset {
+    let defaults = RequestDefaults {
         system: Some("Be a pirate.".into()),
         history: vec![Message::User("Ahoy".into())],
         stop: vec!["END".into()],
@@ -57,7 +57,7 @@ fn models_that_share_weights_each_have_their_own_modelfile() {
     };
     let (temperature, top_k, repetition_penalty) = (Some(0.25), Some(7), Some(1.5));
     let sampling = Sampling { temperature, top_k, repetition_penalty, ..Sampling::default() };
-    assert_eq!(of("pirate"), Modelfile { preset, sampling, context: Some(2048) });
+    assert_eq!(of("pirate"), Modelfile { defaults, sampling, context: Some(2048) });
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_record_of_the_first_release_keeps_its_id_and_gains_its_modelfile() {
     write(home.path().join("models/records/smollm2-1.7b.json"), record.to_string().as_bytes());
     for name in ["smollm2-1.7b", "smollm2:1.7b"] {
         let model = fetch(&store, name).unwrap();
-        let system = Modelfile::of(&model).unwrap().preset.system;
+        let system = Modelfile::of(&model).unwrap().defaults.system;
         assert_eq!((&*model.id, system.as_deref()), ("smollm2-1.7b", Some("Be brief.")));
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::Args;
 use hone_client::{ApiServer, ServerState};
-use hone_connect::{Agent, Overrides, Target};
+use hone_connect::{Agent, LaunchOverrides, Target};
 use hone_messages::{Error, Result, note};
 use hone_settings::{LoadSettings, connections, flags_set};
 use hone_store::Model;
@@ -48,7 +48,7 @@ pub fn run(Arguments { agent, target: flags, rest }: Arguments) -> Result<()> {
     };
 
     let launched = connections.prepare_launch(agent, &target)?;
-    let Overrides { arguments, variables } = &launched.overrides;
+    let LaunchOverrides { arguments, variables } = &launched.overrides;
     let status = Command::new(&program).args(arguments).args(rest).envs(variables.clone()).status();
     let status = status.map_err(|error| Error::at(&program, error))?;
     if let Err(error) = connections.finish_launch(agent, launched) {

@@ -6,7 +6,7 @@ use std::thread;
 
 use clap::Parser;
 use hone_app::App;
-use hone_client::{ApiServer, LocalServer, Registration, owner_token};
+use hone_client::{ApiServer, LocalServer, Registration, admin_token};
 use hone_devices::nvrtc;
 use hone_host::{Host, ModelRegistry};
 use hone_loader::fetch;
@@ -67,7 +67,7 @@ pub fn start(arguments: Arguments, on_app: Option<fn(LocalServer)>) -> Result<()
     let mut server = hone_server::Config {
         api_key: settings.api_key,
         // Where the home cannot be written, the token lasts for this run.
-        owner: Arc::new(owner_token().unwrap_or_default()),
+        admin_token: Arc::new(admin_token().unwrap_or_default()),
         allowed_hosts: settings.allowed_hosts.unwrap_or_default(),
         allowed_origins: settings.allowed_origins.unwrap_or_default(),
         ..hone_server::Config::default()
