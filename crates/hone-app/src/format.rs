@@ -17,7 +17,7 @@ pub fn count(number: usize) -> String {
 }
 
 /// `1 model`, `2 models`
-pub fn some(number: usize, noun: &str) -> String {
+pub fn plural(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 

@@ -1,10 +1,10 @@
 //! The web app: pages that the server draws, and the scripts that show them. Knows nothing of the
 //! command line.
 
+mod cli_wording;
 mod document;
 mod format;
 mod hardware_profile;
-mod hints;
 mod icons;
 mod markdown;
 mod pages;

@@ -4,8 +4,8 @@ use hone_host::WorkerStatus;
 use hone_messages::Error;
 use maud::{Markup, Render, html};
 
+use crate::cli_wording;
 use crate::format::{percent, sentence};
-use crate::hints;
 use crate::icons::{self, Icon};
 
 pub fn heading(title: &str, lead: &str, tools: Markup) -> Markup {
@@ -99,7 +99,7 @@ pub fn options<'a>(values: impl IntoIterator<Item = &'a str>, chosen: &str) -> M
 /// A message of the command line's in the app's words, with its `quoted` parts as code.
 pub fn prose(message: &str) -> Markup {
     html! {
-        @for (index, part) in sentence(&hints::in_app(message)).split('`').enumerate() {
+        @for (index, part) in sentence(&cli_wording::in_app(message)).split('`').enumerate() {
             @if index % 2 == 1 { code { (part) } } @else { (part) }
         }
     }

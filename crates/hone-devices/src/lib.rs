@@ -10,7 +10,7 @@ mod footprint;
 mod gpu_probe;
 mod host_memory;
 pub mod nvrtc;
-mod open;
+mod open_device;
 pub mod profile;
 mod wgpu_adapters;
 mod wgpu_check;
@@ -20,5 +20,5 @@ pub use discovery::{allowed_devices, free_memory, report_cpu_fallback, usable_de
 pub use footprint::{footprint_on, read_footprint};
 pub use gpu_probe::probe_gpus;
 pub use host_memory::HostMemory;
-pub use open::{OpenDevice, TunableDevice, open_device};
+pub use open_device::{OpenDevice, TunableDevice, open_device};
 pub use wgpu_check::check_gpu;

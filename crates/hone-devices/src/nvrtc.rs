@@ -6,8 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use hone_cuda::{Compiler, Unavailable};
-use hone_messages::printer::{ProgressLine, confirm, seconds};
-use hone_messages::{Error, Result, Size, note};
+use hone_messages::{Error, ProgressLine, Result, Size, confirm, note, seconds};
 use hone_placement::Backend;
 use hone_settings::LoadSettings;
 use hone_store::{Archive, Hub, Progress};
@@ -40,17 +39,17 @@ fn archive() -> Option<Archive<'static>> {
 }
 
 /// It reads as a sentence without its full stop.
-pub struct Wanted {
+pub struct NvrtcOffer {
     card: String,
     size: Size,
 }
 
-pub fn wanted(settings: &LoadSettings) -> Option<Wanted> {
+pub fn wanted(settings: &LoadSettings) -> Option<NvrtcOffer> {
     let devices = settings.limits().devices;
     let may_use = devices.is_automatic() || devices.names(Backend::Cuda);
     let size = Size(archive().filter(|_| may_use)?.size as usize);
     let Err(Unavailable::NoCompiler(card)) = cuda_gpus(settings) else { return None };
-    Some(Wanted { card, size })
+    Some(NvrtcOffer { card, size })
 }
 
 pub fn fetch(cancelled: Arc<AtomicBool>, report: &mut dyn FnMut(Progress)) -> Result<()> {
@@ -61,7 +60,7 @@ pub fn fetch(cancelled: Arc<AtomicBool>, report: &mut dyn FnMut(Progress)) -> Re
 
 /// A failure is only a warning: choosing the device then says what is still missing.
 pub fn offer(settings: &LoadSettings) {
-    let Some(wanted @ Wanted { size, .. }) = &wanted(settings) else { return };
+    let Some(wanted @ NvrtcOffer { size, .. }) = &wanted(settings) else { return };
     let question = format!("{wanted}. Fetch it?");
     if !std::env::var_os("HONE_FETCH_NVRTC").map_or_else(|| confirm(&question), |it| it == "1") {
         return;
@@ -77,7 +76,7 @@ pub fn offer(settings: &LoadSettings) {
     }
 }
 
-impl fmt::Display for Wanted {
+impl fmt::Display for NvrtcOffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} needs NVRTC ({}, under NVIDIA's CUDA licence)", self.card, self.size)
     }

@@ -6,7 +6,7 @@ use hone_messages::{Error, Result};
 use hone_settings::{Config, LoadSettings, connections, store};
 use hone_store::UnfinishedDownload;
 
-use crate::{connection, served, settings};
+use crate::{connection, served_model, settings};
 
 pub struct Check {
     pub subject: String,
@@ -34,7 +34,7 @@ pub fn run_checks() -> Result<Vec<Check>> {
 
     let mut usable = Vec::new();
     for model in &models {
-        let verdict = served(&config, model, &LoadSettings::default());
+        let verdict = served_model(&config, model, &LoadSettings::default());
         usable.extend(verdict.clone());
         add(&model.id, verdict.map(|it| format!("runs with a window of {} tokens", it.window)));
     }

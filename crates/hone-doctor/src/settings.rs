@@ -3,7 +3,7 @@
 use hone_catalog::look_up;
 use hone_devices::{HostMemory, usable_devices};
 use hone_messages::{Error, Result, Size};
-use hone_settings::{Config, LoadSettings, ServedSettings, store};
+use hone_settings::{Config, LoadSettings, ServingSettings, store};
 use hone_store::StoreError;
 
 /// No model fits in less, nor any conversation.
@@ -45,7 +45,7 @@ pub fn value(config: &Config, model: Option<&str>, key: &str) -> Result<()> {
             .map_or(Ok(()), |size| usable(size, LEAST_MEMORY).and_then(|()| present(size, &load))),
         "gpu_memory" => unless_zero(load.gpu_memory, LEAST_MEMORY),
         "disk_cache" => {
-            let served = config.resolve(model, &ServedSettings::default());
+            let served = config.resolve(model, &ServingSettings::default());
             unless_zero(served.disk_cache, LEAST_DISK)
         }
         _ => Ok(()),

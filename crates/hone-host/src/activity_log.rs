@@ -9,7 +9,7 @@ use hone_chat::{Event, Summary};
 use hone_server::Sink;
 use parking_lot::Mutex;
 
-use crate::cache_miss::{self, Fingerprint, Known, Lookup};
+use crate::cache_miss::{self, Lookup, PromptHashes, SeenPrefix};
 use crate::protocol::JobId;
 
 const ENDED_REQUESTS: usize = 50;
@@ -43,7 +43,7 @@ pub struct Request {
     pub started: Option<Instant>,
     pub first_token: Option<Instant>,
     pub end: Option<End>,
-    fingerprint: Arc<Fingerprint>,
+    fingerprint: Arc<PromptHashes>,
     /// Which of its model's processes ran it.
     load: u64,
 }
@@ -78,7 +78,7 @@ impl Request {
             started: None,
             first_token: None,
             end: None,
-            fingerprint: Arc::new(Fingerprint::of(prompt)),
+            fingerprint: Arc::new(PromptHashes::of(prompt)),
             load: 0,
         }
     }
@@ -125,7 +125,7 @@ impl ActivityLog {
         miss
     }
 
-    fn known(&self, id: JobId, load: u64) -> Option<Known> {
+    fn known(&self, id: JobId, load: u64) -> Option<SeenPrefix> {
         let log = self.0.lock();
         let request = log.requests.iter().rfind(|it| it.id == id)?;
         let earlier = log.requests.iter().filter(|it| it.id != id && it.model == request.model);
@@ -133,7 +133,7 @@ impl ActivityLog {
             let is_read = it.first_token.is_some() || matches!(it.end, Some(End::Done(_)));
             let read = if is_read { it.prompt_tokens } else { it.computed };
             let tokens = request.fingerprint.shared_with(&it.fingerprint).min(read);
-            Known { tokens, was_unloaded: it.load != load }
+            SeenPrefix { tokens, was_unloaded: it.load != load }
         });
         known.max_by_key(|it| (it.tokens, !it.was_unloaded))
     }

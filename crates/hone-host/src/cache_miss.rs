@@ -17,19 +17,19 @@ pub struct Lookup {
 }
 
 /// Hashes of a prompt's starts, which tell how far two prompts agree. The last is of all of it.
-pub struct Fingerprint {
+pub struct PromptHashes {
     hashes: Vec<u32>,
     len: usize,
 }
 
 /// How much of a prompt the model has computed before, whether it still has that or not.
 #[derive(Clone, Copy, Default)]
-pub struct Known {
+pub struct SeenPrefix {
     pub tokens: usize,
     pub was_unloaded: bool,
 }
 
-impl Fingerprint {
+impl PromptHashes {
     pub fn of(prompt: &[u32]) -> Self {
         let mut hasher = Xxh3::new();
         let hashes = prompt.chunks(STRIDE).map(|tokens| {
@@ -46,7 +46,7 @@ impl Fingerprint {
     }
 }
 
-pub fn explain(lookup: &Lookup, known: Known, saves: bool) -> Option<String> {
+pub fn explain(lookup: &Lookup, known: SeenPrefix, saves: bool) -> Option<String> {
     let CacheHit { cached, shared, diverged } = lookup.reuse;
     if lookup.scores_prompt {
         return Some("the prompt's log-probabilities need all of it computed".into());
@@ -88,7 +88,7 @@ mod tests {
         let miss = |cached, shared| {
             let reuse = CacheHit { cached, shared, diverged: true };
             let lookup = Lookup { reuse, turns: vec![0, 900, 1000, 1200], scores_prompt: false };
-            explain(&lookup, Known::default(), true).unwrap()
+            explain(&lookup, SeenPrefix::default(), true).unwrap()
         };
         assert!(
             miss(70, 70)

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::activity_log::{ActivityLog, End};
 use crate::protocol::JobId;
-use crate::supervisor::{self, Message, Pending, Supervisor};
+use crate::supervisor::{self, Message, PendingJob, Supervisor};
 use crate::worker_handle::{Caller, Worker};
 use crate::{ModelConfig, ModelRegistry, ServableModel, WorkerStatus, metrics};
 
@@ -68,8 +68,12 @@ impl Host {
     }
 
     fn submit(&self, id: JobId, offer: Arc<ServableModel>, job: Job, caller: Caller) -> Running {
-        let _ =
-            self.messages.send(Message::Start(Pending { id, offer, job: Box::new(job), caller }));
+        let _ = self.messages.send(Message::Start(PendingJob {
+            id,
+            offer,
+            job: Box::new(job),
+            caller,
+        }));
         Running(id, self.messages.clone(), self.activity.clone())
     }
 

@@ -3,8 +3,8 @@
 pub mod activity_log;
 mod cache_miss;
 mod counters;
+mod glibc_malloc;
 mod host;
-mod malloc;
 mod metrics;
 mod protocol;
 mod registry;

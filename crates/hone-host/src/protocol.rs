@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use hone_chat::{Event, Job};
 use hone_engine::Stats;
-use hone_settings::{LoadSettings, ServedSettings};
+use hone_settings::{LoadSettings, ServingSettings};
 use hone_store::Model;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,7 @@ pub struct ModelConfig {
     /// Changes with what Ollama adds to its files.
     pub modelfile: String,
     pub load: LoadSettings,
-    pub served: ServedSettings,
+    pub served: ServingSettings,
     pub chat: hone_chat::Settings,
 }
 

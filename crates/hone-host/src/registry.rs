@@ -8,16 +8,16 @@ use hone_graph::CacheFormat;
 use hone_loader::{Budget, CheckRecord, Plan};
 use hone_messages::{Error, Result, note};
 use hone_placement::Layout;
-use hone_settings::{Config, LoadSettings, ServedSettings};
+use hone_settings::{Config, LoadSettings, ServingSettings};
 use hone_store::{Model, Modelfile, Store, model_files};
 use parking_lot::Mutex;
 
-use crate::{ModelConfig, malloc};
+use crate::{ModelConfig, glibc_malloc};
 
 pub struct ModelRegistry {
     /// From `--model`. They hide stored models of the same id.
     named: Vec<Model>,
-    flags: (LoadSettings, ServedSettings),
+    flags: (LoadSettings, ServingSettings),
     /// The last version of the file that was sound, and what is wrong with the present one.
     config: Mutex<(Config, Option<String>)>,
     /// Each with the stamp of the self-check's findings, which settle a format and devices.
@@ -37,8 +37,8 @@ pub struct ServableModel {
 }
 
 impl ModelRegistry {
-    pub fn new(named: Vec<Model>, flags: (LoadSettings, ServedSettings), config: Config) -> Self {
-        malloc::return_large_blocks();
+    pub fn new(named: Vec<Model>, flags: (LoadSettings, ServingSettings), config: Config) -> Self {
+        glibc_malloc::return_large_blocks();
         let (offers, chats) = Default::default();
         Self { named, flags, config: Mutex::new((config, None)), offers, chats }
     }
@@ -107,7 +107,7 @@ impl ModelRegistry {
         if let Some(mut chats) = self.chats.try_lock() {
             chats.retain(|id, _| is_kept(id));
         }
-        malloc::return_free_pages();
+        glibc_malloc::return_free_pages();
     }
 
     fn config(&self) -> Config {

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use hone_chat::{Event, Failure, Job};
 use hone_devices::HostMemory;
-use hone_messages::note;
-use hone_messages::printer::seconds;
+use hone_messages::{note, seconds};
 use hone_placement::{Backend, DeviceShare};
 use hone_store::saved_context;
 
@@ -38,7 +37,7 @@ const CHAT_LIFE: Duration = Duration::from_secs(30);
 pub type Question = Box<dyn FnOnce(&Supervisor) + Send>;
 
 pub enum Message {
-    Start(Pending),
+    Start(PendingJob),
     Cancel(JobId),
     /// `None` once the model's process has ended.
     FromWorker(String, Option<FromWorker>),
@@ -50,7 +49,7 @@ pub enum Message {
 }
 
 /// A job that waits for its model to have room.
-pub struct Pending {
+pub struct PendingJob {
     pub id: JobId,
     pub offer: Arc<ServableModel>,
     pub job: Box<Job>,
@@ -67,7 +66,7 @@ pub struct Supervisor {
     registry: Arc<ModelRegistry>,
     messages: Sender<Message>,
     pub processes: BTreeMap<String, Worker>,
-    pub pending: Vec<Pending>,
+    pub pending: Vec<PendingJob>,
     pub totals: BTreeMap<String, Totals>,
     pub activity: ActivityLog,
     backoffs: HashMap<String, Backoff>,
@@ -290,7 +289,7 @@ impl Supervisor {
         let limit = offer.budget.limit.min(limit.unwrap_or(usize::MAX));
         let mut excess = (held + offer.budget.least).saturating_sub(limit);
         if let Some(host) =
-            offer.layout.working_shares().find(|it| it.device.backend == Backend::Cpu)
+            offer.layout.active_shares().find(|it| it.device.backend == Backend::Cpu)
         {
             let memory = HostMemory::now();
             excess =
@@ -331,9 +330,9 @@ impl Supervisor {
     fn beside(&self, offer: &ServableModel) -> impl Iterator<Item = &Worker> {
         self.processes.values().filter(|process| {
             let is_wanted = |held: &DeviceShare| {
-                offer.layout.working_shares().any(|it| it.device.is_same_device(&held.device))
+                offer.layout.active_shares().any(|it| it.device.is_same_device(&held.device))
             };
-            process.offer.layout.working_shares().any(is_wanted)
+            process.offer.layout.active_shares().any(is_wanted)
         })
     }
 

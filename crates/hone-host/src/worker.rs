@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use crate::cache_miss::Lookup;
 use crate::protocol::{FromWorker, JobId, MessageReader, ToWorker, Tuning, send};
-use crate::{ModelConfig, malloc};
+use crate::{ModelConfig, glibc_malloc};
 
 const DISK_CACHE_BYTES: usize = 16 << 30;
 const IDLE_SAVE_SECONDS: u32 = 60;
@@ -40,7 +40,7 @@ enum Outgoing {
 
 /// Reads orders on this thread, which never waits for the model, so polls are always answered.
 pub fn run_worker() -> Result<()> {
-    malloc::return_large_blocks();
+    glibc_malloc::return_large_blocks();
     let print_panic = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         print_panic(panic);
@@ -101,7 +101,7 @@ fn serve_orders(
     // The server limits the queue.
     let config = hone_engine::Config { disk, max_waiting: usize::MAX / 2, ..plan.engine_config() };
     let engine = shared.engine.get_or_init(|| plan.start(loaded, config));
-    malloc::return_free_pages();
+    glibc_malloc::return_free_pages();
     let _ = out.send(Outgoing::FromWorker(ready));
     let recorder = Arc::new(SpeedRecorder::new(&plan));
     for order in orders {
@@ -143,7 +143,7 @@ fn disk(setup: &ModelConfig, model: &Model, plan: &Plan) -> Option<DiskConfig> {
     // The program's own bytes stand for every kernel and graph, so no change to one is missed.
     let program = executable::path().ok()?;
     let program = model_files::hash(&program, &model_files::stamp(&program))?;
-    let devices = plan.layout.working_shares().map(|it| match it.device.backend {
+    let devices = plan.layout.active_shares().map(|it| match it.device.backend {
         Backend::Cpu => format!("{:?} {:?}", cpu_probe::level(), setup.load.cpu_level),
         backend => format!("{backend} of {} bytes", it.device.total),
     });

@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use hone_messages::printer::{ProgressLine, seconds};
-use hone_messages::{Result, Size, note};
+use hone_messages::{ProgressLine, Result, Size, note, seconds};
 use hone_settings::store;
 use hone_store::Model;
 

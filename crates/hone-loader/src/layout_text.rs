@@ -28,7 +28,7 @@ pub fn describe(layout: &Layout, model: &Footprint) -> String {
             Size(share.memory_bytes)
         )
     };
-    Vec::from_iter(layout.working_shares().rev().map(words)).join("; ")
+    Vec::from_iter(layout.active_shares().rev().map(words)).join("; ")
 }
 
 pub fn refusal(id: &str, model: &Footprint, layout: &Layout, devices: &DeviceSet) -> Error {

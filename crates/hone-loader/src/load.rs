@@ -27,7 +27,7 @@ impl Plan {
     }
 
     /// The same, and tells `watch` how the tuning goes.
-    pub fn load_watched(&mut self, watch: tuning::Watch) -> Result<Loaded> {
+    pub fn load_watched(&mut self, watch: tuning::OnProgress) -> Result<Loaded> {
         self.within_free_memory(&mut |plan| plan.load_as_planned(watch))
     }
 
@@ -56,7 +56,7 @@ impl Plan {
         report_cpu_fallback(&self.settings, &self.devices, &self.graph)
     }
 
-    fn load_as_planned(&mut self, watch: tuning::Watch) -> Result<Loaded> {
+    fn load_as_planned(&mut self, watch: tuning::OnProgress) -> Result<Loaded> {
         let parts = if self.settings.tune == Some(false) {
             let mut parts = self.open(self.format)?;
             parts.warm_up().map(|()| parts)?
@@ -76,7 +76,8 @@ impl Plan {
         }
         let speed =
             self.assess().map(|it| format!(", about {:.0} tok/s", it.decode_short_tok_s.value));
-        let working = self.layout.shares.iter().zip(&parts.opened).rev().filter(|it| it.0.works());
+        let working =
+            self.layout.shares.iter().zip(&parts.opened).rev().filter(|it| it.0.is_active());
         let duties = working.map(|(share, OpenDevice { chip, .. })| {
             format!(
                 "{} ({chip}): {}",

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::Plan;
 
-/// Fewer tokens say more about the machine's mood than about the model.
+/// Timings of fewer tokens are mostly noise.
 const LEAST_PREFILL: usize = 256;
 const LEAST_DECODE: usize = 16;
 

@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use hone_devices::{OpenDevice, TunableDevice};
-use hone_messages::note;
-use hone_messages::printer::{ProgressLine, seconds};
+use hone_messages::{ProgressLine, note, seconds};
 use hone_placement::DeviceShare;
 use hone_tune::{Progress, Report, Store, Tuner, budget_for};
 
@@ -13,7 +12,7 @@ use crate::step_timer::StepTimer;
 use crate::{Plan, TuningGains};
 
 type Subject = dyn TunableDevice;
-pub type Watch<'a> = &'a mut dyn FnMut(&Progress);
+pub type OnProgress<'a> = &'a mut dyn FnMut(&Progress);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CheckScope {
@@ -33,12 +32,12 @@ pub fn tune(
     parts: &mut [OpenDevice],
     scope: CheckScope,
     time: Duration,
-    watch: Watch,
+    watch: OnProgress,
 ) -> Vec<(String, Report)> {
-    let devices = plan.layout.working_shares().count() as u32;
+    let devices = plan.layout.active_shares().count() as u32;
     let budget = budget_for(plan.graph.weight_bytes()).min(time) / devices;
     let is_tuned = |share: &DeviceShare| {
-        share.works() && plan.record.fallback(&share.device) == Fallback::Tuned
+        share.is_active() && plan.record.fallback(&share.device) == Fallback::Tuned
     };
     let tune = |(share, part): (&DeviceShare, &mut OpenDevice)| {
         let report = with_tuner(plan, &mut *part.device, budget, watch, |tuner| match scope {
@@ -61,7 +60,7 @@ fn with_tuner<R>(
     plan: &Plan,
     device: &mut Subject,
     budget: Duration,
-    watch: Watch,
+    watch: OnProgress,
     run: impl FnOnce(Tuner<Subject>) -> R,
 ) -> R {
     let graph = device.graph().clone();

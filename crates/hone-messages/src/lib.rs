@@ -5,4 +5,5 @@ pub mod printer;
 mod size;
 
 pub use error::{Error, Result};
+pub use printer::{ProgressLine, confirm, seconds, write_to_stderr};
 pub use size::Size;

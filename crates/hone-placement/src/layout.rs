@@ -45,7 +45,7 @@ pub struct DeviceShare {
     weight_cache: WeightCache,
 }
 
-/// What a GPU that streams lends to the host's FFNs while it decodes.
+/// Spare memory in which a GPU caches the host's FFN weights while it decodes.
 #[derive(Clone, Copy, Debug, Default)]
 struct WeightCache {
     /// With no context, of which each page takes some back.
@@ -65,7 +65,7 @@ impl DeviceShare {
     }
 
     /// A host may only look tokens up.
-    pub fn works(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         self.layers + self.ffns > 0
     }
 }
@@ -89,17 +89,17 @@ impl Layout {
         self.shares.iter().any(|share| share.weight_cache.ffns > 0)
     }
 
-    pub fn working_shares(&self) -> impl DoubleEndedIterator<Item = &DeviceShare> {
-        self.shares.iter().filter(|share| share.works())
+    pub fn active_shares(&self) -> impl DoubleEndedIterator<Item = &DeviceShare> {
+        self.shares.iter().filter(|share| share.is_active())
     }
 
     pub fn uses_cpu(&self) -> bool {
-        self.working_shares().any(|share| share.device.backend == Backend::Cpu)
+        self.active_shares().any(|share| share.device.backend == Backend::Cpu)
     }
 
     /// Such as `cuda` or `cuda+cuda:1+cpu`.
     pub fn devices(&self) -> String {
-        Vec::from_iter(self.working_shares().rev().map(|it| it.device.to_string())).join("+")
+        Vec::from_iter(self.active_shares().rev().map(|it| it.device.to_string())).join("+")
     }
 
     /// Layouts with the same key run at the same speed.
@@ -289,7 +289,7 @@ impl Splitter<'_> {
             tokens => tokens - tokens % WINDOW_STEP,
         };
         let context_bytes = pages * all.page_bytes + all.states_bytes;
-        // A loan fills the GPUs, which a limit on all memory may not allow.
+        // A weight cache fills the GPUs, which a limit on all memory may not allow.
         let cards: usize = devices[HOST + 1..].iter().map(|it| it.capacity).sum();
         let fullest = cards + shares[HOST].fixed_bytes + context_bytes;
         for (share, context) in shares.iter_mut().zip(&contexts) {

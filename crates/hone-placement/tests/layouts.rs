@@ -78,7 +78,7 @@ fn a_small_card_gives_up_whole_layers() {
 fn unequal_cards_share_by_size_and_come_before_the_processor() {
     let layout = lay_out("qwen3.6-35b-a3b", "auto", 64, &[20, 12]);
     let [host, small, large] = &layout.shares[..] else { panic!("{layout:?}") };
-    assert!(!host.works() && layout.devices() == "cuda+cuda:1", "{layout:?}");
+    assert!(!host.is_active() && layout.devices() == "cuda+cuda:1", "{layout:?}");
     assert!((1.5..2.2).contains(&(large.layers as f64 / small.layers as f64)), "{layout:?}");
 }
 
@@ -122,4 +122,19 @@ fn no_layout_passes_a_limit_or_loses_a_layer() {
         assert!(repeated.is_some_and(|bytes| bytes < 1 << 20), "{layout:?}");
     }
     assert!(splits > 100, "{splits}");
+}
+
+#[test]
+fn a_large_gpu_with_little_free_is_planned_like_a_small_one() {
+    let needs = &Footprint::in_catalog(look_up("qwen3.6-35b-a3b").unwrap().1).needs;
+    for free in [8, 12, 16] {
+        let gpu = DeviceMemory {
+            free: free * GIB,
+            ..DeviceMemory::gpu(Backend::Cuda, 0, 80 * GIB, false)
+        };
+        let devices = Limits::default().select_devices(64 * GIB, &[gpu]).unwrap();
+        let layout = devices.lay_out(needs, AGENT_CONTEXT, AGENT_CONTEXT);
+        assert!(layout.is_split() && layout.window == AGENT_CONTEXT, "{layout:?}");
+        assert_eq!(layout.key(), lay_out("qwen3.6-35b-a3b", "auto", 64, &[free]).key());
+    }
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{LoadSettings, ServedSettings, ServerSettings};
+use crate::{LoadSettings, ServerSettings, ServingSettings};
 
 type Table = Map<String, Value>;
 
@@ -51,7 +51,7 @@ impl Config {
         let sections = [
             section::<ServerSettings>(),
             section::<LoadSettings>(),
-            section::<ServedSettings>(),
+            section::<ServingSettings>(),
             section::<hone_chat::Settings>(),
         ];
         check(&general, &sections)?;
@@ -88,7 +88,7 @@ impl Config {
     }
 
     pub fn aliases(&self, id: &str) -> Vec<String> {
-        self.resolve(Some(id), &ServedSettings::default()).aliases.unwrap_or_default()
+        self.resolve(Some(id), &ServingSettings::default()).aliases.unwrap_or_default()
     }
 
     /// The names of the models that have a table, in lower case.
@@ -255,7 +255,7 @@ mod tests {
         let sections = [
             fields(&ServerSettings::default()),
             fields(&LoadSettings::default()),
-            fields(&ServedSettings::default()),
+            fields(&ServingSettings::default()),
             fields(&hone_chat::Settings::default()),
         ];
         let types = ["usize", "u16", "u32", "u64", "f32", "nonzero", "sequence"];

@@ -62,7 +62,7 @@ impl LoadSettings {
 /// How the server treats a model.
 #[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ServedSettings {
+pub struct ServingSettings {
     /// Unload a model that has been idle this long; 0 for never [default: 600]
     #[arg(long, value_name = "SECONDS")]
     pub idle_unload: Option<u32>,

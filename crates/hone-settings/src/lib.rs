@@ -2,11 +2,11 @@
 
 mod config;
 mod config_editor;
-mod configured;
 mod flags;
+mod home_state;
 pub mod token_count;
 
 pub use config::{Config, flags_set};
 pub use config_editor::ConfigFile;
-pub use configured::{agents_using, connections, store};
-pub use flags::{DEFAULT_PORT, KvChoice, LoadSettings, ServedSettings, ServerSettings};
+pub use flags::{DEFAULT_PORT, KvChoice, LoadSettings, ServerSettings, ServingSettings};
+pub use home_state::{agents_using, connections, store};

@@ -87,7 +87,7 @@ pub fn remote_unsupported_reason(
 }
 
 /// The `hf:` name of the repository's model that runs and is nearest in size to `refused`.
-pub fn nearest_that_runs(
+pub fn nearest_supported(
     source: &Source,
     revision: &Revision,
     listing: &[RemoteFile],

@@ -95,7 +95,7 @@ impl Manifest {
     pub fn of(model: &Model) -> Option<Self> {
         let root = model.path.parent().filter(|it| it.ends_with("blobs"))?.parent()?;
         let mut external = models_in(ExternalProgram::Ollama, root).into_iter();
-        external.find(|it| it.model.path == model.path && it.may_be_called(&model.id))?.manifest
+        external.find(|it| it.model.path == model.path && it.may_have_id(&model.id))?.manifest
     }
 }
 
@@ -105,7 +105,7 @@ impl ExternalModel {
         Self { program, model, ids, is_stored: false, manifest: None, ollama_name: None, origin }
     }
 
-    pub fn may_be_called(&self, id: &str) -> bool {
+    pub fn may_have_id(&self, id: &str) -> bool {
         self.ids.iter().any(|it| it.eq_ignore_ascii_case(id))
     }
 

@@ -30,6 +30,6 @@ pub use hub::{Hub, http_config};
 pub use model::{MissingModel, Model};
 pub use modelfile::Modelfile;
 pub use progress::Progress;
-pub use store::handle::Store;
 pub use store::inventory::ListEntry;
+pub use store::open::Store;
 pub use store::unfinished_downloads::UnfinishedDownload;

@@ -6,7 +6,7 @@ use hone_catalog::is_download;
 use hone_client::{ApiServer, ServerState, root_url};
 use hone_connect::{AGENTS, Agent, ServedModel, Target};
 use hone_devices::nvrtc;
-use hone_doctor::served;
+use hone_doctor::served_model;
 use hone_loader::fetch;
 use hone_messages::{Error, Result, note};
 use hone_settings::{Config, LoadSettings, connections, flags_set, store};
@@ -125,7 +125,7 @@ impl TargetFlags {
         };
         nvrtc::offer(&config.resolve(Some(&file.id), &self.load));
         // A stored model that cannot run stays out of the picker, and `doctor` says why.
-        let usable = |model| served(config, model, &LoadSettings::default()).ok();
+        let usable = |model| served_model(config, model, &LoadSettings::default()).ok();
         let mut models = if running.is_empty() {
             stored.iter().filter_map(usable).collect()
         } else {
@@ -137,7 +137,7 @@ impl TargetFlags {
         };
         models.push(match running.into_iter().find(is_as_served) {
             Some(model) => model,
-            None => served(config, &file, &self.load)?,
+            None => served_model(config, &file, &self.load)?,
         });
         Ok((models, Some(file)))
     }
@@ -149,7 +149,7 @@ impl TargetFlags {
         config: &Config,
     ) -> Result<(Vec<ServedModel>, Option<Model>)> {
         match (self.find()?, &self.model, self.load.context) {
-            (Some(file), ..) => Ok((vec![served(config, &file, &self.load)?], Some(file))),
+            (Some(file), ..) => Ok((vec![served_model(config, &file, &self.load)?], Some(file))),
             (None, Some(id), Some(window)) => {
                 Ok((vec![ServedModel { id: id.clone(), window: window.get() }], None))
             }

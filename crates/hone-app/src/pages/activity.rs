@@ -79,7 +79,7 @@ fn row(request: &Request) -> Markup {
                     p {
                         span {
                             @if read < prompt_tokens { (count(read)) " of " }
-                            (format::some(prompt_tokens, "prompt token"))
+                            (format::plural(prompt_tokens, "prompt token"))
                         }
                         span { (count(cached_tokens)) " cached" }
                     }

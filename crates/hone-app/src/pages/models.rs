@@ -26,7 +26,7 @@ pub fn page(app: &App, loaded: &[WorkerStatus]) -> Result<Markup> {
         0 => "What is stored on this machine.".into(),
         all => format!(
             "{} in {}, {} loaded.",
-            format::some(all, "model"),
+            format::plural(all, "model"),
             format::size(bytes),
             loaded.len()
         ),

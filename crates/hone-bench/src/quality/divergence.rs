@@ -3,8 +3,7 @@
 use hone_check::distribution::{kl_divergence, log_softmax, top_token};
 use hone_engine::Failure;
 use hone_graph::{Device, MAX_OUTPUTS, Output, PAGE_TOKENS, PageId, Span, Step};
-use hone_messages::Result;
-use hone_messages::printer::ProgressLine;
+use hone_messages::{ProgressLine, Result};
 use serde::Serialize;
 
 /// Where the baseline would take more, only evenly spaced positions are compared.

@@ -4,8 +4,7 @@
 use fastrand::Rng;
 use hone_chat::{Chat, Conversation, Input, Message, Options};
 use hone_engine::{Engine, Event, Request};
-use hone_messages::printer::ProgressLine;
-use hone_messages::{Error, Result};
+use hone_messages::{Error, ProgressLine, Result};
 use serde::Serialize;
 
 use super::needles::{Needles, Question, Task};

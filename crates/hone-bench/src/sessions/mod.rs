@@ -2,10 +2,10 @@
 
 mod endpoint;
 mod filler_text;
-mod memory;
 mod plot;
 mod reply;
 mod results;
+mod server_memory;
 mod tasks;
 mod workloads;
 
@@ -16,16 +16,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use hone_messages::printer::{self, seconds};
-use hone_messages::{Error, Result, note};
+use hone_messages::{Error, Result, note, printer, seconds};
 use hone_settings::token_count;
 use hone_store::model_files;
 use serde_json::json;
 
 use self::endpoint::{Endpoint, RequestTiming};
 use self::filler_text::Filler;
-use self::memory::Process;
 use self::results::{Outcome, Run};
+use self::server_memory::Process;
 use self::workloads::{Conversation, Sizes, Workload};
 use crate::text_file;
 
@@ -133,7 +132,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 let agents = workload.agents(arguments.tasks.agents.into());
                 Ok(Run { requests, tasks, seconds: start.elapsed().as_secs_f64(), agents })
             };
-            let (run, usage) = memory::watch(process.as_ref(), timed);
+            let (run, usage) = server_memory::watch(process.as_ref(), timed);
             let run = run?;
             note!("Finished {} requests in {}", run.requests.len(), seconds(run.seconds));
             if run.requests.iter().any(|it| it.generated_tokens < it.wanted_tokens) {

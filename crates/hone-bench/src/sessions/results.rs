@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 
-use hone_messages::printer::seconds;
-use hone_messages::{Size, printer};
+use hone_messages::{Size, printer, seconds};
 use serde::Serialize;
 
 use super::endpoint::{Endpoint, RequestTiming};
-use super::memory::Usage;
+use super::server_memory::Usage;
 use super::tasks::Attempt;
 use super::workloads::Workload;
 

@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use hone_check::{CacheCosts, Pass, TEXT_TOKENS};
 use hone_graph::CacheFormat;
-use hone_messages::printer::ProgressLine;
-use hone_messages::{Error, Result};
+use hone_messages::{Error, ProgressLine, Result};
 use hone_placement::Backend;
 
 use crate::Plan;

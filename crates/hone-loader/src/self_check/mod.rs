@@ -10,8 +10,7 @@ use hone_chat::{Chat, Input, Options, Request};
 use hone_check::{Audit, Finding, LARGE_WEIGHT, TEXT_TOKENS};
 use hone_devices::cpu_probe;
 use hone_graph::split::Part;
-use hone_messages::printer::{ProgressLine, seconds};
-use hone_messages::{Error, Result, note};
+use hone_messages::{Error, ProgressLine, Result, note, seconds};
 use hone_placement::{Backend, DeviceMemory};
 use hone_settings::Config;
 use hone_tune::Report;
@@ -47,7 +46,11 @@ struct SelfCheck<'a> {
 }
 
 /// Loads the model, tunes it and checks it, and changes `plan` until the check passes.
-pub fn tune_and_check(plan: &mut Plan, scope: CheckScope, watch: tuning::Watch) -> Result<Settled> {
+pub fn tune_and_check(
+    plan: &mut Plan,
+    scope: CheckScope,
+    watch: tuning::OnProgress,
+) -> Result<Settled> {
     if scope == CheckScope::Again {
         plan.record.devices.clear();
         plan.replan()?;
@@ -69,7 +72,7 @@ pub fn tune_and_check(plan: &mut Plan, scope: CheckScope, watch: tuning::Watch) 
 
 impl SelfCheck<'_> {
     /// `None` if it found a fault, and has planned anew.
-    fn attempt(&mut self, watch: tuning::Watch) -> Result<Option<Settled>> {
+    fn attempt(&mut self, watch: tuning::OnProgress) -> Result<Option<Settled>> {
         if self.apply_weight_limit() {
             return self.plan.replan().map(|()| None);
         }
@@ -96,7 +99,7 @@ impl SelfCheck<'_> {
             ));
             return Err(error.hint("use another file of the model; --no-tune runs it unchecked"));
         }
-        self.plan.record.demand(&device, fallback, fault);
+        self.plan.record.require_fallback(&device, fallback, fault);
         // That measurement was made with the kernels that are now given up.
         if fallback > Fallback::Untuned && std::mem::take(&mut self.has_measured_cache) {
             self.plan.record.cache = None;
@@ -109,7 +112,7 @@ impl SelfCheck<'_> {
         let (threads, Plan { id, graph, layout, record, .. }) = (self.threads(), &mut *self.plan);
         let mut is_changed = false;
         for gpu in
-            layout.working_shares().map(|it| it.device).filter(|it| it.backend != Backend::Cpu)
+            layout.active_shares().map(|it| it.device).filter(|it| it.backend != Backend::Cpu)
         {
             let (size, name) = record.largest_weight.get_or_insert_with(|| {
                 let mut line = ProgressLine::default();
@@ -122,7 +125,7 @@ impl SelfCheck<'_> {
                 _ => (Fallback::Untuned.safer(gpu.backend), "f16"),
             };
             let fault = format!("{name} has a weight of {size:.3e}, which is too large for {what}");
-            is_changed |= record.demand(&gpu, fallback, fault);
+            is_changed |= record.require_fallback(&gpu, fallback, fault);
         }
         self.has_news |= is_changed;
         is_changed
@@ -154,7 +157,7 @@ impl SelfCheck<'_> {
     fn audit(&mut self, parts: &mut Shards) -> Result<Option<(DeviceMemory, String)>> {
         let (start, fingerprints) = (Instant::now(), self.fingerprints(parts));
         let has_passed = |(_, device, fingerprint): &(usize, DeviceMemory, String)| {
-            let passed = self.plan.record.verdict(device).and_then(|it| it.passed.as_ref());
+            let passed = self.plan.record.result_for(device).and_then(|it| it.passed.as_ref());
             passed.is_some_and(|passed| passed.fingerprint == *fingerprint)
         };
         if fingerprints.iter().all(has_passed) {
@@ -202,7 +205,7 @@ impl SelfCheck<'_> {
     /// For each working part. Another model's tuning can change the settings of shared kernels.
     fn fingerprints(&self, parts: &Shards) -> Vec<(usize, DeviceMemory, String)> {
         let Plan { layout, format, record, .. } = &*self.plan;
-        let working = layout.shares.iter().enumerate().filter(|(_, share)| share.works());
+        let working = layout.shares.iter().enumerate().filter(|(_, share)| share.is_active());
         let mut described = String::new();
         for (part, share) in working.clone() {
             let device = &*parts.opened[part].device;

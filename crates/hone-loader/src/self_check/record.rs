@@ -90,12 +90,12 @@ impl CheckRecord {
         hone_files::replace(&self.path, &[&serde_json::to_vec_pretty(self)?], Durability::Cache)
     }
 
-    pub fn verdict(&self, device: &DeviceMemory) -> Option<&DeviceResult> {
+    pub fn result_for(&self, device: &DeviceMemory) -> Option<&DeviceResult> {
         self.devices.get(&device.to_string())
     }
 
     pub fn fallback(&self, device: &DeviceMemory) -> Fallback {
-        self.verdict(device).map_or(Fallback::Tuned, |verdict| verdict.fallback)
+        self.result_for(device).map_or(Fallback::Tuned, |verdict| verdict.fallback)
     }
 
     pub fn allows(&self, device: &DeviceMemory) -> bool {
@@ -103,7 +103,12 @@ impl CheckRecord {
     }
 
     /// Whether that is news.
-    pub fn demand(&mut self, device: &DeviceMemory, fallback: Fallback, fault: String) -> bool {
+    pub fn require_fallback(
+        &mut self,
+        device: &DeviceMemory,
+        fallback: Fallback,
+        fault: String,
+    ) -> bool {
         let is_news = fallback > self.fallback(device);
         if is_news {
             let verdict = DeviceResult { fallback, fault: Some(fault), passed: None };

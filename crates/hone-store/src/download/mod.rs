@@ -103,7 +103,7 @@ impl Download<'_> {
             client.check_cancelled()?;
             let (done, waiting_seconds) = (self.progress.done + partial.len(), client.waiting());
             (self.report)(Progress { done, waiting_seconds, ..self.progress });
-            let is_behind = partial.keep_up().map_err(StoreError::io(&path))?;
+            let is_behind = partial.advance_checksum().map_err(StoreError::io(&path))?;
             match arrivals.recv_timeout(if is_behind { Duration::ZERO } else { CANCEL_POLL }) {
                 Ok(TransferEvent::Bytes(offset, bytes)) => {
                     partial.write(offset, &bytes).map_err(StoreError::io(&path))?;

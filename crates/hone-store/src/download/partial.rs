@@ -45,7 +45,7 @@ pub struct PartialState {
 impl PartialState {
     /// `path` is the name that the finished file gets.
     pub fn read(path: &Path) -> Self {
-        let [data, ledger] = leftovers(path);
+        let [data, ledger] = partial_files(path);
         let by_ledger = json_cache::read_with_identity(&ledger).and_then(|(ledger, identity)| {
             let (MissingRanges { missing, name }, size) = (ledger, identity.split(' ').next()?);
             let size: u64 = size.parse().ok().filter(|_| data.exists())?;
@@ -65,7 +65,7 @@ impl<'a> Partial<'a> {
     pub fn open(path: &'a Path, file: &'a RemoteFile, name: &str) -> io::Result<Self> {
         let ledger = MissingRanges { name: name.into(), ..MissingRanges::read(path, file) };
         fs::create_dir_all(path.parent().unwrap_or(path))?;
-        let [data, _] = leftovers(path);
+        let [data, _] = partial_files(path);
         let is_empty = ledger.present(file) == 0;
         let output =
             File::options().read(true).write(true).create(true).truncate(is_empty).open(data)?;
@@ -101,7 +101,7 @@ impl<'a> Partial<'a> {
     }
 
     /// Moves the checksum on, and saves the ledger now and then. Tells whether there was work.
-    pub fn keep_up(&mut self) -> io::Result<bool> {
+    pub fn advance_checksum(&mut self) -> io::Result<bool> {
         if self.saved.elapsed() > SAVE_INTERVAL {
             self.save()?;
         }
@@ -130,7 +130,7 @@ impl<'a> Partial<'a> {
 
     pub fn finish(self) -> io::Result<()> {
         self.output.sync_all()?;
-        let (path, [data, ledger]) = (self.path, leftovers(self.path));
+        let (path, [data, ledger]) = (self.path, partial_files(self.path));
         drop(self);
         fs::rename(data, path)?;
         fs::remove_file(ledger)
@@ -138,7 +138,7 @@ impl<'a> Partial<'a> {
 
     fn save(&mut self) -> io::Result<()> {
         self.saved = Instant::now();
-        json_cache::write(&leftovers(self.path)[1], &identity(self.file), &self.ledger)
+        json_cache::write(&partial_files(self.path)[1], &identity(self.file), &self.ledger)
     }
 }
 
@@ -158,7 +158,7 @@ impl MissingRanges {
     /// A file without a ledger was written from its start on. One whose ledger is for other
     /// contents, or claims more than is there, counts for nothing.
     fn read(path: &Path, file: &RemoteFile) -> Self {
-        let [data, ledger] = leftovers(path);
+        let [data, ledger] = partial_files(path);
         let len = fs::metadata(data).map_or(0, |it| it.len());
         let is_true = |ledger: &Self| {
             let edges = ledger.missing.iter().flat_map(|piece| [piece.start, piece.end]);
@@ -187,7 +187,7 @@ pub fn present(path: &Path, file: &RemoteFile) -> u64 {
 }
 
 /// The files of an unfinished download to `path`: its data and its ledger.
-pub fn leftovers(path: &Path) -> [PathBuf; 2] {
+pub fn partial_files(path: &Path) -> [PathBuf; 2] {
     ["partial", "partial.json"].map(|extension| path.with_added_extension(extension))
 }
 

@@ -8,10 +8,10 @@ use hone_catalog::{canonical_name, nearest_catalogued};
 use hone_models::Checkpoint;
 use hone_weights::SplitName;
 
+use super::add_remove::fetched_from;
 use super::records::{Origin, Record, repo_folder};
-use super::stored::fetched_from;
 use crate::compatibility::{
-    check_files, check_tokenizer, has_remote_header, nearest_that_runs, remote_unsupported_reason,
+    check_files, check_tokenizer, has_remote_header, nearest_supported, remote_unsupported_reason,
     unsupported_reason,
 };
 use crate::download::{self, Download, is_copy};
@@ -96,7 +96,7 @@ impl Store {
             self.delete_unneeded(source.repo, &paths)?;
         }
         if let Some(problem) = lacking {
-            let instead = nearest_that_runs(source, &revision, &listing, &files, report)
+            let instead = nearest_supported(source, &revision, &listing, &files, report)
                 .or_else(|| nearest_catalogued(source.name).filter(|_| source.id.is_none()));
             let model = format!("{}/{}", source.repo, paths[0]);
             return Err(StoreError::Lacking { model, problem, instead });
@@ -189,7 +189,7 @@ fn wanted_files(source: &Source, listing: &[RemoteFile]) -> Result<Vec<RemoteFil
     Ok(RemoteFile::named(&names, listing))
 }
 
-/// A held model with exactly the contents of `files`, whatever its name.
+/// An external model with exactly the contents of `files`, whatever its name.
 fn find_copy<'a>(
     revision: &Revision,
     files: &[RemoteFile],
@@ -217,7 +217,7 @@ fn find_copy<'a>(
     Ok(None)
 }
 
-/// Without the hub, a held model is taken on the word of its name, if it opens.
+/// Without the hub, an external model is matched by name, if it opens.
 fn by_name(source: &Source, external: &[ExternalModel]) -> Option<Model> {
     let named = external.iter().filter_map(|it| Some((it.name_in(source.repo)?, it)));
     let usable: Vec<(&str, &ExternalModel)> =

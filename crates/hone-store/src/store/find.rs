@@ -4,8 +4,8 @@ use std::path::Path;
 
 use hone_catalog::{canonical_name, catalog_ids, is_download, nearest, without_separators};
 
+use super::add_remove::fetched_from;
 use super::records::Record;
-use super::stored::fetched_from;
 use crate::hub_source::Source;
 use crate::{MissingModel, Model, Store, StoreError};
 
@@ -67,7 +67,7 @@ impl Store {
             return StoreError::NotStored(name);
         }
         let external = self.external(&records);
-        let namesakes = external.iter().filter(|it| it.may_be_called(&name));
+        let namesakes = external.iter().filter(|it| it.may_have_id(&name));
         let ids: Vec<String> = namesakes.map(|it| it.model.id.clone()).collect();
         if !ids.is_empty() {
             return StoreError::Unknown { name, nearest: ids };

@@ -8,9 +8,9 @@ use hone_catalog::{canonical_name, catalog};
 use hone_files::Lock;
 use hone_weights::SplitName;
 
+use super::add_remove::{delete, fetched_from};
 use super::records::{Record, repo_folder};
-use super::stored::{delete, fetched_from};
-use crate::download::partial::{PartialState, leftovers};
+use crate::download::partial::{PartialState, partial_files};
 use crate::external_models::walk;
 use crate::file_selection::{CONFIG_FILE, has_label, is_checkpoint_file, select};
 use crate::hub_source::Source;
@@ -83,7 +83,7 @@ impl Store {
         let stored = self.records()?.into_iter().filter(|record| record.is_whole);
         let needed: Vec<PathBuf> = stored.flat_map(|record| self.downloads(&record)).collect();
         for path in files.iter().map(|file| self.root.join(repo_folder(repo)).join(file)) {
-            leftovers(&path).iter().try_for_each(|it| delete(it))?;
+            partial_files(&path).iter().try_for_each(|it| delete(it))?;
             if !needed.contains(&path) {
                 delete(&path)?;
             }

@@ -63,6 +63,6 @@ impl Store {
             record.copy_of.as_ref().is_some_and(|it| external.name_in(&it.repo).is_some());
         record.is_whole
             && is_same_file(&self.model(record).path, &external.model.path)
-            && (external.manifest.is_none() || external.may_be_called(&record.id) || is_copy)
+            && (external.manifest.is_none() || external.may_have_id(&record.id) || is_copy)
     }
 }

@@ -53,12 +53,12 @@ fn a_held_file_is_used_in_place_with_or_without_the_hub_and_survives_rm() {
             (hold(program, root.path()), ExternalFolders(vec![(program, root.path().into())]));
         let written = fs::metadata(&path).unwrap().modified().unwrap();
         let absent = Hub { endpoint: "http://127.0.0.1:1".into(), ..mock.hub() };
-        let offline = Store::with_hub(home.path(), absent).beside(external_folders.clone());
+        let offline = Store::with_hub(home.path(), absent).with_external(external_folders.clone());
         assert_eq!(fetch(&offline, "hf:o/r").unwrap().path, path);
         assert_fails(&offline, "hf:o/r:Q8_0", "cannot fetch");
         assert_fails(&offline, "hf:o/other", "cannot fetch");
 
-        let store = store.beside(external_folders);
+        let store = store.with_external(external_folders);
         let found = fetch(&store, "hf:o/r").unwrap();
         assert_eq!((&*found.id, &found.path, mock.take_offsets().len()), ("m-Q4_K_M", &path, 0));
         assert_eq!(store.find("hf:o/r").unwrap().as_ref(), Some(&found));
@@ -80,7 +80,7 @@ fn a_held_file_with_other_contents_is_left_alone_and_rm_deletes_the_download() {
         (set_up(&[("m-Q4_K_M.gguf", &published)]), tempdir().unwrap());
     let path = hold(ExternalProgram::LmStudio, root.path());
     let store =
-        store.beside(ExternalFolders(vec![(ExternalProgram::LmStudio, root.path().into())]));
+        store.with_external(ExternalFolders(vec![(ExternalProgram::LmStudio, root.path().into())]));
     let found = fetch(&store, "hf:o/r").unwrap();
     assert!(found.path.starts_with(home.path()) && fs::read(&found.path).unwrap() == published);
     let users = write(found.path.with_file_name("notes.txt"), b"mine");
@@ -97,8 +97,10 @@ fn split_files_and_safetensors_are_found_whole_or_not_at_all() {
             for (name, bytes) in &files[..external] {
                 write(root.path().join("models--o--r/snapshots/c0ffee").join(name), bytes);
             }
-            let store = store
-                .beside(ExternalFolders(vec![(ExternalProgram::HubCache, root.path().into())]));
+            let store = store.with_external(ExternalFolders(vec![(
+                ExternalProgram::HubCache,
+                root.path().into(),
+            )]));
             assert_eq!(
                 fetch(&store, "hf:o/r").unwrap().path.starts_with(root.path()),
                 external == 2
@@ -117,7 +119,8 @@ fn ollamas_own_layout_is_listed_as_unusable_with_the_catalogues_model() {
     own[at..at + 3].copy_from_slice(b"v.b");
     in_ollama(root.path(), "registry.ollama.ai/library/llama3.2/3b", &own);
     write(root.path().join("manifests/a/b/c/damaged"), b"{\"layers\": [");
-    let store = store.beside(ExternalFolders(vec![(ExternalProgram::Ollama, root.path().into())]));
+    let store =
+        store.with_external(ExternalFolders(vec![(ExternalProgram::Ollama, root.path().into())]));
     let listed = store.inventory().unwrap();
     let states = Vec::from_iter(
         listed.iter().map(|it| (&*it.id, it.problem.is_some(), it.instead.as_deref())),

@@ -3,11 +3,11 @@
 mod archive;
 mod external_models;
 mod faults;
-mod headers;
 mod mock;
 mod names;
 mod ollama;
-mod states;
+mod paused_and_missing;
+mod unsupported_models;
 
 use std::fs;
 use std::process::Command;

@@ -104,7 +104,7 @@ fn downloads_of_one_name_get_distinct_ids() {
 fn two_publishers_in_lm_studio_get_distinct_ids() {
     let ((_mock, store, _home), root) = (set_up(&[]), tempdir().unwrap());
     let store =
-        store.beside(ExternalFolders(vec![(ExternalProgram::LmStudio, root.path().into())]));
+        store.with_external(ExternalFolders(vec![(ExternalProgram::LmStudio, root.path().into())]));
     let paths =
         ["one", "two"].map(|it| write(root.path().join(it).join("r/m-Q4_0.gguf"), &model()));
     write(root.path().join("one/r/MTP/m-Q8_0.gguf"), &model());

@@ -15,7 +15,10 @@ use crate::{assert_fails, fetch, set_up};
 fn beside_ollama() -> (Store, TempDir) {
     let (_mock, store, home) = set_up(&[]);
     (
-        store.beside(ExternalFolders(vec![(ExternalProgram::Ollama, home.path().join("ollama"))])),
+        store.with_external(ExternalFolders(vec![(
+            ExternalProgram::Ollama,
+            home.path().join("ollama"),
+        )])),
         home,
     )
 }

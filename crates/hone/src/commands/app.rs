@@ -52,7 +52,7 @@ pub fn run(Arguments { browser, port }: Arguments) -> Result<()> {
 /// Prints the app's address whenever that is new, and ends when its input closes. A server that is
 /// already there is used for as long as it runs.
 pub fn serve_for_desktop(Arguments { port, .. }: Arguments) -> Result<()> {
-    serve::end_with_input();
+    serve::exit_on_stdin_close();
     let link = || running(port).as_ref().map(LocalServer::app_link);
     while let Some(url) = link() {
         print(&url);

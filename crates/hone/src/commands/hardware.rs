@@ -22,8 +22,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.measure {
         profile::measure()?;
     }
-    let hardware = with_compiler()?;
-    warn_if_disturbed(&hardware);
+    let hardware = profile_offering_nvrtc()?;
+    warn_if_measured_busy(&hardware);
     if arguments.json {
         return Ok(printer::json(&json!(hardware))?);
     }
@@ -50,7 +50,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-pub fn warn_if_disturbed(hardware: &Hardware) {
+pub fn warn_if_measured_busy(hardware: &Hardware) {
     if hardware.was_busy {
         note!("warning: other programs were busy while this machine was timed, so it seems slower");
         note!("hint: run `hone hardware --measure` when the machine is quiet");
@@ -58,7 +58,7 @@ pub fn warn_if_disturbed(hardware: &Hardware) {
 }
 
 /// The profile, after offering NVRTC to a card that may lack only that.
-pub fn with_compiler() -> Result<Hardware> {
+pub fn profile_offering_nvrtc() -> Result<Hardware> {
     let hardware = profile::hardware()?;
     if hardware.gpus.iter().all(|gpu| gpu.backend != Backend::Cuda)
         && !hardware.unused_gpus.is_empty()

@@ -103,6 +103,6 @@ fn as_flag(name: &str, value: &Value) -> String {
 
 /// Serves until its input closes, which happens however `hone launch` ends.
 pub fn serve(arguments: serve::Arguments) -> Result<()> {
-    serve::end_with_input();
+    serve::exit_on_stdin_close();
     serve::start(arguments, None)
 }

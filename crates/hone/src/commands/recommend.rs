@@ -18,7 +18,7 @@ use hone_settings::{Config, LoadSettings, store, token_count};
 use hone_store::Store;
 use serde_json::json;
 
-use super::hardware::{warn_if_disturbed, with_compiler};
+use super::hardware::{profile_offering_nvrtc, warn_if_measured_busy};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         None => this_machine(arguments.prefer, &flags)?,
     };
     let requirements = situation.requirements;
-    warn_if_disturbed(&situation.hardware);
+    warn_if_measured_busy(&situation.hardware);
     let store = store();
     if !arguments.models.is_empty() {
         return judge_named(arguments, &situation, &store);
@@ -121,7 +121,7 @@ pub fn top_pick(flags: &LoadSettings, usage: &str) -> Result<String> {
 
 fn this_machine(preference: Preference, flags: &LoadSettings) -> Result<Recommender> {
     let settings = Config::read()?.resolve(None, flags);
-    profile::recommender(with_compiler()?, preference, &settings)
+    profile::recommender(profile_offering_nvrtc()?, preference, &settings)
 }
 
 fn judge_named(arguments: &Arguments, situation: &Recommender, store: &Store) -> Result<()> {

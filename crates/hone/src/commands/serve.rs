@@ -11,7 +11,7 @@ use hone_devices::nvrtc;
 use hone_host::{Host, ModelRegistry};
 use hone_loader::fetch;
 use hone_messages::{Error, Result, note};
-use hone_settings::{Config, DEFAULT_PORT, LoadSettings, ServedSettings, ServerSettings, store};
+use hone_settings::{Config, DEFAULT_PORT, LoadSettings, ServerSettings, ServingSettings, store};
 use hone_store::Model;
 
 #[derive(Parser)]
@@ -22,7 +22,7 @@ pub struct Arguments {
     #[command(flatten)]
     server: ServerSettings,
     #[command(flatten)]
-    served: ServedSettings,
+    served: ServingSettings,
     #[command(flatten)]
     load: LoadSettings,
 }
@@ -32,7 +32,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 /// From now on, the end of this process's input counts as SIGTERM.
-pub fn end_with_input() {
+pub fn exit_on_stdin_close() {
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         signal_hook::low_level::raise(signal_hook::consts::SIGTERM)

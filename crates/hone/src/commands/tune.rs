@@ -4,8 +4,7 @@ use std::io::{self, Write};
 
 use clap::Args;
 use hone_loader::Plan;
-use hone_messages::Result;
-use hone_messages::printer::{self, seconds};
+use hone_messages::{Result, printer, seconds};
 use hone_settings::LoadSettings;
 use hone_tune::{KernelReport, Phase, Report};
 use serde_json::{Map, Value, json};

@@ -1,4 +1,4 @@
-//! Without a card to use, `cuda` is refused and `auto` says why it takes the CPU.
+//! Without a GPU to use, `cuda` is refused and `auto` says why it takes the CPU.
 #![cfg(not(target_os = "macos"))]
 
 use crate::rig::{DENSE, Home};

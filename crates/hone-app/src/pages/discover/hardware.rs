@@ -52,7 +52,7 @@ pub fn cards(app: &App, view: &View, settings: &LoadSettings) -> Markup {
             (fact(
                 name(icons::CHIP, "Processor"),
                 &processor.name,
-                format!("{} · {}", format::some(*threads, "thread"), upper(level)),
+                format!("{} · {}", format::plural(*threads, "thread"), upper(level)),
             ))
             (fact(name(icons::CARD, "Graphics"), gpu.map_or("None in use", |it| &it.name), graphics))
             (fact(
@@ -79,7 +79,7 @@ pub fn cards(app: &App, view: &View, settings: &LoadSettings) -> Markup {
     }
 }
 
-fn compiler_offer(app: &App, wanted: &nvrtc::Wanted) -> Markup {
+fn compiler_offer(app: &App, wanted: &nvrtc::NvrtcOffer) -> Markup {
     html! {
         section.card {
             p { (wanted) ". Until then, models run on the processor." }

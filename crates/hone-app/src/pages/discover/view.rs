@@ -41,7 +41,7 @@ impl View<'_> {
     /// What hone may use of the devices that would run `choice`.
     pub fn capacity(&self, choice: &QuantChoice) -> usize {
         let all: usize =
-            choice.assessment.placement.working_shares().map(|it| it.device.capacity).sum();
+            choice.assessment.placement.active_shares().map(|it| it.device.capacity).sum();
         self.devices.memory.map_or(all, |limit| limit.min(all))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 
-use hone_doctor::served;
+use hone_doctor::served_model;
 use hone_messages::{Error, Result};
 use hone_settings::{Config, ConfigFile, DEFAULT_PORT, LoadSettings, ServerSettings};
 use hone_store::Model;
@@ -66,8 +66,8 @@ fn stopped_models(app: &App, only: Option<&str>, configs: [&Config; 2]) -> Vec<(
         if before == after || only.is_some_and(|id| id != model.id) {
             return None;
         }
-        let error = served(configs[1], &model, &flags).err()?;
-        served(configs[0], &model, &flags).is_ok().then_some((model.id, error))
+        let error = served_model(configs[1], &model, &flags).err()?;
+        served_model(configs[0], &model, &flags).is_ok().then_some((model.id, error))
     };
     models.filter_map(stopped).collect()
 }

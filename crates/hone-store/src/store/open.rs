@@ -16,7 +16,8 @@ pub struct Store {
 
 impl Store {
     pub fn new(home: &Path) -> Self {
-        Self::with_hub(home, Hub::from_environment()).beside(ExternalFolders::from_environment())
+        Self::with_hub(home, Hub::from_environment())
+            .with_external(ExternalFolders::from_environment())
     }
 
     /// It knows of no other program's files.
@@ -25,7 +26,7 @@ impl Store {
         Self { root, hub, external_folders, aliases: |_| Vec::new() }
     }
 
-    pub fn beside(self, external_folders: ExternalFolders) -> Self {
+    pub fn with_external(self, external_folders: ExternalFolders) -> Self {
         Self { external_folders, ..self }
     }
 

@@ -7,7 +7,7 @@ use hone_settings::{Config, LoadSettings};
 use hone_store::Model;
 
 /// A model with the window that the server will give it.
-pub fn served(config: &Config, model: &Model, flags: &LoadSettings) -> Result<ServedModel> {
+pub fn served_model(config: &Config, model: &Model, flags: &LoadSettings) -> Result<ServedModel> {
     let plan = Plan::new(model, config.resolve(Some(&model.id), flags))?;
     Ok(ServedModel { id: plan.id, window: plan.budget.window })
 }
