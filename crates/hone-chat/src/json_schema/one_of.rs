@@ -40,7 +40,7 @@ impl<'a> Resolver<'a> {
         let constants = self.constants(&all.parts)?.map(HashSet::from_iter);
         let mut types = self.declared_types(&all.parts).unwrap_or(JsonTypes::all());
         if let Some(constants) = &constants {
-            types = types & constants.iter().map(|value| JsonTypes::of_value(value)).collect();
+            types &= constants.iter().map(|value| JsonTypes::of_value(value)).collect();
         }
         let types = if all.is_false { JsonTypes::empty() } else { types };
         Some(Outline {
