@@ -1,4 +1,4 @@
-// Stands in for NVIDIA's driver, with one card of an H100's shape. Work is done as it is queued.
+// Stands in for NVIDIA's driver, with one GPU of an H100's shape. Work is done as it is queued.
 #include <dlfcn.h>
 
 #include <cstdlib>
@@ -80,7 +80,7 @@ int cuMemGetInfo_v2(u64* free, u64* total) {
     *total = MEMORY;
     return give(free, bytes_in("HONE_EMULATOR_FREE"));
 }
-// Nothing here says how fast a card is.
+// Nothing here says how fast a GPU is.
 int cuEventElapsedTime() { return INVALID; }
 
 int cuDeviceGetAttribute(int* value, int id) {
@@ -126,7 +126,7 @@ int cuModuleLoadData(void** module, const char* path) {
 }
 int cuModuleGetFunction(void** entry, void* module, const char* name) {
     // It would take hours, and the tuner can do without the rate that it measures.
-    if (!strcmp(name, "multiply_only")) return INVALID;
+    if (!strcmp(name, "peak_flops")) return INVALID;
     return (*entry = dlsym(module, (std::string("entry_") + name).c_str())) ? 0 : INVALID;
 }
 

@@ -11,7 +11,7 @@ struct Launch {
 
 void run(const Launch& launch);
 
-// Ends the process unless a rule of the card holds.
+// Ends the process unless a rule of the GPU holds.
 void require(bool holds, const char* rule);
 
 // Waits until every lane of the warp has come, and then calls `combine` once with what they

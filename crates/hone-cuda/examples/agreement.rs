@@ -1,4 +1,4 @@
-//! Holds a model file's logits on the card to the f32 reference: `agreement MODEL [SEED]`.
+//! Holds a model file's logits on the GPU to the f32 reference: `agreement MODEL [SEED]`.
 
 use std::error::Error;
 use std::iter;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hone_check::{Audit, Finding, Replay};
-use hone_cuda::{Card, Cuda};
+use hone_cuda::{Cuda, Gpu};
 use hone_graph::CacheFormat;
 use hone_models::Checkpoint;
 use hone_testkit::{Random, relative_error};
@@ -24,13 +24,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (graph, cache) = (Checkpoint::open(&model)?.graph()?, CacheFormat::F16);
     let replay =
         Replay::record(&graph, cache, &Random::new(seed).tokens(TOKENS, graph.vocabulary()));
-    let mut card = Cuda::load(Card::open(&home)?, graph.clone(), cache)?;
+    let mut gpu = Cuda::load(Gpu::open(&home)?, graph.clone(), cache)?;
     let (tokens, time) = (&Random::new(seed).tokens(256, graph.vocabulary()), Duration::ZERO);
     let audit = Audit { graph: &graph, format: cache, tokens, threads: 1, time };
-    let finding = audit.run(&mut [&mut card])?;
+    let finding = audit.run(&mut [&mut gpu])?;
     let Finding::Sound(agreement) = finding else { return Err(format!("{finding:?}").into()) };
     print!("each op is within {:.4}; ", agreement[0].largest_error);
-    let logits = replay.logits_of(&mut card, STEPS.into_iter().chain(iter::repeat(1)))?;
+    let logits = replay.logits_of(&mut gpu, STEPS.into_iter().chain(iter::repeat(1)))?;
     let mut errors =
         Vec::from_iter(logits.iter().zip(&replay.logits).map(|(a, b)| relative_error(a, b)));
     errors.sort_by(f64::total_cmp);

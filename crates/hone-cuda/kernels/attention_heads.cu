@@ -1,5 +1,5 @@
 // What happens to single heads before and after attention. A warp holds a head, each lane a
-// consecutive part. Settings: SHARERS; BIASED, whether any input has a bias; and those of
+// consecutive part. Settings: WARPS_PER_HEAD; BIASED, whether any input has a bias; and those of
 // kv_cache.cuh.
 #include "kv_cache.cuh"
 
@@ -141,15 +141,15 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
         ((float*)(page + (is_value ? VALUE_SCALES_AT : KEY_SCALES_AT)))[token] = scale;
 }
 
-constexpr int MERGE_WARPS = SHARERS > 4 ? SHARERS : 4;
+constexpr int MERGE_WARPS = WARPS_PER_HEAD > 4 ? WARPS_PER_HEAD : 4;
 
-// Merges each head's partial results, with SHARERS warps, then turns it back and gates it.
+// Merges each head's partial results, with WARPS_PER_HEAD warps, then turns it back and gates it.
 KERNEL(32 * MERGE_WARPS)
 merge(const View* view, const float* partials, const float2* weights, const float* gates,
       float* output, int heads) {
     start_next_early();
-    int head = blockIdx.y * (MERGE_WARPS / SHARERS) + warp_index() / SHARERS,
-        sharer = warp_index() % SHARERS;
+    int head = blockIdx.y * (MERGE_WARPS / WARPS_PER_HEAD) + warp_index() / WARPS_PER_HEAD,
+        sharer = warp_index() % WARPS_PER_HEAD;
     if (head >= heads) return wait_for_inputs();
     Span span = view->rows.spans[view->rows.rows[blockIdx.x].span];
     u64 base = partial_index(span, blockIdx.x - span.first_row, 0, head, heads);
@@ -170,17 +170,17 @@ merge(const View* view, const float* partials, const float2* weights, const floa
         best = higher, total = total * kept + weight.y * added;
     };
     _Pragma("unroll 4")
-    for (int split = sharer; split < span.splits; split += SHARERS)
+    for (int split = sharer; split < span.splits; split += WARPS_PER_HEAD)
         add(partials + (base + split) * HEAD_SIZE, weights[base + split]);
-    if constexpr (SHARERS > 1) {
-        __shared__ Floats<HEAD_SIZE> sums[SHARERS];
-        __shared__ float2 totals[SHARERS];
+    if constexpr (WARPS_PER_HEAD > 1) {
+        __shared__ Floats<HEAD_SIZE> sums[WARPS_PER_HEAD];
+        __shared__ float2 totals[WARPS_PER_HEAD];
         store_floats(sums[sharer].at + first, sum);
         if (lane_index() == 0) totals[sharer] = make_float2(best, total);
         __syncthreads();
         if (sharer) return;
         _Pragma("unroll 4")
-        for (int other = 1; other < min(SHARERS, span.splits); other++)
+        for (int other = 1; other < min(WARPS_PER_HEAD, span.splits); other++)
             add(sums[other].at, totals[other]);
     }
     if (QUANTISED) hadamard(sum);

@@ -1,7 +1,7 @@
 // How a lane's codes of a slab lie at the start of a tile, and how they become halves. Run
 // `2 * group + row` has eight codes, which are taken pair by pair.
 //
-// `unweighed` leaves a pair in the low bits of two halves, where each step is worth 2^-24, and
+// `unscaled` leaves a pair in the low bits of two halves, where each step is worth 2^-24, and
 // `centred` gives their values.
 #pragma once
 #include "codebooks.cuh"
@@ -53,7 +53,7 @@ struct Linear {
         if (HIGH_BITS == 2) high = __ldg((const uint2*)(tile + 2048) + slab * 32 + lane);
     }
 
-    DEVICE u32 unweighed(int run, int pair, u32 exponents = 0) const {
+    DEVICE u32 unscaled(int run, int pair, u32 exponents = 0) const {
         if constexpr (BITS == 8) {
             return spread(word_of(low[run / 2], run % 2 * 2 + pair / 2), pair, exponents);
         } else {
@@ -74,7 +74,7 @@ struct Linear {
 
     DEVICE u32 centred(int run, int pair) const {
         constexpr u32 SIXTEENTH = 0x2c002c00, MINUS_64 = 0xd400d400;
-        u32 x = unweighed(run, pair, PAIR_1024);
+        u32 x = unscaled(run, pair, PAIR_1024);
         return pair % 2 && ODD_GAIN > 1 ? pair_fma(x, SIXTEENTH, MINUS_64 + CENTRE * 0x100010)
                                         : pair_sub(x, PAIR_1024 + CENTRE * 0x10001);
     }
@@ -109,7 +109,7 @@ struct Linear {
 // Nibbles, in order, that name one of sixteen `ENTRIES`. Those fit four registers, as bytes above
 // `CENTRE`, so that four codes are looked up at once.
 template <int MIDDLE, int... ENTRIES>
-struct LookedUp {
+struct CodebookCodes {
     static constexpr int BYTES = 2048, CENTRE = MIDDLE, ODD_GAIN = 1;
 
     uint4 nibbles;
@@ -124,7 +124,7 @@ struct LookedUp {
         nibbles = load_once(of_lane<uint4>(tile, 0, slab));
     }
 
-    DEVICE u32 unweighed(int run, int pair, u32 exponents = 0) const {
+    DEVICE u32 unscaled(int run, int pair, u32 exponents = 0) const {
         constexpr u32 A = entries_from(0), B = entries_from(4);
         constexpr u32 C = entries_from(8), D = entries_from(12);
         u32 word = word_of(nibbles, run);
@@ -135,7 +135,7 @@ struct LookedUp {
     }
 
     DEVICE u32 centred(int run, int pair) const {
-        return pair_sub(unweighed(run, pair, PAIR_1024), PAIR_1024 + CENTRE * 0x10001);
+        return pair_sub(unscaled(run, pair, PAIR_1024), PAIR_1024 + CENTRE * 0x10001);
     }
 
     static DEVICE void store(u8* tile, int slab, const SlabCodes& codes) {
@@ -154,7 +154,7 @@ DEVICE u32 iq3_magnitudes(u32 point) {
 // Each half of a run is a point of IQ3_S's grid, and each value has a sign: planes of the points'
 // low bytes, of the signs, and of the points' ninth bits. A code is its point, plus 512 if
 // negative.
-struct OnGrid {
+struct GridCodes {
     static constexpr int BYTES = 1664, CENTRE = 0, ODD_GAIN = 1;
 
     uint2 points;
@@ -176,7 +176,7 @@ struct OnGrid {
         return mask_or(signs << (15 - 4 * run - pair), 0x80008000, halves);
     }
 
-    DEVICE u32 unweighed(int run, int pair) const {
+    DEVICE u32 unscaled(int run, int pair) const {
         return with_signs(magnitudes(run, pair, 0), run, pair);
     }
 

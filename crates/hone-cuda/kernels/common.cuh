@@ -26,7 +26,7 @@ DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + fast_exp2(-LOG2_E
 DEVICE float silu(float x) { return x * sigmoid(x); }
 DEVICE float softplus(float x) { return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
-// Numbered as `activation_code` in products.rs does it.
+// Numbered as `activation_code` in hone-gpu does it.
 enum Activation { UNCHANGED, SILU, GELU, RELU_SQUARED, SIGMOID };
 
 DEVICE float activate(int activation, float x) {

@@ -116,7 +116,7 @@ convolve_channels(const Step* step, const __grid_constant__ Layer layer) {
         }
     }
     // The thread that read the history also writes it.
-    Stops stops(span);
+    StateWrites stops(span);
     for (int row = -1; blockIdx.x == 0 && row < stops.last_kept();)
         stops.reach(row = stops.row, [&](float* state) { channel.keep_history(row, state); });
 }

@@ -312,7 +312,7 @@ scan_chunks(const Step* step, const __grid_constant__ Layer layer, const Solutio
         commit_copies();
     };
     for (int stage = 0; stage < STAGES - 1 && !computes; stage++) fetch_next();
-    Stops stops(span);
+    StateWrites stops(span);
     for (int chunk = 0, row = 0; row < span.rows; chunk++) {
         wait_for_copies<STAGES - 2>();
         __syncthreads();

@@ -112,7 +112,7 @@ scan(const Step* step, const __grid_constant__ Layer layer, const float2* gates,
         commit_copies();
     };
     fetch(0);
-    Stops stops(span);
+    StateWrites stops(span);
     float* result =
         results + ((u64)span.first_row * VALUE_HEADS + head) * HEAD_SIZE + first_column + column;
     for (int row = 0; row < span.rows; row++, result += VALUE_HEADS * HEAD_SIZE) {

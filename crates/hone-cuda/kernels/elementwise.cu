@@ -1,6 +1,6 @@
 // Kernels that treat each row of activations alone.
-#include "tensor_types.cuh"
 #include "step.cuh"
+#include "tensor_types.cuh"
 
 struct RowStatistics {
     float norm_scale, largest;
@@ -38,7 +38,7 @@ DEVICE RowStatistics measure(float (&x)[8], const float* row, const float* norm,
     return {norm ? rsqrtf(squares / columns + epsilon) : 1.0f, largest};
 }
 
-// Turns a row into runs of halves and one scale, so that no activation is too large for a product.
+// Turns a row into runs of halves and one scale, so that no activation is too large for a matmul.
 // No thread may be without a run.
 KERNEL(1024)
 pack(const float* input, const float* norm, uint4* packed, float* scales, float epsilon,
@@ -68,10 +68,10 @@ normalise(const float* input, const float* norm, float* output, float epsilon, i
         output[blockIdx.x * columns + column] = row[column] * scale * norm[column];
 }
 
-// Adds up the splits of a product, each of which is a plane of `len` floats, or two if gated.
+// Adds up the splits of a matmul, each of which is a plane of `len` floats, or two if gated.
 KERNEL(128)
-add_planes(const float* planes, float* output, int len, int splits, int gated, int activation,
-           int adds) {
+reduce_split_k(const float* planes, float* output, int len, int splits, int gated, int activation,
+               int adds) {
     start_next_early();
     wait_for_inputs();
     int at = (blockIdx.x * blockDim.x + threadIdx.x) * 4;
@@ -96,10 +96,10 @@ add_planes(const float* planes, float* output, int len, int splits, int gated, i
 
 // Copies the hidden states that the spans bring, or writes zeros.
 KERNEL(256)
-fill(const Step* step, float4* output, int quads, int is_given) {
+fill(const Step* step, float4* output, int quads, int is_input) {
     wait_for_inputs();
     int at = blockIdx.x * blockDim.x + threadIdx.x;
-    if (at < quads) output[at] = is_given ? step->given[at] : float4{};
+    if (at < quads) output[at] = is_input ? step->embeddings[at] : float4{};
 }
 
 // The grid's first dimension is the row. Each gate serves `run` elements: one, or whole quads.
@@ -138,7 +138,7 @@ keep_output_rows(const Step* step, float* values, int outputs, int columns) {
 
 // Measures the tensor cores: eight products a round, and nothing else.
 KERNEL(256)
-multiply_only(float* sink, int rounds) {
+peak_flops(float* sink, int rounds) {
     wait_for_inputs();
     u32 noise = (threadIdx.x + 1) * 0x9e3779b9 & 0xb3ffb3ff;
     float sums[8][4] = {}, total = 0;

@@ -1,4 +1,4 @@
-// Products with many packed rows. A block takes `ROWS` of them through shared memory. Each warp
+// Matmuls with many packed rows. A block takes `ROWS` of them through shared memory. Each warp
 // has its own `TILES` rows of tiles, which go from memory straight to its registers.
 // Settings: WARPS, ROWS, STAGES, RESIDENT blocks, FAN_OUT, HALF_SUMS, and those of matmul.cuh.
 #include "matmul.cuh"
@@ -14,7 +14,7 @@ struct Job {
     int expert, first, count, unused;
 };
 
-// GeForce cards multiply twice as fast into halves. With HALF_SUMS, those hold one group's sum,
+// GeForce GPUs multiply twice as fast into halves. With HALF_SUMS, those hold one group's sum,
 // which packed inputs, being under 8, keep finite for weights under 256.
 DEVICE void multiply(float (*sums)[4], const Operands& a, const uint4 (&b)[OCTETS_AT_ONCE]) {
     uint2 halves[OCTETS_AT_ONCE] = {};
@@ -41,10 +41,10 @@ DEVICE void store_pair(float* to, float2 value, bool adds) {
 
 // With a FAN_OUT, blocks take `jobs`: output row `order[i]` is of input row `order[i] / FAN_OUT`.
 // Without, the last block reads past the rows, for which there is room. If the grid's third
-// dimension splits the columns, each split of each matrix writes a plane for `add_planes`.
+// dimension splits the columns, each split of each matrix writes a plane for `reduce_split_k`.
 KERNEL(THREADS, RESIDENT)
-gemm(const __grid_constant__ Part part, const uint4* packed, const float* scales,
-               const Job* jobs, const int* order, int rows, int chunks, int adds) {
+gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scales, const Job* jobs,
+     const int* order, int rows, int chunks, int adds) {
     constexpr int DIVISOR = FAN_OUT ? FAN_OUT : 1;
     __shared__ int output_rows[ROWS];
     __shared__ float row_scales[ROWS];

@@ -1,7 +1,7 @@
-// Products with a single row, straight from its f32 values. A block takes `TILES` rows of tiles,
-// and its warps share the columns. Settings: WARPS, AHEAD, and those of matmul.cuh and `Tail`.
-#include "norms.cuh"
+// Matmuls with a single row, straight from its f32 values. A block takes `TILES` rows of tiles,
+// and its warps share the columns. Settings: WARPS, AHEAD, and those of matmul.cuh and `Epilogue`.
 #include "matmul.cuh"
+#include "norms.cuh"
 #include "step.cuh"
 
 // One tile's width of work.
@@ -36,8 +36,8 @@ struct Products {
             uint4 b = lane_index() / 4 == 2 * slab + group ? halves : uint4{};
             UNROLL
             for (int i = 0; i < TILES; i++) {
-                Operands a(Format::unweighed(slabs[i], group, 0),
-                           Format::unweighed(slabs[i], group, 1));
+                Operands a(Format::unscaled(slabs[i], group, 0),
+                           Format::unscaled(slabs[i], group, 1));
                 mma(sums[i][0], a.first, b.x, b.y);
                 mma(sums[i][1], a.second, b.z, b.w);
             }
@@ -45,7 +45,7 @@ struct Products {
     }
 
     // The lane's columns are the groups of slab `t`, whose weighings these are.
-    DEVICE void weigh(float (*rows)[2], const typename Format::Weighing (&weighings)[TILES],
+    DEVICE void weigh(float (*rows)[2], const typename Format::Scaling (&weighings)[TILES],
                       float scale) const {
         constexpr u32 ONES = 0x3c003c00, ODD_ONES = Format::ODD_GAIN == 1 ? ONES : 0x4c004c00;
         float inputs[2][4] = {};
@@ -68,21 +68,21 @@ template <>
 struct Products<Absent> {
     DEVICE Products(const HalfRange&, const float (&)[8]) {}
     DEVICE void add(const Absent::Slab (&)[TILES], int) {}
-    DEVICE void weigh(float (*)[2], const Absent::Weighing (&)[TILES], float) const {}
+    DEVICE void weigh(float (*)[2], const Absent::Scaling (&)[TILES], float) const {}
 };
 
 template <class Format, class Up>
 struct Weighings {
-    typename Format::Weighing weights[TILES];
-    typename Up::Weighing up[TILES];
+    typename Format::Scaling weights[TILES];
+    typename Up::Scaling up[TILES];
 
     DEVICE Weighings(const Item<Format, Up>& item) {
         UNROLL
         for (int i = 0; i < TILES; i++) {
-            weights[i] = Format::load_weighing(
+            weights[i] = Format::load_scaling(
                 item.panel.weights[i] + item.chunk * Format::TILE_BYTES, lane_index() % 4);
             up[i] =
-                Up::load_weighing(item.panel.up[i] + item.chunk * Up::TILE_BYTES, lane_index() % 4);
+                Up::load_scaling(item.panel.up[i] + item.chunk * Up::TILE_BYTES, lane_index() % 4);
         }
     }
 };
@@ -141,7 +141,7 @@ DEVICE void multiply(Sums& sums, Locate locate, int first, int stride, int count
 }
 
 // The ops after a launch of one row, which would each cost a launch of their own.
-struct Tail {
+struct Epilogue {
     // With NORM_QUADS, the last block to finish runs these.
     Norms norms;
     u32* finished_blocks;
@@ -199,7 +199,7 @@ DEVICE void finish(const Sums& sums, Factors factors, const float* times, float*
 #ifndef SHARED_WARPS
 
 template <class Format, class Up>
-DEVICE void project(Sums& sums, const Part& part, int expert, int tile, const float* input,
+DEVICE void project(Sums& sums, const Matmul& part, int expert, int tile, const float* input,
                     const float* norm, int columns) {
     int chunks = ceil_div(columns, TILE_COLUMNS);
     Panel<Format, Up> panel(part, expert, tile, chunks);
@@ -209,12 +209,12 @@ DEVICE void project(Sums& sums, const Part& part, int expert, int tile, const fl
 
 // The grid's second dimension is the row. A stack of experts has blocks for each one used.
 KERNEL(32 * WARPS, RESIDENT)
-gemv(const __grid_constant__ Parts parts, const float* input, const float* norm,
-               const Choice* choices, float epsilon, int columns, int adds,
-               const __grid_constant__ Tail tail) {
-    tail.prepare();
+gemv(const __grid_constant__ Matmuls parts, const float* input, const float* norm,
+     const Choice* choices, float epsilon, int columns, int adds,
+     const __grid_constant__ Epilogue epilogue) {
+    epilogue.prepare();
     int block = blockIdx.x, slot = blockIdx.y, expert = 0;
-    const Part& part = parts.find(block);
+    const Matmul& part = parts.find(block);
     if (part.used) {
         int blocks = part.blocks / part.used;
         slot = slot * part.used + block / blocks;
@@ -232,9 +232,9 @@ gemv(const __grid_constant__ Parts parts, const float* input, const float* norm,
 #endif
         project<FORMAT, UP>(sums, part, expert, block * TILES, input, norm, columns);
     float* output = part.output + (u64)slot * part.width;
-    finish(sums, factors, tail.times, output, block * TILES * TILE_ROWS, part.width,
+    finish(sums, factors, epilogue.times, output, block * TILES * TILE_ROWS, part.width,
            norm ? epsilon : -1.0f, columns, adds);
-    tail.run_norms();
+    epilogue.run_norms();
 }
 
 #else
@@ -243,11 +243,11 @@ gemv(const __grid_constant__ Parts parts, const float* input, const float* norm,
 // shared expert, whose gates may be null. The choices are two kernels old, so they can be read
 // without waiting.
 KERNEL(32 * WARPS, RESIDENT)
-mix_experts(const __grid_constant__ Part routed, const __grid_constant__ Part shared,
+mix_experts(const __grid_constant__ Matmul routed, const __grid_constant__ Matmul shared,
             const float* hidden, const float* shared_hidden, const Choice* choices,
             const float* shared_gates, int columns, int shared_columns, int adds,
-            const __grid_constant__ Tail tail) {
-    tail.prepare();
+            const __grid_constant__ Epilogue epilogue) {
+    epilogue.prepare();
     constexpr int ROUTED_WARPS = WARPS - SHARED_WARPS;
     int row = blockIdx.y, tile = blockIdx.x * TILES;
     Sums sums;
@@ -277,7 +277,7 @@ mix_experts(const __grid_constant__ Part routed, const __grid_constant__ Part sh
     }
     finish(sums, Factors(), nullptr, routed.output + row * routed.width, tile * TILE_ROWS,
            routed.width, -1.0f, columns, adds);
-    tail.run_norms();
+    epilogue.run_norms();
 }
 
 #endif

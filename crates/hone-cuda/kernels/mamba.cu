@@ -82,7 +82,7 @@ scan_mamba(const Step* step, const float* mixed, const float2* steps, const floa
         commit_copies();
     };
     fetch(0);
-    Stops stops(span);
+    StateWrites stops(span);
     auto keep = [&](float* target) { state.store(target + matrix); };
     for (int first = 0; first < span.rows; first += STAGED) {
         wait_for_copies<0>();

@@ -1,4 +1,4 @@
-// What the three product kernels share. Settings: TILES, the rows of tiles that a warp takes at
+// What the three matmul kernels share. Settings: TILES, the rows of tiles that a warp takes at
 // once; FORMAT and UP, the types of a matrix and of its partner in `ACTIVATION(gate) * up`, or
 // `Absent`; and SCALED, whether any matrix has factors.
 #pragma once
@@ -7,9 +7,9 @@
 struct Absent {
     static constexpr int TILE_BYTES = 0;
     struct Slab {};
-    struct Weighing {};
+    struct Scaling {};
     static DEVICE Slab load(const u8*, int) { return {}; }
-    static DEVICE Weighing load_weighing(const u8*, int) { return {}; }
+    static DEVICE Scaling load_scaling(const u8*, int) { return {}; }
     static DEVICE uint4 run(const Slab&, int, int) { return {}; }
 };
 
@@ -18,7 +18,7 @@ constexpr bool GATED = UP::TILE_BYTES > 0;
 constexpr int PANELS = GATED ? 2 * TILES : TILES;
 
 // One matrix, or one gated pair, of a launch.
-struct Part {
+struct Matmul {
     const u8 *weights, *up;
     // One for each expert, or null.
     const float *factors, *up_factors;
@@ -35,7 +35,7 @@ struct Factors {
     float weights = 1, up = 1;
 
     Factors() = default;
-    DEVICE Factors(const Part& part, int expert) {
+    DEVICE Factors(const Matmul& part, int expert) {
         if (SCALED && part.factors) weights = part.factors[expert];
         if (SCALED && part.up_factors) up = part.up_factors[expert];
     }
@@ -45,11 +45,11 @@ DEVICE float activated(float sum, float up) {
     return GATED ? activate(ACTIVATION, sum) * up : activate(ACTIVATION, sum);
 }
 
-struct Parts {
-    Part at[4];
+struct Matmuls {
+    Matmul at[4];
 
     // The part that `block` falls in; `block` then counts from its start.
-    DEVICE const Part& find(int& block) const {
+    DEVICE const Matmul& find(int& block) const {
         int index = 0;
         while (block >= at[index].blocks) block -= at[index++].blocks;
         return at[index];
@@ -61,7 +61,7 @@ template <class Format, class Up>
 struct Panel {
     const u8 *weights[TILES], *up[TILES];
 
-    DEVICE Panel(const Part& part, int expert, int first_tile, int chunks) {
+    DEVICE Panel(const Matmul& part, int expert, int first_tile, int chunks) {
         int tiles = ceil_div(part.width, TILE_ROWS);
         UNROLL
         for (int i = 0; i < TILES; i++) {

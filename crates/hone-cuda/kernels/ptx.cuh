@@ -14,7 +14,7 @@ DEVICE u8* dynamic_shared() {
     return (u8*)dynamic_memory;
 }
 
-// Where the card allows it, a kernel starts while the one before it still runs. Until this
+// Where the GPU allows it, a kernel starts while the one before it still runs. Until this
 // returns it may write nothing, and read only what is older than that kernel. Every block calls
 // it, or the order would not carry over to later kernels.
 DEVICE void wait_for_inputs() {

@@ -1,6 +1,6 @@
 // Writing a matrix's tiles, and reading single rows back. Settings: FORMAT.
-#include "tensor_types.cuh"
 #include "step.cuh"
+#include "tensor_types.cuh"
 
 // A block for each tile of some slices of `rows` rows, and a warp for each slab.
 KERNEL(32 * SLABS)

@@ -49,11 +49,11 @@ struct ByteScales {
 
 // An E4M3 number for each half of a group. As the top bits of a half it is 256 times too small,
 // which the matrix's factor makes up for.
-struct SmallFloatScales {
+struct Fp8Scales {
     static constexpr int BYTES = 4, FACTORS = 0, HAS_OFFSETS = false;
     u32 scale, offset = 0;
 
-    DEVICE SmallFloatScales(u32 scales, u32, int group, int half) {
+    DEVICE Fp8Scales(u32 scales, u32, int group, int half) {
         u32 both = spread(scales, group, 0) << 7;
         scale = half ? second_twice(both) : first_twice(both);
     }

@@ -1,12 +1,12 @@
-// Products with a few packed rows. A block takes `TILES` rows of tiles and `8 * OCTETS` rows of
+// Matmuls with a few packed rows. A block takes `TILES` rows of tiles and `8 * OCTETS` rows of
 // the input, and its warps share the columns. Settings: WARPS, OCTETS, and those of matmul.cuh.
 #include "matmul.cuh"
 
 typedef float Products[PANELS][OCTETS][4];
 
 template <class Format, class Up>
-DEVICE void multiply(Products& products, const Part& part, int tile, const uint4* packed, int rows,
-                     int chunks) {
+DEVICE void multiply(Products& products, const Matmul& part, int tile, const uint4* packed,
+                     int rows, int chunks) {
     int chunk = warp_index();
     if (chunk >= chunks) return wait_for_inputs();
     Panel<Format, Up> panel(part, 0, tile, chunks);
@@ -51,10 +51,10 @@ DEVICE void multiply(Products& products, const Part& part, int tile, const uint4
 }
 
 KERNEL(32 * WARPS, RESIDENT)
-small_gemm(const __grid_constant__ Parts parts, const uint4* packed, const float* scales,
-              int rows, int chunks, int adds) {
+small_gemm(const __grid_constant__ Matmuls parts, const uint4* packed, const float* scales,
+           int rows, int chunks, int adds) {
     int block = blockIdx.x;
-    const Part& part = parts.find(block);
+    const Matmul& part = parts.find(block);
     Factors factors(part, 0);
     Products products = {};
 #ifdef OTHER_FORMAT

@@ -68,15 +68,15 @@ struct Step {
     Rows rows, replay;
     const Output* outputs;
     const Chunk* chunks;
-    const float4* given;
+    const float4* embeddings;
 };
 
 // The rows of a span after which its state is written: each snapshot's, and the last that is kept.
-struct Stops {
+struct StateWrites {
     const Span& span;
     int taken, row;
 
-    DEVICE Stops(const Span& span) : span(span), taken(0), row(next()) {}
+    DEVICE StateWrites(const Span& span) : span(span), taken(0), row(next()) {}
 
     DEVICE int last_kept() const { return span.rows - span.drafts - 1; }
     DEVICE int next() const {

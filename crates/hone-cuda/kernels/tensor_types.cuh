@@ -148,9 +148,9 @@ struct BlockNVFP4 {
     typedef __VA_ARGS__ NAME;                      \
     static_assert(NAME::TILE_BYTES == TILE_ROWS * ROW_BYTES)
 
-TENSOR_TYPE(F32, 1024, 1, Floating<4, Single>);
+TENSOR_TYPE(F32, 1024, 1, Floating<4, Float32>);
 TENSOR_TYPE(F16, 512, 1, Floating<2, Half>);
-TENSOR_TYPE(BF16, 512, 1, Floating<2, Brain>);
+TENSOR_TYPE(BF16, 512, 1, Floating<2, Bfloat16>);
 TENSOR_TYPE(Q8_0, 272, 1, Quantised<Linear<8, 128>, HalfScales, BlockQ8_0>);
 TENSOR_TYPE(Q4_0, 144, 1, Quantised<Linear<4, 8>, HalfScales, BlockQ4_0>);
 TENSOR_TYPE(Q5_0, 176, 1, Quantised<Linear<5, 16>, HalfScales, BlockQ5_0>);
@@ -160,8 +160,8 @@ TENSOR_TYPE(Q3_K, 116, 1, Quantised<Linear<3, 4>, ByteScales<2>, BlockQ3_K>);
 TENSOR_TYPE(Q4_K, 148, 1, Quantised<Linear<4, 0>, ScalesAndMinima, BlockQ4_K>);
 TENSOR_TYPE(Q5_K, 180, 1, Quantised<Linear<5, 0>, ScalesAndMinima, BlockQ5_K>);
 TENSOR_TYPE(Q6_K, 212, 1, Quantised<Linear<6, 32>, ByteScales<2>, BlockQ6_K>);
-TENSOR_TYPE(IQ4_NL, 144, 1, Quantised<LookedUp<128, IQ4_ENTRIES>, HalfScales, BlockQ4_0>);
-TENSOR_TYPE(IQ4_XS, 140, 1, Quantised<LookedUp<128, IQ4_ENTRIES>, ByteScales<1>, BlockIQ4_XS>);
-TENSOR_TYPE(MXFP4, 144, 1, Quantised<LookedUp<12, FP4_ENTRIES>, HalfScales, BlockMXFP4>);
-TENSOR_TYPE(NVFP4, 144, 128, Quantised<LookedUp<12, FP4_ENTRIES>, SmallFloatScales, BlockNVFP4>);
-TENSOR_TYPE(IQ3_S, 116, 1, Quantised<OnGrid, ByteScales<1>, BlockIQ3_S>);
+TENSOR_TYPE(IQ4_NL, 144, 1, Quantised<CodebookCodes<128, IQ4_ENTRIES>, HalfScales, BlockQ4_0>);
+TENSOR_TYPE(IQ4_XS, 140, 1, Quantised<CodebookCodes<128, IQ4_ENTRIES>, ByteScales<1>, BlockIQ4_XS>);
+TENSOR_TYPE(MXFP4, 144, 1, Quantised<CodebookCodes<12, FP4_ENTRIES>, HalfScales, BlockMXFP4>);
+TENSOR_TYPE(NVFP4, 144, 128, Quantised<CodebookCodes<12, FP4_ENTRIES>, Fp8Scales, BlockNVFP4>);
+TENSOR_TYPE(IQ3_S, 116, 1, Quantised<GridCodes, ByteScales<1>, BlockIQ3_S>);

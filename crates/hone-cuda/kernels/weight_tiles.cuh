@@ -1,4 +1,4 @@
-// How weights lie on the card, and how each tensor type becomes halves for the tensor cores.
+// How weights lie on the GPU, and how each tensor type becomes halves for the tensor cores.
 //
 // A matrix is cut into tiles of 16 rows by 256 columns, padded with zeros and stored row of tiles
 // by row of tiles. A tile is four slabs of 64 columns, and a slab two groups of 32. In every group,
@@ -30,14 +30,14 @@ struct Quantised {
     static constexpr int TILE_BYTES = FACTORS_AT + 64 * Scales::FACTORS;
     static constexpr bool SLAB_FACTORS = Scales::FACTORS == SLABS;
 
-    struct Weighing {
+    struct Scaling {
         uint2 scales, factors;
 
         DEVICE Scales of(int group, int row, int half) const {
             return Scales(row ? scales.y : scales.x, row ? factors.y : factors.x, group, half);
         }
 
-        // The product with half a group, from that of its `unweighed` run and the inputs' sum.
+        // The product with half a group, from that of its `unscaled` run and the inputs' sum.
         DEVICE float weigh(int group, int row, int half, float product, float sum) const {
             Scales s = of(group, row, half);
             float value = floats_of(s.scale).x *
@@ -48,12 +48,12 @@ struct Quantised {
 
     struct Slab {
         Codes codes;
-        Weighing weighing;
+        Scaling scaling;
     };
 
-    static DEVICE Weighing load_weighing(const u8* tile, int slab) {
+    static DEVICE Scaling load_scaling(const u8* tile, int slab) {
         int g = lane_index() / 4;
-        Weighing w = {};
+        Scaling w = {};
         if constexpr (Scales::BYTES == 4) {
             w.scales = __ldg((const uint2*)(tile + SCALES_AT) + slab * 8 + g);
         } else {
@@ -68,19 +68,19 @@ struct Quantised {
     static DEVICE Slab load(const u8* tile, int slab) {
         Slab s = {};
         s.codes.load(tile, slab);
-        s.weighing = load_weighing(tile, slab);
+        s.scaling = load_scaling(tile, slab);
         return s;
     }
 
-    static DEVICE uint4 unweighed(const Slab& s, int group, int row) {
-        auto pair = [&](int p) { return s.codes.unweighed(2 * group + row, p); };
+    static DEVICE uint4 unscaled(const Slab& s, int group, int row) {
+        auto pair = [&](int p) { return s.codes.unscaled(2 * group + row, p); };
         return make_uint4(pair(0), pair(1), pair(2), pair(3));
     }
 
     static DEVICE uint4 run(const Slab& s, int group, int row) {
         auto pair = [&](int p) {
             u32 x = s.codes.centred(2 * group + row, p);
-            Scales scales = s.weighing.of(group, row, p / 2);
+            Scales scales = s.scaling.of(group, row, p / 2);
             return Scales::HAS_OFFSETS ? pair_fma(x, scales.scale, scales.offset)
                                        : pair_mul(x, scales.scale);
         };
@@ -132,7 +132,7 @@ struct Floating {
 
     static constexpr int ODD_GAIN = 1;
 
-    struct Weighing {
+    struct Scaling {
         DEVICE float weigh(int, int, int, float product, float) const { return product; }
     };
 
@@ -140,7 +140,7 @@ struct Floating {
         uint4 runs[4];
     };
 
-    static DEVICE Weighing load_weighing(const u8*, int) { return {}; }
+    static DEVICE Scaling load_scaling(const u8*, int) { return {}; }
 
     static DEVICE void read(u32 (&words)[4 * VECTORS], const u8* tile, int slab, int run) {
         UNROLL
@@ -165,7 +165,7 @@ struct Floating {
     }
 
     static DEVICE uint4 run(const Slab& s, int group, int row) { return s.runs[2 * group + row]; }
-    static DEVICE uint4 unweighed(const Slab& s, int group, int row) { return run(s, group, row); }
+    static DEVICE uint4 unscaled(const Slab& s, int group, int row) { return run(s, group, row); }
 
     static DEVICE void repack(u8* tile, int slab, const u8* const (&rows)[2], int column,
                               int columns) {
@@ -197,7 +197,7 @@ struct Half {
     static DEVICE u32 halves(const u32* words, int p) { return words[p]; }
 };
 
-struct Brain {
+struct Bfloat16 {
     static DEVICE float2 pair(const u32* words, int p) {
         return make_float2(__uint_as_float(words[p] << 16), __uint_as_float(words[p] & 0xffff0000));
     }
@@ -206,7 +206,7 @@ struct Brain {
     }
 };
 
-struct Single {
+struct Float32 {
     static DEVICE float2 pair(const u32* words, int p) {
         return make_float2(__uint_as_float(words[2 * p]), __uint_as_float(words[2 * p + 1]));
     }

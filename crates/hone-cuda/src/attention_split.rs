@@ -66,7 +66,7 @@ pub struct Blocks {
     pub key_warps: usize,
     pub tokens: usize,
     pub stages: usize,
-    /// How many should share a processor.
+    /// How many should share an SM.
     pub resident: usize,
     /// Whether queries stay in registers, and not in shared memory.
     pub held: bool,
@@ -196,7 +196,7 @@ impl Model {
             let pages = |span: &Span| {
                 span.end().div_ceil(PAGE_TOKENS) - layer.first_seen(span.end() - 1) / PAGE_TOKENS
             };
-            // A window is too short to fill the card, so its decode waits on the longest split.
+            // A window is too short to fill the GPU, so its decode waits on the longest split.
             let fewest_pages = if list == 1 {
                 4
             } else if slides {

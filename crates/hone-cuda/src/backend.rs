@@ -7,9 +7,9 @@ use hone_graph::{
     CacheFormat, DeviceError, Graph, PAGE_TOKENS, PageId, Slot, Snapshot, Span, Step, StepOutput,
 };
 
-use crate::card::Card;
 use crate::device::{CudaDevice, SlotMemory};
 use crate::driver::Buffer;
+use crate::gpu::Gpu;
 use crate::pages::runs;
 use crate::pending_step::PendingStep;
 use crate::recurrent_layout::pending_len;
@@ -81,12 +81,12 @@ impl CudaDevice {
 }
 
 impl Backend for CudaDevice {
-    type Gpu = Card;
+    type Gpu = Gpu;
     type Geometry = Geometry;
     type PendingStep = PendingStep;
 
-    fn load(card: Card, graph: Graph, format: CacheFormat) -> Result<Self> {
-        Self::new(card, graph, format)
+    fn load(gpu: Gpu, graph: Graph, format: CacheFormat) -> Result<Self> {
+        Self::new(gpu, graph, format)
     }
 
     fn model(&self) -> &hone_gpu::Model {

@@ -82,12 +82,12 @@ impl CudaDevice {
     fn multiply_rate(&mut self) -> Result<f64> {
         const ROUNDS: usize = 4096;
         let blocks = 4 * self.model.chip.multiprocessors;
-        let launch = Variant::of("elementwise.cu").launch("multiply_only", [blocks, 1, 1], 256);
+        let launch = Variant::of("elementwise.cu").launch("peak_flops", [blocks, 1, 1], 256);
         let launch = launch.wide([self.model.activations.logits]).ints([ROUNDS]);
         self.kernels.prepare_candidates([&launch].into_iter())?;
         let run = || self.kernels.run(&self.stream, [&launch]);
         run()?;
-        // Eight warps a block, eight matmuls a round.
+        // Eight warps a block, eight `mma`s a round.
         Ok((blocks * 8 * ROUNDS * 8 * 2 * 16 * 8 * 16) as f64
             / self.stream.time(run)?.as_secs_f64())
     }

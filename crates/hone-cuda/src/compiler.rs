@@ -22,7 +22,7 @@ const SOURCES: [(&str, &str); 26] = sources! {
     "sliding_window.cu" "small_gemm.cu" "step.cuh" "tensor_types.cuh" "weight_tiles.cuh"
 };
 
-/// Compiles for one architecture. It needs no card.
+/// Compiles for one architecture. It needs no GPU.
 pub struct Compiler {
     nvrtc: Nvrtc,
     architecture: u32,

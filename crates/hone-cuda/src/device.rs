@@ -6,18 +6,18 @@ use std::sync::Arc;
 use hone_gpu::{Arena, PlanCache, Result, Tables};
 use hone_graph::{CacheFormat, DeviceError, Graph, PAGE_TOKENS, Slot};
 
-use crate::card::Card;
 use crate::driver::{Buffer, Context, CudaGraph, Reservation, Stream};
+use crate::gpu::Gpu;
 use crate::kernel_cache::KernelCache;
+use crate::memory_needs::{self, MAX_ROWS};
 use crate::model::Model;
-use crate::needs::{self, MAX_ROWS};
 use crate::pages::Pages;
 use crate::pending_step::{FIRST_TABLE_BYTES, PendingStep};
 use crate::scratch::Scratch;
 use crate::shape::Geometry;
 use crate::sliding_window::Windows;
 use crate::snapshot_copier::SnapshotCopier;
-use crate::support::lacking_kernel;
+use crate::support::missing_kernel;
 use crate::weight_uploader::WeightUploader;
 use crate::weights::Weights;
 
@@ -79,15 +79,16 @@ pub struct Margin {
 }
 
 impl CudaDevice {
-    pub(crate) fn new(card: Card, graph: Graph, format: CacheFormat) -> Result<Self> {
-        if let Some(what) = lacking_kernel(&graph) {
+    pub(crate) fn new(gpu: Gpu, graph: Graph, format: CacheFormat) -> Result<Self> {
+        if let Some(what) = missing_kernel(&graph) {
             return Err(DeviceError::Failed(format!("CUDA has no kernels for {what}")));
         }
-        let Card { context, compiler, chip } = card;
-        let (weight_bytes, scratch) = (needs::weight_bytes(&graph), needs::scratch_bytes(&graph));
+        let Gpu { context, compiler, chip } = gpu;
+        let (weight_bytes, scratch) =
+            (memory_needs::weight_bytes(&graph), memory_needs::scratch_bytes(&graph));
         let left = context.free_memory()?.saturating_sub(weight_bytes);
-        let room = needs::scratch_room(graph.is_part(), context.cap, left);
-        let step_size = needs::step_size(&scratch, room);
+        let room = memory_needs::scratch_room(graph.is_part(), context.cap, left);
+        let step_size = memory_needs::step_size(&scratch, room);
         context.ensure_free("the model", weight_bytes + scratch[step_size])?;
         let memory = Buffer::new(&context, "the model", weight_bytes)?;
         let weights = Weights::lay_out(&graph, &mut Arena::of_bytes(memory.address));

@@ -1,4 +1,4 @@
-//! Choosing a card, or saying why there is none and what would help.
+//! Choosing a GPU, or saying why there is none and what would help.
 
 use std::cmp::Reverse;
 use std::path::Path;
@@ -20,9 +20,9 @@ pub enum Unavailable {
     #[error("the NVIDIA driver is older than version 525")]
     OldDriver,
     #[error("the NVIDIA driver sees no card{}", if *.0 > 0 { format!(" number {}", .0) } else { String::new() })]
-    NoCard(usize),
+    NoGpu(usize),
     #[error("{0} is older than the RTX 30 series, the first that hone's kernels run on")]
-    OldCard(String),
+    OldGpu(String),
     #[error("{0} needs NVRTC, NVIDIA's kernel compiler, and no version for it is installed")]
     NoCompiler(String),
     #[error(transparent)]
@@ -34,8 +34,8 @@ impl Unavailable {
         match self {
             Self::NoDriver => Some("if there is an NVIDIA card, install its driver"),
             Self::OldDriver => Some("update the driver"),
-            Self::NoCard(_) => Some("check `nvidia-smi` and CUDA_VISIBLE_DEVICES"),
-            Self::OldCard(_) => None,
+            Self::NoGpu(_) => Some("check `nvidia-smi` and CUDA_VISIBLE_DEVICES"),
+            Self::OldGpu(_) => None,
             Self::NoCompiler(_) => Some(if cfg!(target_os = "linux") {
                 "`hone tune MODEL` offers to fetch it; without a terminal, set HONE_FETCH_NVRTC=1"
             } else {
@@ -46,15 +46,15 @@ impl Unavailable {
     }
 }
 
-/// A card that hone's kernels can be compiled for and run on.
-pub struct Card {
+/// A GPU that hone's kernels can be compiled for and run on.
+pub struct Gpu {
     pub(crate) context: Arc<Context>,
     pub(crate) compiler: Compiler,
     /// What plans are made for.
     pub(crate) chip: Chip,
 }
 
-pub struct CardFacts {
+pub struct GpuInfo {
     pub name: String,
     pub memory: usize,
     /// Its memory is the host's.
@@ -62,25 +62,25 @@ pub struct CardFacts {
     pub overlaps_kernels: bool,
 }
 
-impl From<Properties> for CardFacts {
+impl From<Properties> for GpuInfo {
     fn from(Properties { name, memory, integrated, chip, .. }: Properties) -> Self {
         Self { name, memory, integrated, overlaps_kernels: chip.architecture >= 90 }
     }
 }
 
-impl Card {
-    /// Every card that the driver sees. The first is the one that `open` would take.
-    pub fn list() -> Result<Vec<CardFacts>, Unavailable> {
-        Ok(ranked()?.1.into_iter().map(CardFacts::from).collect())
+impl Gpu {
+    /// Every GPU that the driver sees. The first is the one that `open` would take.
+    pub fn list() -> Result<Vec<GpuInfo>, Unavailable> {
+        Ok(ranked()?.1.into_iter().map(GpuInfo::from).collect())
     }
 
-    /// Takes the discrete card with the most memory. Kernels are cached under `home`.
+    /// Takes the discrete GPU with the most memory. Kernels are cached under `home`.
     pub fn open(home: &Path) -> Result<Self, Unavailable> {
         Self::open_within(home, 0, usize::MAX)
     }
 
-    /// Card `number` of the [list](Self::list), for a model that may allocate `cap` bytes. The
-    /// driver's own memory comes on top. A card can be open several times, each with its own cap.
+    /// GPU `number` of the [list](Self::list), for a model that may allocate `cap` bytes. The
+    /// driver's own memory comes on top. A GPU can be open several times, each with its own cap.
     pub fn open_within(home: &Path, number: usize, cap: usize) -> Result<Self, Unavailable> {
         let (api, properties, compiler) = find(home, number)?;
         Ok(Self { chip: properties.chip, context: Context::open(api, properties, cap)?, compiler })
@@ -91,14 +91,14 @@ impl Card {
         Self { chip: Chip { multiprocessors, ..self.chip }, ..self }
     }
 
-    /// Tells of a card that could be opened, without occupying any of its memory.
-    pub fn probe(home: &Path, number: usize) -> Result<CardFacts, Unavailable> {
+    /// Tells of a GPU that could be opened, without occupying any of its memory.
+    pub fn probe(home: &Path, number: usize) -> Result<GpuInfo, Unavailable> {
         find(home, number).map(|(_, properties, _)| properties.into())
     }
 
     /// The bytes that the driver has free now, with this process's context already there.
     pub fn free_memory(&self) -> Result<usize, DeviceError> {
-        self.context.free_on_card()
+        self.context.driver_free_memory()
     }
 
     pub fn name(&self) -> &str {
@@ -114,23 +114,23 @@ fn ranked() -> Result<(&'static Api, Vec<Properties>), Unavailable> {
     if api.cuda_version() < OLDEST_CUDA {
         return Err(Unavailable::OldDriver);
     }
-    let mut cards = api.cards()?;
-    cards.sort_by_key(|card| Reverse((is_recent(card), !card.integrated, card.memory)));
-    Ok((api, cards))
+    let mut gpus = api.gpus()?;
+    gpus.sort_by_key(|gpu| Reverse((is_recent(gpu), !gpu.integrated, gpu.memory)));
+    Ok((api, gpus))
 }
 
-fn is_recent(card: &Properties) -> bool {
-    card.chip.architecture >= OLDEST_ARCHITECTURE
+fn is_recent(gpu: &Properties) -> bool {
+    gpu.chip.architecture >= OLDEST_ARCHITECTURE
 }
 
 fn find(home: &Path, number: usize) -> Result<(&'static Api, Properties, Compiler), Unavailable> {
-    let (api, cards) = ranked()?;
-    let card = cards.into_iter().nth(number).ok_or(Unavailable::NoCard(number))?;
-    if !is_recent(&card) {
-        return Err(Unavailable::OldCard(card.name));
+    let (api, gpus) = ranked()?;
+    let gpu = gpus.into_iter().nth(number).ok_or(Unavailable::NoGpu(number))?;
+    if !is_recent(&gpu) {
+        return Err(Unavailable::OldGpu(gpu.name));
     }
-    match Compiler::open(home, card.chip.architecture, api.cuda_version() / 1000) {
-        Some(compiler) => Ok((api, card, compiler)),
-        None => Err(Unavailable::NoCompiler(card.name)),
+    match Compiler::open(home, gpu.chip.architecture, api.cuda_version() / 1000) {
+        Some(compiler) => Ok((api, gpu, compiler)),
+        None => Err(Unavailable::NoCompiler(gpu.name)),
     }
 }

@@ -1,4 +1,4 @@
-//! The kernels that are loaded on the card.
+//! The kernels that are loaded on the GPU.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use hone_gpu::Fields;
 
-/// What consumer cards allow a block, less room for the kernels' static arrays.
+/// What consumer GPUs allow a block, less room for the kernels' static arrays.
 pub const MAX_SHARED_BYTES: usize = (99 << 10) - 1024;
 
 /// A source file with a value for each of its settings.

@@ -7,14 +7,14 @@
 mod attention_split;
 mod backend;
 mod benchmark;
-mod card;
 mod compiler;
 mod device;
 mod driver;
+mod gpu;
 mod kernel_cache;
 mod launch;
+pub mod memory_needs;
 mod model;
-pub mod needs;
 mod nvrtc;
 mod pages;
 mod pending_step;
@@ -30,11 +30,11 @@ mod weight_cache;
 mod weight_uploader;
 mod weights;
 
-pub use card::{Card, CardFacts, Unavailable};
 pub use compiler::Compiler;
+pub use gpu::{Gpu, GpuInfo, Unavailable};
 pub use launch::Variant;
 pub use plan::{Candidates, variants};
-pub use support::lacking_kernel;
+pub use support::missing_kernel;
 
 /// A model on an NVIDIA GPU.
 pub type Cuda = hone_gpu::Runtime<device::CudaDevice>;

@@ -1,4 +1,4 @@
-//! The memory that a model takes on a card apart from its context, known without a card.
+//! The memory that a model takes on a GPU apart from its context, known without a GPU.
 
 use hone_gpu::Arena;
 use hone_graph::Graph;
@@ -23,13 +23,13 @@ pub fn scratch_bytes(graph: &Graph) -> [usize; MAX_ROWS.len()] {
 /// The driver rounds each slab of pages up to 2 MiB, which adds at most one part in this many.
 pub const SLAB_ROUNDING: usize = 16;
 
-/// What a process has of a card before it loads anything, and the last slab of pages.
+/// What a process has of a GPU before it loads anything, and the last slab of pages.
 pub const DRIVER_BYTES: usize = 640 << 20;
 
-/// What the driver's context takes of a card.
+/// What the driver's context takes of a GPU.
 pub const CONTEXT_BYTES: usize = 576 << 20;
 
-/// What a model may allocate, so that its process holds at most `capacity` of the card.
+/// What a model may allocate, so that its process holds at most `capacity` of the GPU.
 pub fn cap(capacity: usize) -> usize {
     capacity.saturating_sub(CONTEXT_BYTES)
 }
@@ -37,7 +37,7 @@ pub fn cap(capacity: usize) -> usize {
 pub const SPLIT_SCRATCH_PARTS: usize = 8;
 pub const WHOLE_SCRATCH_PARTS: usize = 3;
 
-/// What scratch may take of a card's `cap`, of which the weights leave `left`. That is mostly for
+/// What scratch may take of a GPU's `cap`, of which the weights leave `left`. That is mostly for
 /// context. But a part has as many weights as fit, and its large steps are worth a few of them.
 pub fn scratch_room(is_part: bool, cap: usize, left: usize) -> usize {
     if is_part { cap / SPLIT_SCRATCH_PARTS } else { left / WHOLE_SCRATCH_PARTS }

@@ -11,7 +11,7 @@ pub const SPARE_PARTIALS: usize = 2048;
 /// The tokens that a block scores for sampling.
 pub const SLICE_TOKENS: usize = 1024;
 /// Room for the partial sums of a matmul whose columns are split.
-pub const PLANE_FLOATS: usize = 6 << 20;
+pub const SPLIT_K_FLOATS: usize = 6 << 20;
 /// The fewest rows in a job of the grouped matmul.
 pub const SMALLEST_JOB: usize = 16;
 
@@ -25,7 +25,7 @@ pub struct Packed {
 #[derive(Default)]
 pub struct Scratch {
     pub packed: Packed,
-    pub planes: Address,
+    pub split_k_sums: Address,
     /// Counts the blocks of a matmul with fused norms, and is zero between launches.
     pub finished_blocks: Address,
     pub ffn: FfnScratch,
@@ -86,7 +86,7 @@ impl Scratch {
         let logits = MAX_OUTPUTS * graph.logit_count();
         Self {
             packed: packed(memory, graph.buffer_widths().iter().map(|&width| (rows, width))),
-            planes: memory.floats(PLANE_FLOATS),
+            split_k_sums: memory.floats(SPLIT_K_FLOATS),
             finished_blocks: memory.floats(1),
             ffn: FfnScratch::lay_out(graph, rows, memory),
             attention: AttentionScratch::lay_out(graph, rows, memory),

@@ -1,4 +1,4 @@
-//! Copies snapshots between the card and the host's ordinary memory.
+//! Copies snapshots between the GPU and the host's ordinary memory.
 //!
 //! An agent's turn takes several, and the engine waits for each. The driver would copy them on one
 //! thread, which is several times slower than the bus.
@@ -15,7 +15,7 @@ const PIECE_BYTES: usize = 1 << 20;
 const MOST_WORKERS: usize = 8;
 
 pub struct SnapshotCopier {
-    /// One for all. A card has few queues, and a stream that shares the steps' waits for them.
+    /// One for all. A GPU has few queues, and a stream that shares the steps' waits for them.
     stream: Stream,
     workers: Vec<Worker>,
 }
@@ -90,14 +90,14 @@ impl SnapshotCopier {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::card::Card;
     use crate::driver::Buffer;
+    use crate::gpu::Gpu;
 
     #[test]
     #[ignore = "needs an NVIDIA card"]
     fn every_byte_arrives_in_its_place() {
         let home = tempfile::tempdir().unwrap();
-        let context = Card::open(home.path()).unwrap().context;
+        let context = Gpu::open(home.path()).unwrap().context;
         let stream = Stream::new(&context).unwrap();
         let mut copier = SnapshotCopier::new(&context, usize::MAX).unwrap();
         for len in [0, 4, PIECE_BYTES, 3 * PIECE_BYTES + 4, 19 * PIECE_BYTES - 4] {

@@ -8,7 +8,7 @@ const MAX_EXPERTS: usize = 2048;
 const MAX_USED_EXPERTS: usize = 128;
 
 /// The first thing in `graph` that has no kernel.
-pub fn lacking_kernel(graph: &Graph) -> Option<String> {
+pub fn missing_kernel(graph: &Graph) -> Option<String> {
     let lacking = |(index, op): (usize, &Op)| match op {
         Op::AddExperts { experts, .. } if graph[experts.router.weight].rows() > MAX_EXPERTS => {
             Some(format!("over {MAX_EXPERTS} experts"))

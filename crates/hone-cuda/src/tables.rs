@@ -24,7 +24,7 @@ pub struct SlotAddresses {
     pub sampled: Address,
 }
 
-/// Everything on the card that a step refers to.
+/// Everything on the GPU that a step refers to.
 pub struct StepAddresses<'a> {
     pub pages: &'a Pages,
     /// The step as sliding layers see it, and their pages.

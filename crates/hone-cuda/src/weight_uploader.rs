@@ -1,4 +1,4 @@
-//! Brings the host's matrices to the card for a large step, one op's at a time. While one op runs
+//! Brings the host's matrices to the GPU for a large step, one op's at a time. While one op runs
 //! from its tiles, the next one's rows are already crossing the bus. The first ops' tiles stay,
 //! where the weight cache has memory for them.
 

@@ -1,4 +1,4 @@
-//! Where each weight lies on the card, and streaming it there. `weight_tiles.cuh` has the layout.
+//! Where each weight lies on the GPU, and streaming it there. `weight_tiles.cuh` has the layout.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -16,7 +16,7 @@ pub const TILE_ROWS: usize = 16;
 pub const TILE_COLUMNS: usize = 256;
 /// Large enough to fill the bus, and small enough to pin in no time.
 const PIECE_BYTES: usize = 16 << 20;
-/// Each reads the file, and then waits for the card while others read.
+/// Each reads the file, and then waits for the GPU while others read.
 const UPLOADERS: usize = 8;
 
 /// The numbers in a `TENSOR_TYPE` line of `tensor_types.cuh`.
@@ -66,7 +66,7 @@ impl Matrix {
     }
 }
 
-/// What the matmuls of a row in tiles are to be multiplied by, if anything.
+/// What the results of a row in tiles are to be multiplied by, if anything.
 pub fn factor(tensor: &Tensor, row: usize) -> Option<f32> {
     match TILE_FORMATS[tensor.kind() as usize].divisor {
         1 => tensor.factor(row),
@@ -88,7 +88,7 @@ pub struct Weights {
     ropes: Vec<(Rope, Address)>,
 }
 
-/// Rows that go to the card together: whole slices, or whole tiles of one slice.
+/// Rows that go to the GPU together: whole slices, or whole tiles of one slice.
 struct Piece<'a> {
     tensor: &'a Tensor,
     rows: Range<usize>,

@@ -1,6 +1,6 @@
 //! The devices that a model may use now, and their free memory.
 
-use hone_cuda::{Card, Unavailable};
+use hone_cuda::{Gpu, Unavailable};
 use hone_graph::{DeviceError, Graph};
 use hone_messages::{Error, Result, Size, note};
 use hone_placement::{Backend, DeviceMemory, DeviceSet};
@@ -62,7 +62,7 @@ pub fn cuda_gpus(settings: &LoadSettings) -> Result<Vec<DeviceMemory>, Unavailab
         return Err(DeviceError::Failed(fault.into()).into());
     }
     let probe = |number| {
-        let card = Card::probe(&hone_store::home(), number)?;
+        let card = Gpu::probe(&hone_store::home(), number)?;
         Ok::<_, Unavailable>(DeviceMemory::gpu(Backend::Cuda, number, card.memory, card.integrated))
     };
     Ok([probe(0)?].into_iter().chain((1..).map_while(|number| probe(number).ok())).collect())
@@ -74,8 +74,8 @@ pub fn free_memory(gpu: &DeviceMemory) -> usize {
         // Drivers count the system's file cache as taken.
         _ if gpu.unified => None,
         // A GPU without room for a context does not even open.
-        Backend::Cuda => Card::open_within(&hone_store::home(), gpu.number, 0)
-            .and_then(|card| Ok(card.free_memory()? + hone_cuda::needs::CONTEXT_BYTES))
+        Backend::Cuda => Gpu::open_within(&hone_store::home(), gpu.number, 0)
+            .and_then(|card| Ok(card.free_memory()? + hone_cuda::memory_needs::CONTEXT_BYTES))
             .ok()
             .or(Some(0)),
         _ => Adapter::list().ok().and_then(|all| all.get(gpu.number)?.free_memory),
@@ -92,14 +92,14 @@ pub fn report_cpu_fallback(settings: &LoadSettings, devices: &DeviceSet, graph: 
         _ => format!("the model does not fit in the GPU's {}", Size(gpus[0].total)),
     };
     let (interface, reason, hint) = match cuda_gpus(settings) {
-        Ok(cuda_gpus) => match hone_cuda::lacking_kernel(graph) {
+        Ok(cuda_gpus) => match hone_cuda::missing_kernel(graph) {
             Some(what) => ("CUDA", format!("there is no CUDA kernel for {what}"), None),
             None => ("CUDA", too_large(&cuda_gpus), Some("use a smaller model or quantisation")),
         },
         Err(unavailable) => match wgpu_check::automatic() {
             (gpus, _) if !gpus.is_empty() => (hone_wgpu::INTERFACE, too_large(&gpus), None),
             (_, Some(fault)) => (hone_wgpu::INTERFACE, fault, None),
-            _ if matches!(unavailable, Unavailable::NoDriver | Unavailable::NoCard(_))
+            _ if matches!(unavailable, Unavailable::NoDriver | Unavailable::NoGpu(_))
                 && !gpu_probe::has_nvidia_card() =>
             {
                 return String::new();

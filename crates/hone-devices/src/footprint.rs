@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hone_cuda::needs;
+use hone_cuda::memory_needs;
 use hone_graph::{CacheFormat, Graph};
 use hone_messages::{Error, Result};
 use hone_models::{Checkpoint, ModelError};
@@ -19,14 +19,14 @@ pub fn read_footprint(path: &Path) -> Result<Footprint, ModelError> {
 }
 
 pub fn footprint_of(checkpoint: &Checkpoint, graph: &Graph, format: CacheFormat) -> Footprint {
-    let cuda = hone_cuda::lacking_kernel(graph).is_none().then(|| CudaSizes {
-        weight_bytes: needs::weight_bytes(graph),
-        scratch_bytes: needs::scratch_bytes(graph).into(),
-        driver_bytes: needs::DRIVER_BYTES,
-        context_bytes: needs::CONTEXT_BYTES,
-        slab_rounding: needs::SLAB_ROUNDING,
-        split_scratch_parts: needs::SPLIT_SCRATCH_PARTS,
-        whole_scratch_parts: needs::WHOLE_SCRATCH_PARTS,
+    let cuda = hone_cuda::missing_kernel(graph).is_none().then(|| CudaSizes {
+        weight_bytes: memory_needs::weight_bytes(graph),
+        scratch_bytes: memory_needs::scratch_bytes(graph).into(),
+        driver_bytes: memory_needs::DRIVER_BYTES,
+        context_bytes: memory_needs::CONTEXT_BYTES,
+        slab_rounding: memory_needs::SLAB_ROUNDING,
+        split_scratch_parts: memory_needs::SPLIT_SCRATCH_PARTS,
+        whole_scratch_parts: memory_needs::WHOLE_SCRATCH_PARTS,
     });
     Footprint::of(checkpoint, graph, format, cuda)
 }
@@ -40,7 +40,7 @@ pub fn footprint_on(
     devices: &DeviceSet,
 ) -> Result<Footprint> {
     if settings.limits().devices.names(Backend::Cuda)
-        && let Some(what) = hone_cuda::lacking_kernel(graph)
+        && let Some(what) = hone_cuda::missing_kernel(graph)
     {
         return Err(Error::new(format!("CUDA has no kernel for {what}")).hint("use --device cpu"));
     }

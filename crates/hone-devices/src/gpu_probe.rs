@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Instant;
 
-use hone_cuda::{Card, CardFacts, Cuda, Unavailable};
+use hone_cuda::{Cuda, Gpu, GpuInfo, Unavailable};
 use hone_graph::CacheFormat;
 use hone_messages::{Error, Result, printer};
 use hone_placement::{Backend, DeviceProfile, UnusedGpu};
@@ -76,7 +76,7 @@ impl Findings {
 /// The probe's own process.
 pub fn probe_gpus() -> Result<()> {
     let mut found = Findings::default();
-    match Card::list() {
+    match Gpu::list() {
         Err(Unavailable::NoDriver) => {}
         Err(error) => found.unused.push(UnusedGpu::new(NVIDIA, None, explain(&error))),
         Ok(cuda_gpus) => {
@@ -104,8 +104,8 @@ fn explain(error: &Unavailable) -> Error {
 }
 
 /// Only the limits, since compiling the kernels of a whole step would take too long.
-fn time(number: usize, facts: &CardFacts) -> Result<DeviceProfile> {
-    let card = Card::open_within(&hone_store::home(), number, usize::MAX)
+fn time(number: usize, facts: &GpuInfo) -> Result<DeviceProfile> {
+    let card = Gpu::open_within(&hone_store::home(), number, usize::MAX)
         .map_err(|error| explain(&error))?;
     let graph = ZeroModel::SMALL.graph()?;
     let limits = Cuda::load(card, graph, CacheFormat::K8V4)?.measure_limits();

@@ -1,14 +1,14 @@
 //! Loading a graph on a device of any back end.
 
 use hone_cpu::{Cpu, Level};
-use hone_cuda::{Card, Cuda};
+use hone_cuda::{Cuda, Gpu};
 use hone_graph::split::Part;
 use hone_graph::{CacheFormat, Graph};
 use hone_messages::{Error, Result};
 use hone_placement::{Backend, DeviceMemory};
 use hone_settings::LoadSettings;
 use hone_tune::Tunable;
-use hone_wgpu::{Adapter, Gpu};
+use hone_wgpu::{Adapter, Wgpu};
 
 use crate::errors::{cuda_error, wgpu_error};
 
@@ -27,7 +27,7 @@ impl TunableDevice for Cuda {
     }
 }
 
-impl TunableDevice for Gpu {
+impl TunableDevice for Wgpu {
     fn warm_up(&mut self) -> Result<()> {
         Ok(self.compile_ahead()?)
     }
@@ -59,9 +59,12 @@ pub fn open_device(
             OpenDevice { chip: cpu.description(), device: Box::new(cpu) }
         }
         Backend::Cuda => {
-            let card =
-                Card::open_within(&home, device.number, hone_cuda::needs::cap(device.capacity))
-                    .map_err(cuda_error)?;
+            let card = Gpu::open_within(
+                &home,
+                device.number,
+                hone_cuda::memory_needs::cap(device.capacity),
+            )
+            .map_err(cuda_error)?;
             OpenDevice {
                 chip: card.name().into(),
                 device: Box::new(Cuda::load(card, graph, format)?),
@@ -75,7 +78,7 @@ pub fn open_device(
             let adapter = adapter.checked(&home).map_err(wgpu_error)?;
             adapter.limit_memory(device.capacity);
             let chip = adapter.facts.name.clone();
-            OpenDevice { chip, device: Box::new(Gpu::load(adapter, graph, format)?) }
+            OpenDevice { chip, device: Box::new(Wgpu::load(adapter, graph, format)?) }
         }
     })
 }

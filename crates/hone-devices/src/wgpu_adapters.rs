@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use hone_messages::Result;
 use hone_placement::{Backend, DeviceMemory, DeviceProfile, UnusedGpu};
-use hone_wgpu::{Adapter, AdapterFacts, AdapterKind};
+use hone_wgpu::{Adapter, AdapterInfo, AdapterKind};
 
 use crate::errors::wgpu_error;
 
@@ -15,7 +15,7 @@ pub const BACKEND: Backend =
 /// Even the slow and the software ones, though those only where no better kind is.
 pub fn all() -> Result<Vec<DeviceMemory>> {
     let found = Adapter::list().map_err(wgpu_error)?;
-    let is_real = |gpu: &AdapterFacts| gpu.kind != AdapterKind::Software;
+    let is_real = |gpu: &AdapterInfo| gpu.kind != AdapterKind::Software;
     let devices = found.iter().enumerate().filter(|(_, gpu)| is_real(gpu) || !is_real(&found[0]));
     Ok(devices
         .map(|(number, gpu)| {
@@ -31,7 +31,7 @@ pub fn may_be_present() -> bool {
 }
 
 /// The real ones, the best first.
-pub fn list() -> Vec<AdapterFacts> {
+pub fn list() -> Vec<AdapterInfo> {
     let mut found = may_be_present().then(Adapter::list).and_then(|it| it.ok()).unwrap_or_default();
     found.retain(|gpu| gpu.kind != AdapterKind::Software);
     found

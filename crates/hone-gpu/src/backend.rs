@@ -24,7 +24,7 @@ pub trait Backend: Send + Sized {
 
     fn load(gpu: Self::Gpu, graph: Graph, format: CacheFormat) -> Result<Self>;
     fn model(&self) -> &Model;
-    /// Compiles side by side what steps would otherwise compile when they first need it.
+    /// Compiles in parallel what steps would otherwise compile when they first need it.
     fn precompile(&mut self) -> Result<()>;
     /// The bytes that are left for context.
     fn free_memory(&self) -> Result<usize>;

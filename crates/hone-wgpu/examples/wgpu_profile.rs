@@ -7,7 +7,7 @@ use std::time::Instant;
 use hone_gpu::profile::{self, Result};
 use hone_graph::Device;
 use hone_models::Checkpoint;
-use hone_wgpu::{Adapter, Gpu};
+use hone_wgpu::{Adapter, Wgpu};
 
 fn main() -> Result {
     let (mut arguments, adapter) = (std::env::args().skip(1), checked()?);
@@ -17,7 +17,7 @@ fn main() -> Result {
 
     let Some(model) = arguments.next() else { return Ok(()) };
     let (checkpoint, start) = (Checkpoint::open(Path::new(&model))?, Instant::now());
-    let mut gpu = Gpu::load(adapter, checkpoint.graph()?, checkpoint.cache_format())?;
+    let mut gpu = Wgpu::load(adapter, checkpoint.graph()?, checkpoint.cache_format())?;
     println!("loaded in {:.1?}, for steps of {} rows", start.elapsed(), gpu.max_rows());
     profile::run(&mut gpu, arguments)
 }

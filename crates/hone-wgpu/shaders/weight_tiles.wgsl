@@ -106,7 +106,7 @@ fn scales{{ T }}(raw: Raw{{ T }}, row: u32) -> vec4f {
     let scales = unpack2x16float(own).xx;
 #elif f.scales == "Bytes"
     let scales = vec2f(unpack4xI8(own).xy) * factors.x;
-#elif f.scales == "Brain"
+#elif f.scales == "Bfloat16"
     let scales = vec2f(bitcast<f32>(own << 16u));
 #else
     let scales = 0.5 * vec2f(from_fp8(own & 255u), from_fp8((own >> 8u) & 255u));

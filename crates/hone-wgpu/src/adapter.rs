@@ -55,7 +55,7 @@ pub enum AdapterKind {
 impl AdapterKind {
     /// What is taken for granted before the device is asked.
     pub(crate) fn usual_chip(self) -> Chip {
-        let card = Chip::CARD;
+        let card = Chip::DISCRETE;
         match self {
             Self::Discrete => card,
             Self::Integrated if cfg!(target_vendor = "apple") => Chip::APPLE,
@@ -74,7 +74,7 @@ impl AdapterKind {
 }
 
 #[derive(Clone, Debug)]
-pub struct AdapterFacts {
+pub struct AdapterInfo {
     pub name: String,
     pub driver: String,
     pub kind: AdapterKind,
@@ -87,7 +87,7 @@ pub struct AdapterFacts {
 /// An open GPU. Clones share it, and the kernels that it has compiled.
 #[derive(Clone)]
 pub struct Adapter {
-    pub facts: AdapterFacts,
+    pub facts: AdapterInfo,
     pub chip: Chip,
     pub(crate) context: Arc<Context>,
     pub(crate) kernels: Arc<KernelCache>,
@@ -97,7 +97,7 @@ pub struct Adapter {
 
 impl Adapter {
     /// The best first. This holds no memory of any.
-    pub fn list() -> Result<Vec<AdapterFacts>, Unavailable> {
+    pub fn list() -> Result<Vec<AdapterInfo>, Unavailable> {
         Ok(find()?.into_iter().map(|(facts, _)| facts).collect())
     }
 
@@ -112,7 +112,7 @@ impl Adapter {
     }
 
     /// Opens the best as a Mac's GPU is opened, with every dispatch going through wgpu.
-    pub fn open_portable() -> Result<Self, Unavailable> {
+    pub fn open_through_wgpu() -> Result<Self, Unavailable> {
         Self::open_with(0, |_, _| None)
     }
 
@@ -166,7 +166,7 @@ impl Adapter {
 
     /// Names the chip, its driver, the features in use and the version of the kernels.
     pub fn identity(&self) -> String {
-        let (AdapterFacts { name, driver, .. }, Chip { subgroup, matrix, .. }) =
+        let (AdapterInfo { name, driver, .. }, Chip { subgroup, matrix, .. }) =
             (&self.facts, self.chip);
         let kernels = crate::shaders::fingerprint();
         let fragments = if self.chip.has_fragments() { " in registers" } else { "" };
@@ -202,7 +202,7 @@ fn open_natively(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<Opened
     None
 }
 
-fn find() -> Result<Vec<(AdapterFacts, wgpu::Adapter)>, Unavailable> {
+fn find() -> Result<Vec<(AdapterInfo, wgpu::Adapter)>, Unavailable> {
     let backends = wgpu::Backends::VULKAN | wgpu::Backends::METAL;
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
         backends,
@@ -221,7 +221,7 @@ fn find() -> Result<Vec<(AdapterFacts, wgpu::Adapter)>, Unavailable> {
     if found.is_empty() { Err(Unavailable::NoMatch(wanted)) } else { Ok(found) }
 }
 
-fn facts_of(adapter: &wgpu::Adapter) -> AdapterFacts {
+fn facts_of(adapter: &wgpu::Adapter) -> AdapterInfo {
     let info = adapter.get_info();
     let kind = match info.device_type {
         DeviceType::DiscreteGpu => AdapterKind::Discrete,
@@ -230,7 +230,7 @@ fn facts_of(adapter: &wgpu::Adapter) -> AdapterFacts {
     };
     let driver = format!("{} {}", info.driver, info.driver_info).trim().into();
     let (memory, free_memory) = memory_of(adapter).unwrap_or_default();
-    AdapterFacts { name: info.name, driver, kind, memory, free_memory }
+    AdapterInfo { name: info.name, driver, kind, memory, free_memory }
 }
 
 /// The size of the largest heap, and what `VK_EXT_memory_budget` says is left of it.
@@ -270,7 +270,7 @@ fn memory_of(adapter: &wgpu::Adapter) -> Option<(usize, Option<usize>)> {
     Some((native.raw_device().recommendedMaxWorkingSetSize() as usize, None))
 }
 
-fn describe(facts: &AdapterFacts, adapter: &wgpu::Adapter) -> Chip {
+fn describe(facts: &AdapterInfo, adapter: &wgpu::Adapter) -> Chip {
     let (info, features, limits) = (adapter.get_info(), adapter.features(), adapter.limits());
     // Metal tells only the range of all GPUs that it has ever run on.
     let is_apple = facts.name.starts_with("Apple");

@@ -21,7 +21,7 @@ use crate::tables;
 const FIRST_TABLE_WORDS: usize = 1 << 14;
 
 /// A model on a Vulkan or Metal device.
-pub type Gpu = hone_gpu::Runtime<WgpuDevice>;
+pub type Wgpu = hone_gpu::Runtime<WgpuDevice>;
 
 pub struct WgpuDevice {
     pub(crate) adapter: Adapter,

@@ -45,8 +45,8 @@ pub struct Chip {
 }
 
 impl Chip {
-    /// A discrete card with NVIDIA's limits.
-    pub const CARD: Self = Self {
+    /// A discrete GPU with NVIDIA's limits.
+    pub const DISCRETE: Self = Self {
         subgroup: 32,
         smallest_subgroup: 32,
         matrix: 16,
@@ -71,7 +71,7 @@ impl Chip {
         workgroups: 128,
         most_rows: 1024,
         submission_operations: 1e11,
-        ..Self::CARD
+        ..Self::DISCRETE
     };
 
     /// Without the optional features.

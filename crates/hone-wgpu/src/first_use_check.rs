@@ -14,7 +14,7 @@ use hone_weights::Tensor;
 use hone_weights::TensorType::{self, Q4K, Q6K};
 
 use crate::adapter::{Adapter, Unavailable};
-use crate::backend::Gpu;
+use crate::backend::Wgpu;
 
 /// Holds an empty file for each identity that has passed.
 const FOLDER: &str = "wgpu/passed-v1";
@@ -55,7 +55,7 @@ impl Adapter {
     pub fn check(&self) -> Result<(), String> {
         let (graph, format) = (sample_model(256, 128), CacheFormat::K8V4);
         let mut gpu =
-            Gpu::load(self.clone(), graph.clone(), format).map_err(|it| it.to_string())?;
+            Wgpu::load(self.clone(), graph.clone(), format).map_err(|it| it.to_string())?;
         let mut reference = Reference::new(graph, format);
         let (mut random, mut position) = (fastrand::Rng::with_seed(1), 0);
         let sampling = Sampling { temperature: 1.0, top_k: 20, top_p: 0.9, ..Sampling::GREEDY };

@@ -30,7 +30,7 @@ impl KernelCache {
         launches.into_iter().map(|it| self.pipeline(&it.variant).map(|ready| (it, ready))).collect()
     }
 
-    /// Compiles side by side what has not been tried. A refusal is told when its kernel is needed.
+    /// Compiles in parallel what has not been tried. A refusal is told when its kernel is needed.
     pub fn prepare<'a>(&self, variants: impl Iterator<Item = &'a Variant>) {
         let known = self.known();
         let new: BTreeSet<_> = variants.filter(|it| !known.contains_key(it)).collect();

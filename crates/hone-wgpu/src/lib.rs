@@ -29,8 +29,8 @@ mod tensor_types;
 mod timing;
 mod weights;
 
-pub use adapter::{Adapter, AdapterFacts, AdapterKind, INTERFACE, Unavailable};
-pub use backend::Gpu;
+pub use adapter::{Adapter, AdapterInfo, AdapterKind, INTERFACE, Unavailable};
+pub use backend::Wgpu;
 pub use chip::{Chip, Fragments};
 pub use first_use_check::sample_model;
 pub use plan::{fixed_bytes, variants};

@@ -27,7 +27,7 @@ enum Scales {
     ByteAndMinimum,
     /// A signed byte for each half of the run, under a factor.
     Bytes,
-    Brain,
+    Bfloat16,
     /// One for each half of the run.
     Fp8,
 }
@@ -66,7 +66,7 @@ impl Format {
             TensorType::Iq3S => (&[4], Scales::Bytes, 15, None),
             TensorType::Iq4Nl => (&[4], Scales::Half, 0, Some(&IQ4)),
             TensorType::Iq4Xs => (&[4], Scales::Bytes, 0, Some(&IQ4)),
-            TensorType::Mxfp4 => (&[4], Scales::Brain, 0, Some(&FP4)),
+            TensorType::Mxfp4 => (&[4], Scales::Bfloat16, 0, Some(&FP4)),
             TensorType::Nvfp4 => (&[4], Scales::Fp8, 0, Some(&FP4)),
         };
         Self { planes, scales, twice_centre, codebook }

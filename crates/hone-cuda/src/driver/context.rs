@@ -13,7 +13,7 @@ use super::api::{Api, Handle};
 /// Left to the driver, which needs room of its own for kernels and graphs.
 const HEADROOM: usize = 256 << 20;
 
-/// What the planner needs to know about a card.
+/// What the planner needs to know about a GPU.
 #[derive(Clone, Copy, Debug)]
 pub struct Chip {
     /// The compute capability, such as 86.
@@ -40,7 +40,7 @@ impl Api {
         version as u32
     }
 
-    pub fn cards(&self) -> Result<Vec<Properties>> {
+    pub fn gpus(&self) -> Result<Vec<Properties>> {
         const NO_DEVICE: c_int = 100;
         let mut count = 0;
         // SAFETY: takes no pointer.
@@ -82,7 +82,7 @@ impl Api {
     }
 }
 
-/// A card in use. Everything that lives on it holds on to this.
+/// A GPU in use. Everything that lives on it holds on to this.
 pub struct Context {
     pub(super) api: &'static Api,
     handle: Handle,
@@ -91,7 +91,7 @@ pub struct Context {
     pub cap: usize,
     /// What they leave of that.
     pub(super) allowance: AtomicUsize,
-    /// What the card had free before there were any.
+    /// What the GPU had free before there were any.
     free_at_first: usize,
 }
 
@@ -103,11 +103,11 @@ impl Context {
         api.check(status, "open the card")?;
         let cap = cap.min(properties.memory);
         let mut it = Self { api, handle, properties, cap, allowance: cap.into(), free_at_first: 0 };
-        it.free_at_first = it.free_on_card()?;
+        it.free_at_first = it.driver_free_memory()?;
         Ok(Arc::new(it))
     }
 
-    /// Makes a driver call on this card, from any thread.
+    /// Makes a driver call on this GPU, from any thread.
     pub(super) fn call(&self, action: &str, call: impl FnOnce(&Api) -> c_int) -> Result<()> {
         // SAFETY: the context is retained until `self` is dropped.
         self.api.check(unsafe { (self.api.set_context)(self.handle) }, action)?;
@@ -118,7 +118,7 @@ impl Context {
         self.api.cuda_version()
     }
 
-    pub fn free_on_card(&self) -> Result<usize> {
+    pub fn driver_free_memory(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: only writes through the references.
         self.call("measure memory", |api| unsafe { (api.memory_info)(&mut free, &mut total) })?;
@@ -127,17 +127,17 @@ impl Context {
 
     /// The bytes that can still be allocated.
     pub fn free_memory(&self) -> Result<usize> {
-        Ok(self.free_on_card()?.saturating_sub(HEADROOM).min(self.allowance.load(Relaxed)))
+        Ok(self.driver_free_memory()?.saturating_sub(HEADROOM).min(self.allowance.load(Relaxed)))
     }
 
-    /// What the card has lost since it was opened, to the driver or to other programs. A margin
+    /// What the GPU has lost since it was opened, to the driver or to other programs. A margin
     /// that is claimed just now lowers the figure.
     pub fn unclaimed_growth(&self) -> Result<usize> {
         let claimed = self.cap - self.allowance.load(Relaxed);
-        Ok(self.free_at_first.saturating_sub(self.free_on_card()? + claimed))
+        Ok(self.free_at_first.saturating_sub(self.driver_free_memory()? + claimed))
     }
 
-    /// The driver keeps, for every thread that the card can hold, the largest stack that any kernel
+    /// The driver keeps, for every thread that the GPU can hold, the largest stack that any kernel
     /// has needed. It grows again for one that needs more than this.
     pub fn shrink_stacks(&self) -> Result<()> {
         const STACK_SIZE: i32 = 0;

@@ -1,4 +1,4 @@
-//! Memory on the card, and host memory that the card can copy from without waiting.
+//! Memory on the GPU, and host memory that the GPU can copy from without waiting.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,7 +35,7 @@ impl Drop for Reservation {
     }
 }
 
-/// Dropping it waits for the card.
+/// Dropping it waits for the GPU.
 pub struct Buffer {
     reservation: Reservation,
     pub address: Address,
@@ -75,7 +75,7 @@ impl Drop for Buffer {
     }
 }
 
-/// While a copy runs, the bytes that it touches are unspecified. Dropping waits for the card.
+/// While a copy runs, the bytes that it touches are unspecified. Dropping waits for the GPU.
 pub struct PinnedBuffer {
     context: Arc<Context>,
     address: usize,
@@ -105,7 +105,7 @@ impl Drop for PinnedBuffer {
     }
 }
 
-/// Lets the card copy from a held tensor by itself. Those copies must end before it is dropped.
+/// Lets the GPU copy from a held tensor by itself. Those copies must end before it is dropped.
 pub struct HostRegistration {
     context: Arc<Context>,
     tensor: Tensor,
@@ -130,7 +130,7 @@ impl Drop for HostRegistration {
 }
 
 /// Ordinary memory for a large download. In small pages, the system would take longer to supply
-/// it, and later to take it back, than the card to fill it.
+/// it, and later to take it back, than the GPU to fill it.
 pub fn zeros_in_huge_pages(len: usize) -> Vec<f32> {
     let floats = vec![0.0; len];
     #[cfg(target_os = "linux")]

@@ -82,7 +82,7 @@ impl Stream {
 
     pub fn upload_async(&self, to: Address, from: &mut PinnedBuffer, len: usize) -> Result<()> {
         let bytes = &from.bytes()[..len];
-        // SAFETY: pinned memory is not freed before the card is idle.
+        // SAFETY: pinned memory is not freed before the GPU is idle.
         self.0
             .call("upload", |api, stream| unsafe { (api.upload)(to, bytes.as_ptr(), len, stream) })
     }
@@ -94,19 +94,19 @@ impl Stream {
         from: Address,
     ) -> Result<()> {
         let bytes = &mut to.bytes()[at];
-        // SAFETY: pinned memory is not freed before the card is idle.
+        // SAFETY: pinned memory is not freed before the GPU is idle.
         self.0.call("download", |api, stream| unsafe {
             (api.download)(bytes.as_mut_ptr(), from, bytes.len(), stream)
         })
     }
 
     pub fn copy(&self, to: Address, from: Address, len: usize) -> Result<()> {
-        // SAFETY: touches only the card's memory.
+        // SAFETY: touches only the GPU's memory.
         self.0.call("copy", |api, stream| unsafe { (api.copy)(to, from, len, stream) })
     }
 
     pub fn clear(&self, at: Address, len: usize) -> Result<()> {
-        // SAFETY: touches only the card's memory.
+        // SAFETY: touches only the GPU's memory.
         self.0.call("clear memory", |api, stream| unsafe { (api.fill)(at, 0, len, stream) })
     }
 
@@ -171,7 +171,7 @@ impl Stream {
         self.0.call("finish its work", |api, stream| unsafe { (api.wait_for_stream)(stream) })
     }
 
-    /// How long the card takes for what `work` puts into this stream.
+    /// How long the GPU takes for what `work` puts into this stream.
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
         let (start, end) = (Event::new(&self.0.context)?, Event::new(&self.0.context)?);
         self.record(&start)?;

@@ -78,9 +78,9 @@ impl Planner<'_> {
             self.push(launch.ints([list, heads, heads / kv_heads]));
         }
 
-        let sharers = self.sharers(layer);
-        let warps = sharers.max(4);
-        let grid = [self.rows, heads.div_ceil(warps / sharers), 1];
+        let warps_per_head = self.warps_per_head(layer);
+        let warps = warps_per_head.max(4);
+        let grid = [self.rows, heads.div_ceil(warps / warps_per_head), 1];
         let launch = self.heads_kernel(layer).launch("merge", grid, 32 * warps);
         let gates = if layer.gated { self.at(query) } else { 0 };
         let launch =
@@ -93,7 +93,7 @@ impl Planner<'_> {
     }
 
     /// The warps that merge one head's partial results.
-    fn sharers(&self, layer: &Attention) -> usize {
+    fn warps_per_head(&self, layer: &Attention) -> usize {
         if self.shape.finely_split[self.view(layer).number()] { 16 } else { 1 }
     }
 
@@ -114,8 +114,9 @@ impl Planner<'_> {
     }
 
     fn heads_kernel(&self, layer: &Attention) -> Variant {
-        let kernel =
-            self.cache_kernel("attention_heads.cu", layer).with("SHARERS", self.sharers(layer));
+        let kernel = self
+            .cache_kernel("attention_heads.cu", layer)
+            .with("WARPS_PER_HEAD", self.warps_per_head(layer));
         kernel.with("BIASED", u8::from(layer.biases.iter().any(Option::is_some)))
     }
 }

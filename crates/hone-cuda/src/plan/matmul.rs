@@ -7,11 +7,11 @@ use hone_weights::TensorType;
 use super::norms::Epilogue;
 use super::planner::Planner;
 use crate::launch::{Launch, Variant};
-use crate::scratch::{PLANE_FLOATS, Packed};
+use crate::scratch::{Packed, SPLIT_K_FLOATS};
 use crate::weights::{Matrix, TILE_COLUMNS, TILE_ROWS};
 
-/// The size of `Parts` in `matmul.cuh`.
-const MAX_PARTS: usize = 4;
+/// The size of `Matmuls` in `matmul.cuh`.
+const MAX_MATMULS: usize = 4;
 /// Up to this many rows, weights are worth reading only once.
 const MAX_BATCH: usize = 32;
 
@@ -72,7 +72,7 @@ impl Matmul {
         self.matrix.tiles_down().div_ceil(tiles) * self.used.max(1)
     }
 
-    /// Writes it as a `Part`.
+    /// Writes it as a `Matmul`.
     pub fn write(&self, launch: Launch, tiles: usize, is_other: bool) -> Launch {
         let [up, up_factors] = self.up.map_or([0; 2], |up| [up.address, up.factors]);
         launch.wide([self.matrix.address, up, self.matrix.factors, up_factors, self.output]).ints([
@@ -119,7 +119,7 @@ fn next_launch<'a>(matmuls: &mut &'a [Matmul]) -> Option<&'a [Matmul]> {
     let fits = |matmul: &&Matmul| {
         ending(matmul) == first_ending && (matmul.types() == first || Some(matmul.types()) == other)
     };
-    matmuls.split_off(..matmuls.iter().take(MAX_PARTS).take_while(fits).count())
+    matmuls.split_off(..matmuls.iter().take(MAX_MATMULS).take_while(fits).count())
 }
 
 pub fn kernel(file: &'static str, matmuls: &[Matmul], warps: usize, tiles: usize) -> Variant {
@@ -136,13 +136,13 @@ pub fn kernel(file: &'static str, matmuls: &[Matmul], warps: usize, tiles: usize
     }
 }
 
-/// Opens the arguments with `Parts`.
-fn with_parts(launch: Launch, matmuls: &[Matmul], tiles: usize) -> Launch {
-    let padded = matmuls.iter().chain(std::iter::repeat(&matmuls[0])).take(MAX_PARTS);
+/// Opens the arguments with `Matmuls`.
+fn with_matmuls(launch: Launch, matmuls: &[Matmul], tiles: usize) -> Launch {
+    let padded = matmuls.iter().chain(std::iter::repeat(&matmuls[0])).take(MAX_MATMULS);
     padded.fold(launch, |launch, it| it.write(launch, tiles, it.types() != matmuls[0].types()))
 }
 
-/// How many blocks to keep on a processor if a lane is to have this many registers.
+/// How many blocks to keep on an SM if a lane is to have this many registers.
 pub fn resident(warps: usize, registers: usize) -> usize {
     (4 * (512 / registers.next_multiple_of(8).min(256)) / warps).max(1)
 }
@@ -249,7 +249,8 @@ impl Planner<'_> {
         let blocks = matmuls.iter().map(|matmul| matmul.blocks(tiles)).sum();
         let launch = kernel.launch("gemv", [blocks, self.rows, 1], 32 * warps);
         let choices = if matmuls[0].used > 0 { self.model.scratch.ffn.choices } else { 0 };
-        let launch = with_parts(launch, matmuls, tiles).wide([input.address, input.norm, choices]);
+        let launch =
+            with_matmuls(launch, matmuls, tiles).wide([input.address, input.norm, choices]);
         let launch = launch.floats([input.epsilon]).ints([input.columns, adds.into()]);
         self.push_with_epilogue(launch, epilogue);
     }
@@ -269,7 +270,7 @@ impl Planner<'_> {
         self.push(launch.floats([input.epsilon]).ints([input.columns]));
     }
 
-    /// Matmuls that cannot fill the card by themselves share a launch.
+    /// Matmuls that cannot fill the GPU by themselves share a launch.
     pub fn multiply_packed(&mut self, packed: Packed, matmuls: &[Matmul], adds: bool) {
         let mut narrow = Vec::new();
         for matmul in matmuls {
@@ -302,7 +303,7 @@ impl Planner<'_> {
                 64 => 3,
                 _ => 4,
             };
-        let most = (matrix.chunks() / 2).min(PLANE_FLOATS / (self.rows * width));
+        let most = (matrix.chunks() / 2).min(SPLIT_K_FLOATS / (self.rows * width));
         let splits = (wave / blocks).min(most).max(1);
         let fills = 4 * blocks * splits >= 3 * multiprocessors;
         (fills && matrix.rows >= 64 && matrix.rows.is_multiple_of(4)).then_some((rows, splits))
@@ -312,17 +313,21 @@ impl Planner<'_> {
         let choices = [HALF_SUMS, parameter("warps", 4, &[8]), parameter("stages", 3, &[2, 4])];
         let [half_sums, warps, stages] =
             self.begin_matmul(&format!("matrix of {rows}"), &[*matmul], choices);
-        let (planes, is_split) = (self.model.scratch.planes, splits > 1);
-        let target = Matmul { output: if is_split { planes } else { matmul.output }, ..*matmul };
+        let (split_k_sums, is_split) = (self.model.scratch.split_k_sums, splits > 1);
+        let target =
+            Matmul { output: if is_split { split_k_sums } else { matmul.output }, ..*matmul };
         let blocks = Blocks { warps, rows, stages, half_sums, fan_out: 0 };
         let launch =
             gemm_launch(&target, packed, blocks, [self.rows.div_ceil(rows), splits]).wide([0, 0]);
         self.push(launch.ints([self.rows, matmul.matrix.chunks(), (adds && !is_split).into()]));
         if is_split {
             let len = self.rows * matmul.matrix.rows;
-            let launch =
-                Variant::of("elementwise.cu").launch("add_planes", [len.div_ceil(512), 1, 1], 128);
-            self.push(launch.wide([planes, matmul.output]).ints([
+            let launch = Variant::of("elementwise.cu").launch(
+                "reduce_split_k",
+                [len.div_ceil(512), 1, 1],
+                128,
+            );
+            self.push(launch.wide([split_k_sums, matmul.output]).ints([
                 len,
                 splits,
                 matmul.up.is_some().into(),
@@ -351,7 +356,7 @@ impl Planner<'_> {
         let blocks = matmuls.iter().map(|matmul| matmul.blocks(tiles)).sum();
         let launch =
             kernel.launch("small_gemm", [blocks, self.rows.div_ceil(8 * octets), 1], 32 * warps);
-        let launch = with_parts(
+        let launch = with_matmuls(
             launch.shared(warps * 8 * octets * (panels * TILE_ROWS + 8) * 4),
             matmuls,
             tiles,

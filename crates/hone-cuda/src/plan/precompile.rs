@@ -1,4 +1,4 @@
-//! Which kernels a model needs, over steps of every size.
+//! Which kernels a model memory_needs, over steps of every size.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -9,8 +9,8 @@ use hone_tune::Parameter;
 use super::planner::Stage;
 use crate::driver::Chip;
 use crate::launch::{Launch, Variant};
+use crate::memory_needs::MAX_ROWS;
 use crate::model::Model;
-use crate::needs::MAX_ROWS;
 use crate::scratch::Scratch;
 use crate::shape::shape_of;
 use crate::sliding_window::Windows;
@@ -23,7 +23,7 @@ pub enum Candidates {
     All,
 }
 
-/// The variants that `graph` needs on a mid-sized card of this architecture.
+/// The variants that `graph` needs on a mid-sized GPU of this architecture.
 pub fn variants(
     graph: Graph,
     format: CacheFormat,
@@ -130,7 +130,7 @@ mod tests {
     #[test]
     fn every_steps_kernels_are_precompiled() {
         let mut random = fastrand::Rng::with_seed(1);
-        // A tiny model fills a few multiprocessors as a real one fills a card.
+        // A tiny model fills a few multiprocessors as a real one fills a GPU.
         for (preset, multiprocessors) in
             [("tiny-qwen35moe", 8), ("tiny-gemma4", 48), ("tiny-nemotron_h_moe", 3)]
         {

@@ -64,13 +64,13 @@ fn check(graph: Graph, format: CacheFormat, processors: usize, limit: f64) {
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
-fn on_a_large_card() {
+fn on_a_large_gpu() {
     check(model(TensorType::Q4K, 256), CacheFormat::K8V4, 132, 5e-2);
 }
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
-fn on_a_small_card() {
+fn on_a_small_gpu() {
     check(model(TensorType::Q6K, 128), CacheFormat::F16, 1, 1e-2);
 }
 
@@ -80,7 +80,7 @@ fn with_heads_that_two_warps_share() {
     check(model(TensorType::Q4K, 512), CacheFormat::F16, 8, 1e-2);
 }
 
-/// NVFP4, since each of its matrices has a factor. On this card wide products split their columns.
+/// NVFP4, since each of its matrices has a factor. On this GPU wide products split their columns.
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn of_the_other_ops() {
@@ -89,7 +89,7 @@ fn of_the_other_ops() {
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
-fn those_that_were_chosen_run_after_all_are_unloaded() {
+fn chosen_kernels_run_after_the_candidates_are_unloaded() {
     let (graph, format) = (model(TensorType::Q6K, 128), CacheFormat::F16);
     let expected = play(&mut Reference::new(graph.clone(), format));
     let mut cuda = crate::load(graph, format);

@@ -1,4 +1,4 @@
-//! Compiles the kernels for several generations of cards. That needs NVRTC, but no card.
+//! Compiles the kernels for several generations of GPUs. That needs NVRTC, but no GPU.
 
 use std::collections::BTreeSet;
 

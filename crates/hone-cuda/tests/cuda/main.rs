@@ -1,4 +1,4 @@
-//! Nearly all of these need NVRTC or a card: `cargo test -p hone-cuda -- --include-ignored`.
+//! Nearly all of these need NVRTC or a GPU: `cargo test -p hone-cuda -- --include-ignored`.
 
 mod candidates;
 mod compiling;
@@ -10,7 +10,7 @@ mod split;
 
 use std::path::PathBuf;
 
-use hone_cuda::{Card, Cuda};
+use hone_cuda::{Cuda, Gpu};
 use hone_graph::{CacheFormat, Graph};
 
 /// Compiled kernels stay here between runs.
@@ -19,10 +19,10 @@ fn home() -> PathBuf {
 }
 
 fn load(graph: Graph, format: CacheFormat) -> Cuda {
-    Cuda::load(Card::open(&home()).expect("a card"), graph, format).expect("room for a test model")
+    Cuda::load(Gpu::open(&home()).expect("a card"), graph, format).expect("room for a test model")
 }
 
 fn load_as_if(multiprocessors: usize, graph: Graph, format: CacheFormat) -> Cuda {
-    let card = Card::open(&home()).expect("a card").assuming_multiprocessors(multiprocessors);
-    Cuda::load(card, graph, format).expect("room for a test model")
+    let gpu = Gpu::open(&home()).expect("a card").assuming_multiprocessors(multiprocessors);
+    Cuda::load(gpu, graph, format).expect("room for a test model")
 }

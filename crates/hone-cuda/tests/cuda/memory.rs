@@ -1,6 +1,6 @@
-//! The card's memory is taken as it is needed, given back, and refused when there is none.
+//! The GPU's memory is taken as it is needed, given back, and refused when there is none.
 
-use hone_cuda::{Card, Cuda, needs};
+use hone_cuda::{Cuda, Gpu, memory_needs};
 use hone_gpu::random_step;
 use hone_graph::{CacheFormat, Device, DeviceError, Graph, PAGE_TOKENS, Step, Workload};
 use hone_weights::TensorType;
@@ -10,8 +10,8 @@ use crate::model::{VOCABULARY, model};
 const MIB: usize = 1 << 20;
 
 fn load_within(cap: usize, graph: &Graph) -> Result<Cuda, DeviceError> {
-    let card = Card::open_within(&crate::home(), 0, cap).expect("a card");
-    Cuda::load(card, graph.clone(), CacheFormat::F16)
+    let gpu = Gpu::open_within(&crate::home(), 0, cap).expect("a card");
+    Cuda::load(gpu, graph.clone(), CacheFormat::F16)
 }
 
 fn step(rows_each: usize, depth: usize) -> Step {
@@ -50,7 +50,8 @@ fn context_that_does_not_fit_is_refused_and_the_rest_comes_back() {
 #[ignore = "needs an NVIDIA card"]
 fn a_cap_limits_the_model_its_steps_and_its_context() {
     let graph = model(TensorType::Q4_0, 512);
-    let least = needs::weight_bytes(&graph) + needs::scratch_bytes(&graph).last().unwrap();
+    let least =
+        memory_needs::weight_bytes(&graph) + memory_needs::scratch_bytes(&graph).last().unwrap();
     let Err(DeviceError::OutOfMemory { needed, free, .. }) = load_within(least - 1, &graph) else {
         panic!("the model was not refused");
     };
@@ -73,7 +74,7 @@ fn a_cap_limits_the_model_its_steps_and_its_context() {
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
-fn a_card_that_is_open_twice_serves_as_two() {
+fn a_gpu_that_is_open_twice_serves_as_two() {
     const CAP: usize = 512 * MIB;
     let graphs = [128, 256].map(|head_size| model(TensorType::Q4_0, head_size));
     let steps = || [step(40, 0), step(1, 40), step(1, 41)];

@@ -1,4 +1,4 @@
-//! Every family against outside logits, in shares that compile their kernels side by side.
+//! Every family against outside logits, in shares that compile their kernels in parallel.
 
 use hone_testkit::oracle::{self, ROUNDING_SENSITIVE};
 use hone_testkit::split::LoadPart;
@@ -20,7 +20,7 @@ shares!(a b c d e f g h i j k l);
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
-fn delicate() {
+fn rounding_sensitive() {
     judge(ROUNDING_SENSITIVE.iter().map(|it| it.0));
 }
 

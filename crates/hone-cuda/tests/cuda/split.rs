@@ -1,7 +1,7 @@
-//! The card beside the processor, and the card opened twice.
+//! The GPU beside the processor, and the GPU opened twice.
 
 use hone_cpu::{Cpu, Options};
-use hone_cuda::{Card, Cuda, needs};
+use hone_cuda::{Cuda, Gpu, memory_needs};
 use hone_gpu::random_step;
 use hone_graph::split::{HOST, Part, Placement, Split};
 use hone_graph::{CacheFormat, Device, Graph, Workload};
@@ -14,8 +14,8 @@ fn host(graph: Graph, cache: CacheFormat) -> Box<dyn Part> {
 }
 
 fn check(cut: Cut) {
-    let card = |graph, format| -> Box<dyn Part> { Box::new(crate::load(graph, format)) };
-    hone_testkit::split::check(&|graph, format| cut.load([&host, &card], graph, format));
+    let gpu = |graph, format| -> Box<dyn Part> { Box::new(crate::load(graph, format)) };
+    hone_testkit::split::check(&|graph, format| cut.load([&host, &gpu], graph, format));
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn streamed_ffns() {
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
-fn a_kept_ffn() {
+fn a_cached_ffn() {
     check(Cut::KeptFfn);
 }
 
@@ -44,25 +44,25 @@ fn layers_on_the_host() {
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
-fn two_cards() {
+fn two_gpus() {
     check(Cut::TwoGpus);
 }
 
 /// The processor rounds activations to bytes, so the logits show whether it took part.
 #[test]
 #[ignore = "needs an NVIDIA card"]
-fn spare_memory_holds_ffns_until_it_is_needed() {
+fn spare_memory_caches_ffns_until_it_is_needed() {
     const MIB: usize = 1 << 20;
     let (graph, format) = (wide_ffns(), CacheFormat::F16);
     let layers = graph.layers(format).len();
     let placement = Placement { parts: vec![1; layers], hosted: vec![true; layers] };
     let division = graph.divide(&placement, |part| part != HOST);
     let part = &division.parts[1];
-    let [_, large, .., least] = needs::scratch_bytes(part);
+    let [_, large, .., least] = memory_needs::scratch_bytes(part);
     let load = |cap: usize| {
-        let card = Card::open_within(&crate::home(), 0, cap).unwrap();
-        let card = Box::new(Cuda::load(card, part.clone(), format).unwrap());
-        Split::new(division.clone(), vec![host(division.parts[HOST].clone(), format), card], format)
+        let gpu = Gpu::open_within(&crate::home(), 0, cap).unwrap();
+        let gpu = Box::new(Cuda::load(gpu, part.clone(), format).unwrap());
+        Split::new(division.clone(), vec![host(division.parts[HOST].clone(), format), gpu], format)
     };
     let step = |rows_each| {
         let mut step = random_step(Workload { sequences: 1, rows_each, depth: 0 }, VOCABULARY);
@@ -71,19 +71,19 @@ fn spare_memory_holds_ffns_until_it_is_needed() {
     };
     let logits = |split: &mut Split| split.run(step(1)).unwrap().rows.remove(0).logits;
     let cap = 8 * (large + MIB);
-    // Other programs on the card can raise the margin to this.
+    // Other programs on the GPU can raise the margin to this.
     let most_margin = cap / 16;
-    assert!(cap > needs::weight_bytes(&graph) + large + most_margin + 64 * MIB);
+    assert!(cap > memory_needs::weight_bytes(&graph) + large + most_margin + 64 * MIB);
     assert!(large > least + most_margin + 16 * MIB);
 
     let mut split = load(cap);
     let on_the_host = logits(&mut split);
     split.stream_from(0);
-    let on_the_card = logits(&mut split);
-    assert_ne!(on_the_host, on_the_card);
+    let on_the_gpu = logits(&mut split);
+    assert_ne!(on_the_host, on_the_gpu);
     split.stream_from(2);
     split.keep_up_to(usize::MAX);
-    assert_eq!(logits(&mut split), on_the_card);
+    assert_eq!(logits(&mut split), on_the_gpu);
 
     // Context gets as much as it would without them.
     let (page, per_slab) = (vec![0; graph.page_bytes(format)], 32 * MIB / graph.page_bytes(format));
@@ -95,7 +95,7 @@ fn spare_memory_holds_ffns_until_it_is_needed() {
     logits(&mut plain);
     assert_eq!(pages, fill(&mut plain));
     let crowded = logits(&mut split);
-    assert_ne!(crowded, on_the_card);
+    assert_ne!(crowded, on_the_gpu);
 
     // Scratch makes way after a few small steps, and comes back for a large one.
     let roomier = (0..5).map(|_| logits(&mut split)).last().unwrap();
@@ -105,5 +105,5 @@ fn spare_memory_holds_ffns_until_it_is_needed() {
     assert_eq!(found[0].logits, expected[0].logits);
 
     split.release_pages(&pages);
-    assert_eq!(logits(&mut split), on_the_card);
+    assert_eq!(logits(&mut split), on_the_gpu);
 }

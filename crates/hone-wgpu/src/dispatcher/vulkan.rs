@@ -1,6 +1,6 @@
 //! Dispatches on Vulkan itself, within wgpu's device, buffers and submissions.
 //!
-//! wgpu takes longer to record a decoding kernel than a large card takes to run it. It also makes
+//! wgpu takes longer to record a decoding kernel than a large GPU takes to run it. It also makes
 //! each dispatch wait for all earlier work, and cannot reach the elements of a matrix.
 #![allow(unsafe_code)]
 

@@ -34,7 +34,7 @@ impl Planner<'_> {
             self.multiply(dense, input, &std::mem::take(&mut deciding), false);
         }
         if let Some((shared, output)) = shared.zip(shared_results) {
-            let hidden = self.expand(dense, input, shared.ffn, &deciding);
+            let hidden = self.ffn_up(dense, input, shared.ffn, &deciding);
             self.multiply(dense, hidden, &[Target::new(shared.ffn.down, output)], false);
         }
 
@@ -45,7 +45,7 @@ impl Planner<'_> {
         let lanes = if chip.subgroup > 0 { chip.smallest_subgroup } else { 0 };
         let chooses = may_fuse
             && (used <= lanes && experts <= MOST_LANE_EXPERTS * lanes)
-            && (is_whole(routed.up) && self.gate_lies_alike(routed));
+            && (is_whole(routed.up) && self.gate_is_sharded_like_up(routed));
         let is_tiled = dense.is_tiled && choices > MOST_CHOICES_EACH * experts;
         let batch = |spread, sorting, fusion| {
             let routing = Routing { routes, used, experts, spread, sorting, fusion };
@@ -62,10 +62,10 @@ impl Planner<'_> {
             let kernel = self.kernel("route").with("EXPERTS", room_for(experts));
             self.push(kernel.launch([rows, 1, 1], parameters));
         }
-        let choosing =
+        let route_parameters =
             [shares.word(), products.word(), bias.word(), is_sigmoid.word(), router.total.word()];
-        let fusion = chooses.then_some(Fusion::Choosing(choosing));
-        let hidden = self.expand(batch(used, inward, fusion), input, routed, &[]);
+        let fusion = chooses.then_some(Fusion::Route(route_parameters));
+        let hidden = self.ffn_up(batch(used, inward, fusion), input, routed, &[]);
         // It needs nothing of the shared expert's second half.
         self.walk.stages[next].launches[0].overlaps = shared.is_some();
 
@@ -74,7 +74,7 @@ impl Planner<'_> {
             let mixing = [shares.word(), used.word(), shared_results.word(), gates.word()];
             let target = Target::new(routed.down, self.at(residual));
             return self.multiply(
-                batch(1, outward, Some(Fusion::Mixing(mixing))),
+                batch(1, outward, Some(Fusion::Combine(mixing))),
                 hidden,
                 &[target],
                 true,

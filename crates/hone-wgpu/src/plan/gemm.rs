@@ -1,4 +1,4 @@
-//! Products with many tokens, in `gemm.wgsl` or `gemm_fragments.wgsl`.
+//! Matmuls with many tokens, in `gemm.wgsl` or `gemm_fragments.wgsl`.
 
 use hone_gpu::{activation_code, parameter};
 

@@ -1,4 +1,4 @@
-//! Products with a few tokens, in `gemv.wgsl`.
+//! Matmuls with a few tokens, in `gemv.wgsl`.
 
 use hone_gpu::{activation_code, parameter};
 use hone_weights::TensorType;
@@ -50,11 +50,11 @@ impl Planner<'_> {
         let kernel = kernel.with("STREAMS", streams).with("AHEAD", ahead).with("TOKENS", together);
         let kernel = kernel.with("PINNED", pinned);
         let (kernel, extra) = match batch.routing.zip(batch.fusion()) {
-            Some((routing, Fusion::Choosing(extra))) => {
+            Some((routing, Fusion::Route(extra))) => {
                 let each = routing.experts.div_ceil(chip.smallest_subgroup);
                 (kernel.with("LANE_EXPERTS", each), Some(extra.to_vec()))
             }
-            Some((_, Fusion::Mixing(extra))) => (kernel.with("MIXES", true), Some(extra.to_vec())),
+            Some((_, Fusion::Combine(extra))) => (kernel.with("MIXES", true), Some(extra.to_vec())),
             None => (kernel, None),
         };
         let tokens = batch.tokens() / batch.mixed();

@@ -6,14 +6,14 @@ use super::matmul::{Batch, Input, Matmul, Routing, Target};
 use super::planner::{Planner, Rows, phase};
 
 impl Planner<'_> {
-    /// The first half of an FFN. Other products with the same input may come along.
-    pub fn expand(&mut self, batch: Batch, input: Input, ffn: Ffn, others: &[Target]) -> Input {
+    /// The first half of an FFN. Other matmuls with the same input may come along.
+    pub fn ffn_up(&mut self, batch: Batch, input: Input, ffn: Ffn, others: &[Target]) -> Input {
         let (tokens, width) = (batch.tokens(), self.model.weights[ffn.up].height);
         let up = Target::new(ffn.up, self.temporaries.take(tokens * width));
         let gate = ffn.gate.map(|gate| Target::new(gate, self.temporaries.take(tokens * width)));
         let hidden = Input::new(up.output, None);
         let can_activate = !batch.is_tiled || self.chip.has_fragments() && ffn.gate.is_some();
-        if can_activate && self.gate_lies_alike(ffn) {
+        if can_activate && self.gate_is_sharded_like_up(ffn) {
             let fused = Target { activation: Some((ffn.activation, ffn.gate)), ..up };
             self.multiply(batch, input, &[&[fused], others].concat(), false);
             return hidden;
@@ -31,7 +31,7 @@ impl Planner<'_> {
     }
 
     /// Whether one dispatch can take a part of the gate with each part of the other matrix.
-    pub fn gate_lies_alike(&self, Ffn { gate, up, .. }: Ffn) -> bool {
+    pub fn gate_is_sharded_like_up(&self, Ffn { gate, up, .. }: Ffn) -> bool {
         let (graph, weights) = (&self.model.graph, &self.model.weights);
         let shards = |weight: Weight| weights[weight].parts.iter().map(|part| part.shard);
         gate.is_none_or(|gate| {

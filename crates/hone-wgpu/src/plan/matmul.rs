@@ -32,8 +32,8 @@ pub struct Routing {
 /// What `gemv.wgsl` does besides the matmul, with the parameters that it takes for that.
 #[derive(Clone, Copy)]
 pub enum Fusion {
-    Choosing([u32; 5]),
-    Mixing([u32; 4]),
+    Route([u32; 5]),
+    Combine([u32; 4]),
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ impl Batch {
 
     /// How many tokens are added up to one row of results.
     pub fn mixed(self) -> usize {
-        let mixing = self.routing.filter(|it| matches!(it.fusion, Some(Fusion::Mixing(_))));
+        let mixing = self.routing.filter(|it| matches!(it.fusion, Some(Fusion::Combine(_))));
         mixing.map_or(1, |it| it.used)
     }
 

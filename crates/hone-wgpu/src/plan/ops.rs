@@ -84,7 +84,7 @@ impl Planner<'_> {
             }
             Op::AddFfn { residual, input, norm, ffn } => {
                 let (batch, input) = (Batch::dense(rows), Input::new(self.at(input), Some(norm)));
-                let hidden = self.expand(batch, input, ffn, &[]);
+                let hidden = self.ffn_up(batch, input, ffn, &[]);
                 self.multiply(batch, hidden, &[Target::new(ffn.down, self.at(residual))], true);
             }
             Op::AddExperts { residual, input, norm, experts } => {

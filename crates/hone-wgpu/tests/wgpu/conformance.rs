@@ -6,7 +6,7 @@ use hone_testkit::conformance::{CASES, run_all};
 use hone_testkit::oracle;
 use hone_testkit::split::LoadPart;
 use hone_tune::Tunable;
-use hone_wgpu::{Adapter, Chip, Gpu};
+use hone_wgpu::{Adapter, Chip, Wgpu};
 
 use crate::{emulating, large, lean, load, whole};
 
@@ -15,7 +15,7 @@ fn run(names: &[&str], chip: impl Fn(Chip) -> Chip) {
     run_tuned(names, chip, |gpu| gpu);
 }
 
-fn run_tuned(names: &[&str], chip: impl Fn(Chip) -> Chip, tune: fn(Gpu) -> Gpu) {
+fn run_tuned(names: &[&str], chip: impl Fn(Chip) -> Chip, tune: fn(Wgpu) -> Wgpu) {
     let is_wanted = |name| names.is_empty() || names.contains(&name);
     let cases: Vec<_> = CASES.iter().filter(|case| is_wanted(case.name)).collect();
     assert!(cases.len() >= names.len(), "a case of {names:?} is gone");
@@ -56,7 +56,7 @@ fn in_small_shards_and_submissions() {
 
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
-fn thorough_as_a_large_card() {
+fn thorough_as_a_large_gpu() {
     run(&[], large);
 }
 
@@ -101,14 +101,14 @@ fn thorough_with_emulated_fragments() {
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn thorough_through_wgpu_alone() {
-    let mut adapter = Adapter::open_portable().unwrap();
+    let mut adapter = Adapter::open_through_wgpu().unwrap();
     adapter.chip = lean(adapter.chip);
-    run_all(&|graph, format| Box::new(Gpu::load(adapter.clone(), graph, format).unwrap()));
+    run_all(&|graph, format| Box::new(Wgpu::load(adapter.clone(), graph, format).unwrap()));
 }
 
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
-fn thorough_with_integer_products() {
+fn thorough_with_integer_matmuls() {
     run_tuned(&["embeddings", "ffns", "large_activations"], lean, |mut gpu| {
         for (index, kernel) in gpu.kernels().into_iter().enumerate() {
             let value = |it: &hone_tune::Parameter| match it.name {

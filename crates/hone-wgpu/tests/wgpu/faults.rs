@@ -1,7 +1,7 @@
 //! The first-use check, and a device that is lost.
 
 use hone_graph::{CacheFormat, Device, DeviceError, Workload};
-use hone_wgpu::{Adapter, Chip, Gpu, Unavailable, sample_model};
+use hone_wgpu::{Adapter, Chip, Unavailable, Wgpu, sample_model};
 
 use crate::{adapter, emulating, large, lean, own_adapter, whole};
 
@@ -41,10 +41,10 @@ fn a_variant_that_does_not_compile_costs_only_itself() {
     assert!(faulty.measure_limits().unwrap().operations_per_second > 0.0);
 }
 
-/// The few kernels of a real card's kind that a software device can afford in every run.
+/// The few kernels of a real GPU's kind that a software device can afford in every run.
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
-fn the_check_passes_with_a_large_cards_plans() {
+fn the_check_passes_with_a_large_gpus_plans() {
     adapter(large).check().unwrap();
 }
 
@@ -57,7 +57,7 @@ fn the_check_passes_with_emulated_fragments() {
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn the_check_passes_through_wgpu_alone() {
-    let mut adapter = Adapter::open_portable().unwrap();
+    let mut adapter = Adapter::open_through_wgpu().unwrap();
     adapter.chip = lean(adapter.chip);
     adapter.check().unwrap();
 }
@@ -66,7 +66,7 @@ fn the_check_passes_through_wgpu_alone() {
 #[ignore = "needs a Vulkan or Metal device"]
 fn a_lost_device_gives_errors() {
     let adapter = own_adapter();
-    let mut gpu = Gpu::load(adapter.clone(), sample_model(256, 128), CacheFormat::K8V4).unwrap();
+    let mut gpu = Wgpu::load(adapter.clone(), sample_model(256, 128), CacheFormat::K8V4).unwrap();
     let step = gpu.random_step(Workload { sequences: 1, rows_each: 1, depth: 0 });
     gpu.submit(step.clone()).unwrap();
     adapter.lose();

@@ -11,7 +11,7 @@ mod split;
 use std::sync::LazyLock;
 
 use hone_graph::{CacheFormat, Graph};
-use hone_wgpu::{Adapter, Chip, Fragments, Gpu};
+use hone_wgpu::{Adapter, Chip, Fragments, Wgpu};
 
 /// For a test that must not share its memory or its fate.
 fn own_adapter() -> Adapter {
@@ -34,22 +34,22 @@ fn lean(chip: Chip) -> Chip {
     Chip { matrix: if chip.is_frugal { 0 } else { chip.matrix }, ..chip }
 }
 
-/// The plans of a large card, within this device's limits.
+/// The plans of a large GPU, within this device's limits.
 fn large(chip: Chip) -> Chip {
     let chip = lean(chip);
-    Chip { is_frugal: false, converts_slowly: true, workgroups: Chip::CARD.workgroups, ..chip }
+    Chip { is_frugal: false, converts_slowly: true, workgroups: Chip::DISCRETE.workgroups, ..chip }
 }
 
-/// With whole matrices at most, as on all but NVIDIA's cards.
+/// With whole matrices at most, as on all but NVIDIA's GPUs.
 fn whole(chip: Chip) -> Chip {
     Chip { fragments: Fragments::Absent, ..chip }
 }
 
-/// With the kernels of NVIDIA's cards, on any device.
+/// With the kernels of NVIDIA's GPUs, on any device.
 fn emulating(chip: Chip) -> Chip {
     Chip { fragments: Fragments::Emulated, ..lean(chip) }
 }
 
-fn load(chip: impl FnOnce(Chip) -> Chip, graph: Graph, format: CacheFormat) -> Gpu {
-    Gpu::load(adapter(chip), graph, format).expect("room for a test model")
+fn load(chip: impl FnOnce(Chip) -> Chip, graph: Graph, format: CacheFormat) -> Wgpu {
+    Wgpu::load(adapter(chip), graph, format).expect("room for a test model")
 }

@@ -2,7 +2,7 @@
 
 use hone_graph::{CacheFormat, Device, DeviceError, Output, Span, Step, Workload};
 use hone_testkit::Random;
-use hone_wgpu::{Gpu, sample_model};
+use hone_wgpu::{Wgpu, sample_model};
 
 use crate::own_adapter;
 
@@ -13,12 +13,12 @@ const FORMAT: CacheFormat = CacheFormat::K8V4;
 fn what_does_not_fit_is_refused_and_harms_nothing() {
     let (adapter, graph) = (own_adapter(), sample_model(256, 128));
     adapter.limit_memory(1 << 20);
-    let refusal = Gpu::load(adapter.clone(), graph.clone(), FORMAT).err();
+    let refusal = Wgpu::load(adapter.clone(), graph.clone(), FORMAT).err();
     assert!(matches!(refusal, Some(DeviceError::OutOfMemory { what: "the model", .. })));
     assert_eq!(adapter.held_memory(), 0);
 
     adapter.limit_memory(adapter.facts.memory);
-    let mut gpu = Gpu::load(adapter.clone(), graph, FORMAT).unwrap();
+    let mut gpu = Wgpu::load(adapter.clone(), graph, FORMAT).unwrap();
     let mut small = gpu.random_step(Workload { sequences: 1, rows_each: 1, depth: 0 });
     small.spans[0].outputs[0].logits = true;
     let before = gpu.run(small.clone()).unwrap().rows.remove(0).logits;
@@ -37,12 +37,12 @@ fn released_pages_are_given_back_and_the_rest_move() {
     let (mut adapter, graph) = (own_adapter(), sample_model(256, 128));
     let page_bytes = graph.page_bytes(FORMAT);
     adapter.chip.shard_bytes = 125 * page_bytes;
-    let mut gpu = Gpu::load(adapter.clone(), graph, FORMAT).unwrap();
+    let mut gpu = Wgpu::load(adapter.clone(), graph, FORMAT).unwrap();
     let filled = |page: u32| vec![page as u8; page_bytes];
     (0..PAGES).for_each(|page| gpu.write_page(page, &filled(page)).unwrap());
 
     let kept = [3, 124, 125, 126, 200, 299];
-    let step = |gpu: &mut Gpu, slot, position, rows| {
+    let step = |gpu: &mut Wgpu, slot, position, rows| {
         let outputs = vec![Output { row: rows - 1, logits: true, ..Output::default() }];
         let tokens = Random::new(1).tokens(rows, 50);
         let span =

@@ -163,11 +163,11 @@ fn thorough_every_candidate_of_every_model() {
 /// Kernels that no software device can run: NVIDIA's and AMD's, and those of a Mac with Intel's GPU.
 #[test]
 fn other_chips_keep_within_their_limits() {
-    let cramped = Chip { workgroup_bytes: 32 << 10, ..Chip::CARD };
+    let cramped = Chip { workgroup_bytes: 32 << 10, ..Chip::DISCRETE };
     let intel = Chip { smallest_subgroup: 8, fragments: Fragments::Absent, ..cramped };
     let amd = Chip { subgroup: 64, smallest_subgroup: 32, workgroup_bytes: 64 << 10, ..intel };
     let emulating = Chip { fragments: Fragments::Emulated, ..Chip::APPLE };
-    for chip in [Chip::CARD, amd, intel, emulating, Chip::APPLE.plain()] {
+    for chip in [Chip::DISCRETE, amd, intel, emulating, Chip::APPLE.plain()] {
         let of_size =
             |size| variants(sample_model(256, size), CacheFormat::K8V4, chip, true).unwrap();
         check(chip, [64, 128, 256, 512].into_iter().flat_map(of_size).collect());
