@@ -129,7 +129,7 @@ impl Audit<'_> {
         let mut counts = HashMap::<_, usize>::new();
         let cut = self.graph.ops().iter().position(is_cut);
         for unit in order {
-            let op = &self.graph.ops()[units[unit].ops.start];
+            let op = &self.graph.ops()[units[unit].main];
             let has_prefill = cut.is_none_or(|cut| units[unit].ops.start < cut);
             let count = counts
                 .entry((
@@ -145,7 +145,7 @@ impl Audit<'_> {
     }
 
     fn compare(&self, index: usize, unit: &Unit, samples: &[Sample]) -> Vec<Comparison> {
-        let (graph, op) = (self.graph, &self.graph.ops()[unit.ops.start]);
+        let (graph, op) = (self.graph, &self.graph.ops()[unit.main]);
         let all = Samples { graph, format: self.format, unit, samples };
         let expected = all.expected(|_| {});
         let pairs = || samples.iter().zip(&expected);
@@ -164,7 +164,8 @@ impl Audit<'_> {
                 rounded.map(|((it, expected), rounded)| all.distance(it, &rounded, expected));
             limit += ROUNDING_FACTOR * errors.fold(0.0, f32::max);
         }
-        op.weights().into_iter().for_each(|weight| crate::weights::evict(&graph[weight]));
+        let weights = graph.ops()[unit.ops.clone()].iter().flat_map(Op::weights);
+        weights.for_each(|weight| crate::weights::evict(&graph[weight]));
         let comparison = |(it, error): (&Sample, f32)| Comparison {
             unit: index,
             part: it.part,
@@ -210,7 +211,7 @@ impl Audit<'_> {
 
     /// Such as `ffn 2048x8192 Q4_K+Q4_K+Q6_K at blk.3.ffn_gate.weight`.
     fn name(&self, unit: &Unit) -> String {
-        let op = &self.graph.ops()[unit.ops.start];
+        let op = &self.graph.ops()[unit.main];
         let place = op.weights().first().map(|&it| format!(" at {}", self.graph[it].name()));
         self.graph.signature(op, self.format) + &place.unwrap_or_default()
     }

@@ -20,9 +20,8 @@ use hone_graph::{Output, PAGE_TOKENS, PageId, Span, Step};
 /// Rows of the sequence in slot 0, whose pages count from zero.
 fn step(position: usize, tokens: &[u32], outputs: Vec<Output>) -> Step {
     let pages = pages(position + tokens.len());
-    Step {
-        spans: vec![Span { position, tokens: tokens.into(), pages, outputs, ..Span::default() }],
-    }
+    let tokens = tokens.into();
+    Step::decode(vec![Span { position, tokens, pages, outputs, ..Span::default() }])
 }
 
 fn pages(tokens: usize) -> Vec<PageId> {

@@ -5,10 +5,12 @@ use std::ops::Range;
 use hone_graph::split::Part;
 use hone_graph::{DeviceError, Graph, Op, Step, StepOutput, Value};
 
-/// An op, with the norms and gates after it that a device may fuse into its kernel.
+/// An op, with the routing before it and the norms and gates after it, which a device may fuse.
 #[derive(Clone)]
 pub struct Unit {
     pub ops: Range<usize>,
+    /// The first of them that is no routing.
+    pub main: usize,
     pub inputs: Vec<Value>,
     /// What it writes that later ops read.
     pub outputs: Vec<Value>,
@@ -25,7 +27,8 @@ pub trait Observer {
 pub fn units(graph: &Graph) -> Vec<Unit> {
     let (ops, mut ranges) = (graph.ops(), Vec::<Range<usize>>::new());
     for (at, op) in ops.iter().enumerate().filter(|(_, op)| !is_cut(op)) {
-        let follows = matches!(op, Op::AddNormed { .. } | Op::Gate { .. });
+        let follows = matches!(op, Op::AddNormed { .. } | Op::Gate { .. })
+            || ops[..at].last().is_some_and(is_route);
         match ranges.last_mut() {
             Some(last) if follows && last.end == at && is_row_wise(&ops[last.start]) => {
                 last.end += 1
@@ -51,13 +54,18 @@ impl Unit {
         }
         let later = &graph.ops()[ops.end..];
         outputs.retain(|value| later.iter().any(|op| op.values().contains(value)));
-        Self { ops, inputs, outputs }
+        let main = ops.start + usize::from(is_route(&graph.ops()[ops.start]));
+        Self { ops, main, inputs, outputs }
     }
 }
 
 /// Whether each row's result follows from that row of the inputs alone.
 pub fn is_row_wise(op: &Op) -> bool {
     !matches!(op, Op::Embed { .. } | Op::StoreKv { .. } | Op::Attend { .. } | Op::Recurrent { .. })
+}
+
+fn is_route(op: &Op) -> bool {
+    matches!(op, Op::Route { .. })
 }
 
 pub fn is_cut(op: &Op) -> bool {
@@ -74,11 +82,7 @@ pub fn run_op_by_op(
 ) -> Result<StepOutput, DeviceError> {
     let (rows, has_outputs) = (step.rows(), step.outputs().next().is_some());
     for part in parts.iter_mut() {
-        let mut own = step.clone();
-        if part.graph().logit_count() == 0 {
-            own.spans.iter_mut().for_each(|span| span.outputs.clear());
-        }
-        part.begin(own)?;
+        part.begin(part.graph().own_share(step.clone()))?;
         part.keep(0)?;
     }
     let cut = graph.ops().iter().position(is_cut).filter(|_| !has_outputs).unwrap_or(usize::MAX);

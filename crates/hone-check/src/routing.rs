@@ -12,6 +12,7 @@ pub struct Routing<'a> {
     norm: Norm,
     /// A row of weights for each expert.
     matrix: Vec<f32>,
+    matrix_bias: Vec<f32>,
     bias: Vec<f32>,
     used: usize,
 }
@@ -28,13 +29,13 @@ struct ClosestPair {
 impl<'a> Routing<'a> {
     /// `None` for an op that makes no choice.
     pub fn of(graph: &'a Graph, op: &Op) -> Option<Self> {
-        let &Op::AddExperts { input, norm, experts, .. } = op else { return None };
-        let router = experts.router;
-        (router.used < graph[router.weight].rows()).then(|| Self {
+        let &Op::Route { input, norm, router, routes } = op else { return None };
+        (routes.used < routes.count).then(|| Self {
             graph,
             input,
-            norm: router.norm.unwrap_or(norm),
+            norm,
             matrix: graph[router.weight].to_f32(),
+            matrix_bias: graph.bias(router.weight).map_or(vec![0.0; routes.count], Vec::from),
             bias: router.bias.map_or_else(Vec::new, |bias| graph[bias].to_f32()),
             used: router.used,
         })
@@ -80,7 +81,8 @@ impl<'a> Routing<'a> {
 
     fn logits(&self, row: &[f32]) -> Vec<f32> {
         let normed = rms_norm(self.graph, self.norm, row);
-        self.matrix.chunks(row.len()).map(|weights| dot(weights, &normed)).collect()
+        let experts = self.matrix.chunks(row.len()).zip(&self.matrix_bias);
+        experts.map(|(weights, bias)| dot(weights, &normed) + bias).collect()
     }
 
     fn closest_pair(&self, logits: &[f32], choice: &[usize]) -> ClosestPair {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use hone_graph::split::Part;
 use hone_graph::{
-    CacheFormat, Device, DeviceError, Graph, PageId, Slot, Snapshot, Step, StepOutput, Value,
+    CacheFormat, Device, DeviceError, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value,
 };
 
 use crate::Level;
@@ -101,7 +101,8 @@ impl Part for Cpu {
     fn anticipate(&mut self, op: usize) {
         let threads = self.settings[op][phase_index(self.executor.rows())].threads;
         let Executor { weights, pool, .. } = &mut self.executor;
-        weights.warm(&self.graph.all_ops()[op].dense_matrices(), pool, threads);
+        let ops = self.graph.all_ops()[self.graph.group(op)].iter();
+        weights.warm(&Vec::from_iter(ops.flat_map(Op::dense_matrices)), pool, threads);
     }
 
     fn read(&mut self, value: Value, rows: usize) -> Result<Vec<f32>, DeviceError> {
@@ -110,10 +111,8 @@ impl Part for Cpu {
     }
 
     fn write(&mut self, value: Value, floats: &[f32]) -> Result<(), DeviceError> {
-        let (buffer, rows) =
-            (&mut self.executor.buffers[self.graph.buffer(value)], floats.chunks(value.width));
-        buffer.resize(rows.len(), value.width);
-        rows.enumerate().for_each(|(row, it)| buffer.row_mut(row).copy_from_slice(it));
+        let buffer = &mut self.executor.buffers[self.graph.buffer(value)];
+        buffer.resize(floats.len() / value.width, value.width).write(0.., floats);
         Ok(())
     }
 
@@ -146,15 +145,13 @@ impl Device for Cpu {
             return Err(DeviceError::InvalidStep("a snapshot has the wrong size"));
         }
         let mut rest = &snapshot.0[..];
-        let recurrent_states = self.graph.states().map(|layer| {
+        let states = self.graph.states().map(|layer| {
             RecurrentState::restored(
                 layer,
                 rest.split_off(..layer.state_len()).expect("a checked size"),
             )
         });
-        self.executor
-            .sequences
-            .insert(slot, Sequence { recurrent_states: recurrent_states.collect(), sampled: 0 });
+        self.executor.sequences.insert(slot, Sequence { states: states.collect(), sampled: 0 });
         self.executor.windows.iter_mut().try_for_each(|windows| windows.restore(slot, len, rest))
     }
 

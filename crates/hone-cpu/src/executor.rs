@@ -6,13 +6,14 @@ use std::collections::HashMap;
 use std::mem::take;
 
 use hone_graph::{
-    CacheFormat, DeviceError, Graph, Op, RowOutput, SAMPLED_TOKEN, Slot, Snapshot, Span, Step,
-    StepOutput, Value,
+    CacheFormat, DeviceError, EMBEDDED_TOKEN, Graph, Norm, Op, RowOutput, SAMPLED_TOKEN, Slot,
+    Snapshot, Span, Step, StepOutput, Value,
 };
 
 use crate::attention::AttentionKernel;
 use crate::matmul::MatmulKernel;
 use crate::memory::{Rows, Shared};
+use crate::op_context::OpContext;
 use crate::pages::Pages;
 use crate::recurrent::{self, RecurrentState};
 use crate::rowwise::{self, normalise};
@@ -20,7 +21,6 @@ use crate::setting::{SearchSpace, Setting};
 use crate::thread_pool::ThreadPool;
 use crate::weights::Weights;
 use crate::windows::Windows;
-use crate::workers::Workers;
 
 pub struct Executor {
     pub pool: ThreadPool,
@@ -33,17 +33,17 @@ pub struct Executor {
     pub logits: Rows,
     /// The input of the current op after its norm. After the last op, the hidden states.
     normed: Rows,
-    /// The same after a router's own norm.
-    router_input: Rows,
+    /// What `normed` holds, if the last op was a router. Its experts mostly read the same.
+    pub routed: Option<(Value, Norm)>,
     matmul: MatmulKernel,
-    attention_kernel: AttentionKernel,
+    attention: AttentionKernel,
     rows: usize,
     snapshots: Vec<Snapshot>,
 }
 
 pub struct Sequence {
     /// By state number.
-    pub recurrent_states: Vec<RecurrentState>,
+    pub states: Vec<RecurrentState>,
     pub sampled: u32,
 }
 
@@ -61,9 +61,9 @@ impl Executor {
             buffers: graph.buffer_widths().iter().map(|_| Rows::default()).collect(),
             logits: Rows::default(),
             normed: Rows::default(),
-            router_input: Rows::default(),
+            routed: None,
             matmul: MatmulKernel::default(),
-            attention_kernel: AttentionKernel::default(),
+            attention: AttentionKernel::default(),
             rows: 0,
             snapshots: Vec::new(),
         })
@@ -74,16 +74,15 @@ impl Executor {
         for span in &step.spans {
             span.pages.iter().try_for_each(|&page| self.pages.commit(page).map(drop))?;
             let sequence = self.sequences.entry(span.slot).or_insert_with(|| Sequence {
-                recurrent_states: graph.states().map(RecurrentState::new).collect(),
+                states: graph.states().map(RecurrentState::new).collect(),
                 sampled: 0,
             });
-            if sequence.recurrent_states.iter().any(|it| span.accepted_drafts > it.pending_drafts())
-            {
+            if sequence.states.iter().any(|it| span.accepted_drafts > it.pending_drafts()) {
                 return Err(DeviceError::InvalidStep("more drafts are accepted than were made"));
             }
         }
         self.windows.iter_mut().try_for_each(|windows| windows.begin(step))?;
-        self.rows = step.rows();
+        (self.rows, self.routed) = (step.rows(), None);
         self.snapshots = step.snapshots().map(|_| Snapshot(vec![0.0; graph.state_len()])).collect();
         Ok(())
     }
@@ -94,81 +93,89 @@ impl Executor {
     }
 
     pub fn run(&mut self, graph: &Graph, op: &Op, step: &Step, setting: Setting) {
-        let Self { weights, buffers, normed, matmul, .. } = self;
-        let workers = &mut Workers { pool: &mut self.pool, setting };
+        let Self { buffers, normed, matmul, weights, .. } = self;
+        let cx = &mut OpContext { pool: &mut self.pool, weights, setting };
         let at = |value: &Value| graph.buffer(*value);
+        let routed = self.routed.take();
         match op {
-            Op::Embed { table, scale: factor, output } => {
+            Op::Embed { table, scale: factor, takes_embeddings, output } => {
                 let output = buffers[at(output)].resize(step.rows(), output.width);
                 let tokens = step.spans.iter().flat_map(|span| {
-                    let sampled = || self.sequences[&span.slot].sampled;
-                    span.tokens
-                        .iter()
-                        .map(move |&it| if it == SAMPLED_TOKEN { sampled() } else { it })
+                    span.tokens.iter().map(|&token| match token {
+                        SAMPLED_TOKEN => self.sequences[&span.slot].sampled,
+                        EMBEDDED_TOKEN => 0,
+                        _ => token,
+                    })
                 });
                 weights.matrix(*table).look_up(tokens, *factor, output);
+                for (span, rows) in step.spans_with_rows().filter(|_| *takes_embeddings) {
+                    let embedded = span.embedded_rows().map(|row| rows.start + row);
+                    output.write(embedded, &span.embeddings);
+                }
             }
             Op::Zeros { output } => {
                 rowwise::clear(buffers[at(output)].resize(self.rows, output.width))
             }
             Op::Input { output } => {
-                let rows = buffers[at(output)].resize(step.rows(), output.width);
-                let embeddings =
-                    step.spans.iter().flat_map(|span| span.embeddings.chunks(output.width));
-                embeddings.enumerate().for_each(|(row, it)| rows.row_mut(row).copy_from_slice(it));
+                let output = buffers[at(output)].resize(step.rows(), output.width);
+                step.spans_with_rows()
+                    .for_each(|(span, rows)| output.write(rows, &span.embeddings));
             }
             Op::Project { input, norm, outputs } => {
                 let source = take(&mut buffers[at(input)]);
-                norm.inspect(|&norm| normalise(workers, weights, &[(&source, norm)], normed));
+                norm.inspect(|&norm| normalise(cx, &[(&source, norm)], normed));
                 let mut targets = Vec::new();
                 for (index, rows) in buffers.iter_mut().enumerate() {
                     let output = outputs.iter().find(|(_, output)| at(output) == index);
                     targets.extend(output.map(|&(weight, _)| (weight, rows)));
                 }
-                matmul.project(workers, weights, norm.map_or(&source, |_| normed), &mut targets);
+                matmul.project(cx, norm.map_or(&source, |_| normed), &mut targets);
                 buffers[at(input)] = source;
             }
             Op::AddProjection { residual, input, weight } => {
                 let [residual, input] = distinct(buffers, [residual, input].map(at));
-                matmul.add_projection(workers, weights.matrix(*weight), input, residual);
+                matmul.add_projection(cx, weights.matrix(*weight), input, residual);
             }
             Op::AddNormed { residual, input, norm, scale } => {
                 let [residual, input] = distinct(buffers, [residual, input].map(at));
-                rowwise::add_normed(workers, weights, (input, *norm), *scale, residual);
+                rowwise::add_normed(cx, (input, *norm), *scale, residual);
             }
             Op::AddFfn { residual, input, norm, ffn } => {
-                normalise(workers, weights, &[(&buffers[at(input)], *norm)], normed);
-                matmul.add_ffn(workers, weights, *ffn, normed, &mut buffers[at(residual)]);
+                normalise(cx, &[(&buffers[at(input)], *norm)], normed);
+                matmul.add_ffn(cx, *ffn, normed, &mut buffers[at(residual)]);
+            }
+            Op::Route { input, norm, router, routes } => {
+                normalise(cx, &[(&buffers[at(input)], *norm)], normed);
+                self.routed = Some((*input, *norm));
+                let mut chosen = take(&mut buffers[at(&routes.choices)]);
+                let shared_gate = routes.shared_gate.map(|it| &mut buffers[at(&it)]);
+                matmul.route(cx, *router, normed, (&mut chosen, shared_gate));
+                buffers[at(&routes.choices)] = chosen;
             }
             Op::AddExperts { residual, input, norm, experts } => {
-                let (input, apart) = (&buffers[at(input)], &mut self.router_input);
-                normalise(workers, weights, &[(input, *norm)], normed);
-                experts
-                    .router
-                    .norm
-                    .inspect(|&it| normalise(workers, weights, &[(input, it)], apart));
-                let inputs = [&*normed, experts.router.norm.map_or(normed, |_| apart)];
-                matmul.add_experts(workers, weights, *experts, inputs, &mut buffers[at(residual)]);
+                if routed != Some((*input, *norm)) {
+                    normalise(cx, &[(&buffers[at(input)], *norm)], normed);
+                }
+                let (mut sum, routes) = (take(&mut buffers[at(residual)]), experts.routes);
+                let shared_gate = routes.shared_gate.map(|it| &buffers[at(&it)]);
+                let inputs = (&*normed, &buffers[at(&routes.choices)], shared_gate);
+                matmul.add_experts(cx, *experts, inputs, &mut sum);
+                buffers[at(residual)] = sum;
             }
             Op::Gate { input, first, gate, activation, output } => {
                 let mut result = take(&mut buffers[at(output)]);
                 let (input, gates) = (&buffers[at(input)], &buffers[at(gate)]);
                 result.resize(input.count(), output.width);
-                rowwise::gate(workers, (input, *first), gates, *activation, &mut result);
+                rowwise::gate(cx, (input, *first), gates, *activation, &mut result);
                 buffers[at(output)] = result;
             }
             Op::Concat { inputs, output } => {
                 let mut result = take(&mut buffers[at(output)]);
                 let inputs = inputs.map(|(input, norm)| (&buffers[at(&input)], norm));
-                normalise(workers, weights, &inputs, &mut result);
+                normalise(cx, &inputs, &mut result);
                 buffers[at(output)] = result;
             }
-            Op::StoreKv { kv, attention, cache } => {
-                let (cache, kv) = (self.pages.cache(*cache), kv.map(|it| &buffers[at(&it)]));
-                self.attention_kernel.store_kv(workers, weights, (attention, cache), step, kv);
-            }
-            Op::Attend { query, kv, attention, cache, output } => {
-                let mut result = take(&mut buffers[at(output)]);
+            Op::StoreKv { attention, cache, .. } | Op::Attend { attention, cache, .. } => {
                 let (pages, step) = match &mut self.windows {
                     // The tuner's trials run outside any step, and bring all their pages.
                     Some(Windows { pages, step: Some(step), .. }) if attention.window.is_some() => {
@@ -176,18 +183,15 @@ impl Executor {
                     }
                     _ => (&mut self.pages, step),
                 };
-                if let Some(kv) = kv.map(|all| all.map(|it| &buffers[at(&it)])) {
-                    self.attention_kernel.store_kv(
-                        workers,
-                        weights,
-                        (attention, pages.cache(*cache)),
-                        step,
-                        kv,
-                    );
-                }
-                let (queries, layer) = (&buffers[at(query)], (attention, pages.cache(*cache)));
+                let layer = (attention, pages.cache(*cache));
+                let Op::Attend { query, kv, output, .. } = op else {
+                    let kv = [0, 1].map(|index| &buffers[at(&op.values()[index])]);
+                    return self.attention.run(cx, layer, step, Some(kv), None);
+                };
+                let (mut result, queries) = (take(&mut buffers[at(output)]), &buffers[at(query)]);
+                let kv = kv.map(|kv| kv.map(|it| &buffers[at(&it)]));
                 let step = if queries.count() == step.rows() { step } else { &step.output_rows() };
-                self.attention_kernel.attend(workers, weights, layer, step, queries, &mut result);
+                self.attention.run(cx, layer, step, kv, Some((queries, &mut result)));
                 buffers[at(output)] = result;
             }
             Op::Recurrent { inputs, layer, state, output } => {
@@ -195,24 +199,13 @@ impl Executor {
                 let inputs: Vec<_> = inputs.iter().map(|value| &buffers[at(value)]).collect();
                 let span_of = |slot| step.spans.iter().position(|span| span.slot == slot);
                 let mut named: Vec<_> = (self.sequences.iter_mut())
-                    .filter_map(|(&slot, it)| {
-                        Some((span_of(slot)?, &mut it.recurrent_states[*state]))
-                    })
+                    .filter_map(|(&slot, it)| Some((span_of(slot)?, &mut it.states[*state])))
                     .collect();
                 named.sort_unstable_by_key(|&(span, _)| span);
                 let states = &mut named.into_iter().map(|(_, it)| it).collect::<Vec<_>>();
                 let start: usize = graph.states().take(*state).map(|it| it.state_len()).sum();
                 let snapshots = self.snapshots.iter_mut().map(|it| &mut it.0[start..]).collect();
-                recurrent::run(
-                    workers,
-                    weights,
-                    layer,
-                    step,
-                    &inputs,
-                    states,
-                    snapshots,
-                    &mut result,
-                );
+                recurrent::run(cx, layer, step, &inputs, states, snapshots, &mut result);
                 buffers[at(output)] = result;
             }
             Op::KeepOutputRows { values } => {
@@ -221,9 +214,9 @@ impl Executor {
                 self.rows = kept.len();
             }
             Op::Logits { input, head } => {
-                normalise(workers, weights, &[(&buffers[at(input)], head.norm)], normed);
-                matmul.project(workers, weights, normed, &mut [(head.weight, &mut self.logits)]);
-                head.cap.inspect(|&cap| rowwise::cap(workers, cap, &mut self.logits));
+                normalise(cx, &[(&buffers[at(input)], head.norm)], normed);
+                matmul.project(cx, normed, &mut [(head.weight, &mut self.logits)]);
+                head.cap.inspect(|&cap| rowwise::cap(cx, cap, &mut self.logits));
             }
         }
     }

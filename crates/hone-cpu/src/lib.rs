@@ -9,6 +9,7 @@ mod device;
 mod executor;
 mod matmul;
 mod memory;
+mod op_context;
 mod pages;
 mod recurrent;
 mod rowwise;
@@ -18,7 +19,6 @@ mod thread_pool;
 mod tuning;
 mod weights;
 mod windows;
-mod workers;
 
 pub use device::{Cpu, Options};
 pub use simd::Level;

@@ -87,6 +87,14 @@ impl Rows {
         &mut self.floats_mut()[start..][..width]
     }
 
+    /// Sets these rows from `floats`, which has them end to end.
+    pub fn write(&mut self, rows: impl Iterator<Item = usize>, floats: &[f32]) {
+        floats
+            .chunks(self.width)
+            .zip(rows)
+            .for_each(|(it, row)| self.row_mut(row).copy_from_slice(it));
+    }
+
     /// Keeps only the `kept` rows, which are in increasing order.
     pub fn keep(&mut self, kept: &[usize]) {
         let stride = self.stride();

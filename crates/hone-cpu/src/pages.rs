@@ -60,7 +60,7 @@ impl Pages {
     /// One KV head's part of a committed page.
     pub fn head(&mut self, page: PageId, cache: usize, head: usize) -> (Layout, &mut [u8]) {
         let (offset, shape) = self.caches[cache];
-        let layout = Layout { format: self.format, head_size: shape.head_size };
+        let layout = Layout { format: self.format, shape };
         let page = self.commit(page).expect("a committed page");
         (layout, &mut page[offset + head * layout.bytes()..])
     }
@@ -93,7 +93,7 @@ impl Pages {
         let (offset, shape) = self.caches[number];
         let start = |slab: &mut Slab| NonNull::from(&mut slab.memory[offset..]).cast();
         Cache {
-            layout: Layout { format: self.format, head_size: shape.head_size },
+            layout: Layout { format: self.format, shape },
             starts: self.slabs.iter_mut().map(|slab| slab.as_mut().map(start)).collect(),
             pages_per_slab: self.pages_per_slab,
             page_bytes: self.page_bytes,
@@ -129,7 +129,7 @@ impl Pages {
     /// Where each KV head of each cache starts, which is the same in both layouts.
     fn heads(&self) -> Vec<(usize, Layout)> {
         let heads = self.caches.iter().flat_map(|&(offset, shape)| {
-            let layout = Layout { format: self.format, head_size: shape.head_size };
+            let layout = Layout { format: self.format, shape };
             (0..shape.heads).map(move |head| (offset + head * layout.bytes(), layout))
         });
         heads.collect()

@@ -5,16 +5,15 @@
 use hone_graph::{Activation, Norm};
 
 use crate::memory::Rows;
+use crate::op_context::OpContext;
 use crate::simd::math::{activate, rms_norm, sum_of_squares, vectors, vectors_mut};
 use crate::simd::{LANES, Simd, at_level};
-use crate::weights::Weights;
-use crate::workers::Workers;
 
-fn for_each_row(workers: &mut Workers, rows: &mut Rows, task: &(dyn Fn(usize, &mut [f32]) + Sync)) {
+fn for_each_row(cx: &mut OpContext, rows: &mut Rows, task: &(dyn Fn(usize, &mut [f32]) + Sync)) {
     let (count, width) = (rows.count(), rows.width());
     let rows = rows.share();
     // SAFETY: the row is this task's.
-    workers.for_each_row(count, width, &|row, _| task(row, unsafe { rows.part(row, 0, width) }));
+    cx.for_each_row(count, width, &|row, _| task(row, unsafe { rows.part(row, 0, width) }));
 }
 
 pub fn clear(rows: &mut Rows) {
@@ -22,14 +21,10 @@ pub fn clear(rows: &mut Rows) {
 }
 
 /// Sets `output` to the inputs after their norms, end to end.
-pub fn normalise(
-    workers: &mut Workers,
-    weights: &Weights,
-    inputs: &[(&Rows, Norm)],
-    output: &mut Rows,
-) {
-    let (level, width) = (workers.setting.level, inputs.iter().map(|it| it.0.width()).sum());
-    for_each_row(workers, output.resize(inputs[0].0.count(), width), &|row, mut rest| {
+pub fn normalise(cx: &mut OpContext, inputs: &[(&Rows, Norm)], output: &mut Rows) {
+    let (level, weights) = (cx.setting.level, cx.weights);
+    let width = inputs.iter().map(|it| it.0.width()).sum();
+    for_each_row(cx, output.resize(inputs[0].0.count(), width), &|row, mut rest| {
         for (input, norm) in inputs {
             let part = rest.split_off_mut(..input.width()).expect("room for each input");
             part.copy_from_slice(input.row(row));
@@ -39,14 +34,13 @@ pub fn normalise(
 }
 
 pub fn add_normed(
-    workers: &mut Workers,
-    weights: &Weights,
+    cx: &mut OpContext,
     (input, norm): (&Rows, Norm),
     scale: f32,
     residual: &mut Rows,
 ) {
-    let (level, gains) = (workers.setting.level, weights.vector(norm.weight));
-    for_each_row(workers, residual, &|row, residual| {
+    let (level, gains) = (cx.setting.level, cx.weights.vector(norm.weight));
+    for_each_row(cx, residual, &|row, residual| {
         let groups = residual.chunks_mut(gains.len()).zip(input.row(row).chunks(gains.len()));
         at_level!(level, |s| {
             for (sums, group) in groups {
@@ -62,14 +56,14 @@ pub fn add_normed(
 
 /// Gates as much of `input`, from column `first` on, as fills `output`.
 pub fn gate(
-    workers: &mut Workers,
+    cx: &mut OpContext,
     (input, first): (&Rows, usize),
     gates: &Rows,
     activation: Activation,
     output: &mut Rows,
 ) {
-    let (level, run) = (workers.setting.level, output.width() / gates.width());
-    for_each_row(workers, output, &|row, output| {
+    let (level, run) = (cx.setting.level, output.width() / gates.width());
+    for_each_row(cx, output, &|row, output| {
         let (input, gates) = (vectors(&input.row(row)[first..]), gates.row(row));
         at_level!(level, |s| {
             for (index, (output, x)) in vectors_mut(output).iter_mut().zip(input).enumerate() {
@@ -84,11 +78,11 @@ pub fn gate(
 }
 
 /// `cap * tanh(x / cap)`, which is a stretched sigmoid.
-pub fn cap(workers: &mut Workers, cap: f32, logits: &mut Rows) {
-    let (level, count) = (workers.setting.level, logits.count());
+pub fn cap(cx: &mut OpContext, cap: f32, logits: &mut Rows) {
+    let (level, count) = (cx.setting.level, logits.count());
     let padded = logits.width().next_multiple_of(LANES);
     let logits = logits.share();
-    workers.for_each_row(count, padded, &|row, _| {
+    cx.for_each_row(count, padded, &|row, _| {
         // SAFETY: the row and its padding are this task's.
         let row = vectors_mut(unsafe { logits.part(row, 0, padded) });
         at_level!(level, |s| {

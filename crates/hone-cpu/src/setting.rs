@@ -23,7 +23,7 @@ pub fn is_tuned(op: &Op) -> bool {
         Op::Recurrent { layer, .. } => {
             matches!(layer, Recurrent::DeltaNet(_) | Recurrent::Mamba(_))
         }
-        _ => !op.dense_matrices().is_empty(),
+        _ => !op.matrices().is_empty(),
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Weights {
     /// Where each packed matrix starts in `panels`.
     offsets: Vec<Option<usize>>,
     panels: MmapMut,
-    /// Norms and other small tensors, decoded. Empty for matrices.
+    /// Norms and other small tensors, decoded. For a matrix, its bias or nothing.
     vectors: Vec<Vec<f32>>,
 }
 
@@ -35,6 +35,8 @@ pub struct Matrix<'a> {
     tensor: &'a Tensor,
     /// Its panels, unless it stays in the file's layout.
     packed: Option<&'a [u8]>,
+    /// Empty if it has none.
+    pub bias: &'a [f32],
 }
 
 impl Weights {
@@ -55,7 +57,8 @@ impl Weights {
                 pack_matrix(pool, level, tensor, &mut panels[offset..][..packed_bytes(tensor)]);
             }
         }
-        let mut vectors = vec![Vec::new(); tensors.len()];
+        let bias = |matrix| graph.bias(Weight(matrix)).unwrap_or_default().to_vec();
+        let mut vectors: Vec<_> = (0..tensors.len()).map(bias).collect();
         for weight in graph.all_ops().iter().flat_map(Op::vectors) {
             vectors[weight.0] = graph[weight].to_f32();
         }
@@ -68,7 +71,8 @@ impl Weights {
 
     pub fn matrix(&self, weight: Weight) -> Matrix<'_> {
         let (tensor, offset) = (&self.tensors[weight.0], self.offsets[weight.0]);
-        Matrix { tensor, packed: offset.map(|at| &self.panels[at..][..packed_bytes(tensor)]) }
+        let packed = offset.map(|at| &self.panels[at..][..packed_bytes(tensor)]);
+        Matrix { tensor, packed, bias: self.vector(weight) }
     }
 
     /// Reads small matrices into the caches, each panel by the thread that will multiply by it.

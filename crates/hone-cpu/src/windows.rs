@@ -68,7 +68,7 @@ impl Windows {
     ) -> impl Iterator<Item = (usize, usize, usize, Range<usize>)> + use<> {
         let (window, caches) = (self.held.tokens, self.pages.caches().to_vec());
         caches.into_iter().enumerate().flat_map(move |(number, (offset, shape))| {
-            let size = CacheFormat::F16.token_bytes(shape.head_size);
+            let size = CacheFormat::F16.token_bytes(shape);
             (0..shape.heads).flat_map(move |head| {
                 let end = (offset / PAGE_TOKENS + (head + 1) * size) * window;
                 (len.saturating_sub(window)..len).map(move |position| {

@@ -64,8 +64,9 @@ macro_rules! tests {
 }
 
 tests!(with_every_setting: projections ffns experts attention long_attention delta_net);
-tests!(with_every_setting: sliding_attention mamba);
-tests!(with_defaults: norms_and_gates short_convolutions draft_entry);
+tests!(with_every_setting: sliding_attention mamba masks value_sizes);
+tests!(with_defaults: sinks rope_positions embedded_rows biases routing);
+tests!(with_defaults: norms_and_gates short_convolutions entries);
 tests!(with_defaults: embeddings large_activations batching drafts snapshots pages pipelining);
 tests!(with_defaults: failures sampling);
 

@@ -2,12 +2,13 @@
 // span's rows, are the rows of one matrix. Each of a block's QUERY_WARPS takes QUERY_TILES times
 // 16 of them. The block goes through one split of the context, TOKENS at a time, which its
 // KEY_WARPS share. Settings: those four, STAGES, RESIDENT blocks, whether queries are HELD in
-// registers, the WINDOW of a sliding layer or zero, and those of kv_cache.cuh.
+// registers, the WINDOW of a sliding layer or zero, the number of its MASK, and those of
+// kv_cache.cuh.
 #include "kv_cache.cuh"
 
 // Registers hold this many elements of a result. A wider head takes two warps, each with a part of
 // the queries, keys and values.
-constexpr int WIDTH = HEAD_SIZE < 256 ? HEAD_SIZE : 256, PARTS = HEAD_SIZE / WIDTH;
+constexpr int WIDTH = VALUE_SIZE < 256 ? VALUE_SIZE : 256, PARTS = VALUE_SIZE / WIDTH;
 constexpr int KEY_PART_BYTES = KEY_BYTES / PARTS, VALUE_PART_BYTES = VALUE_BYTES / PARTS;
 constexpr int THREADS = 32 * QUERY_WARPS * KEY_WARPS * PARTS,
               QUERIES = 16 * QUERY_TILES * QUERY_WARPS;
@@ -119,6 +120,8 @@ DEVICE void add_other_part(Dot (&dots)[KEYS / 8][4]) {
 struct Softmax {
     float query_scales[MINE], best[MINE], totals[MINE] = {};
     int positions[MINE];
+    // The last that each sees, unless that is its own.
+    int lasts[MASK ? MINE : 1];
     // `sums` is in units of the largest value scale, so that weights times scales fit halves.
     float unit = QUANTISED ? 1e-30f : 1.0f;
     float sums[QUERY_TILES][WIDTH / 8][4] = {};
@@ -149,8 +152,8 @@ struct Softmax {
                 for (int r = 0; r < MINE; r++) {
                     float score = biased(dots[r / 2][n][r % 2 * 2 + i]);
                     if (QUANTISED) score = fmaf(score, key_scales[i], -DOT_BIAS * key_scales[i]);
-                    if (EDGE &&
-                        (position > positions[r] || (WINDOW && position <= positions[r] - WINDOW)))
+                    int last = MASK ? lasts[r] : positions[r];
+                    if (EDGE && (position > last || (WINDOW && position <= positions[r] - WINDOW)))
                         score = minus_infinity();
                     scores[r][2 * n + i] = score,
                                       highest[r] = n + i ? fmaxf(highest[r], score) : score;
@@ -277,15 +280,22 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         return partial_index(span, row_of(query), work.split, head_of(query), heads);
     };
 
+    auto last_seen = [&](int query) {
+        int row = row_of(query);
+        if (MASK == 2) return view->rows.rows[span.first_row + row].range_last;
+        if (MASK == 1) row = WINDOW ? min(row + WINDOW, span.rows) - 1 : span.rows - 1;
+        return span.position + row;
+    };
+
     // A sliding layer splits only the pages that this block's queries see.
-    int pages = ceil_div(span.position + (WINDOW ? row_of(QUERIES) + 1 : span.rows), PAGE_TOKENS);
+    int pages = ceil_div(WINDOW ? last_seen(QUERIES) + 1 : span.position + span.rows, PAGE_TOKENS);
     int first_seen = WINDOW ? max(span.position + row_of(0) + 1 - WINDOW, 0) : 0;
     auto border = [&](int split) {
         int passed = first_seen / PAGE_TOKENS;
         return (passed + (pages - passed) * split / span.splits) * PAGE_TOKENS;
     };
     int begin = WINDOW ? max(border(work.split), first_seen / TOKENS * TOKENS) : border(work.split);
-    int end = min(border(work.split + 1), span.position + row_of(QUERIES) + 1);
+    int end = min(border(work.split + 1), last_seen(QUERIES) + 1);
 
     Stage* stages = (Stage*)dynamic_shared();
     u64 head_offset = cache_offset + kv_head * HEAD_PAGE_BYTES;
@@ -332,9 +342,11 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         softmax.query_scales[r] = query_scales[input_of(my_queries + g + 8 * r)];
         softmax.best[r] = NO_SCORE;
         softmax.positions[r] = span.position + row_of(my_queries + g + 8 * r);
+        if (MASK) softmax.lasts[r] = last_seen(my_queries + g + 8 * r);
     }
     int earliest = span.position + row_of(my_queries),
-        latest = span.position + row_of(my_queries + 8 * MINE - 1);
+        latest = span.position + row_of(my_queries + 8 * MINE - 1),
+        furthest = last_seen(my_queries + 8 * MINE - 1);
 
     int stage = 0;
     for (int tile = begin; tile < end; tile += TOKENS) {
@@ -345,7 +357,7 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         _Pragma("unroll 1")
         for (int key = key_warp * WARP_KEYS; key < (key_warp + 1) * WARP_KEYS; key += KEYS)
             // Warps that meet at a barrier skip nothing.
-            if (PARTS > 1 || (tile + key <= latest && my_queries < queries &&
+            if (PARTS > 1 || (tile + key <= furthest && my_queries < queries &&
                               (!WINDOW || tile + key + KEYS - 1 > earliest - WINDOW)))
                 softmax.attend(
                     operands, stages[stage], key, tile + key, end,
@@ -362,13 +374,13 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         for (int r = 0; r < MINE; r++) {
             int query = my_queries + g + 8 * r;
             if (query >= queries) continue;
-            softmax.store(partials + result_of(query) * HEAD_SIZE, r, 1.0f);
+            softmax.store(partials + result_of(query) * VALUE_SIZE, r, 1.0f);
             if (writes_weights) weights[result_of(query)] = make_float2(softmax.best[r], totals[r]);
         }
     } else {
         // The warps that shared the keys add up their results where the stages were.
         __shared__ float2 warp_weights[QUERIES][KEY_WARPS];
-        auto results = (float (*)[KEY_WARPS][HEAD_SIZE + 4]) dynamic_shared();
+        auto results = (float (*)[KEY_WARPS][VALUE_SIZE + 4]) dynamic_shared();
         UNROLL
         for (int r = 0; r < MINE; r++)
             if (writes_weights)
@@ -392,8 +404,8 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
                 weights[result_of(query)] = make_float2(best, total);
         }
         __syncthreads();
-        for (int i = threadIdx.x; i < queries * HEAD_SIZE / 4; i += THREADS) {
-            int query = i / (HEAD_SIZE / 4), at = i % (HEAD_SIZE / 4) * 4;
+        for (int i = threadIdx.x; i < queries * VALUE_SIZE / 4; i += THREADS) {
+            int query = i / (VALUE_SIZE / 4), at = i % (VALUE_SIZE / 4) * 4;
             float sum[4] = {}, x[4];
             UNROLL
             for (int warp = 0; warp < KEY_WARPS; warp++) {
@@ -401,7 +413,7 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
                 UNROLL
                 for (int j = 0; j < 4; j++) sum[j] += x[j];
             }
-            store_floats(partials + result_of(query) * HEAD_SIZE + at, sum);
+            store_floats(partials + result_of(query) * VALUE_SIZE + at, sum);
         }
     }
 }

@@ -1,9 +1,10 @@
 // What happens to single heads before and after attention. A warp holds a head, each lane a
-// consecutive part. Settings: WARPS_PER_HEAD; BIASED, whether any input has a bias; and those of
+// consecutive part. Settings: the SIZE of the heads that a launch takes; WARPS_PER_HEAD; BIASED,
+// whether any input has a bias; AXES, whether pairs turn by several positions; SINKS; and those of
 // kv_cache.cuh.
 #include "kv_cache.cuh"
 
-constexpr int EACH = HEAD_SIZE / 32;
+constexpr int EACH = SIZE / 32;
 typedef float Head[EACH];
 
 DEVICE void hadamard(Head& x) {
@@ -21,7 +22,7 @@ DEVICE void hadamard(Head& x) {
         x[i] = lane_index() & bit ? other - x[i] : other + x[i];
     }
     UNROLL
-    for (int i = 0; i < EACH; i++) x[i] *= 1.0f / sqrtf(HEAD_SIZE);
+    for (int i = 0; i < EACH; i++) x[i] *= 1.0f / sqrtf(SIZE);
 }
 
 // Writes a head's codes as `cache.rs` defines them, and returns their scale.
@@ -82,6 +83,7 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
     int index = blockIdx.y * 4 + warp_index(), first = lane_index() * EACH;
     if (index >= heads + 2 * kv_heads) return wait_for_inputs();
     bool is_query = index < heads, is_value = index >= heads + kv_heads;
+    if (SIZE != (is_value ? VALUE_SIZE : HEAD_SIZE)) return wait_for_inputs();
     int head = is_query ? index : (index - heads) % kv_heads;
     u64 row_index = blockIdx.x;
     Row row = view->rows.rows[row_index];
@@ -100,8 +102,12 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
         if (!is_value && at < 2 * pairs) {
             bool is_second = adjacent ? at % 2 : at >= pairs;
             partners[i] = adjacent ? at ^ 1 : is_second ? at - pairs : at + pairs;
-            float angle =
-                __fmul_rn(row.position, frequencies[adjacent ? at / 2 : min(at, partners[i])]);
+            int pair = adjacent ? at / 2 : min(at, partners[i]);
+            // Each pair's axis follows the frequencies.
+            int axis = AXES ? frequencies[pairs + pair] : 0;
+            int position =
+                AXES ? view->rows.rows[row_index].rope_positions[axis] : row.rope_positions[0];
+            float angle = __fmul_rn(position, frequencies[pair]);
             // Whole turns come off exactly enough in two steps, and the rest suits the fast unit.
             float turns = rintf(angle * 0.159154943f);
             angle = fmaf(turns, 1.74845553e-7f, fmaf(turns, -6.28318548f, angle));
@@ -109,8 +115,8 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
         }
         if (norm) own[i] *= norm[at], crossed[i] *= norm[partners[i]];
         if (BIASED && source.bias)
-            bias[i] = source.bias[head * HEAD_SIZE + at],
-            partner_bias[i] = source.bias[head * HEAD_SIZE + partners[i]];
+            bias[i] = source.bias[head * SIZE + at],
+            partner_bias[i] = source.bias[head * SIZE + partners[i]];
     }
     wait_for_inputs();
     load_floats(x, input + first);
@@ -118,7 +124,7 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
     for (int i = 0; i < EACH; i++) partner[i] = input[partners[i]];
     UNROLL
     for (int i = 0; i < EACH * BIASED; i++) x[i] += bias[i], partner[i] += partner_bias[i];
-    float scale = norm ? rsqrtf(lanes_sum(sum_of_squares(x)) / HEAD_SIZE + source.epsilon) : 1.0f;
+    float scale = norm ? rsqrtf(lanes_sum(sum_of_squares(x)) / SIZE + source.epsilon) : 1.0f;
     UNROLL
     for (int i = 0; i < EACH; i++) x[i] = scale * (own[i] * x[i] + crossed[i] * partner[i]);
     if (QUANTISED) hadamard(x);
@@ -146,7 +152,7 @@ constexpr int MERGE_WARPS = WARPS_PER_HEAD > 4 ? WARPS_PER_HEAD : 4;
 // Merges each head's partial results, with WARPS_PER_HEAD warps, then turns it back and gates it.
 KERNEL(32 * MERGE_WARPS)
 merge(const View* view, const float* partials, const float2* weights, const float* gates,
-      float* output, int heads) {
+      float* output, int heads, const float* sinks) {
     start_next_early();
     int head = blockIdx.y * (MERGE_WARPS / WARPS_PER_HEAD) + warp_index() / WARPS_PER_HEAD,
         sharer = warp_index() % WARPS_PER_HEAD;
@@ -158,8 +164,9 @@ merge(const View* view, const float* partials, const float2* weights, const floa
     wait_for_inputs();
 
     Head sum = {}, gate;
-    if (gates) load_floats(gate, gates + (2 * at + 1) * HEAD_SIZE + first);
+    if (gates) load_floats(gate, gates + at * (HEAD_SIZE + SIZE) + HEAD_SIZE + first);
     float best = NO_SCORE, total = 0;
+    if (SINKS && sharer == 0) best = sinks[head] * LOG2_E, total = 1;
     auto add = [&](const float* values, float2 weight) {
         Head x;
         load_floats(x, values + first);
@@ -171,9 +178,9 @@ merge(const View* view, const float* partials, const float2* weights, const floa
     };
     _Pragma("unroll 4")
     for (int split = sharer; split < span.splits; split += WARPS_PER_HEAD)
-        add(partials + (base + split) * HEAD_SIZE, weights[base + split]);
+        add(partials + (base + split) * SIZE, weights[base + split]);
     if constexpr (WARPS_PER_HEAD > 1) {
-        __shared__ Floats<HEAD_SIZE> sums[WARPS_PER_HEAD];
+        __shared__ Floats<SIZE> sums[WARPS_PER_HEAD];
         __shared__ float2 totals[WARPS_PER_HEAD];
         store_floats(sums[sharer].at + first, sum);
         if (lane_index() == 0) totals[sharer] = make_float2(best, total);
@@ -187,5 +194,5 @@ merge(const View* view, const float* partials, const float2* weights, const floa
     float inverse = 1.0f / total;
     UNROLL
     for (int i = 0; i < EACH; i++) sum[i] *= gates ? inverse * sigmoid(gate[i]) : inverse;
-    store_floats(output + at * HEAD_SIZE + first, sum);
+    store_floats(output + at * SIZE + first, sum);
 }

@@ -112,7 +112,7 @@ solve_chunks(const Step* step, const __grid_constant__ Layer layer, Solution* so
     wait_for_inputs();
 
     for (int turn = warp; turn < 2 + SHARING_HEADS; turn += warp < 2 ? 2 + SHARING_HEADS : 2) {
-        Filter filter(layer, TAKES_TURNS || turn < 2
+        Filter filter(layer, TILED_HEADS || turn < 2
                                  ? turn * KEY_HEADS + blockIdx.y
                                  : 2 * KEY_HEADS + value_head_of(blockIdx.y, turn - 2));
         float window[RUN + TAPS - 1][EACH];

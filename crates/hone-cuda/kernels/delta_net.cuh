@@ -1,5 +1,5 @@
 // What Gated DeltaNet's two ways of running share. Settings: HEAD_SIZE, KEY_HEADS, VALUE_HEADS,
-// TAKES_TURNS.
+// TILED_HEADS.
 #pragma once
 #include "step.cuh"
 
@@ -13,11 +13,11 @@ constexpr int PENDING_PITCH = CHANNELS + (2 * VALUE_HEADS + 3) / 4 * 4;
 constexpr int SHARING_HEADS = VALUE_HEADS / KEY_HEADS;
 
 DEVICE int key_head_of(int value_head) {
-    return TAKES_TURNS ? value_head % KEY_HEADS : value_head / SHARING_HEADS;
+    return TILED_HEADS ? value_head % KEY_HEADS : value_head / SHARING_HEADS;
 }
 
 DEVICE int value_head_of(int key_head, int sharer) {
-    return TAKES_TURNS ? sharer * KEY_HEADS + key_head : key_head * SHARING_HEADS + sharer;
+    return TILED_HEADS ? sharer * KEY_HEADS + key_head : key_head * SHARING_HEADS + sharer;
 }
 
 struct Layer {

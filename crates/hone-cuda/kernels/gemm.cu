@@ -142,6 +142,12 @@ gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scal
             int column = (tile + p) * TILE_ROWS + 2 * g;
             if (column >= part.width) continue;
             float2 value = pair(p, factors.weights), up = pair(PANELS - TILES + p, factors.up);
+            auto add_bias = [&](float2& to, const float* all) {
+                to.x += part.bias(all, job.expert, column),
+                    to.y += part.bias(all, job.expert, column + 1);
+            };
+            if (BIASED && blockIdx.z == 0)
+                add_bias(value, part.biases), add_bias(up, part.up_biases);
             if (GATED && is_split) store_pair(output + plane + column, up, false);
             else if (!is_split)
                 value = make_float2(activated(value.x, up.x), activated(value.y, up.y));

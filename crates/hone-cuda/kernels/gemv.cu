@@ -168,8 +168,8 @@ struct Epilogue {
 };
 
 // Sums over the block's warps, and writes its rows. A negative `epsilon` means no norm.
-DEVICE void finish(const Sums& sums, Factors factors, const float* times, float* output, int first,
-                   int width, float epsilon, int columns, bool adds) {
+DEVICE void finish(const Sums& sums, Factors factors, float2 biases, const float* times,
+                   float* output, int first, int width, float epsilon, int columns, bool adds) {
     float multiplier = TIMES ? times[min(first + (int)threadIdx.x, width - 1)] : 1.0f;
     constexpr int ROWS = PANELS * TILE_ROWS;
     __shared__ float partial[WARPS][ROWS + 1];
@@ -191,8 +191,8 @@ DEVICE void finish(const Sums& sums, Factors factors, const float* times, float*
         return sum;
     };
     float scale = epsilon < 0 ? 1.0f : rsqrtf(total(ROWS) / columns + epsilon);
-    float value = scale * factors.weights * total(row);
-    float up = scale * factors.up * total(row + ROWS - TILES * TILE_ROWS);
+    float value = scale * factors.weights * total(row) + biases.x;
+    float up = scale * factors.up * total(row + ROWS - TILES * TILE_ROWS) + biases.y;
     emit(output + first + row, activated(value, up) * multiplier, adds);
 }
 
@@ -232,7 +232,10 @@ gemv(const __grid_constant__ Matmuls parts, const float* input, const float* nor
 #endif
         project<FORMAT, UP>(sums, part, expert, block * TILES, input, norm, columns);
     float* output = part.output + (u64)slot * part.width;
-    finish(sums, factors, epilogue.times, output, block * TILES * TILE_ROWS, part.width,
+    int own = block * TILES * TILE_ROWS + threadIdx.x;
+    float2 biases =
+        make_float2(part.bias(part.biases, expert, own), part.bias(part.up_biases, expert, own));
+    finish(sums, factors, biases, epilogue.times, output, block * TILES * TILE_ROWS, part.width,
            norm ? epsilon : -1.0f, columns, adds);
     epilogue.run_norms();
 }
@@ -275,8 +278,15 @@ mix_experts(const __grid_constant__ Matmul routed, const __grid_constant__ Matmu
         multiply<SHARED_FORMAT, Absent>(sums, locate, warp_index() - ROUTED_WARPS, SHARED_WARPS,
                                         chunks, nullptr, shared_columns);
     }
-    finish(sums, Factors(), nullptr, routed.output + row * routed.width, tile * TILE_ROWS,
-           routed.width, -1.0f, columns, adds);
+    int own = tile * TILE_ROWS + threadIdx.x;
+    float bias = -0.0f;
+    if (BIASED && SHARED_WARPS)
+        bias =
+            shared.bias(shared.biases, 0, own) * (shared_gates ? sigmoid(shared_gates[row]) : 1.0f);
+    for (int slot = row * routed.used; BIASED && slot < (row + 1) * routed.used; slot++)
+        bias += choices[slot].share * routed.bias(routed.biases, choices[slot].expert, own);
+    finish(sums, Factors(), make_float2(bias, -0.0f), nullptr, routed.output + row * routed.width,
+           tile * TILE_ROWS, routed.width, -1.0f, columns, adds);
     epilogue.run_norms();
 }
 

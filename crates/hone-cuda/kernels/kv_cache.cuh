@@ -1,10 +1,10 @@
 // One KV head's part of a page: all keys, all values, then the scales of each if quantised.
-// Settings: HEAD_SIZE, KEY_BITS, VALUE_BITS.
+// Settings: HEAD_SIZE, VALUE_SIZE, KEY_BITS, VALUE_BITS.
 #pragma once
 #include "step.cuh"
 
 constexpr bool QUANTISED = KEY_BITS < 16;
-constexpr int KEY_BYTES = HEAD_SIZE * KEY_BITS / 8, VALUE_BYTES = HEAD_SIZE * VALUE_BITS / 8;
+constexpr int KEY_BYTES = HEAD_SIZE * KEY_BITS / 8, VALUE_BYTES = VALUE_SIZE * VALUE_BITS / 8;
 constexpr int VALUES_AT = PAGE_TOKENS * KEY_BYTES;
 constexpr int KEY_SCALES_AT = VALUES_AT + PAGE_TOKENS * VALUE_BYTES;
 constexpr int VALUE_SCALES_AT = KEY_SCALES_AT + PAGE_TOKENS * 4;

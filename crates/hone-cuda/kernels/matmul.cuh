@@ -1,6 +1,6 @@
 // What the three matmul kernels share. Settings: TILES, the rows of tiles that a warp takes at
 // once; FORMAT and UP, the types of a matrix and of its partner in `ACTIVATION(gate) * up`, or
-// `Absent`; and SCALED, whether any matrix has factors.
+// `Absent`; SCALED, whether any matrix has factors; and BIASED, whether any has a bias.
 #pragma once
 #include "tensor_types.cuh"
 
@@ -28,6 +28,13 @@ struct Matmul {
     int is_other;
     // For a stack of experts, how many a row uses.
     int used;
+    // For each row of each expert, or null.
+    const float *biases, *up_biases;
+
+    // Adding -0 changes nothing, so without BIASED the compiler drops the addition.
+    DEVICE float bias(const float* all, int expert, int row) const {
+        return BIASED && all ? all[(u64)expert * width + min(row, width - 1)] : -0.0f;
+    }
 };
 
 // What the sums of a part's two matrices are multiplied by.

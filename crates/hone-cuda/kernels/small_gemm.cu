@@ -85,8 +85,11 @@ small_gemm(const __grid_constant__ Matmuls parts, const uint4* packed, const flo
             for (int warp = 0; warp < WARPS; warp++) sum += partial[warp][index / COLUMNS][at];
             return sum * scales[row];
         };
-        float value = activated(factors.weights * total(index % COLUMNS),
-                                GATED ? factors.up * total(COLUMNS + index % COLUMNS) : 0.0f);
+        float value =
+            activated(factors.weights * total(index % COLUMNS) + part.bias(part.biases, 0, column),
+                      GATED ? factors.up * total(COLUMNS + index % COLUMNS) +
+                                  part.bias(part.up_biases, 0, column)
+                            : 0.0f);
         emit(part.output + (u64)row * part.width + column, value, adds);
     }
 }

@@ -26,7 +26,10 @@ struct Span {
 struct Row {
     u8* page;
     int span, position;
-    u32 token, unused;
+    u32 token;
+    // The last position of its bidirectional range, or its own.
+    int range_last;
+    u32 rope_positions[3], unused;
 };
 
 struct Rows {

@@ -11,7 +11,7 @@ use crate::scratch::SPARE_PARTIALS;
 /// each warp other keys. The second list's blocks give each warp other queries.
 const FEW_QUERIES: usize = 32;
 /// A wider head takes two warps, which hold their queries.
-const WIDEST_RESULT: usize = 256;
+pub const WIDEST_RESULT: usize = 256;
 
 /// The layers that see a step alike: they take the same rows, and read the same pages.
 #[derive(Clone, Copy)]
@@ -81,11 +81,12 @@ impl Blocks {
         self.query_warps * self.key_warps * head_size.div_ceil(WIDEST_RESULT)
     }
 
-    pub fn shared_bytes(&self, format: CacheFormat, head_size: usize) -> usize {
+    pub fn shared_bytes(&self, format: CacheFormat, layer: &Attention) -> usize {
+        let Attention { head_size, value_size, .. } = *layer;
         let key_pitch = format.keys().code_bytes(head_size) + 16;
-        let stage = self.tokens * (key_pitch + format.values().code_bytes(head_size) + 16 + 8);
+        let stage = self.tokens * (key_pitch + format.values().code_bytes(value_size) + 16 + 8);
         let results =
-            if self.key_warps > 1 { 16 * self.key_warps * (head_size + 4) * 4 } else { 0 };
+            if self.key_warps > 1 { 16 * self.key_warps * (value_size + 4) * 4 } else { 0 };
         let beside_stages = match self.held {
             true if head_size > WIDEST_RESULT => 2 * self.queries() * self.tokens * 4,
             true => 0,
@@ -103,12 +104,12 @@ impl Model {
 
     /// The layer that limits the blocks of all that slide, or of all others.
     pub fn widest_attention(&self, slides: bool) -> Option<&Attention> {
-        self.attention_layers(slides).max_by_key(|layer| layer.head_size)
+        self.attention_layers(slides).max_by_key(|layer| layer.head_size + layer.value_size)
     }
 
     pub fn attention_stage(&self, layer: &Attention, list: usize) -> (String, [ParameterSpec; 5]) {
         let Attention { heads, kv_heads, head_size, .. } = layer;
-        let (phase, first) = match (list, head_size) {
+        let (phase, first) = match (list, layer.value_size) {
             (0, _) => ("decode", parameter("tokens", 64, &[32])),
             // Two tiles share the unpacking of values, if their sums fit in registers.
             (_, ..=128) => ("prefill", parameter("tiles", 2, &[1])),
@@ -148,10 +149,10 @@ impl Model {
             Blocks { query_warps, query_tiles, key_warps: 1, tokens, stages, resident, held };
         loop {
             blocks.key_warps = if list == 0 { blocks.tokens / 16 } else { 1 };
-            let bytes = blocks.shared_bytes(layer.cache_format(self.format), layer.head_size);
+            let bytes = blocks.shared_bytes(layer.cache_format(self.format), layer);
             match blocks {
                 _ if bytes <= MAX_SHARED_BYTES => {
-                    let registers = if query_tiles * layer.head_size <= 128 { 128 } else { 256 };
+                    let registers = if query_tiles * layer.value_size <= 128 { 128 } else { 256 };
                     let by_registers = 2048 / (registers * blocks.warps(layer.head_size));
                     let by_memory = self.chip.shared_bytes_per_multiprocessor / (bytes + 2048);
                     return Blocks {
@@ -167,7 +168,7 @@ impl Model {
     }
 
     pub fn split_attention(&self, step: &Step) -> [WorkSplit; View::COUNT] {
-        let ops = &self.graph.all_ops()[self.graph.entry(step)];
+        let ops = &self.graph.all_ops()[self.graph.entry(step.entry)];
         let drops_rows = step.outputs().count() < step.rows();
         let cut = ops.iter().position(|op| drops_rows && matches!(op, Op::KeepOutputRows { .. }));
         let (early, late) = ops.split_at(cut.unwrap_or(ops.len()));

@@ -152,9 +152,10 @@ impl Backend for CudaDevice {
         if !self.model.graph.streamed().contains(&ops.start) {
             return self.launch_resident(shape, ops);
         }
+        let end = ops.end;
         ops.try_for_each(|op| {
             self.uploader.fetch(&self.model, op, (&self.stream, &self.kernels))?;
-            self.launch_resident(shape, op..op + 1)
+            self.launch_resident(shape, op..self.model.graph.group(op).end.min(end))
         })
     }
 

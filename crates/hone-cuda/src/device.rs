@@ -141,9 +141,9 @@ impl CudaDevice {
                 self.free_retired();
             } else if self.uploader.caches_any() {
                 self.stream.wait()?;
-                let op = self.uploader.evict_last(&mut self.model);
+                let ops = self.uploader.evict_last(&mut self.model);
                 // They hold the addresses of its matrices.
-                self.graphs.remove(op..op + 1);
+                self.graphs.remove(ops);
             } else if self.margin.reservation.take().is_none() {
                 return outcome;
             }

@@ -80,13 +80,14 @@ impl Pages {
 pub fn runs(graph: &Graph, format: CacheFormat) -> impl Iterator<Item = Range<usize>> {
     graph.cache_offsets(format).flat_map(move |(start, cache)| {
         let size = cache.head_size;
-        let [keys, values] = [format.keys(), format.values()].map(|it| it.code_bytes(size));
+        let (keys, values) =
+            (format.keys().code_bytes(size), format.values().code_bytes(cache.value_size));
         let scale = format.keys().record_bytes(size) - keys;
         // In a token's order: the length, and the bytes that each token has in earlier planes.
         let fields =
             [(keys, 0), (scale, keys + values), (values, keys), (scale, keys + values + scale)];
         (0..cache.heads * PAGE_TOKENS).flat_map(move |index| {
-            let head = start + index / PAGE_TOKENS * format.head_page_bytes(size);
+            let head = start + index / PAGE_TOKENS * format.head_page_bytes(cache);
             fields.map(|(len, earlier)| {
                 let at = head + PAGE_TOKENS * earlier + index % PAGE_TOKENS * len;
                 at..at + len

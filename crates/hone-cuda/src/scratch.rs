@@ -42,8 +42,7 @@ pub struct FfnScratch {
     pub routed_hidden: Address,
     pub packed_routed_hidden: Packed,
     pub scores: Address,
-    pub shared_gates: Address,
-    pub choices: Address,
+
     pub order: Address,
     pub jobs: Address,
     pub results: Address,
@@ -111,26 +110,25 @@ impl FfnScratch {
         let dense = || {
             let dense = graph.all_ops().iter().filter_map(|op| match op {
                 Op::AddFfn { ffn, .. } => Some(*ffn),
-                Op::AddExperts { experts, .. } => experts.shared.map(|shared| shared.ffn),
+                Op::AddExperts { experts, .. } => experts.shared,
                 _ => None,
             });
             dense.map(|ffn| (rows, graph[ffn.down].columns()))
         };
         let routed =
-            || layers().map(|(_, it)| (rows * it.router.used, graph[it.routed.down].columns()));
-        let choices = layers().map(|(_, it)| rows * it.router.used).max().unwrap_or(0);
-        let experts = layers().map(|(_, it)| graph[it.router.weight].rows()).max().unwrap_or(0);
+            || layers().map(|(_, it)| (rows * it.routes.used, graph[it.routed.down].columns()));
+        let choices = layers().map(|(_, it)| rows * it.routes.used).max().unwrap_or(0);
+        let experts = layers().map(|(_, it)| it.routes.count).max().unwrap_or(0);
         Self {
             hidden: memory.largest(dense().map(|(rows, width)| rows * width)),
             packed_hidden: packed(memory, dense()),
             routed_hidden: memory.largest(routed().map(|(rows, width)| rows * width)),
             packed_routed_hidden: packed(memory, routed()),
             scores: memory.floats(rows * experts),
-            shared_gates: memory.floats(rows),
-            choices: memory.floats(2 * choices),
+
             order: memory.floats(choices),
             jobs: memory.floats(4 * (choices / SMALLEST_JOB + experts)),
-            results: memory.largest(layers().map(|(width, it)| rows * it.router.used * width)),
+            results: memory.largest(layers().map(|(width, it)| rows * it.routes.used * width)),
             shared_results: memory.largest(layers().map(|(width, _)| rows * width)),
         }
     }
@@ -143,7 +141,7 @@ impl AttentionScratch {
         Self {
             query_codes: memory.largest(layers().map(|it| rows * it.heads * it.head_size / 2)),
             query_scales: memory.largest(layers().map(|it| rows * it.heads)),
-            partials: memory.largest(layers().map(|it| partials * it.heads * it.head_size)),
+            partials: memory.largest(layers().map(|it| partials * it.heads * it.value_size)),
             weights: memory.largest(layers().map(|it| partials * it.heads * 2)),
         }
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use hone_gpu::{Address, Fields, Result};
 use hone_graph::{
-    CacheFormat, CacheShape, Graph, PAGE_TOKENS, PageId, PageMemory, SlidingWindows, Slot, Step,
+    CacheFormat, CacheShape, Entry, Graph, PAGE_TOKENS, PageId, PageMemory, SlidingWindows, Slot,
+    Step,
 };
 
 use crate::launch::{Launch, Variant};
@@ -100,7 +101,7 @@ impl Windows {
     }
 
     fn are_used_by(&self, step: &Step) -> bool {
-        self.held.tokens > 0 && !step.takes_draft_entry()
+        self.held.tokens > 0 && step.entry == Entry::DECODE
     }
 
     fn free_spare(&mut self, kept: usize) {
@@ -114,14 +115,17 @@ impl Windows {
         let (table, window) = (self.held.table(slot), self.held.tokens);
         // What the earlier caches take of each token.
         let (mut launches, mut earlier) = (Vec::new(), 0);
-        for alike in self.caches.chunk_by(|a, b| a.head_size == b.head_size) {
+        for alike in
+            self.caches.chunk_by(|a, b| (a.head_size, a.value_size) == (b.head_size, b.value_size))
+        {
             let heads = alike.iter().map(|cache| cache.heads).sum();
-            let token_bytes = CacheFormat::F16.token_bytes(alike[0].head_size);
+            let token_bytes = CacheFormat::F16.token_bytes(alike[0]);
             launches.extend(self.held.places(len..len).map(|place| {
                 let page = self.pages().address(table[place]) + PAGE_TOKENS * earlier;
                 let first = (place * PAGE_TOKENS + window).wrapping_sub(len);
                 Self::copier(heads).wide([page, snapshot + window * earlier]).ints([
-                    token_bytes / 32,
+                    alike[0].head_size / 8,
+                    alike[0].value_size / 8,
                     first,
                     window,
                     restores.into(),

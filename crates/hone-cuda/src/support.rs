@@ -2,6 +2,8 @@
 
 use hone_graph::{Graph, Op};
 
+use crate::attention_split::WIDEST_RESULT;
+
 /// One warp ranks them all, in its registers.
 const MAX_EXPERTS: usize = 2048;
 /// More could give a step more jobs than a grid has rows.
@@ -10,17 +12,22 @@ const MAX_USED_EXPERTS: usize = 128;
 /// The first thing in `graph` that has no kernel.
 pub fn missing_kernel(graph: &Graph) -> Option<String> {
     let lacking = |(index, op): (usize, &Op)| match op {
-        Op::AddExperts { experts, .. } if graph[experts.router.weight].rows() > MAX_EXPERTS => {
+        Op::AddExperts { experts, .. } if experts.routes.count > MAX_EXPERTS => {
             Some(format!("over {MAX_EXPERTS} experts"))
         }
-        Op::AddExperts { experts, .. } if experts.router.used > MAX_USED_EXPERTS => {
+        Op::AddExperts { experts, .. } if experts.routes.used > MAX_USED_EXPERTS => {
             Some(format!("over {MAX_USED_EXPERTS} experts a token"))
         }
         // A wrong draft would slide the window past tokens that the sequence still sees.
         Op::Attend { attention, .. }
-            if attention.window.is_some() && graph.entry_for(true).contains(&index) =>
+            if attention.window.is_some() && index >= graph.ops().len() =>
         {
-            Some("a sliding layer that drafts".into())
+            Some("a sliding layer outside decoding".into())
+        }
+        Op::Attend { attention: it, .. }
+            if it.head_size != it.value_size && it.head_size.max(it.value_size) > WIDEST_RESULT =>
+        {
+            Some(format!("keys and values of different widths, one of them over {WIDEST_RESULT}"))
         }
         _ => None,
     };

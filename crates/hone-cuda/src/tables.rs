@@ -94,7 +94,9 @@ fn write_rows(
     let rows = spans.flat_map(|(at, span)| (0..span.tokens.len()).map(move |row| (at, span, row)));
     let rows = tables.list(rows, |words, (index, span, row)| {
         let position = span.position + row;
-        words.wide([page(span, position)]).ints([index, position, span.tokens[row] as usize, 0])
+        let (token, range_last) = (span.tokens[row] as usize, span.range_at(position).end - 1);
+        let words = words.wide([page(span, position)]).ints([index, position, token, range_last]);
+        words.ints(span.rope_position(row).map(|it| it as usize)).ints([0])
     });
     let (mut copies, mut lists) = (addresses.snapshots.iter(), Vec::new());
     for span in &step.spans {
@@ -121,7 +123,7 @@ fn write_rows(
 fn write_replay(tables: &mut Tables, step: &Step, slots: &[SlotAddresses]) -> [Address; 2] {
     let counts = || step.spans.iter().map(replayed_rows).zip(slots).filter(|&(count, _)| count > 0);
     let rows = counts().enumerate().flat_map(|(at, (count, _))| std::iter::repeat_n(at, count));
-    let rows = tables.list(rows, |words, index| words.wide([0]).ints([index, 0, 0, 0]));
+    let rows = tables.list(rows, |words, index| words.wide([0]).ints([index]).ints([0; 7]));
     let mut next_row = 0;
     let spans = tables.list(counts(), |words, (count, slot)| {
         next_row += count;

@@ -19,7 +19,7 @@ impl CudaDevice {
         }
         while let Some(op) = self.uploader.first_absent(&self.model).filter(|op| op - first < most)
         {
-            let bytes = self.model.weights.streamed_bytes(&self.model.graph.all_ops()[op]);
+            let bytes = self.model.weights.streamed_bytes(&self.model.graph.group_matrices(op));
             let spare = |_| Buffer::spare(&self.context, bytes);
             let Some(buffer) = self.margin.reservation.as_ref().and_then(spare) else {
                 let waited = &mut self.scratch.small_steps;
@@ -27,7 +27,7 @@ impl CudaDevice {
                 break;
             };
             self.uploader.cache(&mut self.model, op, buffer, (&self.stream, &self.kernels))?;
-            self.graphs.remove(op..op + 1);
+            self.graphs.remove(self.model.graph.group(op));
         }
         Ok(self.uploader.cached_end().saturating_sub(first))
     }

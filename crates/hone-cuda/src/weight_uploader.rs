@@ -1,7 +1,8 @@
 //! Brings the host's matrices to the GPU for a large step, one op's at a time. While one op runs
 //! from its tiles, the next one's rows are already crossing the bus. The first ops' tiles stay,
-//! where the weight cache has memory for them.
+//! where the weight cache has memory for them. A router counts as one op with its experts.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use hone_gpu::Result;
@@ -18,7 +19,7 @@ pub struct WeightUploader {
     /// The op whose rows were sent last.
     sent: Option<usize>,
     /// The ops whose tiles stay, in order.
-    cached: Vec<(usize, Buffer)>,
+    cached: Vec<(Range<usize>, Buffer)>,
     _pinned: Vec<HostRegistration>,
 }
 
@@ -50,7 +51,7 @@ impl WeightUploader {
             self.send(model, op)?;
         }
         stream.wait_for(&self.arrived)?;
-        for weight in model.graph.all_ops()[op].matrices() {
+        for weight in model.graph.group_matrices(op) {
             kernels.run(stream, [&model.weights.repack_streamed(weight)])?;
         }
         stream.record(&self.repacked)?;
@@ -60,7 +61,7 @@ impl WeightUploader {
 
     /// The streamed ops before this one need nothing fetched.
     pub fn cached_end(&self) -> usize {
-        self.cached.last().map_or(0, |(op, _)| op + 1)
+        self.cached.last().map_or(0, |(ops, _)| ops.end)
     }
 
     pub fn caches_any(&self) -> bool {
@@ -79,23 +80,23 @@ impl WeightUploader {
         buffer: Buffer,
         queue: (&Stream, &KernelCache),
     ) -> Result<()> {
-        model.weights.place_streamed(&model.base.graph.all_ops()[op], Some(buffer.address));
+        model.weights.place_streamed(&model.base.graph.group_matrices(op), Some(buffer.address));
         let fetched = self.fetch(model, op, queue);
-        self.cached.push((op, buffer));
+        self.cached.push((model.graph.group(op), buffer));
         fetched
     }
 
     /// Frees the last op that is cached, which must not be running, and says which that was.
-    pub fn evict_last(&mut self, model: &mut Model) -> usize {
-        let (op, _) = self.cached.pop().expect("one is cached");
-        model.weights.place_streamed(&model.base.graph.all_ops()[op], None);
-        op
+    pub fn evict_last(&mut self, model: &mut Model) -> Range<usize> {
+        let (ops, _) = self.cached.pop().expect("one is cached");
+        model.weights.place_streamed(&model.base.graph.group_matrices(ops.start), None);
+        ops
     }
 
     fn send(&mut self, model: &Model, op: usize) -> Result<()> {
         let (graph, weights) = (&model.graph, &model.weights);
         self.copies.wait_for(&self.repacked)?;
-        for weight in graph.all_ops()[op].matrices() {
+        for weight in graph.group_matrices(op) {
             let (tensor, mut address) = (&graph[weight], weights.staged(weight));
             for first in (0..tensor.rows()).step_by(tensor.adjoining_rows()) {
                 let bytes = tensor.bytes(first..first + tensor.adjoining_rows());
@@ -109,7 +110,7 @@ impl WeightUploader {
 }
 
 fn has_matrices(model: &Model, op: usize) -> bool {
-    !model.graph.all_ops()[op].matrices().is_empty()
+    !model.graph.group_matrices(op).is_empty()
 }
 
 impl Drop for WeightUploader {

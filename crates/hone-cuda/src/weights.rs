@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use hone_gpu::{Address, Arena, Fields, Result};
-use hone_graph::{Graph, Op, Rope, Weight, parallel};
+use hone_graph::{Graph, Rope, Weight, parallel};
 use hone_weights::{Tensor, TensorType};
 
 use crate::driver::{Buffer, Context, PinnedBuffer, Stream};
@@ -41,6 +41,8 @@ pub struct Matrix {
     pub address: Address,
     /// Where each slice's [`factor`] is, or zero.
     pub factors: Address,
+    /// Of all slices, or zero.
+    pub biases: Address,
     pub kind: TensorType,
     /// In one slice.
     pub rows: usize,
@@ -77,14 +79,14 @@ pub fn factor(tensor: &Tensor, row: usize) -> Option<f32> {
 #[derive(Default)]
 pub struct Weights {
     matrices: HashMap<Weight, Matrix>,
-    /// The matrices that come from the host, each with its range among those of its op.
+    /// The matrices that come from the host, each with its range among those of its group.
     streamed: HashMap<Weight, Range<Address>>,
     /// Where streamed ops take turns: the rows that arrive, and their tiles.
     arriving_rows: Address,
     passing_tiles: Address,
     /// Everything else, as f32.
     vectors: HashMap<Weight, Address>,
-    /// Each rotation, and where its frequencies are.
+    /// Each rotation, and where its frequencies are, followed by their axes.
     ropes: Vec<(Rope, Address)>,
 }
 
@@ -103,21 +105,25 @@ impl Piece<'_> {
 
 impl Weights {
     pub fn lay_out(graph: &Graph, memory: &mut Arena) -> Self {
-        let mut weights = Self::default();
+        let (mut weights, mut turn) = (Self::default(), Arena::of_bytes(0));
         for (index, op) in graph.all_ops().iter().enumerate() {
             if let Some(rope) = op.attention().map(|layer| &layer.rope)
                 && weights.ropes.iter().all(|(known, _)| known != rope)
             {
-                weights.ropes.push((rope.clone(), memory.floats(rope.frequencies.len())));
+                weights.ropes.push((rope.clone(), memory.floats(2 * rope.frequencies.len())));
             }
-            let mut turn = Arena::of_bytes(0);
+            if !graph.group(index).is_empty() {
+                turn = Arena::of_bytes(0);
+            }
             for (weight, slices) in graph.stacks(op) {
                 weights.matrices.entry(weight).or_insert_with(|| {
                     let tensor = &graph[weight];
                     let (kind, rows, columns) =
                         (tensor.kind(), tensor.rows() / slices, tensor.columns());
                     let factors = factor(tensor, 0).map_or(0, |_| memory.floats(slices));
-                    let matrix = Matrix { address: 0, factors, kind, rows, columns, slices };
+                    let biases = graph.bias(weight).map_or(0, |it| memory.floats(it.len()));
+                    let matrix =
+                        Matrix { address: 0, factors, biases, kind, rows, columns, slices };
                     let len = slices * matrix.slice_bytes();
                     if !graph.streamed().contains(&index) {
                         return Matrix { address: memory.take(len), ..matrix };
@@ -132,21 +138,21 @@ impl Weights {
             }
         }
         // Rows take no more room than their tiles.
-        let streamed = &graph.all_ops()[graph.streamed()];
-        let len = streamed.iter().map(|op| weights.streamed_bytes(op)).max().unwrap_or(0);
+        let streamed = || graph.streamed().map(|op| graph.group_matrices(op));
+        let len = streamed().map(|it| weights.streamed_bytes(&it)).max().unwrap_or(0);
         [weights.passing_tiles, weights.arriving_rows] = [(); 2].map(|()| memory.take(len));
-        streamed.iter().for_each(|op| weights.place_streamed(op, None));
+        streamed().for_each(|it| weights.place_streamed(&it, None));
         weights
     }
 
-    /// What a streamed op's tiles take.
-    pub fn streamed_bytes(&self, op: &Op) -> usize {
-        op.matrices().iter().map(|it| self.streamed[it].end).max().unwrap_or(0)
+    /// What the tiles of a streamed group take.
+    pub fn streamed_bytes(&self, matrices: &[Weight]) -> usize {
+        matrices.iter().map(|it| self.streamed[it].end).max().unwrap_or(0)
     }
 
     /// Gives those tiles a place of their own, or else the one that streamed ops share.
-    pub fn place_streamed(&mut self, op: &Op, place: Option<Address>) {
-        for weight in op.matrices() {
+    pub fn place_streamed(&mut self, matrices: &[Weight], place: Option<Address>) {
+        for &weight in matrices {
             let address = place.unwrap_or(self.passing_tiles) + self.streamed[&weight].start;
             self.matrices.entry(weight).and_modify(|matrix| matrix.address = address);
         }
@@ -190,7 +196,14 @@ impl Weights {
             stream.upload(address, bytemuck::cast_slice(&graph[weight].to_f32()))?;
         }
         for (rope, address) in &self.ropes {
-            stream.upload(*address, bytemuck::cast_slice(&rope.frequencies))?;
+            let axes = rope.axes[..rope.frequencies.len()].iter().map(|&axis| axis as f32);
+            let floats: Vec<f32> = rope.frequencies.iter().copied().chain(axes).collect();
+            stream.upload(*address, bytemuck::cast_slice(&floats))?;
+        }
+        for (&weight, matrix) in &self.matrices {
+            graph
+                .bias(weight)
+                .map_or(Ok(()), |it| stream.upload(matrix.biases, bytemuck::cast_slice(it)))?;
         }
         for (&weight, matrix) in self.matrices.iter().filter(|(_, matrix)| matrix.factors != 0) {
             let factors =

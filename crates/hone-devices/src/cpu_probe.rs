@@ -120,7 +120,7 @@ impl Benchmark {
         };
         let (start, mut fastest) = (Instant::now(), f64::INFINITY);
         while start.elapsed() < TIME || fastest.is_infinite() {
-            let (step, start) = (Step { spans: vec![span.clone()] }, Instant::now());
+            let (step, start) = (Step::decode(vec![span.clone()]), Instant::now());
             self.cpu.run(step)?;
             fastest = fastest.min(start.elapsed().as_secs_f64());
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hone_graph::{CacheFormat, Graph, PAGE_TOKENS};
+use hone_graph::{CacheFormat, Entry, Graph, PAGE_TOKENS};
 
 use crate::MAX_BOUNDARIES;
 
@@ -17,6 +17,7 @@ pub const MOST_INTERVAL_SNAPSHOTS: usize = 3;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub vocabulary: usize,
+    pub embedding_width: usize,
     pub page_bytes: usize,
     /// The size of a recurrent state or snapshot. Zero for a model that has only attention.
     pub state_bytes: usize,
@@ -66,6 +67,7 @@ impl Config {
         let snapshot_bytes = graph.weight_bytes() / 16 + (96 << 20);
         Self {
             vocabulary: graph.vocabulary(),
+            embedding_width: graph.embedding_width(),
             page_bytes: graph.page_bytes(format),
             state_bytes,
             window,
@@ -74,7 +76,7 @@ impl Config {
             max_running: 32,
             max_waiting: 96,
             speculation: true,
-            has_mtp: graph.draft_width().is_some(),
+            has_mtp: graph.input_width(Entry::DRAFT).is_some(),
             disk: None,
             files: None,
         }

@@ -45,11 +45,12 @@ pub struct CostModel {
     plain: HashMap<usize, f64>,
     /// By the magnitudes of streams and drafts, the share that each draft adds to such a step.
     draft_costs: HashMap<(u32, u32), f64>,
-    /// By number of streams, the share that a round of the model's own guessing adds to it.
+    /// By number of streams, the share that a round of drafting on the device adds to it.
     round_costs: HashMap<usize, f64>,
     /// The seconds of a prefill row, and the depth at which that was measured.
     row: Option<(f64, usize)>,
     prefill_steps: u64,
+    pub steps: usize,
 }
 
 impl CostModel {
@@ -106,14 +107,15 @@ impl CostModel {
         best.0
     }
 
-    /// How many rounds of guessing for all streams do so, when each is right with its chance.
-    pub fn rounds(&self, chances: &[f64], streams: usize) -> usize {
+    /// How many rounds of drafting for all streams do so, when each is right at its rate.
+    pub fn rounds(&self, rates: &[f64], streams: usize) -> usize {
         if !self.plain.contains_key(&streams) {
             return 0;
         }
         let round = self.round_costs.get(&streams).unwrap_or(&DRAFT_COST);
-        let (mut tokens, mut best) = (1.0, (0, DRAFT_MARGIN));
-        for (rounds, chance) in (1..).zip(chances) {
+        let (mut tokens, mut chance, mut best) = (1.0, 1.0, (0, DRAFT_MARGIN));
+        for (rounds, rate) in (1..).zip(rates) {
+            chance *= rate;
             tokens += chance;
             let speed =
                 tokens / (self.step_cost(streams, rounds * streams) + round * rounds as f64);
@@ -132,6 +134,7 @@ impl CostModel {
 
     pub fn observe(&mut self, work: StepLoad, elapsed: Duration) {
         let seconds = elapsed.as_secs_f64().max(1e-7);
+        self.steps += 1;
         if work.prefill_rows > 0 {
             self.prefill_steps += 1;
             // The whole step is charged to its prefill, so the next one is of the right length

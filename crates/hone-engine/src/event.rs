@@ -40,7 +40,7 @@ pub struct Logprobs {
     pub top: Vec<(u32, f32)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub finish: Finish,
     pub prompt_tokens: usize,
@@ -57,11 +57,12 @@ pub struct Summary {
     pub decode_time: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Finish {
     /// This stop token was sampled.
     Stop(u32),
     /// `max_tokens` or the window was reached.
+    #[default]
     Length,
     Cancelled,
 }

@@ -4,9 +4,10 @@
 mod cache;
 mod config;
 mod cost_model;
+mod drafters;
 mod engine;
 mod event;
-mod ngram;
+mod media;
 mod reply;
 mod request;
 mod scheduler;
@@ -18,5 +19,6 @@ mod tests;
 pub use config::{Config, DiskConfig, ModelFiles};
 pub use engine::{Engine, Generation, RequestHandle};
 pub use event::{CacheHit, Event, Failure, Finish, Logprobs, Summary};
+pub use media::Media;
 pub use request::{Grammar, MAX_BOUNDARIES, MAX_LOGPROBS, Refusal, Request, Sampler};
 pub use stats::Stats;

@@ -1,9 +1,10 @@
 //! The caller's side of a sequence: how its tokens are chosen, when it ends, and its events.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hone_graph::{Penalties, Sampling};
 
@@ -48,13 +49,15 @@ pub struct Reply {
 
 impl Reply {
     pub fn new(
-        request: Request,
+        request: &mut Request,
         config: &Config,
         sink: Sink,
         shared_state: Arc<SharedState>,
         now: Instant,
     ) -> Self {
-        let Request { prompt, sampler, stop_tokens, suppressed_tokens, .. } = request;
+        let (sampler, prompt_tokens) = (request.sampler, request.prompt.len());
+        let [stop_tokens, suppressed_tokens] =
+            [&mut request.stop_tokens, &mut request.suppressed_tokens].map(take);
         let penalties =
             [sampler.repetition_penalty - 1.0, sampler.presence_penalty, sampler.frequency_penalty];
         let never = [&suppressed_tokens[..], if request.ignore_eos { &stop_tokens } else { &[] }];
@@ -66,26 +69,16 @@ impl Reply {
             shared_state,
             sampler,
             seed: sampler.seed.unwrap_or_else(|| fastrand::u64(..)),
-            logit_bias: request.logit_bias,
+            logit_bias: take(&mut request.logit_bias),
             stop_tokens,
             suppressed_tokens,
             free_mask,
-            grammar: request.grammar,
+            grammar: request.grammar.take(),
             grammar_mask: None,
             counts: (penalties != [0.0; 3]).then(BTreeMap::new),
             logprobs: request.logprobs,
-            max_tokens: request.max_tokens.unwrap_or(usize::MAX).min(config.window - prompt.len()),
-            summary: Summary {
-                finish: Finish::Length,
-                prompt_tokens: prompt.len(),
-                cached_tokens: 0,
-                generated_tokens: 0,
-                drafted_tokens: 0,
-                accepted_drafts: 0,
-                queue_time: Duration::ZERO,
-                prefill_time: Duration::ZERO,
-                decode_time: Duration::ZERO,
-            },
+            max_tokens: request.max_tokens.unwrap_or(usize::MAX).min(config.window - prompt_tokens),
+            summary: Summary { prompt_tokens, ..Summary::default() },
             failed: false,
             since: now,
             has_started: false,

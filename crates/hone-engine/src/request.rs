@@ -5,6 +5,8 @@ use std::sync::Arc;
 use hone_graph::Sampling;
 use serde::{Deserialize, Serialize};
 
+use crate::media::{MIN_MEDIA_ROWS, Media};
+
 /// The most alternatives that a request may ask for at each position.
 pub const MAX_LOGPROBS: usize = 20;
 /// The most [`Request::boundaries`] that are used.
@@ -13,6 +15,8 @@ pub const MAX_BOUNDARIES: usize = 4;
 #[derive(Default)]
 pub struct Request {
     pub prompt: Vec<u32>,
+    /// In the order of their rows.
+    pub media: Vec<Media>,
     /// Clamped to the room left in the window. Zero only reads the prompt.
     pub max_tokens: Option<usize>,
     pub sampler: Sampler,
@@ -99,6 +103,24 @@ pub enum Refusal {
 }
 
 impl Request {
+    /// What is left to refuse once the width of the model's embeddings is known.
+    pub(crate) fn check_media(&self, width: usize) -> Result<(), Refusal> {
+        let ends = self.media.iter().flat_map(|it| [it.rows.start, it.rows.end]);
+        let is_whole = |it: &Media| {
+            it.rows.len() >= MIN_MEDIA_ROWS && it.embeddings.len() == it.rows.len() * width
+        };
+        let problem = if !ends.chain([self.prompt.len()]).is_sorted() {
+            "media must lie within the prompt, in order".into()
+        } else if !self.media.iter().all(is_whole) {
+            format!("media must have {MIN_MEDIA_ROWS} rows or more, each of {width} numbers")
+        } else if self.prompt_logprobs && !self.media.is_empty() {
+            "a prompt with media has no log-probabilities".into()
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::InvalidSetting(problem))
+    }
+
     /// Everything that can be refused without a loaded model.
     pub fn check(&self, vocabulary: usize, window: usize) -> Result<(), Refusal> {
         let tokens = self.prompt.len();

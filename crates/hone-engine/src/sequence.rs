@@ -7,9 +7,9 @@ use hone_graph::{Output, RowOutput, SAMPLED_TOKEN, Span};
 
 use crate::cache::{Allocation, SnapshotKind, SnapshotPriority};
 use crate::config::{MOST_INTERVAL_SNAPSHOTS, SNAPSHOT_INTERVAL};
-use crate::ngram::{Draft, Index};
+
 use crate::reply::Reply;
-use crate::{CacheHit, Failure, Finish, MAX_BOUNDARIES};
+use crate::{CacheHit, Failure, Finish, MAX_BOUNDARIES, Media, Request};
 
 /// Fewer tokens than this are quicker to compute again than to wait for or to snapshot.
 pub const MIN_REUSED_TOKENS: usize = 32;
@@ -18,8 +18,9 @@ pub struct Sequence {
     /// Increases with arrival.
     pub id: u64,
     pub arrival: Instant,
-    /// The prompt, and as much of the reply as is known.
+    /// The prompt with its media [stamped](Media::stamp), and as much of the reply as is known.
     pub tokens: Vec<u32>,
+    media: Vec<Media>,
     pub reply: Reply,
     pub allocation: Allocation,
     /// The rows given to the device, without drafts that are not yet accepted.
@@ -39,13 +40,28 @@ pub struct Sequence {
     unscored: Option<usize>,
     /// Whether the device's results for it are not to be kept.
     pub is_invalid: bool,
-    pub index: Index,
-    /// What may follow the last known token, going by earlier text.
-    pub guess: Draft,
-    /// The same from the model's own block, if that was asked.
-    pub prediction: Draft,
-    /// The hidden state after this many tokens, which that block goes on from.
+    /// What may follow the last known token.
+    pub draft: Draft,
+    /// The hidden state after this many tokens, which a drafter may go on from.
     pub hidden: Option<(usize, Vec<f32>)>,
+}
+
+/// Tokens that may come next, each with the chance that it and all before it are right.
+#[derive(Default)]
+pub struct Draft {
+    pub tokens: Vec<u32>,
+    pub chances: Vec<f64>,
+}
+
+impl Draft {
+    /// Each token is right at its rate, if those before it are.
+    pub fn new(tokens: Vec<u32>, rates: impl IntoIterator<Item = f64>) -> Self {
+        let chances = rates.into_iter().take(tokens.len()).scan(1.0, |chance, rate| {
+            *chance *= rate;
+            Some(*chance)
+        });
+        Self { chances: chances.collect(), tokens }
+    }
 }
 
 /// What a sequence needs of the next step.
@@ -78,14 +94,9 @@ pub struct SubmittedSpan {
 }
 
 impl Sequence {
-    pub fn new(
-        id: u64,
-        tokens: Vec<u32>,
-        mut boundaries: Vec<usize>,
-        scores_prompt: bool,
-        reply: Reply,
-        arrival: Instant,
-    ) -> Self {
+    pub fn new(id: u64, request: Request, reply: Reply, arrival: Instant) -> Self {
+        let Request { prompt: mut tokens, media, mut boundaries, prompt_logprobs, .. } = request;
+        media.iter().for_each(|media| media.stamp(&mut tokens));
         boundaries.retain(|boundary| (1..=tokens.len()).contains(boundary));
         boundaries.sort_unstable();
         boundaries.dedup();
@@ -96,6 +107,7 @@ impl Sequence {
             id,
             arrival,
             tokens,
+            media,
             reply,
             allocation: Allocation::default(),
             submitted: 0,
@@ -106,11 +118,9 @@ impl Sequence {
             resumed: 0,
             boundaries,
             planned_snapshots: BTreeMap::new(),
-            unscored: scores_prompt.then_some(0),
+            unscored: prompt_logprobs.then_some(0),
             is_invalid: false,
-            index: Index::default(),
-            guess: Draft::default(),
-            prediction: Draft::default(),
+            draft: Draft::default(),
             hidden: None,
         }
     }
@@ -214,10 +224,6 @@ impl Sequence {
         !self.reply.has_ended() && self.reply.summary.generated_tokens >= 2
     }
 
-    pub fn best_guess(&self) -> &Draft {
-        if self.prediction.tokens.is_empty() { &self.guess } else { &self.prediction }
-    }
-
     pub fn need(&self) -> Need {
         if self.loading.is_some() || self.reply.has_ended() {
             return Need::Nothing;
@@ -237,7 +243,8 @@ impl Sequence {
         let (position, end) = (self.submitted, self.submitted + rows);
         let runs_ahead = position == self.tokens.len();
         let mut tokens = self.tokens.get(position..end).unwrap_or(&[SAMPLED_TOKEN]).to_vec();
-        let mut outputs = Vec::new();
+        let (mut outputs, mut embeddings) = (Vec::new(), Vec::new());
+        self.media.iter().for_each(|it| embeddings.extend(it.embed(position, &mut tokens)));
         if !self.reply.has_ended() && self.scoring_from().is_some() {
             let scored = position..end.min(self.reply.summary.prompt_tokens - 1);
             outputs.extend((0..scored.len()).map(|row| Output {
@@ -264,6 +271,7 @@ impl Sequence {
             tokens,
             accepted_drafts: self.accepted_drafts,
             outputs,
+            embeddings,
             ..Span::default()
         }
     }

@@ -1,6 +1,6 @@
 //! Which later ops may share the current op's launch. Those that are taken leave the walk.
 
-use hone_graph::{Activation, Norm, Op, Value};
+use hone_graph::{Activation, Norm, Op, Routes, Value};
 
 use crate::walk::Walk;
 
@@ -21,7 +21,7 @@ pub struct ChainedNorm {
     pub adds: bool,
 }
 
-impl<Launch> Walk<'_, Launch> {
+impl<'a, Launch> Walk<'a, Launch> {
     /// Takes the next op, if it is a gate and nothing else reads the current op's only result.
     pub fn take_gate(&mut self) -> Option<FusedGate> {
         let &Op::Gate { input, first, gate, activation, output } = self.peek()? else {
@@ -36,6 +36,12 @@ impl<Launch> Walk<'_, Launch> {
             && self.model.graph.uses(gate) == 2;
         self.run.start += usize::from(suits);
         suits.then_some(FusedGate { input, first, activation, output })
+    }
+
+    /// Takes the next op, if it is the experts that these routes are for.
+    pub fn take_experts(&mut self, routes: Routes) -> Option<&'a Op> {
+        let is_theirs = |op: &&Op| matches!(op, Op::AddExperts { experts, .. } if experts.routes.choices == routes.choices);
+        self.peek().filter(is_theirs).inspect(|_| self.run.start += 1)
     }
 
     /// Takes up to `most` of the next ops, while they are norms of one size or the zeros between.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hone_graph::{DeviceError, Graph, Slot, Span, Step};
+use hone_graph::{DeviceError, Entry, Graph, Slot, Span, Step};
 
 use crate::Result;
 
@@ -25,7 +25,7 @@ impl PendingDrafts {
 
     /// Notes that the step will run.
     pub(crate) fn advance(&mut self, step: &Step) {
-        if !step.takes_draft_entry() {
+        if step.entry == Entry::DECODE {
             self.0.extend(step.spans.iter().map(|span| (span.slot, span.drafts)));
         }
     }

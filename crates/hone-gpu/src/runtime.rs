@@ -1,13 +1,15 @@
 //! Any GPU back end as a [`Device`], and as a [`Part`] of a split.
 
 use std::collections::VecDeque;
+use std::mem::replace;
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use hone_graph::DeviceError::InvalidStep;
 use hone_graph::split::Part;
 use hone_graph::{
-    CacheFormat, Device, Graph, PageId, Slot, Snapshot, Step, StepOutput, Value, Workload,
+    CacheFormat, Device, Entry, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value,
+    Workload,
 };
 use hone_tune::Kernel;
 
@@ -24,6 +26,8 @@ pub struct Runtime<B: Backend> {
     pub(crate) drafts: PendingDrafts,
     pub(crate) trial: Trial,
     begun: Option<(Step, Shape<B::Geometry>)>,
+    /// That step's embedded rows, each run by its first. The back end sees token 0 there.
+    embedded: Vec<(usize, Vec<f32>)>,
     running: VecDeque<(Step, B::PendingStep)>,
 }
 
@@ -32,8 +36,8 @@ pub struct Runtime<B: Backend> {
 pub(crate) struct Trial {
     /// Set by a profile, in place of the tuner's usual three.
     pub only: Option<Workload>,
-    /// Every kernel, with the first workload that runs it.
-    pub kernels: OnceLock<Vec<(Kernel, Workload)>>,
+    /// Every kernel, with the first workload and entry that runs it.
+    pub kernels: OnceLock<Vec<(Kernel, Workload, Entry)>>,
     /// The workload whose context is on the GPU.
     pub workload: Option<Workload>,
     /// The kernel whose inputs are there.
@@ -42,8 +46,8 @@ pub(crate) struct Trial {
 
 impl<B: Backend> Runtime<B> {
     pub fn load(gpu: B::Gpu, graph: Graph, format: CacheFormat) -> Result<Self> {
-        let (drafts, trial, begun, running) = Default::default();
-        Ok(Self { backend: B::load(gpu, graph, format)?, drafts, trial, begun, running })
+        let (drafts, trial, begun, embedded, running) = Default::default();
+        Ok(Self { backend: B::load(gpu, graph, format)?, drafts, trial, begun, embedded, running })
     }
 
     /// Frees what the tuner holds, and compiles what would otherwise stall the first steps.
@@ -66,9 +70,39 @@ impl<B: Backend> Runtime<B> {
         }
     }
 
+    /// Launches as far as the last of `ops` that takes the embedded rows, and returns the others.
+    fn write_embedded(&mut self, mut ops: Range<usize>) -> Result<Range<usize>> {
+        for at in if self.embedded.is_empty() { 0..0 } else { ops.clone() } {
+            if let Op::Embed { takes_embeddings: true, output, .. } = self.graph().all_ops()[at] {
+                self.backend.launch(self.shape()?, replace(&mut ops.start, at + 1)..at + 1)?;
+                let model = self.backend.model();
+                let (start, pitch) =
+                    (model.address(output), output.width * model.activations.float_size);
+                self.embedded
+                    .iter()
+                    .try_for_each(|(row, it)| self.backend.write(start + row * pitch, it))?;
+            }
+        }
+        Ok(ops)
+    }
+
     fn shape(&self) -> Result<Shape<B::Geometry>> {
         self.begun.as_ref().map(|(_, shape)| *shape).ok_or(InvalidStep("none was begun"))
     }
+}
+
+fn take_embedded(step: &mut Step, width: usize) -> Vec<(usize, Vec<f32>)> {
+    let (mut runs, mut first_row) = (Vec::new(), 0);
+    for span in &mut step.spans {
+        let rows: Vec<usize> = span.embedded_rows().collect();
+        for run in rows.chunk_by(|a, b| a + 1 == *b) {
+            let rest = span.embeddings.split_off(run.len() * width);
+            runs.push((first_row + run[0], replace(&mut span.embeddings, rest)));
+            span.tokens[run[0]..][..run.len()].fill(0);
+        }
+        first_row += span.tokens.len();
+    }
+    runs
 }
 
 impl<B: Backend> Part for Runtime<B> {
@@ -76,11 +110,12 @@ impl<B: Backend> Part for Runtime<B> {
         &self.backend.model().graph
     }
 
-    fn begin(&mut self, step: Step) -> Result<()> {
+    fn begin(&mut self, mut step: Step) -> Result<()> {
         self.end_trial();
         self.begun = None;
         step.check(self.graph(), self.max_rows()).map_err(InvalidStep)?;
         self.drafts.check(self.graph(), &step)?;
+        self.embedded = take_embedded(&mut step, self.graph().embedding_width());
         let shape = self.backend.begin(&step, &self.drafts)?;
         self.begun = Some((step, shape));
         Ok(())
@@ -91,6 +126,7 @@ impl<B: Backend> Part for Runtime<B> {
     }
 
     fn advance(&mut self, ops: Range<usize>) -> Result<()> {
+        let ops = self.write_embedded(ops)?;
         self.backend.launch(self.shape()?, ops)
     }
 
@@ -103,6 +139,7 @@ impl<B: Backend> Part for Runtime<B> {
     }
 
     fn finish(&mut self, ops: Range<usize>) -> Result<()> {
+        let ops = self.write_embedded(ops)?;
         let (step, shape) = self.begun.take().ok_or(InvalidStep("none was begun"))?;
         let pending = self.backend.finish(&step, shape, ops)?;
         self.drafts.advance(&step);

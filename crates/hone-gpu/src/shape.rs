@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::ops::{Deref, Range};
 
-use hone_graph::Step;
+use hone_graph::{Entry, Step};
 
 const MAX_CACHED_SHAPES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape<Geometry> {
-    pub takes_draft_entry: bool,
+    pub entry: Entry,
     pub rows: usize,
     pub spans: usize,
     pub outputs: usize,
@@ -23,7 +23,7 @@ pub struct Shape<Geometry> {
 impl<Geometry> Shape<Geometry> {
     pub fn of(step: &Step, geometry: Geometry) -> Self {
         Self {
-            takes_draft_entry: step.takes_draft_entry(),
+            entry: step.entry,
             rows: step.rows(),
             spans: step.spans.len(),
             outputs: step.outputs().count(),

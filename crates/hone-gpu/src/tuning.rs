@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hone_graph::split::Part;
-use hone_graph::{Cost, Device, DeviceError, PAGE_TOKENS, Step, Workload};
+use hone_graph::{Cost, Device, DeviceError, Entry, PAGE_TOKENS, Step, Workload};
 use hone_tune::{Kernel, Limits, Phase, Tunable};
 
 use crate::Result;
@@ -27,12 +27,19 @@ impl<B: Benchmark> Runtime<B> {
     }
 
     pub fn random_step(&self, workload: Workload) -> Step {
-        random_step(workload, self.graph().vocabulary())
+        self.trial_step(workload, Entry::DECODE)
+    }
+
+    fn trial_step(&self, workload: Workload, entry: Entry) -> Step {
+        let mut step = Step { entry, ..random_step(workload, self.graph().vocabulary()) };
+        let len = workload.rows_each * self.graph().input_width(entry).unwrap_or(0);
+        step.spans.iter_mut().for_each(|span| span.embeddings = vec![1.0; len]);
+        step
     }
 
     /// The time of a whole step without the host's part, and the number of its launches.
     pub(crate) fn time_step(&mut self, workload: Workload) -> Result<(Duration, usize)> {
-        let shape = self.begin_trial(workload)?;
+        let shape = self.begin_trial(workload, Entry::DECODE)?;
         self.trial.fed = None;
         // The second plan does without what the driver refuses of the first.
         let _ = self.backend.compile(&self.plan(shape));
@@ -42,42 +49,45 @@ impl<B: Benchmark> Runtime<B> {
     }
 
     fn plan(&self, shape: Shape<B::Geometry>) -> Stages<B> {
-        self.backend.plan(shape, self.graph().entry_for(false))
+        self.backend.plan(shape, self.graph().entry(shape.entry))
     }
 
-    fn workloads(&self) -> Vec<Workload> {
+    fn workloads(&self) -> Vec<(Workload, Entry)> {
         // An agent's usual depth, or what a small GPU has room and time for.
         let (model, (memory, deepest)) = (self.backend.model(), self.backend.capacity());
         let pages = memory / 32 / model.graph.page_bytes(model.format).max(1);
         let depth = (pages * PAGE_TOKENS).min(deepest);
-        let usual = vec![
+        let usual = [
             Workload { sequences: 1, rows_each: 1, depth },
             Workload { sequences: 8, rows_each: 1, depth: depth / 8 },
             Workload { sequences: 1, rows_each: model.max_rows, depth: depth / 8 },
         ];
-        self.trial.only.map_or(usual, |only| vec![only])
+        let all = model.graph.entries().flat_map(|entry| usual.map(|it| (it, entry)));
+        // Drafts come a token at a time.
+        let all = all.filter(|&(it, entry)| entry != Entry::DRAFT || it.rows_each == 1);
+        self.trial.only.map_or(all.collect(), |only| vec![(only, Entry::DECODE)])
     }
 
-    fn listing(&self) -> &[(Kernel, Workload)] {
+    fn listing(&self) -> &[(Kernel, Workload, Entry)] {
         self.trial.kernels.get_or_init(|| {
             let Model { graph, format, .. } = self.backend.model();
-            let mut listing = Vec::<(Kernel, Workload)>::new();
-            for workload in self.workloads() {
+            let mut listing = Vec::<(Kernel, Workload, Entry)>::new();
+            for (workload, entry) in self.workloads() {
                 let phase = match (workload.sequences, workload.rows_each) {
                     (1, 1) => Phase::Decode,
                     (_, 1) => Phase::Batch,
                     _ => Phase::Prefill,
                 };
-                let shape = self.backend.shape(&self.random_step(workload));
+                let shape = self.backend.shape(&self.trial_step(workload, entry));
                 for Stage { name, parameters, op, cost, .. } in self.plan(shape) {
-                    if let Some((kernel, first)) = listing.iter_mut().find(|it| it.0.name == name) {
-                        kernel.calls += usize::from(*first == workload);
+                    if let Some(known) = listing.iter_mut().find(|it| it.0.name == name) {
+                        known.0.calls += usize::from((known.1, known.2) == (workload, entry));
                         continue;
                     }
                     let of_op = || graph.cost(&graph.all_ops()[op], workload, *format);
                     let Cost { bytes, operations } = cost.unwrap_or_else(of_op);
                     let kernel = Kernel { name, phase, parameters, calls: 1, bytes, operations };
-                    listing.push((kernel, workload));
+                    listing.push((kernel, workload, entry));
                 }
             }
             listing
@@ -85,8 +95,8 @@ impl<B: Benchmark> Runtime<B> {
     }
 
     /// Puts the workload's context on the GPU, and its tables under the current settings.
-    fn begin_trial(&mut self, workload: Workload) -> Result<Shape<B::Geometry>> {
-        let step = self.random_step(workload);
+    fn begin_trial(&mut self, workload: Workload, entry: Entry) -> Result<Shape<B::Geometry>> {
+        let step = self.trial_step(workload, entry);
         if self.trial.workload != Some(workload) {
             let filled = self.fill_context(workload);
             self.trial.workload = Some(workload);
@@ -108,13 +118,13 @@ impl<B: Benchmark> Runtime<B> {
 
     /// The stages before the kernel's first, and every layer's stage of it under `setting`.
     fn candidate(&mut self, kernel: usize, setting: &[u32]) -> Result<[Stages<B>; 2]> {
-        let (Kernel { name, .. }, workload) = self.listing()[kernel].clone();
+        let (Kernel { name, .. }, workload, entry) = self.listing()[kernel].clone();
         if self.trial.workload != Some(workload) {
-            self.begin_trial(workload)?;
+            self.begin_trial(workload, entry)?;
         }
         let kept = self.backend.model().settings.clone();
         self.backend.model_mut().settings.insert(name.clone(), setting.into());
-        let stages = self.begin_trial(workload).map(|shape| self.plan(shape));
+        let stages = self.begin_trial(workload, entry).map(|shape| self.plan(shape));
         self.backend.model_mut().settings = kept;
         let mut before = stages?;
         let mut own = before.split_off(before.iter().take_while(|it| it.name != name).count());
@@ -153,7 +163,8 @@ impl<B: Benchmark> Runtime<B> {
         if B::REUSES_TEMPORARIES {
             // The earlier stages run again, so their recurrent states must start alike each time.
             self.drafts.0.clear();
-            self.backend.begin(&self.random_step(self.listing()[kernel].1), &self.drafts)?;
+            let (_, workload, entry) = self.listing()[kernel];
+            self.backend.begin(&self.trial_step(workload, entry), &self.drafts)?;
             self.trial.fed = None;
             self.feed(kernel, &before)?;
             self.trial.fed = None;
@@ -174,7 +185,7 @@ impl<B: Benchmark> Tunable for Runtime<B> {
     }
 
     fn kernels(&self) -> Vec<Kernel> {
-        self.listing().iter().map(|(kernel, _)| kernel.clone()).collect()
+        self.listing().iter().map(|(kernel, ..)| kernel.clone()).collect()
     }
 
     fn measure_limits(&mut self) -> Limits {

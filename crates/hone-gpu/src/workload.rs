@@ -22,5 +22,5 @@ pub fn random_step(workload: Workload, vocabulary: usize) -> Step {
         outputs: vec![last.clone()],
         ..Span::default()
     };
-    Step { spans: (0..workload.sequences).map(span).collect() }
+    Step::decode((0..workload.sequences).map(span).collect())
 }

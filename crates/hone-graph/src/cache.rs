@@ -18,12 +18,14 @@ pub const PAGE_TOKENS: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CacheShape {
     pub heads: usize,
+    /// Of a key.
     pub head_size: usize,
+    pub value_size: usize,
 }
 
 impl CacheShape {
     pub fn page_bytes(self, format: CacheFormat) -> usize {
-        self.heads * format.head_page_bytes(self.head_size)
+        self.heads * format.head_page_bytes(self)
     }
 
     /// Caches that share a page, each with the offset at which it starts there.
@@ -76,13 +78,13 @@ impl CacheFormat {
 
     /// The size of one token's key and value in one head.
     #[inline]
-    pub fn token_bytes(self, head_size: usize) -> usize {
-        self.keys().record_bytes(head_size) + self.values().record_bytes(head_size)
+    pub fn token_bytes(self, shape: CacheShape) -> usize {
+        self.keys().record_bytes(shape.head_size) + self.values().record_bytes(shape.value_size)
     }
 
     #[inline]
-    pub fn head_page_bytes(self, head_size: usize) -> usize {
-        PAGE_TOKENS * self.token_bytes(head_size)
+    pub fn head_page_bytes(self, shape: CacheShape) -> usize {
+        PAGE_TOKENS * self.token_bytes(shape)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What an op costs, and a name for its shape.
 
-use crate::{CacheFormat, Graph, Op, Recurrent, Weight};
+use crate::{CacheFormat, Graph, Mask, Op, Recurrent, Weight};
 
 /// A step of equal spans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,23 +33,32 @@ impl Graph {
         let mut multiply = |weight: Weight, read_share: f64, used_share: f64| {
             let tensor = &self[weight];
             cost.bytes += read_share * tensor.size() as f64;
-            cost.operations += 2.0 * rows * used_share * (tensor.rows() * tensor.columns()) as f64;
+            let biases = self.bias(weight).unwrap_or_default();
+            cost.bytes += read_share * size_of_val(biases) as f64;
+            let each_row = 2 * tensor.rows() * tensor.columns() + biases.len();
+            cost.operations += rows * used_share * each_row as f64;
         };
         op.dense_matrices().into_iter().for_each(|weight| multiply(weight, 1.0, 1.0));
         match op {
             Op::AddExperts { experts, .. } => {
-                let used = experts.router.used as f64 / self[experts.router.weight].rows() as f64;
+                let used = experts.routes.used as f64 / experts.routes.count as f64;
                 let touched = 1.0 - (1.0 - used).powf(rows);
                 experts.routed.matrices().for_each(|it| multiply(it, touched, used));
             }
             Op::Attend { attention, .. } => {
                 let visible = work.depth - attention.first_seen(work.depth) + work.rows_each;
-                let token_bytes = attention.cache_format(format).token_bytes(attention.head_size);
-                let seen = work.depth as f64 + (work.rows_each + 1) as f64 / 2.0;
-                let seen = attention.window.map_or(seen, |window| seen.min(window as f64));
+                let token_bytes =
+                    attention.cache_format(format).token_bytes(attention.cache_shape());
+                let earlier = work.depth as f64 + (work.rows_each + 1) as f64 / 2.0;
+                let later = (work.rows_each - 1) as f64 / 2.0
+                    * f64::from(attention.mask == Mask::Bidirectional);
+                let window = attention.window.map_or(f64::INFINITY, |window| window as f64);
+                let (seen, sizes) = (
+                    earlier.min(window) + later.min(window),
+                    attention.head_size + attention.value_size,
+                );
                 cost.bytes = (work.sequences * visible * attention.kv_heads * token_bytes) as f64;
-                cost.operations =
-                    4.0 * rows * seen * (attention.heads * attention.head_size) as f64;
+                cost.operations = 2.0 * rows * seen * (attention.heads * sizes) as f64;
             }
             Op::Recurrent { layer, .. } => {
                 let operations = match layer {
@@ -77,7 +86,7 @@ impl Graph {
         match op {
             Op::Embed { .. } => "embed".into(),
             Op::Zeros { .. } => "zeros".into(),
-            Op::Input { .. } => "given".into(),
+            Op::Input { .. } => "input".into(),
             Op::AddNormed { .. } => "norm".into(),
             Op::Gate { .. } => "gate".into(),
             Op::Concat { .. } => "join".into(),
@@ -85,17 +94,24 @@ impl Graph {
             Op::KeepOutputRows { .. } => "keep".into(),
             Op::Project { .. } => matrices("project", all_rows(), &dense),
             Op::AddProjection { .. } => matrices("add", all_rows(), &dense),
+            Op::Route { .. } => matrices("route", all_rows(), &dense),
             Op::Logits { .. } => matrices("logits", all_rows(), &dense),
             Op::AddFfn { ffn, .. } => matrices("ffn", self[ffn.up].rows().to_string(), &dense),
             Op::AddExperts { experts, .. } => {
-                let (hidden, router) = (self[experts.routed.down].columns(), experts.router);
-                let shape = format!("{hidden} {}/{}", router.used, self[router.weight].rows());
+                let (hidden, routes) = (self[experts.routed.down].columns(), experts.routes);
+                let shape = format!("{hidden} {}/{}", routes.used, routes.count);
                 matrices("experts", shape, &experts.routed.matrices().collect::<Vec<_>>())
             }
             Op::Attend { attention: it, .. } => {
                 let (heads, format) = (it.heads, it.cache_format(format));
                 let window = it.window.map_or(String::new(), |window| format!(" last {window}"));
-                format!("attention {heads}/{}x{} {format}{window}", it.kv_heads, it.head_size)
+                let sizes = Vec::from_iter(it.sizes().map(|size| size.to_string()));
+                let mask = if it.mask == Mask::Causal { "" } else { " bidirectional" };
+                format!(
+                    "attention {heads}/{}x{} {format}{window}{mask}",
+                    it.kv_heads,
+                    sizes.join("+")
+                )
             }
             Op::Recurrent { layer, .. } => match layer {
                 Recurrent::DeltaNet(net) => {

@@ -1,19 +1,19 @@
 //! A finished model description, and what can be read off it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use hone_weights::{Tensor, TensorType};
 
-use crate::{CacheFormat, CacheShape, Op, PAGE_TOKENS, Recurrent, Step, Value, Weight};
+use crate::{CacheFormat, CacheShape, Entry, Op, PAGE_TOKENS, Recurrent, Step, Value, Weight};
 
 /// A model as every device runs it. Made by [`crate::Builder`], which has checked its shapes.
 #[derive(Clone, Debug)]
 pub struct Graph {
     ops: Vec<Op>,
-    /// Where the ordinary entry and the draft entry end among `ops`.
-    ends: [usize; 2],
+    /// Where each entry's ops end.
+    ends: Vec<usize>,
     /// For a part of a divided graph, where it may have to wait for another part.
     pauses: Vec<usize>,
     /// For such a part, what the others send it.
@@ -25,17 +25,27 @@ pub struct Graph {
 /// What all parts of a divided graph share.
 #[derive(Debug)]
 struct Whole {
+    /// Each with the width of its [`Op::Input`].
+    entries: Vec<(Entry, Option<usize>)>,
+    biases: HashMap<Weight, Vec<f32>>,
     buffer_of_value: Vec<usize>,
     buffer_widths: Vec<usize>,
     /// For each value, how often ops name it.
     uses: Vec<usize>,
     vocabulary: usize,
     hidden_width: usize,
-    has_draft_entry: bool,
+    embedding_width: usize,
 }
 
 impl Graph {
-    pub(crate) fn new(ops: Vec<Op>, weights: Vec<Tensor>, value_count: usize) -> Self {
+    /// `later_entries` has the first op of each.
+    pub(crate) fn new(
+        ops: Vec<Op>,
+        later_entries: &[(Entry, usize)],
+        weights: Vec<Tensor>,
+        biases: HashMap<Weight, Vec<f32>>,
+        value_count: usize,
+    ) -> Self {
         let (mut last_use, mut uses) = (vec![0; value_count], vec![0; value_count]);
         for (index, op) in ops.iter().enumerate() {
             for Value { id, .. } in op.values() {
@@ -43,13 +53,17 @@ impl Graph {
             }
         }
         // Layers repeat, so reusing only buffers of equal width wastes little.
+        // Experts' numbers share with no floats, so that a kernel that is timed alone finds some.
+        let routers = ops.iter().filter(|op| matches!(op, Op::Route { .. }));
+        let choices: HashSet<usize> = routers.map(|op| op.outputs()[0].id).collect();
+        let kind = |it: &Value| (it.width, choices.contains(&it.id));
         let mut buffers: Vec<Value> = Vec::new();
         let mut assigned = vec![None; value_count];
         for (index, op) in ops.iter().enumerate() {
             for value in op.values() {
                 assigned[value.id].get_or_insert_with(|| {
                     let free =
-                        |held: &Value| held.width == value.width && last_use[held.id] < index;
+                        |held: &Value| kind(held) == kind(&value) && last_use[held.id] < index;
                     let buffer = buffers.iter().position(free).unwrap_or_else(|| {
                         buffers.push(value);
                         buffers.len() - 1
@@ -59,24 +73,33 @@ impl Graph {
                 });
             }
         }
-        let draft_entry = ops.iter().position(|op| matches!(op, Op::Input { .. }));
+        let (names, starts): (Vec<_>, Vec<_>) =
+            [(Entry::DECODE, 0)].iter().chain(later_entries).copied().unzip();
+        let ends = [&starts[1..], &[ops.len()]].concat();
+        let input_widths = starts.iter().zip(&ends).map(|(&start, &end)| {
+            let input = ops[start..end].iter().find(|op| matches!(op, Op::Input { .. }));
+            input.map(|op| op.outputs()[0].width)
+        });
         let Some(Op::Logits { input, head }) = ops.last() else {
             unreachable!("the builder ends every graph with its logits");
         };
         let whole = Whole {
+            entries: names.into_iter().zip(input_widths).collect(),
+            biases,
             buffer_of_value: assigned.into_iter().flatten().collect(),
             buffer_widths: buffers.iter().map(|value| value.width).collect(),
             uses,
             vocabulary: weights[head.weight.0].rows(),
             hidden_width: input.width,
-            has_draft_entry: draft_entry.is_some(),
+            embedding_width: ops[0].values()[0].width,
         };
-        let ends = [draft_entry.unwrap_or(ops.len()), ops.len()];
+
         Self { ops, ends, pauses: Vec::new(), inputs: Vec::new(), weights, whole: whole.into() }
     }
 
-    /// The graph of some ordinary, draft and streamed ops. Its caches and states count from zero.
-    pub(crate) fn part(&self, sections: [Vec<usize>; 3], mut pauses: Vec<usize>) -> Self {
+    /// The graph of some ops of each entry, and then of some streamed ones. Its caches and states
+    /// count from zero.
+    pub(crate) fn part(&self, sections: &[Vec<usize>], mut pauses: Vec<usize>) -> Self {
         let mut ops: Vec<Op> = sections.iter().flatten().map(|&at| self.ops[at].clone()).collect();
         let mut firsts = [None; 3];
         for op in &mut ops {
@@ -89,7 +112,8 @@ impl Graph {
             };
             *number -= *firsts[kind].get_or_insert(*number);
         }
-        let ends = [sections[0].len(), sections[0].len() + sections[1].len()];
+        let end = |entry: usize| sections.iter().take(entry + 1).map(Vec::len).sum();
+        let ends: Vec<usize> = (0..self.ends.len()).map(end).collect();
         let mut known = HashSet::new();
         let inputs = ops[..ends[0]].iter().flat_map(|op| {
             known.extend(op.outputs().iter().map(|made| made.id));
@@ -111,29 +135,47 @@ impl Graph {
         }
     }
 
-    /// The ops of an ordinary step.
+    /// The ops of [`Entry::DECODE`].
     pub fn ops(&self) -> &[Op] {
         &self.ops[..self.ends[0]]
     }
 
-    /// Those, then the draft entry's, and then the [streamed](Self::streamed) ones. The draft entry
-    /// is a cheap layer that guesses the token after the next.
+    /// Those of every entry, and then the [streamed](Self::streamed) ones.
     pub fn all_ops(&self) -> &[Op] {
         &self.ops
     }
 
-    /// Which of [`Self::all_ops`] a step runs.
-    pub fn entry(&self, step: &Step) -> Range<usize> {
-        self.entry_for(step.takes_draft_entry())
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.whole.entries.iter().map(|&(entry, _)| entry)
     }
 
-    pub fn entry_for(&self, drafts: bool) -> Range<usize> {
-        if drafts { self.ends[0]..self.ends[1] } else { 0..self.ends[0] }
+    /// Which of [`Self::all_ops`] are an entry's.
+    pub fn entry(&self, entry: Entry) -> Range<usize> {
+        match self.entries().position(|it| it == entry) {
+            None => 0..0,
+            Some(0) => 0..self.ends[0],
+            Some(index) => self.ends[index - 1]..self.ends[index],
+        }
     }
 
     /// The host's ops that this part can also run, though it does not hold their matrices.
     pub fn streamed(&self) -> Range<usize> {
-        self.ends[1]..self.ops.len()
+        self.ends[self.ends.len() - 1]..self.ops.len()
+    }
+
+    /// The ops from `first` on that move between devices together: a router with the experts that
+    /// follow it, or any other op alone. No group starts at those experts.
+    pub fn group(&self, first: usize) -> Range<usize> {
+        let is_pair =
+            |at: usize| matches!(self.ops[at..], [Op::Route { .. }, Op::AddExperts { .. }, ..]);
+        match first.checked_sub(1).is_some_and(is_pair) {
+            true => first..first,
+            false => first..first + 1 + usize::from(is_pair(first)),
+        }
+    }
+
+    pub fn group_matrices(&self, first: usize) -> Vec<Weight> {
+        self.ops[self.group(first)].iter().flat_map(Op::matrices).collect()
     }
 
     pub fn is_part(&self) -> bool {
@@ -153,16 +195,26 @@ impl Graph {
     }
 
     /// The step as this graph takes it: a part without the head has no outputs.
-    pub(crate) fn own_share(&self, mut step: Step) -> Step {
+    pub fn own_share(&self, mut step: Step) -> Step {
         if self.logit_count() == 0 {
             step.spans.iter_mut().for_each(|span| span.outputs.clear());
         }
         step
     }
 
-    /// The width of the hidden states that the draft entry takes, if there is one.
-    pub fn draft_width(&self) -> Option<usize> {
-        self.whole.has_draft_entry.then_some(self.whole.hidden_width)
+    /// The width of the entry's [`Op::Input`], if it has one.
+    pub fn input_width(&self, entry: Entry) -> Option<usize> {
+        self.whole.entries.iter().find(|it| it.0 == entry)?.1
+    }
+
+    /// The width of what an [`crate::EMBEDDED_TOKEN`] stands for.
+    pub fn embedding_width(&self) -> usize {
+        self.whole.embedding_width
+    }
+
+    /// What a matmul by this matrix adds, for each of its rows.
+    pub fn bias(&self, matrix: Weight) -> Option<&[f32]> {
+        self.whole.biases.get(&matrix).map(Vec::as_slice)
     }
 
     pub fn hidden_width(&self) -> usize {
@@ -257,8 +309,7 @@ impl Graph {
         match op {
             Op::Embed { table, .. } => stacks.push((*table, 1)),
             Op::AddExperts { experts, .. } => {
-                let count = self[experts.router.weight].rows();
-                stacks.extend(experts.routed.matrices().map(|it| (it, count)));
+                stacks.extend(experts.routed.matrices().map(|it| (it, experts.routes.count)));
             }
             _ => {}
         }

@@ -1,4 +1,21 @@
-//! How ops name their activations and weights.
+//! The names of a graph's entries, activations and weights.
+
+/// A way into a model: a run of ops that a step asks for by name. All share weights and devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Entry(pub &'static str);
+
+impl Entry {
+    /// Every graph's first. Only its steps change a slot's recurrent state and pending drafts.
+    pub const DECODE: Self = Self("decode");
+    /// Guesses the token after the next, from a token and the hidden state before it.
+    pub const DRAFT: Self = Self("draft");
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        Self::DECODE
+    }
+}
 
 /// An activation: one f32 vector for each row of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

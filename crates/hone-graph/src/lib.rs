@@ -21,14 +21,14 @@ pub use cache::{CacheFormat, CacheShape, PAGE_TOKENS};
 pub use cost::{Cost, Workload};
 pub use device::{Device, DeviceError};
 pub use graph::Graph;
-pub use handle::{Value, Weight};
+pub use handle::{Entry, Value, Weight};
 pub use op::{
-    Activation, Attention, DeltaNet, Experts, Ffn, Head, Mamba, Norm, Op, Pairing, Recurrent, Rope,
-    Router, Scoring, SharedExpert, ShortConv, TAPS,
+    Activation, Attention, DeltaNet, Experts, Ffn, Head, Mamba, Mask, Norm, Op, Pairing, Recurrent,
+    Rope, Router, Routes, Scoring, ShortConv, TAPS,
 };
 pub use sampling::{Penalties, Sampling};
 pub use step::{
-    MAX_DRAFTS, MAX_OUTPUTS, Output, PageId, RowOutput, SAMPLED_TOKEN, Slot, Snapshot, Span, Step,
-    StepOutput,
+    EMBEDDED_TOKEN, MAX_DRAFTS, MAX_OUTPUTS, Output, PageId, RowOutput, SAMPLED_TOKEN, Slot,
+    Snapshot, Span, Step, StepOutput,
 };
 pub use window::{PageMemory, SlidingWindows};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Sampling;
+use crate::{Entry, Sampling};
 
 /// The most rows that one step may ask outputs for. It bounds the memory for logits.
 pub const MAX_OUTPUTS: usize = 64;
@@ -10,6 +10,9 @@ pub const MAX_OUTPUTS: usize = 64;
 pub const MAX_DRAFTS: usize = 31;
 /// Stands for the token that was last sampled for the slot, which may not have left the device.
 pub const SAMPLED_TOKEN: u32 = u32::MAX;
+/// Stands for the span's next embedding, such as a row of an image, which is not scaled. Tables
+/// other than the model's first give the row of token 0 for it.
+pub const EMBEDDED_TOKEN: u32 = u32::MAX - 1;
 
 /// [`crate::PAGE_TOKENS`] positions in every cache. Memory is committed when a step first names the
 /// page. Devices index tables by it, so callers reuse low numbers first.
@@ -21,6 +24,7 @@ pub type Slot = usize;
 
 #[derive(Clone, Debug, Default)]
 pub struct Step {
+    pub entry: Entry,
     /// At most one for each slot. The step's rows are theirs, in order.
     pub spans: Vec<Span>,
 }
@@ -45,9 +49,15 @@ pub struct Span {
     pub outputs: Vec<Output>,
     /// The rows after which to copy the recurrent state, in increasing order. None is a draft.
     pub snapshots: Vec<usize>,
-    /// The hidden state before each row. If spans bring these, and then all must, the step takes
-    /// the graph's draft entry, which leaves the slots' state and pending drafts as they are.
+    /// End to end: one for each row if the entry has an [`crate::Op::Input`], and else one for each
+    /// [`EMBEDDED_TOKEN`].
     pub embeddings: Vec<f32>,
+    /// For each row, the three positions that [`crate::Rope::axes`] chooses from. If there are none,
+    /// all three are its position in the cache.
+    pub rope_positions: Vec<[u32; 3]>,
+    /// Positions of this span that see each other under [`crate::Mask::BidirectionalInRanges`], in
+    /// increasing order.
+    pub bidirectional: Vec<Range<usize>>,
 }
 
 /// What is wanted from one row of a span.
@@ -86,6 +96,10 @@ pub struct RowOutput {
 pub struct Snapshot(pub Vec<f32>);
 
 impl Step {
+    pub fn decode(spans: Vec<Span>) -> Self {
+        Self { entry: Entry::DECODE, spans }
+    }
+
     pub fn rows(&self) -> usize {
         self.spans.iter().map(|span| span.tokens.len()).sum()
     }
@@ -112,11 +126,7 @@ impl Step {
             .flat_map(|it| it.snapshots.iter().map(|row| (it.slot, it.position + row + 1)))
     }
 
-    pub fn takes_draft_entry(&self) -> bool {
-        self.spans.iter().any(|span| !span.embeddings.is_empty())
-    }
-
-    /// The output rows alone, for attention that reads what this step has already written.
+    /// The output rows alone, for causal attention that reads what this step has already written.
     pub fn output_rows(&self) -> Self {
         let runs = self.spans.iter().flat_map(|span| {
             span.outputs.chunk_by(|a, b| a.row + 1 == b.row).map(|run| Span {
@@ -124,14 +134,30 @@ impl Step {
                 position: span.position + run[0].row,
                 tokens: span.tokens[run[0].row..][..run.len()].to_vec(),
                 pages: span.pages.clone(),
+                rope_positions: run.iter().map(|it| span.rope_position(it.row)).collect(),
                 ..Span::default()
             })
         });
-        Self { spans: runs.collect() }
+        Self { entry: self.entry, spans: runs.collect() }
     }
 }
 
 impl Span {
+    pub fn rope_position(&self, row: usize) -> [u32; 3] {
+        self.rope_positions.get(row).copied().unwrap_or([(self.position + row) as u32; 3])
+    }
+
+    /// The bidirectional range that holds this position, or else the position alone.
+    pub fn range_at(&self, position: usize) -> Range<usize> {
+        let range = self.bidirectional.iter().find(|it| it.contains(&position));
+        range.cloned().unwrap_or(position..position + 1)
+    }
+
+    /// The rows that are an [`EMBEDDED_TOKEN`].
+    pub fn embedded_rows(&self) -> impl Iterator<Item = usize> {
+        (0..self.tokens.len()).filter(|&row| self.tokens[row] == EMBEDDED_TOKEN)
+    }
+
     /// The position after the last row.
     pub fn end(&self) -> usize {
         self.position + self.tokens.len()

@@ -1,28 +1,34 @@
 //! What a step must keep to.
 
-use crate::{Graph, MAX_DRAFTS, MAX_OUTPUTS, PAGE_TOKENS, SAMPLED_TOKEN, Step};
+use crate::{
+    EMBEDDED_TOKEN, Entry, Graph, MAX_DRAFTS, MAX_OUTPUTS, PAGE_TOKENS, SAMPLED_TOKEN, Step,
+};
 
 impl Step {
     /// Checks the rules of [`Step`] and its spans, on which kernels rely for their memory accesses.
     pub fn check(&self, graph: &Graph, max_rows: usize) -> Result<(), &'static str> {
-        self.check_sizes(graph.vocabulary(), graph.draft_width(), max_rows)
+        rule(graph.entries().any(|it| it == self.entry), "the model lacks the entry")?;
+        for span in &self.spans {
+            let embedded = span.embedded_rows().count();
+            let len = match graph.input_width(self.entry) {
+                Some(width) => Some(span.tokens.len() * width).filter(|_| embedded == 0),
+                None => Some(embedded * graph.embedding_width()),
+            };
+            rule(len == Some(span.embeddings.len()), "a span's embeddings do not fit its rows")?;
+        }
+        self.check_spans(graph.vocabulary(), max_rows)
     }
 
-    /// The same, for a device that has no graph.
-    pub fn check_sizes(
-        &self,
-        vocabulary: usize,
-        draft_width: Option<usize>,
-        max_rows: usize,
-    ) -> Result<(), &'static str> {
-        let drafting = self.takes_draft_entry();
-        let rule = |holds: bool, broken| if holds { Ok(()) } else { Err(broken) };
+    /// Those that need no graph.
+    pub fn check_spans(&self, vocabulary: usize, max_rows: usize) -> Result<(), &'static str> {
         rule((1..=max_rows).contains(&self.rows()), "no rows, or too many")?;
         rule(self.outputs().count() <= MAX_OUTPUTS, "too many outputs")?;
         for (index, span) in self.spans.iter().enumerate() {
             let rows = span.tokens.len();
             let known = |(row, &token): (usize, &u32)| {
-                (token as usize) < vocabulary || (row == 0 && token == SAMPLED_TOKEN)
+                (token as usize) < vocabulary
+                    || token == EMBEDDED_TOKEN
+                    || (row, token) == (0, SAMPLED_TOKEN)
             };
             let earlier = &self.spans[..index];
             rule(earlier.iter().all(|other| other.slot != span.slot), "a slot is used twice")?;
@@ -34,12 +40,22 @@ impl Step {
             rule(increase_below(outputs, rows), "output rows are out of order or range")?;
             let snapshots = span.snapshots.iter().copied();
             rule(increase_below(snapshots, rows - span.drafts), "a snapshot row is invalid")?;
-            let is_whole = draft_width.is_some_and(|it| span.embeddings.len() == rows * it);
+            rule([0, rows].contains(&span.rope_positions.len()), "a row has no rotary position")?;
+            let ends = span.bidirectional.iter().flat_map(|it| [it.start, it.end]);
+            let ends = [span.position].into_iter().chain(ends).chain([span.committed_end()]);
+            rule(ends.is_sorted(), "bidirectional ranges are out of order or range")?;
             let is_plain = span.drafts + span.accepted_drafts + span.snapshots.len() == 0;
-            rule(!drafting || is_whole && is_plain, "a span does not fit the draft entry")?;
+            rule(
+                self.entry == Entry::DECODE || is_plain,
+                "only decoding has drafts and snapshots",
+            )?;
         }
         Ok(())
     }
+}
+
+fn rule(holds: bool, broken: &'static str) -> Result<(), &'static str> {
+    if holds { Ok(()) } else { Err(broken) }
 }
 
 fn increase_below(rows: impl Iterator<Item = usize>, limit: usize) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use crate::{DeviceError, Graph, MAX_DRAFTS, PAGE_TOKENS, PageId, Slot, Span, Step};
+use crate::{DeviceError, Entry, Graph, MAX_DRAFTS, PAGE_TOKENS, PageId, Slot, Span, Step};
 
 /// Where a device keeps those pages.
 pub trait PageMemory {
@@ -32,7 +32,7 @@ impl SlidingWindows {
     /// Commits the pages that a step reads and writes.
     pub fn begin(&mut self, step: &Step, memory: &mut impl PageMemory) -> Result<(), DeviceError> {
         // The next ordinary step may start before the draft entry's rows.
-        let margin = MAX_DRAFTS * usize::from(step.takes_draft_entry());
+        let margin = MAX_DRAFTS * usize::from(step.entry == Entry::DRAFT);
         step.spans.iter().try_for_each(|span| {
             self.commit(span.slot, span.position.saturating_sub(margin)..span.end(), memory)
         })
@@ -76,7 +76,7 @@ impl SlidingWindows {
     /// A begun step, with these pages in place of the engine's.
     pub fn view(&self, step: &Step) -> Step {
         let span = |span: &Span| Span { pages: self.table(span.slot), ..span.clone() };
-        Step { spans: step.spans.iter().map(span).collect() }
+        Step { entry: step.entry, spans: step.spans.iter().map(span).collect() }
     }
 
     /// The places in a table of the pages that these rows read and write.

@@ -1,7 +1,7 @@
 //! The cache's codecs and its rotation.
 
-use hone_graph::CacheFormat;
 use hone_graph::cache::{Encoding, hadamard};
+use hone_graph::{CacheFormat, CacheShape};
 
 fn record(encoding: Encoding, head: &[f32]) -> Vec<u8> {
     let mut record = vec![0; encoding.record_bytes(head.len())];
@@ -25,7 +25,14 @@ fn records_have_the_portable_layout() {
         four_bits,
         [&[0x80, 0x7f], &(2.0 * (120.75f32 / 116.75)).to_le_bytes()[..]].concat()
     );
-    assert_eq!(CacheFormat::ALL.map(|format| format.token_bytes(128)), [200, 264, 512]);
+    assert_eq!(
+        CacheFormat::ALL.map(|format| format.token_bytes(CacheShape {
+            heads: 1,
+            head_size: 128,
+            value_size: 128
+        })),
+        [200, 264, 512]
+    );
 }
 
 #[test]

@@ -79,7 +79,7 @@ impl<'a> StepTimer<'a> {
                 ..Span::default()
             }
         };
-        let step = Step { spans: (0..sequences).map(span).collect() };
+        let step = Step::decode((0..sequences).map(span).collect());
         self.used_pages = self.used_pages.max(self.context_pages + sequences * written);
         let start = Instant::now();
         device.run(step).map(|_| start.elapsed())

@@ -12,7 +12,7 @@ pub fn logits(device: &mut dyn Device, tokens: &[u32], chunk: usize) -> Vec<Vec<
         let wanted = |row| Output { row, logits: true, ..Output::default() };
         let outputs = (0..tokens.len()).map(wanted).collect();
         let span = Span { position, tokens: tokens.to_vec(), pages, outputs, ..Span::default() };
-        let output = device.run(Step { spans: vec![span] }).expect("a valid step");
+        let output = device.run(Step::decode(vec![span])).expect("a valid step");
         rows.extend(output.rows.into_iter().map(|row| row.logits));
     }
     rows

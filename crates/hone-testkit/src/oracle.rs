@@ -6,7 +6,7 @@ use std::{fs, iter};
 
 use half::f16;
 use hone_check::Replay;
-use hone_graph::{CacheFormat, Device, Output, PAGE_TOKENS, Span, Step};
+use hone_graph::{CacheFormat, Device, Entry, Output, PAGE_TOKENS, Span, Step};
 use hone_models::Checkpoint;
 
 use crate::conformance::{Load, LoadPart};
@@ -106,13 +106,14 @@ fn judge_model(load: Load, path: &Path, name: &str, oracle: &Oracle) -> Vec<Verd
 fn judge_drafts(load: Load, model: &str, oracle: &Oracle) -> Verdict {
     let checkpoint = Checkpoint::open(&preset(model, "f32")).expect("a valid preset");
     let graph = checkpoint.graph_with_mtp().expect("a valid preset");
-    let mut embeddings = vec![0.0; graph.draft_width().expect("a block that drafts")];
+    let mut embeddings = vec![0.0; graph.input_width(Entry::DRAFT).expect("a block that drafts")];
     let mut device = load(graph, CacheFormat::F16);
     let mut run = |position: usize, token: u32, embeddings: Vec<f32>| {
         let outputs = vec![Output { logits: true, hidden: true, ..Output::default() }];
         let (tokens, pages) = (vec![token], (0..=(position / PAGE_TOKENS) as u32).collect());
+        let entry = if embeddings.is_empty() { Entry::DECODE } else { Entry::DRAFT };
         let span = Span { position, tokens, pages, outputs, embeddings, ..Span::default() };
-        device.run(Step { spans: vec![span] }).expect("a valid step").rows.remove(0)
+        device.run(Step { entry, spans: vec![span] }).expect("a valid step").rows.remove(0)
     };
     let mut guesses = Vec::new();
     for (position, &token) in oracle.tokens.iter().enumerate() {

@@ -53,8 +53,8 @@ impl Cut {
 
 /// What a split could break on a device that passes the whole suite alone.
 pub fn check(load: Load) {
-    use conformance::{batching, draft_entry, drafts, failures, pages, pipelining, snapshots};
-    for case in [batching, drafts, snapshots, pages, pipelining, failures, draft_entry] {
+    use conformance::{batching, drafts, entries, failures, pages, pipelining, snapshots};
+    for case in [batching, drafts, snapshots, pages, pipelining, failures, entries] {
         case(load);
     }
     let models = ["tiny-llama-f32", "tiny-qwen35moe-q4_k_m", "tiny-gemma4-f32"];

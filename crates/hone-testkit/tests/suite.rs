@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use hone_graph::reference::Reference;
 use hone_graph::{
-    Activation, Attention, Builder, CacheFormat, Device, DeviceError, Graph, Op, PageId, Pairing,
-    Recurrent, Scoring, Slot, Snapshot, Span, Step, StepOutput,
+    Activation, Attention, Builder, CacheFormat, Device, DeviceError, Graph, Mask, Op, PageId,
+    Pairing, Recurrent, Scoring, Slot, Snapshot, Span, Step, StepOutput, Weight,
 };
 use hone_testkit::conformance::{self as case, Load};
 use hone_weights::{Tensor, TensorType};
@@ -31,12 +31,26 @@ fn rebuilt(
     let mut g = Builder::default();
     graph.weights().iter().for_each(|tensor| _ = g.weight(&edit_tensor(tensor)));
     // Values are numbered in order, so the new graph's equal the old one's.
-    for mut op in graph.all_ops().iter().cloned() {
+    for matrix in (0..graph.weights().len()).map(Weight) {
+        if let Some(bias) = graph.bias(matrix) {
+            let bias =
+                Tensor::from_f32(&format!("bias {}", matrix.0), &graph[matrix].shape()[1..], bias);
+            let bias = g.weight(&edit_tensor(&bias));
+            g.bias(matrix, bias);
+        }
+    }
+    for (at, mut op) in graph.all_ops().iter().cloned().enumerate() {
+        graph
+            .entries()
+            .skip(1)
+            .filter(|&it| graph.entry(it).start == at)
+            .for_each(|it| g.entry(it));
         edit_op(&mut op);
         match op {
             Op::Embed { table, scale, .. } => _ = g.embed(table, scale),
             Op::Zeros { output } => _ = g.zeros(output.width),
-            Op::Input { .. } => _ = g.draft_entry(),
+            Op::Input { output } => _ = g.input(output.width),
+            Op::Route { input, norm, router, .. } => _ = g.route(input, norm, router),
             Op::Project { input, norm, outputs } => {
                 outputs.into_iter().for_each(|(weight, _)| _ = g.project(input, norm, [weight]));
             }
@@ -72,6 +86,32 @@ fn rebuilt(
     g.finish().unwrap()
 }
 
+fn in_attention(case: fn(Load), edit: fn(&mut Attention)) {
+    assert_caught(case, &|graph, format| {
+        let edit = |op: &mut Op| {
+            if let (Op::Attend { attention, .. }, CacheFormat::K8V4) = (op, format) {
+                edit(attention);
+            }
+        };
+        reference(rebuilt(&graph, edit, Tensor::clone), format)
+    });
+}
+
+#[test]
+fn each_missing_bias_is_caught() {
+    // The router's, those of three FFNs, two projections' and the head's.
+    for number in 0..13 {
+        assert_caught(case::biases, &|graph, format| {
+            let biased = (0..graph.weights().len()).filter(|&it| graph.bias(Weight(it)).is_some());
+            let name = format!("bias {}", Vec::from_iter(biased)[number]);
+            let clear = |it: &Tensor| {
+                if it.name() == name { it.scaled(&[0.0]).unwrap() } else { it.clone() }
+            };
+            reference(rebuilt(&graph, |_| {}, clear), format)
+        });
+    }
+}
+
 #[test]
 fn faults_in_ops_are_caught() {
     // Planted only under the format with the widest tolerance.
@@ -102,13 +142,13 @@ fn faults_in_ops_are_caught() {
         }
     });
     with(case::experts, CacheFormat::F16, |op| {
-        if let Op::AddExperts { experts, .. } = op {
-            experts.router.used = experts.router.used.min(7);
+        if let Op::Route { router, .. } = op {
+            router.total *= if router.used == 8 { 0.8 } else { 1.0 };
         }
     });
     with(case::experts, CacheFormat::F16, |op| {
-        if let Op::AddExperts { experts, .. } = op {
-            experts.router.scoring = Scoring::Softmax;
+        if let Op::Route { router, .. } = op {
+            router.scoring = Scoring::Softmax;
         }
     });
     with(case::mamba, CacheFormat::F16, |op| {
@@ -126,7 +166,29 @@ fn faults_in_ops_are_caught() {
             *activation = Activation::Silu;
         }
     });
-    with(case::draft_entry, CacheFormat::F16, |op| {
+    with(case::routing, CacheFormat::F16, |op| {
+        if let Op::AddExperts { experts, .. } = op {
+            experts.routes.shared_gate = None;
+        }
+    });
+    for edit in [
+        |it: &mut Attention| {
+            if it.mask == Mask::Bidirectional {
+                it.mask = Mask::Causal
+            }
+        },
+        |it: &mut Attention| {
+            if it.mask == Mask::BidirectionalInRanges {
+                it.mask = Mask::Bidirectional
+            }
+        },
+    ] {
+        in_attention(case::masks, edit);
+    }
+    in_attention(case::sinks, |it| it.sinks = None);
+    in_attention(case::rope_positions, |it| it.rope.axes.swap(1, 2));
+    in_attention(case::value_sizes, |it| it.scale = (it.value_size as f32).sqrt().recip());
+    with(case::entries, CacheFormat::F16, |op| {
         if let Op::StoreKv { kv, .. } = op {
             kv.reverse();
         }
@@ -193,6 +255,10 @@ fn faults_in_steps_are_caught() {
     with(case::batching, |span| span.position -= usize::from(span.position == 15));
     with(case::drafts, |span| span.accepted_drafts = span.accepted_drafts.min(19));
     with(case::snapshots, |span| span.snapshots.iter_mut().for_each(|row| *row -= *row / 69));
+    with(case::masks, |span| span.bidirectional.iter_mut().for_each(|range| range.end -= 1));
+    with(case::rope_positions, |span| span.rope_positions.retain(|&it| it != [16; 3]));
+    with(case::embedded_rows, |span| span.embeddings.iter_mut().for_each(|x| *x *= 3.0));
+    with(case::entries, |span| span.embeddings.reverse());
     with(case::pages, |span| span.pages.sort_unstable());
     with(case::pipelining, |span| span.tokens[0] = span.tokens[0].min(76));
     with(case::sampling, |span| span.tokens[0] = span.tokens[0].min(76));

@@ -8,7 +8,7 @@ struct Parameters {
     first: u32,
     item_len: u32,
     // Of rows in one sequence: the first, how many, their position, their pages, their window
-    // pages, and the first among this dispatch's.
+    // pages, the first among this dispatch's, and the last position of each one's range.
     runs: u32,
     is_sliding: u32,
     window: u32,
@@ -48,7 +48,7 @@ fn find_share() -> bool {
     share.first_query = (ceil_div(share.query_count, QUERIES) - 1u - group.x) * QUERIES;
     share.pages = tables[share.run + 3u + p.is_sliding];
     share.first_seen = max(position_of(0u) + 1u, p.window) - p.window;
-    share.end = position_of(QUERIES - 1u) + 1u;
+    share.end = last_seen(position_of(QUERIES - 1u)) + 1u;
     let start = share.first_seen / 64u * 64u;
     let len = ceil_div(share.end - start, p.splits * TILE) * TILE;
     share.start = start + group.y / p.kv_heads * len;
@@ -75,11 +75,30 @@ fn is_real(query: u32) -> bool { return share.first_query + query < share.query_
 fn partial_address(query: u32) -> u32 {
     let at = row_and_head(query);
     let head = (tables[share.run + 5u] + at.x) * p.heads + at.y;
-    return p.partials + (head * p.splits + group.y / p.kv_heads) * (SIZE + 4u);
+    return p.partials + (head * p.splits + group.y / p.kv_heads) * (VALUE_SIZE + 4u);
 }
 
-// A later token wraps around to a great distance.
-fn sees(positions: vec4u, tokens: vec4u) -> vec4<bool> { return positions - tokens < vec4u(p.window); }
+fn last_seen(position: u32) -> u32 {
+#if MASK == 1
+    return min(position + p.window, share.position + tables[share.run + 1u]) - 1u;
+#elif MASK == 2
+    let lasts = tables[share.run + 6u];
+    if lasts != NONE { return tables[lasts + position - share.position]; }
+    return position;
+#else
+    return position;
+#endif
+}
+
+fn sees(positions: vec4u, tokens: vec4u) -> vec4<bool> {
+#if MASK
+    let lasts = vec4u({% for i in range(4) %}last_seen(positions[{{ i }}]), {% endfor %});
+    return lasts - tokens < lasts - positions + p.window;
+#else
+    // A later token wraps around to a great distance.
+    return positions - tokens < vec4u(p.window);
+#endif
+}
 
 fn are_written(first_token: u32) -> vec4<bool> {
     return first_token + vec4u(0u, 1u, 2u, 3u) - share.first_seen < vec4u(share.end - share.first_seen);

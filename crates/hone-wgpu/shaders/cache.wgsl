@@ -2,8 +2,8 @@
 //
 // Threads that score keys each take a token, and those that mix values each take a piece of eight
 // elements of four tokens. Either way, neighbours read adjoining quads.
-#const KEY_QUADS = SIZE * KEY_BITS // 128
-#const PIECES = SIZE // 8
+#const KEY_QUADS = KEY_SIZE * KEY_BITS // 128
+#const PIECES = VALUE_SIZE // 8
 #const PIECE_WORDS = VALUE_BITS // 4
 #const VALUES = 64 * KEY_QUADS
 #const KEY_SCALES = VALUES + 16 * PIECES * PIECE_WORDS

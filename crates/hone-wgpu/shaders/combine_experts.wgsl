@@ -6,7 +6,7 @@ struct Parameters {
     residual: u32,
     width: u32,
     results: u32,
-    shares: u32,
+    routes: u32,
     used: u32,
     shared_results: u32,
     shared_gates: u32,
@@ -20,7 +20,7 @@ fn run() {
     if p.shared_results != NONE { sum = four_at(p.shared_results + at); }
     if p.shared_gates != NONE { sum *= sigmoid(vec4f(float_at(p.shared_gates + group.x))); }
     for (var choice = group.x * p.used; choice < (group.x + 1u) * p.used; choice++) {
-        sum += float_at(p.shares + choice) * four_at(p.results + choice * p.width + column);
+        sum += float_at(p.routes + 2u * choice + 1u) * four_at(p.results + choice * p.width + column);
     }
     set_four(p.residual + at, four_at(p.residual + at) + sum);
 }

@@ -21,6 +21,7 @@ struct Parameters {
     // The part of each output row that other dispatches write.
     output_gap: u32,
     // If there are routes, a token is one choice of an expert, and `spread` share an input.
+    // A route is two words: the expert, and its share.
     routes: u32,
     spread: u32,
     first_expert: u32,
@@ -30,13 +31,11 @@ struct Parameters {
     segment{{ i }}: vec4u,
 #endfor
 #if LANE_EXPERTS
-    shares: u32,
     products: u32,
     bias: u32,
     is_sigmoid: u32,
     total: f32,
 #elif MIXES
-    shares: u32,
     used: u32,
     shared_results: u32,
     shared_gates: u32,
@@ -68,8 +67,8 @@ fn stage(first_run: u32, as_bytes: bool, matrices: vec2u) {
         if column < 32u * run_count() {
             var gains = array(vec4f(1.0), vec4f(1.0), vec4f(1.0), vec4f(1.0));
 #if MIXES
-            let choice = choice_of(column / 32u);
-            let share = vec4f(float_at(p.shares + choice) * factor_of(matrices.x + words[p.routes + choice] * matrices.y));
+            let choice = p.routes + 2u * choice_of(column / 32u);
+            let share = vec4f(float_at(choice + 1u) * factor_of(matrices.x + words[choice] * matrices.y));
             gains = array(share, share, share, share);
 #else
             if p.gains != NONE { gains = array({% for i in range(4) %}four_at(p.gains + column + {{ 4 * i }}u), {% endfor %}); }
@@ -132,7 +131,7 @@ fn multiply{{ T }}(segment: vec4u, place: u32, expert: u32) -> vec4f {
 #for a in range(AHEAD)
         let place{{ a }} = min(first_run + {{ a }}u * SLOTS + me / 8u, run_count() - 1u);
         let run{{ a }} = place{{ a }}{{ " % p.runs" if MIXES else "" }};
-        let offset{{ a }} = {{ "words[p.routes + choice_of(place%d)] * matrix_len" | format(a) if MIXES else "0u" }};
+        let offset{{ a }} = {{ "words[p.routes + 2u * choice_of(place%d)] * matrix_len" | format(a) if MIXES else "0u" }};
 #endfor
 #if f.scale_quads
 #for a in range(AHEAD)
@@ -234,7 +233,7 @@ fn run() {
     expert = choose_expert(group.y);
 #elif not MIXES
     if p.routes != NONE {
-        expert = words[p.routes + group.y] - p.first_expert;
+        expert = words[p.routes + 2u * group.y] - p.first_expert;
         if expert >= p.experts { return; }
     }
 #endif

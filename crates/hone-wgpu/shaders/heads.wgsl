@@ -75,6 +75,9 @@ fn append(x: vec4f, is_key: bool, head: u32, page: u32, token: u32) {
 fn run() {
     let is_query = group.y < p.heads;
     let is_key = !is_query && group.y < p.heads + p.kv_heads;
+    #if KEY_SIZE != VALUE_SIZE
+    if SIZE != select(VALUE_SIZE, KEY_SIZE, is_query || is_key) { return; }
+#endif
     let part = select(select(p.values, p.keys, is_key), p.queries, is_query);
     let head = select((group.y - p.heads) % p.kv_heads, group.y, is_query);
     let stride = select(SIZE, p.query_stride, is_query);

@@ -12,6 +12,7 @@ struct Parameters {
     // Each head's gates follow its query.
     gated_queries: u32,
     output: u32,
+    sinks: u32,
 }
 
 fn run() {
@@ -21,10 +22,16 @@ fn run() {
     let column = 4u * me % SIZE;
     let head = (tables[run] + group.x) * p.heads + group.y;
     var gates = vec4f(0.0);
-    if p.gated_queries != NONE { gates = four_at(p.gated_queries + (2u * head + 1u) * SIZE + column); }
+    if p.gated_queries != NONE { gates = four_at(p.gated_queries + head * (KEY_SIZE + SIZE) + KEY_SIZE + column); }
     var best = -1e30;
     var total = 0.0;
     var sum = vec4f(0.0);
+#if SINKS
+    if 4u * me < SIZE {
+        best = float_at(p.sinks + group.y) * 1.44269504;
+        total = 1.0;
+    }
+#endif
     for (var first = 4u * me / SIZE; first < p.splits; first += AHEAD * WAYS) {
         var facts: array<vec2f, AHEAD>;
         var parts: array<vec4f, AHEAD>;

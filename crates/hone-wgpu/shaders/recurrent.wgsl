@@ -49,7 +49,7 @@ struct Parameters {
     values: u32,
     heads: u32,
     key_heads: u32,
-    takes_turns: u32,
+    tiled_heads: u32,
     gate: u32,
     alpha: u32,
     beta: u32,

@@ -4,13 +4,12 @@
 struct Parameters {
     first: u32,
     products: u32,
-    count: u32,
-    used: u32,
     bias: u32,
     is_sigmoid: u32,
     total: f32,
+    count: u32,
+    used: u32,
     routes: u32,
-    shares: u32,
 }
 
 var<workgroup> keys: array<u32, EXPERTS>;
@@ -32,7 +31,7 @@ fn run() {
         }
         if rank < p.used {
             let product = float_at(products + expert);
-            words[p.routes + group.x * p.used + rank] = expert;
+            words[p.routes + 2u * (group.x * p.used + rank)] = expert;
             log_scores[rank] = select(product, -softplus(-product), p.is_sigmoid != 0u);
         }
     }
@@ -42,6 +41,6 @@ fn run() {
         for (var i = 1u; i < p.used; i++) { best = max(best, log_scores[i]); }
         var sum = 0.0;
         for (var i = 0u; i < p.used; i++) { sum += exp(log_scores[i] - best); }
-        set_float(p.shares + group.x * p.used + rank, p.total * exp(log_scores[rank] - best) / sum);
+        set_float(p.routes + 2u * (group.x * p.used + rank) + 1u, p.total * exp(log_scores[rank] - best) / sum);
     }
 }

@@ -37,8 +37,9 @@ fn choose_expert(choice: u32) -> u32 {
         let weight = exp(log_score - subgroupMax(log_score));
         let share = p.total * weight / subgroupAdd(weight);
         if lane < p.spread {
-            words[p.routes + choice + 1u - p.spread + lane] = own;
-            set_float(p.shares + choice + 1u - p.spread + lane, share);
+            let route = p.routes + 2u * (choice + 1u - p.spread + lane);
+            words[route] = own;
+            set_float(route + 1u, share);
         }
     }
     return expert;

@@ -21,7 +21,7 @@ var<private> span: Span;
 var<private> histories: array<vec3f, OWN_CHANNELS>;
 
 fn column_of(channel: u32) -> u32 {
-    let key_head = select(group.x / (p.heads / p.key_heads), group.x % p.key_heads, p.takes_turns != 0u);
+    let key_head = select(group.x / (p.heads / p.key_heads), group.x % p.key_heads, p.tiled_heads != 0u);
     if channel >= 2u * KEY { return p.values + group.x * VALUE + channel - 2u * KEY; }
     return select(p.keys, p.queries, channel < KEY) + key_head * KEY + channel % KEY;
 }

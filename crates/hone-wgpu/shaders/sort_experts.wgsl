@@ -22,7 +22,7 @@ var<workgroup> sizes: array<vec2u, EXPERTS>;
     for (var first = me; first < p.choices; first += AHEAD * THREADS) {
         var experts: array<u32, AHEAD>;
 #call each("i", AHEAD)
-        experts[i] = words[p.routes + min(first + i * THREADS, p.choices - 1u)] % EXPERTS;
+        experts[i] = words[p.routes + 2u * min(first + i * THREADS, p.choices - 1u)] % EXPERTS;
 #endcall
 #set statement = caller()
 #call each("i", AHEAD)

@@ -133,7 +133,8 @@ impl Backend for WgpuDevice {
         let scratch = context.buffer("the model", model.scratch_words)?;
         let table_buffer = context.buffer("the model", FIRST_TABLE_WORDS)?;
         for (&weight, &at) in &model.vectors {
-            context.write(&scratch, at, &model.graph[weight].to_f32());
+            let bias = model.graph.bias(weight).map(<[f32]>::to_vec);
+            context.write(&scratch, at, &bias.unwrap_or_else(|| model.graph[weight].to_f32()));
         }
         let bound = |shard: Buffer| {
             let bind = |writable| context.bind(Group::Weights { writable }, &[&shard, &shard]);
@@ -162,7 +163,7 @@ impl Backend for WgpuDevice {
 
     fn precompile(&mut self) -> Result<()> {
         self.adapter.kernels.prepare(self.model.usual_variants().iter());
-        let entry = |shape: Shape| self.model.graph.entry_for(shape.takes_draft_entry);
+        let entry = |shape: Shape| self.model.graph.entry(shape.entry);
         self.model.usual_shapes().try_for_each(|it| self.compile_plan(it, entry(it)).map(drop))
     }
 

@@ -8,7 +8,7 @@ use hone_gpu::agree;
 use hone_graph::reference::Reference;
 use hone_graph::{
     Activation, Attention, Builder, CacheFormat, DeltaNet, Device, Experts, Ffn, Graph, Head, Norm,
-    Output, Pairing, Recurrent, Rope, Router, Sampling, SharedExpert, Span, Step, TAPS, Weight,
+    Output, Pairing, Recurrent, Rope, Router, Sampling, Span, Step, TAPS, Weight,
 };
 use hone_weights::Tensor;
 use hone_weights::TensorType::{self, Q4K, Q6K};
@@ -74,7 +74,7 @@ impl Adapter {
                 outputs: vec![output],
                 ..Span::default()
             };
-            let step = Step { spans: vec![span] };
+            let step = Step::decode(vec![span]);
             let run =
                 |device: &mut dyn Device| device.run(step.clone()).map(|mut it| it.rows.remove(0));
             let mut actual = run(&mut gpu).map_err(|it| it.to_string())?;
@@ -148,17 +148,17 @@ pub fn sample_model(width: usize, head_size: usize) -> Graph {
 
     // All experts are used, so that no rounding can change the choice.
     let router = Router::softmax(m.floats(&[width, EXPERTS], 0.0, 0.1), EXPERTS);
-    let shared =
-        SharedExpert { ffn: m.ffn(width, Q6K, 1), gate: Some(m.floats(&[width], 0.0, 0.1)) };
-    let routed = m.ffn(width, Q4K, EXPERTS);
-    m.g.add_experts(x, x, norm, Experts { router, routed, shared: Some(shared) });
+    let (shared, shared_gate) = (Some(m.ffn(width, Q6K, 1)), Some(m.floats(&[width], 0.0, 0.1)));
+    let (routed, routes) =
+        (m.ffn(width, Q4K, EXPERTS), m.g.route(x, norm, Router { shared_gate, ..router }));
+    m.g.add_experts(x, x, norm, Experts { routes, routed, shared });
 
     let weights = [512, 256, 2, 2].map(|rows| m.matrix(Q4K, &[width, rows]));
     let net = DeltaNet {
         key_heads: 1,
         value_heads: 2,
         head_size: 128,
-        takes_turns: true,
+        tiled_heads: true,
         convolution: m.floats(&[TAPS, 512], 0.0, 0.8),
         decay: m.floats(&[2], -1.0, 0.3),
         alpha_bias: m.floats(&[2], -3.5, 1.0),
@@ -170,10 +170,7 @@ pub fn sample_model(width: usize, head_size: usize) -> Graph {
     m.g.add_projection(x, mixed, back);
 
     let weights = [4, 1, 1].map(|heads| m.matrix(Q4K, &[width, heads * head_size]));
-    let rope = Rope {
-        frequencies: (0..16).map(|pair| 0.6f32.powi(pair)).collect(),
-        pairing: Pairing::Halves,
-    };
+    let rope = Rope::new((0..16).map(|pair| 0.6f32.powi(pair)).collect(), Pairing::Halves);
     let mut attention = Attention::new([4, 1, head_size], rope);
     attention.scale *= 2.0;
     let inputs = m.g.project(x, norm, weights);

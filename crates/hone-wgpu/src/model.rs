@@ -20,7 +20,7 @@ pub struct Model {
     pub weights: Weights,
     /// The distinct ones.
     pub ropes: Vec<Rope>,
-    /// Norms and other small tensors, as floats.
+    /// Norms and other small tensors, as floats. For a matrix, its bias.
     pub vectors: HashMap<Weight, Address>,
     pub last_tokens: Address,
     /// From here on, each op may use what it likes.
@@ -37,8 +37,12 @@ impl Model {
                 ropes.push(attention.rope.clone());
             }
         }
-        for weight in graph.all_ops().iter().flat_map(Op::vectors) {
-            let len = graph[weight].rows() * graph[weight].columns();
+        let biased =
+            graph.all_ops().iter().flat_map(Op::matrices).filter(|&it| graph.bias(it).is_some());
+        for weight in graph.all_ops().iter().flat_map(Op::vectors).chain(biased) {
+            let len = graph
+                .bias(weight)
+                .map_or(graph[weight].rows() * graph[weight].columns(), <[f32]>::len);
             vectors.entry(weight).or_insert_with(|| memory.take(len));
         }
         let activations = Activations::lay_out(&graph, max_rows, &mut memory);

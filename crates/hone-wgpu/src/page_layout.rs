@@ -14,14 +14,14 @@ pub fn layer_words(cache: CacheShape, format: CacheFormat) -> usize {
 
 /// For each word of one head's key and value at `token`, its place in the cache's part of a page.
 pub fn places(
-    size: usize,
+    cache: CacheShape,
     format: CacheFormat,
     head: usize,
     token: usize,
 ) -> impl Iterator<Item = usize> {
-    let [key_words, value_words] =
-        [format.keys(), format.values()].map(|it| it.code_bytes(size) / 4);
-    let (pieces, piece_words) = (size / 8, bits(format.values()) / 4);
+    let key_words = format.keys().code_bytes(cache.head_size) / 4;
+    let value_words = format.values().code_bytes(cache.value_size) / 4;
+    let (pieces, piece_words) = (cache.value_size / 8, bits(format.values()) / 4);
     let (values, scales) = (PAGE_TOKENS * key_words, PAGE_TOKENS * (key_words + value_words));
     let key = move |word: usize| 4 * (PAGE_TOKENS * (word / 4) + token) + word % 4;
     let value = move |word: usize| {
@@ -29,7 +29,7 @@ pub fn places(
         values + 4 * quad + token % 4
     };
     let scale = |part: usize| format.is_rotated().then_some(scales + part * PAGE_TOKENS + token);
-    let start = head * format.head_page_bytes(size) / 4;
+    let start = head * format.head_page_bytes(cache) / 4;
     let keys = (0..key_words).map(key).chain(scale(0));
     keys.chain((0..value_words).map(value)).chain(scale(1)).map(move |place| start + place)
 }
@@ -37,5 +37,5 @@ pub fn places(
 /// The same for all of a cache's part, in the portable order.
 pub fn all_places(cache: CacheShape, format: CacheFormat) -> impl Iterator<Item = usize> {
     let records = 0..cache.heads * PAGE_TOKENS;
-    records.flat_map(move |at| places(cache.head_size, format, at / PAGE_TOKENS, at % PAGE_TOKENS))
+    records.flat_map(move |at| places(cache, format, at / PAGE_TOKENS, at % PAGE_TOKENS))
 }

@@ -155,10 +155,10 @@ impl Sequences {
         let (pages, window) = (self.window_pages.places(len..len), graph.window_tokens());
         for cache in graph.sliding_caches() {
             for head in 0..cache.heads {
-                portable += window.saturating_sub(len) * F16.token_bytes(cache.head_size) / 4;
+                portable += window.saturating_sub(len) * F16.token_bytes(cache) / 4;
                 for token in len.saturating_sub(window)..len {
                     let page = raw + (token / PAGE_TOKENS - pages.start) * layer_words(cache, F16);
-                    for place in places(cache.head_size, F16, head, token % PAGE_TOKENS) {
+                    for place in places(cache, F16, head, token % PAGE_TOKENS) {
                         visit(portable, page + place, 1);
                         portable += 1;
                     }

@@ -38,7 +38,7 @@ kernels! {
     score_tokens: sampling;
     sample: sampling;
     peak_flops: cooperative_matrix;
-    soft_cap:; combine_experts:; copy:; fill:; gate:; gated_norm:;
+    add_bias:; soft_cap:; combine_experts:; copy:; fill:; gate:; gated_norm:;
     keep_output_rows:; normalise:; pack:; route:; sort_experts:;
 }
 

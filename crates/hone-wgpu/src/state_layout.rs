@@ -11,7 +11,7 @@ pub struct Heads {
     pub key: usize,
     pub value: usize,
     key_heads: usize,
-    takes_turns: bool,
+    tiled_heads: bool,
     channels: usize,
     /// The channels at which the queries, keys and values start.
     starts: [usize; 3],
@@ -26,9 +26,9 @@ pub struct Segment {
 
 impl Heads {
     pub fn of_delta_net(net: &DeltaNet) -> Self {
-        let DeltaNet { key_heads, value_heads: count, head_size: size, takes_turns, .. } = *net;
+        let DeltaNet { key_heads, value_heads: count, head_size: size, tiled_heads, .. } = *net;
         let (channels, starts) = (net.channels(), [0, 1, 2].map(|it| it * key_heads * size));
-        Self { count, key: size, value: size, key_heads, takes_turns, channels, starts }
+        Self { count, key: size, value: size, key_heads, tiled_heads, channels, starts }
     }
 
     pub fn of_mamba(mamba: &Mamba) -> Self {
@@ -36,7 +36,7 @@ impl Heads {
             *mamba;
         let (channels, starts) =
             (mamba.channels(), [mamba.width() + key_heads * key, mamba.width(), 0]);
-        Self { count, key, value, key_heads, takes_turns: false, channels, starts }
+        Self { count, key, value, key_heads, tiled_heads: false, channels, starts }
     }
 
     fn of(layer: &Recurrent) -> Option<Self> {
@@ -47,12 +47,12 @@ impl Heads {
         }
     }
 
-    /// The kernel's, from `input` to `takes_turns`.
+    /// The kernel's, from `input` to `tiled_heads`.
     pub fn parameters(self, input: usize) -> Vec<u32> {
         let Self {
-            count, key_heads, takes_turns, channels, starts: [queries, keys, values], ..
+            count, key_heads, tiled_heads, channels, starts: [queries, keys, values], ..
         } = self;
-        words![input, channels, queries, keys, values, count, key_heads, takes_turns]
+        words![input, channels, queries, keys, values, count, key_heads, tiled_heads]
     }
 
     /// The channels that one head reads.
@@ -89,7 +89,7 @@ pub fn segments(layer: &Recurrent) -> Vec<Segment> {
     };
     for head in 0..count {
         let key_head =
-            if heads.takes_turns { head % key_heads } else { head / (count / key_heads) };
+            if heads.tiled_heads { head % key_heads } else { head / (count / key_heads) };
         add((TAPS - 1) * channels + head * key * value, key * value);
         for row in (0..TAPS - 1).map(|age| age * channels) {
             add(row + starts[0] + key_head * key, key);

@@ -37,7 +37,7 @@ impl Sections {
             end += words;
             end - words
         };
-        let embeddings = model.graph.draft_width().filter(|_| shape.takes_draft_entry).unwrap_or(0);
+        let embeddings = model.graph.input_width(shape.entry).unwrap_or(0);
         Self {
             tokens: take(shape.rows),
             rows: [shape.rows, shape.outputs].map(|rows| take(ROW_WORDS * rows)),
@@ -81,7 +81,9 @@ pub fn write(
                 page_lists[index].map(|it| tables.words[it + position / PAGE_TOKENS]);
             tables.put(at.rows[0] + ROW_WORDS * row, [position as u32, page, window, row as u32]);
             for (rope, start) in model.ropes.iter().zip(&at.turns) {
-                let turns = rope.sin_cos(position).flat_map(|(sin, cos)| [sin, cos]);
+                let turns = rope
+                    .sin_cos(span.rope_position(position - span.position))
+                    .flat_map(|(sin, cos)| [sin, cos]);
                 tables.put(start + 2 * row * rope.frequencies.len(), turns.map(f32::to_bits));
             }
         }
@@ -114,7 +116,11 @@ pub fn write(
         let mut before = 0;
         for (index, run) in runs.into_iter().enumerate() {
             let (len, [pages, window]) = (run.rows.len(), page_lists[run.span]);
-            let entry = words![run.rows.start, len, run.position, pages, window, before];
+            let span = &step.spans[run.span];
+            let lasts =
+                (run.position..run.position + len).map(|at| span.range_at(at).end as u32 - 1);
+            let lasts = (!span.bidirectional.is_empty()).then(|| tables.append(lasts));
+            let entry = words![run.rows.start, len, run.position, pages, window, before, lasts];
             tables.put(start + RUN_WORDS * index, entry);
             before += len;
         }

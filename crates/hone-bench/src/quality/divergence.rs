@@ -54,7 +54,7 @@ impl<'a> Baseline<'a> {
                     .collect(),
                 ..Span::default()
             };
-            for row in device.run(Step { spans: vec![span] })?.rows {
+            for row in device.run(Step::decode(vec![span]))?.rows {
                 let (actual, index) =
                     (log_softmax(row.logits).ok_or(Failure::NotFinite)?, kls.len());
                 if index == self.positions() {

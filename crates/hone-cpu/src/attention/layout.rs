@@ -6,14 +6,14 @@
 //! f16 values are plain rows.
 
 use hone_graph::cache::Encoding;
-use hone_graph::{CacheFormat, PAGE_TOKENS};
+use hone_graph::{CacheFormat, CacheShape, PAGE_TOKENS};
 
 use crate::simd::{LANES, LINE};
 
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub format: CacheFormat,
-    pub head_size: usize,
+    pub shape: CacheShape,
 }
 
 /// The codes of a page's keys or values, and their scales unless they are f16.
@@ -32,21 +32,24 @@ enum Piece {
 impl Layout {
     #[inline(always)]
     pub fn bytes(self) -> usize {
-        self.format.head_page_bytes(self.head_size)
+        self.format.head_page_bytes(self.shape)
     }
 
     #[inline(always)]
     pub fn planes(self, page: &[u8]) -> [Plane<'_>; 2] {
         let (keys, values) = page.split_at(PAGE_TOKENS * self.key_record_bytes());
-        [(keys, self.format.keys()), (values, self.format.values())].map(|(plane, encoding)| {
-            let (codes, scales) = plane.split_at(PAGE_TOKENS * encoding.code_bytes(self.head_size));
+        let CacheShape { head_size, value_size, .. } = self.shape;
+        let sizes =
+            [self.format.keys().code_bytes(head_size), self.format.values().code_bytes(value_size)];
+        [(keys, sizes[0]), (values, sizes[1])].map(|(plane, code_bytes)| {
+            let (codes, scales) = plane.split_at(PAGE_TOKENS * code_bytes);
             Plane { codes, scales }
         })
     }
 
     #[inline(always)]
     pub fn key_record_bytes(self) -> usize {
-        self.format.keys().record_bytes(self.head_size)
+        self.format.keys().record_bytes(self.shape.head_size)
     }
 
     /// Stores one token's key record and value record.
@@ -79,8 +82,8 @@ impl Layout {
 
     #[inline(always)]
     fn for_each_piece(self, token: usize, mut visit: impl FnMut(Piece)) {
-        let (size, values) = (self.head_size, self.format.values());
-        let key_bytes = self.format.keys().code_bytes(size);
+        let (size, values) = (self.shape.value_size, self.format.values());
+        let key_bytes = self.format.keys().code_bytes(self.shape.head_size);
         let panel = token / LANES * LANES * key_bytes + token % LANES * 4;
         for word in 0..key_bytes / 4 {
             visit(Piece::Bytes { record: 4 * word, page: panel + word * LINE, len: 4 });

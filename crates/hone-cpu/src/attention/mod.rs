@@ -13,12 +13,12 @@ use hone_graph::{Attention, PAGE_TOKENS, Rope, Span, Step};
 pub use self::layout::Layout;
 use self::tile::Accumulator;
 use crate::memory::{Buffer, Rows, Scratch, Shared, SharedRows};
+use crate::op_context::OpContext;
 use crate::pages::Cache;
 use crate::setting::Setting;
 use crate::simd::math::{gated, hadamard, rms_norm, scale, vectors, vectors_mut};
 use crate::simd::{Prefetcher, Simd, at_level, tiles};
 use crate::weights::Weights;
-use crate::workers::Workers;
 
 const QUERY: usize = 0;
 const KEY: usize = 1;
@@ -28,9 +28,9 @@ const VALUE: usize = 2;
 #[derive(Default)]
 pub struct AttentionKernel {
     /// The rotation and the positions that `sin_cos` was computed for. Layers usually share them.
-    sin_cos_key: Option<(Rope, Vec<usize>)>,
+    sin_cos_key: Option<(Rope, Vec<[u32; 3]>)>,
     sin_cos: Vec<(f32, f32)>,
-    accumulators: Buffer,
+    partials: Buffer,
 }
 
 /// What the tasks of one op share.
@@ -52,77 +52,56 @@ struct Split<'a> {
     pages: Range<usize>,
     /// Whether it is the first part for these queries.
     is_first: bool,
-    /// Its floats in [`AttentionKernel::accumulators`].
-    accumulators: Range<usize>,
+    /// Its floats in [`AttentionKernel::partials`].
+    partials: Range<usize>,
 }
 
 impl AttentionKernel {
-    /// Writes the rows' keys and values.
-    pub fn store_kv(
+    /// Writes the rows' keys and values, if there are any, and then attends, if there are queries.
+    pub fn run(
         &mut self,
-        workers: &mut Workers,
-        weights: &Weights,
+        cx: &mut OpContext,
         (attention, cache): (&Attention, Cache),
         step: &Step,
-        [keys, values]: [&Rows; 2],
+        kv: Option<[&Rows; 2]>,
+        queries: Option<(&Rows, &mut Rows)>,
     ) {
         self.update_sin_cos(&attention.rope, step);
-        let setting = workers.setting;
+        let (setting, weights) = (cx.setting, cx.weights);
         let layer = Layer { attention, weights, sin_cos: &self.sin_cos, cache, setting };
-        let mut writes = Vec::new();
-        for (span, rows) in step.spans_with_rows() {
-            let pages = span.position / PAGE_TOKENS..span.end().div_ceil(PAGE_TOKENS);
-            writes.extend(pages.map(|page| (span, rows.start, page)));
+        if let Some(kv) = kv {
+            let mut writes = Vec::new();
+            for (span, rows) in step.spans_with_rows() {
+                let pages = span.position / PAGE_TOKENS..span.end().div_ceil(PAGE_TOKENS);
+                writes.extend(pages.map(|page| (span, rows.start, page)));
+            }
+            cx.for_each(writes.len() * attention.kv_heads, &|task, scratch| {
+                let (write, head) = (writes[task / attention.kv_heads], task % attention.kv_heads);
+                at_level!(setting.level, |s| layer.store_kv(s, write, head, kv, scratch));
+            });
         }
-        workers.for_each(writes.len() * attention.kv_heads, &|task, scratch| {
-            let (write, head) = (writes[task / attention.kv_heads], task % attention.kv_heads);
-            at_level!(setting.level, |s| layer.store_kv(s, write, head, [keys, values], scratch));
-        });
-    }
 
-    pub fn attend(
-        &mut self,
-        workers: &mut Workers,
-        weights: &Weights,
-        (attention, cache): (&Attention, Cache),
-        step: &Step,
-        queries: &Rows,
-        output: &mut Rows,
-    ) {
-        self.update_sin_cos(&attention.rope, step);
-        let setting = workers.setting;
-        let layer = Layer { attention, weights, sin_cos: &self.sin_cos, cache, setting };
+        let Some((queries, output)) = queries else { return };
         let parts = layer.plan(step);
-        let accumulators =
-            self.accumulators.take(parts.last().map_or(0, |part| part.accumulators.end));
-        let shared = Shared::new(accumulators);
-        workers.for_each(parts.len(), &|task, scratch| {
-            // SAFETY: each part has its own progress.
-            let accumulators = unsafe { shared.part(parts[task].accumulators.clone()) };
-            at_level!(setting.level, |s| layer.scan(
-                s,
-                &parts[task],
-                queries,
-                accumulators,
-                scratch
-            ));
+        let partials = self.partials.take(parts.last().map_or(0, |part| part.partials.end));
+        let shared = Shared::new(partials);
+        cx.for_each(parts.len(), &|task, scratch| {
+            // SAFETY: each part has its own partials.
+            let partials = unsafe { shared.part(parts[task].partials.clone()) };
+            at_level!(setting.level, |s| layer.scan(s, &parts[task], queries, partials, scratch));
         });
 
         let blocks: Vec<_> = parts.chunk_by(|_, next| !next.is_first).collect();
-        let output = output.resize(step.rows(), attention.heads * attention.head_size).share();
-        workers.for_each(blocks.len(), &|task, _| {
-            at_level!(setting.level, |s| layer.merge(
-                s,
-                blocks[task],
-                accumulators,
-                queries,
-                &output
-            ));
+        let output = output.resize(step.rows(), attention.heads * attention.value_size).share();
+        cx.for_each(blocks.len(), &|task, _| {
+            at_level!(setting.level, |s| layer.merge(s, blocks[task], partials, queries, &output));
         });
     }
 
     fn update_sin_cos(&mut self, rope: &Rope, step: &Step) {
-        let positions: Vec<_> = step.spans.iter().flat_map(|it| it.position..it.end()).collect();
+        let rows =
+            step.spans.iter().map(|it| (0..it.tokens.len()).map(|row| it.rope_position(row)));
+        let positions: Vec<_> = rows.flatten().collect();
         if self.sin_cos_key.as_ref().is_none_or(|known| (&known.0, &known.1) != (rope, &positions))
         {
             self.sin_cos.clear();
@@ -150,7 +129,8 @@ impl Layer<'_> {
             for head in 0..self.attention.kv_heads {
                 for first in (0..count).step_by(self.setting.rows) {
                     let queries = first..count.min(first + self.setting.rows);
-                    let end = span.position + queries.end.div_ceil(self.group());
+                    let last = span.position + (queries.end - 1) / self.group();
+                    let end = self.attention.reach(span, last).end;
                     let start = self.attention.first_seen(span.position + first / self.group());
                     let pages = start / PAGE_TOKENS..end.div_ceil(PAGE_TOKENS);
                     blocks.push((span, rows.start, head, queries, pages));
@@ -165,9 +145,9 @@ impl Layer<'_> {
             let count = (queries.len() * pages.len()).div_ceil(target).min(pages.len());
             let border = |index: usize| pages.start + pages.len() * index / count;
             for index in 0..count {
-                let accumulators =
-                    end..end + queries.len() * Accumulator::len(self.attention.head_size);
-                end = accumulators.end;
+                let partials =
+                    end..end + queries.len() * Accumulator::len(self.attention.value_size);
+                end = partials.end;
                 parts.push(Split {
                     span,
                     first_row,
@@ -175,7 +155,7 @@ impl Layer<'_> {
                     queries: queries.clone(),
                     pages: border(index)..border(index + 1),
                     is_first: index == 0,
-                    accumulators,
+                    partials,
                 });
             }
         }
@@ -225,8 +205,10 @@ impl Layer<'_> {
         [keys, values]: [&Rows; 2],
         [floats, records, ..]: &mut Scratch,
     ) {
-        let (layout, size) = (self.cache.layout, self.attention.head_size);
-        let (floats, records) = (floats.take(size), records.take(layout.format.token_bytes(size)));
+        let (layout, &Attention { head_size, value_size, .. }) =
+            (self.cache.layout, self.attention);
+        let (key, value) = floats.take(head_size + value_size).split_at_mut(head_size);
+        let records = records.take(layout.format.token_bytes(layout.shape));
         // SAFETY: no two spans write one page, and this head of it is this task's.
         let target = unsafe { self.cache.head(span.pages[page], head).as_mut() };
         for position in
@@ -234,10 +216,10 @@ impl Layer<'_> {
         {
             let row = first_row + position - span.position;
             let (key_record, value_record) = records.split_at_mut(layout.key_record_bytes());
-            self.prepare(s, KEY, keys, [row, head * size], floats);
-            layout.format.keys().encode(floats, key_record);
-            self.prepare(s, VALUE, values, [row, head * size], floats);
-            layout.format.values().encode(floats, value_record);
+            self.prepare(s, KEY, keys, [row, head * head_size], key);
+            layout.format.keys().encode(key, key_record);
+            self.prepare(s, VALUE, values, [row, head * value_size], value);
+            layout.format.values().encode(value, value_record);
             layout.write(target, position % PAGE_TOKENS, records);
         }
     }
@@ -248,18 +230,18 @@ impl Layer<'_> {
         s: S,
         part: &Split,
         source: &Rows,
-        accumulators: &mut [f32],
+        partials: &mut [f32],
         [floats, queries, ..]: &mut Scratch,
     ) {
         let (layout, size, group) = (self.cache.layout, self.attention.head_size, self.group());
-        let (words, stride) = (layout.query_words(), Accumulator::len(size));
+        let (words, stride) = (layout.query_words(), Accumulator::len(self.attention.value_size));
         let (floats, queries) = (floats.take(size), queries.take(part.queries.len() * words));
         for (index, query) in part.queries.clone().enumerate() {
             let (row, head) = self.locate(part, query);
             self.prepare(s, QUERY, source, [row, head * self.attention.query_stride()], floats);
             scale(floats, self.attention.scale * LOG2_E);
             layout.prepare_query(s, floats, &mut queries[index * words..][..words]);
-            Accumulator::start(&mut accumulators[index * stride..][..stride]);
+            Accumulator::start(&mut partials[index * stride..][..stride]);
         }
 
         // SAFETY: nothing writes the cache during this job.
@@ -267,9 +249,10 @@ impl Layer<'_> {
             |page: usize| unsafe { self.cache.head(part.span.pages[page], part.head).as_ref() };
         for page in part.pages.clone() {
             let planes = layout.planes(head_of(page));
-            let first_seeing = (page * PAGE_TOKENS).saturating_sub(part.span.position) * group;
-            let skipped = first_seeing.saturating_sub(part.queries.start);
             let (start, end) = (page * PAGE_TOKENS, (page + 1) * PAGE_TOKENS);
+            let reach = |position: usize| self.attention.reach(part.span, position);
+            let first_seeing = reach(start).start.saturating_sub(part.span.position) * group;
+            let skipped = first_seeing.saturating_sub(part.queries.start);
             let position = |query: usize| part.span.position + query / group;
             // A window slides past the page, after which no query sees it.
             let last_seeing = end.saturating_add(self.attention.window.unwrap_or(usize::MAX)) - 1;
@@ -286,11 +269,11 @@ impl Layer<'_> {
                 if !seen_by_all {
                     for (visible, query) in visible.iter_mut().zip(part.queries.start + index..) {
                         let first = self.attention.first_seen(position(query));
-                        *visible = [first.saturating_sub(start), position(query) + 1 - start];
+                        *visible = [first.saturating_sub(start), reach(position(query)).end - start];
                     }
                 }
-                let (queries, accumulators) = (&queries[index * words..], &mut accumulators[index * stride..]);
-                tile::attend(s, layout, planes, queries, visible, accumulators, prefetcher)
+                let (queries, partials) = (&queries[index * words..], &mut partials[index * stride..]);
+                tile::attend(s, layout, planes, queries, visible, partials, prefetcher)
             });
         }
     }
@@ -301,25 +284,28 @@ impl Layer<'_> {
         &self,
         s: S,
         parts: &[Split],
-        accumulators: &[f32],
+        partials: &[f32],
         source: &Rows,
         output: &SharedRows,
     ) {
-        let (size, stride) = (self.attention.head_size, Accumulator::len(self.attention.head_size));
+        let (size, stride) =
+            (self.attention.value_size, Accumulator::len(self.attention.value_size));
         for (index, query) in parts[0].queries.clone().enumerate() {
             let (row, head) = self.locate(&parts[0], query);
             let of_part =
-                |part: &Split| &accumulators[part.accumulators.start + index * stride..][..stride];
-            let (mut best, mut total) = (f32::NEG_INFINITY, 0.0);
+                |part: &Split| &partials[part.partials.start + index * stride..][..stride];
+            let sink = self.attention.sinks.map(|sinks| self.weights.vector(sinks)[head] * LOG2_E);
+            let mut best = sink.unwrap_or(f32::NEG_INFINITY);
             for part in parts {
                 best = best.max(Accumulator::totals(s, of_part(part)).0);
             }
+            let mut total = sink.map_or(0.0, |sink| (sink - best).exp2());
             // SAFETY: a query is in one block.
             let result = unsafe { output.part(row, head * size, size) };
             result.fill(0.0);
             for part in parts {
-                let (part_best, weight, excess) = Accumulator::totals(s, of_part(part));
-                let share = (part_best - best).exp2();
+                let (split_best, weight, excess) = Accumulator::totals(s, of_part(part));
+                let share = (split_best - best).exp2();
                 total += share * weight;
                 for (x, sum) in result.iter_mut().zip(of_part(part)) {
                     *x += share * (sum - excess);
@@ -328,7 +314,8 @@ impl Layer<'_> {
             scale(result, total.recip());
             self.rotate(s, result);
             if self.attention.gated {
-                let gates = vectors(&source.row(row)[(2 * head + 1) * size..]);
+                let gates =
+                    vectors(&source.row(row)[(head + 1) * self.attention.query_stride() - size..]);
                 for (x, gate) in vectors_mut(result).iter_mut().zip(gates) {
                     s.store(gated(s, s.load(x), s.load(gate)), x);
                 }

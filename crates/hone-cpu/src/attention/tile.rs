@@ -20,7 +20,7 @@ const MASKED: f32 = -1e30;
 /// Something for each token of a page.
 type PerToken = [Floats; VECTORS];
 
-/// A query's progress is its weighted sum of values, followed by a vector for each of these.
+/// A query's running softmax: its weighted sum of values, followed by a vector for each of these.
 pub struct Accumulator;
 
 impl Accumulator {
@@ -31,27 +31,27 @@ impl Accumulator {
     /// Adds up to what the codes' offset has added to each element of the sum.
     const EXCESS: usize = 2;
 
-    pub const fn len(head_size: usize) -> usize {
-        head_size + 3 * LANES
+    pub const fn len(value_size: usize) -> usize {
+        value_size + 3 * LANES
     }
 
     #[inline(always)]
-    pub fn start(accumulators: &mut [f32]) {
-        accumulators.fill(0.0);
-        Self::split(accumulators).1[Self::BEST] = [MASKED; LANES];
+    pub fn start(partials: &mut [f32]) {
+        partials.fill(0.0);
+        Self::split(partials).1[Self::BEST] = [MASKED; LANES];
     }
 
     /// The best score, the sum of the weights, and the excess.
     #[inline(always)]
-    pub fn totals<S: Simd>(s: S, accumulators: &[f32]) -> (f32, f32, f32) {
-        let tail = accumulators.as_chunks().0.last_chunk::<3>().expect("a whole progress");
+    pub fn totals<S: Simd>(s: S, partials: &[f32]) -> (f32, f32, f32) {
+        let tail = partials.as_chunks().0.last_chunk::<3>().expect("a whole accumulator");
         let (weight, excess) = (s.load(&tail[Self::WEIGHT]), s.load(&tail[Self::EXCESS]));
         (tail[Self::BEST][0], s.sum(weight), s.sum(excess))
     }
 
     #[inline(always)]
-    fn split(accumulators: &mut [f32]) -> (&mut [Floats], &mut [Floats; 3]) {
-        vectors_mut(accumulators).split_last_chunk_mut().expect("a whole progress")
+    fn split(partials: &mut [f32]) -> (&mut [Floats], &mut [Floats; 3]) {
+        vectors_mut(partials).split_last_chunk_mut().expect("a whole accumulator")
     }
 }
 
@@ -59,7 +59,11 @@ impl Layout {
     /// A prepared query is floats, or bytes followed by their scale and the start of each sum.
     #[inline(always)]
     pub fn query_words(self) -> usize {
-        if self.format.keys() == Encoding::F16 { self.head_size } else { self.head_size / 4 + 2 }
+        if self.format.keys() == Encoding::F16 {
+            self.shape.head_size
+        } else {
+            self.shape.head_size / 4 + 2
+        }
     }
 
     #[inline(always)]
@@ -67,7 +71,7 @@ impl Layout {
         if self.format.keys() == Encoding::F16 {
             return words.copy_from_slice(bytemuck::cast_slice(query));
         }
-        let (quads, tail) = words.split_at_mut(self.head_size / 4);
+        let (quads, tail) = words.split_at_mut(self.shape.head_size / 4);
         tail[0] = quantise(s, query, quads).to_bits();
         let (first, second) = pair_sums(quads);
         tail[1] = (-S::SIGNED_BIAS * (first + second)) as u32;
@@ -76,9 +80,9 @@ impl Layout {
     /// How often a tile steps its prefetcher: in the scores, the softmax and the values.
     #[inline(always)]
     pub fn prefetch_steps(self) -> usize {
-        self.format.keys().code_bytes(self.head_size) / 4
+        self.format.keys().code_bytes(self.shape.head_size) / 4
             + 3 * SOFTMAX_STEPS
-            + 2 * self.head_size / LANES
+            + 2 * self.shape.value_size / LANES
     }
 }
 
@@ -91,7 +95,7 @@ pub fn attend<S: Simd, const T: usize>(
     [keys, values]: [Plane; 2],
     queries: &[u32],
     visible: [[usize; 2]; T],
-    accumulators: &mut [f32],
+    partials: &mut [f32],
     shared_prefetcher: &mut Prefetcher,
 ) {
     let prefetcher = &mut shared_prefetcher.clone();
@@ -100,26 +104,21 @@ pub fn attend<S: Simd, const T: usize>(
         Encoding::F16 => score_f16_keys(s, keys, queries, &mut weights, prefetcher),
         _ => score_quantised_keys(s, keys, queries, &mut weights, prefetcher),
     }
-    let stride = Accumulator::len(layout.head_size);
+    let stride = Accumulator::len(layout.shape.value_size);
     prefetcher.steps(SOFTMAX_STEPS);
     for row in 0..T {
-        online_softmax(
-            s,
-            &mut weights[row],
-            visible[row],
-            &mut accumulators[row * stride..][..stride],
-        );
+        online_softmax(s, &mut weights[row], visible[row], &mut partials[row * stride..][..stride]);
     }
     prefetcher.steps(SOFTMAX_STEPS);
     match layout.format.values() {
         Encoding::F16 => {
-            add_f16_values(s, values, &weights, visible[T - 1][1], accumulators, prefetcher)
+            add_f16_values(s, values, &weights, visible[T - 1][1], partials, prefetcher)
         }
         Encoding::Int8 => {
-            add_quantised_values::<S, T, 8>(s, values, &weights, visible, accumulators, prefetcher)
+            add_quantised_values::<S, T, 8>(s, values, &weights, visible, partials, prefetcher)
         }
         Encoding::Int4 => {
-            add_quantised_values::<S, T, 4>(s, values, &weights, visible, accumulators, prefetcher)
+            add_quantised_values::<S, T, 4>(s, values, &weights, visible, partials, prefetcher)
         }
     }
     *shared_prefetcher = *prefetcher;
@@ -212,19 +211,19 @@ fn online_softmax<S: Simd>(
     s: S,
     scores: &mut PerToken,
     [first, end]: [usize; 2],
-    accumulators: &mut [f32],
+    partials: &mut [f32],
 ) {
     mask(s, scores, end, MASKED);
     if first > 0 {
         scores.as_flattened_mut()[..first].fill(MASKED);
     }
     let best = largest(s, scores);
-    let earlier = Accumulator::split(accumulators).1[Accumulator::BEST][0];
+    let earlier = Accumulator::split(partials).1[Accumulator::BEST][0];
     if best > earlier {
-        scale(accumulators, (earlier - best).max(-60.0).exp2());
-        Accumulator::split(accumulators).1[Accumulator::BEST] = [best; LANES];
+        scale(partials, (earlier - best).max(-60.0).exp2());
+        Accumulator::split(partials).1[Accumulator::BEST] = [best; LANES];
     }
-    let tail = Accumulator::split(accumulators).1;
+    let tail = Accumulator::split(partials).1;
     // An unseen token gets 2^-60, which is nothing in this sum. The values mask it exactly.
     let (best, mut sum) = (s.load(&tail[Accumulator::BEST]), s.load(&tail[Accumulator::WEIGHT]));
     for score in scores {
@@ -256,7 +255,7 @@ fn add_quantised_values<S: Simd, const T: usize, const BITS: usize>(
     values: Plane,
     weights: &[PerToken; T],
     visible: [[usize; 2]; T],
-    accumulators: &mut [f32],
+    partials: &mut [f32],
     prefetcher: &mut Prefetcher,
 ) {
     let block_bytes = PAGE_TOKENS * LANES * BITS / 8;
@@ -280,8 +279,8 @@ fn add_quantised_values<S: Simd, const T: usize, const BITS: usize>(
         }
         runs[row] = [s.to_bytes(codes[0], codes[1]), s.to_bytes(codes[2], codes[3])];
         steps[row] = largest / 127.0;
-        let excess = &mut Accumulator::split(&mut accumulators[row * stride..][..stride]).1
-            [Accumulator::EXCESS];
+        let excess =
+            &mut Accumulator::split(&mut partials[row * stride..][..stride]).1[Accumulator::EXCESS];
         s.store(s.mul_add(sum, s.splat(offset * steps[row]), s.load(excess)), excess);
     }
 
@@ -315,7 +314,7 @@ fn add_quantised_values<S: Simd, const T: usize, const BITS: usize>(
             }
         }
         for row in 0..T {
-            let sum = &mut vectors_mut(accumulators)[row * stride / LANES + vector];
+            let sum = &mut vectors_mut(partials)[row * stride / LANES + vector];
             s.store(s.mul_add(s.to_floats(totals[row]), s.splat(steps[row]), s.load(sum)), sum);
         }
     }
@@ -328,7 +327,7 @@ fn add_f16_values<S: Simd, const T: usize>(
     values: Plane,
     weights: &[PerToken; T],
     written: usize,
-    accumulators: &mut [f32],
+    partials: &mut [f32],
     prefetcher: &mut Prefetcher,
 ) {
     let vectors = values.codes.len() / PAGE_TOKENS / 32;
@@ -344,7 +343,7 @@ fn add_f16_values<S: Simd, const T: usize>(
             }
         }
         for (row, total) in totals.into_iter().enumerate() {
-            let sum = &mut vectors_mut(accumulators)[row * stride + vector];
+            let sum = &mut vectors_mut(partials)[row * stride + vector];
             s.store(s.add(s.load(sum), total), sum);
         }
     }

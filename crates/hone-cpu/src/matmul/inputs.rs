@@ -5,33 +5,19 @@
 use hone_weights::TensorType;
 
 use super::format::Format;
+use super::panel::Prepared;
 use super::unpackers::with_format;
-use crate::memory::{Buffer, Rows, Shared};
+use crate::memory::{Rows, Shared};
+use crate::op_context::OpContext;
 use crate::simd::at_level;
-use crate::workers::Workers;
-
-/// Ordered by block and then by row, so that a tile reads one piece of memory for each block.
-#[derive(Default)]
-pub struct Prepared {
-    words: Buffer,
-    rows: usize,
-}
 
 impl Prepared {
-    pub fn words(&self) -> &[u32] {
-        self.words.get()
-    }
-
-    pub fn rows(&self) -> usize {
-        self.rows
-    }
-
-    fn fill<F: Format>(&mut self, workers: &mut Workers, source: &Rows, rows: &[usize]) {
+    fn fill<F: Format>(&mut self, cx: &mut OpContext, source: &Rows, rows: &[usize]) {
         self.rows = rows.len();
         let len = rows.len() * source.width() / F::COLUMNS * F::INPUT_WORDS;
         let words = Shared::new(self.words.take(len));
-        let level = workers.setting.level;
-        workers.for_each_row(rows.len(), source.width(), &|row, _| {
+        let level = cx.setting.level;
+        cx.for_each_row(rows.len(), source.width(), &|row, _| {
             let target = |block: usize| {
                 let start = (block * rows.len() + row) * F::INPUT_WORDS;
                 // SAFETY: each row has its own words in each block.
@@ -57,7 +43,7 @@ impl Inputs {
     /// Takes these `rows` of `source`, in this order.
     pub fn prepare(
         &mut self,
-        workers: &mut Workers,
+        cx: &mut OpContext,
         kinds: impl IntoIterator<Item = TensorType>,
         source: &Rows,
         rows: &[usize],
@@ -68,7 +54,7 @@ impl Inputs {
         self.kinds.dedup();
         self.prepared.resize_with(self.prepared.len().max(self.kinds.len()), Prepared::default);
         for (&kind, prepared) in self.kinds.iter().zip(&mut self.prepared) {
-            with_format!(kind, |F| prepared.fill::<F>(workers, source, rows));
+            with_format!(kind, |F| prepared.fill::<F>(cx, source, rows));
         }
     }
 

@@ -10,17 +10,17 @@ mod unpackers;
 
 use std::ops::Range;
 
-use hone_graph::reference::math::{route, sigmoid};
-use hone_graph::{Experts, Ffn, Weight};
+use hone_graph::reference::math::{choices, route, sigmoid};
+use hone_graph::{Experts, Ffn, Router, Weight};
 
 use self::inputs::Inputs;
 pub use self::panel::{Panel, pack};
 use crate::memory::{Rows, Scratch};
+use crate::op_context::OpContext;
 use crate::setting::Setting;
 use crate::simd::math::{activate, scale, vectors_mut};
 use crate::simd::{Floats, LANES, Simd, at_level};
-use crate::weights::{Matrix, Weights};
-use crate::workers::Workers;
+use crate::weights::Matrix;
 
 /// Experts add to the same rows, so a task keeps its panels through all of them. This many tasks
 /// for each thread balance the load and still read long runs of each expert.
@@ -33,8 +33,7 @@ const PANELS_AHEAD: usize = 2;
 pub struct MatmulKernel {
     inputs: Inputs,
     hidden: Rows,
-    router_scores: Rows,
-    shared_scores: Rows,
+    router_logits: Rows,
 }
 
 /// Which rows go through which slice of a stacked matrix, and with what weight.
@@ -75,87 +74,110 @@ impl MatmulKernel {
     /// `output = weight · input`, for each pair.
     pub fn project(
         &mut self,
-        workers: &mut Workers,
-        weights: &Weights,
+        cx: &mut OpContext,
         input: &Rows,
         outputs: &mut [(Weight, &mut Rows)],
     ) {
-        project(workers, &mut self.inputs, weights, input, outputs);
+        let inputs = &mut self.inputs;
+        let routing = Routing::dense(&cx.setting, input.count());
+        let mut panels = 0;
+        let mut targets = Vec::new();
+        for (weight, output) in outputs {
+            let matrix = cx.weights.matrix(*weight);
+            targets.push((panels, matrix, output.resize(input.count(), matrix.rows()).share()));
+            panels += matrix.rows().div_ceil(LANES);
+        }
+        inputs.prepare(cx, targets.iter().map(|target| target.1.kind()), input, &routing.rows);
+        let setting = cx.setting;
+        cx.for_each(routing.batches.len() * panels, &|task, scratch| {
+            let (batch, panel) = (&routing.batches[task / panels], task % panels);
+            let (first, matrix, output) =
+                targets.iter().rfind(|it| it.0 <= panel).expect("a target");
+            let panel = panel - first;
+            let [sums] = multiply(&setting, inputs, batch, [*matrix], (panel, None), scratch);
+            for (row, sums) in batch.inputs.clone().zip(sums) {
+                // SAFETY: these rows of this panel are this task's.
+                unsafe { output.part(row, panel * LANES, LANES) }.copy_from_slice(sums);
+            }
+        });
     }
 
     /// `residual += matrix · input`
     pub fn add_projection(
         &mut self,
-        workers: &mut Workers,
+        cx: &mut OpContext,
         matrix: Matrix,
         input: &Rows,
         residual: &mut Rows,
     ) {
-        let routing = Routing::dense(&workers.setting, input.count());
-        add(workers, &mut self.inputs, &routing, matrix, input, residual);
+        let routing = Routing::dense(&cx.setting, input.count());
+        add(cx, &mut self.inputs, &routing, matrix, input, residual);
     }
 
     /// `residual += ffn(input)`
-    pub fn add_ffn(
-        &mut self,
-        workers: &mut Workers,
-        weights: &Weights,
-        ffn: Ffn,
-        input: &Rows,
-        residual: &mut Rows,
-    ) {
-        let routing = Routing::dense(&workers.setting, input.count());
-        self.add_routed(workers, weights, ffn, &routing, input, residual);
+    pub fn add_ffn(&mut self, cx: &mut OpContext, ffn: Ffn, input: &Rows, residual: &mut Rows) {
+        let routing = Routing::dense(&cx.setting, input.count());
+        self.add_routed(cx, ffn, &routing, input, residual);
     }
 
-    /// `residual += experts(input)`, where the router may have an input of its own.
+    /// Fills the rows of [`hone_graph::Routes`].
+    pub fn route(
+        &mut self,
+        cx: &mut OpContext,
+        router: Router,
+        input: &Rows,
+        (chosen, shared_gate): (&mut Rows, Option<&mut Rows>),
+    ) {
+        let mut logits = std::mem::take(&mut self.router_logits);
+        let mut outputs = vec![(router.weight, &mut logits)];
+        outputs.extend(router.shared_gate.zip(shared_gate));
+        self.project(cx, input, &mut outputs);
+        let bias = router.bias.map_or(&[][..], |bias| cx.weights.vector(bias));
+        chosen.resize(input.count(), 2 * router.used);
+        for row in 0..input.count() {
+            chosen.row_mut(row).copy_from_slice(&route(router, logits.row(row), bias));
+        }
+        self.router_logits = logits;
+    }
+
+    /// `residual += experts(input)`
     pub fn add_experts(
         &mut self,
-        workers: &mut Workers,
-        weights: &Weights,
+        cx: &mut OpContext,
         experts: Experts,
-        [input, router_input]: [&Rows; 2],
+        (input, chosen, shared_gate): (&Rows, &Rows, Option<&Rows>),
         residual: &mut Rows,
     ) {
-        let router = experts.router;
-        let mut scores = vec![(router.weight, &mut self.router_scores)];
-        scores.extend(experts.shared.and_then(|it| Some((it.gate?, &mut self.shared_scores))));
-        project(workers, &mut self.inputs, weights, router_input, &mut scores);
-
-        let bias = router.bias.map_or(&[][..], |bias| weights.vector(bias));
-        let mut choices = Vec::with_capacity(input.count() * router.used);
-        for row in 0..input.count() {
-            let chosen = route(router, self.router_scores.row(row), bias);
-            choices.extend(chosen.into_iter().map(|(expert, share)| (expert, row, share)));
-        }
+        let of_row =
+            |row| choices(chosen.row(row)).map(move |(expert, share)| (expert, row, share));
+        let mut choices: Vec<_> = (0..input.count()).flat_map(of_row).collect();
         choices.sort_unstable_by_key(|&(expert, row, _)| (expert, row));
-        let routing = Routing::new(&workers.setting, &choices);
-        self.add_routed(workers, weights, experts.routed, &routing, input, residual);
+        let routing = Routing::new(&cx.setting, &choices);
+        self.add_routed(cx, experts.routed, &routing, input, residual);
 
         if let Some(shared) = experts.shared {
-            let share = |row| shared.gate.map_or(1.0, |_| sigmoid(self.shared_scores.row(row)[0]));
+            let share = |row| shared_gate.map_or(1.0, |gate| sigmoid(gate.row(row)[0]));
             let choices: Vec<_> = (0..input.count()).map(|row| (0, row, share(row))).collect();
-            let routing = Routing::new(&workers.setting, &choices);
-            self.add_routed(workers, weights, shared.ffn, &routing, input, residual);
+            let routing = Routing::new(&cx.setting, &choices);
+            self.add_routed(cx, shared, &routing, input, residual);
         }
     }
 
     fn add_routed(
         &mut self,
-        workers: &mut Workers,
-        weights: &Weights,
+        cx: &mut OpContext,
         ffn: Ffn,
         routing: &Routing,
         input: &Rows,
         residual: &mut Rows,
     ) {
-        let [up, down] = [ffn.up, ffn.down].map(|weight| weights.matrix(weight));
-        let gate = ffn.gate.map(|weight| weights.matrix(weight));
+        let [up, down] = [ffn.up, ffn.down].map(|weight| cx.weights.matrix(weight));
+        let gate = ffn.gate.map(|weight| cx.weights.matrix(weight));
         let kinds = gate.into_iter().chain([up]).map(Matrix::kind);
-        self.inputs.prepare(workers, kinds, input, &routing.rows);
+        self.inputs.prepare(cx, kinds, input, &routing.rows);
         let hidden = self.hidden.resize(routing.rows.len(), down.columns()).share();
-        let (setting, inputs, panels) = (workers.setting, &self.inputs, down.columns() / LANES);
-        workers.for_each(routing.batches.len() * panels, &|task, scratch| {
+        let (setting, inputs, panels) = (cx.setting, &self.inputs, down.columns() / LANES);
+        cx.for_each(routing.batches.len() * panels, &|task, scratch| {
             let (batch, panel) = (&routing.batches[task / panels], task % panels);
             let stacked = batch.expert * panels + panel;
             let at = (stacked, None);
@@ -175,50 +197,21 @@ impl MatmulKernel {
                 }
             });
         });
-        add(workers, &mut self.inputs, routing, down, &self.hidden, residual);
+        add(cx, &mut self.inputs, routing, down, &self.hidden, residual);
     }
-}
-
-fn project(
-    workers: &mut Workers,
-    inputs: &mut Inputs,
-    weights: &Weights,
-    input: &Rows,
-    outputs: &mut [(Weight, &mut Rows)],
-) {
-    let routing = Routing::dense(&workers.setting, input.count());
-    let mut panels = 0;
-    let mut targets = Vec::new();
-    for (weight, output) in outputs {
-        let matrix = weights.matrix(*weight);
-        targets.push((panels, matrix, output.resize(input.count(), matrix.rows()).share()));
-        panels += matrix.rows().div_ceil(LANES);
-    }
-    inputs.prepare(workers, targets.iter().map(|target| target.1.kind()), input, &routing.rows);
-    let setting = workers.setting;
-    workers.for_each(routing.batches.len() * panels, &|task, scratch| {
-        let (batch, panel) = (&routing.batches[task / panels], task % panels);
-        let (first, matrix, output) = targets.iter().rfind(|it| it.0 <= panel).expect("a target");
-        let panel = panel - first;
-        let [sums] = multiply(&setting, inputs, batch, [*matrix], (panel, None), scratch);
-        for (row, sums) in batch.inputs.clone().zip(sums) {
-            // SAFETY: these rows of this panel are this task's.
-            unsafe { output.part(row, panel * LANES, LANES) }.copy_from_slice(sums);
-        }
-    });
 }
 
 /// Adds `matrix` times each row of `input` to the row of `residual` that it was routed from.
 fn add(
-    workers: &mut Workers,
+    cx: &mut OpContext,
     inputs: &mut Inputs,
     routing: &Routing,
     matrix: Matrix,
     input: &Rows,
     residual: &mut Rows,
 ) {
-    inputs.prepare(workers, [matrix.kind()], input, &(0..input.count()).collect::<Vec<_>>());
-    let (setting, panels) = (workers.setting, residual.width() / LANES);
+    inputs.prepare(cx, [matrix.kind()], input, &(0..input.count()).collect::<Vec<_>>());
+    let (setting, panels) = (cx.setting, residual.width() / LANES);
     let residual = residual.share();
     let add_panel = |batch: &Batch, panel: usize, upcoming, scratch: &mut Scratch| {
         let at = (batch.expert * panels + panel, upcoming);
@@ -230,7 +223,7 @@ fn add(
         }
     };
     if routing.batches.iter().all(|batch| batch.expert == routing.batches[0].expert) {
-        return workers.for_each(routing.batches.len() * panels, &|task, scratch| {
+        return cx.for_each(routing.batches.len() * panels, &|task, scratch| {
             add_panel(&routing.batches[task / panels], task % panels, None, scratch);
         });
     }
@@ -239,7 +232,7 @@ fn add(
         let own = task * run..panels.min((task + 1) * run);
         routing.batches.iter().flat_map(move |batch| own.clone().map(move |panel| (batch, panel)))
     };
-    workers.for_each(panels.div_ceil(run), &|task, scratch| {
+    cx.for_each(panels.div_ceil(run), &|task, scratch| {
         // A thread's next task is mostly the next number.
         let mut later = visits(task).chain(visits(task + 1)).skip(PANELS_AHEAD);
         for (batch, panel) in visits(task) {
@@ -272,6 +265,9 @@ fn multiply<'a, const N: usize>(
         );
         if let Some(factor) = matrix.factor(panel * LANES) {
             scale(sums.as_flattened_mut(), factor);
+        }
+        if let Some(bias) = matrix.bias.chunks(LANES).nth(panel) {
+            sums.iter_mut().flat_map(|row| row.iter_mut().zip(bias)).for_each(|(x, it)| *x += it);
         }
         &*sums
     })

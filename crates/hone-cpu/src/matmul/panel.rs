@@ -7,11 +7,17 @@ use std::ops::Range;
 use hone_weights::TensorType;
 
 use super::format::{Format, Tile};
-use super::inputs::Prepared;
 use super::unpackers::with_format;
 use crate::memory::Buffer;
 use crate::setting::Setting;
 use crate::simd::{Floats, LANES, LINE, Level, Prefetcher, Simd, at_level, tiles};
+
+/// Inputs, by block and then by row, so that a tile reads one piece of memory for each block.
+#[derive(Default)]
+pub struct Prepared {
+    pub words: Buffer,
+    pub rows: usize,
+}
 
 #[derive(Clone, Copy)]
 pub struct Panel<'a> {
@@ -128,7 +134,7 @@ fn multiply<S: Simd, F: Format>(
         (true, false) => setting.prefetch,
     };
     let upcoming = panel.upcoming.map_or(panel.bytes.as_ptr().wrapping_add(ahead), <[u8]>::as_ptr);
-    let stride = inputs.rows() * F::INPUT_WORDS;
+    let stride = inputs.rows * F::INPUT_WORDS;
     for first in (0..blocks).step_by(chunk_blocks) {
         let count = chunk_blocks.min(blocks - first);
         let mut chunk = &panel.bytes[first * F::BYTES..][..count * F::BYTES];
@@ -142,7 +148,7 @@ fn multiply<S: Simd, F: Format>(
             *prefetcher = pack_blocks::<S, F>(s, panel.bytes, first, packed, *prefetcher);
             chunk = packed;
         }
-        let inputs = &inputs.words()[first * stride + first_row * F::INPUT_WORDS..];
+        let inputs = &inputs.words.get()[first * stride + first_row * F::INPUT_WORDS..];
         if staged {
             let unpacked = staging.take(count * F::Staged::BYTES);
             let targets = unpacked.chunks_exact_mut(F::Staged::BYTES);

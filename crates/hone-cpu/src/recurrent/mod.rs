@@ -15,9 +15,9 @@ use hone_graph::{Recurrent, Span, Step};
 
 use self::pass::{Input, Pass};
 use crate::memory::{Buffer, Rows, Scratch, Shared, SharedRows};
+use crate::op_context::OpContext;
+use crate::setting::Setting;
 use crate::simd::{LANES, Simd, at_level};
-use crate::weights::Weights;
-use crate::workers::Workers;
 
 /// One sequence's state in one layer.
 pub struct RecurrentState {
@@ -35,14 +35,12 @@ impl RecurrentState {
     }
 
     pub fn restored(layer: &Recurrent, portable: &[f32]) -> Self {
-        let mut recurrent_state = Self::new(layer);
+        let mut state = Self::new(layer);
         let offsets = (0..parts(layer)).flat_map(|part| snapshot_offsets(layer, part));
-        for (own, at) in
-            recurrent_state.state.take(layer.state_len()).chunks_mut(LANES).zip(offsets)
-        {
+        for (own, at) in state.state.take(layer.state_len()).chunks_mut(LANES).zip(offsets) {
             own.copy_from_slice(&portable[at..][..LANES]);
         }
-        recurrent_state
+        state
     }
 
     pub fn pending_drafts(&self) -> usize {
@@ -117,15 +115,14 @@ struct Sequence<'a> {
     snapshots: Vec<Shared<'a, f32>>,
 }
 
-/// `recurrent_states` has one for each span, and `snapshots` this layer's part of each one asked for.
-#[allow(clippy::too_many_arguments)]
+/// `states` has one for each span, and `snapshots` this layer's part of each one asked for.
+
 pub fn run(
-    workers: &mut Workers,
-    weights: &Weights,
+    cx: &mut OpContext,
     layer: &Recurrent,
     step: &Step,
     inputs: &[&Rows],
-    recurrent_states: &mut [&mut RecurrentState],
+    states: &mut [&mut RecurrentState],
     snapshots: Vec<&mut [f32]>,
     output: &mut Rows,
 ) {
@@ -133,35 +130,29 @@ pub fn run(
         |row| std::array::from_fn(|at| inputs.get(at).map_or(&[][..], |it| it.row(row)));
     let mut snapshots = snapshots.into_iter().map(Shared::new);
     let mut sequences = Vec::new();
-    for ((span, rows), recurrent_state) in step.spans_with_rows().zip(recurrent_states.iter_mut()) {
-        let accepted = recurrent_state.drafts[..span.accepted_drafts].iter();
+    for ((span, rows), state) in step.spans_with_rows().zip(states.iter_mut()) {
+        let accepted = state.drafts[..span.accepted_drafts].iter();
         sequences.push(Sequence {
             span,
             first_row: rows.start,
-            state: Shared::new(recurrent_state.state.take(layer.state_len())),
+            state: Shared::new(state.state.take(layer.state_len())),
             accepted: accepted.map(|kept| kept.each_ref().map(Vec::as_slice)).collect(),
             rows: rows.map(inputs_of).collect(),
             snapshots: snapshots.by_ref().take(span.snapshots.len()).collect(),
         });
     }
-    let (setting, parts) = (workers.setting, parts(layer));
+    let (setting, weights, parts) = (cx.setting, cx.weights, parts(layer));
     let output = output.resize(step.rows(), layer.output_width()).share();
-    workers.for_each(sequences.len() * parts, &|task, scratch| {
+    cx.for_each(sequences.len() * parts, &|task, scratch| {
         let sequence = &sequences[task / parts];
         let replay =
             Pass { weights, part: task % parts, inputs: &sequence.accepted, results: None };
-        at_level!(setting.level, |s| sequence.advance(
-            s,
-            layer,
-            replay,
-            setting.rows,
-            &output,
-            scratch
-        ));
+        let Setting { level, rows, .. } = setting;
+        at_level!(level, |s| sequence.advance(s, layer, replay, rows, &output, scratch));
     });
-    for ((span, rows), recurrent_state) in step.spans_with_rows().zip(recurrent_states) {
+    for ((span, rows), state) in step.spans_with_rows().zip(states) {
         let drafts = rows.end - span.drafts..rows.end;
-        recurrent_state.drafts = drafts.map(|row| inputs_of(row).map(<[f32]>::to_vec)).collect();
+        state.drafts = drafts.map(|row| inputs_of(row).map(<[f32]>::to_vec)).collect();
     }
 }
 

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::mem::swap;
 use std::time::{Duration, Instant};
 
+use hone_graph::reference::math::route;
 use hone_graph::reference::{Reference, Rows};
 use hone_graph::{
-    CacheFormat, CacheShape, DeviceError, Graph, Op, Output, PAGE_TOKENS, PageId, Slot, Span, Step,
-    StepOutput, Workload,
+    CacheFormat, CacheShape, DeviceError, Graph, Op, Output, PAGE_TOKENS, PageId, Router, Slot,
+    Span, Step, StepOutput, Value, Workload,
 };
 use hone_tune::Phase;
 
@@ -103,10 +104,8 @@ impl Trial {
             Op::Recurrent { layer, state, .. } => (*state, net) = (0, Some(*layer)),
             _ => {}
         }
-        let sequence = || Sequence {
-            recurrent_states: net.iter().map(RecurrentState::new).collect(),
-            sampled: 0,
-        };
+        let sequence =
+            || Sequence { states: net.iter().map(RecurrentState::new).collect(), sampled: 0 };
         let sequences = (0..work.sequences).map(|slot| (slot, sequence())).collect();
         Ok(Self { op, phase, pages, sequences, noise, is_warm: false })
     }
@@ -161,10 +160,9 @@ impl Trial {
         source: impl Fn(usize) -> usize,
     ) -> Duration {
         for value in self.op.values() {
-            let index = graph.buffer(value);
-            let rows = executor.buffers[index].resize(step.rows(), value.width);
+            let rows = executor.buffers[graph.buffer(value)].resize(step.rows(), value.width);
             for row in 0..step.rows() {
-                fill(rows.row_mut(row), &self.noise, index, source(row));
+                rows.write(row..row + 1, &input(graph, &self.op, &self.noise, value, source(row)));
             }
         }
         self.swap_state(executor);
@@ -176,6 +174,7 @@ impl Trial {
     }
 
     fn swap_state(&mut self, executor: &mut Executor) {
+        executor.routed = None;
         swap(&mut self.pages, &mut executor.pages);
         swap(&mut self.sequences, &mut executor.sequences);
     }
@@ -188,12 +187,8 @@ impl Expected {
         let noise = noise();
         let mut buffers = vec![Rows::new(); graph.buffer_widths().len()];
         for value in op.values() {
-            let index = graph.buffer(value);
-            buffers[index] = vec![vec![0.0; value.width]; rows];
-            buffers[index]
-                .iter_mut()
-                .enumerate()
-                .for_each(|(row, it)| fill(it, &noise, index, row));
+            buffers[graph.buffer(value)] =
+                (0..rows).map(|row| input(graph, op, &noise, value, row)).collect();
         }
         let (mut step, mut result) = (single_span(0, rows), StepOutput::default());
         step.spans[0].outputs =
@@ -227,12 +222,13 @@ fn change<'a>(
     logits: impl Fn() -> &'a [f32],
 ) -> Vec<f32> {
     if let Some(residual) = op.residual() {
-        let (index, mut before) = (graph.buffer(residual), vec![0.0; residual.width]);
-        fill(&mut before, noise, index, source);
-        return buffer(index).iter().zip(before).map(|(after, before)| after - before).collect();
+        let (after, before) =
+            (buffer(graph.buffer(residual)), input(graph, op, noise, residual, source));
+        return after.iter().zip(before).map(|(after, before)| after - before).collect();
     }
     match op {
         Op::Logits { .. } => logits().to_vec(),
+        // The experts' numbers count as zeros here, so it is their weights that are compared.
         _ => op.outputs().into_iter().flat_map(|it| buffer(graph.buffer(it))).copied().collect(),
     }
 }
@@ -248,9 +244,20 @@ fn noise() -> Vec<f32> {
 }
 
 /// Each buffer and row gets its own stretch of the noise.
-fn fill(floats: &mut [f32], noise: &[f32], buffer: usize, row: usize) {
-    let stretch = &noise[(buffer * 7919 + row * 101) % (noise.len() / 2)..];
-    floats.chunks_mut(stretch.len()).for_each(|part| part.copy_from_slice(&stretch[..part.len()]));
+fn stretch(noise: &[f32], buffer: usize, row: usize, len: usize) -> Vec<f32> {
+    let start = (buffer * 7919 + row * 101) % (noise.len() / 2);
+    noise[start..].iter().cycle().take(len).copied().collect()
+}
+
+/// A made-up row of one of the op's values.
+fn input(graph: &Graph, op: &Op, noise: &[f32], value: Value, row: usize) -> Vec<f32> {
+    let noise = |len| stretch(noise, graph.buffer(value), row, len);
+    match op {
+        Op::AddExperts { experts: it, .. } if value == it.routes.choices => {
+            route(Router::softmax(it.routed.up, it.routes.used), &noise(it.routes.count), &[])
+        }
+        _ => noise(value.width),
+    }
 }
 
 fn span(slot: Slot, position: usize, rows: usize) -> Span {
@@ -260,11 +267,11 @@ fn span(slot: Slot, position: usize, rows: usize) -> Span {
 }
 
 fn single_span(position: usize, rows: usize) -> Step {
-    Step { spans: vec![span(0, position, rows)] }
+    Step::decode(vec![span(0, position, rows)])
 }
 
 fn timed_step(work: Workload) -> Step {
-    Step { spans: (0..work.sequences).map(|slot| span(slot, work.depth, work.rows_each)).collect() }
+    Step::decode((0..work.sequences).map(|slot| span(slot, work.depth, work.rows_each)).collect())
 }
 
 fn filled_pages(
@@ -273,12 +280,11 @@ fn filled_pages(
     step: &Step,
     noise: &[f32],
 ) -> Result<Pages, DeviceError> {
-    let (mut portable, mut head) = (vec![0; shape.page_bytes(format)], vec![0.0; shape.head_size]);
-    for (token, records) in portable.chunks_mut(format.token_bytes(shape.head_size)).enumerate() {
+    let mut portable = vec![0; shape.page_bytes(format)];
+    for (token, records) in portable.chunks_mut(format.token_bytes(shape)).enumerate() {
         let (key, value) = records.split_at_mut(format.keys().record_bytes(shape.head_size));
-        fill(&mut head, noise, 0, token);
-        format.keys().encode(&head, key);
-        format.values().encode(&head, value);
+        format.keys().encode(&stretch(noise, 0, token, shape.head_size), key);
+        format.values().encode(&stretch(noise, 0, token, shape.value_size), value);
     }
     let mut pages = Pages::new(vec![(0, shape)], format);
     pages.write(0, &portable)?;

@@ -25,27 +25,28 @@ impl Planner<'_> {
         let all_heads = heads + 2 * kv_heads;
         let name = format!("append {heads}/{kv_heads}x{}", layer.head_size);
         self.begin_plain(&name, self.rows * all_heads * layer.head_size * 5 / 4);
-        let launch =
-            self.heads_kernel(layer).launch("append", [self.rows, all_heads.div_ceil(4), 1], 128);
-        let mut launch = launch.wide([tables + view_offset(self.view(layer))]);
-        for (part, input) in [query, kv.map(|it| it[0]), kv.map(|it| it[1])].into_iter().enumerate()
-        {
-            let (norm, bias) = (layer.norms[part], layer.biases[part]);
-            launch = launch
-                .wide([input.map_or(0, |input| self.at(input))])
-                .wide(
-                    [bias, norm.map(|it| it.weight)]
-                        .map(|it| it.map_or(0, |it| weights.vector(it))),
-                )
-                .floats([norm.map_or(0.0, |norm| norm.epsilon)])
-                .ints([if part == 0 { layer.query_stride() } else { layer.head_size }]);
+        for size in layer.sizes() {
+            let grid = [self.rows, all_heads.div_ceil(4), 1];
+            let launch = self.heads_kernel(layer, size).launch("append", grid, 128);
+            let mut launch = launch.wide([tables + view_offset(self.view(layer))]);
+            let inputs = [query, kv.map(|it| it[0]), kv.map(|it| it[1])].into_iter();
+            let strides = [layer.query_stride(), layer.head_size, layer.value_size];
+            for (part, (input, stride)) in inputs.zip(strides).enumerate() {
+                let (norm, bias) = (layer.norms[part], layer.biases[part]);
+                let vectors = [bias, norm.map(|it| it.weight)];
+                launch = launch
+                    .wide([input.map_or(0, |input| self.at(input))])
+                    .wide(vectors.map(|it| it.map_or(0, |it| weights.vector(it))))
+                    .floats([norm.map_or(0.0, |norm| norm.epsilon)])
+                    .ints([stride]);
+            }
+            let launch = launch
+                .wide([weights.frequencies(&layer.rope), scratch.query_codes, scratch.query_scales])
+                .wide([self.cache_offset(layer, cache)])
+                .floats([layer.scale])
+                .ints([heads, kv_heads, layer.rope.frequencies.len()]);
+            self.push(launch.ints([usize::from(layer.rope.pairing == Pairing::Adjacent)]));
         }
-        let launch = launch
-            .wide([weights.frequencies(&layer.rope), scratch.query_codes, scratch.query_scales])
-            .wide([self.cache_offset(layer, cache)])
-            .floats([layer.scale])
-            .ints([heads, kv_heads, layer.rope.frequencies.len()]);
-        self.push(launch.ints([usize::from(layer.rope.pairing == Pairing::Adjacent)]));
     }
 
     /// The queries have been prepared.
@@ -64,6 +65,7 @@ impl Planner<'_> {
             let kernel = self
                 .cache_kernel("attention.cu", layer)
                 .with("WINDOW", window.unwrap_or(0))
+                .with("MASK", layer.mask as usize)
                 .with("QUERY_WARPS", query_warps)
                 .with("QUERY_TILES", query_tiles)
                 .with("KEY_WARPS", key_warps)
@@ -72,7 +74,7 @@ impl Planner<'_> {
                 kernel.with("TOKENS", tokens).with("STAGES", stages).with("RESIDENT", resident);
             let launch = kernel.launch("attend", [len, kv_heads, 1], 32 * blocks.warps(head_size));
             let launch = launch
-                .shared(blocks.shared_bytes(format, head_size))
+                .shared(blocks.shared_bytes(format, layer))
                 .wide([tables, scratch.query_codes, scratch.query_scales])
                 .wide([scratch.partials, scratch.weights, self.cache_offset(layer, cache)]);
             self.push(launch.ints([list, heads, heads / kv_heads]));
@@ -81,11 +83,13 @@ impl Planner<'_> {
         let warps_per_head = self.warps_per_head(layer);
         let warps = warps_per_head.max(4);
         let grid = [self.rows, heads.div_ceil(warps / warps_per_head), 1];
-        let launch = self.heads_kernel(layer).launch("merge", grid, 32 * warps);
+        let launch = self.heads_kernel(layer, layer.value_size).launch("merge", grid, 32 * warps);
         let gates = if layer.gated { self.at(query) } else { 0 };
         let launch =
             launch.wide([tables, scratch.partials, scratch.weights, gates, self.at(output)]);
-        self.push(launch.ints([heads]));
+        self.push(
+            launch.ints([heads]).wide([layer.sinks.map_or(0, |it| model.weights.vector(it))]),
+        );
     }
 
     fn view(&self, layer: &Attention) -> View {
@@ -109,14 +113,18 @@ impl Planner<'_> {
     fn cache_kernel(&self, file: &'static str, layer: &Attention) -> Variant {
         let format = layer.cache_format(self.model.format);
         let bits = |encoding: Encoding| encoding.code_bytes(8);
-        let kernel = Variant::of(file).with("HEAD_SIZE", layer.head_size);
+        let kernel = Variant::of(file)
+            .with("HEAD_SIZE", layer.head_size)
+            .with("VALUE_SIZE", layer.value_size);
         kernel.with("KEY_BITS", bits(format.keys())).with("VALUE_BITS", bits(format.values()))
     }
 
-    fn heads_kernel(&self, layer: &Attention) -> Variant {
+    fn heads_kernel(&self, layer: &Attention, size: usize) -> Variant {
         let kernel = self
             .cache_kernel("attention_heads.cu", layer)
             .with("WARPS_PER_HEAD", self.warps_per_head(layer));
+        let kernel = kernel.with("AXES", u8::from(layer.rope.axes.iter().any(|&axis| axis > 0)));
+        let kernel = kernel.with("SINKS", u8::from(layer.sinks.is_some())).with("SIZE", size);
         kernel.with("BIASED", u8::from(layer.biases.iter().any(Option::is_some)))
     }
 }

@@ -25,7 +25,7 @@ impl Planner<'_> {
         let [qkv, gate, alpha, beta] = inputs;
         let [by_rows, by_chunks] = ["delta_rows.cu", "delta_chunks.cu"].map(|file| {
             let kernel = Variant::of(file).with("HEAD_SIZE", head_size);
-            let kernel = kernel.with("TAKES_TURNS", u8::from(net.takes_turns));
+            let kernel = kernel.with("TILED_HEADS", u8::from(net.tiled_heads));
             kernel.with("KEY_HEADS", key_heads).with("VALUE_HEADS", value_heads)
         });
         let with_layer = |launch: Launch, replays: bool| {

@@ -1,7 +1,7 @@
 //! Routed experts: row by row while rows seldom share one, and otherwise grouped by expert.
 
 use hone_gpu::{Address, Fields, parameter};
-use hone_graph::{Experts, Norm, Router, Scoring, Value};
+use hone_graph::{Experts, Router, Routes, Scoring, Value};
 
 use super::matmul::{
     Blocks, HALF_SUMS, Input, Matmul, cost, describe, even_warps, gemm_launch, kernel, resident,
@@ -11,81 +11,82 @@ use crate::launch::Variant;
 use crate::scratch::SMALLEST_JOB;
 
 impl Planner<'_> {
-    pub fn experts(&mut self, [residual, input]: [Value; 2], norm: Norm, experts: &Experts) {
-        let scratch = &self.model.scratch.ffn;
-        let Router { bias, scoring, used, total, .. } = experts.router;
-        let [input, routed] =
-            [norm, experts.router.norm.unwrap_or(norm)].map(|it| self.input(input, Some(it)));
-        let shared_gate =
-            experts.shared.and_then(|it| Some(self.matmul(it.gate?, scratch.shared_gates)));
-        let routers: Vec<_> = [self.matmul(experts.router.weight, scratch.scores)]
-            .into_iter()
-            .chain(shared_gate)
-            .collect();
-        let count = routers[0].matrix.rows;
-        let row_by_row = self.rows * experts.router.used <= count;
-        if row_by_row {
-            self.gemv(routed, &routers, false);
-        } else {
-            self.multiply(routed, &routers, false);
+    /// Tells whether it has packed the input.
+    pub fn route(&mut self, input: Input, router: Router, routes: Routes) -> bool {
+        let Router { bias, scoring, used, total, .. } = router;
+        let scores = self.model.scratch.ffn.scores;
+        let shared_gate = router.shared_gate.map(|it| self.matmul(it, self.shared_gates(routes)));
+        let matmuls =
+            Vec::from_iter([self.matmul(router.weight, scores)].into_iter().chain(shared_gate));
+        match self.goes_row_by_row(routes) {
+            true => self.gemv(input, &matmuls, false),
+            false => self.multiply(input, &matmuls, false),
         }
-        let kernel = Variant::of("experts.cu").with("EXPERTS", count);
+        let kernel = Variant::of("routing.cu").with("EXPERTS", routes.count);
         let kernel = kernel.with("SIGMOID_SCORES", u8::from(scoring == Scoring::Sigmoid));
         let kernel = kernel.with("BIASED", u8::from(bias.is_some()));
-        self.begin_plain("route", self.rows * count);
+        self.begin_plain("route", self.rows * routes.count);
         let launch = kernel.launch("route", [self.rows, 1, 1], 32);
         let bias = bias.map_or(0, |bias| self.model.weights.vector(bias));
         self.push(
-            launch.wide([scratch.scores, bias, scratch.choices]).ints([used]).floats([total]),
+            launch.wide([scores, bias, self.at(routes.choices)]).ints([used]).floats([total]),
         );
+        !self.goes_row_by_row(routes)
+    }
 
-        let hidden = Matmul {
-            used: experts.router.used,
-            ..self.activated(experts.routed, scratch.routed_hidden)
-        };
-        let shared_hidden = experts.shared.map(|it| self.activated(it.ffn, scratch.hidden));
-        if row_by_row {
+    fn goes_row_by_row(&self, routes: Routes) -> bool {
+        self.rows * routes.used <= routes.count
+    }
+
+    pub fn experts(
+        &mut self,
+        residual: Value,
+        (input, is_packed): (Input, bool),
+        experts: &Experts,
+    ) {
+        let (scratch, routes) = (&self.model.scratch.ffn, experts.routes);
+        let hidden = self.routed(self.activated(experts.routed, scratch.routed_hidden), routes);
+        let shared_hidden = experts.shared.map(|it| self.activated(it, scratch.hidden));
+        if self.goes_row_by_row(routes) {
             self.gemv(input, &[hidden].into_iter().chain(shared_hidden).collect::<Vec<_>>(), false);
             return self.mix_experts(residual, experts);
         }
-        if experts.router.norm.is_some() {
+        if !is_packed {
             self.pack_rows(input);
         }
+        let kernel = Variant::of("experts.cu").with("EXPERTS", routes.count);
         self.grouped_experts(input, hidden, experts, &kernel);
         if let Some((shared, hidden)) = experts.shared.zip(shared_hidden) {
             self.multiply_packed(input.packed, &[hidden], false);
             self.multiply(
-                self.hidden_input(shared.ffn),
-                &[self.matmul(shared.ffn.down, scratch.shared_results)],
+                self.hidden_input(shared),
+                &[self.matmul(shared.down, scratch.shared_results)],
                 false,
             );
         }
-        self.begin_plain("add experts", self.rows * (experts.router.used + 3) * residual.width);
+        self.begin_plain("add experts", self.rows * (routes.used + 3) * residual.width);
         let shared_results = experts.shared.map_or(0, |_| scratch.shared_results);
         let launch = kernel.launch("add_experts", [self.rows, 1, 1], 256);
-        let launch = launch.wide([
-            self.at(residual),
-            scratch.results,
-            scratch.choices,
-            shared_results,
-            self.shared_gates(experts),
-        ]);
+        let launch = launch.wide([self.at(residual), scratch.results, hidden.choices]);
+        let launch = launch.wide([shared_results, self.shared_gates(routes)]);
         let adds = self.walk.adds_to(residual);
-        self.push(launch.ints([used, residual.width, adds.into()]));
+        self.push(launch.ints([routes.used, residual.width, adds.into()]));
     }
 
     /// Zero if the shared expert has none.
-    fn shared_gates(&self, experts: &Experts) -> Address {
-        experts.shared.and_then(|it| it.gate).map_or(0, |_| self.model.scratch.ffn.shared_gates)
+    fn shared_gates(&self, routes: Routes) -> Address {
+        routes.shared_gate.map_or(0, |it| self.at(it))
+    }
+
+    fn routed(&self, matmul: Matmul, routes: Routes) -> Matmul {
+        Matmul { used: routes.used, choices: self.at(routes.choices), ..matmul }
     }
 
     fn mix_experts(&mut self, residual: Value, experts: &Experts) {
         let scratch = &self.model.scratch.ffn;
-        let routed = Matmul {
-            used: experts.router.used,
-            ..self.matmul(experts.routed.down, self.at(residual))
-        };
-        let shared = experts.shared.map(|it| self.matmul(it.ffn.down, self.at(residual)));
+        let routed =
+            self.routed(self.matmul(experts.routed.down, self.at(residual)), experts.routes);
+        let shared = experts.shared.map(|it| self.matmul(it.down, self.at(residual)));
         let matmuls: Vec<_> = [routed].into_iter().chain(shared).collect();
         let choices = [
             parameter("warps", 8, &[4, 16]),
@@ -98,7 +99,7 @@ impl Planner<'_> {
         let result = (routed.output, self.rows * residual.width);
         let [warps, tiles, ahead] = self.begin(name, choices, cost(&matmuls, self.rows), result);
 
-        let items = experts.router.used * routed.matrix.chunks();
+        let items = routed.used * routed.matrix.chunks();
         let routed_warps = even_warps(items, warps);
         let shared_warps = shared
             .map_or(0, |it| it.matrix.chunks().div_ceil(items.div_ceil(routed_warps)).min(warps));
@@ -114,12 +115,8 @@ impl Planner<'_> {
             32 * warps,
         );
         let launch = shared.write(routed.write(launch, tiles, false), tiles, true);
-        let launch = launch.wide([
-            scratch.routed_hidden,
-            scratch.hidden,
-            scratch.choices,
-            self.shared_gates(experts),
-        ]);
+        let launch = launch.wide([scratch.routed_hidden, scratch.hidden, routed.choices]);
+        let launch = launch.wide([self.shared_gates(experts.routes)]);
         let launch = launch.ints([routed.matrix.columns, shared.matrix.columns, adds.into()]);
         self.push_with_epilogue(launch, &epilogue);
     }
@@ -133,11 +130,8 @@ impl Planner<'_> {
         kernel: &Variant,
     ) {
         let scratch = &self.model.scratch.ffn;
-        let down = Matmul {
-            used: experts.router.used,
-            ..self.matmul(experts.routed.down, scratch.results)
-        };
-        let (count, choices) = (down.matrix.slices, self.rows * experts.router.used);
+        let down = self.routed(self.matmul(experts.routed.down, scratch.results), experts.routes);
+        let (count, choices) = (down.matrix.slices, self.rows * down.used);
         let typical = (choices / count + 1).next_power_of_two().clamp(SMALLEST_JOB, 64);
         let parameters = [
             HALF_SUMS,
@@ -152,14 +146,14 @@ impl Planner<'_> {
         let jobs = (choices / rows + count).min(choices);
         let launch = kernel.launch("group_choices", [1, 1, 1], 1024);
         self.push(
-            launch.wide([scratch.choices, scratch.order, scratch.jobs]).ints([choices, rows, jobs]),
+            launch.wide([down.choices, scratch.order, scratch.jobs]).ints([choices, rows, jobs]),
         );
         let launch = |matmul: &Matmul, packed, fan_out| {
             let blocks = Blocks { warps, rows, stages, half_sums, fan_out };
             let launch = gemm_launch(matmul, packed, blocks, [jobs, 1]);
             launch.wide([scratch.jobs, scratch.order]).ints([0, matmul.matrix.chunks(), 0])
         };
-        self.push(launch(&hidden, input.packed, experts.router.used));
+        self.push(launch(&hidden, input.packed, down.used));
         let (columns, packed) = (down.matrix.columns, scratch.packed_routed_hidden);
         self.pack(
             Input { address: hidden.output, columns, norm: 0, epsilon: 0.0, packed },

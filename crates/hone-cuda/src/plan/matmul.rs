@@ -41,6 +41,8 @@ pub struct Matmul {
     pub output: Address,
     /// How many of a stack's experts a row uses, or zero for a plain matrix.
     pub used: usize,
+    /// Which ones, or zero.
+    pub choices: Address,
 }
 
 /// The blocks of `gemm.cu`.
@@ -75,12 +77,11 @@ impl Matmul {
     /// Writes it as a `Matmul`.
     pub fn write(&self, launch: Launch, tiles: usize, is_other: bool) -> Launch {
         let [up, up_factors] = self.up.map_or([0; 2], |up| [up.address, up.factors]);
-        launch.wide([self.matrix.address, up, self.matrix.factors, up_factors, self.output]).ints([
-            self.matrix.rows,
-            self.blocks(tiles),
-            is_other.into(),
-            self.used,
-        ])
+        let launch =
+            launch.wide([self.matrix.address, up, self.matrix.factors, up_factors, self.output]);
+        let launch =
+            launch.ints([self.matrix.rows, self.blocks(tiles), is_other.into(), self.used]);
+        launch.wide([self.matrix.biases, self.up.map_or(0, |up| up.biases)])
     }
 }
 
@@ -126,8 +127,10 @@ pub fn kernel(file: &'static str, matmuls: &[Matmul], warps: usize, tiles: usize
     let name = |up: Option<TensorType>| up.map_or("Absent".into(), |kind| kind.to_string());
     let (kind, up) = matmuls[0].types();
     let variant = Variant::of(file).with("WARPS", warps).with("TILES", tiles);
-    let is_scaled = matmuls.iter().flat_map(Matmul::matrices).any(|it| it.factors != 0);
-    let variant = variant.with("SCALED", u8::from(is_scaled));
+    let any =
+        |has: fn(Matrix) -> bool| u8::from(matmuls.iter().flat_map(Matmul::matrices).any(has));
+    let variant = variant.with("SCALED", any(|it| it.factors != 0));
+    let variant = variant.with("BIASED", any(|it| it.biases != 0));
     let variant = variant.with("ACTIVATION", activation_code(matmuls[0].activation));
     let variant = variant.with("FORMAT", kind).with("UP", name(up));
     match matmuls.iter().map(Matmul::types).find(|&types| types != (kind, up)) {
@@ -182,6 +185,7 @@ impl Planner<'_> {
             activation: None,
             output,
             used: 0,
+            choices: 0,
         }
     }
 
@@ -248,7 +252,7 @@ impl Planner<'_> {
         let kernel = kernel.with("RESIDENT", resident(warps, tiles * held + spare));
         let blocks = matmuls.iter().map(|matmul| matmul.blocks(tiles)).sum();
         let launch = kernel.launch("gemv", [blocks, self.rows, 1], 32 * warps);
-        let choices = if matmuls[0].used > 0 { self.model.scratch.ffn.choices } else { 0 };
+        let choices = matmuls[0].choices;
         let launch =
             with_matmuls(launch, matmuls, tiles).wide([input.address, input.norm, choices]);
         let launch = launch.floats([input.epsilon]).ints([input.columns, adds.into()]);

@@ -12,7 +12,12 @@ use crate::shape::Shape;
 impl Model {
     /// The first of the ops runs on all of the step's rows.
     pub fn plan(&self, shape: Shape, ops: Range<usize>) -> Vec<Stage> {
-        let mut planner = Planner { walk: Walk::new(self, &shape, ops), model: self, shape };
+        let mut planner = Planner {
+            walk: Walk::new(self, &shape, ops),
+            model: self,
+            shape,
+            packed_by_router: None,
+        };
         planner.walk.defers_zeros = true;
         while let Some(op) = planner.walk.next_op() {
             planner.add(&op);
@@ -25,7 +30,7 @@ impl Planner<'_> {
     /// Plans an op, and any later ones that share its launches.
     fn add(&mut self, op: &Op) {
         match op {
-            Op::Embed { table, scale, output } => self.embed(*table, *scale, *output),
+            Op::Embed { table, scale, output, .. } => self.embed(*table, *scale, *output),
             Op::Zeros { output } => self.fill(*output, false),
             Op::Input { output } => self.fill(*output, true),
             Op::Project { input, norm, outputs } => {
@@ -46,8 +51,14 @@ impl Planner<'_> {
                 let down = self.matmul(ffn.down, self.at(*residual));
                 self.end_with_matmul(op, self.hidden_input(*ffn), down);
             }
+            Op::Route { input, norm, router, routes } => {
+                let packed = self.route(self.input(*input, Some(*norm)), *router, *routes);
+                self.packed_by_router = packed.then_some((self.op, *input, *norm));
+            }
             Op::AddExperts { residual, input, norm, experts } => {
-                self.experts([*residual, *input], *norm, experts)
+                let is_packed =
+                    self.packed_by_router == Some((self.op.wrapping_sub(1), *input, *norm));
+                self.experts(*residual, (self.input(*input, Some(*norm)), is_packed), experts)
             }
             Op::AddNormed { .. } => self.norms(),
             Op::Gate { input, first, gate, activation, output } => {

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use hone_gpu::{Address, ParameterSpec, Walk};
-use hone_graph::Cost;
+use hone_graph::{Cost, Norm, Value};
 
 use crate::launch::Launch;
 use crate::model::Model;
@@ -15,6 +15,8 @@ pub struct Planner<'a> {
     pub walk: Walk<'a, Launch>,
     pub model: &'a Model,
     pub shape: Shape,
+    /// The last router that packed its input, and what that was.
+    pub packed_by_router: Option<(usize, Value, Norm)>,
 }
 
 impl Planner<'_> {

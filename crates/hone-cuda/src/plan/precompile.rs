@@ -1,9 +1,10 @@
 //! Which kernels a model memory_needs, over steps of every size.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 
 use hone_gpu::{Arena, launches, random_step, sweep};
-use hone_graph::{CacheFormat, Graph, MAX_OUTPUTS, Step, Workload, parallel};
+use hone_graph::{CacheFormat, Entry, Graph, MAX_OUTPUTS, Workload, parallel};
 use hone_tune::Parameter;
 
 use super::planner::Stage;
@@ -97,18 +98,17 @@ impl Model {
         distinct(plans.into_iter().flatten())
     }
 
-    /// The stages of the ordinary entry, the streamed ops and the draft entry.
+    /// The stages of every entry and of the streamed ops.
     fn plan_entries(&self, workload: Workload) -> Vec<Stage> {
-        let shape = |step: &Step| shape_of(step, &self.split_attention(step));
         let mut step = random_step(workload, self.graph.vocabulary());
-        let ordinary = shape(&step);
-        let mut stages = self.plan(ordinary, self.graph.entry(&step));
-        stages.extend(self.graph.streamed().flat_map(|op| self.plan(ordinary, op..op + 1)));
-        if self.graph.draft_width().is_some() {
-            // A plan reads no hidden state.
-            step.spans[0].embeddings = vec![0.0];
-            stages.extend(self.plan(shape(&step), self.graph.entry(&step)));
-        }
+        let mut plan = |entry: Entry, ops: &[Range<usize>]| {
+            step.entry = entry;
+            let shape = shape_of(&step, &self.split_attention(&step));
+            Vec::from_iter(ops.iter().flat_map(|ops| self.plan(shape, ops.clone())))
+        };
+        let streamed = Vec::from_iter(self.graph.streamed().map(|op| self.graph.group(op)));
+        let mut stages = plan(Entry::DECODE, &streamed);
+        stages.extend(self.graph.entries().flat_map(|it| plan(it, &[self.graph.entry(it)])));
         stages
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use hone_cuda::{Candidates, Compiler, variants};
+use hone_cuda::{Candidates, Compiler, missing_kernel, variants};
 use hone_graph::{CacheFormat, Graph};
 use hone_weights::TensorType;
 
-use crate::model::{model, other_model};
+use crate::model::{model, model_with_options, other_model};
 
 /// RTX 30, H100 and RTX 50.
 const ARCHITECTURES: [u32; 3] = [86, 90, 120];
@@ -34,7 +34,20 @@ fn defaults() {
     compile(&graphs.map(|graph| (graph, CacheFormat::K8V4, Candidates::Defaults)));
 }
 
-/// Every setting for those, and the defaults for every other type, head size and cache format.
+#[test]
+#[ignore = "needs NVRTC"]
+fn options_that_no_family_uses() {
+    compile(&[(model_with_options(128), CacheFormat::K8V4, Candidates::Defaults)]);
+}
+
+#[test]
+fn wide_keys_with_narrow_values_are_refused_by_name() {
+    assert_eq!(missing_kernel(&model_with_options(256)), None);
+    let refusal = missing_kernel(&model_with_options(512)).expect("a refusal");
+    assert!(refusal.contains("keys and values of different widths"), "{refusal}");
+}
+
+/// Every setting for the commonest, and the defaults for every other type, head size and cache format.
 #[test]
 #[ignore = "needs NVRTC, and an hour of processor time"]
 fn every_candidate() {

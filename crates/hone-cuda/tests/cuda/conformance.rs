@@ -31,6 +31,7 @@ macro_rules! cases {
 
 cases! {
     embeddings projections ffns experts large_activations attention long_attention delta_net
-    norms_and_gates sliding_attention mamba short_convolutions draft_entry
+    norms_and_gates sliding_attention mamba short_convolutions entries
+    masks sinks value_sizes rope_positions embedded_rows biases routing
     batching drafts snapshots pages pipelining failures sampling
 }

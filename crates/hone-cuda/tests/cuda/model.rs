@@ -1,9 +1,9 @@
-//! Two models that have every op between them, with rows long enough for each setting to divide
+//! Models that have every op between them, with rows long enough for each setting to divide
 //! them differently.
 
 use hone_graph::{
-    Activation, Attention, Builder, DeltaNet, Experts, Ffn, Graph, Head, Mamba, Norm, Pairing,
-    Recurrent, Rope, Router, Scoring, SharedExpert, ShortConv, TAPS, Value, Weight,
+    Activation, Attention, Builder, DeltaNet, Experts, Ffn, Graph, Head, Mamba, Mask, Norm,
+    Pairing, Recurrent, Rope, Router, Scoring, ShortConv, TAPS, Value, Weight,
 };
 use hone_testkit::Random;
 use hone_weights::{Tensor, TensorType};
@@ -72,10 +72,10 @@ pub fn model(kind: TensorType, head_size: usize) -> Graph {
     let (x, norm) = (m.g.embed(table, 1.0), m.norm(WIDTH));
 
     // First, so that no earlier rounding can change the choice of experts.
-    let shared =
-        Some(SharedExpert { ffn: m.ffn(1, Activation::Silu), gate: Some(m.matrix(&[WIDTH])) });
+    let (shared, shared_gate) = (Some(m.ffn(1, Activation::Silu)), Some(m.matrix(&[WIDTH])));
     let (router, routed) = (m.matrix(&[WIDTH, EXPERTS]), m.ffn(EXPERTS, Activation::Silu));
-    m.g.add_experts(x, x, norm, Experts { router: Router::softmax(router, 2), routed, shared });
+    let routes = m.g.route(x, norm, Router { shared_gate, ..Router::softmax(router, 2) });
+    m.g.add_experts(x, x, norm, Experts { routes, routed, shared });
     let ffn = m.ffn(1, Activation::Silu);
     m.g.add_ffn(x, x, norm, ffn);
 
@@ -84,7 +84,7 @@ pub fn model(kind: TensorType, head_size: usize) -> Graph {
         key_heads: 1,
         value_heads: 2,
         head_size: 128,
-        takes_turns: true,
+        tiled_heads: true,
         convolution: m.floats(&[TAPS, 512], 0.0, 0.5),
         decay: m.floats(&[2], -1.0, 0.2),
         alpha_bias: m.floats(&[2], -3.5, 1.0),
@@ -113,15 +113,15 @@ pub fn other_model(kind: TensorType) -> Graph {
     // The bias is so large that no rounding can change the choice of experts.
     let bias = m.add(Tensor::from_f32("", &[4], &[0.0, 2.0, 0.0, 2.0]));
     let router = Router::softmax(m.matrix(&[WIDTH, 4]), 2);
-    let router =
-        Router { scoring: Scoring::Sigmoid, bias: Some(bias), norm: Some(m.norm(WIDTH)), ..router };
+    let (router, router_norm) =
+        (Router { scoring: Scoring::Sigmoid, bias: Some(bias), ..router }, m.norm(WIDTH));
     let [routed, shared] = [4, 1].map(|count| m.ffn(count, Activation::ReluSquared));
-    let experts =
-        Experts { router, routed, shared: Some(SharedExpert { ffn: shared, gate: None }) };
+
     let (ffn, [dense, sparse, sum]) =
         (m.ffn(1, Activation::Gelu), [(); 3].map(|()| m.g.zeros(WIDTH)));
     m.g.add_ffn(dense, x, norm, ffn);
-    m.g.add_experts(sparse, x, norm, experts);
+    let routes = m.g.route(x, router_norm, router);
+    m.g.add_experts(sparse, x, norm, Experts { routes, routed, shared: Some(shared) });
     for (residual, branch) in [(sum, dense), (sum, sparse), (x, sum)] {
         m.g.add_normed(residual, branch, norm, 0.8);
     }
@@ -180,8 +180,36 @@ pub fn wide_ffns() -> Graph {
     m.g.finish().expect("a well-formed graph")
 }
 
+/// Every variant that no family uses yet: biases, masks, sinks, M-RoPE and narrower values.
+pub fn model_with_options(head_size: usize) -> Graph {
+    let mut m = Maker::new(TensorType::Q4K, 512);
+    let table = m.matrix(&[m.width, VOCABULARY]);
+    let (x, norm, router) = (m.g.embed(table, 1.0), m.norm(m.width), m.matrix(&[m.width, EXPERTS]));
+    let [routed, shared] = [EXPERTS, 1].map(|count| {
+        let ffn = m.ffn(count, Activation::Silu);
+        for (matrix, rows) in ffn.matrices().zip([HIDDEN, HIDDEN, m.width]) {
+            let bias = m.floats(&[rows, count], 0.0, 1.0);
+            m.g.bias(matrix, bias);
+        }
+        ffn
+    });
+    let routes = m.g.route(x, norm, Router::softmax(router, 2));
+    m.g.add_experts(x, x, norm, Experts { routes, routed, shared: Some(shared) });
+    for (mask, window) in [(Mask::Bidirectional, None), (Mask::BidirectionalInRanges, Some(20))] {
+        let sinks = Some(m.floats(&[4], 0.0, 1.0));
+        let mut layer =
+            Attention { mask, window, sinks, value_size: 64, ..attention([4, 1, head_size]) };
+        layer.rope.axes[1] = 2;
+        let inputs = m.project(x, norm, [4 * head_size, head_size, 64]);
+        let mixed = m.g.attend(inputs, layer);
+        m.add_output(x, mixed);
+    }
+    m.g.logits(x, Head { norm, weight: table, cap: None });
+    m.g.finish().expect("a well-formed graph")
+}
+
 fn attention(heads: [usize; 3]) -> Attention {
     let frequencies = (0..16).map(|pair| 0.6f32.powi(pair)).collect();
-    let plain = Attention::new(heads, Rope { frequencies, pairing: Pairing::Halves });
+    let plain = Attention::new(heads, Rope::new(frequencies, Pairing::Halves));
     Attention { scale: 2.0 * plain.scale, ..plain }
 }

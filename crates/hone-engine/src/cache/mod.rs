@@ -19,6 +19,7 @@ pub use self::prefix_tree::common_prefix;
 use self::prefix_tree::{PrefixEnd, PrefixTree};
 use self::snapshot_priority::CachedSnapshot;
 pub use self::snapshot_priority::{SnapshotKind, SnapshotPriority};
+use crate::media::cut_short;
 use crate::{CacheHit, Config, Stats};
 
 /// Tests put simulated time here.
@@ -76,8 +77,13 @@ impl CacheManager {
         self.config.state_bytes > 0
     }
 
-    /// Finds the longest start of `tokens` that need not be computed.
+    /// Finds the longest start of `tokens` that need not be computed. Media counts only whole.
     pub fn find(&self, tokens: &[u32]) -> PrefixMatch {
+        let found = self.longest_match(tokens);
+        cut_short(tokens, found.hit.cached).map_or(found, |start| self.find(&tokens[..start]))
+    }
+
+    fn longest_match(&self, tokens: &[u32]) -> PrefixMatch {
         let overlap = self.tree.overlap(tokens);
         let start = if self.is_recurrent() {
             let on_the_way =

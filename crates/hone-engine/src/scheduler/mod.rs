@@ -1,7 +1,7 @@
 //! The engine's loop: admit, plan a step, submit it, collect, retire.
 
 mod admit;
-mod mtp;
+
 mod plan;
 
 use std::collections::VecDeque;
@@ -10,10 +10,9 @@ use std::time::{Duration, Instant};
 
 use hone_graph::{Device, DeviceError, Step};
 
-use self::mtp::MtpDrafter;
 use crate::cache::{CacheManager, Clock};
 use crate::cost_model::{CostModel, StepLoad};
-use crate::ngram::NgramDrafter;
+use crate::drafters::{self, Drafter};
 use crate::reply::{Reply, SharedState, Sink};
 use crate::sequence::{Sequence, SubmittedSpan};
 use crate::{Config, Failure, Finish, Request, Stats};
@@ -29,8 +28,7 @@ pub struct Scheduler {
     /// Submitted steps, oldest first.
     pending_steps: VecDeque<PendingStep>,
     cost_model: CostModel,
-    drafter: NgramDrafter,
-    predictor: MtpDrafter,
+    drafters: Vec<Box<dyn Drafter>>,
     stats: Stats,
     arrivals: u64,
     /// Lowered when the device has less memory than the budget says, until a request ends.
@@ -58,13 +56,13 @@ impl Scheduler {
             max_running: config.max_running,
             last_collected: clock(),
             next_busy_save: clock(),
+            drafters: drafters::for_model(&config),
             cache: CacheManager::new(device, config, clock),
             waiting: Vec::new(),
             running: Vec::new(),
             pending_steps: VecDeque::new(),
             cost_model: CostModel::default(),
-            drafter: NgramDrafter::default(),
-            predictor: MtpDrafter::default(),
+
             stats: Stats::default(),
             arrivals: 0,
         }
@@ -78,19 +76,9 @@ impl Scheduler {
         shared_state: Arc<SharedState>,
         now: Instant,
     ) {
-        let (tokens, boundaries) =
-            (request.prompt.clone(), std::mem::take(&mut request.boundaries));
-        let scores_prompt = request.prompt_logprobs;
-        let reply = Reply::new(request, &self.cache.config, sink, shared_state, now);
+        let reply = Reply::new(&mut request, &self.cache.config, sink, shared_state, now);
         self.arrivals += 1;
-        self.waiting.push(Sequence::new(
-            self.arrivals,
-            tokens,
-            boundaries,
-            scores_prompt,
-            reply,
-            now,
-        ));
+        self.waiting.push(Sequence::new(self.arrivals, request, reply, now));
     }
 
     pub fn is_busy(&self) -> bool {
@@ -215,7 +203,7 @@ impl Scheduler {
         self.cost_model.observe(pending.work, now - began);
         self.stats.drafted_tokens += pending.work.drafts;
         self.stats.steps += 1;
-        self.predictor.note_step();
+
         let (mut rows, mut snapshots) = (output.rows.into_iter(), output.snapshots.into_iter());
         for sent in &pending.spans {
             let sequence = find(&mut self.running, sent.id);
@@ -238,12 +226,8 @@ impl Scheduler {
                     sequence.priority_at(*len),
                 );
             }
-            let goes_on = sequence.tokens.len() > known && !sequence.reply.has_ended();
-            if self.cache.config.speculation && goes_on {
-                let prediction = std::mem::take(&mut sequence.prediction);
-                self.predictor.learn(&prediction, &sequence.tokens[known..]);
-                self.drafter.learn(&sequence.guess, &sequence.tokens[known..]);
-                sequence.guess = self.drafter.guess(&sequence.tokens, &mut sequence.index);
+            if sequence.tokens.len() > known && !sequence.reply.has_ended() {
+                self.drafters.iter_mut().for_each(|drafter| drafter.observe(sequence, known));
             }
         }
         Ok(())
@@ -263,9 +247,12 @@ impl Scheduler {
             self.cache
                 .free(allocation, if sequence.is_invalid { sequence.resumed } else { usize::MAX });
             self.max_running = self.cache.config.max_running;
-            self.drafter.remember(&sequence.tokens[sequence.reply.summary.prompt_tokens..]);
         }
-        self.waiting.retain(|sequence| !sequence.reply.has_ended());
+        for sequence in
+            done.into_iter().chain(self.waiting.extract_if(.., |it| it.reply.has_ended()))
+        {
+            self.drafters.iter_mut().for_each(|drafter| drafter.forget(&sequence));
+        }
     }
 
     /// Moves one page to disk, if it has been idle for long enough.

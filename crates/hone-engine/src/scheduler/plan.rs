@@ -13,8 +13,12 @@ impl Scheduler {
         let needs: Vec<Need> = (0..self.running.len()).map(|index| self.need(index)).collect();
         let streams = needs.iter().filter(|it| matches!(it, Need::Decode | Need::RunAhead)).count();
         // Drafts follow a known token, so running ahead would forgo them.
+
         let waits = |(index, &need): (usize, &Need)| {
-            let would_draft = || self.drafts(index, streams) > 1 || self.rounds(streams) > 0;
+            let would_draft = || {
+                self.drafts(index, streams) > 1
+                    || self.drafters.iter().any(|it| it.wants_device(streams, &self.cost_model))
+            };
             need == Need::Result || need == Need::RunAhead && would_draft()
         };
         if needs.iter().enumerate().any(waits) {
@@ -29,7 +33,14 @@ impl Scheduler {
                 return Ok(None);
             }
         }
-        self.predict(&needs, streams)?;
+        for drafter in self.drafters.iter_mut().filter(|_| self.pending_steps.is_empty()) {
+            if drafter.wants_device(streams, &self.cost_model) {
+                let decoding =
+                    self.running.iter_mut().zip(&needs).filter(|it| *it.1 == Need::Decode);
+                let sequences = decoding.map(|it| it.0).filter(|it| it.takes_drafts()).collect();
+                drafter.run(sequences, streams, &mut self.cache, &mut self.cost_model)?;
+            }
+        }
         let mut plan = Plan { step: Step::default(), spans: Vec::new(), work: StepLoad::default() };
         plan.work.streams = streams;
         let outputs: usize = (0..rows.len()).map(|index| self.outputs(index, rows[index])).sum();
@@ -63,7 +74,7 @@ impl Scheduler {
         if !sequence.takes_drafts() {
             return 0;
         }
-        let chances = &sequence.best_guess().chances;
+        let chances = &sequence.draft.chances;
         self.cost_model
             .drafts(&chances[..chances.len().min(sequence.reply.tokens_left() - 1)], streams)
     }
@@ -115,7 +126,7 @@ impl Scheduler {
         if sequence.reply.has_ended() {
             sequence.planned_snapshots.insert(end, SnapshotKind::ReplyEnd);
         }
-        let mut span = sequence.span(rows, sequence.best_guess().tokens[..drafts].to_vec());
+        let mut span = sequence.span(rows, sequence.draft.tokens[..drafts].to_vec());
         for output in span.outputs.iter_mut().filter(|it| it.sampling.is_some()) {
             output.hidden = self.cache.config.has_mtp;
         }

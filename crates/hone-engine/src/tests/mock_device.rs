@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use hone_graph::{
-    Device, DeviceError, PAGE_TOKENS, PageId, RowOutput, SAMPLED_TOKEN, Slot, Snapshot, Span, Step,
-    StepOutput,
+    Device, DeviceError, EMBEDDED_TOKEN, Entry, PAGE_TOKENS, PageId, RowOutput, SAMPLED_TOKEN,
+    Slot, Snapshot, Span, Step, StepOutput,
 };
 
 pub const VOCABULARY: usize = 48;
@@ -113,7 +113,11 @@ impl MockState {
             assert!((0..=POISON).any(|token| chain(before, token) == first), "a foreign page");
         }
         assert!(!self.is_recurrent || state == hash, "the state is not that of the pages");
+        // An embedding is the number of the token that it acts as.
+        let mut embeddings = span.embeddings.iter().map(|&it| it as u32);
+        assert_eq!(embeddings.len(), span.embedded_rows().count());
         for (row, &token) in span.tokens.iter().enumerate() {
+            let token = if token == EMBEDDED_TOKEN { embeddings.next().unwrap() } else { token };
             let token = uncounted.filter(|_| row == 0).unwrap_or(token);
             let position = span.position + row;
             hash = chain(hash, token);
@@ -158,7 +162,7 @@ impl Device for MockDevice {
         if machine.is_broken {
             return Err(DeviceError::Failed("it fell off the bus".into()));
         }
-        step.check_sizes(VOCABULARY, Some(1), MAX_ROWS).unwrap();
+        step.check_spans(VOCABULARY, MAX_ROWS).unwrap();
         assert!(machine.finished.len() < 2, "three steps are uncollected");
         let mut pages: HashSet<PageId> = machine.pages.keys().copied().collect();
         for span in &step.spans {
@@ -174,7 +178,7 @@ impl Device for MockDevice {
             return Err(DeviceError::OutOfMemory { what: "the cache", needed: 1 << 20, free: 0 });
         }
         let mut output = StepOutput::default();
-        let time = if step.takes_draft_entry() {
+        let time = if step.entry == Entry::DRAFT {
             output.rows.extend(step.spans.iter().map(|span| machine.guess(span)));
             Duration::from_millis(4)
         } else {

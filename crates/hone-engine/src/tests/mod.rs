@@ -1,6 +1,7 @@
 //! The engine on a simulated device, held to a plain run of the same model.
 
 mod disk;
+mod media;
 mod mock_device;
 mod prefix_cache;
 mod requests;
@@ -35,6 +36,7 @@ impl Kind {
     fn config(self) -> Config {
         Config {
             vocabulary: VOCABULARY,
+            embedding_width: 1,
             page_bytes: PAGE_BYTES,
             state_bytes: if self.is_recurrent { STATE_BYTES } else { 0 },
             window: 1 << 16,
@@ -206,7 +208,11 @@ impl Grammar for Evens {
 /// The reply, one token at a time, with no device, cache or draft.
 fn plain_run(request: &Request, mut grammar: Option<Evens>) -> Vec<u32> {
     let Sampler { temperature, top_k, top_p, min_p, seed, .. } = request.sampler;
-    let mut hash = request.prompt.iter().fold(0, |hash, &token| chain(hash, token));
+    let mut prompt = request.prompt.clone();
+    for media in &request.media {
+        prompt.splice(media.rows.clone(), media.embeddings.iter().map(|&it| it as u32));
+    }
+    let mut hash = prompt.iter().fold(0, |hash, &token| chain(hash, token));
     let (mut reply, mut counts) = (Vec::new(), BTreeMap::new());
     while Some(reply.len()) != request.max_tokens {
         let penalties = Some(Penalties {
@@ -218,7 +224,7 @@ fn plain_run(request: &Request, mut grammar: Option<Evens>) -> Vec<u32> {
         let mask = grammar.as_mut().and_then(|grammar| grammar.mask().unwrap());
         let seed = seed.unwrap_or(0);
         let sampling = Sampling { mask, penalties, temperature, top_k, top_p, min_p, seed };
-        let mut logits = logits(hash, *reply.last().or(request.prompt.last()).unwrap());
+        let mut logits = logits(hash, *reply.last().or(prompt.last()).unwrap());
         request.logit_bias.iter().for_each(|&(token, bias)| logits[token as usize] += bias);
         let token = sampling.sample(&mut logits, request.prompt.len() + reply.len() - 1, None);
         let Some(token) = token.filter(|token| !request.stop_tokens.contains(token)) else { break };

@@ -61,23 +61,31 @@ impl Builder {
         if count > 0 && !(1..=count).contains(&router.used) {
             self.problem(format!("{} of {count} experts cannot be chosen", router.used));
         }
-        router.norm.into_iter().for_each(|norm| self.expect_shape(norm.weight, &[width]));
+        router.shared_gate.into_iter().for_each(|gate| self.expect_matrix(gate, &[width]));
         router.bias.into_iter().for_each(|bias| self.expect_shape(bias, &[count]));
         count
     }
 
     pub(super) fn expect_attention(&mut self, inputs: [Option<Value>; 3], attention: &Attention) {
-        let Attention { heads, kv_heads, head_size, .. } = *attention;
-        self.expect_heads(heads, kv_heads, head_size, &HEAD_SIZES);
-        let kv_width = kv_heads.saturating_mul(head_size);
-        let widths = [heads.saturating_mul(attention.query_stride()), kv_width, kv_width];
-        for (part, width) in widths.into_iter().enumerate() {
+        let Attention { heads, kv_heads, head_size, value_size, ref rope, .. } = *attention;
+        let parts = [
+            (heads, attention.query_stride(), head_size),
+            (kv_heads, head_size, head_size),
+            (kv_heads, value_size, value_size),
+        ];
+        for (part, (count, stride, size)) in parts.into_iter().enumerate() {
+            self.expect_heads(heads, kv_heads, size, &HEAD_SIZES);
+            let width = count.saturating_mul(stride);
             inputs[part].into_iter().for_each(|input| self.expect_width(input, width));
             attention.biases[part].into_iter().for_each(|it| self.expect_shape(it, &[width]));
             let norm = attention.norms[part].map(|norm| norm.weight);
-            norm.into_iter().for_each(|norm| self.expect_shape(norm, &[head_size]));
+            norm.into_iter().for_each(|norm| self.expect_shape(norm, &[size]));
         }
-        let rotated = 2 * attention.rope.frequencies.len();
+        attention.sinks.into_iter().for_each(|sinks| self.expect_shape(sinks, &[heads]));
+        let rotated = 2 * rope.frequencies.len();
+        if rope.axes.len() < rope.frequencies.len() || rope.axes.iter().any(|&axis| axis > 2) {
+            self.problem("each rotated pair needs one of three axes".into());
+        }
         if rotated > head_size {
             self.problem(format!("{rotated} elements cannot be rotated in a head of {head_size}"));
         }

@@ -3,10 +3,15 @@
 mod checks;
 mod error;
 
+use std::collections::HashMap;
+
 use hone_weights::Tensor;
 
 pub use self::error::GraphError;
-use crate::{Activation, Attention, Experts, Ffn, Graph, Head, Norm, Op, Recurrent, Value, Weight};
+use crate::{
+    Activation, Attention, Entry, Experts, Ffn, Graph, Head, Mask, Norm, Op, Recurrent, Router,
+    Routes, Value, Weight,
+};
 
 /// Kernels read heads and groups in vectors of this many floats.
 const VECTOR: usize = 16;
@@ -16,9 +21,10 @@ const VECTOR: usize = 16;
 #[derive(Default)]
 pub struct Builder {
     ops: Vec<Op>,
-    /// Where the entry that is being recorded starts.
-    entry: usize,
+    /// The entries after [`Entry::DECODE`], each with its first op.
+    later_entries: Vec<(Entry, usize)>,
     weights: Vec<Tensor>,
+    biases: HashMap<Weight, Vec<f32>>,
     value_count: usize,
     problems: Vec<String>,
 }
@@ -37,10 +43,26 @@ impl Builder {
         }))
     }
 
+    /// Makes every matmul by `matrix` add `bias`. A stack has one for each of its matrices.
+    pub fn bias(&mut self, matrix: Weight, bias: Weight) {
+        let (shape, rows) = (self.weights[matrix.0].shape()[1..].to_vec(), self.rows(matrix));
+        self.expect_shape(bias, &shape);
+        let values = Some(&self.weights[bias.0]).filter(|it| it.rows() * it.columns() == rows);
+        self.biases.extend(values.map(|it| (matrix, it.to_f32())));
+    }
+
     pub fn embed(&mut self, table: Weight, scale: f32) -> Value {
         let output = self.value(self.weights[table.0].columns());
         self.expect_matrix(table, &[output.width, self.vocabulary().unwrap_or(self.rows(table))]);
-        self.ops.push(Op::Embed { table, scale, output });
+        let takes_embeddings = self.ops.first().is_none_or(|first| first.weights() == [table]);
+        self.ops.push(Op::Embed { table, scale, takes_embeddings, output });
+        output
+    }
+
+    pub fn input(&mut self, width: usize) -> Value {
+        let output = self.value(width);
+        self.expect_run(width, VECTOR);
+        self.ops.push(Op::Input { output });
         output
     }
 
@@ -97,15 +119,22 @@ impl Builder {
         self.ops.push(Op::AddFfn { residual, input, norm, ffn });
     }
 
+    /// Devices fuse it with the experts, if those are the next op.
+    pub fn route(&mut self, input: Value, norm: Norm, router: Router) -> Routes {
+        self.expect_shape(norm.weight, &[input.width]);
+        let (count, used) = (self.expect_router(router, input.width), router.used);
+        let (choices, shared_gate) =
+            (self.value(2 * used), router.shared_gate.map(|_| self.value(1)));
+        let routes = Routes { count, used, choices, shared_gate };
+        self.ops.push(Op::Route { input, norm, router, routes });
+        routes
+    }
+
     pub fn add_experts(&mut self, residual: Value, input: Value, norm: Norm, experts: Experts) {
         self.expect_width(input, residual.width);
         self.expect_shape(norm.weight, &[input.width]);
-        let count = self.expect_router(experts.router, input.width);
-        self.expect_ffn(experts.routed, input.width, count);
-        if let Some(shared) = experts.shared {
-            self.expect_ffn(shared.ffn, input.width, 1);
-            shared.gate.into_iter().for_each(|gate| self.expect_matrix(gate, &[input.width]));
-        }
+        self.expect_ffn(experts.routed, input.width, experts.routes.count);
+        experts.shared.into_iter().for_each(|ffn| self.expect_ffn(ffn, input.width, 1));
         self.ops.push(Op::AddExperts { residual, input, norm, experts });
     }
 
@@ -138,11 +167,13 @@ impl Builder {
         output
     }
 
-    /// Attends to a new cache; or, in the draft entry, to the one that [`Self::store_kv`] made.
+    /// Attends to a new cache; or, in a later entry, to the one that [`Self::store_kv`] made.
     pub fn attend(&mut self, [query, key, value]: [Value; 3], attention: Attention) -> Value {
         self.expect_attention([query, key, value].map(Some), &attention);
-        let cache =
-            if self.entry > 0 { self.latest_cache(&attention) } else { self.new_cache(&attention) };
+        let cache = match self.later_entries.is_empty() {
+            true => self.new_cache(&attention),
+            false => self.latest_cache(&attention),
+        };
         self.push_attend(query, Some([key, value]), attention, cache)
     }
 
@@ -159,7 +190,7 @@ impl Builder {
     }
 
     pub fn recurrent(&mut self, inputs: &[Value], layer: Recurrent) -> Value {
-        assert_eq!(self.entry, 0, "the draft entry has no state");
+        assert!(self.later_entries.is_empty(), "only decoding has a state");
         self.expect_recurrent(inputs, layer);
         let output = self.value(layer.output_width());
         let state = self.ops.iter().filter(|op| matches!(op, Op::Recurrent { .. })).count();
@@ -171,23 +202,29 @@ impl Builder {
     pub fn logits(&mut self, input: Value, head: Head) {
         self.expect_shape(head.norm.weight, &[input.width]);
         self.expect_matrix(head.weight, &[input.width, self.vocabulary().unwrap_or(0)]);
+        if let Some(&(_, second)) = self.later_entries.first() {
+            self.expect_width(input, self.ops[second - 1].values()[0].width);
+        }
         self.ops.push(Op::Logits { input, head });
         self.drop_unread_rows();
-        self.entry = self.ops.len();
     }
 
-    /// Opens the draft entry, after the ordinary one has ended, with the given hidden states.
-    pub fn draft_entry(&mut self) -> Value {
-        let Some(&Op::Logits { input, .. }) = self.ops.last() else { panic!("an open entry") };
-        let output = self.value(input.width);
-        self.ops.push(Op::Input { output });
-        output
+    /// Opens another entry, after the last one has ended.
+    pub fn entry(&mut self, entry: Entry) {
+        assert!(matches!(self.ops.last(), Some(Op::Logits { .. })), "an open entry");
+        self.later_entries.push((entry, self.ops.len()));
     }
 
     pub fn finish(self) -> Result<Graph, GraphError> {
         assert!(matches!(self.ops.last(), Some(Op::Logits { .. })), "an open entry");
         match self.problems.is_empty() {
-            true => Ok(Graph::new(self.ops, self.weights, self.value_count)),
+            true => Ok(Graph::new(
+                self.ops,
+                &self.later_entries,
+                self.weights,
+                self.biases,
+                self.value_count,
+            )),
             false => Err(GraphError { problems: self.problems }),
         }
     }
@@ -196,8 +233,11 @@ impl Builder {
     /// worth computing.
     fn drop_unread_rows(&mut self) {
         let needs_all_rows = |op: &Op| match op {
-            Op::Attend { kv, .. } => kv.is_some(),
-            _ => matches!(op, Op::Embed { .. } | Op::StoreKv { .. } | Op::Recurrent { .. }),
+            Op::Attend { kv, attention, .. } => kv.is_some() || attention.mask != Mask::Causal,
+            _ => matches!(
+                op,
+                Op::Embed { .. } | Op::Input { .. } | Op::StoreKv { .. } | Op::Recurrent { .. }
+            ),
         };
         let cut = self.ops.iter().rposition(needs_all_rows).map_or(0, |last| last + 1);
         let earlier: Vec<Value> = self.ops[..cut].iter().flat_map(Op::values).collect();
@@ -217,7 +257,7 @@ impl Builder {
         attention: Attention,
         cache: usize,
     ) -> Value {
-        let output = self.value(attention.heads.saturating_mul(attention.head_size));
+        let output = self.value(attention.heads.saturating_mul(attention.value_size));
         self.ops.push(Op::Attend { query, kv, attention, cache, output });
         output
     }

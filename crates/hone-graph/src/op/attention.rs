@@ -1,13 +1,17 @@
 //! The settings of an attention layer.
 
-use crate::{CacheFormat, CacheShape, Norm, Weight};
+use std::ops::Range;
+
+use crate::{CacheFormat, CacheShape, Norm, Span, Weight};
 
 /// Grouped-query attention: consecutive query heads share a KV head.
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub heads: usize,
     pub kv_heads: usize,
+    /// Of a query and a key.
     pub head_size: usize,
+    pub value_size: usize,
     /// Multiplies the scores.
     pub scale: f32,
     /// What is first added to the queries, the keys and the values.
@@ -15,27 +19,64 @@ pub struct Attention {
     /// What each of their heads then passes, before queries and keys are rotated.
     pub norms: [Option<Norm>; 3],
     pub rope: Rope,
-    /// Each query head is followed by as many gate values, whose sigmoid scales its result.
+    /// Each query head is followed by a gate for each element of its result: a factor's logit.
     pub gated: bool,
-    /// A sliding layer sees only this many tokens, the row's own among them. Its cache is not in
-    /// the step's pages, but part of the sequence's state.
+    pub mask: Mask,
+    /// A sliding layer sees only this many tokens back, the row's own among them. Its cache is not
+    /// in the step's pages, but part of the sequence's state.
     pub window: Option<usize>,
+    /// For each query head, a score that takes its share of the softmax and has no value.
+    pub sinks: Option<Weight>,
+}
+
+/// Which later tokens a row sees. They are always of its own span. Kernels know these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mask {
+    Causal = 0,
+    /// All, or with a window as many as it sees back.
+    Bidirectional = 1,
+    /// Those in the same range of [`Span::bidirectional`], such as an image.
+    BidirectionalInRanges = 2,
 }
 
 impl Attention {
     /// Causal attention with nothing added.
     pub fn new([heads, kv_heads, head_size]: [usize; 3], rope: Rope) -> Self {
-        let (scale, biases, norms) = ((head_size as f32).sqrt().recip(), [None; 3], [None; 3]);
-        Self { heads, kv_heads, head_size, scale, biases, norms, rope, gated: false, window: None }
+        Self {
+            heads,
+            kv_heads,
+            head_size,
+            value_size: head_size,
+            scale: (head_size as f32).sqrt().recip(),
+            biases: [None; 3],
+            norms: [None; 3],
+            rope,
+            gated: false,
+            mask: Mask::Causal,
+            window: None,
+            sinks: None,
+        }
+    }
+
+    pub(super) fn vectors(&self) -> Vec<Weight> {
+        let norms = self.norms.into_iter().flatten().map(|norm| norm.weight);
+        norms.chain(self.biases.into_iter().flatten()).chain(self.sinks).collect()
     }
 
     /// The distance between query heads in the `query` value.
     pub fn query_stride(&self) -> usize {
-        self.head_size * if self.gated { 2 } else { 1 }
+        self.head_size + if self.gated { self.value_size } else { 0 }
+    }
+
+    /// That of a key, and that of a value if it differs.
+    pub fn sizes(&self) -> impl Iterator<Item = usize> + use<> {
+        [self.head_size, self.value_size]
+            .into_iter()
+            .take(1 + usize::from(self.head_size != self.value_size))
     }
 
     pub fn cache_shape(&self) -> CacheShape {
-        CacheShape { heads: self.kv_heads, head_size: self.head_size }
+        CacheShape { heads: self.kv_heads, head_size: self.head_size, value_size: self.value_size }
     }
 
     /// A window does not grow, so it keeps 16 bits whatever the format of the pages.
@@ -48,6 +89,17 @@ impl Attention {
     pub fn first_seen(&self, position: usize) -> usize {
         (position + 1).saturating_sub(self.window.unwrap_or(usize::MAX))
     }
+
+    /// From the first position that sees this one of the span, to the last that it sees.
+    #[inline(always)]
+    pub fn reach(&self, span: &Span, position: usize) -> Range<usize> {
+        let window = self.window.unwrap_or(span.end());
+        match self.mask {
+            Mask::Causal => position..position + 1,
+            Mask::Bidirectional => self.first_seen(position)..span.end().min(position + window),
+            Mask::BidirectionalInRanges => span.range_at(position),
+        }
+    }
 }
 
 /// Rotates the first `2 * frequencies.len()` elements of a head, pair by pair.
@@ -55,6 +107,8 @@ impl Attention {
 pub struct Rope {
     /// Radians per position, for each pair.
     pub frequencies: Vec<f32>,
+    /// For each pair, which of a row's three positions turns it: time, row or column in M-RoPE.
+    pub axes: Vec<usize>,
     pub pairing: Pairing,
 }
 
@@ -67,25 +121,25 @@ pub enum Pairing {
 }
 
 impl Rope {
-    /// The two elements of pair number `pair`.
-    #[inline(always)]
-    pub fn elements(&self, pair: usize) -> (usize, usize) {
-        match self.pairing {
-            Pairing::Adjacent => (2 * pair, 2 * pair + 1),
-            Pairing::Halves => (pair, pair + self.frequencies.len()),
-        }
+    /// Along the first axis.
+    pub fn new(frequencies: Vec<f32>, pairing: Pairing) -> Self {
+        Self { axes: vec![0; frequencies.len()], frequencies, pairing }
     }
 
     /// The sine and cosine of each pair's angle. The angle is an f32 product, as in training.
-    pub fn sin_cos(&self, position: usize) -> impl Iterator<Item = (f32, f32)> {
-        self.frequencies.iter().map(move |frequency| (position as f32 * frequency).sin_cos())
+    pub fn sin_cos(&self, position: [u32; 3]) -> impl Iterator<Item = (f32, f32)> {
+        let pairs = self.frequencies.iter().zip(&self.axes);
+        pairs.map(move |(frequency, &axis)| (position[axis] as f32 * frequency).sin_cos())
     }
 
     /// Rotates `head` by `sin_cos`.
     #[inline(always)]
     pub fn rotate(&self, head: &mut [f32], sin_cos: &[(f32, f32)]) {
         for (pair, &(sin, cos)) in sin_cos.iter().enumerate() {
-            let (a, b) = self.elements(pair);
+            let (a, b) = match self.pairing {
+                Pairing::Adjacent => (2 * pair, 2 * pair + 1),
+                Pairing::Halves => (pair, pair + self.frequencies.len()),
+            };
             (head[a], head[b]) = (head[a] * cos - head[b] * sin, head[a] * sin + head[b] * cos);
         }
     }

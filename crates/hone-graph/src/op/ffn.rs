@@ -1,6 +1,6 @@
 //! The settings of dense FFNs and of experts.
 
-use crate::{Norm, Weight};
+use crate::{Value, Weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activation {
@@ -28,24 +28,26 @@ impl Ffn {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Experts {
-    pub router: Router,
+    pub routes: Routes,
     /// Each matrix is a stack with one slice for each expert.
     pub routed: Ffn,
-    pub shared: Option<SharedExpert>,
+    /// One that every row uses.
+    pub shared: Option<Ffn>,
 }
 
 /// Chooses the `used` experts with the highest scores, and weighs them in proportion to those.
 #[derive(Clone, Copy, Debug)]
 pub struct Router {
     pub weight: Weight,
-    /// What the input of the router and of the shared gate passes in place of the experts' norm.
-    pub norm: Option<Norm>,
+
     pub scoring: Scoring,
     /// Added to sigmoid scores for the choice, but not for the weights.
     pub bias: Option<Weight>,
     pub used: usize,
     /// What the weights add up to.
     pub total: f32,
+    /// Gives the logit of the shared expert's weight, which is otherwise one.
+    pub shared_gate: Option<Weight>,
 }
 
 /// How the router's logits become scores.
@@ -57,13 +59,23 @@ pub enum Scoring {
 
 impl Router {
     pub fn softmax(weight: Weight, used: usize) -> Self {
-        Self { weight, norm: None, scoring: Scoring::Softmax, bias: None, used, total: 1.0 }
+        Self { weight, scoring: Scoring::Softmax, bias: None, used, total: 1.0, shared_gate: None }
     }
 }
 
-/// An expert that every row uses, weighted by `sigmoid(gate · x)` if it has a gate.
+/// What a router has decided. Experts know nothing else of it.
 #[derive(Clone, Copy, Debug)]
-pub struct SharedExpert {
-    pub ffn: Ffn,
-    pub gate: Option<Weight>,
+pub struct Routes {
+    /// The experts that there are.
+    pub count: usize,
+    pub used: usize,
+    /// For each that a row uses, its number as the bits of a u32, and then its weight.
+    pub choices: Value,
+    pub shared_gate: Option<Value>,
+}
+
+impl Routes {
+    pub fn values(self) -> impl Iterator<Item = Value> {
+        [self.choices].into_iter().chain(self.shared_gate)
+    }
 }

@@ -5,20 +5,21 @@ mod ffn;
 mod norm;
 mod recurrent;
 
-pub use self::attention::{Attention, Pairing, Rope};
-pub use self::ffn::{Activation, Experts, Ffn, Router, Scoring, SharedExpert};
+pub use self::attention::{Attention, Mask, Pairing, Rope};
+pub use self::ffn::{Activation, Experts, Ffn, Router, Routes, Scoring};
 pub use self::norm::{Head, Norm};
 pub use self::recurrent::{DeltaNet, Mamba, Recurrent, ShortConv, TAPS};
 use crate::{Value, Weight};
 
-/// One fused op over every row of a step. A device may run it as one kernel or several.
+/// One fused op over every row of a step. A device may run it as one kernel or several. Each matmul
+/// adds its matrix's [bias](crate::Graph::bias), if that has one.
 #[derive(Clone, Debug)]
 pub enum Op {
-    /// `output = table[token] * scale`
-    Embed { table: Weight, scale: f32, output: Value },
+    /// `output = table[token] * scale`. The model's first table `takes_embeddings` from the spans.
+    Embed { table: Weight, scale: f32, takes_embeddings: bool, output: Value },
     /// Starts a branch that later ops add to.
     Zeros { output: Value },
-    /// Opens the draft entry with the hidden states that the spans bring.
+    /// The embeddings that the spans bring for all their rows.
     Input { output: Value },
     /// `output = weight · norm(input)`, for each pair. The weights may differ in type.
     Project { input: Value, norm: Option<Norm>, outputs: Vec<(Weight, Value)> },
@@ -28,16 +29,18 @@ pub enum Op {
     AddNormed { residual: Value, input: Value, norm: Norm, scale: f32 },
     /// `residual += ffn(norm(input))`. The two values are usually the same.
     AddFfn { residual: Value, input: Value, norm: Norm, ffn: Ffn },
+    /// Chooses each row's experts from `norm(input)`.
+    Route { input: Value, norm: Norm, router: Router, routes: Routes },
     /// `residual += experts(norm(input))`. The two values are usually the same.
     AddExperts { residual: Value, input: Value, norm: Norm, experts: Experts },
     /// `output = input[first..] * activation(gate)`. A shorter gate has one element for each head.
     Gate { input: Value, first: usize, gate: Value, activation: Activation, output: Value },
     /// Both inputs after their norms, end to end.
     Concat { inputs: [(Value, Norm); 2], output: Value },
-    /// Appends each row's key and value to a cache that only the draft entry attends to.
+    /// Appends each row's key and value to a cache that only later entries attend to.
     StoreKv { kv: [Value; 2], attention: Attention, cache: usize },
     /// Appends each row's `kv` key and value to cache number `cache`, unless an earlier layer
-    /// has done so, and attends to it causally. Sliding layers number their caches apart.
+    /// has done so, and attends to it. Sliding layers number their caches apart.
     Attend {
         query: Value,
         kv: Option<[Value; 2]>,
@@ -53,151 +56,131 @@ pub enum Op {
     Logits { input: Value, head: Head },
 }
 
+/// All that an op names.
+#[derive(Default)]
+struct Operands {
+    inputs: Vec<Value>,
+    residual: Option<Value>,
+    outputs: Vec<Value>,
+    table: Option<Weight>,
+    dense_matrices: Vec<Weight>,
+    expert_matrices: Vec<Weight>,
+    vectors: Vec<Weight>,
+}
+
 impl Op {
     /// Every value that the op reads or writes. One may come twice.
     pub fn values(&self) -> Vec<Value> {
-        let read = match self {
-            Self::Embed { .. } | Self::Zeros { .. } | Self::Input { .. } => Vec::new(),
-            Self::Project { input, .. }
-            | Self::AddProjection { input, .. }
-            | Self::AddNormed { input, .. }
-            | Self::AddFfn { input, .. }
-            | Self::AddExperts { input, .. }
-            | Self::Logits { input, .. } => vec![*input],
-            Self::Gate { input, gate, .. } => vec![*input, *gate],
-            Self::Concat { inputs, .. } => inputs.map(|(input, _)| input).to_vec(),
-            Self::StoreKv { kv, .. } => kv.to_vec(),
-            Self::Attend { query, kv, .. } => {
-                [query].into_iter().chain(kv.iter().flatten()).copied().collect()
-            }
-            Self::Recurrent { inputs: values, .. } | Self::KeepOutputRows { values } => {
-                values.clone()
-            }
-        };
-        read.into_iter().chain(self.residual()).chain(self.outputs()).collect()
+        let Operands { inputs, residual, outputs, .. } = self.operands();
+        inputs.into_iter().chain(residual).chain(outputs).collect()
     }
 
     /// The value that the op adds to.
     pub fn residual(&self) -> Option<Value> {
-        match self {
-            Self::AddProjection { residual, .. }
-            | Self::AddNormed { residual, .. }
-            | Self::AddFfn { residual, .. }
-            | Self::AddExperts { residual, .. } => Some(*residual),
-            Self::Embed { .. }
-            | Self::Zeros { .. }
-            | Self::Input { .. }
-            | Self::Project { .. }
-            | Self::Gate { .. }
-            | Self::Concat { .. }
-            | Self::StoreKv { .. }
-            | Self::Attend { .. }
-            | Self::Recurrent { .. }
-            | Self::KeepOutputRows { .. }
-            | Self::Logits { .. } => None,
-        }
+        self.operands().residual
     }
 
     /// The values that the op creates.
     pub fn outputs(&self) -> Vec<Value> {
-        match self {
-            Self::Project { outputs, .. } => outputs.iter().map(|&(_, output)| output).collect(),
-            Self::Embed { output, .. }
-            | Self::Zeros { output }
-            | Self::Input { output }
-            | Self::Gate { output, .. }
-            | Self::Concat { output, .. }
-            | Self::Attend { output, .. }
-            | Self::Recurrent { output, .. } => vec![*output],
-            Self::AddProjection { .. }
-            | Self::AddNormed { .. }
-            | Self::AddFfn { .. }
-            | Self::AddExperts { .. }
-            | Self::StoreKv { .. }
-            | Self::KeepOutputRows { .. }
-            | Self::Logits { .. } => Vec::new(),
-        }
+        self.operands().outputs
     }
 
     pub fn attention(&self) -> Option<&Attention> {
-        match self {
-            Self::StoreKv { attention, .. } | Self::Attend { attention, .. } => Some(attention),
-            Self::Embed { .. }
-            | Self::Zeros { .. }
-            | Self::Input { .. }
-            | Self::Project { .. }
-            | Self::AddProjection { .. }
-            | Self::AddNormed { .. }
-            | Self::AddFfn { .. }
-            | Self::AddExperts { .. }
-            | Self::Gate { .. }
-            | Self::Concat { .. }
-            | Self::Recurrent { .. }
-            | Self::KeepOutputRows { .. }
-            | Self::Logits { .. } => None,
-        }
+        let (Self::StoreKv { attention, .. } | Self::Attend { attention, .. }) = self else {
+            return None;
+        };
+        Some(attention)
     }
 
     /// The matrices that every row is multiplied by. Routed experts are not among them.
     pub fn dense_matrices(&self) -> Vec<Weight> {
-        match self {
-            Self::Project { outputs, .. } => outputs.iter().map(|&(weight, _)| weight).collect(),
-            Self::AddProjection { weight, .. } => vec![*weight],
-            Self::Logits { head, .. } => vec![head.weight],
-            Self::AddFfn { ffn, .. } => ffn.matrices().collect(),
-            Self::AddExperts { experts, .. } => {
-                let shared = experts.shared.iter().flat_map(|it| it.ffn.matrices().chain(it.gate));
-                shared.chain([experts.router.weight]).collect()
-            }
-            Self::Embed { .. }
-            | Self::Zeros { .. }
-            | Self::Input { .. }
-            | Self::AddNormed { .. }
-            | Self::Gate { .. }
-            | Self::Concat { .. }
-            | Self::StoreKv { .. }
-            | Self::Attend { .. }
-            | Self::Recurrent { .. }
-            | Self::KeepOutputRows { .. } => Vec::new(),
-        }
+        self.operands().dense_matrices
     }
 
     /// Those, and the stacks of routed experts.
     pub fn matrices(&self) -> Vec<Weight> {
-        let mut matrices = self.dense_matrices();
-        if let Self::AddExperts { experts, .. } = self {
-            matrices.extend(experts.routed.matrices());
-        }
-        matrices
-    }
-
-    pub fn weights(&self) -> Vec<Weight> {
-        let table = if let Self::Embed { table, .. } = self { vec![*table] } else { Vec::new() };
-        [table, self.matrices(), self.vectors()].concat()
+        let it = self.operands();
+        [it.dense_matrices, it.expert_matrices].concat()
     }
 
     /// The small tensors that are used element by element, such as norms.
     pub fn vectors(&self) -> Vec<Weight> {
-        match self {
-            Self::Project { norm, .. } => norm.iter().map(|norm| norm.weight).collect(),
-            Self::AddNormed { norm, .. } | Self::AddFfn { norm, .. } => vec![norm.weight],
-            Self::AddExperts { norm, experts: Experts { router, .. }, .. } => {
-                let norms = [*norm].into_iter().chain(router.norm);
-                norms.map(|norm| norm.weight).chain(router.bias).collect()
+        self.operands().vectors
+    }
+
+    pub fn weights(&self) -> Vec<Weight> {
+        let it = self.operands();
+        [Vec::from_iter(it.table), it.dense_matrices, it.expert_matrices, it.vectors].concat()
+    }
+
+    /// It has no wildcard, so a new op cannot compile until it is here.
+    fn operands(&self) -> Operands {
+        let mut it = Operands::default();
+        match *self {
+            Self::Embed { table, output, .. } => {
+                (it.table, it.outputs) = (Some(table), vec![output])
             }
-            Self::Concat { inputs, .. } => inputs.map(|(_, norm)| norm.weight).to_vec(),
-            Self::StoreKv { attention, .. } | Self::Attend { attention, .. } => {
-                let norms = attention.norms.into_iter().flatten().map(|norm| norm.weight);
-                norms.chain(attention.biases.into_iter().flatten()).collect()
+            Self::Zeros { output } | Self::Input { output } => it.outputs.push(output),
+            Self::Project { input, norm, ref outputs } => {
+                (it.dense_matrices, it.outputs) = outputs.iter().copied().unzip();
+                it.read(input, norm);
             }
-            Self::Recurrent { layer, .. } => layer.vectors(),
-            Self::Logits { head, .. } => vec![head.norm.weight],
-            Self::Embed { .. }
-            | Self::Zeros { .. }
-            | Self::Input { .. }
-            | Self::AddProjection { .. }
-            | Self::Gate { .. }
-            | Self::KeepOutputRows { .. } => Vec::new(),
+            Self::AddProjection { residual, input, weight } => {
+                (it.residual, it.dense_matrices) = (Some(residual), vec![weight]);
+                it.read(input, None);
+            }
+            Self::AddNormed { residual, input, norm, .. } => {
+                it.residual = Some(residual);
+                it.read(input, norm);
+            }
+            Self::AddFfn { residual, input, norm, ffn } => {
+                (it.residual, it.dense_matrices) = (Some(residual), ffn.matrices().collect());
+                it.read(input, norm);
+            }
+            Self::Route { input, norm, router, routes } => {
+                it.dense_matrices.extend([router.weight].into_iter().chain(router.shared_gate));
+                it.outputs.extend(routes.values());
+                it.read(input, norm);
+                it.vectors.extend(router.bias);
+            }
+            Self::AddExperts { residual, input, norm, experts } => {
+                (it.residual, it.expert_matrices) =
+                    (Some(residual), experts.routed.matrices().collect());
+                it.dense_matrices.extend(experts.shared.iter().flat_map(Ffn::matrices));
+                it.read(input, norm);
+                it.inputs.extend(experts.routes.values());
+            }
+            Self::Gate { input, gate, output, .. } => {
+                (it.inputs, it.outputs) = (vec![input, gate], vec![output])
+            }
+            Self::Concat { inputs, output } => {
+                inputs.into_iter().for_each(|(input, norm)| it.read(input, norm));
+                it.outputs.push(output);
+            }
+            Self::StoreKv { kv, ref attention, .. } => {
+                (it.inputs, it.vectors) = (kv.into(), attention.vectors())
+            }
+            Self::Attend { query, kv, ref attention, output, .. } => {
+                it.inputs.extend([query].into_iter().chain(kv.into_iter().flatten()));
+                (it.outputs, it.vectors) = (vec![output], attention.vectors());
+            }
+            Self::Recurrent { ref inputs, layer, output, .. } => {
+                (it.inputs, it.outputs, it.vectors) =
+                    (inputs.clone(), vec![output], layer.vectors());
+            }
+            Self::KeepOutputRows { ref values } => it.inputs.extend(values),
+            Self::Logits { input, head } => {
+                it.dense_matrices.push(head.weight);
+                it.read(input, head.norm);
+            }
         }
+        it
+    }
+}
+
+impl Operands {
+    fn read(&mut self, input: Value, norm: impl Into<Option<Norm>>) {
+        self.inputs.push(input);
+        self.vectors.extend(norm.into().map(|norm| norm.weight));
     }
 }

@@ -3,7 +3,7 @@
 use crate::Weight;
 
 /// RMS normalisation, then a weight for each element.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Norm {
     pub weight: Weight,
     pub epsilon: f32,

@@ -27,7 +27,7 @@ pub struct DeltaNet {
     pub value_heads: usize,
     pub head_size: usize,
     /// Whether value heads take the key heads in turn. Otherwise consecutive ones share one.
-    pub takes_turns: bool,
+    pub tiled_heads: bool,
     pub convolution: Weight,
     /// For each value head, the state decays by `exp(decay * softplus(alpha + alpha_bias))`.
     pub decay: Weight,
@@ -124,7 +124,7 @@ impl DeltaNet {
 
     /// The query and key head that a value head reads.
     pub fn key_head(&self, value_head: usize) -> usize {
-        match self.takes_turns {
+        match self.tiled_heads {
             true => value_head % self.key_heads,
             false => value_head / (self.value_heads / self.key_heads),
         }

@@ -20,9 +20,10 @@ impl Reference {
         let format = attention.cache_format(self.format);
         for (span, rows) in step.spans_with_rows() {
             for (row, position) in rows.zip(span.position..) {
+                let rotary = span.rope_position(position - span.position);
                 for head in 0..attention.kv_heads {
-                    let key = self.prepared(attention, KEY, &keys[row], head, position);
-                    let value = self.prepared(attention, VALUE, &values[row], head, position);
+                    let key = self.prepared(attention, KEY, &keys[row], head, rotary);
+                    let value = self.prepared(attention, VALUE, &values[row], head, rotary);
                     let records = self.records(span, attention, cache, head, position);
                     format.keys().encode(&key, records.0);
                     format.values().encode(&value, records.1);
@@ -39,23 +40,28 @@ impl Reference {
         cache: usize,
     ) -> Rows {
         let (format, size) = (attention.cache_format(self.format), attention.head_size);
+        let sinks = attention.sinks.map(|it| self.graph[it].to_f32());
         let group = attention.heads / attention.kv_heads;
         let mut output = vec![Vec::new(); step.rows()];
         for (span, rows) in step.spans_with_rows() {
             for kv_head in 0..attention.kv_heads {
-                let mut context = vec![(vec![0.0; size], vec![0.0; size]); span.end()];
+                let mut context =
+                    vec![(vec![0.0; size], vec![0.0; attention.value_size]); span.end()];
                 for (position, (key, value)) in context.iter_mut().enumerate() {
                     let records = self.records(span, attention, cache, kv_head, position);
                     format.keys().decode(records.0, key);
                     format.values().decode(records.1, value);
                 }
                 for (row, position) in rows.clone().zip(span.position..) {
+                    let rotary = span.rope_position(position - span.position);
+                    let seen = &context
+                        [attention.first_seen(position)..attention.reach(span, position).end];
                     for head in kv_head * group..(kv_head + 1) * group {
                         let mut query =
-                            self.prepared(attention, QUERY, &queries[row], head, position);
+                            self.prepared(attention, QUERY, &queries[row], head, rotary);
                         (self.round)(&mut query);
-                        let seen = &context[attention.first_seen(position)..=position];
-                        let mut mixed = rotated(format, mix(&query, seen, attention.scale));
+                        let sink = sinks.as_ref().map(|sinks| sinks[head]);
+                        let mut mixed = rotated(format, mix(&query, seen, attention.scale, sink));
                         let stride = attention.query_stride();
                         let gate = &queries[row][head * stride..][size..stride];
                         mixed.iter_mut().zip(gate).for_each(|(x, &gate)| *x *= sigmoid(gate));
@@ -74,9 +80,9 @@ impl Reference {
         part: usize,
         row: &[f32],
         head: usize,
-        position: usize,
+        position: [u32; 3],
     ) -> Vec<f32> {
-        let size = attention.head_size;
+        let size = if part == VALUE { attention.value_size } else { attention.head_size };
         let start = head * if part == QUERY { attention.query_stride() } else { size };
         let mut head = row[start..][..size].to_vec();
         if let Some(bias) = attention.biases[part] {
@@ -101,16 +107,16 @@ impl Reference {
         head: usize,
         position: usize,
     ) -> (&mut [u8], &mut [u8]) {
-        let (format, size) = (attention.cache_format(self.format), attention.head_size);
+        let (format, shape) = (attention.cache_format(self.format), attention.cache_shape());
         let token = if attention.window.is_some() {
-            self.sliding_token(span.slot, cache, head, size, position)
+            self.sliding_token(span.slot, cache, head, shape, position)
         } else {
             let (start, _) = self.graph.cache_offsets(format).nth(cache).expect("a known cache");
-            let token_bytes = format.token_bytes(size);
+            let token_bytes = format.token_bytes(shape);
             let offset = start + (head * PAGE_TOKENS + position % PAGE_TOKENS) * token_bytes;
             &mut self.page(span.pages[position / PAGE_TOKENS])[offset..][..token_bytes]
         };
-        token.split_at_mut(format.keys().record_bytes(size))
+        token.split_at_mut(format.keys().record_bytes(shape.head_size))
     }
 
     /// Calls `visit` with each token's records, in the order of a snapshot after `len` tokens.
@@ -121,12 +127,12 @@ impl Reference {
         mut visit: impl FnMut(&mut [u8]),
     ) {
         let caches: Vec<CacheShape> = self.graph.sliding_caches().collect();
-        for (cache, CacheShape { heads, head_size }) in caches.into_iter().enumerate() {
-            for head in 0..heads {
+        for (cache, shape) in caches.into_iter().enumerate() {
+            for head in 0..shape.heads {
                 for age in (1..=self.graph.window_tokens()).rev() {
                     match len.checked_sub(age) {
-                        Some(at) => visit(self.sliding_token(slot, cache, head, head_size, at)),
-                        None => visit(&mut vec![0; CacheFormat::F16.token_bytes(head_size)]),
+                        Some(at) => visit(self.sliding_token(slot, cache, head, shape, at)),
+                        None => visit(&mut vec![0; CacheFormat::F16.token_bytes(shape)]),
                     }
                 }
             }
@@ -139,10 +145,10 @@ impl Reference {
         slot: Slot,
         cache: usize,
         head: usize,
-        head_size: usize,
+        shape: CacheShape,
         position: usize,
     ) -> &mut [u8] {
-        let token_bytes = CacheFormat::F16.token_bytes(head_size);
+        let token_bytes = CacheFormat::F16.token_bytes(shape);
         let tokens = self.sequences.entry(slot).or_default().windows.entry((cache, head));
         let tokens = tokens.or_default();
         tokens.resize(tokens.len().max((position + 1) * token_bytes), 0);
@@ -157,10 +163,11 @@ fn rotated(format: CacheFormat, mut head: Vec<f32>) -> Vec<f32> {
     head
 }
 
-fn mix(query: &[f32], context: &[(Vec<f32>, Vec<f32>)], scale: f32) -> Vec<f32> {
+fn mix(query: &[f32], context: &[(Vec<f32>, Vec<f32>)], scale: f32, sink: Option<f32>) -> Vec<f32> {
     let mut weights: Vec<f32> = context.iter().map(|(key, _)| dot(query, key) * scale).collect();
+    weights.extend(sink);
     softmax(&mut weights);
-    let mut mixed = vec![0.0; query.len()];
+    let mut mixed = vec![0.0; context[0].1.len()];
     for (weight, (_, value)) in weights.iter().zip(context) {
         mixed.iter_mut().zip(value).for_each(|(sum, x)| *sum += weight * x);
     }

@@ -1,15 +1,16 @@
 //! The ops that treat each row alone, and the functions that they are made of.
 
-use std::ops::Range;
-
 use hone_weights::Tensor;
 
-use crate::{Activation, Experts, Ffn, Graph, Norm, Router, Scoring};
+use crate::{Activation, Experts, Ffn, Graph, Norm, Router, Scoring, Weight};
 
 /// One vector for each row of the step.
 pub type Rows = Vec<Vec<f32>>;
 
 pub type Rounding = fn(&mut [f32]);
+
+/// The slice of a matrix that is no stack.
+pub(super) const WHOLE: [usize; 2] = [0, 1];
 
 pub fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + (-x).exp())
@@ -62,9 +63,9 @@ pub fn selection_scores(logits: &[f32], bias: &[f32]) -> Vec<f32> {
     logits.iter().enumerate().map(rank).collect()
 }
 
-/// The chosen experts with their weights, best first. The lower number wins a tie. `bias` holds
-/// the router's, if it has one.
-pub fn route(router: Router, logits: &[f32], bias: &[f32]) -> Vec<(usize, f32)> {
+/// A row of [`crate::Routes::choices`], best first. The lower number wins a tie. `bias` holds the
+/// router's, if it has one.
+pub fn route(router: Router, logits: &[f32], bias: &[f32]) -> Vec<f32> {
     let scores = selection_scores(logits, bias);
     let better = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
     let mut chosen: Vec<usize> = (0..scores.len()).collect();
@@ -77,7 +78,14 @@ pub fn route(router: Router, logits: &[f32], bias: &[f32]) -> Vec<(usize, f32)> 
     };
     let mut weights: Vec<f32> = chosen.iter().map(log_score).collect();
     softmax(&mut weights);
-    chosen.into_iter().zip(weights).map(|(expert, it)| (expert, it * router.total)).collect()
+    let choice =
+        |(expert, weight): (usize, f32)| [f32::from_bits(expert as u32), weight * router.total];
+    chosen.into_iter().zip(weights).flat_map(choice).collect()
+}
+
+/// The experts in such a row, with their weights.
+pub fn choices(row: &[f32]) -> impl Iterator<Item = (usize, f32)> {
+    row.as_chunks().0.iter().map(|&[expert, weight]| (expert.to_bits() as usize, weight))
 }
 
 pub(super) fn row(tensor: &Tensor, index: usize) -> Vec<f32> {
@@ -109,33 +117,34 @@ pub(super) fn add(residual: &mut Rows, change: &Rows) {
     residual.iter_mut().flatten().zip(change.iter().flatten()).for_each(|(x, y)| *x += y);
 }
 
-pub(super) fn multiply(matrix: &Tensor, input: &[Vec<f32>], round: Rounding) -> Rows {
-    multiply_rows(matrix, 0..matrix.rows(), input, round)
-}
-
-fn multiply_rows(matrix: &Tensor, rows: Range<usize>, input: &[Vec<f32>], round: Rounding) -> Rows {
+/// By slice `expert` of `count`.
+pub(super) fn multiply(
+    graph: &Graph,
+    matrix: Weight,
+    [expert, count]: [usize; 2],
+    input: &[Vec<f32>],
+    round: Rounding,
+) -> Rows {
     let (mut output, mut input) = (vec![Vec::new(); input.len()], input.to_vec());
     input.iter_mut().for_each(|x| round(x));
-    for index in rows {
-        let weights = row(matrix, index);
-        output.iter_mut().zip(&input).for_each(|(output, x)| output.push(dot(&weights, x)));
+    let rows = graph[matrix].rows() / count;
+    for index in expert * rows..(expert + 1) * rows {
+        let (weights, bias) =
+            (row(&graph[matrix], index), graph.bias(matrix).map_or(0.0, |it| it[index]));
+        output.iter_mut().zip(&input).for_each(|(output, x)| output.push(dot(&weights, x) + bias));
     }
     output
 }
 
-/// Runs slice `expert` of the matrices, of which a dense layer has one.
 pub(super) fn ffn(
     graph: &Graph,
     ffn: Ffn,
-    expert: usize,
+    slice: [usize; 2],
     input: &[Vec<f32>],
     round: Rounding,
 ) -> Rows {
-    let slice = |rows: usize| expert * rows..(expert + 1) * rows;
-    let (up, down) = (&graph[ffn.up], &graph[ffn.down]);
-    let mut hidden = multiply_rows(up, slice(down.columns()), input, round);
-    let gates =
-        ffn.gate.map(|gate| multiply_rows(&graph[gate], slice(down.columns()), input, round));
+    let mut hidden = multiply(graph, ffn.up, slice, input, round);
+    let gates = ffn.gate.map(|gate| multiply(graph, gate, slice, input, round));
     let mut gates = gates.iter().flatten().flatten();
     for x in hidden.iter_mut().flatten() {
         *x = match gates.next() {
@@ -143,41 +152,34 @@ pub(super) fn ffn(
             None => activate(ffn.activation, *x),
         };
     }
-    multiply_rows(down, slice(up.columns()), &hidden, round)
+    multiply(graph, ffn.down, slice, &hidden, round)
 }
 
 pub(super) fn experts(
     graph: &Graph,
     experts: Experts,
-    norm: Norm,
-    source: &[Vec<f32>],
+    input: &Rows,
+    (routes, shared_gates): (&Rows, Option<&Rows>),
     round: Rounding,
 ) -> Rows {
-    let (router, input) = (experts.router, &normalise(graph, norm, source));
     let mut output: Rows = input.iter().map(|x| vec![0.0; x.len()]).collect();
-    let mut mix_in = |layer: Ffn, expert: usize, shares: Vec<(usize, f32)>| {
+    let mut mix_in = |layer: Ffn, slice: [usize; 2], shares: Vec<(usize, f32)>| {
         let rows: Rows = shares.iter().map(|&(row, _)| input[row].clone()).collect();
-        for ((row, share), result) in
-            shares.into_iter().zip(ffn(graph, layer, expert, &rows, round))
+        for ((row, share), result) in shares.into_iter().zip(ffn(graph, layer, slice, &rows, round))
         {
             output[row].iter_mut().zip(result).for_each(|(sum, x)| *sum += share * x);
         }
     };
-    let mut shares = vec![Vec::new(); graph[router.weight].rows()];
-    let bias = router.bias.map_or_else(Vec::new, |bias| graph[bias].to_f32());
-    let routed = normalise(graph, router.norm.unwrap_or(norm), source);
-    for (row, logits) in multiply(&graph[router.weight], &routed, round).iter().enumerate() {
-        for (expert, share) in route(router, logits, &bias) {
-            shares[expert].push((row, share));
-        }
+    let mut shares = vec![Vec::new(); experts.routes.count];
+    for (row, chosen) in routes.iter().enumerate() {
+        choices(chosen).for_each(|(expert, share)| shares[expert].push((row, share)));
     }
     for (expert, shares) in shares.into_iter().enumerate().filter(|(_, it)| !it.is_empty()) {
-        mix_in(experts.routed, expert, shares);
+        mix_in(experts.routed, [expert, experts.routes.count], shares);
     }
     if let Some(shared) = experts.shared {
-        let gates = shared.gate.map(|gate| multiply(&graph[gate], &routed, round));
-        let share = |row: usize| (row, gates.as_ref().map_or(1.0, |gates| sigmoid(gates[row][0])));
-        mix_in(shared.ffn, 0, (0..input.len()).map(share).collect());
+        let share = |row: usize| (row, shared_gates.map_or(1.0, |gates| sigmoid(gates[row][0])));
+        mix_in(shared, WHOLE, (0..input.len()).map(share).collect());
     }
     output
 }

@@ -9,12 +9,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::math::{Rounding, Rows};
-use self::math::{activate, add, experts, ffn, multiply, normalise, rms_norm, scale};
+use self::math::{WHOLE, activate, add, experts, ffn, normalise, rms_norm, route, scale};
 
 use crate::split::Part;
 use crate::{
-    CacheFormat, Device, DeviceError, Graph, Op, PageId, RowOutput, SAMPLED_TOKEN, Slot, Snapshot,
-    Step, StepOutput, Value,
+    CacheFormat, Device, DeviceError, EMBEDDED_TOKEN, Graph, Op, PageId, RowOutput, SAMPLED_TOKEN,
+    Slot, Snapshot, Step, StepOutput, Value,
 };
 
 const MAX_ROWS: usize = 4096;
@@ -71,27 +71,32 @@ impl Reference {
     ) {
         let (graph, round) = (&*Arc::clone(&self.graph), self.round);
         let at = |value: &Value| graph.buffer(*value);
+        let multiply = |matrix, input: &Rows| math::multiply(graph, matrix, WHOLE, input, round);
+        let embeddings = |width| {
+            step.spans.iter().flat_map(move |it| it.embeddings.chunks(width)).map(<[f32]>::to_vec)
+        };
         match op {
-            Op::Embed { table, scale: factor, output } => {
-                let tokens = self.tokens(step).into_iter();
-                buffers[at(output)] = tokens.map(|it| math::row(&graph[*table], it)).collect();
-                scale(&mut buffers[at(output)], *factor);
+            Op::Embed { table, scale: factor, takes_embeddings, output } => {
+                let mut brought = embeddings(output.width).filter(|_| *takes_embeddings);
+                let look_up =
+                    |token| math::row(&graph[*table], token).iter().map(|x| x * factor).collect();
+                let embed = |token: usize| match token as u32 {
+                    EMBEDDED_TOKEN => brought.next().unwrap_or_else(|| look_up(0)),
+                    _ => look_up(token),
+                };
+                buffers[at(output)] = self.tokens(step).into_iter().map(embed).collect();
             }
             Op::Zeros { output } => buffers[at(output)] = vec![vec![0.0; output.width]; rows],
-            Op::Input { output } => {
-                let embeddings =
-                    step.spans.iter().flat_map(|span| span.embeddings.chunks(output.width));
-                buffers[at(output)] = embeddings.map(<[f32]>::to_vec).collect();
-            }
+            Op::Input { output } => buffers[at(output)] = embeddings(output.width).collect(),
             Op::Project { input, norm, outputs } => {
                 let input = &buffers[at(input)];
                 let input = norm.map_or_else(|| input.clone(), |it| normalise(graph, it, input));
                 for (weight, output) in outputs {
-                    buffers[at(output)] = multiply(&graph[*weight], &input, round);
+                    buffers[at(output)] = multiply(*weight, &input);
                 }
             }
             Op::AddProjection { residual, input, weight } => {
-                let change = multiply(&graph[*weight], &buffers[at(input)], round);
+                let change = multiply(*weight, &buffers[at(input)]);
                 add(&mut buffers[at(residual)], &change);
             }
             Op::AddNormed { residual, input, norm, scale: factor } => {
@@ -101,10 +106,23 @@ impl Reference {
             }
             Op::AddFfn { residual, input, norm, ffn: layer } => {
                 let input = normalise(graph, *norm, &buffers[at(input)]);
-                add(&mut buffers[at(residual)], &ffn(graph, *layer, 0, &input, round));
+                add(&mut buffers[at(residual)], &ffn(graph, *layer, WHOLE, &input, round));
+            }
+            Op::Route { input, norm, router, routes } => {
+                let input = normalise(graph, *norm, &buffers[at(input)]);
+                let bias = router.bias.map_or_else(Vec::new, |bias| graph[bias].to_f32());
+                let logits = multiply(router.weight, &input);
+                buffers[at(&routes.choices)] =
+                    logits.iter().map(|it| route(*router, it, &bias)).collect();
+                if let Some((gate, output)) = router.shared_gate.zip(routes.shared_gate) {
+                    buffers[at(&output)] = multiply(gate, &input);
+                }
             }
             Op::AddExperts { residual, input, norm, experts: layer } => {
-                let change = experts(graph, *layer, *norm, &buffers[at(input)], round);
+                let (input, rows) =
+                    (normalise(graph, *norm, &buffers[at(input)]), |it| &buffers[at(&it)]);
+                let routes = (rows(layer.routes.choices), layer.routes.shared_gate.map(rows));
+                let change = experts(graph, *layer, &input, routes, round);
                 add(&mut buffers[at(residual)], &change);
             }
             Op::Gate { input, first, gate, activation, output } => {
@@ -144,7 +162,7 @@ impl Reference {
             }
             Op::Logits { input, head } => {
                 let hidden = normalise(graph, head.norm, &buffers[at(input)]);
-                let mut logits = multiply(&graph[head.weight], &hidden, round);
+                let mut logits = multiply(head.weight, &hidden);
                 if let Some(cap) = head.cap {
                     logits.iter_mut().flatten().for_each(|x| *x = cap * (*x / cap).tanh());
                 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 
-use crate::{Graph, Op, Value, Weight, parallel};
+use crate::{Entry, Graph, Op, Value, Weight, parallel};
 
 /// The part that has the embedding tables, and the FFNs for which the others have no room.
 pub const HOST: usize = 0;
@@ -24,7 +24,7 @@ pub struct Division {
     pub(super) usual: Vec<Turn>,
     /// For steps of so many rows that it pays to send weights and not activations.
     pub(super) streaming: Vec<Turn>,
-    pub(super) drafting: Vec<Turn>,
+    pub(super) later_entries: HashMap<Entry, Vec<Turn>>,
     /// For each part, how many of its streamed ops it runs in the usual turns too.
     kept: Vec<usize>,
     whole: Graph,
@@ -44,29 +44,32 @@ impl Graph {
     pub fn divide(&self, placement: &Placement, streams: impl Fn(usize) -> bool) -> Division {
         let usual = self.owners(placement, |_| false);
         let streaming = self.owners(placement, streams);
-        let (ordinary, all) = (self.ops().len(), self.all_ops().len());
-        let sections = |part: usize| -> [Vec<usize>; 3] {
+        let decode = self.entry(Entry::DECODE);
+        let sections = |part: usize| -> Vec<Vec<usize>> {
             let owns = |&op: &usize| usual[op] == part;
-            let streamed = (0..ordinary).filter(|op| !owns(op) && streaming[*op] == part);
-            let [ordinary, draft] =
-                [0..ordinary, ordinary..all].map(|it| it.filter(owns).collect());
-            [ordinary, draft, streamed.collect()]
+            let streamed = decode.clone().filter(|op| !owns(op) && streaming[*op] == part);
+            let entries = self.entries().map(|entry| self.entry(entry).filter(owns).collect());
+            entries.chain([streamed.collect()]).collect()
         };
-        let sections: Vec<_> = (0..=usual[all - 1]).map(sections).collect();
+        let sections: Vec<_> = (0..=usual[usual.len() - 1]).map(sections).collect();
         let members: Vec<_> = sections.iter().map(|it| it.concat()).collect();
-        let turns = [(0..ordinary, &usual), (0..ordinary, &streaming), (ordinary..all, &usual)]
-            .map(|(entry, owners)| self.turns(entry, owners, &members));
-        let part = |(number, sections)| {
-            let starts = turns.iter().flatten().filter_map(|turn| match turn {
-                Turn::Run { part, ops } if *part == number => Some([ops.start, ops.end]),
-                _ => None,
-            });
+        let turns = [&usual, &streaming].map(|owners| self.turns(decode.clone(), owners, &members));
+        let later = |entry| (entry, self.turns(self.entry(entry), &usual, &members));
+        let later_entries: HashMap<_, _> = self.entries().skip(1).map(later).collect();
+        let part = |(number, sections): (usize, &Vec<Vec<usize>>)| {
+            let starts =
+                turns.iter().chain(later_entries.values()).flatten().filter_map(
+                    |turn| match turn {
+                        Turn::Run { part, ops } if *part == number => Some([ops.start, ops.end]),
+                        _ => None,
+                    },
+                );
             self.part(sections, starts.flatten().collect())
         };
-        let parts = sections.into_iter().enumerate().map(part).collect();
+        let parts = sections.iter().enumerate().map(part).collect();
         let (kept, whole, owners) = (vec![0; members.len()], self.clone(), usual);
-        let [usual, streaming, drafting] = turns;
-        Division { parts, usual, streaming, drafting, kept, whole, owners, members }
+        let [usual, streaming] = turns;
+        Division { parts, usual, streaming, later_entries, kept, whole, owners, members }
     }
 
     /// Each op's part.
@@ -82,9 +85,10 @@ impl Graph {
             }));
         }
         // Zeros are made where they are first added to, so that they need not travel.
-        for (at, pair) in ops.windows(2).enumerate() {
-            if matches!(pair, [Op::Zeros { output }, next] if next.residual() == Some(*output)) {
-                owners[at] = owners[at + 1];
+        for (at, op) in ops.iter().enumerate().filter(|(_, op)| matches!(op, Op::Zeros { .. })) {
+            let next = at + 1 + usize::from(matches!(ops[at + 1], Op::Route { .. }));
+            if ops[next].residual() == Some(op.outputs()[0]) {
+                owners[at] = owners[next];
             }
         }
         owners
@@ -124,7 +128,7 @@ impl Division {
             let streamed = &members[self.parts[part].streamed()];
             streamed[..self.kept[part]].iter().for_each(|&op| owners[op] = part);
         }
-        self.usual = self.whole.turns(self.whole.entry_for(false), &owners, &self.members);
+        self.usual = self.whole.turns(self.whole.entry(Entry::DECODE), &owners, &self.members);
     }
 
     /// Moves the matrices that are streamed from their file into memory that a card can read by

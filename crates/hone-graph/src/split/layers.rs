@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::{CacheFormat, Graph, Op, Weight};
 
 /// An attention or recurrent op with all that follows it, up to the next. Those that share a cache
-/// are one layer, and the last has the head and the draft entry.
+/// are one layer, and the last has the head and the later entries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layer {
     /// Without embedding tables, which the host keeps.
@@ -27,7 +27,7 @@ impl Graph {
         };
         let layer = |range: Range<usize>| {
             let ordinary = range.start..range.end.min(self.ops().len());
-            let own = self.part([ordinary.collect(), Vec::new(), Vec::new()], Vec::new());
+            let own = self.part(&[ordinary.collect()], Vec::new());
             Layer {
                 weight_bytes: bytes(&mut range.clone()),
                 ffn_bytes: bytes(&mut range.filter(|&at| hostable[at])),
@@ -43,7 +43,7 @@ impl Graph {
         let has_experts = self.ops().iter().any(|op| matches!(op, Op::AddExperts { .. }));
         let is_ffn = |op: &Op| match op {
             Op::AddFfn { .. } => !has_experts,
-            op => matches!(op, Op::AddExperts { .. }),
+            op => matches!(op, Op::Route { .. } | Op::AddExperts { .. }),
         };
         let cut = self.cut();
         self.all_ops().iter().enumerate().map(|(at, op)| at < cut && is_ffn(op)).collect()

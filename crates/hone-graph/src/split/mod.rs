@@ -16,8 +16,8 @@ pub use self::division::{Division, HOST, Placement};
 pub use self::layers::Layer;
 pub use self::part::Part;
 use crate::{
-    CacheFormat, Device, DeviceError, Graph, PAGE_TOKENS, PageId, SAMPLED_TOKEN, Slot, Snapshot,
-    Span, Step, StepOutput,
+    CacheFormat, Device, DeviceError, Entry, Graph, PAGE_TOKENS, PageId, SAMPLED_TOKEN, Slot,
+    Snapshot, Span, Step, StepOutput,
 };
 
 type Result<T> = std::result::Result<T, DeviceError>;
@@ -90,7 +90,7 @@ impl Split {
         let tokens = (0..rows).map(|_| random.u32(..vocabulary as u32)).collect();
         let pages = (0..rows.div_ceil(PAGE_TOKENS) as PageId).collect();
         let start = Instant::now();
-        self.run(Step { spans: vec![Span { tokens, pages, ..Span::default() }] })?;
+        self.run(Step::decode(vec![Span { tokens, pages, ..Span::default() }]))?;
         Ok(start.elapsed().as_secs_f64())
     }
 
@@ -228,7 +228,7 @@ impl Device for Split {
         step.check(self.last(), self.max_rows()).map_err(DeviceError::InvalidStep)?;
         self.resolve_tokens(&mut step)?;
         let graphs = &self.division.parts;
-        let takes_part = |&part: &usize| !graphs[part].entry(&step).is_empty();
+        let takes_part = |&part: &usize| !graphs[part].entry(step.entry).is_empty();
         let parts: Vec<usize> = (0..graphs.len()).filter(takes_part).collect();
         for &part in &parts {
             self.parts[part].begin(self.division.parts[part].own_share(step.clone()))?;
@@ -236,7 +236,7 @@ impl Device for Split {
             self.division.keep(part, kept);
         }
         let turns = match step.rows() {
-            _ if step.takes_draft_entry() => &self.division.drafting,
+            _ if step.entry != Entry::DECODE => &self.division.later_entries[&step.entry],
             rows if rows >= self.streaming_rows => &self.division.streaming,
             _ => &self.division.usual,
         };

@@ -34,7 +34,7 @@ pub trait Part: Device {
 
     /// Submits a step in one piece. For a part, that is good only for timing.
     fn submit_alone(&mut self, step: Step) -> Result<(), DeviceError> {
-        let (ops, rows) = (self.graph().entry(&step), step.rows());
+        let (ops, rows) = (self.graph().entry(step.entry), step.rows());
         self.begin(self.graph().own_share(step))?;
         self.invent_inputs(rows)?;
         self.finish(ops)

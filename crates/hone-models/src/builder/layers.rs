@@ -1,7 +1,8 @@
 //! The parts of a model that several families have.
 
 use hone_graph::{
-    Activation, Attention, Ffn, Graph, Head, Norm, Pairing, Rope, Router, Scoring, Value, Weight,
+    Activation, Attention, Experts, Ffn, Graph, Head, Norm, Pairing, Rope, Router, Scoring, Value,
+    Weight,
 };
 
 use super::{MAX_HEAD_SIZE, MAX_HEADS, MAX_LAYERS, ModelBuilder};
@@ -18,7 +19,7 @@ impl ModelBuilder<'_> {
     /// Plain causal attention with the layer's heads and rotation.
     pub fn attention(&mut self, pairing: Pairing) -> Result<Attention, Reason> {
         let heads = self.heads("attention.key_length")?;
-        Ok(Attention::new(heads, Rope { frequencies: self.frequencies(heads[2], None)?, pairing }))
+        Ok(Attention::new(heads, Rope::new(self.frequencies(heads[2], None)?, pairing)))
     }
 
     /// The same, but over a window if this layer slides. Unless the file says otherwise, all but
@@ -42,7 +43,7 @@ impl ModelBuilder<'_> {
         }
         let size = ["attention.key_length_swa", "attention.key_length"];
         let heads = self.heads(size[usize::from(!keys.has(size[0]))])?;
-        let rope = Rope { frequencies: self.frequencies(heads[2], Some(base))?, pairing };
+        let rope = Rope::new(self.frequencies(heads[2], Some(base))?, pairing);
         Ok(Attention { window, ..Attention::new(heads, rope) })
     }
 
@@ -126,6 +127,20 @@ impl ModelBuilder<'_> {
         post_norm.into_iter().for_each(|norm| self.add_normed(x, branch, norm, 1.0));
     }
 
+    /// Adds the layer's experts to `x`, after the norm of this name.
+    pub fn add_expert_block(
+        &mut self,
+        x: Value,
+        norm: &str,
+        router: Router,
+        activation: Activation,
+        shared: Option<Ffn>,
+    ) {
+        let (norm, routed) = (self.norm(norm), self.ffn("_exps", activation));
+        let routes = self.route(x, norm, router);
+        self.add_experts(x, x, norm, Experts { routes, routed, shared });
+    }
+
     pub fn router(&mut self, scoring: Scoring) -> Result<Router, Reason> {
         let (keys, layer, key) = (self.keys, self.layer.unwrap_or(0), "expert_used_count");
         if keys.optional_count("expert_group_count", 0..=usize::MAX)? > Some(1) {
@@ -145,7 +160,7 @@ impl ModelBuilder<'_> {
         let total = keys.optional_number("expert_weights_scale", 0.0..=1e3)?.filter(|&it| it > 0.0);
         let bias = (scoring == Scoring::Sigmoid).then(|| self.optional_tensor("exp_probs_b.bias"));
         let (weight, total) = (self.weight("ffn_gate_inp"), total.unwrap_or(1.0) as f32);
-        Ok(Router { weight, norm: None, scoring, bias: bias.flatten(), used, total })
+        Ok(Router { weight, scoring, bias: bias.flatten(), used, total, shared_gate: None })
     }
 
     /// The final norm and the head, which small models tie to the embedding.

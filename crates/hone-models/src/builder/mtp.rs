@@ -1,13 +1,13 @@
-//! The block after the last layer, with which some models guess further tokens.
+//! Multi-token prediction (MTP): a block after the last layer that drafts further tokens.
 
-use hone_graph::{Attention, Graph, Head, Recurrent, Value};
+use hone_graph::{Attention, Entry, Graph, Head, Recurrent, Value};
 
 use super::ModelBuilder;
 use crate::Reason;
 
 impl ModelBuilder<'_> {
     /// Ends the graph with the logits of `x`, and then a draft entry if one is wanted and the file
-    /// has this `block`. It reads each token with the hidden state before it. Ordinary steps only
+    /// has this `block`. It reads each token with the hidden state before it. Decoding steps only
     /// fill the cache of its `attention`, and the draft entry runs all of it with `add_block`.
     pub fn finish_with_mtp(
         mut self,
@@ -37,7 +37,8 @@ impl ModelBuilder<'_> {
         self.store_kv(kv, attention);
         self.logits(x, head);
 
-        let hidden_input = self.draft_entry();
+        self.entry(Entry::DRAFT);
+        let hidden_input = self.input(x.width);
         let y = block_input(&mut self, hidden_input);
         add_block(&mut self, y)?;
         let norm = self.optional_norm("nextn.shared_head_norm").unwrap_or(head.norm);

@@ -2,7 +2,7 @@
 //! layers that share a cache, or experts beside the dense FFN.
 
 use hone_graph::{
-    Activation, Attention, CacheFormat, Experts, Graph, Norm, Pairing, Router, Scoring, Value,
+    Activation, Attention, CacheFormat, Experts, Graph, Norm, Pairing, Scoring, Value,
 };
 use hone_weights::Value::Integers;
 
@@ -96,11 +96,11 @@ fn ffn(g: &mut ModelBuilder, x: Value) -> Result<Value, Reason> {
     if !g.has("ffn_gate_inp.") {
         return Ok(dense);
     }
-    let norm = Some(g.scaled_norm("ffn_gate_inp.scale", (x.width as f32).sqrt().recip()));
-    let router = Router { norm, ..g.router(Scoring::Softmax)? };
-    let experts = Experts { router, routed: g.ffn("_exps", Activation::Gelu), shared: None };
+    let router_norm = g.scaled_norm("ffn_gate_inp.scale", (x.width as f32).sqrt().recip());
+    let (router, ffn) = (g.router(Scoring::Softmax)?, g.ffn("_exps", Activation::Gelu));
     let (routed, norm) = (g.zeros(x.width), g.norm("pre_ffw_norm_2"));
-    g.add_experts(routed, x, norm, experts);
+    let routes = g.route(x, router_norm, router);
+    g.add_experts(routed, x, norm, Experts { routes, routed: ffn, shared: None });
     let sum = g.zeros(x.width);
     for (branch, norm) in [(dense, "post_ffw_norm_1"), (routed, "post_ffw_norm_2")] {
         let norm = g.norm(norm);

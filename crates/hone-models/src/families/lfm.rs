@@ -2,7 +2,7 @@
 //! sliding layers, a gate on each head, and norms after each block.
 
 use hone_graph::{
-    Activation, CacheFormat, Experts, Graph, Norm, Pairing, Recurrent, Scoring, ShortConv, Value,
+    Activation, CacheFormat, Graph, Norm, Pairing, Recurrent, Scoring, ShortConv, Value,
 };
 
 use crate::Reason;
@@ -42,9 +42,8 @@ fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
         }
 
         if g.has("ffn_gate_inp.") || g.has("ffn_down_exps.") {
-            let (norm, router) = (g.norm("ffn_norm"), g.router(Scoring::Sigmoid)?);
-            let routed = g.ffn("_exps", Activation::Silu);
-            g.add_experts(x, x, norm, Experts { router, routed, shared: None });
+            let router = g.router(Scoring::Sigmoid)?;
+            g.add_expert_block(x, "ffn_norm", router, Activation::Silu, None);
         } else {
             g.add_dense_block(x, Activation::Silu, after_ffn);
         }

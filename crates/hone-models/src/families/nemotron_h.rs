@@ -1,8 +1,7 @@
 //! Nemotron-H: each layer is one block, of Mamba-2, of attention without rotation, or of an FFN.
 
 use hone_graph::{
-    Activation, Attention, CacheFormat, Experts, Graph, Mamba, Pairing, Recurrent, Scoring,
-    SharedExpert, Value,
+    Activation, Attention, CacheFormat, Graph, Mamba, Pairing, Recurrent, Scoring, Value,
 };
 use hone_weights::Value::Integer;
 
@@ -49,10 +48,8 @@ fn attention(g: &mut ModelBuilder) -> Result<Attention, Reason> {
 }
 
 fn add_experts(g: &mut ModelBuilder, x: Value, norm: &str) -> Result<(), Reason> {
-    let (norm, router) = (g.norm(norm), g.router(Scoring::Sigmoid)?);
-    let shared = Some(SharedExpert { ffn: g.ffn("_shexp", ACTIVATION), gate: None });
-    let routed = g.ffn("_exps", ACTIVATION);
-    g.add_experts(x, x, norm, Experts { router, routed, shared });
+    let (router, shared) = (g.router(Scoring::Sigmoid)?, g.ffn("_shexp", ACTIVATION));
+    g.add_expert_block(x, norm, router, ACTIVATION, Some(shared));
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Qwen2 and Qwen3: Llama with biases, or with a norm for each query and key head, and experts.
 
-use hone_graph::{Activation, Attention, CacheFormat, Experts, Graph, Pairing, Scoring};
+use hone_graph::{Activation, Attention, CacheFormat, Graph, Pairing, Scoring};
 
 use crate::Reason;
 use crate::builder::ModelBuilder;
@@ -35,9 +35,8 @@ fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
         g.add_attention(x, attention, None);
 
         if g.keys.architecture == QWEN3_MOE.name {
-            let (norm, router) = (g.norm("ffn_norm"), g.router(Scoring::Softmax)?);
-            let routed = g.ffn("_exps", Activation::Silu);
-            g.add_experts(x, x, norm, Experts { router, routed, shared: None });
+            let router = g.router(Scoring::Softmax)?;
+            g.add_expert_block(x, "ffn_norm", router, Activation::Silu, None);
         } else {
             g.add_dense_block(x, Activation::Silu, None);
         }

@@ -2,8 +2,7 @@
 //! experts, and in some files an MTP block.
 
 use hone_graph::{
-    Activation, Attention, CacheFormat, DeltaNet, Experts, Graph, Pairing, Recurrent, Scoring,
-    SharedExpert, Value,
+    Activation, Attention, CacheFormat, DeltaNet, Graph, Pairing, Recurrent, Router, Scoring, Value,
 };
 
 use crate::Reason;
@@ -45,10 +44,10 @@ fn add_block(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
         g.add_dense(x, x, "post_attention_norm", Activation::Silu);
         return Ok(());
     }
-    let (norm, ffn) = (g.norm("post_attention_norm"), g.ffn("_shexp", Activation::Silu));
-    let shared = Some(SharedExpert { ffn, gate: Some(g.weight("ffn_gate_inp_shexp")) });
-    let (router, routed) = (g.router(Scoring::Softmax)?, g.ffn("_exps", Activation::Silu));
-    g.add_experts(x, x, norm, Experts { router, routed, shared });
+    let (shared, shared_gate) =
+        (g.ffn("_shexp", Activation::Silu), Some(g.weight("ffn_gate_inp_shexp")));
+    let router = Router { shared_gate, ..g.router(Scoring::Softmax)? };
+    g.add_expert_block(x, "post_attention_norm", router, Activation::Silu, Some(shared));
     Ok(())
 }
 
@@ -64,7 +63,7 @@ fn add_delta_net(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
         value_heads: g.keys.count("ssm.time_step_rank", 1..=MAX_HEADS)?,
         head_size: g.keys.count("ssm.state_size", 1..=MAX_HEAD_SIZE)?,
         // Conversion to GGUF reorders the value heads.
-        takes_turns: !g.is_folder,
+        tiled_heads: !g.is_folder,
         convolution: g.weight("ssm_conv1d"),
         decay: g.tensor("ssm_a"),
         alpha_bias: g.tensor("ssm_dt.bias"),

@@ -1,10 +1,11 @@
 //! Attention in every cache format.
 
 use hone_graph::Pairing::{Adjacent, Halves};
-use hone_graph::{Attention, CacheFormat, Graph, PAGE_TOKENS, Span};
+use hone_graph::{Attention, CacheFormat, Graph, Mask, PAGE_TOKENS, Span};
+use hone_weights::Tensor;
 use hone_weights::TensorType::{F16, F32};
 
-use super::driver::Driver;
+use super::driver::{Driver, Sequence};
 use super::test_model::{TestModel, heads};
 use super::{Load, Trial, tolerance};
 
@@ -127,6 +128,94 @@ pub fn sliding_attention(load: Load) {
     check_formats(load, "a shared window", &sharing_graph(Some(20)), sparsely_read_steps);
 }
 
+/// Rows that see later ones: of their whole span or of a range in it, with a window and without.
+pub fn masks(load: Load) {
+    for mask in [Mask::Bidirectional, Mask::BidirectionalInRanges] {
+        for (shape, window) in [([4, 2, 64], None), ([3, 1, 128], Some(20))] {
+            let graph =
+                attention_graph(Attention { mask, window, ..heads(shape, 64, Halves) }, true, 2.0);
+            check_formats(load, &format!("{mask:?} in {window:?}"), &graph, |driver| {
+                driver.follows_tokens = false;
+                ragged_steps(driver);
+                let tokens = driver.tokens(150);
+                let mut spans = vec![driver.span(0, &tokens[..5]), driver.span(4, &tokens)];
+                for (span, ranges) in spans.iter_mut().zip([[0..2, 2..5], [3..9, 30..140]]) {
+                    span.bidirectional =
+                        ranges.map(|it| span.position + it.start..span.position + it.end).into();
+                }
+                driver.run(spans);
+                driver.extend(&[(0, 1), (4, 2)]);
+            });
+        }
+    }
+}
+
+/// Sinks that take next to nothing, about half and nearly all.
+pub fn sinks(load: Load) {
+    for window in [None, Some(20)] {
+        let mut model = TestModel::new(WIDTH);
+        let sinks = Some(model.add(Tensor::from_f32("", &[4], &[3.0, -20.0, 200.0, 0.5])));
+        let x = model.embed_signs();
+        let mixed = model.attend(x, Attention { sinks, window, ..heads([4, 2, 64], 64, Halves) });
+        model.add_back(x, mixed, 4.0);
+        check_formats(load, &format!("sinks in {window:?}"), &model.finish(x, F32), |driver| {
+            ragged_steps(driver);
+            // Long enough to be split finely, which must count each sink once.
+            if window.is_none() {
+                let pages = vec![random_page(driver, 64); 40];
+                *driver.sequence(2) =
+                    Sequence { tokens: vec![0; pages.len() * PAGE_TOKENS], pages };
+                driver.extend(&[(2, 1)]);
+            }
+        });
+    }
+}
+
+/// Values that are narrower than the keys, and wider.
+pub fn value_sizes(load: Load) {
+    for (shape, value_size, gated, window) in [
+        ([4, 2, 128], 64, false, None),
+        ([2, 1, 64], 256, true, None),
+        ([2, 2, 256], 128, false, Some(20)),
+    ] {
+        let attention = Attention { value_size, gated, window, ..heads(shape, 64, Halves) };
+        let name = format!("values of {value_size} in {shape:?}");
+        check_formats(load, &name, &attention_graph(attention, true, 2.0), |driver| {
+            ragged_steps(driver);
+            with_snapshots(driver);
+            if window.is_none() {
+                driver.inspect_pages(1);
+            }
+        });
+    }
+}
+
+/// M-RoPE: an image's rows turn by time, row and column, and later text lags behind the cache. A
+/// second layer shares the cache, and so turns the queries of the output rows alone.
+pub fn rope_positions(load: Load) {
+    let mut model = TestModel::new(WIDTH);
+    let (x, mut attention) = (model.embed_signs(), heads([2, 1, 64], 64, Halves));
+    attention.rope.axes = (0..32).map(|pair| pair % 3).collect();
+    let [query] = model.project(x, [128]);
+    let first = model.attend(x, attention.clone());
+    let second = model.g.attend_shared(query, attention);
+    [first, second].into_iter().for_each(|mixed| model.add_back(x, mixed, 2.0));
+    check_formats(load, "rotary positions", &model.finish(x, F32), |driver| {
+        driver.follows_tokens = false;
+        driver.extend(&[(0, 5), (1, 3)]);
+        let tokens = driver.tokens(80);
+        let rope_positions = (0..80).map(|at| [5, 5 + at / 8, 5 + at % 8]).collect();
+        let spans =
+            vec![driver.span(1, &tokens[..2]), Span { rope_positions, ..driver.span(0, &tokens) }];
+        driver.run(spans);
+        for position in 15..18 {
+            let span = Span { rope_positions: vec![[position; 3]], ..driver.span(0, &tokens[..1]) };
+            driver.run(vec![span]);
+        }
+        driver.extend(&[(1, 1)]);
+    });
+}
+
 /// Contexts that kernels split, and positions at which a careless sine is wrong.
 pub fn long_attention(load: Load) {
     // The shape, the distinct pages, and how often the context repeats them.
@@ -148,8 +237,9 @@ pub fn long_attention(load: Load) {
 
 fn random_page(driver: &mut Driver, head_size: usize) -> u32 {
     let (page, format) = (driver.new_page(), driver.trial.format);
+    let shape = driver.trial.graph.caches().next().expect("a cache");
     let mut bytes = vec![0; driver.trial.graph.page_bytes(format)];
-    for token in bytes.chunks_mut(format.token_bytes(head_size)) {
+    for token in bytes.chunks_mut(format.token_bytes(shape)) {
         let (key, value) = token.split_at_mut(format.keys().record_bytes(head_size));
         format.keys().encode(&driver.random.normals(head_size, 0.0, 1.3), key);
         let size = 0.5 + driver.random.0.f32();

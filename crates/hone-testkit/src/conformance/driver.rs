@@ -4,8 +4,8 @@ use std::collections::{HashMap, VecDeque};
 
 use half::f16;
 use hone_graph::{
-    Device, MAX_OUTPUTS, Output, PAGE_TOKENS, PageId, SAMPLED_TOKEN, Sampling, Slot, Span, Step,
-    StepOutput,
+    Device, Entry, MAX_OUTPUTS, Output, PAGE_TOKENS, PageId, SAMPLED_TOKEN, Sampling, Slot, Span,
+    Step, StepOutput,
 };
 
 use super::Trial;
@@ -35,6 +35,10 @@ pub struct Driver<'a> {
     pub trial: &'a Trial<'a>,
     pub max_rows: usize,
     pub random: Random,
+    /// That of the next steps.
+    pub entry: Entry,
+    /// Whether a row's results follow from the tokens up to it alone.
+    pub follows_tokens: bool,
     pub seen: Vec<Observed>,
     sequences: HashMap<Slot, Sequence>,
     free_pages: Vec<PageId>,
@@ -48,7 +52,19 @@ impl<'a> Driver<'a> {
         let (mut random, mut free_pages) = (Random::new(0), Vec::from_iter(0..PAGES));
         random.0.shuffle(&mut free_pages);
         let (seen, sequences, running, collected) = Default::default();
-        Self { device, trial, max_rows, random, seen, sequences, free_pages, running, collected }
+        Self {
+            device,
+            trial,
+            max_rows,
+            random,
+            entry: Entry::DECODE,
+            follows_tokens: true,
+            seen,
+            sequences,
+            free_pages,
+            running,
+            collected,
+        }
     }
 
     pub fn tokens(&mut self, count: usize) -> Vec<u32> {
@@ -116,7 +132,7 @@ impl<'a> Driver<'a> {
             let outputs = longest.expect("a span");
             outputs.remove(self.random.0.usize(..outputs.len() - 1));
         }
-        let step = Step { spans };
+        let step = Step { entry: self.entry, spans };
         self.running.push_back((step.clone(), self.sequences.clone()));
         self.device.submit(step).unwrap_or_else(|error| panic!("{}: {error}", self.trial.name));
     }
@@ -136,7 +152,8 @@ impl<'a> Driver<'a> {
             let subject = digest((
                 what,
                 values.is_empty(),
-                span.embeddings.is_empty(),
+                step.entry,
+                (!self.follows_tokens).then_some((number, slot)),
                 &sequences[&slot].tokens[..=position],
             ));
             self.seen.push(Observed { place, subject, values: values.to_vec() });
@@ -170,14 +187,14 @@ impl<'a> Driver<'a> {
             assert_eq!(bytes.len(), graph.page_bytes(format), "{}: page size", self.trial.name);
             let mut values = Vec::new();
             for (offset, cache) in graph.cache_offsets(format) {
-                let size = cache.head_size;
-                let cache = &bytes[offset..][..cache.page_bytes(format)];
-                let heads = cache.chunks(format.head_page_bytes(size));
+                let (shape, size) = (cache, cache.head_size);
+                let cache = &bytes[offset..][..shape.page_bytes(format)];
+                let heads = cache.chunks(format.head_page_bytes(shape));
                 let records =
-                    heads.flat_map(|it| it.chunks(format.token_bytes(size)).take(written.len()));
+                    heads.flat_map(|it| it.chunks(format.token_bytes(shape)).take(written.len()));
                 for record in records {
                     let (key, value) = record.split_at(format.keys().record_bytes(size));
-                    let mut decoded = vec![0.0; 2 * size];
+                    let mut decoded = vec![0.0; size + shape.value_size];
                     format.keys().decode(key, &mut decoded[..size]);
                     format.values().decode(value, &mut decoded[size..]);
                     values.extend(decoded);

@@ -1,7 +1,9 @@
-//! A graph's second entry, which drafts from hidden states.
+//! Entries other than decoding, and the embeddings that spans bring.
 
 use hone_graph::Pairing::Halves;
-use hone_graph::{CacheFormat, DeviceError, Graph, Recurrent, Span, Step, Value};
+use hone_graph::{
+    CacheFormat, DeviceError, EMBEDDED_TOKEN, Entry, Graph, Recurrent, Span, Step, Value,
+};
 use hone_weights::TensorType::{F16, F32};
 
 use super::driver::Driver;
@@ -9,6 +11,9 @@ use super::test_model::{TestModel, heads};
 use super::{Load, Trial, tolerance};
 
 const WIDTH: usize = 64;
+/// Like an image encoder, it reads no token, and its input has a width of its own.
+const PATCHES: Entry = Entry("patches");
+const PATCH_WIDTH: usize = 96;
 
 fn model() -> Graph {
     let mut model = TestModel::new(WIDTH);
@@ -32,21 +37,29 @@ fn model() -> Graph {
     model.g.store_kv(kv, attention.clone());
     model.g.logits(x, head);
 
-    let embeddings = model.g.draft_entry();
+    model.g.entry(Entry::DRAFT);
+    let embeddings = model.g.input(WIDTH);
     let y = block_input(&mut model, embeddings);
     let qkv = model.g.project(y, norms[2], [query, key, value]);
     let mixed = model.g.attend(qkv, attention);
     model.add_back(y, mixed, 4.0);
-    model.finish_with(y, head)
+    model.g.logits(y, head);
+
+    model.g.entry(PATCHES);
+    let (patches, inward) =
+        (model.g.input(PATCH_WIDTH), model.matrix(F16, &[PATCH_WIDTH, WIDTH], 1.0));
+    let [z] = model.g.project(patches, None, [inward]);
+    model.add_ffn(z, [F16; 3], 32);
+    model.finish_with(z, head)
 }
 
-/// Rounds of drafting between ordinary steps, whose own drafts stay pending meanwhile.
-pub fn draft_entry(load: Load) {
+/// Steps of two other entries between decoding steps, whose own drafts stay pending meanwhile.
+pub fn entries(load: Load) {
     let graph = &model();
     for (format, tolerance) in
         [(CacheFormat::F16, tolerance::COARSE), (CacheFormat::K8V4, tolerance::QUANTISED_CACHES)]
     {
-        Trial { name: format!("the draft entry, {format}"), graph, format, tolerance }.check(
+        Trial { name: format!("entries,  {format}"), graph, format, tolerance }.check(
             load,
             |driver| {
                 driver.extend(&[(0, 58), (1, 3)]);
@@ -64,6 +77,7 @@ pub fn draft_entry(load: Load) {
                         (0..2).for_each(|slot| driver.sequence(slot).tokens.truncate(ends[slot]))
                     };
                     rewind(driver);
+                    driver.entry = Entry::DRAFT;
                     for _ in 0..3 {
                         let spans = [0, 1].map(|slot| {
                             let (token, embeddings) =
@@ -73,17 +87,55 @@ pub fn draft_entry(load: Load) {
                         driver.run(spans.into());
                     }
                     rewind(driver);
+                    driver.entry = PATCHES;
+                    let (tokens, embeddings) =
+                        (driver.tokens(40), driver.random.normals(40 * PATCH_WIDTH, 0.0, 1.0));
+                    let span = Span { embeddings, ..driver.span(2, &tokens) };
+                    driver.run(vec![span]);
+                    driver.entry = Entry::DECODE;
                 }
                 let spans = vec![
                     Span { embeddings: vec![0.0; WIDTH], ..driver.span(2, &[1]) },
                     driver.span(3, &[1]),
                 ];
-                let mixed = driver.device.submit(Step { spans });
+                let result = driver.device.submit(Step { entry: Entry::DRAFT, spans });
                 assert!(
-                    matches!(mixed, Err(DeviceError::InvalidStep(_))),
-                    "both entries in one step"
+                    matches!(result, Err(DeviceError::InvalidStep(_))),
+                    "a span lacks its input"
                 );
             },
         );
     }
+}
+
+/// Embeddings in place of some tokens. They are not scaled, and a second table gives token 0.
+pub fn embedded_rows(load: Load) {
+    let mut model = TestModel::new(WIDTH);
+    let [x, other] = [3.0, 1.0].map(|scale| {
+        let table = model.matrix(F16, &[WIDTH, model.vocabulary], 4.0);
+        model.g.embed(table, scale)
+    });
+    model.add_back(x, other, 1.0);
+    let mixed = model.attend(x, heads([2, 1, 64], 64, Halves));
+    model.add_back(x, mixed, 1.0);
+    let (name, graph) = ("embedded rows".into(), &model.finish(x, F32));
+    Trial { name, graph, format: CacheFormat::F16, tolerance: tolerance::COARSE }.check(
+        load,
+        |driver| {
+            driver.follows_tokens = false;
+            // For each span, its rows and those that are embedded.
+            for plan in
+                [&[(70, 3..69)][..], &[(1, 0..1)], &[(4, 1..3), (1, 0..0), (9, 0..9)], &[(1, 0..0)]]
+            {
+                let spans = plan.iter().enumerate().map(|(slot, (rows, embedded))| {
+                    let mut tokens = driver.tokens(*rows);
+                    tokens[embedded.clone()].fill(EMBEDDED_TOKEN);
+                    let embeddings = driver.random.normals(embedded.len() * WIDTH, 0.0, 1.5);
+                    Span { embeddings, ..driver.span(slot, &tokens) }
+                });
+                let spans = spans.collect();
+                driver.run(spans);
+            }
+        },
+    );
 }

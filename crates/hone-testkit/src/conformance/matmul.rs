@@ -1,8 +1,7 @@
 //! The ops that treat each row alone, for every tensor type.
 
 use hone_graph::{
-    Activation, CacheFormat, Experts, Ffn, Graph, Head, Pairing, Router, Scoring, SharedExpert,
-    Value,
+    Activation, CacheFormat, Experts, Ffn, Graph, Head, Pairing, Router, Scoring, Value,
 };
 use hone_weights::Tensor;
 use hone_weights::TensorType::{self, Bf16, F16, F32, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
@@ -150,15 +149,14 @@ pub fn experts(load: Load) {
         let mut model = TestModel::new(ragged(kinds[0], 96));
         let (x, norm, router) = model.embed_routed(router, count, used);
         let routed = model.ffn(kinds, ragged(kinds[2], if count > 8 { 32 } else { 96 }), &[count]);
-        let shared = shared.map(|kind| SharedExpert {
-            ffn: model.ffn([kind; 3], 64, &[]),
-            gate: Some(model.matrix(F32, &[model.width], 1.0)),
-        });
-        model.g.add_experts(
-            x,
+        let shared = shared.map(|kind| model.ffn([kind; 3], 64, &[]));
+        let shared_gate = shared.map(|_| model.matrix(F32, &[model.width], 1.0));
+        model.add_experts(
             x,
             norm,
-            Experts { router: Router::softmax(router, used), routed, shared },
+            Router { shared_gate, ..Router::softmax(router, used) },
+            routed,
+            shared,
         );
         let graph =
             if number % 4 != 3 { finish_after_all_rows(model, x) } else { model.finish(x, F32) };
@@ -168,10 +166,11 @@ pub fn experts(load: Load) {
     // Gemma's: in a branch of their own, with a norm for the router alone.
     let mut model = TestModel::new(96);
     let (x, router_norm, weight) = model.embed_routed(F32, 6, 2);
-    let router = Router { norm: Some(router_norm), ..Router::softmax(weight, 2) };
+
     let routed = scaled_ffn(&mut model, F16, Activation::Gelu, 6);
     let (branch, norm) = (model.g.zeros(96), model.norm(96));
-    model.g.add_experts(branch, x, norm, Experts { router, routed, shared: None });
+    let routes = model.g.route(x, router_norm, Router::softmax(weight, 2));
+    model.g.add_experts(branch, x, norm, Experts { routes, routed, shared: None });
     model.g.add_normed(x, branch, norm, 1.0);
     check(load, "experts in a branch".into(), &finish_after_all_rows(model, x), &ROW_COUNTS);
 
@@ -185,9 +184,52 @@ pub fn experts(load: Load) {
             Router { scoring: Scoring::Sigmoid, bias, total: 2.5, ..Router::softmax(weight, 3) };
         let [routed, ffn] =
             [6, 1].map(|it| scaled_ffn(&mut model, F16, Activation::ReluSquared, it));
-        let shared = bias.map(|_| SharedExpert { ffn, gate: None });
-        model.g.add_experts(x, x, norm, Experts { router, routed, shared });
+        model.add_experts(x, norm, router, routed, bias.map(|_| ffn));
         check(load, name, &finish_after_all_rows(model, x), &ROW_COUNTS);
+    }
+}
+
+/// One router's choices for two layers of experts, neither of which follows it or reads its input.
+pub fn routing(load: Load) {
+    let mut model = TestModel::new(96);
+    let (x, norm, weight) = model.embed_routed(F32, 6, 2);
+    let shared_gate = Some(model.matrix(F32, &[96], 1.0));
+    let routes = model.g.route(x, norm, Router { shared_gate, ..Router::softmax(weight, 2) });
+    model.add_ffn(x, [F16; 3], 64);
+    for has_shared in [true, false] {
+        let (routed, norm) = (model.ffn([F16; 3], 64, &[6]), model.norm(96));
+        let shared = has_shared.then(|| model.ffn([F16; 3], 32, &[]));
+        model.g.add_experts(x, x, norm, Experts { routes, routed, shared });
+    }
+    check(load, "routing apart".into(), &finish_after_all_rows(model, x), &ROW_COUNTS);
+}
+
+/// A bias on each kind of matmul, some of whose matrices also have a factor.
+pub fn biases(load: Load) {
+    for kind in [F16, Q4_0] {
+        let mut model = TestModel::new(96);
+        let (x, norm, weight) = model.embed_routed(F32, 4, 3);
+        // It outweighs any logit, so the choice stays clear.
+        let bias = model.add(Tensor::from_f32("", &[4], &[0.5, -9.0, 0.0, -0.7]));
+        model.g.bias(weight, bias);
+        let [routed, shared, dense] = [4, 1, 1].map(|count| {
+            let ffn = scaled_ffn(&mut model, kind, Activation::Silu, count);
+            ffn.matrices().zip([64, 64, 96]).for_each(|(it, rows)| model.bias(it, &[rows, count]));
+            ffn
+        });
+        model.add_experts(x, norm, Router::softmax(weight, 3), routed, Some(shared));
+        model.g.add_ffn(x, x, norm, dense);
+        let [plain, out, back] =
+            [[96, 32], [96, 4128], [4128, 96]].map(|it| model.matrix(kind, &it, 1.0));
+        let head = model.head(kind);
+        for (matrix, rows) in [(out, 4128), (back, 96), (head.weight, VOCABULARY)] {
+            model.bias(matrix, &[rows]);
+        }
+        let [unbiased, value] = model.g.project(x, norm, [plain, out]);
+        model.g.add_projection(x, value, back);
+        model.add_back(x, unbiased, 1.0);
+        model.attend(x, heads([1, 1, 64], 64, Pairing::Halves));
+        check(load, format!("{kind} with biases"), &model.finish_with(x, head), &ROW_COUNTS);
     }
 }
 

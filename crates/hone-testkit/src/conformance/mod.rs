@@ -16,12 +16,14 @@ mod steps;
 mod test_model;
 mod trial;
 
-pub use self::entries::draft_entry;
+pub use self::entries::{embedded_rows, entries};
 pub use self::steps::{batching, drafts, failures, pages, pipelining, snapshots};
 
-pub use self::attention::{attention, long_attention, sliding_attention};
+pub use self::attention::{
+    attention, long_attention, masks, rope_positions, sinks, sliding_attention, value_sizes,
+};
 pub use self::matmul::{
-    embeddings, experts, ffns, large_activations, norms_and_gates, projections,
+    biases, embeddings, experts, ffns, large_activations, norms_and_gates, projections, routing,
 };
 pub use self::recurrent::{delta_net, mamba, short_convolutions};
 pub use self::sampling::sampling;
@@ -41,7 +43,8 @@ macro_rules! with_cases {
     ($then:ident $($argument:expr)?) => {
         $crate::$then! {
             [embeddings projections ffns experts large_activations attention long_attention
-             delta_net norms_and_gates sliding_attention mamba short_convolutions draft_entry
+             delta_net norms_and_gates sliding_attention mamba short_convolutions entries
+             masks sinks value_sizes rope_positions embedded_rows biases routing
              batching drafts snapshots pages pipelining failures sampling] $($argument)?
         }
     };

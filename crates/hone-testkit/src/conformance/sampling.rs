@@ -41,7 +41,7 @@ pub fn sampling(load: Load) {
             let pages = vec![2 * slot as u32, 2 * slot as u32 + 1];
             Span { slot, position, tokens, pages, outputs, ..Span::default() }
         };
-        let step = Step { spans: (0..SLOTS).map(span).collect() };
+        let step = Step::decode((0..SLOTS).map(span).collect());
         let (before, rows) = (sampled, device.run(step.clone()).expect("a valid step").rows);
         assert_eq!(rows.len(), step.rows());
         for ((span, wanted, _), mut row) in step.outputs().zip(rows) {

@@ -2,8 +2,8 @@
 
 use hone_graph::Pairing::{Adjacent, Halves};
 use hone_graph::{
-    Attention, CacheFormat, DeviceError, Experts, Graph, MAX_DRAFTS, MAX_OUTPUTS, Output,
-    PAGE_TOKENS, Router, SAMPLED_TOKEN, Sampling, Slot, Span, Step,
+    Attention, CacheFormat, DeviceError, Graph, MAX_DRAFTS, MAX_OUTPUTS, Output, PAGE_TOKENS,
+    Router, SAMPLED_TOKEN, Sampling, Slot, Span, Step,
 };
 use hone_weights::TensorType::{F16, F32, Q8_0};
 
@@ -16,12 +16,7 @@ fn model(recurrent: bool) -> Graph {
     let mut model = TestModel::new(64);
     let (x, norm, router) = model.embed_routed(F32, 4, 2);
     let routed = model.ffn([F16; 3], 32, &[4]);
-    model.g.add_experts(
-        x,
-        x,
-        norm,
-        Experts { router: Router::softmax(router, 2), routed, shared: None },
-    );
+    model.add_experts(x, norm, Router::softmax(router, 2), routed, None);
     for (net, attention) in
         [([1, 2, 64], heads([2, 1, 64], 64, Adjacent)), ([1, 1, 64], heads([2, 2, 64], 32, Halves))]
     {
@@ -244,12 +239,7 @@ pub fn failures(load: Load) {
         let x = model.embed_rows(|random, token| random.normals(64, mean(token), 1.0));
         let (norm, router) = (model.norm(64), model.matrix(F32, &[64, 2], 1.0));
         let routed = model.ffn([kind; 3], 32, &[2]);
-        model.g.add_experts(
-            x,
-            x,
-            norm,
-            Experts { router: Router::softmax(router, 2), routed, shared: None },
-        );
+        model.add_experts(x, norm, Router::softmax(router, 2), routed, None);
         let mixed = model.delta_net(x, [1, 1, 64], 1.0);
         model.add_back(x, mixed, 0.5);
         let mixed = model.attend(x, heads([2, 1, 64], 64, Halves));
@@ -261,7 +251,7 @@ pub fn failures(load: Load) {
             let (name, good) = (&driver.trial.name, driver.span(0, &[1, 2, 3]));
             for token in [VOCABULARY as u32, SAMPLED_TOKEN] {
                 let spans = vec![Span { tokens: vec![1, token, 3], ..good.clone() }];
-                let result = driver.device.submit(Step { spans });
+                let result = driver.device.submit(Step::decode(spans));
                 assert!(matches!(result, Err(DeviceError::InvalidStep(_))), "{name}: {result:?}");
             }
             assert!(driver.device.collect().is_err(), "{name}: a refused step was collected");

@@ -2,8 +2,8 @@
 
 use hone_graph::reference::math::dot;
 use hone_graph::{
-    Activation, Attention, Builder, DeltaNet, Ffn, Graph, Head, Mamba, Norm, Pairing, Recurrent,
-    Rope, ShortConv, TAPS, Value, Weight,
+    Activation, Attention, Builder, DeltaNet, Experts, Ffn, Graph, Head, Mamba, Norm, Pairing,
+    Recurrent, Rope, Router, ShortConv, TAPS, Value, Weight,
 };
 use hone_weights::{Tensor, TensorType};
 
@@ -127,15 +127,35 @@ impl TestModel {
         self.g.add_ffn(x, x, norm, ffn);
     }
 
+    pub fn add_experts(
+        &mut self,
+        x: Value,
+        norm: Norm,
+        router: Router,
+        routed: Ffn,
+        shared: Option<Ffn>,
+    ) {
+        let routes = self.g.route(x, norm, router);
+        self.g.add_experts(x, x, norm, Experts { routes, routed, shared });
+    }
+
+    /// Gives a matrix, or each of a stack, a bias about as large as its results.
+    pub fn bias(&mut self, matrix: Weight, shape: &[usize]) {
+        let values = self.random.normals(shape.iter().product(), 0.0, 1.0);
+        let bias = self.add(Tensor::from_f32("", shape, &values));
+        self.g.bias(matrix, bias);
+    }
+
     pub fn add_back(&mut self, x: Value, mixed: Value, gain: f32) {
         let output = self.matrix(TensorType::F16, &[mixed.width, self.width], gain);
         self.g.add_projection(x, mixed, output);
     }
 
     pub fn attend(&mut self, x: Value, attention: Attention) -> Value {
-        let (queries, keys) =
-            (attention.heads * attention.query_stride(), attention.kv_heads * attention.head_size);
-        let weights = [(queries, 1.5), (keys, 1.0), (keys, 1.0)]
+        let queries = attention.heads * attention.query_stride();
+        let [keys, values] =
+            [attention.head_size, attention.value_size].map(|it| attention.kv_heads * it);
+        let weights = [(queries, 1.5), (keys, 1.0), (values, 1.0)]
             .map(|(rows, gain)| self.matrix(TensorType::F16, &[self.width, rows], gain));
         let norm = self.plain_norm();
         let qkv = self.g.project(x, norm, weights);
@@ -164,7 +184,7 @@ impl TestModel {
             value_heads,
             head_size,
             // Both orders come up among the shapes that are tried.
-            takes_turns: value_heads < 3 * key_heads,
+            tiled_heads: value_heads < 3 * key_heads,
             convolution: self.matrix(TensorType::F32, &[TAPS, channels], 1.0),
             decay: self.vector(value_heads, -1.0, 0.2),
             alpha_bias: self.vector(value_heads, -3.5, 1.0),
@@ -227,7 +247,7 @@ pub fn heads(
     pairing: Pairing,
 ) -> Attention {
     let frequency = |pair: usize| 1e4f32.powf(-2.0 * pair as f32 / rotated as f32);
-    let rope = Rope { frequencies: (0..rotated / 2).map(frequency).collect(), pairing };
+    let rope = Rope::new((0..rotated / 2).map(frequency).collect(), pairing);
     Attention::new([heads, kv_heads, head_size], rope)
 }
 

@@ -39,7 +39,7 @@ impl Planner<'_> {
         cache: usize,
         output: Value,
     ) {
-        let Attention { heads, kv_heads, head_size: size, window, .. } = *attention;
+        let Attention { heads, kv_heads, value_size: size, window, .. } = *attention;
         let queries = self.prepare_heads(Some(query), fresh, attention, cache);
         let partials = self.temporaries.take(PARTIALS.max(self.rows * heads) * (size + 4));
         let format = attention.cache_format(self.model.format);
@@ -56,7 +56,7 @@ impl Planner<'_> {
             let name = format!("{} {phase}", graph.signature(&graph.all_ops()[self.op], format));
             let result = (self.at(output), self.rows * output.width);
             let Division { kernel, queries: together, tile, workgroups } =
-                match kind == 1 && self.chip.matrix > 0 {
+                match kind == 1 && self.chip.matrix > 0 && size == attention.head_size {
                     true => self.divide_into_tiles(name, result, attention),
                     false => self.divide_into_rows(name, result, attention, runs),
                 };
@@ -79,6 +79,7 @@ impl Planner<'_> {
                 partials,
             ];
             let launch = self.on_cache(kernel, attention).with("QUERIES", together);
+            let launch = launch.with("MASK", attention.mask as usize);
             let launch = launch.launch([blocks, kv_heads * splits, runs.count], parameters);
             let launch = launch.binding(Binding::Pool { pool: pool_of(attention), layer: cache });
             self.push(launch.costing(4 * runs.rows * heads * size * depth));
@@ -86,8 +87,11 @@ impl Planner<'_> {
             let ways = if splits > 4 { (4 * MOST_THREADS / size).min(16) } else { 1 };
             let merge = self.kernel("merge").with("SIZE", size).with("WAYS", ways);
             let gates = attention.gated.then(|| self.at(query));
-            let parameters = words![table, heads, splits, partials, gates, self.at(output)];
-            let merge = merge.with("IS_ROTATED", format.is_rotated());
+            let sinks = attention.sinks.map(|it| self.vector(it));
+            let parameters = words![table, heads, splits, partials, gates, self.at(output), sinks];
+            let merge = merge.with("KEY_SIZE", attention.head_size);
+            let merge =
+                merge.with("IS_ROTATED", format.is_rotated()).with("SINKS", sinks.is_some());
             self.push(merge.launch([runs.longest, heads, runs.count], parameters));
         }
     }
@@ -99,7 +103,7 @@ impl Planner<'_> {
         attention: &Attention,
         runs: Runs,
     ) -> Division {
-        let (chip, size) = (self.chip, attention.head_size);
+        let (chip, size) = (self.chip, attention.head_size.max(attention.value_size));
         let parameters = [
             parameter("threads", 128, &[64, 256]),
             parameter("queries", if chip.is_frugal { 4 } else { 8 }, &[4, 8, 16]),
@@ -187,8 +191,11 @@ impl Planner<'_> {
             output,
         ]);
         let grid = [self.rows, heads + fresh.map_or(0, |_| 2 * kv_heads), 1];
-        let launch = self.on_cache(self.kernel("heads"), attention).launch(grid, parameters);
-        self.push(launch.binding(Binding::Pool { pool: pool_of(attention), layer: cache }));
+        for size in attention.sizes() {
+            let kernel = self.on_cache(self.kernel("heads"), attention).with("SIZE", size);
+            let launch = kernel.launch(grid, parameters.clone());
+            self.push(launch.binding(Binding::Pool { pool: pool_of(attention), layer: cache }));
+        }
         output
     }
 
@@ -196,6 +203,8 @@ impl Planner<'_> {
         let format = attention.cache_format(self.model.format);
         kernel
             .with("SIZE", attention.head_size)
+            .with("KEY_SIZE", attention.head_size)
+            .with("VALUE_SIZE", attention.value_size)
             .with("KEY_BITS", bits(format.keys()))
             .with("VALUE_BITS", bits(format.values()))
             .with("SHARDS", self.shape.shards[pool_of(attention) as usize])

@@ -1,6 +1,6 @@
 //! Routed experts: choice by choice for a few rows, and sorted into tiles for many.
 
-use hone_graph::{Experts, Norm, Scoring, Value, Weight};
+use hone_graph::{Experts, Norm, Op, Router, Routes, Scoring, Value, Weight};
 
 use super::gemm::{LEAST_TILE_TOKENS, most_batches, room_for};
 use super::matmul::{Batch, Fusion, Input, Routing, Target};
@@ -12,30 +12,72 @@ const MOST_CHOICES_EACH: usize = 4;
 /// A lane that chooses among more would run out of registers.
 const MOST_LANE_EXPERTS: usize = 32;
 
+/// What is left to do of a router.
+pub struct Unrouted {
+    /// Its matmuls, if they are to join the shared expert's.
+    targets: Vec<Target>,
+    /// What `route.wgsl` and `routing.wgsl` take of it: its logits, bias, scoring and total.
+    settings: [u32; 4],
+}
+
 impl Planner<'_> {
-    pub fn experts(&mut self, residual: Value, input: Value, norm: Norm, layer: Experts) {
-        let (Experts { router, routed, shared }, rows, width) = (layer, self.rows, input.width);
-        let (experts, used) = (self.model.graph[router.weight].rows(), router.used);
-        let (dense, choices, at) = (Batch::dense(rows), rows * used, self.at(input));
+    pub fn route(
+        &mut self,
+        input: (Value, Norm),
+        router: Router,
+        routes: Routes,
+        next: Option<&Op>,
+    ) {
+        let logits = self.temporaries.take(self.rows * routes.count);
+        let shared_gate = router.shared_gate.zip(routes.shared_gate.map(|it| self.at(it)));
+        let targets = [(router.weight, logits)].into_iter().chain(shared_gate);
+        let mut targets = Vec::from_iter(targets.map(|(weight, at)| Target::new(weight, at)));
+        let (bias, is_sigmoid) =
+            (router.bias.map(|it| self.vector(it)), router.scoring == Scoring::Sigmoid);
+        let settings = [logits.word(), bias.word(), is_sigmoid.word(), router.total.word()];
+        let next = match next {
+            Some(&Op::AddExperts { residual, input, norm, experts }) => {
+                Some((residual, (input, norm), experts))
+            }
+            _ => None,
+        };
+        if next.is_none_or(|(_, theirs, experts)| theirs != input || experts.shared.is_none()) {
+            let input = Input::new(self.at(input.0), Some(input.1));
+            self.multiply(Batch::dense(self.rows), input, &std::mem::take(&mut targets), false);
+        }
+        let Some((residual, input, experts)) = next else { return self.choose(routes, settings) };
+        self.experts(residual, input, experts, Some(Unrouted { targets, settings }));
+    }
+
+    fn choose(&mut self, routes: Routes, settings: [u32; 4]) {
+        self.begin_plain("routing");
+        let parameters =
+            [&settings[..], &words![routes.count, routes.used, self.at(routes.choices)]];
+        let kernel = self.kernel("route").with("EXPERTS", room_for(routes.count));
+        self.push(kernel.launch([self.rows, 1, 1], parameters.concat()));
+    }
+
+    pub fn experts(
+        &mut self,
+        residual: Value,
+        (input, norm): (Value, Norm),
+        layer: Experts,
+        router: Option<Unrouted>,
+    ) {
+        let (Experts { routed, shared, .. }, rows, width) = (layer, self.rows, input.width);
+        let (Routes { count: experts, used, .. }, routes) =
+            (layer.routes, self.at(layer.routes.choices));
+        let (dense, choices) = (Batch::dense(rows), rows * used);
+        let input = Input::new(self.at(input), Some(norm));
         let mut take = |words| self.temporaries.take(words);
-        let [routes, shares] = [choices; 2].map(&mut take);
         let most = most_batches(choices, experts, LEAST_TILE_TOKENS);
         let [inward, outward] =
             [(); 2].map(|()| Sorting { order: take(choices), batches: take(4 * most) });
-        let (products, results) = (take(rows * experts), take(choices * width));
-        let shared_results = shared.map(|_| take(rows * width));
-        let shared_gate = shared.and_then(|it| it.gate).map(|gate| (gate, take(rows)));
-
-        let input = Input::new(at, Some(norm));
-        let deciding = [(router.weight, products)].into_iter().chain(shared_gate);
-        let mut deciding: Vec<_> = deciding.map(|(weight, at)| Target::new(weight, at)).collect();
-        if shared.is_none() || router.norm.is_some() {
-            let input = Input::new(at, router.norm.or(Some(norm)));
-            self.multiply(dense, input, &std::mem::take(&mut deciding), false);
-        }
+        let (results, shared_results) = (take(choices * width), shared.map(|_| take(rows * width)));
         if let Some((shared, output)) = shared.zip(shared_results) {
-            let hidden = self.ffn_up(dense, input, shared.ffn, &deciding);
-            self.multiply(dense, hidden, &[Target::new(shared.ffn.down, output)], false);
+            let hidden =
+                self.ffn_up(dense, input, shared, router.as_ref().map_or(&[], |it| &it.targets));
+            self.multiply(dense, hidden, &[Target::new(shared.down, output)], false);
         }
 
         let (chip, weights) = (self.chip, &self.model.weights);
@@ -45,33 +87,23 @@ impl Planner<'_> {
         let lanes = if chip.subgroup > 0 { chip.smallest_subgroup } else { 0 };
         let chooses = may_fuse
             && (used <= lanes && experts <= MOST_LANE_EXPERTS * lanes)
-            && (is_whole(routed.up) && self.gate_is_sharded_like_up(routed));
+            && (is_whole(routed.up) && self.can_fuse_gate(routed));
         let is_tiled = dense.is_tiled && choices > MOST_CHOICES_EACH * experts;
         let batch = |spread, sorting, fusion| {
             let routing = Routing { routes, used, experts, spread, sorting, fusion };
             Batch { rows, is_tiled, routing: Some(routing) }
         };
 
-        let bias = router.bias.map(|bias| self.vector(bias));
-        let is_sigmoid = router.scoring == Scoring::Sigmoid;
-        let next = self.stages.len();
-        if !chooses {
-            self.begin_plain("routing");
-            let parameters =
-                words![products, experts, used, bias, is_sigmoid, router.total, routes, shares];
-            let kernel = self.kernel("route").with("EXPERTS", room_for(experts));
-            self.push(kernel.launch([rows, 1, 1], parameters));
-        }
-        let route_parameters =
-            [shares.word(), products.word(), bias.word(), is_sigmoid.word(), router.total.word()];
-        let fusion = chooses.then_some(Fusion::Route(route_parameters));
+        let (next, settings) = (self.stages.len(), router.map(|it| it.settings));
+        settings.filter(|_| !chooses).into_iter().for_each(|it| self.choose(layer.routes, it));
+        let fusion = settings.filter(|_| chooses).map(Fusion::Route);
         let hidden = self.ffn_up(batch(used, inward, fusion), input, routed, &[]);
         // It needs nothing of the shared expert's second half.
         self.walk.stages[next].launches[0].overlaps = shared.is_some();
 
-        let gates = shared_gate.map(|(_, at)| at);
-        if may_fuse && is_whole(routed.down) {
-            let mixing = [shares.word(), used.word(), shared_results.word(), gates.word()];
+        let gates = layer.routes.shared_gate.map(|it| self.at(it));
+        if may_fuse && is_whole(routed.down) && self.model.graph.bias(routed.down).is_none() {
+            let mixing = [used.word(), shared_results.word(), gates.word()];
             let target = Target::new(routed.down, self.at(residual));
             return self.multiply(
                 batch(1, outward, Some(Fusion::Combine(mixing))),
@@ -83,7 +115,7 @@ impl Planner<'_> {
         self.multiply(batch(1, outward, None), hidden, &[Target::new(routed.down, results)], false);
         self.begin_plain("combining");
         let parameters =
-            words![self.at(residual), width, results, shares, used, shared_results, gates];
+            words![self.at(residual), width, results, routes, used, shared_results, gates];
         self.push(
             self.kernel("combine_experts").launch([rows, width.div_ceil(256), 1], parameters),
         );

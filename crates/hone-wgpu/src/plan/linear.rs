@@ -1,9 +1,11 @@
 //! Linear layers and FFNs: by GEMV for a few tokens, and by GEMM for many.
 
+use hone_gpu::activation_code;
 use hone_graph::{Cost, Ffn, Weight};
 
 use super::matmul::{Batch, Input, Matmul, Routing, Target};
 use super::planner::{Planner, Rows, phase};
+use crate::launch::words;
 
 impl Planner<'_> {
     /// The first half of an FFN. Other matmuls with the same input may come along.
@@ -13,7 +15,7 @@ impl Planner<'_> {
         let gate = ffn.gate.map(|gate| Target::new(gate, self.temporaries.take(tokens * width)));
         let hidden = Input::new(up.output, None);
         let can_activate = !batch.is_tiled || self.chip.has_fragments() && ffn.gate.is_some();
-        if can_activate && self.gate_is_sharded_like_up(ffn) {
+        if can_activate && self.can_fuse_gate(ffn) {
             let fused = Target { activation: Some((ffn.activation, ffn.gate)), ..up };
             self.multiply(batch, input, &[&[fused], others].concat(), false);
             return hidden;
@@ -31,11 +33,13 @@ impl Planner<'_> {
     }
 
     /// Whether one dispatch can take a part of the gate with each part of the other matrix.
-    pub fn gate_is_sharded_like_up(&self, Ffn { gate, up, .. }: Ffn) -> bool {
+    /// Biases come after the dispatch, and so too late for a gate.
+    pub fn can_fuse_gate(&self, Ffn { gate, up, .. }: Ffn) -> bool {
         let (graph, weights) = (&self.model.graph, &self.model.weights);
         let shards = |weight: Weight| weights[weight].parts.iter().map(|part| part.shard);
         gate.is_none_or(|gate| {
-            graph[gate].kind() == graph[up].kind() && shards(gate).eq(shards(up))
+            let is_biased = graph.bias(gate).or(graph.bias(up)).is_some();
+            graph[gate].kind() == graph[up].kind() && shards(gate).eq(shards(up)) && !is_biased
         })
     }
 
@@ -59,7 +63,22 @@ impl Planner<'_> {
         };
         let name =
             format!("{what} {columns}x{height} {kinds} {}", phase(batch.rows, batch.is_tiled));
-        let matmul = Matmul { name, cost, batch, input, columns, targets, adds };
-        if batch.is_tiled { self.gemm(matmul) } else { self.gemv(matmul) }
+        let is_biased = |it: &Target| graph.bias(it.weight).is_some();
+        let before_bias =
+            |it: &Target| Target { activation: it.activation.filter(|_| !is_biased(it)), ..*it };
+        let unbiased = Vec::from_iter(targets.iter().map(before_bias));
+        let matmul = Matmul { name, cost, batch, input, columns, targets: &unbiased, adds };
+        if batch.is_tiled {
+            self.gemm(matmul)
+        } else {
+            self.gemv(matmul)
+        }
+        for &Target { weight, output, activation } in targets.iter().filter(|it| is_biased(it)) {
+            let (width, routes) = (weights[weight].height, batch.routing.map(|it| it.routes));
+            let activation = activation_code(activation.unzip().0);
+            let parameters = words![output, width, self.vector(weight), routes, activation];
+            let grid = [batch.tokens(), width.div_ceil(64), 1];
+            self.push(self.kernel("add_bias").launch(grid, parameters));
+        }
     }
 }

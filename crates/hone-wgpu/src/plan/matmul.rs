@@ -32,8 +32,8 @@ pub struct Routing {
 /// What `gemv.wgsl` does besides the matmul, with the parameters that it takes for that.
 #[derive(Clone, Copy)]
 pub enum Fusion {
-    Route([u32; 5]),
-    Combine([u32; 4]),
+    Route([u32; 4]),
+    Combine([u32; 3]),
 }
 
 #[derive(Clone, Copy)]

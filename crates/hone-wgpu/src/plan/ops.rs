@@ -42,11 +42,15 @@ impl Model {
         let mut scratch_words = temporaries.end;
         while let Some(op) = planner.walk.next_op() {
             let planned = planner.stages.len();
+            let experts = match *op {
+                Op::Route { routes, .. } => planner.walk.take_experts(routes),
+                _ => None,
+            };
             for &attempt in &attempts {
                 planner.walk.stages.truncate(planned);
                 (planner.chip, planner.walk.is_tuned) = attempt;
                 (planner.temporaries, planner.sorted) = (temporaries, None);
-                planner.add(&op);
+                planner.add(&op, experts);
                 if !launches(&planner.stages[planned..]).any(|it| is_refused(&it.variant)) {
                     break;
                 }
@@ -58,10 +62,11 @@ impl Model {
 }
 
 impl Planner<'_> {
-    fn add(&mut self, op: &Op) {
+    /// A router's `experts` share its launches, if they are next.
+    fn add(&mut self, op: &Op, experts: Option<&Op>) {
         let rows = self.rows;
         match *op {
-            Op::Embed { table, scale, output } => self.embed(table, scale, output),
+            Op::Embed { table, scale, output, .. } => self.embed(table, scale, output),
             Op::Zeros { output } => self.fill(None, output),
             Op::Input { output } => self.fill(Some(self.sections.embeddings), output),
             Op::Project { input, norm, ref outputs } => {
@@ -87,8 +92,11 @@ impl Planner<'_> {
                 let hidden = self.ffn_up(batch, input, ffn, &[]);
                 self.multiply(batch, hidden, &[Target::new(ffn.down, self.at(residual))], true);
             }
+            Op::Route { input, norm, router, routes } => {
+                self.route((input, norm), router, routes, experts)
+            }
             Op::AddExperts { residual, input, norm, experts } => {
-                self.experts(residual, input, norm, experts);
+                self.experts(residual, (input, norm), experts, None);
             }
             Op::Gate { input, first, gate, activation, output } => {
                 self.begin_plain("gate");

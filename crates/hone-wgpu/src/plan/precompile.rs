@@ -54,12 +54,11 @@ impl Model {
     fn shapes(&self, rows_each: usize, depth: usize) -> impl Iterator<Item = Shape> + use<> {
         let shape = shape_of(&random_step(Workload { sequences: 1, rows_each, depth }, 1), [1; 3]);
         let shape = Shape { outputs: rows_each.min(MAX_OUTPUTS), wants_hidden: true, ..shape };
-        let drafting = self.graph.draft_width().map(|_| Shape { takes_draft_entry: true, ..shape });
-        [shape].into_iter().chain(drafting)
+        Vec::from_iter(self.graph.entries().map(|entry| Shape { entry, ..shape })).into_iter()
     }
 
     fn plan_entry(&self, shape: Shape) -> Plan {
-        self.plan(shape, self.graph.entry_for(shape.takes_draft_entry), &|_| false)
+        self.plan(shape, self.graph.entry(shape.entry), &|_| false)
     }
 }
 

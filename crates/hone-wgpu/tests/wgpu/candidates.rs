@@ -32,7 +32,7 @@ fn play(device: &mut dyn Device) -> Vec<Vec<f32>> {
                 ..Span::default()
             }
         };
-        let output = device.run(Step { spans: (0..sequences).map(span).collect() }).unwrap();
+        let output = device.run(Step::decode((0..sequences).map(span).collect())).unwrap();
         logits.extend(output.rows.into_iter().map(|row| row.logits));
     }
     logits

@@ -82,7 +82,7 @@ fn thorough_without_optional_features() {
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn thorough_with_metals_tiles() {
-    run(&["large_activations", "draft_entry"], |chip| Chip { scalar_tiles: true, ..whole(chip) });
+    run(&["large_activations", "entries"], |chip| Chip { scalar_tiles: true, ..whole(chip) });
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn released_pages_are_given_back_and_the_rest_move() {
         let tokens = Random::new(1).tokens(rows, 50);
         let span =
             Span { slot, position, tokens, pages: vec![299, 200], outputs, ..Span::default() };
-        gpu.run(Step { spans: vec![span] }).unwrap().rows.remove(0).logits
+        gpu.run(Step::decode(vec![span])).unwrap().rows.remove(0).logits
     };
     [0, 1].into_iter().for_each(|slot| drop(step(&mut gpu, slot, 0, 70)));
     let (before, held) = (step(&mut gpu, 0, 70, 1), adapter.held_memory());

@@ -1,6 +1,12 @@
-//! Guessing the next tokens from earlier text: whatever followed the same tokens before.
+//! Drafts by n-gram lookup: whatever followed the same tokens before.
+
+use std::collections::HashMap;
 
 use hone_graph::MAX_DRAFTS;
+
+use super::drafter::{Drafter, note_hits};
+use crate::media::is_text;
+use crate::sequence::{Draft, Sequence};
 
 /// The shortest match that makes a guess.
 const GRAM: usize = 3;
@@ -10,27 +16,28 @@ const CANDIDATES: usize = 24;
 const TABLE_BITS: u32 = 15;
 /// When the earlier replies reach this many tokens, the older half is forgotten.
 const REPLY_TOKENS: usize = 1 << 17;
-/// Lies between replies, and matches nothing.
+/// Lies between replies, and is no text.
 const SEPARATOR: u32 = u32::MAX;
 
 /// Finds where a run of tokens occurred in a text that only grows.
 #[derive(Default)]
-pub struct Index {
+struct Index {
     /// By hash of a gram, the last position that followed it. Zero is none.
     latest: Vec<u32>,
     /// By position, the one before it with the same hash.
     earlier: Vec<u32>,
 }
 
-/// Tokens that may come next, each with the chance that it and all before it are right.
 #[derive(Default)]
-pub struct Draft {
-    pub tokens: Vec<u32>,
-    pub chances: Vec<f64>,
+struct SequenceState {
+    index: Index,
+    /// The last draft, and the length of the match that it followed.
+    drafted: Vec<u32>,
     matched: usize,
 }
 
 pub struct NgramDrafter {
+    sequences: HashMap<u64, SequenceState>,
     replies: Vec<u32>,
     index: Index,
     /// By the length of the match, a moving average of how often the first token was right.
@@ -72,55 +79,34 @@ fn hash(text: &[u32]) -> usize {
 impl Default for NgramDrafter {
     fn default() -> Self {
         let hit_rates = [0.3, 0.4, 0.55, 0.7, 0.8, 0.85, 0.9, 0.95];
-        Self { replies: Vec::new(), index: Index::default(), hit_rates }
+        Self { sequences: HashMap::new(), replies: Vec::new(), index: Index::default(), hit_rates }
     }
 }
 
-impl NgramDrafter {
-    /// Looks in the sequence itself, whose `index` this keeps up, and in earlier replies.
-    pub fn guess(&mut self, tokens: &[u32], index: &mut Index) -> Draft {
-        let (own, other) = (index.search(tokens, tokens), self.index.search(&self.replies, tokens));
+impl Drafter for NgramDrafter {
+    /// Looks in the sequence itself and in earlier replies.
+    fn observe(&mut self, sequence: &mut Sequence, known: usize) {
+        let (state, tokens) = (self.sequences.entry(sequence.id).or_default(), &sequence.tokens);
+        // A draft teaches as much when it was not verified.
+        let rate_of = |index| bucket(state.matched + index);
+        note_hits(&mut self.hit_rates, rate_of, &state.drafted, &tokens[known..]);
+
+        let (own, other) =
+            (state.index.search(tokens, tokens), self.index.search(&self.replies, tokens));
         let (matched, following) = if own.0 >= other.0 { own } else { other };
-        let following = following.iter().copied().take_while(|&token| token != SEPARATOR);
-        let tokens: Vec<u32> = following.take(MAX_DRAFTS).collect();
-        let chances = (matched..matched + tokens.len()).scan(1.0, |chance, matched| {
-            *chance *= self.hit_rates[bucket(matched)];
-            Some(*chance)
-        });
-        Draft { chances: chances.collect(), tokens, matched }
+        let following = following.iter().copied().take_while(|&token| is_text(token));
+        (state.matched, state.drafted) = (matched, following.take(MAX_DRAFTS).collect());
+        let rates = (matched..).map(|matched| self.hit_rates[bucket(matched)]);
+        sequence.draft = Draft::new(state.drafted.clone(), rates);
     }
 
-    /// Compares a guess with what came. That teaches as much when it was not used as a draft.
-    pub fn learn(&mut self, guess: &Draft, actual: &[u32]) {
-        note_hits(
-            &mut self.hit_rates,
-            |index| bucket(guess.matched + index),
-            &guess.tokens,
-            actual,
-        );
-    }
-
-    pub fn remember(&mut self, reply: &[u32]) {
+    fn forget(&mut self, sequence: &Sequence) {
+        self.sequences.remove(&sequence.id);
+        let reply = &sequence.tokens[sequence.reply.summary.prompt_tokens..];
         self.replies.extend(reply.iter().chain(&[SEPARATOR]));
         if self.replies.len() > REPLY_TOKENS {
             self.replies.drain(..self.replies.len() - REPLY_TOKENS / 2);
             self.index = Index::default();
-        }
-    }
-}
-
-/// Moves the rate that each guessed token counts for, as far as the first miss.
-pub fn note_hits(
-    rates: &mut [f64],
-    rate_of: impl Fn(usize) -> usize,
-    guessed: &[u32],
-    actual: &[u32],
-) {
-    for (index, (guessed, actual)) in guessed.iter().zip(actual).enumerate() {
-        let rate = &mut rates[rate_of(index)];
-        *rate += (f64::from(guessed == actual) - *rate) / 24.0;
-        if guessed != actual {
-            break;
         }
     }
 }

@@ -1,18 +1,20 @@
-//! The pool and the setting with which one op runs.
+//! The threads, the weights and the setting with which one op runs.
 
 use crate::memory::Scratch;
 use crate::setting::Setting;
 use crate::thread_pool::ThreadPool;
+use crate::weights::Weights;
 
 /// A pass over fewer floats than this ends sooner than other threads could join it.
 const FLOATS_PER_TASK: usize = 1 << 15;
 
-pub struct Workers<'a> {
+pub struct OpContext<'a> {
     pub pool: &'a mut ThreadPool,
+    pub weights: &'a Weights,
     pub setting: Setting,
 }
 
-impl Workers<'_> {
+impl OpContext<'_> {
     pub fn for_each(&mut self, tasks: usize, task: &(dyn Fn(usize, &mut Scratch) + Sync)) {
         self.pool.run(self.setting.threads, tasks, task);
     }
