@@ -24,6 +24,7 @@ pub struct OutputProcessor {
     summary: Summary,
     /// The start of the prefill, and then of the decoding.
     clock: Instant,
+    has_called: bool,
     is_over: bool,
 }
 
@@ -53,6 +54,7 @@ impl OutputProcessor {
             characters: Utf8Stream::default(),
             clock: Instant::now(),
             scored: 1,
+            has_called: false,
             is_over: false,
             chat,
             job,
@@ -136,9 +138,16 @@ impl OutputProcessor {
         self.pass(parsed, events);
     }
 
-    /// Passes events on, up to a stop string.
+    /// Passes events on, up to a stop string or to prose after a call.
     fn pass(&mut self, parsed: Vec<Event>, events: &mut Vec<Event>) {
         for event in parsed {
+            // A model that writes on makes up the call's result, and believes it in the next turn.
+            let is_prose = matches!(event, Event::Text(_) | Event::Reasoning(_));
+            if is_prose && self.has_called && !self.job.options.ignore_eos {
+                self.summary.finish = Finish::Called;
+                return events.push(Event::Done(self.summary.clone()));
+            }
+            self.has_called |= matches!(event, Event::CallEnd);
             let (text, stop, other) = match event {
                 Event::Text(text) => {
                     let (text, stop) = self.stops.push(&text);

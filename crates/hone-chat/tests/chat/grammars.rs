@@ -247,3 +247,14 @@ fn a_grammar_that_rolls_back_gives_the_same_masks() {
         }
     }
 }
+
+#[test]
+fn a_turn_ends_where_prose_follows_its_calls() {
+    let tools = [tool("edit", json!({"properties": {"a": {"type": "integer"}}}))];
+    for family in FAMILIES.iter() {
+        let script = written(family, &json!({"a": 1})) + "\nThe edit has worked.";
+        let reply = generate(&family.chat, hello(&tools), &script);
+        assert_eq!(reply.arguments(), [json!({"a": 1})]);
+        assert_eq!((reply.text.as_str(), reply.finish), ("", Some(Finish::Called)), "{script}");
+    }
+}

@@ -1,41 +1,50 @@
 //! Nothing is scripted here: `hone launch` starts the server, and trained weights do the work.
 
 use std::fs;
+use std::process::Child;
 use std::time::Duration;
 
 use crate::sandbox::{Sandbox, read};
-use crate::session::Client;
+use crate::session::{Client, connect};
 
 /// Two cores need a quarter of an hour for Claude Code's first prompt.
 const PATIENCE: Duration = Duration::from_secs(3600);
+/// Replies are sampled, and a small model fails often.
+const TRIES: usize = 5;
+/// Holds a `llama-server` command line, to see how the same model does there.
+const PEER: &str = "HONE_TRAINED_PEER";
 const TEST: &str = "from calc import add\n\nassert add(2, 3) == 5\nprint('passed')\n";
 
 pub fn fixes_a_test(client: &Client, sandbox: &Sandbox) {
-    fs::write(sandbox.work("calc.py"), "def add(a, b):\n    return a - b\n").unwrap();
-    fs::write(sandbox.work("test_calc.py"), TEST).unwrap();
     let passes = || sandbox.run(&["python3", "-B", "test_calc.py"]).trim() == "passed";
-    assert!(!passes());
-    launch(
-        client,
-        sandbox,
-        "A test fails: add(2, 3) must be 5. Read calc.py, then edit it to fix the bug.",
-    );
-    assert_eq!(read(&sandbox.work("test_calc.py")), TEST);
-    assert!(passes(), "{}", read(&sandbox.work("calc.py")));
+    succeeds_once(client, sandbox, |ask| {
+        fs::write(sandbox.work("calc.py"), "def add(a, b):\n    return a - b\n").unwrap();
+        fs::write(sandbox.work("test_calc.py"), TEST).unwrap();
+        assert!(!passes());
+        // Without the files in its prompt, a small model edits what it guesses that they hold.
+        ask(&["@test_calc.py", "@calc.py", "The test fails. Fix calc.py with the edit tool."]);
+        read(&sandbox.work("test_calc.py")) == TEST && passes()
+    });
 }
 
 pub fn answers_from_a_file(client: &Client, sandbox: &Sandbox) {
-    let (file, port) = (sandbox.work("notes.txt"), fastrand::u32(11_000..30_000).to_string());
-    fs::write(&file, format!("The staging server listens on port {port}.\n")).unwrap();
-    let question = format!("Read the file {}. Which port does staging use?", file.display());
-    assert!(launch(client, sandbox, &question).contains(&port));
+    succeeds_once(client, sandbox, |ask| {
+        let (file, port) = (sandbox.work("notes.txt"), fastrand::u32(11_000..30_000).to_string());
+        fs::write(&file, format!("The staging server listens on port {port}.\n")).unwrap();
+        let file = file.display();
+        ask(&[&format!("Call a tool to read {file}. Then tell me the port in it.")]).contains(&port)
+    });
 }
 
-fn launch(client: &Client, sandbox: &Sandbox, prompt: &str) -> String {
+/// `attempt` gets a way to ask the agent, and says whether the task was done.
+fn succeeds_once(
+    client: &Client,
+    sandbox: &Sandbox,
+    attempt: impl Fn(&dyn Fn(&[&str]) -> String) -> bool,
+) {
     let settings = sandbox.root.join("home/.hone");
     fs::create_dir_all(&settings).unwrap();
     fs::write(settings.join("config.toml"), "reasoning_effort = 'none'").unwrap();
-    let launch = ["hone", "launch", client.name, "--model", sandbox.model.to_str().unwrap(), "--"];
     let mut patient = Sandbox { patience: PATIENCE, ..sandbox.clone() };
     // These agents ask for reasoning, which would take minutes a turn on a processor.
     patient.shell.insert("MAX_THINKING_TOKENS".into(), "0".into());
@@ -44,7 +53,30 @@ fn launch(client: &Client, sandbox: &Sandbox, prompt: &str) -> String {
         "codex" => &["--config=model_reasoning_effort='none'"],
         _ => &[],
     };
-    let output = patient.run(&[&launch, &client.command[1..], no_reasoning, &[prompt]].concat());
-    println!("{output}");
-    output
+    let launch = ["hone", "launch", client.name, "--model", sandbox.model.to_str().unwrap(), "--"];
+    let mut peer = std::env::var(PEER).ok().map(|command| start_peer(client, &patient, &command));
+    let program = if peer.is_some() { &client.command[..1] } else { &launch[..] };
+    let ask = |prompt: &[&str]| {
+        let output = patient.run(&[program, &client.command[1..], no_reasoning, prompt].concat());
+        println!("{output}");
+        output
+    };
+    let tries = (1..=TRIES).find(|_| attempt(&ask));
+    peer.iter_mut().for_each(|peer| sandbox.end_service(peer));
+    println!("{} succeeded at try {}", client.name, tries.expect("every try failed"));
+}
+
+/// It takes the address that `connect` gives the agent.
+fn start_peer(client: &Client, sandbox: &Sandbox, command: &str) -> Child {
+    connect(client, sandbox);
+    let prefix = match client.name {
+        "claude-code" => "--api-prefix /inference/anthropic/proxies/claude-code",
+        _ => "",
+    };
+    let (model, log) = (sandbox.model.display(), sandbox.root.join("peer.log"));
+    let line =
+        format!("exec {command} -m '{model}' --port 10100 {prefix} >'{}' 2>&1", log.display());
+    let peer = sandbox.spawn_service(&["sh", "-c", &line]);
+    sandbox.wait_until(|| read(&log).contains("listening on"));
+    peer
 }
