@@ -42,25 +42,25 @@ var<private> share: Share;
 fn find_share() -> bool {
     share.run = p.runs + 8u * group.z;
     share.position = tables[share.run + 2u];
-    share.kv_head = group.y % p.kv_heads;
-    share.query_count = tables[share.run + 1u] * (p.heads / p.kv_heads);
+    share.kv_head = remainder(group.y, p.kv_heads);
+    share.query_count = tables[share.run + 1u] * quotient(p.heads, p.kv_heads);
     // The last rows have the most to do, so they go first. Workgroups without work wrap around.
     share.first_query = (ceil_div(share.query_count, QUERIES) - 1u - group.x) * QUERIES;
     share.pages = tables[share.run + 3u + p.is_sliding];
     share.first_seen = max(position_of(0u) + 1u, p.window) - p.window;
     share.end = last_seen(position_of(QUERIES - 1u)) + 1u;
     let start = share.first_seen / 64u * 64u;
-    let len = ceil_div(share.end - start, p.splits * TILE) * TILE;
-    share.start = start + group.y / p.kv_heads * len;
+    let len = quotient(ceil_div(share.end - start, TILE) + p.splits - 1u, p.splits) * TILE;
+    share.start = start + quotient(group.y, p.kv_heads) * len;
     share.stop = min(share.start + len, share.end);
     return share.first_query < share.query_count;
 }
 
 // Queries beyond the last repeat it.
 fn row_and_head(query: u32) -> vec2u {
-    let together = p.heads / p.kv_heads;
+    let together = quotient(p.heads, p.kv_heads);
     let index = min(share.first_query + query, share.query_count - 1u);
-    return vec2u(index / together, share.kv_head * together + index % together);
+    return vec2u(quotient(index, together), share.kv_head * together + remainder(index, together));
 }
 
 fn position_of(query: u32) -> u32 { return share.position + row_and_head(query).x; }
@@ -75,7 +75,7 @@ fn is_real(query: u32) -> bool { return share.first_query + query < share.query_
 fn partial_address(query: u32) -> u32 {
     let at = row_and_head(query);
     let head = (tables[share.run + 5u] + at.x) * p.heads + at.y;
-    return p.partials + (head * p.splits + group.y / p.kv_heads) * (VALUE_SIZE + 4u);
+    return p.partials + (head * p.splits + quotient(group.y, p.kv_heads)) * (VALUE_SIZE + 4u);
 }
 
 fn last_seen(position: u32) -> u32 {

@@ -154,7 +154,7 @@ fn run() {
 #for f in range(FOURS)
     total{{ f }} = sum_of_all(total{{ f }});
     if me < 4u && is_real({{ 4 * f }}u + me) {
-        set_four(partial_address({{ 4 * f }}u + me) + VALUE_SIZE, vec4f(best{{ f }}[me], total{{ f }}[me], 0.0, 0.0));
+        set_four(partial_address({{ 4 * f }}u + me) + VALUE_SIZE, vec4f(component(best{{ f }}, me), component(total{{ f }}, me), 0.0, 0.0));
     }
 #endfor
 }

@@ -41,9 +41,7 @@ fn fetch_keys(tile: u32, page: u32) {
 }
 
 fn unpack_keys() {
-    // An index would send the vector to memory.
-    let two = select(key_scales.xy, key_scales.zw, me % 4u >= 2u);
-    let scale = bitcast<f32>(select(two.x, two.y, me % 2u == 1u));
+    let scale = component(bitcast<vec4f>(key_scales), me % 4u);
 #call each("i", OWN_KEYS)
     let quad = (me + i * THREADS) / TILE;
     if quad < KEY_QUADS {

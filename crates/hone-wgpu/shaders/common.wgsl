@@ -67,7 +67,15 @@ fn four_at(address: u32) -> vec4f { return bitcast<vec4f>(quads[address / 4u]); 
 fn set_float(address: u32, x: f32) { words[address] = bitcast<u32>(x); }
 fn set_four(address: u32, x: vec4f) { quads[address / 4u] = bitcast<vec4u>(x); }
 
+// For `a` below 2^19. Dividing integers takes a GPU twenty instructions, one after the other.
+fn quotient(a: u32, b: u32) -> u32 { return u32((f32(a) + 0.5) / f32(b)); }
+fn remainder(a: u32, b: u32) -> u32 { return a - quotient(a, b) * b; }
 fn ceil_div(a: u32, b: u32) -> u32 { return (a + b - 1u) / b; }
+// An index would send the vector to memory.
+fn component(x: vec4f, index: u32) -> f32 {
+    let two = select(x.xy, x.zw, index >= 2u);
+    return select(two.x, two.y, index % 2u == 1u);
+}
 fn sum_of(x: vec4f) -> f32 { return x.x + x.y + x.z + x.w; }
 
 // Bit patterns order as magnitudes do, and unlike `max` they keep a NaN.

@@ -8,7 +8,7 @@ const HEAD_QUADS = (SIZE + 9u) * QUADS;
 
 // Any further threads repeat the value.
 fn own_column() -> u32 {
-    let key_head = select(group.x / (p.heads / p.key_heads), group.x % p.key_heads, p.tiled_heads != 0u);
+    let key_head = select(quotient(group.x * p.key_heads, p.heads), remainder(group.x, p.key_heads), p.tiled_heads != 0u);
     let of_keys = select(p.keys, p.queries, me < QUADS) + key_head * SIZE;
     return select(of_keys, p.values + group.x * SIZE, me >= 2u * QUADS) + me % QUADS * 4u;
 }

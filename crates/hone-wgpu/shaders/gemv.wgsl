@@ -54,13 +54,13 @@ var<private> squares: array<f32, TOKENS>;
 fn run_count() -> u32 { return p.runs{{ " * p.used" if MIXES else "" }}; }
 
 #if MIXES
-fn choice_of(run: u32) -> u32 { return group.y * p.used + run / p.runs; }
+fn choice_of(run: u32) -> u32 { return group.y * p.used + quotient(run, p.runs); }
 #endif
 
 // `matrices` is the address of the first expert's, and the distance to the next.
 fn stage(first_run: u32, as_bytes: bool, matrices: vec2u) {
     for (var item = me; item < TOKENS * HALVES; item += THREADS) {
-        let token = min(group.y * TOKENS + item / HALVES, p.tokens - 1u) / p.spread;
+        let token = quotient(min(group.y * TOKENS + item / HALVES, p.tokens - 1u), p.spread);
         let column = 32u * first_run + item % HALVES * 16u;
         var x = array<vec4f, 4>();
         var squared = vec4f(0.0);
@@ -130,7 +130,7 @@ fn multiply{{ T }}(segment: vec4u, place: u32, expert: u32) -> vec4f {
     for (var first_run = 0u; first_run < run_count(); first_run += SLOTS * AHEAD) {
 #for a in range(AHEAD)
         let place{{ a }} = min(first_run + {{ a }}u * SLOTS + me / 8u, run_count() - 1u);
-        let run{{ a }} = place{{ a }}{{ " % p.runs" if MIXES else "" }};
+        let run{{ a }} = {{ "remainder(place%d, p.runs)" | format(a) if MIXES else "place%d" | format(a) }};
         let offset{{ a }} = {{ "words[p.routes + 2u * choice_of(place%d)] * matrix_len" | format(a) if MIXES else "0u" }};
 #endfor
 #if f.scale_quads
@@ -214,7 +214,7 @@ fn share_sums() -> u32 {
 }
 
 fn groups_of(segment: vec4u) -> u32 {
-    return ceil_div(segment.x & 0xffffffu, select(8u, 4u, segment.z != NONE) * STREAMS);
+    return ceil_div((segment.x & 0xffffffu) << u32(segment.z != NONE), 8u * STREAMS);
 }
 
 fn floats_at(at: vec4u) -> vec4f { return vec4f({% for s in range(4) %}float_at(at[{{ s % STREAMS }}]), {% endfor %}); }

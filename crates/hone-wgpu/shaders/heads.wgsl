@@ -79,7 +79,7 @@ fn run() {
     if SIZE != select(VALUE_SIZE, KEY_SIZE, is_query || is_key) { return; }
 #endif
     let part = select(select(p.values, p.keys, is_key), p.queries, is_query);
-    let head = select((group.y - p.heads) % p.kv_heads, group.y, is_query);
+    let head = select(select(group.y - p.heads - p.kv_heads, group.y - p.heads, is_key), group.y, is_query);
     let stride = select(SIZE, p.query_stride, is_query);
     let column = head * stride + 4u * me;
     let row = p.rows + 4u * group.x;

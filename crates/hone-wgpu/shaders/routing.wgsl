@@ -2,7 +2,7 @@
 // one choice. The result is that of `route.wgsl`.
 #if LANE_EXPERTS
 fn choose_expert(choice: u32) -> u32 {
-    let products = p.products + choice / p.spread * p.experts;
+    let products = p.products + quotient(choice, p.spread) * p.experts;
     var scores: array<f32, LANE_EXPERTS>;
 #call each("i", LANE_EXPERTS)
     scores[i] = float_at(products + min(lane + i * lanes, p.experts - 1u));
@@ -19,7 +19,7 @@ fn choose_expert(choice: u32) -> u32 {
     var expert = 0u;
     // The one whose rank is this lane.
     var own = 0u;
-    for (var rank = 0u; rank <= choice % p.spread; rank++) {
+    for (var rank = 0u; rank <= remainder(choice, p.spread); rank++) {
         var best = vec2u(0u, lane);
 #call each("i", LANE_EXPERTS)
         best = select(best, vec2u(keys[i], lane + i * lanes), keys[i] > best.x);
@@ -31,7 +31,7 @@ fn choose_expert(choice: u32) -> u32 {
         own = select(own, expert, lane == rank);
     }
     // The last choice has seen all of the row's.
-    if group.x == 0u && subgroup == 0u && (choice + 1u) % p.spread == 0u {
+    if group.x == 0u && subgroup == 0u && remainder(choice + 1u, p.spread) == 0u {
         let product = float_at(products + own);
         let log_score = select(-1e30, select(product, -softplus(-product), p.is_sigmoid != 0u), lane < p.spread);
         let weight = exp(log_score - subgroupMax(log_score));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hone_graph::DeviceError;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
-use crate::chip::{Chip, Fragments, LEAST_WORKGROUP_BYTES, MOST_THREADS};
+use crate::chip::{Chip, Fragments, LEAST_WORKGROUP_BYTES, MOST_THREADS, NVIDIA};
 use crate::context::{Context, Opened};
 use crate::dispatcher::WgpuDispatcher;
 use crate::kernel_cache::KernelCache;
@@ -16,7 +16,6 @@ use crate::launch::PARAMETER_BYTES;
 pub const INTERFACE: &str = if cfg!(target_vendor = "apple") { "Metal" } else { "Vulkan" };
 /// Names a part of an adapter's name, which narrows the choice.
 const CHOICE_VARIABLE: &str = "HONE_GPU";
-const NVIDIA: u32 = 0x10de;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {

@@ -2,6 +2,8 @@
 
 use crate::shaders::Variant;
 
+/// Its PCI vendor id.
+pub const NVIDIA: u32 = 0x10de;
 /// Apple's limit, and the least that a desktop GPU has.
 pub const LEAST_WORKGROUP_BYTES: usize = 32 << 10;
 /// Eight subgroups of AMD's width, for cooperative matrices. Other kernels default to half of it.

@@ -29,6 +29,7 @@ kernels! {
     heads: pool cache hadamard;
     attention_rows: pool cache attention;
     attention_tiles: pool cache cooperative_matrix attention;
+    attention_fragments: pool cache fragments byte_fragments attention;
     merge: hadamard;
     convolve: pool recurrent;
     scan: pool recurrent scan_inputs;
@@ -95,11 +96,6 @@ impl Variant {
 
     pub(crate) fn reads_weights(&self) -> bool {
         !self.kinds.is_empty()
-    }
-
-    #[cfg(not(target_vendor = "apple"))]
-    pub(crate) fn uses_fragments(&self) -> bool {
-        self.numbers.contains_key("WARPS")
     }
 
     /// Whether it declares the weights writable, as `weight_tiles.wgsl` does.

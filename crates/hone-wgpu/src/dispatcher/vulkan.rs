@@ -13,6 +13,7 @@ use wgpu::hal::vulkan::CreateDeviceCallbackArgs;
 
 use super::interface::{Dispatch, Dispatcher, Group, Handle, opened};
 use super::spirv;
+use crate::chip::NVIDIA;
 use crate::launch::PARAMETER_BYTES;
 use crate::shaders::Variant;
 
@@ -71,7 +72,9 @@ pub fn open(
     if integers.shader_int8 == vk::FALSE {
         return None;
     }
-    let can_skip_bounds_checks = robustness.pipeline_robustness == vk::TRUE;
+    // They cost an H100 a seventh of a decoding step. No other maker's GPU has run without them.
+    let can_skip_bounds_checks =
+        robustness.pipeline_robustness == vk::TRUE && properties.properties().vendor_id == NVIDIA;
     let mut robustness =
         vk::PhysicalDevicePipelineRobustnessFeaturesEXT::default().pipeline_robustness(true);
     let robustness = &mut robustness;
@@ -142,9 +145,9 @@ impl Vulkan {
             let stage = vk::PipelineShaderStageCreateInfo::default().stage(COMPUTE);
             let stage = stage.module(it.module).name(c"main");
             let mut info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(it.layout);
-            // Without them, `attention_rows.wgsl` gives wrong results on NVIDIA's driver 580. Until
-            // the cause is known, only the kernel that no other driver gets goes without.
-            if self.can_skip_bounds_checks && variant.uses_fragments() {
+            // Without them, NVIDIA's driver 580 gives this kernel wrong results, although a probe
+            // finds none of its accesses out of bounds.
+            if self.can_skip_bounds_checks && variant.kernel != "attention_rows" {
                 info = info.push_next(&mut unchecked);
             }
             let created = raw.create_compute_pipelines(vk::PipelineCache::null(), &[info], None);

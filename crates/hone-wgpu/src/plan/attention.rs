@@ -1,7 +1,7 @@
 //! Attention: preparing the heads, attending in splits of the context, and merging those.
 
 use hone_gpu::parameter;
-use hone_graph::{Attention, Value};
+use hone_graph::{Attention, CacheFormat, Value};
 
 use super::planner::Planner;
 use crate::chip::MOST_THREADS;
@@ -16,9 +16,13 @@ const PARTIALS: usize = 8192;
 const UNBOUNDED: usize = 1 << 30;
 /// A shorter split of a prefill would spend its time on the queries.
 const LEAST_PREFILL_SPLIT: usize = 256;
+/// Fewer were slower on an H100, whatever the other settings.
+const FRAGMENT_WARPS: usize = 8;
+/// A warp has registers for the sums of sixteen queries of this width.
+const MOST_FRAGMENT_HEAD: usize = 256;
 
 /// How a kernel divides the work.
-struct Division {
+struct WorkSplit {
     kernel: Variant,
     queries: usize,
     /// A split is a multiple of this many tokens.
@@ -28,6 +32,11 @@ struct Division {
 
 fn pool_of(attention: &Attention) -> PoolKind {
     if attention.window.is_some() { PoolKind::Windows } else { PoolKind::Pages }
+}
+
+/// What `attention_fragments.wgsl` takes of workgroup memory: two stages, with padding and scales.
+fn staged_bytes(tokens: usize, size: usize, format: CacheFormat) -> usize {
+    2 * tokens * (size * (bits(format.keys()) + bits(format.values())) / 8 + 76)
 }
 
 impl Planner<'_> {
@@ -55,10 +64,14 @@ impl Planner<'_> {
             let graph = &self.model.graph;
             let name = format!("{} {phase}", graph.signature(&graph.all_ops()[self.op], format));
             let result = (self.at(output), self.rows * output.width);
-            let Division { kernel, queries: together, tile, workgroups } =
-                match kind == 1 && self.chip.matrix > 0 && size == attention.head_size {
-                    true => self.divide_into_tiles(name, result, attention),
-                    false => self.divide_into_rows(name, result, attention, runs),
+            let is_tiled = kind == 1 && size == attention.head_size;
+            let WorkSplit { kernel, queries: together, tile, workgroups } =
+                if is_tiled && self.fits_fragments(size, format) {
+                    self.split_for_fragments(name, result, size, format)
+                } else if is_tiled && self.chip.matrix > 0 {
+                    self.split_for_tiles(name, result, attention)
+                } else {
+                    self.split_for_rows(name, result, attention, runs)
                 };
             let depth = window.map_or(runs.depth, |window| runs.depth.min(window + 64));
             let blocks = (runs.longest * heads / kv_heads).div_ceil(together);
@@ -96,13 +109,13 @@ impl Planner<'_> {
         }
     }
 
-    fn divide_into_rows(
+    fn split_for_rows(
         &mut self,
         name: String,
         result: (usize, usize),
         attention: &Attention,
         runs: Runs,
-    ) -> Division {
+    ) -> WorkSplit {
         let (chip, size) = (self.chip, attention.head_size.max(attention.value_size));
         let parameters = [
             parameter("threads", 128, &[64, 256]),
@@ -119,15 +132,15 @@ impl Planner<'_> {
         let fours = (queries.min(present) / 4).clamp(1, 1 << room.min(8 * threads / size).ilog2());
         let kernel = self.with_arithmetic(self.kernel("attention_rows"), arithmetic);
         let kernel = kernel.with("THREADS", threads).with("BATCH", loads);
-        Division { kernel, queries: 4 * fours, tile: threads, workgroups }
+        WorkSplit { kernel, queries: 4 * fours, tile: threads, workgroups }
     }
 
-    fn divide_into_tiles(
+    fn split_for_tiles(
         &mut self,
         name: String,
         result: (usize, usize),
         attention: &Attention,
-    ) -> Division {
+    ) -> WorkSplit {
         let (chip, size) = (self.chip, attention.head_size);
         let parameters = [
             parameter("queries", if size > 256 { 32 } else { 64 }, &[32, 64, 128]),
@@ -146,9 +159,42 @@ impl Planner<'_> {
             if tile > 16 { tile /= 2 } else { queries /= 2 }
         }
         let kernel = self.tile_kernel("attention_tiles").with("VIA_HALVES", via_halves);
-        Division {
+        WorkSplit {
             kernel: kernel.with("TILE", tile),
             queries,
+            tile: LEAST_PREFILL_SPLIT,
+            workgroups,
+        }
+    }
+
+    fn fits_fragments(&self, size: usize, format: CacheFormat) -> bool {
+        let fits = staged_bytes(16, size, format) <= self.chip.fragment_bytes(FRAGMENT_WARPS);
+        self.chip.has_fragments() && size <= MOST_FRAGMENT_HEAD && fits
+    }
+
+    fn split_for_fragments(
+        &mut self,
+        name: String,
+        result: (usize, usize),
+        size: usize,
+        format: CacheFormat,
+    ) -> WorkSplit {
+        let parameters = [
+            parameter("bands", 2, &[1]),
+            parameter("tokens", 64, &[32]),
+            parameter("step", 16, &[32]),
+            parameter("workgroups", self.chip.workgroups, &[128, 512, 2048]),
+        ];
+        let [bands, mut tile, step, workgroups] = self.begin(name, parameters, None, result);
+        // Queries of halves take twice the registers of bytes.
+        let bands = bands.min(MOST_FRAGMENT_HEAD * 8 / bits(format.keys()) / size).max(1);
+        while staged_bytes(tile, size, format) > self.chip.fragment_bytes(FRAGMENT_WARPS) {
+            tile /= 2;
+        }
+        let kernel = self.fragment_kernel("attention_fragments", FRAGMENT_WARPS);
+        WorkSplit {
+            kernel: kernel.with("BANDS", bands).with("TILE", tile).with("STEP", step.min(tile)),
+            queries: 16 * bands * FRAGMENT_WARPS,
             tile: LEAST_PREFILL_SPLIT,
             workgroups,
         }

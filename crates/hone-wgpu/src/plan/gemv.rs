@@ -20,9 +20,13 @@ impl Planner<'_> {
         let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.chip);
         let is_quantised = |it: &Target| Format::of(graph[it.weight].kind()).is_quantised();
         let shares_weights = batch.rows > 1 && batch.routing.is_none();
-        let [threads, streams, ahead, together, arithmetic, pinned] = self.begin_matmul(
+        let [arithmetic, pinned, threads, streams, ahead, together] = self.begin_matmul(
             &matmul,
             [
+                // Integers round the input, which only a measured gain justifies. They come first,
+                // since the best of the other settings depend on them.
+                self.arithmetic(targets.iter().any(is_quantised), 1),
+                parameter("pinned", 0, &[1]),
                 parameter("threads", if chip.is_frugal { 64 } else { 128 }, &[64, 128, 256, 512]),
                 parameter("tiles", 2, &[1, 4]),
                 parameter(
@@ -35,9 +39,6 @@ impl Planner<'_> {
                     if shares_weights && !chip.is_frugal { 4 } else { 1 },
                     if shares_weights { &[2, 4, 8] } else { &[] },
                 ),
-                // Integers round the input, which only a measured gain justifies.
-                self.arithmetic(targets.iter().any(is_quantised), 1),
-                parameter("pinned", 0, &[1]),
             ],
         );
         // A setting that does not suit the shape or the chip becomes the nearest that does.
