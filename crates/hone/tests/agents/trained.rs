@@ -1,18 +1,15 @@
 //! Nothing is scripted here: `hone launch` starts the server, and trained weights do the work.
 
 use std::fs;
-use std::process::Child;
 use std::time::Duration;
 
 use crate::sandbox::{Sandbox, read};
-use crate::session::{Client, connect};
+use crate::session::Client;
 
 /// Two cores need a quarter of an hour for Claude Code's first prompt.
 const PATIENCE: Duration = Duration::from_secs(3600);
 /// Replies are sampled, and a small model fails often.
 const TRIES: usize = 5;
-/// Holds a `llama-server` command line, to see how the same model does there.
-const PEER: &str = "HONE_TRAINED_PEER";
 const TEST: &str = "from calc import add\n\nassert add(2, 3) == 5\nprint('passed')\n";
 
 pub fn fixes_a_test(client: &Client, sandbox: &Sandbox) {
@@ -32,7 +29,15 @@ pub fn answers_from_a_file(client: &Client, sandbox: &Sandbox) {
         let (file, port) = (sandbox.work("notes.txt"), fastrand::u32(11_000..30_000).to_string());
         fs::write(&file, format!("The staging server listens on port {port}.\n")).unwrap();
         let file = file.display();
-        ask(&[&format!("Call a tool to read {file}. Then tell me the port in it.")]).contains(&port)
+        // Behind these agents' long prompts, a small model forgets how a call is written.
+        let reminder = "Write only the call, between <tool_call> and </tool_call>. \
+                        When its result comes, tell me the port in it.";
+        let prompt = match client.name {
+            "codex" => format!("Call exec_command with the cmd `cat {file}`. {reminder}"),
+            "claude-code" => format!("Call Read on {file}. {reminder}"),
+            _ => format!("Call a tool to read {file}. Then tell me the port in it."),
+        };
+        ask(&[&prompt]).contains(&port)
     });
 }
 
@@ -54,29 +59,11 @@ fn succeeds_once(
         _ => &[],
     };
     let launch = ["hone", "launch", client.name, "--model", sandbox.model.to_str().unwrap(), "--"];
-    let mut peer = std::env::var(PEER).ok().map(|command| start_peer(client, &patient, &command));
-    let program = if peer.is_some() { &client.command[..1] } else { &launch[..] };
     let ask = |prompt: &[&str]| {
-        let output = patient.run(&[program, &client.command[1..], no_reasoning, prompt].concat());
+        let output = patient.run(&[&launch, &client.command[1..], no_reasoning, prompt].concat());
         println!("{output}");
         output
     };
     let tries = (1..=TRIES).find(|_| attempt(&ask));
-    peer.iter_mut().for_each(|peer| sandbox.end_service(peer));
     println!("{} succeeded at try {}", client.name, tries.expect("every try failed"));
-}
-
-/// It takes the address that `connect` gives the agent.
-fn start_peer(client: &Client, sandbox: &Sandbox, command: &str) -> Child {
-    connect(client, sandbox);
-    let prefix = match client.name {
-        "claude-code" => "--api-prefix /inference/anthropic/proxies/claude-code",
-        _ => "",
-    };
-    let (model, log) = (sandbox.model.display(), sandbox.root.join("peer.log"));
-    let line =
-        format!("exec {command} -m '{model}' --port 10100 {prefix} >'{}' 2>&1", log.display());
-    let peer = sandbox.spawn_service(&["sh", "-c", &line]);
-    sandbox.wait_until(|| read(&log).contains("listening on"));
-    peer
 }
