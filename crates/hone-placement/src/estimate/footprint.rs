@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
 use hone_catalog::Quant;
-use hone_graph::{CacheFormat, Graph, Op, Workload};
+use hone_graph::{CacheFormat, Cost, Entry, Graph, Op, Workload};
 use hone_models::Checkpoint;
 use serde::{Deserialize, Serialize};
 
@@ -118,23 +118,29 @@ impl Footprint {
     }
 }
 
-/// Ops are told apart by how their costs behave, so a new op needs no line here.
+/// Ops are told apart by how their costs behave, so a new op needs no line here. A router counts
+/// as one op with its experts.
 fn stages(graph: &Graph, format: CacheFormat) -> Vec<Stage> {
-    let cost = |op: &Op, rows_each, depth| {
-        graph.cost(op, Workload { sequences: 1, rows_each, depth }, format)
+    let cost = |group: &[Op], rows_each, depth| {
+        let costs = group
+            .iter()
+            .map(|op| graph.cost(op, Workload { sequences: 1, rows_each, depth }, format));
+        let (bytes, operations) = (costs.clone().map(|it| it.bytes), costs.map(|it| it.operations));
+        Cost { bytes: bytes.sum(), operations: operations.sum() }
     };
-    let (mut groups, mut outputs_only) = (BTreeMap::<_, Vec<&Op>>::new(), false);
-    for (op, hostable) in graph.ops().iter().zip(graph.hostable()) {
-        outputs_only |= graph.signature(op, format) == "keep";
+    let (mut groups, mut outputs_only) = (BTreeMap::<_, Vec<&[Op]>>::new(), false);
+    for (at, hostable) in graph.entry(Entry::DECODE).zip(graph.hostable()) {
+        let op @ [first, ..] = &graph.ops()[graph.group(at)] else { continue };
+        outputs_only |= matches!(first, Op::KeepOutputRows { .. });
         let kind = match cost(op, 1, 0) {
             lone if cost(op, 1, 64).operations > lone.operations => Kind::Attention,
-            _ if op.dense_matrices().is_empty() => Kind::Other,
+            _ if first.dense_matrices().is_empty() => Kind::Other,
             lone if cost(op, 64, 0).bytes > 1.01 * lone.bytes => Kind::Experts,
             _ => Kind::Matmul,
         };
         groups.entry((kind, outputs_only, hostable)).or_default().push(op);
     }
-    let stage = |((kind, outputs_only, hostable), ops): (_, Vec<&Op>)| {
+    let stage = |((kind, outputs_only, hostable), ops): (_, Vec<&[Op]>)| {
         let costs = |rows, depth| ops.iter().map(move |op| cost(op, rows, depth));
         let bytes = |rows, depth| costs(rows, depth).map(|it| it.bytes as usize).sum();
         let operations = |depth| costs(1, depth).map(|it| it.operations as usize).sum();
