@@ -116,7 +116,6 @@ struct Sequence<'a> {
 }
 
 /// `states` has one for each span, and `snapshots` this layer's part of each one asked for.
-
 pub fn run(
     cx: &mut OpContext,
     layer: &Recurrent,

@@ -51,10 +51,9 @@ impl Planner<'_> {
 
     fn choose(&mut self, routes: Routes, settings: [u32; 4]) {
         self.begin_plain("routing");
-        let parameters =
-            [&settings[..], &words![routes.count, routes.used, self.at(routes.choices)]];
+        let sizes = words![routes.count, routes.used, self.at(routes.choices)];
         let kernel = self.kernel("route").with("EXPERTS", room_for(routes.count));
-        self.push(kernel.launch([self.rows, 1, 1], parameters.concat()));
+        self.push(kernel.launch([self.rows, 1, 1], [&settings[..], &sizes].concat()));
     }
 
     pub fn experts(
