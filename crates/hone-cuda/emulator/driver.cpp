@@ -28,7 +28,15 @@ struct Config {
     Three grid, block;
     u32 shared_bytes;
     Stream* stream;
+    const void* attributes;
+    u32 attribute_count;
 };
+
+// Tests stand in for a faulty driver.
+bool refuses(const char* what) {
+    const char* refused = getenv("HONE_EMULATOR_REFUSES");
+    return refused && !strcmp(refused, what);
+}
 
 void run(const Graph& graph) {
     static std::mutex card;
@@ -114,7 +122,7 @@ int cuStreamEndCapture(Stream* stream, Graph** graph) {
     return give(&stream->recording, nullptr);
 }
 int cuGraphInstantiateWithFlags(Graph** copy, Graph* graph) {
-    return give(copy, new Graph(*graph));
+    return refuses("CUDA graphs") ? INVALID : give(copy, new Graph(*graph));
 }
 int cuGraphDestroy(Graph* graph) { return delete graph, 0; }
 int cuGraphExecDestroy(Graph* graph) { return delete graph, 0; }
@@ -131,7 +139,8 @@ int cuModuleGetFunction(void** entry, void* module, const char* name) {
 }
 
 int cuLaunchKernelEx(const Config* config, const Entry* entry, void*, u8* const* extra) {
-    auto [grid, block, shared_bytes, stream] = *config;
+    auto [grid, block, shared_bytes, stream, attributes, attribute_count] = *config;
+    if (attribute_count && refuses("overlapping launches")) return INVALID;
     u64 bytes = *(const u64*)extra[3];
     bool fits = grid.x && grid.y && grid.z && max(grid.y, grid.z) < 1 << 16;
     if (!fits || block.x > entry->most_threads || bytes != entry->argument_bytes) return INVALID;

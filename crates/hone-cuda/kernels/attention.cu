@@ -13,8 +13,8 @@ constexpr int KEY_PART_BYTES = KEY_BYTES / PARTS, VALUE_PART_BYTES = VALUE_BYTES
 constexpr int THREADS = 32 * QUERY_WARPS * KEY_WARPS * PARTS,
               QUERIES = 16 * QUERY_TILES * QUERY_WARPS;
 // A warp's keys of a stage, and how many of them it has registers for at once.
-constexpr int WARP_KEYS = TOKENS / KEY_WARPS,
-              KEYS = WARP_KEYS < 64 / QUERY_TILES ? WARP_KEYS : 64 / QUERY_TILES;
+constexpr int MOST_KEYS = (LEAN && HEAD_SIZE == 256 ? 32 : 64) / QUERY_TILES;
+constexpr int WARP_KEYS = TOKENS / KEY_WARPS, KEYS = WARP_KEYS < MOST_KEYS ? WARP_KEYS : MOST_KEYS;
 // A lane's queries are rows `g`, `g + 8` and so on.
 constexpr int MINE = 2 * QUERY_TILES;
 // `ldmatrix` moves 16 bits at a time, which hold this many values.

@@ -4,6 +4,14 @@
 
 #define UNROLL _Pragma("unroll")
 
+// The H100 has been timed with kernels that fill its registers, and spill a little. Other GPUs have
+// a fraction of its cache to spill to, so they take less at a time.
+#if __CUDA_ARCH__ == 900
+constexpr bool LEAN = false;
+#else
+constexpr bool LEAN = true;
+#endif
+
 constexpr u32 ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504f;
 // 1024 twice. Its last bit is worth one, so a small integer becomes a half by `|`.

@@ -6,6 +6,8 @@
 constexpr int THREADS = 32 * WARPS, OCTETS = ROWS / 8;
 // A stage holds one slab's columns of every row: 8 vectors each.
 constexpr int STAGE_VECTORS = ROWS * 8, COPIES = (STAGE_VECTORS + THREADS - 1) / THREADS;
+// Whether the next weights are loaded only once the last have been unpacked, into their registers.
+constexpr bool LOADS_LATE = LEAN && ROWS > 96;
 // Enough independent `mma`s to cover the latency of one.
 constexpr int OCTETS_AT_ONCE = OCTETS % 4 == 0 ? 4 : 2;
 
@@ -42,7 +44,7 @@ DEVICE void store_pair(float* to, float2 value, bool adds) {
 // With a FAN_OUT, blocks take `jobs`: output row `order[i]` is of input row `order[i] / FAN_OUT`.
 // Without, the last block reads past the rows, for which there is room. If the grid's third
 // dimension splits the columns, each split of each matrix writes a plane for `reduce_split_k`.
-KERNEL(THREADS, RESIDENT)
+KERNEL(THREADS, LEAN&& RESIDENT > 2 ? RESIDENT - 1 : RESIDENT)
 gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scales, const Job* jobs,
      const int* order, int rows, int chunks, int adds) {
     constexpr int DIVISOR = FAN_OUT ? FAN_OUT : 1;
@@ -94,11 +96,11 @@ gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scal
 
     float products[PANELS][OCTETS][4] = {};
     int g = lane_index() / 4, t = lane_index() % 4, stage = 0;
-    _Pragma("unroll 2")
+    _Pragma("unroll (LOADS_LATE ? 1 : 2)")
     for (int slab = begin; slab < end; slab++) {
         strip = next;
         int ahead = min(slab + 1, end - 1);
-        next.load(panel, (u32)ahead / SLABS, (u32)ahead % SLABS);
+        if (!LOADS_LATE) next.load(panel, (u32)ahead / SLABS, (u32)ahead % SLABS);
         if (PREFETCHES && slab % SLABS == 0 && slab + SLABS < end)
             panel.prefetch_chunk(slab / SLABS + 1);
         wait_for_copies<STAGES - 2>();
@@ -110,6 +112,7 @@ gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scal
             Operands a[PANELS];
             UNROLL
             for (int p = 0; p < PANELS; p++) a[p] = strip.operands(p, group);
+            if (LOADS_LATE && group) next.load(panel, (u32)ahead / SLABS, (u32)ahead % SLABS);
             UNROLL
             for (int first = 0; first < OCTETS; first += OCTETS_AT_ONCE) {
                 if (FAN_OUT && first > 0 && 8 * first >= job.count) break;

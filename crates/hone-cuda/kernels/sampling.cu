@@ -136,15 +136,19 @@ DEVICE u32 choose(const Output& output, const float* scores, const Slice* slices
         __syncthreads();
         for (int slice = warp_index(); slice < slice_count; slice += 32) {
             if (slices[slice].best < bound) continue;
-            float x[SLICE / 32];
-            u32 first = slice * SLICE + lane_index();
-            UNROLL
-            for (int i = 0; i < SLICE / 32; i++)
-                x[i] = first + 32 * i < vocabulary ? scores[first + 32 * i] : minus_infinity();
-            UNROLL
-            for (int i = 0; i < SLICE / 32; i++)
-                if (key_of(x[i], first + 32 * i) >= bound)
-                    listed[atomicAdd(&listed_count, 1)] = first + 32 * i;
+            constexpr int AT_ONCE = LEAN ? 8 : SLICE / 32;
+            _Pragma("unroll 1")
+            for (int part = 0; part < SLICE; part += 32 * AT_ONCE) {
+                float x[AT_ONCE];
+                u32 first = slice * SLICE + part + lane_index();
+                UNROLL
+                for (int i = 0; i < AT_ONCE; i++)
+                    x[i] = first + 32 * i < vocabulary ? scores[first + 32 * i] : minus_infinity();
+                UNROLL
+                for (int i = 0; i < AT_ONCE; i++)
+                    if (key_of(x[i], first + 32 * i) >= bound)
+                        listed[atomicAdd(&listed_count, 1)] = first + 32 * i;
+            }
         }
         __syncthreads();
         size = listed_count;

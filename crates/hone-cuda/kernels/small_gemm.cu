@@ -50,7 +50,7 @@ DEVICE void multiply(Products& products, const Matmul& part, int tile, const uin
     }
 }
 
-KERNEL(32 * WARPS, RESIDENT)
+KERNEL(32 * WARPS, LEAN&& RESIDENT > 1 ? RESIDENT * 3 / 4 : RESIDENT)
 small_gemm(const __grid_constant__ Matmuls parts, const uint4* packed, const float* scales,
            int rows, int chunks, int adds) {
     int block = blockIdx.x;

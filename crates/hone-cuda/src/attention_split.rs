@@ -167,6 +167,12 @@ impl Model {
         }
     }
 
+    /// All that a setting changes of a [`WorkSplit`]'s meaning.
+    pub fn queries_in_blocks(&self) -> Vec<usize> {
+        let layers = [false, true].into_iter().filter_map(|slides| self.widest_attention(slides));
+        layers.flat_map(|it| [0, 1].map(|list| self.attention_blocks(it, list).queries())).collect()
+    }
+
     pub fn split_attention(&self, step: &Step) -> [WorkSplit; View::COUNT] {
         let ops = &self.graph.all_ops()[self.graph.entry(step.entry)];
         let drops_rows = step.outputs().count() < step.rows();

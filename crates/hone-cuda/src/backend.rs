@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hone_gpu::{Address, Backend, PendingDrafts, Result, launches};
+use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, Result, launches};
 use hone_graph::{
     CacheFormat, DeviceError, Graph, PAGE_TOKENS, PageId, Slot, Snapshot, Span, Step, StepOutput,
 };
@@ -10,6 +10,7 @@ use hone_graph::{
 use crate::device::{CudaDevice, SlotMemory};
 use crate::driver::Buffer;
 use crate::gpu::Gpu;
+use crate::model::Model;
 use crate::pages::runs;
 use crate::pending_step::PendingStep;
 use crate::recurrent_layout::pending_len;
@@ -58,14 +59,19 @@ impl CudaDevice {
         if let Some(graph) = self.graphs.get(&shape, &ops) {
             return self.stream.replay(graph);
         }
-        let stages = self.model.plan(shape, ops.clone());
-        self.kernels.prepare(launches(&stages))?;
+        let stages = self.compile_plan(&|model| model.plan(shape, ops.clone()))?;
         self.margin.is_current &= stages.is_empty();
-        let run = || self.kernels.run(&self.stream, launches(&stages));
-        if shape.rows > MAX_CAPTURED_ROWS || stages.is_empty() {
-            return run();
+        if self.model.features.graphs && shape.rows <= MAX_CAPTURED_ROWS && !stages.is_empty() {
+            match self.stream.capture(|| self.kernels.run(&self.stream, launches(&stages))) {
+                Ok(graph) => return self.stream.replay(self.graphs.insert(shape, ops, graph)),
+                // Nothing has run, so the step can still go launch by launch.
+                Err(error) => {
+                    self.model.features.graphs = false;
+                    self.give_up("CUDA graphs", &error);
+                }
+            }
         }
-        self.stream.replay(self.graphs.insert(shape, ops, self.stream.capture(run)?))
+        self.kernels.run(&self.stream, launches(&stages))
     }
 
     /// Adds the windows to the snapshots of a step that has just been queued.
@@ -98,11 +104,17 @@ impl Backend for CudaDevice {
         self.graphs.clear();
         self.kernels.unload_candidates();
         self.context.shrink_stacks()?;
-        self.kernels.prepare(launches(&self.model.usual_stages()))
+        self.compile_plan(&Model::usual_stages).map(drop)
     }
 
     fn free_memory(&self) -> Result<usize> {
         self.context.free_memory()
+    }
+
+    fn given_up(&self) -> Vec<GivenUp> {
+        let overlap = self.kernels.refused_overlap.get();
+        let overlap = overlap.map(|why| GivenUp::new("overlapping launches", why));
+        self.given_up.iter().cloned().chain(overlap).collect()
     }
 
     /// A new slot's state is cleared, so the kernels need not know which are new.

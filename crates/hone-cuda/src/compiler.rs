@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::{Path, PathBuf};
 
 use hone_files::Durability;
-use hone_graph::{DeviceError, parallel};
+use hone_graph::parallel;
 use hone_weights::codebooks::{FP4, IQ3_GRID, IQ4};
 
 use crate::launch::Variant;
@@ -42,9 +42,20 @@ impl Compiler {
         Some(Self { nvrtc, architecture, sources, cache: home.join("cuda/kernels-v1") })
     }
 
+    /// With another text for one of the kernels' files, so that tests can plant faults.
+    pub fn editing(mut self, file: &str, edit: impl FnOnce(&str) -> String) -> Self {
+        let (_, text) = self.sources.iter_mut().find(|it| it.0 == file).expect("a kernel's file");
+        *text = edit(text);
+        self
+    }
+
     /// Where hone keeps an NVRTC that it has fetched.
     pub fn own_nvrtc_folder(home: &Path) -> PathBuf {
         home.join("cuda/nvrtc")
+    }
+
+    pub(crate) fn nvrtc_version(&self) -> (i32, i32) {
+        self.nvrtc.version()
     }
 
     pub(crate) fn fingerprint(&self) -> u64 {
@@ -52,7 +63,7 @@ impl Compiler {
     }
 
     /// Compiles on all cores whatever is not on disk yet.
-    pub fn cubins(&self, variants: &[Variant]) -> Vec<Result<Vec<u8>, DeviceError>> {
+    pub fn cubins(&self, variants: &[Variant]) -> Vec<Result<Vec<u8>, String>> {
         parallel::map(variants, parallel::cores(), |variant| {
             let is_used = |name: &str| name == variant.file || name.ends_with(".cuh");
             let used: Vec<_> = self.sources.iter().filter(|(name, _)| is_used(name)).collect();
@@ -62,15 +73,14 @@ impl Compiler {
         })
     }
 
-    fn compile(&self, variant: &Variant, path: &Path) -> Result<Vec<u8>, DeviceError> {
+    fn compile(&self, variant: &Variant, path: &Path) -> Result<Vec<u8>, String> {
         let fixed = ["-std=c++17", "-default-device"].map(String::from);
         let options = variant.settings.iter().map(|(name, value)| format!("-D{name}={value}"));
         let target = format!("-arch=sm_{}", self.architecture);
         let options: Vec<String> = options.chain(fixed).chain([target]).collect();
         let source = format!("#include \"{}\"", variant.file);
         let cubin = self.nvrtc.compile(&source, &self.sources, &options);
-        let cubin =
-            cubin.map_err(|log| DeviceError::Failed(format!("cannot compile {variant}: {log}")))?;
+        let cubin = cubin.map_err(|log| format!("{variant} does not compile: {log}"))?;
         // Without the cache the next start is slower, and no worse.
         let _ =
             hone_files::replace(path, &[&cubin, &hash(&cubin).to_le_bytes()], Durability::Cache);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hone_gpu::{Arena, PlanCache, Result, Tables};
+use hone_gpu::{Arena, GivenUp, PlanCache, Result, Tables};
 use hone_graph::{CacheFormat, DeviceError, Graph, PAGE_TOKENS, Slot};
 
 use crate::driver::{Buffer, Context, CudaGraph, Reservation, Stream};
@@ -47,6 +47,7 @@ pub struct CudaDevice {
     pub(crate) begun: Option<PendingStep>,
     pub(crate) idle: Vec<PendingStep>,
     pub(crate) running_prefills: usize,
+    pub(crate) given_up: Vec<GivenUp>,
     /// Memory that is no longer needed. Freeing it waits for the GPU.
     retired: Vec<Buffer>,
 }
@@ -83,7 +84,7 @@ impl CudaDevice {
         if let Some(what) = missing_kernel(&graph) {
             return Err(DeviceError::Failed(format!("CUDA has no kernels for {what}")));
         }
-        let Gpu { context, compiler, chip } = gpu;
+        let Gpu { context, compiler, chip, features } = gpu;
         let (weight_bytes, scratch) =
             (memory_needs::weight_bytes(&graph), memory_needs::scratch_bytes(&graph));
         let left = context.free_memory()?.saturating_sub(weight_bytes);
@@ -96,8 +97,9 @@ impl CudaDevice {
         let table_buffer = Buffer::new(&context, "the model", FIRST_TABLE_BYTES)?;
         let base = hone_gpu::Model::new(graph, format, MAX_ROWS[step_size]);
         let (scratch, tables) = (Scratch::default(), table_buffer.address);
-        let model = Model { base, chip, weights, scratch, tables };
+        let model = Model { base, chip, features, weights, scratch, tables };
         let mut kernels = KernelCache::new(context.clone(), compiler);
+        kernels.overlaps &= features.overlap;
         kernels.prepare(model.launches_outside_steps().iter())?;
         model.weights.upload(&model.graph, &context, &kernels)?;
         let (graph, stream) = (&model.graph, Arc::new(Stream::new(&context)?));
@@ -111,6 +113,7 @@ impl CudaDevice {
             _weights: memory,
             tables: Tables::at(tables),
             running_prefills: 0,
+            given_up: Vec::new(),
             context,
             stream,
             kernels,

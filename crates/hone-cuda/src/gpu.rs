@@ -8,6 +8,7 @@ use hone_graph::DeviceError;
 
 use crate::compiler::Compiler;
 use crate::driver::{Api, Chip, Context, Missing, Properties};
+use crate::features::Features;
 
 /// Ampere, the first with `cp.async` and the `mma` shapes that the kernels use.
 const OLDEST_ARCHITECTURE: u32 = 80;
@@ -52,6 +53,7 @@ pub struct Gpu {
     pub(crate) compiler: Compiler,
     /// What plans are made for.
     pub(crate) chip: Chip,
+    pub(crate) features: Features,
 }
 
 pub struct GpuInfo {
@@ -83,7 +85,18 @@ impl Gpu {
     /// driver's own memory comes on top. A GPU can be open several times, each with its own cap.
     pub fn open_within(home: &Path, number: usize, cap: usize) -> Result<Self, Unavailable> {
         let (api, properties, compiler) = find(home, number)?;
-        Ok(Self { chip: properties.chip, context: Context::open(api, properties, cap)?, compiler })
+        let (chip, features) = (properties.chip, Features::ALL);
+        Ok(Self { chip, features, context: Context::open(api, properties, cap)?, compiler })
+    }
+
+    /// Goes row by row through the fewest kernels, and launches each after the one before it.
+    pub fn plain(self) -> Self {
+        Self { features: Features::NONE, ..self }
+    }
+
+    /// As [`Compiler::editing`].
+    pub fn editing(self, file: &str, edit: impl FnOnce(&str) -> String) -> Self {
+        Self { compiler: self.compiler.editing(file, edit), ..self }
     }
 
     /// Plans as if for a smaller GPU, so that small tests reach the kernels of large models.
@@ -103,6 +116,18 @@ impl Gpu {
 
     pub fn name(&self) -> &str {
         &self.context.properties.name
+    }
+
+    /// With its architecture, and the versions of its driver and compiler.
+    pub fn description(&self) -> String {
+        let (name, architecture, cuda) =
+            (self.name(), self.chip.architecture, self.context.cuda_version());
+        let (major, minor) = self.compiler.nvrtc_version();
+        format!(
+            "{name}, sm_{architecture}, CUDA {}.{}, NVRTC {major}.{minor}",
+            cuda / 1000,
+            cuda % 1000 / 10
+        )
     }
 }
 

@@ -1,9 +1,10 @@
 //! The kernels that are loaded on the GPU.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hone_gpu::Result;
+use hone_graph::DeviceError;
 
 use crate::compiler::Compiler;
 use crate::driver::{Context, Function, Module, Stream};
@@ -13,8 +14,12 @@ pub struct KernelCache {
     context: Arc<Context>,
     pub compiler: Compiler,
     modules: HashMap<Variant, Loaded>,
+    /// The variants that do not compile, and why.
+    refusals: HashMap<Variant, String>,
     /// Whether a kernel may start while the one before it runs.
-    overlaps: bool,
+    pub overlaps: bool,
+    /// Why none does after all.
+    pub refused_overlap: OnceLock<String>,
 }
 
 struct Loaded {
@@ -29,7 +34,8 @@ impl KernelCache {
         let overlaps = context.properties.chip.architecture >= 90
             && context.cuda_version() >= 12030
             && std::env::var_os("HONE_CUDA_NO_OVERLAP").is_none();
-        Self { context, compiler, modules: HashMap::new(), overlaps }
+        let (modules, refusals, refused_overlap) = Default::default();
+        Self { context, compiler, modules, refusals, overlaps, refused_overlap }
     }
 
     /// Compiles and loads what the launches need.
@@ -48,6 +54,10 @@ impl KernelCache {
         self.load(launches, false)
     }
 
+    pub fn refusal(&self, variant: &Variant) -> Option<DeviceError> {
+        self.refusals.get(variant).cloned().map(DeviceError::Failed)
+    }
+
     /// None may be running.
     pub fn unload_candidates(&mut self) {
         self.modules.retain(|_, loaded| loaded.is_needed);
@@ -59,16 +69,24 @@ impl KernelCache {
         is_needed: bool,
     ) -> Result<()> {
         let variants = launches.clone().map(|launch| &launch.variant);
-        let mut missing: Vec<_> =
-            variants.filter(|it| !self.modules.contains_key(it)).cloned().collect();
+        let is_new = |it: &&_| !self.modules.contains_key(it) && !self.refusals.contains_key(it);
+        let mut missing: Vec<Variant> = variants.filter(is_new).cloned().collect();
         missing.sort();
         missing.dedup();
         for (cubin, variant) in self.compiler.cubins(&missing).into_iter().zip(missing) {
-            let module = Module::load(&self.context, &cubin?)?;
-            self.modules.insert(variant, Loaded { module, functions: HashMap::new(), is_needed });
+            match cubin {
+                Ok(cubin) => {
+                    let (module, functions) =
+                        (Module::load(&self.context, &cubin)?, HashMap::new());
+                    self.modules.insert(variant, Loaded { module, functions, is_needed });
+                }
+                Err(refusal) => drop(self.refusals.insert(variant, refusal)),
+            }
         }
         for launch in launches {
-            let loaded = self.modules.get_mut(&launch.variant).expect("it has just been loaded");
+            let Some(loaded) = self.modules.get_mut(&launch.variant) else {
+                return Err(self.refusal(&launch.variant).expect("it has just been tried"));
+            };
             loaded.is_needed |= is_needed;
             if !loaded.functions.contains_key(launch.entry) {
                 let function = loaded.module.function(launch.entry)?;
@@ -89,7 +107,16 @@ impl KernelCache {
         // The first follows a copy, which it must not overtake.
         launches.into_iter().enumerate().try_for_each(|(index, launch)| {
             let function = &self.modules[&launch.variant].functions[launch.entry];
-            stream.launch(function, launch, self.overlaps && index > 0)
+            let overlaps = self.overlaps && index > 0 && self.refused_overlap.get().is_none();
+            match stream.launch(function, launch, overlaps) {
+                Err(error) if overlaps => {
+                    // In a capture this fails too, and the step is then launched without one.
+                    stream.launch(function, launch, false)?;
+                    self.refused_overlap.get_or_init(|| error.to_string());
+                    Ok(())
+                }
+                outcome => outcome,
+            }
         })
     }
 }

@@ -10,6 +10,8 @@ mod benchmark;
 mod compiler;
 mod device;
 mod driver;
+mod fallback;
+mod features;
 mod gpu;
 mod kernel_cache;
 mod launch;
@@ -32,8 +34,8 @@ mod weights;
 
 pub use compiler::Compiler;
 pub use gpu::{Gpu, GpuInfo, Unavailable};
-pub use launch::Variant;
-pub use plan::{Candidates, variants};
+pub use launch::{Launch, Variant};
+pub use plan::{Candidates, kernels};
 pub use support::missing_kernel;
 
 /// A model on an NVIDIA GPU.

@@ -5,12 +5,14 @@ use std::ops::Deref;
 use hone_gpu::{Activations, Address, Arena};
 
 use crate::driver::Chip;
+use crate::features::Features;
 use crate::scratch::Scratch;
 use crate::weights::Weights;
 
 pub struct Model {
     pub base: hone_gpu::Model,
     pub chip: Chip,
+    pub features: Features,
     pub weights: Weights,
     pub scratch: Scratch,
     /// Where the step's tables are.

@@ -2,6 +2,7 @@
 
 use hone_cpu::{Cpu, Level};
 use hone_cuda::{Cuda, Gpu};
+use hone_gpu::{Benchmark, GivenUp, Runtime};
 use hone_graph::split::Part;
 use hone_graph::{CacheFormat, Graph};
 use hone_messages::{Error, Result};
@@ -17,19 +18,22 @@ pub trait TunableDevice: Part + Tunable {
     fn warm_up(&mut self) -> Result<()> {
         Ok(())
     }
+
+    /// The features and kernels that have failed, so that it runs without them. Ask after warming up.
+    fn given_up(&self) -> Vec<GivenUp> {
+        Vec::new()
+    }
 }
 
 impl TunableDevice for Cpu {}
 
-impl TunableDevice for Cuda {
+impl<B: Benchmark> TunableDevice for Runtime<B> {
     fn warm_up(&mut self) -> Result<()> {
         Ok(self.compile_ahead()?)
     }
-}
 
-impl TunableDevice for Wgpu {
-    fn warm_up(&mut self) -> Result<()> {
-        Ok(self.compile_ahead()?)
+    fn given_up(&self) -> Vec<GivenUp> {
+        Runtime::given_up(self)
     }
 }
 
@@ -40,7 +44,7 @@ pub struct OpenDevice {
     pub chip: String,
 }
 
-/// Reads the weights. `plain_kernels` use no matrices, subgroups or vector instructions.
+/// Reads the weights. `plain_kernels` use no optional features, nor vector instructions.
 pub fn open_device(
     device: &DeviceMemory,
     graph: Graph,
@@ -65,6 +69,7 @@ pub fn open_device(
                 hone_cuda::memory_needs::cap(device.capacity),
             )
             .map_err(cuda_error)?;
+            let card = if plain_kernels { card.plain() } else { card };
             OpenDevice {
                 chip: card.name().into(),
                 device: Box::new(Cuda::load(card, graph, format)?),

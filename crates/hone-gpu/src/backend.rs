@@ -1,5 +1,6 @@
 //! What a GPU back end provides: its kernels, and how it allocates, launches and copies.
 
+use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -12,6 +13,28 @@ use crate::pending_drafts::PendingDrafts;
 use crate::scratch::Address;
 use crate::shape::Shape;
 use crate::stage::Stage;
+
+/// A feature or a kernel that a GPU does without, which makes it slower.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GivenUp {
+    /// Such as `cooperative matrices` or `a variant of the kernel gemm`.
+    pub what: String,
+    /// A clause of one line, such as `a step of 70 rows gave wrong logits`.
+    pub why: String,
+}
+
+impl GivenUp {
+    /// A compiler's complaint can fill pages, of which this keeps the first line.
+    pub fn new(what: impl ToString, why: &str) -> Self {
+        Self { what: what.to_string(), why: why.lines().next().unwrap_or_default().into() }
+    }
+}
+
+impl fmt::Display for GivenUp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it runs without {}, since {}", self.what, self.why)
+    }
+}
 
 /// A model on a GPU. Calls take effect in order, and their arguments have been checked.
 pub trait Backend: Send + Sized {
@@ -28,6 +51,8 @@ pub trait Backend: Send + Sized {
     fn precompile(&mut self) -> Result<()>;
     /// The bytes that are left for context.
     fn free_memory(&self) -> Result<usize>;
+    /// So far, which after [`Self::precompile`] is usually all.
+    fn given_up(&self) -> Vec<GivenUp>;
 
     /// Finds memory for everything that the step names, and sends its tables. Nothing runs.
     fn begin(&mut self, step: &Step, drafts: &PendingDrafts) -> Result<Shape<Self::Geometry>>;

@@ -18,7 +18,7 @@ mod tuning;
 mod walk;
 mod workload;
 
-pub use backend::{Backend, Benchmark};
+pub use backend::{Backend, Benchmark, GivenUp};
 pub use fusion::{ChainedNorm, FusedGate};
 pub use model::Model;
 pub use pending_drafts::{PendingDrafts, replayed_rows};

@@ -14,7 +14,7 @@ use hone_graph::{
 use hone_tune::Kernel;
 
 use crate::Result;
-use crate::backend::Backend;
+use crate::backend::{Backend, GivenUp};
 use crate::pending_drafts::PendingDrafts;
 use crate::shape::Shape;
 use crate::workload::pages_of;
@@ -59,6 +59,11 @@ impl<B: Backend> Runtime<B> {
     /// The bytes that are left for context.
     pub fn free_memory(&self) -> Result<usize> {
         self.backend.free_memory()
+    }
+
+    /// What has failed on this GPU, so that the model runs without it.
+    pub fn given_up(&self) -> Vec<GivenUp> {
+        self.backend.given_up()
     }
 
     /// Gives a trial's memory back.

@@ -1,4 +1,5 @@
-//! Test models, and the suite that holds every device to the reference. For tests only.
+//! Test models, and the suite that holds every device to the reference. `hone doctor --report`
+//! runs that suite too, and the rest is for tests only.
 
 mod compare;
 pub mod conformance;
@@ -9,6 +10,7 @@ pub mod split;
 
 pub use compare::{kl_divergence, logits, relative_error};
 pub use presets::{
-    folder, generated, preset, preset_graph, preset_with, run_clients, run_with_clients,
+    catalog_graphs, folder, generated, preset, preset_graph, preset_with, run_clients,
+    run_with_clients,
 };
 pub use random::Random;

@@ -33,6 +33,16 @@ pub fn preset_graph(name: &str, quant: &str) -> Graph {
     Checkpoint::open(&preset(name, quant)).and_then(|it| it.graph()).expect("a valid preset")
 }
 
+/// The catalogue's models in their true shapes and types, each in its first file: all, unless some
+/// are named. Their weights are holes in files in `folder`, so they can be planned but not run.
+pub fn catalog_graphs(folder: &Path, ids: &[&str]) -> Vec<Graph> {
+    run(tool("catalog.write_shapes", &requirements_path()).arg(folder).args(ids));
+    let files = fs::read_dir(folder).expect("a folder").map(|it| it.expect("a file").path());
+    files
+        .map(|it| Checkpoint::open(&it).and_then(|it| it.graph()).expect("a valid shape"))
+        .collect()
+}
+
 /// A safetensors folder of one of the layouts that transformers saved, such as `gemma3`.
 pub fn folder(layout: &str) -> PathBuf {
     let recorded = fs::read(oracles().join(format!("folders/{layout}.json"))).expect("a layout");

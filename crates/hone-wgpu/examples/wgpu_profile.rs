@@ -22,19 +22,11 @@ fn main() -> Result {
     profile::run(&mut gpu, arguments)
 }
 
-/// With the most features that pass. Unlike hone, this says why the others did not.
+/// Checks it anew, whatever hone has noted of it.
 fn checked() -> Result<Adapter> {
-    let mut adapter = Adapter::open()?;
-    for chip in adapter.chip.fallbacks() {
-        adapter.chip = chip;
-        let start = Instant::now();
-        match adapter.check() {
-            Ok(()) => {
-                println!("{}: passed in {:.1?}", adapter.identity(), start.elapsed());
-                return Ok(adapter);
-            }
-            Err(fault) => println!("{}: FAILED: {fault}", adapter.identity()),
-        }
-    }
-    Err("the device cannot be used".into())
+    let (home, start) = (tempfile::tempdir()?, Instant::now());
+    let adapter = Adapter::open()?.checked(home.path())?;
+    println!("{}: passed in {:.1?}", adapter.identity(), start.elapsed());
+    adapter.given_up.iter().for_each(|it| println!("FAILED with {}: {}", it.what, it.why));
+    Ok(adapter)
 }

@@ -24,6 +24,9 @@ const SLACK = 8.0;
 {{ half_tile("heads", TILE * HEAD_PITCH) }}
 {{ float_tile("scores", QUERIES * SCORE_PITCH) }}
 {{ half_tile("weights", QUERIES * WEIGHT_PITCH) }}
+#if SHARED_QUERIES
+{{ half_tile("queries", QUERIES * HEAD_PITCH) }}
+#endif
 var<workgroup> is_exceeded: u32;
 
 var<private> raw_keys: array<vec4u, OWN_KEYS>;
@@ -130,6 +133,13 @@ fn run() {
     let position = position_of(query);
     if me == 0u { is_exceeded = 0u; }
 
+#if SHARED_QUERIES
+    for (var at = me; at < QUERIES * SIZE / 8u; at += THREADS) {
+        let row = at / (SIZE / 8u);
+        let source = query_address(row) + 8u * at % SIZE;
+        put_queries(row * HEAD_PITCH + at % (SIZE / 8u), to_halves(four_at(source), four_at(source + 4u)));
+    }
+#else
     var queries: array<Left, SIDE * SIZE / MATRIX>;
     for (var first = 0u; first < QUERIES; first += TILE) {
         for (var at = me; at < TILE * SIZE / 8u; at += THREADS) {
@@ -147,6 +157,7 @@ fn run() {
         }
         workgroupBarrier();
     }
+#endif
 
     var sums: array<Sums, TRIPS * SIDE * SIDE>;
     var reference = LOWEST_SCORE;
@@ -164,7 +175,11 @@ fn run() {
 #call each("k", SIZE // MATRIX)
             let keys = coopLoad<Right>({{ corner("heads", 8, "HEAD_PITCH", "part * OWN_TOKENS + j * MATRIX", "k * MATRIX") }});
 #call each("i", SIDE)
+#if SHARED_QUERIES
+            dots[i] = coopMultiplyAdd(coopLoadT<Left>({{ corner("queries", 8, "HEAD_PITCH", "band + i * MATRIX", "k * MATRIX") }}), keys, dots[i]);
+#else
             dots[i] = coopMultiplyAdd(queries[k * SIDE + i], keys, dots[i]);
+#endif
 #endcall
 #endcall
 #call each("i", SIDE)

@@ -71,9 +71,12 @@ fn write(token: u32, row: u32, sum: f32) {
 // The workers stand in a grid, and each has `DOWN` x `ACROSS` matrices.
 #const WORKERS_ACROSS = 4 if ROWS >= TOKENS else 2
 #const WORKERS_DOWN = WORKERS // WORKERS_ACROSS
-#const DOWN = TOKENS // WORKERS_DOWN // MATRIX
-#const ACROSS = ROWS // WORKERS_ACROSS // MATRIX
-#const RESULT_QUADS = MATRIX * MATRIX // 4
+// The sums of one product. `narrow_matrices.rs` gives the types their `NARROW` shapes.
+#const HEIGHT = 8 if NARROW else MATRIX
+#const WIDTH = NARROW or MATRIX
+#const DOWN = TOKENS // WORKERS_DOWN // HEIGHT
+#const ACROSS = ROWS // WORKERS_ACROSS // WIDTH
+#const RESULT_QUADS = HEIGHT * WIDTH // 4
 {{ half_tile("operands", OPERAND_QUADS) }}
 {{ float_tile("results", WORKERS * RESULT_QUADS) }}
 
@@ -108,10 +111,10 @@ fn multiply() {
 #call each("k", DEPTH // MATRIX)
             var rights: array<Right, ACROSS>;
 #call each("j", ACROSS)
-            rights[j] = coopLoad<Right>({{ corner("operands", 8, "PITCH", "TOKENS + (subgroup % WORKERS_ACROSS * ACROSS + j) * MATRIX", "k * MATRIX") }});
+            rights[j] = coopLoad<Right>({{ corner("operands", 8, "PITCH", "TOKENS + (subgroup % WORKERS_ACROSS * ACROSS + j) * WIDTH", "k * MATRIX") }});
 #endcall
 #call each("i", DOWN)
-            let left = coopLoadT<Left>({{ corner("operands", 8, "PITCH", "(subgroup / WORKERS_ACROSS * DOWN + i) * MATRIX", "k * MATRIX") }});
+            let left = coopLoadT<Left>({{ corner("operands", 8, "PITCH", "(subgroup / WORKERS_ACROSS * DOWN + i) * HEIGHT", "k * MATRIX") }});
 #call each("j", ACROSS)
             sums[i * ACROSS + j] = coopMultiplyAdd(left, rights[j], sums[i * ACROSS + j]);
 #endcall
@@ -139,13 +142,13 @@ fn multiply() {
 #call each("j", ACROSS)
 #if MATRIX
     if subgroup < WORKERS {
-        coopStoreT(sums[i * ACROSS + j], {{ corner("results", 4, "(MATRIX / 4u)", "subgroup * MATRIX", "0u") }});
+        coopStoreT(sums[i * ACROSS + j], {{ corner("results", 4, "(WIDTH / 4u)", "subgroup * HEIGHT", "0u") }});
     }
     workgroupBarrier();
     for (var at = me; at < WORKERS * RESULT_QUADS; at += THREADS) {
         let worker = at / RESULT_QUADS;
-        let token = (worker / WORKERS_ACROSS * DOWN + i) * MATRIX + 4u * at / MATRIX % MATRIX;
-        write_four(token, (worker % WORKERS_ACROSS * ACROSS + j) * MATRIX + 4u * at % MATRIX, get_results(at));
+        let token = (worker / WORKERS_ACROSS * DOWN + i) * HEIGHT + 4u * at / WIDTH % HEIGHT;
+        write_four(token, (worker % WORKERS_ACROSS * ACROSS + j) * WIDTH + 4u * at % WIDTH, get_results(at));
     }
     workgroupBarrier();
 #else

@@ -1,21 +1,27 @@
 //! Finding the GPUs, and opening one.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use hone_gpu::GivenUp;
 use hone_graph::DeviceError;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
-use crate::chip::{Chip, Fragments, LEAST_WORKGROUP_BYTES, MOST_THREADS, NVIDIA};
+use crate::chip::{Chip, Feature, Fragments, LEAST_WORKGROUP_BYTES, MOST_THREADS, NVIDIA};
 use crate::context::{Context, Opened};
 use crate::dispatcher::WgpuDispatcher;
 use crate::kernel_cache::KernelCache;
 use crate::launch::PARAMETER_BYTES;
+use crate::shaders::Variant;
 
 /// The one that this build speaks.
 pub const INTERFACE: &str = if cfg!(target_vendor = "apple") { "Metal" } else { "Vulkan" };
 /// Names a part of an adapter's name, which narrows the choice.
 const CHOICE_VARIABLE: &str = "HONE_GPU";
+/// How long an idle Mac's weights stay wired. An agent's tools seldom run for longer.
+const RESIDENCY: Duration = Duration::from_secs(180);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {
@@ -88,6 +94,9 @@ pub struct AdapterInfo {
 pub struct Adapter {
     pub facts: AdapterInfo,
     pub chip: Chip,
+    /// The features that it offers, and has not passed its [check](Self::checked) with.
+    pub given_up: Vec<GivenUp>,
+    pub(crate) number: usize,
     pub(crate) context: Arc<Context>,
     pub(crate) kernels: Arc<KernelCache>,
     /// The rounds of the peak kernel that show the clock, and their best time.
@@ -107,18 +116,29 @@ impl Adapter {
 
     /// The same for any of the [list](Self::list).
     pub fn open_number(number: usize) -> Result<Self, Unavailable> {
-        Self::open_with(number, open_natively)
+        Self::open_with(number, true)
     }
 
     /// Opens the best as a Mac's GPU is opened, with every dispatch going through wgpu.
     pub fn open_through_wgpu() -> Result<Self, Unavailable> {
-        Self::open_with(0, |_, _| None)
+        Self::open_with(0, false)
     }
 
-    fn open_with(
-        number: usize,
-        natively: fn(&wgpu::Adapter, &wgpu::DeviceDescriptor) -> Option<Opened>,
-    ) -> Result<Self, Unavailable> {
+    /// With fewer features. That takes a new device if this one is lost, or dispatches otherwise.
+    pub(crate) fn lowered_to(&self, chip: Chip) -> Result<Self, Unavailable> {
+        if chip.is_native == self.context.dispatcher.bypasses_wgpu()
+            && self.context.health().is_ok()
+        {
+            return Ok(Self { chip, ..self.clone() });
+        }
+        let mut adapter = Self { chip, ..Self::open_with(self.number, chip.is_native)? };
+        if let Some(edit) = &self.kernels.edit {
+            adapter.kernels = Arc::new(adapter.kernels.edited(edit.clone()));
+        }
+        Ok(adapter)
+    }
+
+    fn open_with(number: usize, natively: bool) -> Result<Self, Unavailable> {
         let (facts, adapter) =
             find()?.into_iter().nth(number).ok_or(Unavailable::NoNumber(number))?;
         let (offered, limits) = (adapter.features(), adapter.limits());
@@ -137,7 +157,7 @@ impl Adapter {
         let mut chip = describe(&facts, &adapter);
         let mut features =
             Features::IMMEDIATES | offered & (Features::SUBGROUP | Features::SHADER_F16);
-        features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, chip.matrix > 0);
+        features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, chip.has(Feature::Matrices));
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits: limits,
@@ -147,32 +167,57 @@ impl Adapter {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
-        let opened = match natively(&adapter, &descriptor) {
-            Some(opened) => opened,
+        let cannot_open = |error: String| {
+            DeviceError::Failed(format!("{} cannot be opened: {error}", facts.name))
+        };
+        let opened = match natively.then(|| open_natively(&adapter, &descriptor)).flatten() {
+            Some((opened, can_choose_subgroups)) => {
+                chip.chooses_subgroups &= can_choose_subgroups;
+                opened
+            }
             None => {
-                chip.fragments = Fragments::Absent;
+                chip = chip.without(Feature::NativeDispatch);
                 let request = pollster::block_on(adapter.request_device(&descriptor));
-                let (device, queue) = request.map_err(|error| {
-                    DeviceError::Failed(format!("{} cannot be opened: {error}", facts.name))
-                })?;
+                let (device, queue) = request.map_err(|error| cannot_open(error.to_string()))?;
                 (device.clone(), queue, Box::new(WgpuDispatcher::new(device)) as _)
             }
         };
-        let context = Arc::new(Context::new(opened, facts.memory));
+        let context = Arc::new(Context::new(opened, facts.memory).map_err(cannot_open)?);
         let kernels = Arc::new(KernelCache::new(context.clone()));
-        Ok(Self { facts, chip, kernels, context, clock_probe: Arc::default() })
+        let (given_up, clock_probe) = Default::default();
+        let adapter = Self { facts, chip, given_up, number, kernels, context, clock_probe };
+        if cfg!(target_vendor = "apple") {
+            adapter.keep_resident(RESIDENCY);
+        }
+        Ok(adapter)
     }
 
     /// Names the chip, its driver, the features in use and the version of the kernels.
     pub fn identity(&self) -> String {
-        let (AdapterInfo { name, driver, .. }, Chip { subgroup, matrix, .. }) =
-            (&self.facts, self.chip);
+        self.identity_with(self.chip)
+    }
+
+    pub(crate) fn identity_with(&self, chip: Chip) -> String {
+        let (AdapterInfo { name, driver, .. }, subgroup) = (&self.facts, chip.subgroup);
         let kernels = crate::shaders::fingerprint();
-        let fragments = if self.chip.has_fragments() { " in registers" } else { "" };
+        let matrix = match chip.narrow_matrix {
+            0 => chip.matrix.to_string(),
+            width => format!("8 x {width}"),
+        };
+        let fragments = if chip.has_fragments() { " in registers" } else { "" };
+        let dots = if chip.has_integer_dots { "" } else { ", no integer dot products" };
+        let dispatch = if chip.is_native { "" } else { " through wgpu" };
         format!(
-            "{name}, {INTERFACE} {driver}, subgroups of {subgroup}, matrices of {matrix}{fragments}, \
-             kernels {kernels:016x}"
+            "{name}, {INTERFACE} {driver}{dispatch}, subgroups of {subgroup}, \
+             matrices of {matrix}{fragments}{dots}, kernels {kernels:016x}"
         )
+    }
+
+    /// Keeps its memory wired for so long after any work, as is done on every Mac. The receiver
+    /// hears how many buffers are touched each time.
+    pub fn keep_resident(&self, linger: Duration) -> Receiver<usize> {
+        let Context { device, queue, usage, .. } = &*self.context;
+        usage.keep_alive((device.clone(), queue.clone()), linger)
     }
 
     /// Refuses whatever would take more than `bytes` in all.
@@ -188,16 +233,35 @@ impl Adapter {
     pub fn lose(&self) {
         self.context.device.destroy();
     }
+
+    /// Leaves out one of the next command buffers, counted from one, as a failure on Metal would.
+    pub fn drop_command_buffer(&self, number: usize) {
+        self.context.dropped.store(number, Relaxed);
+    }
+
+    /// Plants a driver's faults: `edit` gives the source that replaces a kernel's own, if any. It
+    /// is told whether dispatch is native.
+    pub fn editing_kernels(
+        &self,
+        edit: impl Fn(&Variant, bool) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { kernels: Arc::new(self.kernels.edited(Arc::new(edit))), ..self.clone() }
+    }
 }
 
+/// Also tells whether kernels can choose the size of their subgroups.
 #[cfg(not(target_vendor = "apple"))]
-fn open_natively(adapter: &wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor) -> Option<Opened> {
-    let (device, queue, vulkan) = crate::dispatcher::vulkan::open(adapter, descriptor)?;
-    Some((device, queue, Box::new(vulkan)))
+fn open_natively(
+    adapter: &wgpu::Adapter,
+    descriptor: &wgpu::DeviceDescriptor,
+) -> Option<(Opened, bool)> {
+    use crate::dispatcher::vulkan;
+    let (device, queue, dispatcher) = vulkan::open(adapter, descriptor)?;
+    Some(((device, queue, Box::new(dispatcher)), vulkan::can_choose_subgroups(adapter)))
 }
 
 #[cfg(target_vendor = "apple")]
-fn open_natively(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<Opened> {
+fn open_natively(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<(Opened, bool)> {
     None
 }
 
@@ -284,6 +348,7 @@ fn describe(facts: &AdapterInfo, adapter: &wgpu::Adapter) -> Chip {
         has_matrices && offered.any(|it| [it.m_size, it.n_size, it.k_size] == shape)
     };
     let matrix = [16, 8].into_iter().find(|&side| offers([side; 3])).unwrap_or(0) as usize;
+    let narrow = [16, 8].into_iter().find(|&width| matrix == 0 && offers([8, width, 16]));
     let has_fragments = info.vendor == NVIDIA && sizes == [32; 2] && offers([16, 8, 16]);
     let usual = facts.kind.usual_chip();
     // A card without matrices gets through far less in the same time.
@@ -292,8 +357,11 @@ fn describe(facts: &AdapterInfo, adapter: &wgpu::Adapter) -> Chip {
     Chip {
         subgroup: if has_subgroups { sizes[1] as usize } else { 0 },
         smallest_subgroup: sizes[0] as usize,
+        chooses_subgroups: has_subgroups && sizes[0] < sizes[1],
         matrix,
+        narrow_matrix: narrow.unwrap_or(0) as usize,
         fragments: if has_fragments { Fragments::Native } else { Fragments::Absent },
+        is_native: true,
         scalar_tiles: cfg!(target_vendor = "apple"),
         workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
         binding_bytes: binding_bytes.min(usual.binding_bytes),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hone_gpu::{Address, Backend, PendingDrafts, PlanCache, Result, Tables, readback};
+use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, PlanCache, Result, Tables, readback};
 use hone_graph::{CacheFormat, Graph, PageId, Slot, Snapshot, Step, StepOutput};
 
 use crate::adapter::Adapter;
@@ -48,7 +48,7 @@ pub struct PendingStep {
 impl WgpuDevice {
     /// Without the variants that the driver has refused so far.
     pub(crate) fn plan_stages(&self, shape: Shape, ops: Range<usize>) -> Vec<Stage> {
-        let plan = self.model.plan(shape, ops, &|it| self.adapter.kernels.has_refused(it));
+        let plan = self.model.plan(shape, ops, &|it| self.adapter.kernels.refusal(it).is_some());
         assert!(plan.scratch_words <= self.model.scratch_words, "{shape:?} exceeds the largest");
         plan.stages
     }
@@ -171,6 +171,16 @@ impl Backend for WgpuDevice {
         Ok(self.adapter.context.free_memory())
     }
 
+    fn given_up(&self) -> Vec<GivenUp> {
+        let refused = self.model.usual_variants().into_iter().filter_map(|variant| {
+            let why = format!("it does not compile: {}", self.adapter.kernels.refusal(&variant)?);
+            Some(GivenUp::new(format!("a variant of the kernel {}", variant.kernel), &why))
+        });
+        let mut all = Vec::from_iter(self.adapter.given_up.iter().cloned().chain(refused));
+        all.dedup_by(|a, b| a.what == b.what);
+        all
+    }
+
     fn begin(&mut self, step: &Step, drafts: &PendingDrafts) -> Result<Shape> {
         let context = &self.adapter.context;
         context.health()?;
@@ -280,7 +290,7 @@ impl Backend for WgpuDevice {
             let (buffer, to) = self.sequences.pages.part(layer, page);
             self.adapter.context.write(buffer, to, &bytes[4 * at..][..4 * words]);
         }
-        self.adapter.context.submit(None).map(drop)
+        self.recorder().submit().map(drop)
     }
 
     /// By way of another buffer, since wgpu cannot copy within one.

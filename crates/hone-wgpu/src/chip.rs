@@ -19,15 +19,48 @@ pub enum Fragments {
     Emulated,
 }
 
+/// What a GPU may offer, and hone can do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    Fragments,
+    /// The only kernels that need f16 are these and the fragments'.
+    Matrices,
+    IntegerDots,
+    Subgroups,
+    NativeDispatch,
+}
+
+impl Feature {
+    pub const ALL: [Self; 5] =
+        [Self::Fragments, Self::Matrices, Self::IntegerDots, Self::Subgroups, Self::NativeDispatch];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fragments => "matrix products in registers",
+            Self::Matrices => "cooperative matrices",
+            Self::IntegerDots => "integer dot products",
+            Self::Subgroups => "subgroups",
+            Self::NativeDispatch => "direct Vulkan dispatch",
+        }
+    }
+}
+
 /// Anything here may be lowered, which is how tests reach the kernels of other hardware.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Chip {
     /// The largest subgroup, or zero if kernels must do without. None may be smaller than eight.
     pub subgroup: usize,
     pub smallest_subgroup: usize,
+    /// Whether a kernel can ask for any size between those two.
+    pub chooses_subgroups: bool,
     /// The side of a cooperative matrix, or zero.
     pub matrix: usize,
+    /// Where none is square, as on Intel's GPUs: the `N` of a product of 8 × `N` × 16. Or zero.
+    pub narrow_matrix: usize,
     pub fragments: Fragments,
+    pub has_integer_dots: bool,
+    /// Whether hone compiles and records kernels itself, and not through wgpu.
+    pub is_native: bool,
     /// Whether matrices load only from arrays of scalars.
     pub scalar_tiles: bool,
     /// Whether kernels are few and keep their loops, since compiling takes longer than running.
@@ -51,8 +84,12 @@ impl Chip {
     pub const DISCRETE: Self = Self {
         subgroup: 32,
         smallest_subgroup: 32,
+        chooses_subgroups: false,
         matrix: 16,
+        narrow_matrix: 0,
         fragments: Fragments::Native,
+        has_integer_dots: true,
+        is_native: true,
         scalar_tiles: false,
         is_frugal: false,
         converts_slowly: true,
@@ -67,6 +104,7 @@ impl Chip {
     pub const APPLE: Self = Self {
         matrix: 8,
         fragments: Fragments::Absent,
+        is_native: false,
         scalar_tiles: true,
         converts_slowly: false,
         workgroup_bytes: LEAST_WORKGROUP_BYTES,
@@ -76,15 +114,42 @@ impl Chip {
         ..Self::DISCRETE
     };
 
-    /// Without the optional features.
-    pub fn plain(self) -> Self {
-        Self { subgroup: 0, matrix: 0, fragments: Fragments::Absent, ..self }
+    /// Also without what depends on it.
+    pub fn without(self, feature: Feature) -> Self {
+        let whole = Self { fragments: Fragments::Absent, ..self };
+        match feature {
+            Feature::Fragments => whole,
+            Feature::Matrices => Self { matrix: 0, narrow_matrix: 0, ..whole },
+            Feature::IntegerDots => Self { has_integer_dots: false, ..self },
+            Feature::Subgroups => {
+                Self { subgroup: 0, chooses_subgroups: false, ..self.without(Feature::Matrices) }
+            }
+            Feature::NativeDispatch => {
+                Self { is_native: false, chooses_subgroups: false, narrow_matrix: 0, ..whole }
+            }
+        }
     }
 
-    /// Itself, then without fragments, then without matrices, and at last without subgroups.
+    pub fn has(self, feature: Feature) -> bool {
+        match feature {
+            Feature::Fragments => self.has_fragments(),
+            Feature::Matrices => self.matrix + self.narrow_matrix > 0,
+            Feature::IntegerDots => self.has_integer_dots,
+            Feature::Subgroups => self.subgroup > 0,
+            Feature::NativeDispatch => self.is_native,
+        }
+    }
+
+    /// Without the optional features of kernels.
+    pub fn plain(self) -> Self {
+        self.without(Feature::Subgroups).without(Feature::IntegerDots)
+    }
+
+    /// Itself, then without each feature of kernels, the least needed first, and at last plain.
     pub fn fallbacks(self) -> Vec<Self> {
-        let whole = Self { fragments: Fragments::Absent, ..self };
-        let mut chips = vec![self, whole, Self { matrix: 0, ..whole }, self.plain()];
+        let features = Feature::ALL.into_iter().filter(|&it| it != Feature::NativeDispatch);
+        let fewer = features.filter(|&it| self.has(it)).map(|it| self.without(it));
+        let mut chips = Vec::from_iter([self].into_iter().chain(fewer).chain([self.plain()]));
         chips.dedup();
         chips
     }

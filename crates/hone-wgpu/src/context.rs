@@ -12,6 +12,9 @@ use hone_graph::DeviceError;
 use wgpu::BufferUsages;
 
 use crate::dispatcher::{Dispatcher, Group, Handle};
+use crate::keep_alive::Usage;
+use crate::receipt::{Receipt, counting_kernel};
+use crate::shaders::Variant;
 
 /// No step of the slowest device takes this long.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -23,23 +26,29 @@ pub struct Context {
     pub queue: wgpu::Queue,
     pub dispatcher: Box<dyn Dispatcher>,
     /// The first thing that went wrong. Nothing can be trusted after it.
-    fault: Arc<OnceLock<String>>,
+    pub fault: Arc<OnceLock<String>>,
     /// Drivers would rather page than refuse, so the limit is kept here.
     limit: AtomicUsize,
     held: Arc<AtomicUsize>,
+    pub usage: Arc<Usage>,
+    /// Where wgpu dispatches, and receipts are needed.
+    counting_kernel: Option<Handle>,
+    /// For tests: which of the next command buffers is not to run, counted from one.
+    pub dropped: AtomicUsize,
 }
 
 /// Memory on the device, which counts against the limit while it lives.
 pub struct Buffer {
     raw: wgpu::Buffer,
     held: Arc<AtomicUsize>,
+    usage: Arc<Usage>,
 }
 
 /// Host memory that the device copies results to.
 pub struct ReadbackBuffer(pub wgpu::Buffer);
 
 impl Context {
-    pub fn new((device, queue, dispatcher): Opened, memory: usize) -> Self {
+    pub fn new((device, queue, dispatcher): Opened, memory: usize) -> Result<Self, String> {
         let fault = Arc::new(OnceLock::new());
         let (on_error, on_loss) = (fault.clone(), fault.clone());
         device.on_uncaptured_error(Arc::new(move |error| {
@@ -48,7 +57,16 @@ impl Context {
         device.set_device_lost_callback(move |_, cause| {
             on_loss.get_or_init(|| format!("the GPU was lost. {cause}").trim_end().into());
         });
-        Self { device, queue, dispatcher, fault, limit: memory.into(), held: Arc::default() }
+        let compile = |kernel: Variant| dispatcher.compile(&kernel, &kernel.source());
+        let counting_kernel =
+            (!dispatcher.bypasses_wgpu()).then(counting_kernel).map(compile).transpose()?;
+        let (limit, (held, usage, dropped)) = (memory.into(), Default::default());
+        Ok(Self { device, queue, dispatcher, fault, limit, held, usage, counting_kernel, dropped })
+    }
+
+    pub fn receipt(&self) -> Option<Receipt> {
+        let kernel = self.counting_kernel.as_ref()?;
+        Some(Receipt::new((&self.device, &self.queue), &*self.dispatcher, kernel))
     }
 
     pub fn health(&self) -> Result<()> {
@@ -89,7 +107,8 @@ impl Context {
             self.submit([encoder.finish()])?;
         }
         self.held.fetch_add(raw.size() as usize, Relaxed);
-        Ok(Buffer { raw, held: self.held.clone() })
+        self.usage.add(&raw);
+        Ok(Buffer { raw, held: self.held.clone(), usage: self.usage.clone() })
     }
 
     pub fn bind(&self, group: Group, buffers: &[&wgpu::Buffer]) -> Result<Handle> {
@@ -131,7 +150,10 @@ impl Context {
         &self,
         commands: impl IntoIterator<Item = wgpu::CommandBuffer>,
     ) -> Result<wgpu::SubmissionIndex> {
-        let index = self.queue.submit(commands);
+        let runs =
+            |_: &_| self.dropped.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)) != Ok(1);
+        let index = self.queue.submit(commands.into_iter().filter(runs));
+        self.usage.note_submission();
         self.health()?;
         index.ok_or_else(|| self.fail("the GPU was lost"))
     }
@@ -139,6 +161,7 @@ impl Context {
     pub fn wait_for(&self, submission: wgpu::SubmissionIndex) -> Result<()> {
         let wait =
             wgpu::PollType::Wait { submission_index: Some(submission), timeout: Some(TIMEOUT) };
+        let _waiting = self.usage.waiting();
         // wgpu has no error for a device that is lost during the wait, and panics.
         let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));
         let polled = polled.map_err(|_| self.fail("the GPU was lost"))?;
@@ -179,5 +202,6 @@ impl Deref for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         self.held.fetch_sub(self.raw.size() as usize, Relaxed);
+        self.usage.remove(&self.raw);
     }
 }

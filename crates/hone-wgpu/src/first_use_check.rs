@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use half::f16;
-use hone_gpu::agree;
+use hone_gpu::{GivenUp, agree};
 use hone_graph::reference::Reference;
 use hone_graph::{
     Activation, Attention, Builder, CacheFormat, DeltaNet, Device, Experts, Ffn, Graph, Head, Norm,
@@ -15,9 +15,11 @@ use hone_weights::TensorType::{self, Q4K, Q6K};
 
 use crate::adapter::{Adapter, Unavailable};
 use crate::backend::Wgpu;
+use crate::chip::{Chip, Feature};
 
-/// Holds an empty file for each identity that has passed.
-const FOLDER: &str = "wgpu/passed-v1";
+/// Holds a file for each device, named after the features that it offers and those that it has
+/// passed with. In it is the fault that it had with all of them, if any.
+const FOLDER: &str = "wgpu/passed-v2";
 const VOCABULARY: usize = 50;
 const EXPERTS: usize = 4;
 /// The rows of each step: a prefill across two pages, a few rows, and one.
@@ -26,29 +28,43 @@ const STEPS: [usize; 3] = [70, 3, 1];
 const TOLERANCE: f64 = 0.1;
 
 impl Adapter {
-    /// Gives up cooperative matrices, and then subgroups, if it only passes without them.
+    /// Gives up what it only passes without: features of kernels first, and then native dispatch.
     pub fn checked(self, home: &Path) -> Result<Self, Unavailable> {
-        let adapters = self.chip.fallbacks().into_iter().map(|chip| Self { chip, ..self.clone() });
-        let mark = |adapter: &Self| {
-            let hash = xxhash_rust::xxh3::xxh3_64(adapter.identity().as_bytes());
+        let (offered, name) = (self.chip, self.facts.name.clone());
+        let mut chips = offered.fallbacks();
+        if offered.is_native {
+            chips.extend(offered.without(Feature::NativeDispatch).fallbacks());
+        }
+        let mark = |chip: Chip| {
+            let identities = self.identity() + &self.identity_with(chip);
+            let hash = xxhash_rust::xxh3::xxh3_64(identities.as_bytes());
             home.join(FOLDER).join(format!("{hash:016x}"))
         };
-        if let Some(passed) = adapters.clone().find(|adapter| mark(adapter).exists()) {
-            return Ok(passed);
-        }
-        let mut fault = String::new();
-        for adapter in adapters {
-            match adapter.check() {
-                Ok(()) => {
-                    // A home that cannot be written only means checking again.
-                    let _ = fs::create_dir_all(home.join(FOLDER))
-                        .and_then(|()| fs::write(mark(&adapter), ""));
-                    return Ok(adapter);
-                }
-                Err(found) => fault = found,
+        let marks = Vec::from_iter(chips.into_iter().map(|chip| (chip, mark(chip))));
+        for (chip, mark) in &marks {
+            if let Ok(fault) = fs::read_to_string(mark) {
+                return Ok(self.lowered_to(*chip)?.lacking(offered, &fault));
             }
         }
-        Err(Unavailable::Faulty { name: self.facts.name, fault })
+        let (mut adapter, mut first_fault) = (self, None::<String>);
+        for (chip, mark) in marks {
+            let Ok(lowered) = adapter.lowered_to(chip) else { continue };
+            adapter = lowered;
+            if let Err(fault) = adapter.check() {
+                first_fault.get_or_insert(fault);
+                continue;
+            }
+            let fault = first_fault.unwrap_or_default();
+            // A home that cannot be written only means checking again.
+            let _ = fs::create_dir_all(home.join(FOLDER)).and_then(|()| fs::write(mark, &fault));
+            return Ok(adapter.lacking(offered, &fault));
+        }
+        Err(Unavailable::Faulty { name, fault: first_fault.unwrap_or("it was lost".into()) })
+    }
+
+    fn lacking(self, offered: Chip, fault: &str) -> Self {
+        let lost = Feature::ALL.into_iter().filter(|&it| offered.has(it) && !self.chip.has(it));
+        Self { given_up: lost.map(|it| GivenUp::new(it.name(), fault)).collect(), ..self }
     }
 
     /// Runs a small model beside the reference.

@@ -14,15 +14,25 @@ use crate::shaders::Variant;
 type Compiled = OnceLock<Result<Handle, String>>;
 /// Launches that are ready to be recorded, each with its pipeline.
 pub type Program = Vec<(Launch, Handle)>;
+/// Gives the source that replaces a kernel's own, if any. It is told whether dispatch is native.
+pub type Edit = Arc<dyn Fn(&Variant, bool) -> Option<String> + Send + Sync>;
 
 pub struct KernelCache {
     context: Arc<Context>,
+    pub edit: Option<Edit>,
     pipelines: Mutex<HashMap<Variant, Arc<Compiled>>>,
 }
 
 impl KernelCache {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, pipelines: Mutex::default() }
+        Self { context, edit: None, pipelines: Mutex::default() }
+    }
+
+    /// Keeps the compiled kernels that `edit` leaves as they are.
+    pub fn edited(&self, edit: Edit) -> Self {
+        let mut known = self.known().clone();
+        known.retain(|it, _| edit(it, self.context.dispatcher.bypasses_wgpu()).is_none());
+        Self { context: self.context.clone(), edit: Some(edit), pipelines: known.into() }
     }
 
     pub fn program(&self, launches: Vec<Launch>) -> Result<Program> {
@@ -39,17 +49,23 @@ impl KernelCache {
         parallel::map(&new, parallel::cores(), |variant| drop(self.pipeline(variant)));
     }
 
-    /// Whether it has been tried, and does not compile.
-    pub fn has_refused(&self, variant: &Variant) -> bool {
-        self.known().get(variant).and_then(|it| it.get()).is_some_and(Result::is_err)
+    /// The compiler's complaint, if it has been tried and does not compile.
+    pub fn refusal(&self, variant: &Variant) -> Option<String> {
+        self.known().get(variant)?.get()?.as_ref().err().cloned()
     }
 
     pub fn pipeline(&self, variant: &Variant) -> Result<Handle> {
         let compiled = self.known().entry(variant.clone()).or_default().clone();
-        let compiled = compiled.get_or_init(|| self.context.dispatcher.compile(variant)).clone();
+        let compiled = compiled.get_or_init(|| self.compile(variant)).clone();
         compiled.map_err(|error| {
             DeviceError::Failed(format!("the kernel {variant} does not compile: {error}"))
         })
+    }
+
+    fn compile(&self, variant: &Variant) -> Result<Handle, String> {
+        let dispatcher = &self.context.dispatcher;
+        let edited = self.edit.as_ref().and_then(|edit| edit(variant, dispatcher.bypasses_wgpu()));
+        dispatcher.compile(variant, &edited.unwrap_or_else(|| variant.source()))
     }
 
     fn known(&self) -> MutexGuard<'_, HashMap<Variant, Arc<Compiled>>> {

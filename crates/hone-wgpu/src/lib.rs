@@ -11,6 +11,7 @@ mod chip;
 mod context;
 mod dispatcher;
 mod first_use_check;
+mod keep_alive;
 mod kernel_cache;
 mod launch;
 mod model;
@@ -19,6 +20,7 @@ mod old_glibc;
 mod page_layout;
 mod plan;
 mod pool;
+mod receipt;
 mod recorder;
 mod sequences;
 mod shaders;
@@ -31,7 +33,9 @@ mod weights;
 
 pub use adapter::{Adapter, AdapterInfo, AdapterKind, INTERFACE, Unavailable};
 pub use backend::Wgpu;
-pub use chip::{Chip, Fragments};
+pub use chip::{Chip, Feature, Fragments};
+#[cfg(not(target_vendor = "apple"))]
+pub use dispatcher::spirv::translate as to_spirv;
 pub use first_use_check::sample_model;
 pub use plan::{fixed_bytes, variants};
 pub use shaders::Variant;

@@ -10,6 +10,7 @@ use crate::chip::Chip;
 use crate::context::{Context, ReadbackBuffer};
 use crate::dispatcher::{Dispatch, Handle};
 use crate::launch::{Launch, PARAMETER_BYTES};
+use crate::receipt::Receipt;
 
 /// The GPU starts on this many while the host records the next.
 const SUBMISSION_DISPATCHES: usize = 96;
@@ -33,6 +34,9 @@ pub struct Recorder<'a> {
     counts: [usize; 2],
     /// Submissions that are held back, so that a timing leaves out their recording.
     held: Option<Vec<Vec<wgpu::CommandBuffer>>>,
+    /// To be mapped after the last submission.
+    readbacks: Vec<wgpu::Buffer>,
+    receipt: Option<Receipt>,
 }
 
 impl<'a> Recorder<'a> {
@@ -55,6 +59,8 @@ impl<'a> Recorder<'a> {
             operations: 0.0,
             counts: [0; 2],
             held: None,
+            readbacks: Vec::new(),
+            receipt: context.receipt(),
         }
     }
 
@@ -75,7 +81,7 @@ impl<'a> Recorder<'a> {
         let slice = slice.min(x).clamp(1, MOST_WORKGROUPS);
         let mut parameters = [0; PARAMETER_BYTES / 4];
         parameters[1..parameter_count].copy_from_slice(&launch.parameters);
-        self.encoded.extend(self.copies.take().map(wgpu::CommandEncoder::finish));
+        self.encode_copies();
         for first in (0..x).step_by(slice) {
             let operations = launch.operations * slice as f64 / x as f64;
             if self.operations + operations > self.most_operations || self.is_due() {
@@ -104,12 +110,19 @@ impl<'a> Recorder<'a> {
 
     /// Makes the buffer readable once everything so far has run. Nothing may fill it after this.
     pub fn map_when_done(&mut self, readback: &ReadbackBuffer) {
-        // A failure shows when the buffer is read.
-        self.copier().map_buffer_on_submit(&readback.0, wgpu::MapMode::Read, .., drop);
+        self.readbacks.push(readback.0.clone());
     }
 
     pub fn submit(mut self) -> Result<wgpu::SubmissionIndex> {
-        self.context.submit(self.finish())
+        if self.receipt.is_some() {
+            // Only a copy can bring the count to the host.
+            self.copier();
+        }
+        let submission = self.context.submit(self.finish())?;
+        // A failure shows when the buffer is read.
+        self.readbacks.iter().for_each(|it| it.map_async(wgpu::MapMode::Read, .., drop));
+        self.receipt.into_iter().for_each(|it| it.check_when_done(&self.context.fault));
+        Ok(submission)
     }
 
     pub fn run(self) -> Result<()> {
@@ -144,10 +157,18 @@ impl<'a> Recorder<'a> {
     }
 
     fn encode_dispatches(&mut self) {
-        if !self.dispatches.is_empty() {
+        if let Some(common) = self.dispatches.first().map(|it| it.common.clone()) {
+            self.dispatches.extend(self.receipt.as_mut().map(|it| it.count(common)));
             let mut encoder = self.context.device.create_command_encoder(&Default::default());
             self.context.dispatcher.encode(&mut encoder, take(&mut self.dispatches));
             self.encoded.push(encoder.finish());
+        }
+    }
+
+    fn encode_copies(&mut self) {
+        if let Some(mut copies) = self.copies.take() {
+            self.receipt.iter_mut().for_each(|it| it.read(&self.context.device, &mut copies));
+            self.encoded.push(copies.finish());
         }
     }
 
@@ -159,7 +180,7 @@ impl<'a> Recorder<'a> {
 
     fn finish(&mut self) -> Vec<wgpu::CommandBuffer> {
         self.encode_dispatches();
-        self.encoded.extend(self.copies.take().map(wgpu::CommandEncoder::finish));
+        self.encode_copies();
         (self.operations, self.counts[1]) = (0.0, self.counts[0]);
         take(&mut self.encoded)
     }

@@ -96,7 +96,7 @@ impl Sequences {
         self.for_each_part(graph, StateKey::State(slot), (slot, len), |(buffer, to), at, words| {
             context.write(buffer, to, &raw[at..][..words]);
         });
-        context.submit(None).map(drop)
+        Recorder::for_copies(context).submit().map(drop)
     }
 
     /// A snapshot in the device's own layout: each layer's state, then each sliding layer's pages.

@@ -39,7 +39,7 @@ kernels! {
     score_tokens: sampling;
     sample: sampling;
     peak_flops: cooperative_matrix;
-    add_bias:; soft_cap:; combine_experts:; copy:; fill:; gate:; gated_norm:;
+    add_bias:; soft_cap:; combine_experts:; copy:; count:; fill:; gate:; gated_norm:;
     keep_output_rows:; normalise:; pack:; route:; sort_experts:;
 }
 
@@ -92,6 +92,16 @@ impl Variant {
 
     pub(crate) fn reading(self, kinds: &[TensorType]) -> Self {
         Self { kinds: kinds.into(), ..self }
+    }
+
+    /// Zero leaves the size to the driver.
+    pub(crate) fn in_subgroups_of(self, size: usize) -> Self {
+        if size > 0 { self.with("SUBGROUP_SIZE", size) } else { self }
+    }
+
+    /// What its pipeline must ask for.
+    pub fn subgroup_size(&self) -> Option<usize> {
+        self.numbers.get("SUBGROUP_SIZE").copied()
     }
 
     pub(crate) fn reads_weights(&self) -> bool {

@@ -7,6 +7,7 @@ use hone_gpu::Result;
 use hone_graph::{Graph, Weight, parallel};
 
 use crate::context::{Buffer, Context};
+use crate::recorder::Recorder;
 use crate::tensor_types::{Format, HEADER_WORDS, TILE_ROWS};
 
 /// One thread repacks this much at a time, and this many such pieces are on their way at most.
@@ -109,7 +110,7 @@ impl Weights {
                     context.write(&shards[*shard], word + skipped, &words[skipped..]);
                 },
             );
-            context.wait()?;
+            Recorder::for_copies(context).run()?;
         }
         Ok(shards)
     }

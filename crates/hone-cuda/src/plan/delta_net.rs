@@ -38,9 +38,10 @@ impl Planner<'_> {
                 .floats([net.norm.epsilon, 0.0])
         };
 
+        let is_chunked = shape.chunks > 0 && self.model.features.delta_chunks;
         for &Pass { rows, spans, replays, .. } in passes {
             let grid = [spans, value_heads * head_size / BLOCK_COLUMNS, 1];
-            let (first, scan, between) = if shape.chunks > 0 && !replays {
+            let (first, scan, between) = if is_chunked && !replays {
                 let stage =
                     CHUNK * (4 * (head_size + 8) + 4 * (BLOCK_COLUMNS + 4)) + SOLUTION_BYTES;
                 let scan = by_chunks.launch("scan_chunks", grid, 128).shared(4 * stage);

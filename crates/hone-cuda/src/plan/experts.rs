@@ -35,7 +35,7 @@ impl Planner<'_> {
     }
 
     fn goes_row_by_row(&self, routes: Routes) -> bool {
-        self.rows * routes.used <= routes.count
+        self.rows * routes.used <= routes.count || !self.model.features.gemm
     }
 
     pub fn experts(

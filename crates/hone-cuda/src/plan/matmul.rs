@@ -216,7 +216,7 @@ impl Planner<'_> {
 
     /// With `adds`, results are added to the outputs.
     pub fn multiply(&mut self, input: Input, matmuls: &[Matmul], adds: bool) {
-        if self.rows == 1 {
+        if self.rows == 1 || !self.model.features.small_gemm {
             return self.gemv(input, matmuls, adds);
         }
         self.pack_rows(input);
@@ -293,11 +293,21 @@ impl Planner<'_> {
     fn tiling(&self, matmul: &Matmul) -> Option<(usize, usize)> {
         let (matrix, multiprocessors) = (matmul.matrix, self.model.chip.multiprocessors);
         let width = matrix.rows * matmul.matrices().count();
+        // Wide types spill beside the sums of 128 rows. Only the H100 has been timed to gain anyway.
+        let most_bits = match self.model.chip.architecture {
+            ..90 => 8,
+            90 => 32,
+            _ => 6,
+        };
+        let bits = |kind: TensorType| 8 * kind.block_bytes() / kind.block_len();
+        let spills = matmul.matrices().any(|it| bits(it.kind) > most_bits);
         let rows = match self.rows {
+            _ if !self.model.features.gemm => return None,
             ..=16 => return None,
             17..=MAX_BATCH if width < 128 * multiprocessors => return None,
             17..=MAX_BATCH => 32,
             rows if rows.next_multiple_of(128) - rows >= 64.max(rows / 8) => 64,
+            _ if spills => 64,
             _ => 128,
         };
         let blocks = width.div_ceil(128) * self.rows.div_ceil(rows);

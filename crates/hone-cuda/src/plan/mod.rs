@@ -11,5 +11,6 @@ mod planner;
 mod precompile;
 mod recurrent;
 
+pub use self::matmul::HALF_SUMS;
 pub use self::planner::Stage;
-pub use self::precompile::{Candidates, variants};
+pub use self::precompile::{Candidates, kernels};

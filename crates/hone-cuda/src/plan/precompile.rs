@@ -1,6 +1,6 @@
-//! Which kernels a model memory_needs, over steps of every size.
+//! Which kernels a model needs, over steps of every size.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 
 use hone_gpu::{Arena, launches, random_step, sweep};
@@ -9,7 +9,8 @@ use hone_tune::Parameter;
 
 use super::planner::Stage;
 use crate::driver::Chip;
-use crate::launch::{Launch, Variant};
+use crate::features::Features;
+use crate::launch::Launch;
 use crate::memory_needs::MAX_ROWS;
 use crate::model::Model;
 use crate::scratch::Scratch;
@@ -24,25 +25,26 @@ pub enum Candidates {
     All,
 }
 
-/// The variants that `graph` needs on a mid-sized GPU of this architecture.
-pub fn variants(
+/// A launch of each kernel that `graph` needs on a card of this architecture and size.
+pub fn kernels(
     graph: Graph,
     format: CacheFormat,
-    architecture: u32,
+    (architecture, multiprocessors): (u32, usize),
     candidates: Candidates,
-) -> BTreeSet<Variant> {
-    let mut model = without_gpu(graph, format, architecture, 48);
-    let mut variants: BTreeSet<_> =
-        model.launches_outside_steps().into_iter().map(|it| it.variant).collect();
+) -> Vec<Launch> {
+    let mut model = without_gpu(graph, format, architecture, multiprocessors);
+    let mut all = model.launches_outside_steps();
     let rounds = match candidates {
         Candidates::Defaults => vec![Default::default()],
         Candidates::All => sweep(&model.usual_stages(), settings),
     };
     for settings in rounds {
         model.base.settings = settings;
-        variants.extend(launches(&model.usual_stages()).map(|it| it.variant.clone()));
+        all.extend(launches(&model.usual_stages()).cloned());
     }
-    variants
+    let mut seen = HashSet::new();
+    all.retain(|it| seen.insert((it.variant.clone(), it.entry)));
+    all
 }
 
 fn without_gpu(
@@ -53,8 +55,8 @@ fn without_gpu(
 ) -> Model {
     let chip = Chip { architecture, multiprocessors, shared_bytes_per_multiprocessor: 100 << 10 };
     let weights = Weights::lay_out(&graph, &mut Arena::of_bytes(256));
-    let base = hone_gpu::Model::new(graph, format, MAX_ROWS[0]);
-    let mut model = Model { base, chip, weights, scratch: Scratch::default(), tables: 0 };
+    let (base, features) = (hone_gpu::Model::new(graph, format, MAX_ROWS[0]), Features::ALL);
+    let mut model = Model { base, chip, features, weights, scratch: Scratch::default(), tables: 0 };
     model.lay_out_scratch(model.max_rows, 256);
     model
 }

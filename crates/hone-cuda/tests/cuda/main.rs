@@ -3,6 +3,8 @@
 mod candidates;
 mod compiling;
 mod conformance;
+mod cubin;
+mod fallbacks;
 mod memory;
 mod model;
 mod oracles;

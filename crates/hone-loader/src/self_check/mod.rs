@@ -90,7 +90,7 @@ impl SelfCheck<'_> {
             return Ok(Some((parts, reports)));
         };
         drop(parts);
-        let fallback = self.plan.record.fallback(&device).safer(device.backend);
+        let fallback = self.plan.record.fallback(&device).safer();
         if fallback == Fallback::Unused && device.backend == Backend::Cpu {
             self.has_news = false;
             let error = Error::new(format!(
@@ -122,7 +122,8 @@ impl SelfCheck<'_> {
             let (fallback, what) = match *size {
                 ..LARGE_WEIGHT => continue,
                 ..=LARGEST_HALF => (Fallback::Untuned, "sums in f16"),
-                _ => (Fallback::Untuned.safer(gpu.backend), "f16"),
+                _ if gpu.backend == Backend::Cuda => (Fallback::Unused, "f16"),
+                _ => (Fallback::Plain, "f16"),
             };
             let fault = format!("{name} has a weight of {size:.3e}, which is too large for {what}");
             is_changed |= record.require_fallback(&gpu, fallback, fault);

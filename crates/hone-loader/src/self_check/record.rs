@@ -7,7 +7,7 @@ use std::{fs, io};
 use hone_check::CacheCosts;
 use hone_devices::fingerprint;
 use hone_files::Durability;
-use hone_placement::{Backend, DeviceMemory};
+use hone_placement::DeviceMemory;
 use hone_store::model_files;
 use serde::{Deserialize, Serialize};
 
@@ -52,16 +52,16 @@ pub enum Fallback {
     #[default]
     Tuned,
     Untuned,
-    /// Also without a GPU's matrices and subgroups, or a CPU's vector instructions.
+    /// Also without a GPU's optional features and kernels, or a CPU's vector instructions.
     Plain,
     Unused,
 }
 
 impl Fallback {
-    pub fn safer(self, backend: Backend) -> Self {
+    pub fn safer(self) -> Self {
         match self {
             Self::Tuned => Self::Untuned,
-            Self::Untuned if backend != Backend::Cuda => Self::Plain,
+            Self::Untuned => Self::Plain,
             _ => Self::Unused,
         }
     }

@@ -37,7 +37,7 @@ pub struct Dispatch {
 
 pub trait Dispatcher: Send + Sync {
     /// A kernel that is refused leaves the device usable.
-    fn compile(&self, variant: &Variant) -> Result<Handle, String>;
+    fn compile(&self, variant: &Variant, source: &str) -> Result<Handle, String>;
 
     fn bind(&self, group: Group, buffers: &[&wgpu::Buffer]) -> Result<Handle, String>;
 

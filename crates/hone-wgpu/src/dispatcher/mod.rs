@@ -1,8 +1,12 @@
 //! Compiling kernels, binding buffers and encoding dispatches: through wgpu, or on Vulkan itself.
 
+#[cfg(not(target_vendor = "apple"))]
+mod explicit_layout;
 mod interface;
 #[cfg(not(target_vendor = "apple"))]
-mod spirv;
+mod narrow_matrices;
+#[cfg(not(target_vendor = "apple"))]
+pub mod spirv;
 mod through_wgpu;
 #[cfg(not(target_vendor = "apple"))]
 pub mod vulkan;

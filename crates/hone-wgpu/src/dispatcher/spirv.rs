@@ -8,6 +8,8 @@ use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use spirv::{Capability, CooperativeMatrixOperands, Op};
 
+use super::{explicit_layout, narrow_matrices};
+
 const HEADER_WORDS: usize = 5;
 /// The word of the header that is above all ids.
 const BOUND: usize = 3;
@@ -15,7 +17,9 @@ const BOUND: usize = 3;
 type Instruction = Vec<u32>;
 
 pub fn translate(source: &str, capabilities: Capabilities) -> Result<Vec<u32>, String> {
-    let module = naga::front::wgsl::parse_str(source).map_err(|it| it.emit_to_string(source))?;
+    let mut module =
+        naga::front::wgsl::parse_str(source).map_err(|it| it.emit_to_string(source))?;
+    narrow_matrices::reshape(&mut module);
     let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
     let info = info.map_err(|it| it.emit_to_string(source))?;
     let unchecked = BoundsCheckPolicy::Unchecked;
@@ -41,6 +45,7 @@ pub fn translate(source: &str, capabilities: Capabilities) -> Result<Vec<u32>, S
     let (mut header, mut instructions) = (header.to_vec(), instructions.map(Into::into).collect());
     make_byte_matrices(&mut instructions, &mut header[BOUND]);
     expose_elements(&mut instructions);
+    explicit_layout::keep_only_where_allowed(&mut instructions);
     Ok([header, instructions.concat()].concat())
 }
 

@@ -53,10 +53,10 @@ impl WgpuDispatcher {
 }
 
 impl Dispatcher for WgpuDispatcher {
-    fn compile(&self, variant: &Variant) -> Result<Handle, String> {
+    fn compile(&self, variant: &Variant, source: &str) -> Result<Handle, String> {
         let (device, label) = (&self.device, Some(variant.kernel));
         let layout = self.pipeline_layout(Group::of(variant));
-        let source = wgpu::ShaderSource::Wgsl(variant.source().into());
+        let source = wgpu::ShaderSource::Wgsl(source.into());
         let outer = device.push_error_scope(wgpu::ErrorFilter::Internal);
         let inner = device.push_error_scope(wgpu::ErrorFilter::Validation);
         // SAFETY: every loop ends, and every address comes from a checked graph and a checked step.

@@ -13,7 +13,7 @@ use wgpu::hal::vulkan::CreateDeviceCallbackArgs;
 
 use super::interface::{Dispatch, Dispatcher, Group, Handle, opened};
 use super::spirv;
-use crate::chip::NVIDIA;
+use crate::chip::{MOST_THREADS, NVIDIA};
 use crate::launch::PARAMETER_BYTES;
 use crate::shaders::Variant;
 
@@ -106,6 +106,21 @@ pub fn open(
     Some((device, queue, Vulkan { device: shared, capabilities, can_skip_bounds_checks }))
 }
 
+/// Whether a kernel of any size may ask for any of the adapter's subgroup sizes.
+pub fn can_choose_subgroups(adapter: &wgpu::Adapter) -> bool {
+    let mut control = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
+    // SAFETY: the adapter keeps its handles alive, and it has been opened as one of Vulkan 1.3.
+    unsafe {
+        let Some(native) = adapter.as_hal::<Api>() else { return false };
+        let mut asked = vk::PhysicalDeviceProperties2::default().push_next(&mut control);
+        let instance = native.shared_instance().raw_instance();
+        instance.get_physical_device_properties2(native.raw_physical_device(), &mut asked);
+    }
+    let most_threads =
+        control.max_compute_workgroup_subgroups.saturating_mul(control.min_subgroup_size);
+    control.required_subgroup_size_stages.contains(COMPUTE) && most_threads as usize >= MOST_THREADS
+}
+
 impl Vulkan {
     /// With nothing but a layout for each group. Layouts that are made alike are compatible.
     fn objects(&self, groups: impl Iterator<Item = Group>) -> Result<Objects, vk::Result> {
@@ -143,7 +158,12 @@ impl Vulkan {
             let module = vk::ShaderModuleCreateInfo::default().code(code);
             it.module = raw.create_shader_module(&module, None)?;
             let stage = vk::PipelineShaderStageCreateInfo::default().stage(COMPUTE);
-            let stage = stage.module(it.module).name(c"main");
+            let mut stage = stage.module(it.module).name(c"main");
+            let mut subgroup = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
+            if let Some(size) = variant.subgroup_size() {
+                subgroup.required_subgroup_size = size as u32;
+                stage = stage.push_next(&mut subgroup);
+            }
             let mut info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(it.layout);
             // Without them, NVIDIA's driver 580 gives this kernel wrong results, although a probe
             // finds none of its accesses out of bounds.
@@ -232,8 +252,8 @@ impl Vulkan {
 }
 
 impl Dispatcher for Vulkan {
-    fn compile(&self, variant: &Variant) -> Result<Handle, String> {
-        let code = spirv::translate(&variant.source(), self.capabilities)?;
+    fn compile(&self, variant: &Variant, source: &str) -> Result<Handle, String> {
+        let code = spirv::translate(source, self.capabilities)?;
         Ok(Arc::new(self.pipeline(&code, variant).map_err(|it| it.to_string())?))
     }
 

@@ -150,17 +150,20 @@ impl Planner<'_> {
         ];
         let [queries, mut tile, workgroups, via_halves] =
             self.begin(name, parameters, None, result);
-        let mut queries = queries.min(chip.tile_threads());
+        let mut queries = queries.min(self.stage_chip().tile_threads());
+        // RDNA 3 holds a matrix of halves in twice NVIDIA's registers, so wide heads would spill.
+        let shares_queries = chip.subgroup == 64 && size > 128;
         let bytes = |queries: usize, tile: usize| {
             let scores = 4 * tile.max(2048 / queries) + 16;
-            tile * (2 * size + 16) + queries * (scores + 2 * tile + 16) + 16
+            let heads = tile + usize::from(shares_queries) * queries;
+            heads * (2 * size + 16) + queries * (scores + 2 * tile + 16) + 16
         };
         while bytes(queries, tile) > chip.workgroup_bytes {
             if tile > 16 { tile /= 2 } else { queries /= 2 }
         }
         let kernel = self.tile_kernel("attention_tiles").with("VIA_HALVES", via_halves);
         WorkSplit {
-            kernel: kernel.with("TILE", tile),
+            kernel: kernel.with("TILE", tile).with("SHARED_QUERIES", shares_queries),
             queries,
             tile: LEAST_PREFILL_SPLIT,
             workgroups,

@@ -4,7 +4,7 @@ use hone_gpu::{activation_code, parameter};
 
 use super::matmul::{CODEBOOK_BYTES, Input, Matmul, Routing, Target};
 use super::planner::{Planner, Sorting};
-use crate::chip::MOST_THREADS;
+use crate::chip::{Chip, Feature, MOST_THREADS};
 use crate::launch::{Binding, words};
 use crate::shaders::Variant;
 use crate::tensor_types::{Format, RUN, TILE_ROWS};
@@ -77,15 +77,23 @@ impl Planner<'_> {
 
     fn tile_in_workgroup_memory(&mut self, matmul: &Matmul) -> Tiling {
         let (chip, side) = (self.chip, if self.chip.matrix == 16 { 128 } else { 64 });
-        let [most_tokens, mut rows, mut depth, via_halves] = self.begin_matmul(
+        let choices: &[usize] = if chip.has(Feature::Matrices) { &[0, 1] } else { &[] };
+        let [most_tokens, mut rows, mut depth, via_halves, matrices] = self.begin_matmul(
             matmul,
             [
                 parameter("tokens", side, &[32, 64, 128, 256]),
                 parameter("rows", side, &[64, 128, 256]),
                 parameter("columns", side / 2, &[32, 64]),
                 parameter("via halves", usize::from(chip.converts_slowly), &[0, 1]),
+                // Narrow ones have never been timed, and are known to lose on some of Intel's GPUs.
+                parameter("matrices", usize::from(chip.matrix > 0), choices),
             ],
         );
+        let chip = match self.stage_chip() {
+            chip if matrices == 0 => chip.without(Feature::Matrices),
+            chip if chip.narrow_matrix > 0 => Chip { matrix: 16, ..chip },
+            chip => chip,
+        };
         let mut tokens = self.tile_tokens(matmul, most_tokens);
         let bytes = |tokens: usize, rows: usize, depth: usize| {
             let pitch = if chip.matrix > 0 { 2 * depth + 16 } else { 4 * depth + 16 };
@@ -99,7 +107,8 @@ impl Planner<'_> {
                 _ => rows /= 2,
             }
         }
-        let kernel = self.tile_kernel("gemm").with("VIA_HALVES", via_halves);
+        let kernel = chip.for_tiles(self.kernel("gemm")).with("VIA_HALVES", via_halves);
+        let kernel = kernel.with("NARROW", chip.narrow_matrix);
         let kernel = kernel.with("ROWS", rows).with("DEPTH", depth);
         Tiling { tokens, kernels: vec![(kernel, rows); matmul.targets.len()] }
     }

@@ -118,8 +118,9 @@ impl Planner<'_> {
     /// How bytes are multiplied: 0 as floats, 1 as floats made by way of halves, 2 as integers.
     /// `guess` is the default for a chip that converts slowly.
     pub fn arithmetic(&self, has_bytes: bool, guess: usize) -> ParameterSpec {
+        let ways: &[usize] = if self.chip.has_integer_dots { &[0, 1, 2] } else { &[0, 1] };
         let default = if has_bytes && self.chip.converts_slowly { guess } else { 0 };
-        parameter("arithmetic", default, if has_bytes { &[0, 1, 2] } else { &[] })
+        parameter("arithmetic", default.min(ways.len() - 1), if has_bytes { ways } else { &[] })
     }
 
     pub fn with_arithmetic(&self, kernel: Variant, arithmetic: usize) -> Variant {

@@ -35,8 +35,9 @@ impl Model {
     ) -> Plan {
         let (walk, sections) = (Walk::new(self, &shape, ops), Sections::of(self, &shape));
         let (chip, temporaries) = (self.chip, self.temporaries);
+        let (subgroup, sorted) = (0, None);
         let mut planner =
-            Planner { walk, model: self, chip, sorted: None, shape, sections, temporaries };
+            Planner { walk, model: self, chip, subgroup, sorted, shape, sections, temporaries };
         let untuned = chip.fallbacks().into_iter().map(|chip| (chip, false));
         let attempts: Vec<_> = [(chip, true)].into_iter().chain(untuned).collect();
         let mut scratch_words = temporaries.end;

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use hone_gpu::{Address, Arena, ParameterSpec, Walk};
+use hone_gpu::{Address, Arena, ParameterSpec, Walk, parameter};
 use hone_graph::{Cost, Norm, Value, Weight};
 
 use crate::chip::{Chip, Fragments};
@@ -15,6 +15,8 @@ use crate::tables::Sections;
 /// With more rows than this, GEMM is faster.
 pub const MOST_GEMV_ROWS: usize = 16;
 
+static SUBGROUP_SIZES: [usize; 4] = [8, 16, 32, 64];
+
 pub type Stage = hone_gpu::Stage<Launch>;
 
 pub struct Planner<'a> {
@@ -22,6 +24,8 @@ pub struct Planner<'a> {
     pub model: &'a Model,
     /// The model's, or for an op whose kernels do not compile one with fewer features.
     pub chip: Chip,
+    /// The size that the open stage's kernels ask for, or zero if the driver chooses.
+    pub subgroup: usize,
     /// How this op's choices of experts have been sorted, and into batches of what size.
     pub sorted: Option<(Sorting, usize)>,
     pub shape: Shape,
@@ -60,7 +64,15 @@ impl Planner<'_> {
         cost: Option<Cost>,
         result: (Address, usize),
     ) -> [usize; N] {
-        self.walk.begin(name, parameters, cost, result)
+        let values = self.walk.begin(name, parameters, cost, result);
+        self.subgroup = 0;
+        if N > 0 && self.chip.chooses_subgroups {
+            let sizes = [self.chip.smallest_subgroup, self.chip.subgroup];
+            let [first, last] = sizes.map(|size| size.ilog2() as usize - 3);
+            let sizes = &SUBGROUP_SIZES[first..=last];
+            self.subgroup = self.walk.add_parameter(parameter("subgroup", 0, sizes));
+        }
+        values
     }
 
     /// Opens a stage that has nothing to tune, and whose cost is mostly that of being launched.
@@ -75,12 +87,18 @@ impl Planner<'_> {
 
     pub fn kernel(&self, name: &'static str) -> Variant {
         let chip = self.chip;
-        Variant::of(name).with("SUBGROUPS", chip.subgroup > 0).with("ROLLED", chip.is_frugal)
+        let kernel = Variant::of(name).in_subgroups_of(self.subgroup);
+        kernel.with("SUBGROUPS", chip.subgroup > 0).with("ROLLED", chip.is_frugal)
+    }
+
+    /// As the open stage's kernels find it.
+    pub fn stage_chip(&self) -> Chip {
+        if self.subgroup > 0 { Chip { subgroup: self.subgroup, ..self.chip } } else { self.chip }
     }
 
     /// One that multiplies tiles, on cooperative matrices if the chip has them.
     pub fn tile_kernel(&self, name: &'static str) -> Variant {
-        self.chip.for_tiles(self.kernel(name))
+        self.stage_chip().for_tiles(self.kernel(name))
     }
 
     /// One that multiplies in the registers of so many warps.

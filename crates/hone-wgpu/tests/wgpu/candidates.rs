@@ -83,6 +83,36 @@ fn thorough_without_optional_features() {
     check(Chip::plain, 256, CacheFormat::F16);
 }
 
+/// Every kernel that has the parameter takes this value, which is not its default.
+pub fn check_value(chip: impl Fn(Chip) -> Chip, name: &str, value: u32) {
+    let (graph, format) = (sample_model(256, 256), CacheFormat::K8V4);
+    let expected = play(&mut Reference::new(graph.clone(), format));
+    let (mut gpu, mut changed) = (load(chip, graph, format), 0);
+    for (sequences, rows_each) in STEPS {
+        gpu.focus(Workload { sequences, rows_each, depth: 0 });
+        for (index, kernel) in gpu.kernels().iter().enumerate() {
+            let Some(at) = kernel.parameters.iter().position(|it| it.name == name) else {
+                continue;
+            };
+            let mut setting = kernel.defaults();
+            assert!(setting[at] != value && kernel.parameters[at].values.contains(&value));
+            (setting[at], changed) = (value, changed + 1);
+            gpu.apply(index, &setting);
+        }
+    }
+    let errors = play(&mut gpu).into_iter().zip(&expected).map(|(a, b)| relative_error(&a, b));
+    let error = errors.fold(0.0, f64::max);
+    println!("{changed} kernels: off by at most {error:.4}");
+    assert!(changed > 0 && error < 5e-2);
+    assert_eq!(gpu.given_up(), []);
+}
+
+#[test]
+#[ignore = "needs a device with cooperative matrices"]
+fn thorough_tiles_can_go_without_matrices() {
+    check_value(whole, "matrices", 0);
+}
+
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
 fn a_trial_times_every_kernel_and_leaves_no_trace() {

@@ -1,11 +1,19 @@
-//! All but the translation to Metal needs a device, and a software one will do:
+//! All but the checks of other machines' source need a device, and a software one will do:
 //! `cargo test -p hone-wgpu -- --include-ignored`. Tests named `thorough` take long on such a one.
 
 mod candidates;
 mod conformance;
+#[cfg(target_os = "linux")]
+mod emulated;
+mod fallbacks;
 mod faults;
 mod memory;
 mod metal;
+mod models;
+#[cfg(target_os = "linux")]
+mod radeon;
+#[cfg(not(target_vendor = "apple"))]
+mod spirv;
 mod split;
 
 use std::sync::LazyLock;

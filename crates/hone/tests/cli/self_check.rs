@@ -130,17 +130,31 @@ fn vulkan_gives_up_its_matrices_for_a_weight_beyond_f16() {
 
 fn plant_kernel(home: &Home, when: &str) {
     let source = include_str!("../../../hone-cuda/kernels/small_gemm.cu");
-    assert!(source.contains(PLANTED[0]));
+    plant(home, "small_gemm.cu", source, [PLANTED[0], &PLANTED[1].replace("WHEN", when)]);
+}
+
+fn plant(home: &Home, file: &str, source: &str, [old, new]: [&str; 2]) {
+    assert!(source.contains(old));
     fs::create_dir(home.path("kernels")).unwrap();
-    let wrong = source.replace(PLANTED[0], &PLANTED[1].replace("WHEN", when));
-    fs::write(home.path("kernels/small_gemm.cu"), wrong).unwrap();
+    fs::write(home.path("kernels").join(file), source.replace(old, new)).unwrap();
 }
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
-fn cuda_is_passed_over_for_a_kernel_that_is_slightly_wrong() {
+fn cuda_goes_without_an_optional_kernel_that_is_slightly_wrong() {
     let home = checking_home(&[DENSE]);
     plant_kernel(&home, "true");
+    let said = load(&home, DENSE, "cuda");
+    assert!(said.contains("warning: cuda runs this model on its plainest kernels, since "));
+    assert!(said.contains("% off") && said.contains(" on cuda ("));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn cuda_is_passed_over_if_even_its_plainest_kernel_is_slightly_wrong() {
+    let (home, source) =
+        (checking_home(&[DENSE]), include_str!("../../../hone-cuda/kernels/gemv.cu"));
+    plant(&home, "gemv.cu", source, ["return sum;", "return 1.07f * sum;"]);
     let said = load(&home, DENSE, "cuda,cpu");
     assert!(said.contains("warning: cuda cannot run this model, since ") && said.contains("% off"));
     assert!(said.contains(" on cpu (") && said.contains("with a k8v4 cache"));

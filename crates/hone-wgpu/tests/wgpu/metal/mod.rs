@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use hone_graph::{Builder, CacheFormat, Graph, Head, Norm};
-use hone_testkit::preset_graph;
-use hone_weights::{Tensor, TensorType};
-use hone_wgpu::{Chip, Fragments, Variant, sample_model, variants};
+use hone_graph::{CacheFormat, parallel};
+use hone_wgpu::{Chip, Fragments, Variant, sample_model};
 use naga::back::msl;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+
+use crate::models::{self, ARC, RADEON, candidates, check_each, defaults};
 
 /// What a device must offer, and half of Apple's limit.
 const MOST_THREADS: u32 = 512;
 
-fn validate(source: &str) -> Result<(naga::Module, ModuleInfo), String> {
+pub fn validate(source: &str) -> Result<(naga::Module, ModuleInfo), String> {
     let module = naga::front::wgsl::parse_str(source).map_err(|it| it.emit_to_string(source))?;
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
     Ok((module, info.map_err(|it| it.emit_to_string(source))?))
@@ -65,7 +65,7 @@ fn compile(sources: impl Iterator<Item = (String, String)>) -> Result<(), String
 fn translate(variant: &Variant, chip: Chip) -> Result<(), String> {
     let (module, info) = validate(&variant.source())?;
     // Metal has no larger matrices.
-    if chip.matrix <= 8 {
+    if chip.matrix <= 8 && chip.narrow_matrix == 0 {
         to_metal(&module, &info)?;
     }
 
@@ -83,93 +83,73 @@ fn translate(variant: &Variant, chip: Chip) -> Result<(), String> {
     }
 }
 
-/// Zeros of one type, in every kernel that reads weights.
-fn model_of(kind: TensorType) -> Graph {
-    let mut g = Builder::default();
-    let table = g.weight(&Tensor::new("table", kind, &[256, 8], vec![0; kind.bytes_for(2048)]));
-    let norm =
-        Norm { weight: g.weight(&Tensor::from_f32("norm", &[256], &[0.0; 256])), epsilon: 1.0 };
-    let x = g.embed(table, 1.0);
-    g.logits(x, Head { norm, weight: table, cap: None });
-    g.finish().unwrap()
-}
-
-/// Every tensor type, head size and cache format, and the families whose ops the sample lacks.
-fn models() -> Vec<(Graph, CacheFormat)> {
-    let families = ["tiny-gemma4", "tiny-gemma4-moe", "tiny-lfm2", "tiny-nemotron_h"]
-        .map(|it| preset_graph(it, "f32"));
-    let others = TensorType::ALL.map(model_of).into_iter().chain(families);
-    let of_size = |size| CacheFormat::ALL.map(|format| (sample_model(256, size), format));
-    let sizes = [64, 128, 256, 512].into_iter().flat_map(of_size);
-    sizes.chain(others.map(|graph| (graph, CacheFormat::F16))).collect()
-}
-
-fn check(chip: Chip, all: BTreeSet<Variant>) -> BTreeSet<&'static str> {
-    for variant in &all {
-        translate(variant, chip).unwrap_or_else(|fault| panic!("{variant}: {fault}"));
-    }
+/// In units that share the cost of the header.
+fn compile_all(all: BTreeSet<Variant>) {
     println!("{} variants", all.len());
-    all.iter().map(|variant| variant.kernel).collect()
+    let all = Vec::from_iter(all);
+    let of_unit = |unit: &&[Variant]| compile(unit.iter().map(|it| (it.to_string(), it.source())));
+    for outcome in parallel::map(&Vec::from_iter(all.chunks(40)), parallel::cores(), of_unit) {
+        outcome.unwrap_or_else(|it| panic!("{it}"));
+    }
 }
 
 fn every_model_and_one_models_candidates() -> BTreeSet<Variant> {
-    let defaults =
-        models().into_iter().map(|(graph, format)| variants(graph, format, Chip::APPLE, false));
-    let candidates = variants(sample_model(256, 128), CacheFormat::K8V4, Chip::APPLE, true);
-    defaults.chain([candidates]).flat_map(Result::unwrap).collect()
+    &defaults(&models::of_every_kind(), Chip::APPLE) | &candidates(&models::sample(), Chip::APPLE)
+}
+
+/// What a Mac falls back to.
+fn of_fallbacks(models: &models::Models) -> impl Iterator<Item = Variant> {
+    Chip::APPLE.fallbacks().into_iter().flat_map(|chip| defaults(models, chip))
 }
 
 #[test]
 fn kernels_translate_within_apples_limits() {
     assert_eq!(Chip::APPLE.workgroup_bytes, 32 << 10);
-    let kernels = check(Chip::APPLE, every_model_and_one_models_candidates());
-    assert_eq!(kernels.len(), 26, "a kernel is missing from {kernels:?}");
+    let all = every_model_and_one_models_candidates();
+    let kernels = BTreeSet::from_iter(all.iter().map(|variant| variant.kernel));
+    assert_eq!(kernels.len(), 27, "a kernel is missing from {kernels:?}");
+    check_each(all, |it| translate(it, Chip::APPLE));
 }
 
 #[test]
 #[ignore = "needs clang-19"]
 fn kernels_pass_a_strict_compiler() {
     let mut all = every_model_and_one_models_candidates();
-    // What a Mac falls back to.
-    for chip in Chip::APPLE.fallbacks() {
-        all.extend(variants(sample_model(256, 128), CacheFormat::K8V4, chip, false).unwrap());
-    }
-    println!("{} variants", all.len());
-    compile(all.iter().map(|it| (it.to_string(), it.source()))).unwrap_or_else(|it| panic!("{it}"));
+    all.extend(candidates(&models::flagship(), Chip::APPLE));
+    all.extend(of_fallbacks(&models::sample()));
+    compile_all(all);
 }
 
-/// naga translates this, and the first release's peak kernel had it.
+/// naga translates its sum of matrices, which Metal lacks.
 #[test]
 #[ignore = "needs clang-19"]
-fn the_strict_compiler_refuses_a_sum_of_matrices() {
-    let all = variants(model_of(TensorType::F32), CacheFormat::F16, Chip::APPLE, false).unwrap();
-    let peak = all.iter().find(|it| it.kernel == "peak_flops").unwrap().source();
-    let adding = peak.replace("coopStoreT(sums0,", "coopStoreT(sums0 + sums1,");
-    let refusal = compile([("peak_flops".into(), adding)].into_iter()).unwrap_err();
+fn the_strict_compiler_refuses_the_first_releases_peak_kernel() {
+    let peak = include_str!("first_release_peak.wgsl");
+    let check = |source: String| compile([("peak".into(), source)].into_iter());
+    let refusal = check(peak.into()).unwrap_err();
     assert!(refusal.contains("invalid operands to binary expression"), "{refusal}");
+    check(peak.replace("sums0 + sums1 + sums2 + sums3", "sums0")).unwrap();
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "needs clang-19, and takes minutes"]
 fn thorough_every_candidate_of_every_model() {
-    let wide = (sample_model(4096, 128), CacheFormat::K8V4);
-    let all = models()
-        .into_iter()
-        .chain([wide])
-        .map(|(graph, format)| variants(graph, format, Chip::APPLE, true));
-    check(Chip::APPLE, all.flat_map(Result::unwrap).collect());
+    let models = models::all();
+    let mut all = candidates(&models, Chip::APPLE);
+    all.extend(of_fallbacks(&models));
+    check_each(all.clone(), |it| translate(it, Chip::APPLE));
+    compile_all(all);
 }
 
-/// Kernels that no software device can run: NVIDIA's and AMD's, and those of a Mac with Intel's GPU.
+/// Kernels that no software device can run, and those of a Mac with Intel's GPU.
 #[test]
 fn other_chips_keep_within_their_limits() {
     let cramped = Chip { workgroup_bytes: 32 << 10, ..Chip::DISCRETE };
     let intel = Chip { smallest_subgroup: 8, fragments: Fragments::Absent, ..cramped };
-    let amd = Chip { subgroup: 64, smallest_subgroup: 32, workgroup_bytes: 64 << 10, ..intel };
     let emulating = Chip { fragments: Fragments::Emulated, ..Chip::APPLE };
-    for chip in [Chip::DISCRETE, amd, intel, emulating, Chip::APPLE.plain()] {
-        let of_size =
-            |size| variants(sample_model(256, size), CacheFormat::K8V4, chip, true).unwrap();
-        check(chip, [64, 128, 256, 512].into_iter().flat_map(of_size).collect());
+    let models = [64, 128, 256, 512].map(|size| (sample_model(256, size), CacheFormat::K8V4));
+    for chip in [Chip::DISCRETE, RADEON, intel, emulating, Chip::APPLE.plain()] {
+        check_each(candidates(&models.to_vec(), chip), |it| translate(it, chip));
     }
+    check_each(candidates(&models::sample(), ARC), |it| translate(it, ARC));
 }
