@@ -4,6 +4,7 @@
 pub mod cpu_probe;
 mod discovery;
 mod errors;
+mod examined_device;
 pub mod executable;
 pub mod fingerprint;
 mod footprint;
@@ -17,8 +18,12 @@ mod wgpu_check;
 mod zero_model;
 
 pub use discovery::{allowed_devices, free_memory, report_cpu_fallback, usable_devices};
+pub use examined_device::ExaminedDevice;
 pub use footprint::{footprint_on, read_footprint};
 pub use gpu_probe::probe_gpus;
+pub use hone_gpu::GivenUp;
+pub use hone_wgpu::sample_model;
 pub use host_memory::HostMemory;
 pub use open_device::{OpenDevice, TunableDevice, open_device};
 pub use wgpu_check::check_gpu;
+pub use zero_model::ZeroModel;

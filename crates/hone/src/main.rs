@@ -48,7 +48,7 @@ enum Command {
     Disconnect(connect::Disconnect),
     /// Run a coding agent on a local model, with none of its files changed
     Launch(launch::Arguments),
-    /// Look for what keeps an agent from working, and say how to fix it
+    /// Look for what keeps an agent from working; with --report, test each device
     Doctor(doctor::Arguments),
     /// Have the server start when you log in
     Service(service::Arguments),
@@ -71,6 +71,8 @@ enum Command {
     #[command(hide = true)]
     CheckGpu { number: usize },
     #[command(hide = true)]
+    CheckDevice(doctor::CheckDevice),
+    #[command(hide = true)]
     ServeForLaunch(serve::Arguments),
 }
 
@@ -85,6 +87,7 @@ fn main() -> ExitCode {
         Command::Recommend(arguments) => recommend::run(&arguments),
         Command::ProbeGpus => probe_gpus(),
         Command::CheckGpu { number } => check_gpu(number),
+        Command::CheckDevice(arguments) => doctor::check_device(&arguments),
         Command::Pull(arguments) => models::pull(&arguments),
         Command::List(arguments) => models::list(&arguments),
         Command::Show(arguments) => show::run(&arguments),

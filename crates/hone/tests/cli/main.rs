@@ -15,6 +15,7 @@ mod owner_token;
 mod prompts;
 mod python_clients;
 mod recommend;
+mod report;
 mod rig;
 mod saved_context;
 mod self_check;
