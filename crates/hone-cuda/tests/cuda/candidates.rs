@@ -3,8 +3,9 @@
 use hone_gpu::candidates;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Graph, Output, Span, Step, Workload};
-use hone_testkit::{Random, relative_error};
-use hone_tune::Tunable;
+use hone_models::Checkpoint;
+use hone_testkit::{Random, preset, relative_error};
+use hone_tune::{Phase, Tunable};
 use hone_weights::TensorType;
 
 use crate::model::{VOCABULARY, model, other_model};
@@ -102,5 +103,19 @@ fn chosen_kernels_run_after_the_candidates_are_unloaded() {
     cuda.compile_ahead().unwrap();
     for (actual, expected) in play(&mut cuda).iter().zip(&expected) {
         assert!(relative_error(actual, expected) < 1e-2);
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn the_tuner_reaches_the_draft_entry() {
+    let checkpoint = Checkpoint::open(&preset("tiny-nemotron_h_moe-mtp", "f32")).unwrap();
+    let mut cuda = crate::load(checkpoint.graph_with_mtp().unwrap(), CacheFormat::K8V4);
+    let kernels = cuda.kernels();
+    // Decoding comes first, and its last workload is a prefill.
+    let first = kernels.iter().rposition(|it| it.phase == Phase::Prefill).unwrap() + 1;
+    assert!(kernels[first..].iter().any(|it| !it.parameters.is_empty()), "it has none to tune");
+    for (index, kernel) in kernels.iter().enumerate().skip(first) {
+        assert!(cuda.verify(index, &kernel.defaults()), "{} cannot run", kernel.name);
     }
 }
