@@ -18,17 +18,34 @@ pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     Vec::from_iter(found.map(|entry| entry.path())).into_iter()
 }
 
-/// Keeps the user's logins, sessions and extensions in reach. A name that is taken is left, and
-/// so is everything where Windows allows no links.
+pub fn with_ending(path: &Path, ending: &str) -> PathBuf {
+    [path.as_os_str(), ending.as_ref()].join(OsStr::new("")).into()
+}
+
+/// Whether a copy has to stand in for a link to this.
+pub fn needs_copy(path: &Path) -> bool {
+    cfg!(windows) && path.is_file()
+}
+
+/// Keeps the user's logins, sessions and extensions in reach. A name that is taken is left.
+#[cfg(unix)]
 pub fn link(original: &Path, link: PathBuf) -> Option<PathBuf> {
-    #[cfg(unix)]
     let made = std::os::unix::fs::symlink(original, &link);
-    #[cfg(windows)]
-    let made = match original.is_dir() {
-        true => std::os::windows::fs::symlink_dir(original, &link),
-        false => std::os::windows::fs::symlink_file(original, &link),
-    };
     (made.is_ok() || fs::read_link(&link).is_ok_and(|it| it == original)).then_some(link)
+}
+
+/// A junction needs no privilege, but leads only to a folder on a drive of this machine.
+#[cfg(windows)]
+pub fn link(original: &Path, link: PathBuf) -> Option<PathBuf> {
+    let leads_there = || link.is_symlink() && link.is_dir();
+    if original.is_dir() && link.symlink_metadata().is_err() {
+        let _ = junction::create(original, &link);
+        if !leads_there() {
+            // The attempt leaves an empty folder.
+            let _ = fs::remove_dir(&link);
+        }
+    }
+    leads_there().then_some(link)
 }
 
 /// What cannot be moved or linked stays, where the next launch finds it.
@@ -42,9 +59,7 @@ pub fn move_and_link(made: PathBuf, original: &Path) {
         return;
     }
     for ending in JOURNALS {
-        let [from, to] =
-            [&*made, original].map(|it| [it.as_os_str(), ending.as_ref()].join(OsStr::new("")));
-        let _ = fs::rename(from, to);
+        let _ = fs::rename(with_ending(&made, ending), with_ending(original, ending));
     }
 }
 

@@ -10,6 +10,7 @@ use hone_graph::{
 };
 
 use crate::Level;
+use crate::cores::performance_threads;
 use crate::executor::{Executor, Sequence};
 use crate::recurrent::RecurrentState;
 use crate::setting::{PHASES, SearchSpace, Setting, phase_index};
@@ -44,7 +45,8 @@ impl Cpu {
     pub fn load(graph: Graph, options: Options) -> Result<Self, DeviceError> {
         let space = allowed_space(options).map_err(DeviceError::Failed)?;
         let executor = Executor::new(&graph, options.cache, space)?;
-        let settings = graph.all_ops().iter().map(|op| [space.default_setting(op); _]).collect();
+        let defaults = |op| PHASES.map(|phase| space.default_setting(op, phase));
+        let settings = graph.all_ops().iter().map(defaults).collect();
         let trials = Trials::new(&graph, options.cache);
         let (step, finished) = Default::default();
         Ok(Self { graph, space, settings, executor, trials, step, finished })
@@ -68,7 +70,8 @@ fn allowed_space(options: Options) -> Result<SearchSpace, String> {
     if !(1..=MAX_THREADS).contains(&threads) {
         return Err(format!("cannot run on {threads} threads; choose 1 to {MAX_THREADS}"));
     }
-    Ok(SearchSpace { level, threads })
+    let fast_threads = performance_threads().filter(|_| options.threads.is_none());
+    Ok(SearchSpace { level, threads, fast_threads: fast_threads.unwrap_or(threads).min(threads) })
 }
 
 impl Part for Cpu {

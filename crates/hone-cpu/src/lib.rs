@@ -5,6 +5,7 @@
 
 mod affinity;
 mod attention;
+mod cores;
 mod device;
 mod executor;
 mod matmul;
@@ -20,6 +21,9 @@ mod tuning;
 mod weights;
 mod windows;
 
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub use cores::linux_performance_threads;
 pub use device::{Cpu, Options};
 pub use simd::Level;
 #[doc(hidden)]

@@ -64,15 +64,18 @@ pub struct SearchSpace {
     /// The highest level.
     pub level: Level,
     pub threads: usize,
+    /// Those of them that performance cores can run.
+    pub fast_threads: usize,
 }
 
 impl SearchSpace {
-    pub fn default_setting(self, op: &Op) -> Setting {
+    pub fn default_setting(self, op: &Op, phase: Phase) -> Setting {
         let is_mapped = matches!(op, Op::AddExperts { .. });
         let wide = self.level == Level::Avx512;
         Setting {
             level: self.level,
-            threads: self.threads,
+            // A job of few rows is short, so it would wait for an efficiency core's last task.
+            threads: if phase == Phase::Prefill { self.threads } else { self.fast_threads },
             tile: if wide { 8 } else { 4 },
             rows: match op {
                 Op::Attend { .. } => 64,
@@ -87,7 +90,7 @@ impl SearchSpace {
     }
 
     pub fn parameters(self, op: &Op, phase: Phase) -> Vec<Parameter> {
-        let mut default = self.default_setting(op);
+        let mut default = self.default_setting(op, phase);
         let parameter = |(knob, mut values): (Knob, Vec<usize>)| {
             let (name, default) = knob.access(&mut default, None);
             values.push(default);
@@ -101,7 +104,7 @@ impl SearchSpace {
 
     /// The setting for one value of each of [`SearchSpace::parameters`].
     pub fn setting(self, op: &Op, phase: Phase, values: &[u32]) -> Setting {
-        let mut setting = self.default_setting(op);
+        let mut setting = self.default_setting(op, phase);
         for ((knob, allowed), &value) in self.knobs(op, phase).into_iter().zip(values) {
             // Stored results may have been edited.
             knob.access(&mut setting, Some(value as usize).filter(|it| allowed.contains(it)));
@@ -143,8 +146,9 @@ impl SearchSpace {
         let levels = levels.filter(|&level| level <= self.level).map(|level| level as usize);
         knobs.push((Knob::Level, levels.collect()));
         // Memory is often saturated by fewer threads, and half may be hardware threads.
-        let shares = [self.threads / 4, self.threads / 2, self.threads * 3 / 4];
-        let threads = shares.into_iter().filter(|&threads| threads >= 2).chain([self.threads]);
+        let (all, fast) = (self.threads, self.fast_threads);
+        let shares = [all / 4, all / 2, all * 3 / 4, fast / 2];
+        let threads = shares.into_iter().filter(|&threads| threads >= 2).chain([fast, all]);
         knobs.push((Knob::Threads, threads.collect()));
         knobs
     }

@@ -29,3 +29,26 @@ fn a_panic_reaches_the_caller_and_spares_the_pool() {
     });
     assert_eq!(sum.into_inner(), 63 * 64 / 2);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn efficiency_cores_are_told_from_performance_cores() {
+    let count = |name: &str, files: Vec<(String, String)>| {
+        let devices = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("cores").join(name);
+        for (path, text) in files {
+            std::fs::create_dir_all(devices.join(&path).parent().unwrap()).unwrap();
+            std::fs::write(devices.join(path), text + "\n").unwrap();
+        }
+        hone_cpu::linux_performance_threads(&devices)
+    };
+    let capacities = |list: &[u32]| {
+        let file = |(cpu, it): (usize, &u32)| {
+            (format!("system/cpu/cpu{cpu}/cpu_capacity"), it.to_string())
+        };
+        Vec::from_iter(list.iter().enumerate().map(file))
+    };
+    assert_eq!(count("intel", vec![("cpu_core/cpus".into(), "0-11,14".into())]), Some(13));
+    assert_eq!(count("arm", capacities(&[718, 997, 731, 1017, 1024])), Some(3));
+    assert_eq!(count("alike", capacities(&[1024; 4])), Some(4));
+    assert_eq!(count("untold", Vec::new()), None);
+}

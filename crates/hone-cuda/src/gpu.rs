@@ -37,11 +37,9 @@ impl Unavailable {
             Self::OldDriver => Some("update the driver"),
             Self::NoGpu(_) => Some("check `nvidia-smi` and CUDA_VISIBLE_DEVICES"),
             Self::OldGpu(_) => None,
-            Self::NoCompiler(_) => Some(if cfg!(target_os = "linux") {
-                "`hone tune MODEL` offers to fetch it; without a terminal, set HONE_FETCH_NVRTC=1"
-            } else {
-                "install the CUDA toolkit, or name NVRTC's folder in HONE_NVRTC"
-            }),
+            Self::NoCompiler(_) => Some(
+                "`hone tune MODEL` offers to fetch it; without a terminal, set HONE_FETCH_NVRTC=1",
+            ),
             Self::Driver(_) => Some("check `nvidia-smi`; a driver update needs a restart"),
         }
     }

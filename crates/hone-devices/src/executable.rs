@@ -36,7 +36,8 @@ impl Subprocess {
     pub fn start(arguments: &[&str]) -> io::Result<Self> {
         let mut command = Command::new(path()?);
         command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let (mut child, (sender, lines)) = (command.spawn()?, mpsc::channel());
+        let mut child = hone_process::spawn_bound(&mut command)?;
+        let (sender, lines) = mpsc::channel();
         let output = BufReader::new(child.stdout.take().expect("it is piped"));
         thread::spawn(move || {
             output.lines().map_while(Result::ok).all(|it| sender.send(it).is_ok())

@@ -18,8 +18,13 @@ impl HostMemory {
     pub fn now() -> Self {
         let wanted = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
         let system = System::new_with_specifics(wanted);
-        let [total, available] =
-            [system.total_memory(), system.available_memory()].map(|it| it as usize);
+        // What macOS calls available includes all that other programs hold uncompressed. Its used
+        // memory is Activity Monitor's: programs', wired and compressed pages.
+        let available = match cfg!(target_os = "macos") {
+            true => system.total_memory().saturating_sub(system.used_memory()),
+            false => system.available_memory(),
+        };
+        let [total, available] = [system.total_memory(), available].map(|it| it as usize);
         let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         Self { total, available }.within_groups(Path::new("/sys/fs/cgroup"), &groups)
     }

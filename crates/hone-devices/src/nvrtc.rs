@@ -14,28 +14,42 @@ use hone_store::{Archive, Hub, Progress};
 use crate::discovery::cuda_gpus;
 
 const SERVER: &str = "https://developer.download.nvidia.com/compute/cuda/redist";
-const FILES: &[(&str, &str)] = &[
+const LINUX_FILES: &[(&str, &str)] = &[
     ("lib/libnvrtc.so.12.9.86", "libnvrtc.so.12"),
     ("lib/libnvrtc-builtins.so.12.9.86", "libnvrtc-builtins.so.12.9"),
     ("LICENSE", "LICENSE"),
 ];
+const WINDOWS_FILES: &[(&str, &str)] = &[
+    ("bin/nvrtc64_120_0.dll", "nvrtc64_120_0.dll"),
+    ("bin/nvrtc-builtins64_129.dll", "nvrtc-builtins64_129.dll"),
+    ("LICENSE", "LICENSE"),
+];
 
-/// Version 12.9 works with every driver and GPU that hone supports.
+/// Version 12.9 works with every driver and GPU that hone supports. The sizes and checksums are
+/// those of NVIDIA's `redistrib_12.9.1.json`.
 fn archive() -> Option<Archive<'static>> {
-    let (path, size, sha256) = match (std::env::consts::OS, std::env::consts::ARCH) {
+    let (path, size, sha256, files) = match (std::env::consts::OS, std::env::consts::ARCH) {
         ("linux", "x86_64") => (
             "cuda_nvrtc/linux-x86_64/cuda_nvrtc-linux-x86_64-12.9.86-archive.tar.xz",
             114_231_976,
             "82913658363892dbc0f2638b070476234476e06e084fed60db861cb7e161a6af",
+            LINUX_FILES,
         ),
         ("linux", "aarch64") => (
             "cuda_nvrtc/linux-sbsa/cuda_nvrtc-linux-sbsa-12.9.86-archive.tar.xz",
             53_265_740,
             "fb2d50c791465f333fc2236d2419170cf7a7886f48dd9b967a10f8233c686029",
+            LINUX_FILES,
+        ),
+        ("windows", "x86_64") => (
+            "cuda_nvrtc/windows-x86_64/cuda_nvrtc-windows-x86_64-12.9.86-archive.zip",
+            314_608_748,
+            "1aa0644fa53c8ca34cdc73db17bcc73530557bdd3f582c7bfdbd7916c8b48f65",
+            WINDOWS_FILES,
         ),
         _ => return None,
     };
-    Some(Archive { path, size, sha256, files: FILES })
+    Some(Archive { path, size, sha256, files })
 }
 
 /// It reads as a sentence without its full stop.

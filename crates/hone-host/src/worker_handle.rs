@@ -1,14 +1,16 @@
 //! The server's view of one model's process.
 
 use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use hone_devices::executable;
 use hone_engine::Stats;
+use hone_messages::note;
 use hone_server::Sink;
 use serde_json::{Value, json};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
@@ -74,10 +76,16 @@ impl Worker {
     ) -> io::Result<Self> {
         let mut command = Command::new(executable::path()?);
         command.arg("model-process").stdin(Stdio::piped()).stdout(Stdio::piped());
+        if cfg!(windows) {
+            // Detached, it cannot write to the server's console.
+            command.stderr(Stdio::piped());
+        }
         // Ctrl-C is for the server, which has the process save first.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        let mut child = command.spawn()?;
+        let mut child = hone_process::spawn_bound(hone_process::detach(&mut command))?;
+        if let Some(stderr) = child.stderr.take() {
+            let lines = BufReader::new(stderr).split(b'\n').map_while(Result::ok);
+            thread::spawn(|| lines.for_each(|line| note!("{}", String::from_utf8_lossy(&line))));
+        }
         let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("two pipes");
         let ((orders, outbox), setup) = (mpsc::channel::<ToWorker>(), offer.setup.clone());
         thread::spawn(move || {

@@ -33,3 +33,4 @@ pub use config::Config;
 pub use inference::{Api, requests_in};
 pub use models::{ModelInfo, Models, Sink};
 pub use serve::{bind, serve, serve_forever};
+pub use signals::request_stop;

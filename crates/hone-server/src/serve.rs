@@ -3,18 +3,13 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::serve::ListenerExt;
 use tokio::sync::oneshot;
 
 use crate::readiness::Readiness;
 use crate::shutdown::{self, InFlight};
-use crate::signals::Signals;
-use crate::{Config, Models, routes};
-
-/// How long running replies get to finish once the server is told to stop.
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(300);
+use crate::{Config, Models, routes, signals};
 
 /// Refuses an address that other machines can reach, unless there is an API key.
 pub fn bind(host: &str, port: u16, config: &Config) -> io::Result<TcpListener> {
@@ -27,17 +22,17 @@ pub fn bind(host: &str, port: u16, config: &Config) -> io::Result<TcpListener> {
     TcpListener::bind(&addresses[..])
 }
 
-/// Serves until SIGTERM, SIGHUP or Ctrl-C, and then lets running replies finish. A second signal
-/// ends them.
+/// Serves until SIGTERM, SIGHUP, Ctrl-C, their like on Windows or `request_stop`, and then lets
+/// running replies finish. A second signal ends them.
 pub fn serve(listener: TcpListener, models: Arc<dyn Models>, config: Config) -> io::Result<()> {
     run(async {
-        let mut signals = Signals::new()?;
+        let mut signals = signals::listen()?;
         let (signalled, stop) = oneshot::channel();
         let stop = async move { stop.await.unwrap_or_default() };
         let forced_exit = async {
-            signals.next().await;
+            let drain_time = signals.recv().await.unwrap_or_default();
             let _ = signalled.send(());
-            let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, signals.next()).await;
+            let _ = tokio::time::timeout(drain_time, signals.recv()).await;
         };
         tokio::select! {
             served = accept(listener, models, config, stop) => served,

@@ -57,12 +57,15 @@ pub fn launchd(launch: &Launch, environment: &Environment) -> Definition {
         )
     };
     let setting = |(name, value): &(_, String)| format!("<key>{name}</key>{}", string(value));
+    // launchd throttles a job of any other type, and by default kills one 20 s after SIGTERM.
     let text = format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<plist version=\"1.0\"><dict>\n\
          <key>Label</key><string>hone.serve</string>\n\
          <key>ProgramArguments</key><array>{}<string>serve</string></array>\n\
          <key>EnvironmentVariables</key><dict>{}</dict>\n\
          <key>StandardErrorPath</key>{}\n\
+         <key>ProcessType</key><string>Interactive</string>\n\
+         <key>ExitTimeOut</key><integer>90</integer>\n\
          <key>RunAtLoad</key><true/>\n\
          <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>\n\
          </dict></plist>\n",
@@ -112,5 +115,12 @@ mod tests {
             text(launchd).contains("<key>HONE_HOME</key><string>/a &lt;b&gt; &amp; 100%</string>")
         );
         assert!(text(log_on_script).ends_with("set \"HONE_HOME=/a <b> & 100%%\"\r\nstart \"hone\" /min \"/a <b> & 100%%/hone\" serve\r\n"));
+    }
+
+    #[test]
+    fn launchd_does_not_throttle_the_server() {
+        let launch = Launch { program: "hone".into(), home: "/h".into(), variables: Vec::new() };
+        let text = launchd(&launch, &Environment::default()).text;
+        assert!(text.contains("<key>ProcessType</key><string>Interactive</string>"));
     }
 }

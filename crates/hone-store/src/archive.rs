@@ -1,8 +1,8 @@
-//! Fetches a pinned `.tar.xz` archive, and keeps some of its files.
+//! Fetches a pinned `.tar.xz` or `.zip` archive, and keeps some of its files.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader};
-use std::path::Path;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hone_files::Lock;
@@ -56,15 +56,27 @@ impl Archive<'_> {
     }
 
     fn unpack(&self, archive: &Path, folder: &Path) -> io::Result<()> {
-        let reader = lzma_rust2::XzReader::new(BufReader::new(File::open(archive)?), true);
         let mut missing = self.files.to_vec();
-        for entry in tar::Archive::new(reader).entries()? {
-            let mut entry = entry?;
-            let path: std::path::PathBuf = entry.path()?.components().skip(1).collect();
+        let mut keep_if_wanted = |path: PathBuf, contents: &mut dyn Read| -> io::Result<()> {
+            let path: PathBuf = path.components().skip(1).collect();
             if let Some(place) = missing.iter().position(|(wanted, _)| path == Path::new(wanted)) {
                 let mut output = File::create(folder.join(missing.swap_remove(place).1))?;
-                io::copy(&mut entry, &mut output)?;
+                io::copy(contents, &mut output)?;
                 output.sync_all()?;
+            }
+            Ok(())
+        };
+        let reader = BufReader::new(File::open(archive)?);
+        if self.path.ends_with(".zip") {
+            let mut zip = zip::ZipArchive::new(reader)?;
+            for index in 0..zip.len() {
+                let mut entry = zip.by_index(index)?;
+                keep_if_wanted(entry.mangled_name(), &mut entry)?;
+            }
+        } else {
+            for entry in tar::Archive::new(lzma_rust2::XzReader::new(reader, true)).entries()? {
+                let mut entry = entry?;
+                keep_if_wanted(entry.path()?.into_owned(), &mut entry)?;
             }
         }
         missing

@@ -57,13 +57,7 @@ pub fn open_in_browser() {
 
 fn hone() -> io::Result<Command> {
     let name = format!("hone{}", env::consts::EXE_SUFFIX);
-    let command = Command::new(env::current_exe()?.with_file_name(name));
-    #[cfg(windows)]
-    let command = {
-        const CREATE_NO_WINDOW: u32 = 0x0800_0000;
-        let mut command = command;
-        std::os::windows::process::CommandExt::creation_flags(&mut command, CREATE_NO_WINDOW);
-        command
-    };
+    let mut command = Command::new(env::current_exe()?.with_file_name(name));
+    hone_process::detach(&mut command);
     Ok(command)
 }

@@ -77,6 +77,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    hone_process::refuse_power_throttling();
     let result = match Command::parse() {
         Command::Run(arguments) => run::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),

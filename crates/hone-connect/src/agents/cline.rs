@@ -8,7 +8,7 @@ use serde_json::json;
 use super::sub_agent_files::sub_agent_files;
 use crate::agent::{Agent, EnvVariables, LaunchFolder, LaunchMode};
 use crate::key_context::edit_at;
-use crate::symlinks::{entries, link, remove_links};
+use crate::symlinks::{entries, link, needs_copy, remove_links};
 use crate::{ConnectError, Environment, Key, KeyContext, Ownership, ServedModel, SettingsFile};
 
 const FILE_VARIABLE: &str = "CLINE_PROVIDER_SETTINGS_PATH";
@@ -94,6 +94,12 @@ fn with_sub_agents(
         let text = edited.or_else(|| SettingsFile(&path).read().ok().flatten());
         SettingsFile(&agents.join(path.file_name().unwrap_or_default())).write(text.as_deref())?;
     }
-    entries(&own).for_each(|it| _ = link(&it, substitute.join(it.file_name().unwrap_or_default())));
+    for original in entries(&own) {
+        let place = substitute.join(original.file_name().unwrap_or_default());
+        match needs_copy(&original) {
+            true => _ = fs::copy(&original, &place).map_err(ConnectError::io(&place))?,
+            false => _ = link(&original, place),
+        }
+    }
     Ok(vec![("CLINE_DIR", substitute.into()), ("CLINE_DATA_DIR", data_folder(environment).into())])
 }

@@ -1,5 +1,6 @@
 //! Starting an agent on hone with none of hone's keys in the user's files.
 
+mod file_copy;
 mod relative_paths;
 mod sync_back;
 
@@ -17,6 +18,7 @@ use crate::{key, symlinks};
 /// One run of an agent, which has its folder to itself.
 pub struct PreparedLaunch {
     pub overrides: LaunchOverrides,
+    pub warnings: Vec<String>,
     folder: PathBuf,
     _lock: Lock,
 }
@@ -30,7 +32,7 @@ impl Connections {
     ) -> Result<PreparedLaunch, ConnectError> {
         let _lock = self.lock()?;
         let (folder, lock) = self.free_folder(agent)?;
-        sync_back(agent, &folder)?;
+        let mut warnings = sync_back(agent, &folder)?;
         let originals = (agent.files)(&self.environment);
         let source = originals[0].parent().unwrap_or(&folder).to_owned();
         let copy_of = |path: &PathBuf| folder.join(path.file_name().unwrap_or_default());
@@ -63,7 +65,7 @@ impl Connections {
         let variables = match agent.launch {
             LaunchMode::Layer(overrides) => {
                 let overrides = overrides(environment, &paths[0], layers);
-                return Ok(PreparedLaunch { overrides, folder, _lock: lock });
+                return Ok(PreparedLaunch { overrides, warnings, folder, _lock: lock });
             }
             LaunchMode::Folder(variable, _) => vec![(variable, folder.clone().into())],
             LaunchMode::File(variable, more) => {
@@ -71,17 +73,17 @@ impl Connections {
                 [vec![(variable, paths[0].clone().into())], more(&launch)?].concat()
             }
         };
-        link_and_record(&folder, &source, copies, &target.url)?;
+        warnings.extend(link_and_record(&folder, &source, copies, &target.url)?);
         let overrides = LaunchOverrides { arguments: Vec::new(), variables };
-        Ok(PreparedLaunch { overrides, folder, _lock: lock })
+        Ok(PreparedLaunch { overrides, warnings, folder, _lock: lock })
     }
 
-    /// Gives the user's files what the agent has changed in their copies.
+    /// Gives the user's files what the agent has changed in their copies. Returns warnings.
     pub fn finish_launch(
         &self,
         agent: &Agent,
         launched: PreparedLaunch,
-    ) -> Result<(), ConnectError> {
+    ) -> Result<Vec<String>, ConnectError> {
         let _lock = self.lock()?;
         sync_back(agent, &launched.folder)
     }

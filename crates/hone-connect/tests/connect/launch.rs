@@ -1,5 +1,4 @@
 //! Under `launch`, an agent's files behave as they do without hone.
-#![cfg(unix)]
 
 use std::fs;
 use std::path::PathBuf;
@@ -11,6 +10,7 @@ use crate::support::*;
 
 fn launch(user: &User) -> (PreparedLaunch, PathBuf) {
     let launched = user.connections.prepare_launch(agent("pi"), &target("a")).unwrap();
+    assert_eq!(launched.warnings, [""; 0]);
     let folder = launched.overrides.variables[0].1.clone().into();
     (launched, folder)
 }
@@ -52,7 +52,9 @@ fn what_is_changed_under_launch_reaches_the_users_files_even_after_a_kill() {
         edit(&path, &["meanwhile"], json!(true));
         match is_killed {
             true => drop(launched),
-            false => user.connections.finish_launch(agent("pi"), launched).unwrap(),
+            false => {
+                assert!(user.connections.finish_launch(agent("pi"), launched).unwrap().is_empty())
+            }
         }
 
         let (_launched, folder) = launch(&user);
@@ -84,6 +86,7 @@ fn opencode_keeps_the_settings_that_the_shell_gives_it() {
     assert!(layer["share"] == "disabled" && layer["model"] == "hone/a", "{layer}");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_database_takes_its_journal_along_and_no_journal_is_linked() {
     let user = User::new(&[]);

@@ -7,18 +7,25 @@ use ring::digest::{SHA256, digest};
 
 use crate::mock::{Fault, Mock};
 
-/// `top/lib/wanted.so.1`, which holds `kept`, and `top/lib/other`.
-const PACKED: &[u8] = include_bytes!("archive.tar.xz");
+#[test]
+fn a_tarball_is_installed_whole_or_not_at_all() {
+    check("a.tar.xz", include_bytes!("archive.tar.xz"));
+}
 
 #[test]
-fn an_archive_is_installed_whole_or_not_at_all() {
-    let (mock, home) = (Mock::start(&[("a.tar.xz", PACKED)]), tempfile::tempdir().unwrap());
+fn a_zip_file_is_installed_whole_or_not_at_all() {
+    check("a.zip", include_bytes!("archive.zip"));
+}
+
+/// The archive has `top/lib/wanted.so.1`, which holds `kept`, and `top/lib/other`.
+fn check(name: &'static str, packed: &'static [u8]) {
+    let (mock, home) = (Mock::start(&[(name, packed)]), tempfile::tempdir().unwrap());
+    let path = &format!("cache/{name}");
     let sha256: String =
-        digest(&SHA256, PACKED).as_ref().iter().map(|it| format!("{it:02x}")).collect();
+        digest(&SHA256, packed).as_ref().iter().map(|it| format!("{it:02x}")).collect();
     let folder = home.path().join("tools/compiler");
     let install = |files| {
-        let archive =
-            Archive { path: "cache/a.tar.xz", size: PACKED.len() as u64, sha256: &sha256, files };
+        let archive = Archive { path, size: packed.len() as u64, sha256: &sha256, files };
         archive.install(&mock.hub(), &folder, &mut |_| {})
     };
     let wanted = &[("lib/wanted.so.1", "wanted.so")][..];

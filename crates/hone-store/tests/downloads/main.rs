@@ -256,14 +256,22 @@ fn the_environment_names_the_home_the_mirror_the_token_and_the_proxy() {
             ("NO_PROXY", no_proxy),
             ("HF_TOKEN", "mine\n"),
         ];
-        let mut user = Command::new(std::env::current_exe().unwrap());
-        user.arg("the_environment").env_clear().envs(settings).env("AS_THE_USER", "");
+        let mut user = as_the_user("the_environment");
+        user.envs(settings);
         assert!(user.env("HONE_HOME", home.path()).output().unwrap().status.success());
         let requests = mock.take_requests();
         assert_eq!(requests[0].authorization.as_deref(), Some("Bearer mine"));
         assert!(requests.iter().all(|request| request.proxied == proxied));
         assert_eq!(store.list().unwrap().len(), 1);
     }
+}
+
+/// One of these tests, with an empty environment. Windows opens no socket without `SystemRoot`.
+fn as_the_user(test: &str) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.arg(test).env_clear().env("AS_THE_USER", "1");
+    command.envs(std::env::var_os("SystemRoot").map(|root| ("SystemRoot", root)));
+    command
 }
 
 /// Runs itself again as the user, who has run `hf auth login`.
@@ -273,17 +281,16 @@ fn the_saved_token_of_the_hubs_own_tool_is_used() {
         return assert_fetches(&Store::new(&hone_store::home()));
     }
     let cases = [
-        ("HOME", "", Some("Bearer saved")),
+        (if cfg!(windows) { "USERPROFILE" } else { "HOME" }, "", Some("Bearer saved")),
         ("XDG_CACHE_HOME", ".cache", Some("Bearer saved")),
         ("HF_HOME", ".cache/huggingface", Some("Bearer saved")),
         ("HF_TOKEN_PATH", ".cache/huggingface/token", Some("Bearer saved")),
         ("HF_HOME", "elsewhere", None),
     ];
-    for (variable, place, expected) in cases.into_iter().skip(cfg!(windows).into()) {
+    for (variable, place, expected) in cases {
         let (mock, _, home) = one_file();
         external_models::write(home.path().join(".cache/huggingface/token"), b"saved\r\n");
-        let mut user = Command::new(std::env::current_exe().unwrap());
-        user.arg("the_saved_token").env_clear().env("AS_THE_USER", "");
+        let mut user = as_the_user("the_saved_token");
         user.env("HF_ENDPOINT", &mock.url).env(variable, home.path().join(place));
         assert!(user.env("HONE_HOME", home.path()).output().unwrap().status.success());
         assert_eq!(mock.take_requests()[0].authorization.as_deref(), expected, "{variable}");

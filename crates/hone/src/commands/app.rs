@@ -33,8 +33,7 @@ pub fn run(Arguments { browser, port }: Arguments) -> Result<()> {
         command.envs(port.map(|port| ("HONE_PORT", port.to_string())));
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         // It outlives the terminal.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        hone_process::detach(&mut command);
         command.spawn().map_err(|error| Error::at(&program, error).hint("use --browser"))?;
         return Ok(());
     }

@@ -49,16 +49,23 @@ pub fn run(Arguments { agent, target: flags, rest }: Arguments) -> Result<()> {
 
     let launched = connections.prepare_launch(agent, &target)?;
     let LaunchOverrides { arguments, variables } = &launched.overrides;
-    let status = Command::new(&program).args(arguments).args(rest).envs(variables.clone()).status();
+    warn(&launched.warnings);
+    let mut command = Command::new(&program);
+    command.args(arguments).args(rest).envs(variables.clone());
+    let status = hone_process::run_in_foreground(&mut command);
     let status = status.map_err(|error| Error::at(&program, error))?;
-    if let Err(error) = connections.finish_launch(agent, launched) {
-        note!("warning: what was changed in {}'s settings is not saved yet: {error}", agent.title);
-    }
+    warn(&connections.finish_launch(agent, launched).unwrap_or_else(|error| {
+        vec![format!("what was changed in {}'s settings is not saved yet: {error}", agent.title)]
+    }));
     if let Some(mut server) = own_server {
         // Waiting closes its input first.
         server.wait()?;
     }
     process::exit(status.code().unwrap_or(1))
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note!("warning: {warning}"));
 }
 
 /// On a port of its own, so that no other agent comes to rely on it.
@@ -74,9 +81,8 @@ fn start_server(target: &mut Target, model: &Model, flags: &LoadSettings) -> Res
         .arg(&model.path)
         .args(flags_set(flags).iter().map(|(name, value)| as_flag(name, value)));
     command.envs(target.api_key.as_ref().map(|key| ("HONE_API_KEY", key)));
-    // Ctrl-C is meant for the agent.
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    // Ctrl-C is meant for the agent. Nor is it bound to this process: it saves after that has gone.
+    hone_process::detach(&mut command);
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::thread;
+use std::{process, thread};
 
 use clap::Parser;
 use hone_app::App;
@@ -35,7 +35,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
 pub fn exit_on_stdin_close() {
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        signal_hook::low_level::raise(signal_hook::consts::SIGTERM)
+        if !hone_server::request_stop() {
+            // It has not served yet, so there is nothing to save.
+            process::exit(0);
+        }
     });
 }
 

@@ -17,6 +17,9 @@ pub const SLIDING: &str = "tiny-gemma3-q4_k_m";
 /// One for each way in which a model keeps its context.
 pub const KINDS: [&str; 3] = [DENSE, HYBRID, SLIDING];
 
+/// The variable that names the user's own folder.
+pub const USER_HOME: &str = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
+
 pub fn model(id: &str) -> PathBuf {
     hone_testkit::preset(id.trim_end_matches("-q4_k_m"), "q4_k_m")
 }
@@ -79,6 +82,8 @@ impl Home {
         let mut command = Command::new(env!("CARGO_BIN_EXE_hone"));
         command.args(arguments).env_clear().current_dir(self.0.path()).stdin(Stdio::null());
         command.env("HONE_HOME", self.0.path()).env("HF_ENDPOINT", "http://127.0.0.1:1");
+        // Windows opens no socket without it.
+        command.envs(std::env::var_os("SystemRoot").map(|root| ("SystemRoot", root)));
         command
     }
 

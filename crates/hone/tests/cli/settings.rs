@@ -3,11 +3,11 @@
 use std::fs;
 use std::process::Stdio;
 
-use crate::rig::{DENSE, HYBRID, Home, edited};
+use crate::rig::{DENSE, HYBRID, Home, USER_HOME, edited};
 
 fn connect(home: &Home, agent: &str, model: &str, context: &str) -> std::process::Child {
     let mut command = home.command(&["connect", agent, "--model", model, "--context", context]);
-    command.env("HOME", home.path("user")).env("HONE_PORT", "1");
+    command.env(USER_HOME, home.path("user")).env("HONE_PORT", "1");
     command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
 }
 

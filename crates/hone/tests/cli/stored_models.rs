@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::rig::*;
 
 fn user_says(home: &Home, arguments: &[&str]) -> (String, bool) {
-    let output = home.command(arguments).env("HOME", home.path("user")).output().unwrap();
+    let output = home.command(arguments).env(USER_HOME, home.path("user")).output().unwrap();
     (String::from_utf8([output.stdout, output.stderr].concat()).unwrap(), output.status.success())
 }
 
