@@ -1,0 +1,1 @@
+"""Checks of builds for other systems."""
