@@ -1,8 +1,9 @@
-// Rust's standard library imports ProcessPrng from bcryptprimitives.dll, which Wine 8 lacks.
+// Rust's standard library imports ProcessPrng from bcryptprimitives.dll, which
+// Wine 8 lacks.
 #include <windows.h>
 
 #include <ntsecapi.h>
 
 __declspec(dllexport) BOOL WINAPI ProcessPrng(BYTE *bytes, SIZE_T count) {
-    return RtlGenRandom(bytes, (ULONG)count);
+  return RtlGenRandom(bytes, (ULONG)count);
 }
