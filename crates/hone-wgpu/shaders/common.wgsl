@@ -135,6 +135,16 @@ fn activate(activation: u32, x: vec4f) -> vec4f {
 // Each element's sum, and its largest value, over the workgroup. All threads call, and all get it.
 var<workgroup> reduced: array<vec4u, THREADS / {{ 8 if SUBGROUPS else 1 }}u>;
 
+#if SUBGROUPS
+// In place of `subgroupMax`. For integers, NVIDIA's driver 580 sometimes puts that instruction
+// before the one that computes its predicate, and so skips it.
+fn largest_in_subgroup(x: vec4u) -> vec4u {
+    var largest = x;
+    for (var bit = 1u; bit < min(lanes, THREADS); bit *= 2u) { largest = max(largest, subgroupShuffleXor(largest, bit)); }
+    return largest;
+}
+#endif
+
 #macro reduction(name, type, over_subgroup, combined)
 fn {{ name }}(x: {{ type }}) -> {{ type }} {
     var a = x;
@@ -165,4 +175,4 @@ fn {{ name }}(x: {{ type }}) -> {{ type }} {
 }
 #endmacro
 {{ reduction("sum_of_all", "vec4f", "subgroupAdd", "a + b") }}
-{{ reduction("largest_of_all", "vec4u", "subgroupMax", "max(a, b)") }}
+{{ reduction("largest_of_all", "vec4u", "largest_in_subgroup", "max(a, b)") }}

@@ -87,7 +87,7 @@ fn run() {
 #call each("t", CHUNK // 8)
         snapshots &= kept[(8u * t + lane % 8u) * KEPT + KEPT - 1u].w;
 #endcall
-        if first + CHUNK <= span.rows && subgroupMin(snapshots) == NONE {
+        if first + CHUNK <= span.rows && subgroupAll(snapshots == NONE) {
             // Without branches, a row's loads need not wait for the row before.
 #call each("t", CHUNK)
             advance(t, output);

@@ -24,7 +24,11 @@ fn choose_expert(choice: u32) -> u32 {
 #call each("i", LANE_EXPERTS)
         best = select(best, vec2u(keys[i], lane + i * lanes), keys[i] > best.x);
 #endcall
-        expert = subgroupMin(select(NONE, best.y, best.x == subgroupMax(best.x)));
+        for (var bit = 1u; bit < lanes; bit *= 2u) {
+            let other = subgroupShuffleXor(best, bit);
+            best = select(best, other, other.x > best.x || (other.x == best.x && other.y < best.y));
+        }
+        expert = best.y;
 #call each("i", LANE_EXPERTS)
         keys[i] = select(keys[i], 0u, lane + i * lanes == expert);
 #endcall
@@ -34,7 +38,7 @@ fn choose_expert(choice: u32) -> u32 {
     if group.x == 0u && subgroup == 0u && remainder(choice + 1u, p.spread) == 0u {
         let product = float_at(products + own);
         let log_score = select(-1e30, select(product, -softplus(-product), p.is_sigmoid != 0u), lane < p.spread);
-        let weight = exp(log_score - subgroupMax(log_score));
+        let weight = exp(log_score - from_ordered(largest_in_subgroup(ordered(vec4f(log_score)))).x);
         let share = p.total * weight / subgroupAdd(weight);
         if lane < p.spread {
             let route = p.routes + 2u * (choice + 1u - p.spread + lane);

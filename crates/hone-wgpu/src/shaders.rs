@@ -138,3 +138,17 @@ impl fmt::Display for Variant {
         write!(f, "{} {:?} {:?}", self.kernel, self.kinds, self.numbers)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    /// `largest_in_subgroup` says why.
+    #[test]
+    fn no_kernel_takes_a_subgroups_minimum_or_maximum() {
+        for (kernel, files) in super::KERNELS {
+            let code = files.iter().flat_map(|it| it.lines()).filter(|it| !it.starts_with("//"));
+            for line in code {
+                assert!(!line.contains("subgroupMax") && !line.contains("subgroupMin"), "{kernel}");
+            }
+        }
+    }
+}

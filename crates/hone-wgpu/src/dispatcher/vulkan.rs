@@ -165,9 +165,7 @@ impl Vulkan {
                 stage = stage.push_next(&mut subgroup);
             }
             let mut info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(it.layout);
-            // Without them, NVIDIA's driver 580 gives this kernel wrong results, although a probe
-            // finds none of its accesses out of bounds.
-            if self.can_skip_bounds_checks && variant.kernel != "attention_rows" {
+            if self.can_skip_bounds_checks {
                 info = info.push_next(&mut unchecked);
             }
             let created = raw.create_compute_pipelines(vk::PipelineCache::null(), &[info], None);
