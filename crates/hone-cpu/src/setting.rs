@@ -97,7 +97,7 @@ impl SearchSpace {
             values.sort_unstable();
             values.dedup();
             let values = values.into_iter().map(|value| value as u32).collect();
-            Parameter { name, default: default as u32, values }
+            Parameter { name, default: default as u32, alternative: default as u32, values }
         };
         self.knobs(op, phase).into_iter().map(parameter).collect()
     }

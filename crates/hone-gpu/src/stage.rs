@@ -32,6 +32,7 @@ pub fn launches<Launch>(stages: &[Stage<Launch>]) -> impl Iterator<Item = &Launc
 pub struct ParameterSpec {
     name: &'static str,
     default: usize,
+    alternative: usize,
     others: &'static [usize],
 }
 
@@ -40,10 +41,18 @@ pub const fn parameter(
     default: usize,
     others: &'static [usize],
 ) -> ParameterSpec {
-    ParameterSpec { name, default, others }
+    ParameterSpec { name, default, alternative: default, others }
 }
 
 impl ParameterSpec {
+    /// Gives it this value in the tuner's second starting point, if that is among its values.
+    pub fn or_try(self, value: usize) -> Self {
+        Self {
+            alternative: if self.others.contains(&value) { value } else { self.default },
+            ..self
+        }
+    }
+
     /// Its value as number `index` of a stage's setting, unless that is none of the allowed ones.
     pub fn value(self, setting: Option<&Vec<u32>>, index: usize) -> usize {
         let stored = setting.and_then(|it| it.get(index)).map(|&it| it as usize);
@@ -52,15 +61,15 @@ impl ParameterSpec {
 }
 
 impl From<ParameterSpec> for Parameter {
-    fn from(ParameterSpec { name, default, others }: ParameterSpec) -> Self {
+    fn from(ParameterSpec { name, default, alternative, others }: ParameterSpec) -> Self {
         let mut values: Vec<u32> = others.iter().chain([&default]).map(|&it| it as u32).collect();
         values.sort_unstable();
         values.dedup();
-        Self { name, default: default as u32, values }
+        Self { name, default: default as u32, alternative: alternative as u32, values }
     }
 }
 
-/// The defaults, then each other value of each parameter.
+/// The defaults, then each other value of each parameter, then the second starting point.
 pub fn candidates(parameters: &[Parameter]) -> Vec<Vec<u32>> {
     let mut all = vec![Vec::from_iter(parameters.iter().map(|it| it.default))];
     for (place, parameter) in parameters.iter().enumerate() {
@@ -68,6 +77,8 @@ pub fn candidates(parameters: &[Parameter]) -> Vec<Vec<u32>> {
             all.push([&all[0][..place], &[value], &all[0][place + 1..]].concat());
         }
     }
+    let alternative = Vec::from_iter(parameters.iter().map(|it| it.alternative));
+    all.extend((!all.contains(&alternative)).then_some(alternative));
     all
 }
 

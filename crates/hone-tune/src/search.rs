@@ -28,6 +28,10 @@ pub struct Search<'a, 'b, T: ?Sized> {
 impl<T: Tunable + ?Sized> Search<'_, '_, T> {
     /// Goes round the parameters until none improves. A halt keeps what was found until then.
     pub fn run(&mut self, parameters: &[Parameter]) -> Result<(), Halt> {
+        let alternative = Vec::from_iter(parameters.iter().map(|it| it.alternative));
+        if alternative != self.incumbent {
+            self.improve(vec![alternative])?;
+        }
         let mut unchanged = 0;
         for (index, parameter) in parameters.iter().enumerate().cycle() {
             if unchanged == parameters.len() || (self.stopwatch.clock)() >= self.until {

@@ -19,6 +19,7 @@ struct Chip {
     sizes: Vec<f64>,
     /// A setting's time as a share of the default's.
     landscape: fn(&[u32]) -> f64,
+    alternative: [u32; 2],
     noise: f64,
     disturbance: f64,
     /// What a setting other than the default adds to whole steps only.
@@ -41,6 +42,7 @@ impl Chip {
             random: fastrand::Rng::with_seed(3),
             sizes: sizes.to_vec(),
             landscape: hilly,
+            alternative: DEFAULT,
             noise: 0.04,
             disturbance: 0.0,
             hidden_cost: 1.0,
@@ -90,8 +92,18 @@ impl Tunable for Chip {
             name: format!("kernel {index}"),
             phase: Phase::Decode,
             parameters: vec![
-                Parameter { name: "tile", default: DEFAULT[0], values: vec![2, 4, 8, 16, 32] },
-                Parameter { name: "splits", default: DEFAULT[1], values: vec![1, 2, 3] },
+                Parameter {
+                    name: "tile",
+                    default: DEFAULT[0],
+                    alternative: self.alternative[0],
+                    values: vec![2, 4, 8, 16, 32],
+                },
+                Parameter {
+                    name: "splits",
+                    default: DEFAULT[1],
+                    alternative: self.alternative[1],
+                    values: vec![1, 2, 3],
+                },
             ],
             calls: 1,
             bytes: 340.0,
@@ -204,5 +216,19 @@ fn a_damaged_file_is_rebuilt() {
         fs::write(&path, damaged).unwrap();
         assert!(chip.start().is_some());
         assert_eq!(fs::read_to_string(&path).unwrap(), sound);
+    }
+}
+
+#[test]
+fn a_second_starting_point_finds_what_no_single_change_leads_to() {
+    let landscape: fn(&[u32]) -> f64 = |setting| match setting {
+        _ if setting == BEST => 0.7,
+        _ if setting == DEFAULT => 1.0,
+        _ => 1.2,
+    };
+    for alternative in [DEFAULT, BEST] {
+        let mut chip = Chip { landscape, alternative, ..Chip::new(&[1e-3]) };
+        chip.start().unwrap();
+        assert_eq!(chip.applied, [alternative]);
     }
 }

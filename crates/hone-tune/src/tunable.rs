@@ -32,7 +32,9 @@ pub enum Phase {
 pub struct Parameter {
     pub name: &'static str,
     pub default: u32,
-    /// The default is among them.
+    /// Its value in a second starting point, for a gain that no single change leads to.
+    pub alternative: u32,
+    /// The default and the alternative are among them.
     pub values: Vec<u32>,
 }
 

@@ -20,20 +20,28 @@ impl Planner<'_> {
         let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.chip);
         let is_quantised = |it: &Target| Format::of(graph[it.weight].kind()).is_quantised();
         let shares_weights = batch.rows > 1 && batch.routing.is_none();
+        // An H100's best for whole steps, which favour one setting for all matmuls. Timing each
+        // alone does not show that.
+        let [threads, streams, ahead] = match columns.min(weights[targets[0].weight].height) {
+            _ if shares_weights => [128, 2, 1],
+            4096.. => [256, 2, 4],
+            _ => [256, 1, 2],
+        };
         let [arithmetic, pinned, threads, streams, ahead, together] = self.begin_matmul(
             &matmul,
             [
-                // Integers round the input, which only a measured gain justifies. They come first,
-                // since the best of the other settings depend on them.
-                self.arithmetic(targets.iter().any(is_quantised), 1),
-                parameter("pinned", 0, &[1]),
-                parameter("threads", if chip.is_frugal { 64 } else { 128 }, &[64, 128, 256, 512]),
-                parameter("tiles", 2, &[1, 4]),
+                // Integers round the input, which only a measured gain justifies.
+                self.arithmetic(targets.iter().any(is_quantised), 1).or_try(2),
+                parameter("pinned", 0, &[1]).or_try(1),
+                parameter("threads", if chip.is_frugal { 64 } else { 128 }, &[64, 128, 256, 512])
+                    .or_try(threads),
+                parameter("tiles", 2, &[1, 4]).or_try(streams),
                 parameter(
                     "runs ahead",
                     if shares_weights || chip.is_frugal { 1 } else { 2 },
                     &[1, 2, 4, 8],
-                ),
+                )
+                .or_try(ahead),
                 parameter(
                     "tokens",
                     if shares_weights && !chip.is_frugal { 4 } else { 1 },
