@@ -20,13 +20,16 @@ from pathlib import Path
 
 from tools.gpu.common import (
     DENSE,
+    GIB,
     KIT,
     LARGE_DENSE,
     MOE,
     SPLIT_CAP,
+    UNTUNED_K8V4,
+    OtherProgram,
     Server,
     card_bytes,
-    card_filled,
+    expect,
     expected_cache,
     generated,
     peak_card_bytes,
@@ -34,6 +37,7 @@ from tools.gpu.common import (
     serving,
     use_kit,
 )
+from tools.gpu.crowded import Crowded
 
 # Named, since what the self-check picks for random weights says nothing of a trained model.
 CACHE = "--kv=k8v4"
@@ -67,14 +71,6 @@ TEXT = (
     "counted his sheep twice, moved them to the hill behind the barn, and went in to breakfast.\n"
     "def mean(values):\n    return sum(values) / len(values)\n"
 ) * 2
-# Without tuning, a cache that is not named would be f16.
-UNTUNED_K8V4 = ("--no-tune", "--kv=k8v4")
-
-
-def expect(holds: bool, claim: str) -> None:
-    print(claim, flush=True)
-    if not holds:
-        raise AssertionError(claim)
 
 
 def expect_all(check: Callable[[str], object], names: list[str]) -> None:
@@ -247,7 +243,8 @@ class Steps:
 
         with serving(self.model(DENSE), "--device", self.device, *UNTUNED_K8V4) as server:
             for tokens in (10, 100_000):
-                with card_filled(spare=2 << 30):
+                with OtherProgram() as other:
+                    other.leave(2 * GIB)
                     refusal = answer(server, tokens)
                     expect(len(re.findall(r"\d [MG]i?B", refusal)) >= 2, refusal)
                 expect(answer(server, 10) == "answered", "and the next request is answered")
@@ -261,6 +258,13 @@ class Steps:
             report, peak = peak_card_bytes(run, KIT / "hone", "bench", path, *flags, *sizes)
             print(report, end="")
             expect(peak - idle <= SPLIT_CAP, f"{preset}: {(peak - idle) / 2**30:.2f} GiB at most")
+
+    def crowded(self) -> None:
+        """With no flag, beside a program that holds most of the card and then takes more."""
+        only_free = self.args.free and [int(gibibytes * GIB) for gibibytes in self.args.free]
+        for preset in self.args.preset or [MOE]:
+            model = self.model(preset)
+            Crowded(self.args.hone, model, self.device, self.args.untuned).check(only_free)
 
     def profile(self) -> None:
         for preset in self.args.preset or (MOE, DENSE):
@@ -284,7 +288,7 @@ def compare(gpu: str, model: Path, prompt: str | list[int]) -> None:
 
 def main() -> None:
     names = ["suite", "shapes", "first_load", "families", "types", "sanitizer", "agreement"]
-    names += ["bench", "serve", "pause", "refusal", "split", "profile"]
+    names += ["bench", "serve", "pause", "refusal", "split", "crowded", "profile"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -297,6 +301,10 @@ def main() -> None:
     parser.add_argument("--tool", default="memcheck", help="compute-sanitizer's")
     parser.add_argument("--preset", action="append", help="in place of a step's own models")
     parser.add_argument("--fill", action="store_true", help="reach depths without a prefill")
+    crowded = parser.add_argument_group("crowded")
+    crowded.add_argument("--untuned", action="store_true", help="skip tuning and the self-check")
+    crowded.add_argument("--free", type=float, action="append", help="only with so many GiB free")
+    crowded.add_argument("--hone", type=Path, default=KIT / "hone", help="in place of the kit's")
     args = parser.parse_args()
     if unknown := set(args.steps) - set(names):
         parser.error(f"no such step: {', '.join(unknown)}")

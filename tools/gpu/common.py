@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from tools import PROJECT
 
@@ -23,7 +23,16 @@ KIT = PROJECT
 MOE, DENSE, LARGE_DENSE = "qwen3.6-35b-a3b", "llama-3.1-8b", "qwen3.6-27b"
 # After this long, a command is taken to have a kernel that hangs.
 COMMAND_SECONDS = 400
-SPLIT_CAP = 15 << 30
+MIB, GIB = 1 << 20, 1 << 30
+SPLIT_CAP = 15 * GIB
+# Without tuning, a cache that is not named would be f16.
+UNTUNED_K8V4 = ("--no-tune", "--kv=k8v4")
+
+
+def expect(holds: bool, claim: str) -> None:
+    print(claim, flush=True)
+    if not holds:
+        raise AssertionError(claim)
 
 
 def run(*command: str | Path) -> str:
@@ -132,19 +141,56 @@ def listening(
             process.terminate()
 
 
-@contextmanager
-def card_filled(spare: int) -> Iterator[None]:
-    """Takes all of the first card's free memory but `spare` bytes, as another program would."""
-    driver = ctypes.CDLL("libcuda.so.1")
-    context, address, free, total = (ctypes.c_size_t() for _ in range(4))
-    driver.cuInit(0)
-    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    driver.cuCtxSetCurrent(context)
-    driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
-    if driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(free.value - spare)):
-        raise OSError("cannot fill the card")
-    try:
-        yield
-    finally:
-        driver.cuMemFree_v2(address)
-        driver.cuDevicePrimaryCtxRelease_v2(0)
+class OtherProgram:
+    """Holds memory of the first card, as a game or a desktop would."""
+
+    PIECE = 64 * MIB
+
+    def __enter__(self) -> Self:
+        self.driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_size_t()
+        self.driver.cuInit(0)
+        if self.driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0):
+            raise OSError("cannot open the card")
+        self.driver.cuCtxSetCurrent(context)
+        self.buffers: list[ctypes.c_size_t] = []
+        self.free_at_first = self.free_bytes()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+        self.driver.cuDevicePrimaryCtxRelease_v2(0)
+
+    def free_bytes(self) -> int:
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        self.driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+        return free.value
+
+    def allocate(self, size: int) -> bool:
+        address = ctypes.c_size_t()
+        if self.driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(size)):
+            return False
+        self.buffers.append(address)
+        return True
+
+    def release(self) -> None:
+        while self.buffers:
+            self.driver.cuMemFree_v2(self.buffers.pop())
+
+    def leave(self, spare: int) -> None:
+        """Takes all but `spare` bytes, once an ended process has given back its own."""
+        self.release()
+        deadline = time.monotonic() + 5
+        while self.free_bytes() < self.free_at_first - self.PIECE and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if self.free_bytes() <= spare or not self.allocate(self.free_bytes() - spare):
+            raise OSError("cannot fill the card")
+
+    def take(self, more: int, gives_up: Callable[[], bool]) -> int:
+        """Piece by piece, and tries again while the card is full. Returns how much it got."""
+        taken = 0
+        while taken < more and not gives_up():
+            if self.allocate(self.PIECE):
+                taken += self.PIECE
+            else:
+                time.sleep(0.02)
+        return taken

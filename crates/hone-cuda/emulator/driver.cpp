@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "card_memory.h"
 #include "threads.h"
 
 namespace {
 
-constexpr u64 MEMORY = 8ull << 30;
 constexpr int INVALID = 1;
 
 struct Queued {
@@ -45,6 +45,9 @@ void run(const Graph& graph) {
         queued.launch.arguments = queued.arguments.data(), run(queued.launch);
 }
 
+// Its driver then counts the system's file cache as taken, which an allocation gets nonetheless.
+bool is_integrated() { return getenv("HONE_EMULATOR_INTEGRATED"); }
+
 // Gives a result, and the status of success.
 template <class T, class Value>
 int give(T* to, Value value) {
@@ -76,38 +79,37 @@ IGNORED(cuFuncSetAttribute);
 
 int cuDriverGetVersion(int* version) { return give(version, 12090); }
 int cuGetErrorString(int, const char** text) { return give(text, "refused by the emulator"); }
-int cuDeviceGetCount(int* count) { return give(count, 1); }
+int cuDeviceGetCount(int* count) {
+    const char* visible = getenv("CUDA_VISIBLE_DEVICES");
+    return give(count, !visible || *visible);
+}
 int cuDeviceGetName(char* name) { return !strcpy(name, "an emulated card"); }
 int cuDeviceTotalMem_v2(u64* bytes) { return give(bytes, MEMORY); }
-// Tests stand in for other programs: with what seems free, and the largest buffer that is granted.
-static u64 bytes_in(const char* variable) {
-    const char* text = getenv(variable);
-    return text ? strtoull(text, nullptr, 10) : MEMORY;
-}
-int cuMemGetInfo_v2(u64* free, u64* total) {
-    *total = MEMORY;
-    return give(free, bytes_in("HONE_EMULATOR_FREE"));
-}
+int cuMemGetInfo_v2(u64* free, u64* total) { return *total = MEMORY, give(free, free_bytes()); }
 // Nothing here says how fast a GPU is.
 int cuEventElapsedTime() { return INVALID; }
 
 int cuDeviceGetAttribute(int* value, int id) {
-    constexpr int PROCESSORS = 16, MAJOR = 75, SHARED_BYTES = 81;
+    constexpr int PROCESSORS = 16, INTEGRATED = 18, MAJOR = 75, SHARED_BYTES = 81;
+    if (id == INTEGRATED) return give(value, is_integrated());
     return give(value, id == PROCESSORS     ? 132
                        : id == MAJOR        ? 9
                        : id == SHARED_BYTES ? 228 << 10
                                             : 0);
 }
 
-// Fresh memory holds NaN.
+// Fresh memory holds NaN, but for the gigabytes that only stand for another program.
 int cuMemAllocHost_v2(void** at, u64 bytes) {
-    return posix_memalign(at, 256, bytes) || !memset(*at, 0xff, bytes);
+    return posix_memalign(at, 256, bytes) || !memset(*at, 0xff, bytes >> 32 ? 0 : bytes);
 }
 int cuMemAlloc_v2(void** at, u64 bytes) {
     constexpr int OUT_OF_MEMORY = 2;
-    return bytes > bytes_in("HONE_EMULATOR_GRANTS") ? OUT_OF_MEMORY : cuMemAllocHost_v2(at, bytes);
+    bool is_granted = bytes <= bytes_in("HONE_EMULATOR_GRANTS");
+    if (!is_granted || (bytes > free_bytes() && !is_integrated()) || cuMemAllocHost_v2(at, bytes))
+        return OUT_OF_MEMORY;
+    return note_allocated(*at, bytes), 0;
 }
-int cuMemFree_v2(void* at) { return free(at), 0; }
+int cuMemFree_v2(void* at) { return note_freed(at), free(at), 0; }
 int cuMemFreeHost(void* at) { return free(at), 0; }
 int cuMemcpyHtoDAsync_v2(void* to, void* from, u64 bytes) { return memcpy(to, from, bytes), 0; }
 int cuMemcpyDtoHAsync_v2(void* to, void* from, u64 bytes) { return memcpy(to, from, bytes), 0; }
