@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hone_files::{Durability, Lock, replace};
-use hone_messages::{Error, Result};
+use hone_messages::{Error, Result, Slowdown};
 use hone_server::AdminToken;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -124,6 +124,17 @@ impl LocalServer {
 
     pub fn loaded_models(&self) -> Result<Vec<Value>> {
         Ok(self.ps()?["models"].as_array().cloned().unwrap_or_default())
+    }
+
+    /// None unless the model is loaded.
+    pub fn slowdowns(&self, model: &str) -> Vec<Slowdown> {
+        let loaded = self.loaded_models().unwrap_or_default();
+        loaded.iter().find(|it| it["id"] == model).map(Self::slowdowns_of).unwrap_or_default()
+    }
+
+    /// Of one of the [loaded models](Self::loaded_models).
+    pub fn slowdowns_of(model: &Value) -> Vec<Slowdown> {
+        serde_json::from_value(model["slowdowns"].clone()).unwrap_or_default()
     }
 
     /// Waits until the model's context is saved.

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, Result, launches};
 use hone_graph::{
-    CacheFormat, DeviceError, Graph, PAGE_TOKENS, PageId, Slot, Snapshot, Span, Step, StepOutput,
+    CacheFormat, DeviceError, Graph, LEAST_FREE_BYTES, PAGE_TOKENS, PageId, Slot, Snapshot, Span,
+    Step, StepOutput,
 };
 
 use crate::device::{CudaDevice, SlotMemory};
@@ -192,6 +193,15 @@ impl Backend for CudaDevice {
 
     fn cache_weights(&mut self, most_ops: usize, rows: usize) -> Result<usize> {
         self.fill_weight_cache(most_ops, rows)
+    }
+
+    fn is_short_of_memory(&mut self) -> bool {
+        self.is_gpu_full = false;
+        self.context.driver_free_memory().is_ok_and(|free| free < LEAST_FREE_BYTES)
+    }
+
+    fn drop_cached_weights(&mut self) -> Result<bool> {
+        self.evict_cached_op()
     }
 
     fn read(&mut self, from: Address, len: usize) -> Result<Vec<f32>> {

@@ -48,6 +48,9 @@ pub struct CudaDevice {
     pub(crate) idle: Vec<PendingStep>,
     pub(crate) running_prefills: usize,
     pub(crate) given_up: Vec<GivenUp>,
+    /// The driver had no room for the weight cache. It is asked again with the next look for
+    /// memory pressure, and not in every step.
+    pub(crate) is_gpu_full: bool,
     /// Memory that is no longer needed. Freeing it waits for the GPU.
     retired: Vec<Buffer>,
 }
@@ -114,6 +117,7 @@ impl CudaDevice {
             tables: Tables::at(tables),
             running_prefills: 0,
             given_up: Vec::new(),
+            is_gpu_full: false,
             context,
             stream,
             kernels,
@@ -142,12 +146,7 @@ impl CudaDevice {
                 return outcome;
             } else if !self.retired.is_empty() {
                 self.free_retired();
-            } else if self.uploader.caches_any() {
-                self.stream.wait()?;
-                let ops = self.uploader.evict_last(&mut self.model);
-                // They hold the addresses of its matrices.
-                self.graphs.remove(ops);
-            } else if self.margin.reservation.take().is_none() {
+            } else if !self.evict_cached_op()? && self.margin.reservation.take().is_none() {
                 return outcome;
             }
         }

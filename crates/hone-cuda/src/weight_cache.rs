@@ -1,6 +1,7 @@
 //! Memory that context and large steps do not need just now caches the host's streamed matrices.
 
 use hone_gpu::Result;
+use hone_graph::DESKTOP_RESERVE_BYTES;
 
 use crate::device::{CudaDevice, LEAST_ROWS};
 use crate::driver::{Buffer, Reservation};
@@ -20,8 +21,7 @@ impl CudaDevice {
         while let Some(op) = self.uploader.first_absent(&self.model).filter(|op| op - first < most)
         {
             let bytes = self.model.weights.streamed_bytes(&self.model.graph.group_matrices(op));
-            let spare = |_| Buffer::spare(&self.context, bytes);
-            let Some(buffer) = self.margin.reservation.as_ref().and_then(spare) else {
+            let Some(buffer) = self.spare_buffer(bytes) else {
                 let waited = &mut self.scratch.small_steps;
                 *waited = if step_rows <= LEAST_ROWS { *waited + 1 } else { 0 };
                 break;
@@ -30,6 +30,30 @@ impl CudaDevice {
             self.graphs.remove(self.model.graph.group(op));
         }
         Ok(self.uploader.cached_end().saturating_sub(first))
+    }
+
+    /// Within the cap and its margin, and not out of the desktop's reserve.
+    fn spare_buffer(&mut self, bytes: usize) -> Option<Buffer> {
+        if self.margin.reservation.is_none() || self.is_gpu_full || !self.context.allows(bytes) {
+            return None;
+        }
+        let free = self.context.driver_free_memory().unwrap_or(0);
+        let has_room = free >= bytes + DESKTOP_RESERVE_BYTES;
+        let buffer = has_room.then(|| Buffer::new(&self.context, "", bytes).ok()).flatten();
+        self.is_gpu_full = buffer.is_none();
+        buffer
+    }
+
+    /// Whether there was one.
+    pub(crate) fn evict_cached_op(&mut self) -> Result<bool> {
+        if !self.uploader.caches_any() {
+            return Ok(false);
+        }
+        self.stream.wait()?;
+        let ops = self.uploader.evict_last(&mut self.model);
+        // They hold the addresses of its matrices.
+        self.graphs.remove(ops);
+        Ok(true)
     }
 
     /// Evicts cached matrices until the margin fits. Without any, it can be done without.

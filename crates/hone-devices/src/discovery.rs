@@ -1,14 +1,15 @@
 //! The devices that a model may use now, and their free memory.
 
 use hone_cuda::{Gpu, Unavailable};
-use hone_graph::{DeviceError, Graph};
-use hone_messages::{Error, Result, Size, note};
+use hone_graph::DeviceError;
+use hone_messages::{Error, Result};
 use hone_placement::{Backend, DeviceMemory, DeviceSet};
 use hone_settings::LoadSettings;
 use hone_wgpu::Adapter;
 
 use crate::errors::{cuda_error, no_such_device};
-use crate::{HostMemory, gpu_probe, profile, wgpu_adapters, wgpu_check};
+use crate::wgpu_adapters::wgpu_device;
+use crate::{HostMemory, profile, wgpu_adapters, wgpu_check};
 
 /// A device that is named is used or refused. The server's own process asks too, so this must not
 /// hold any of a device's memory.
@@ -55,11 +56,9 @@ pub fn allowed_devices(
 
 /// Unless CUDA is named, a driver that has just hung or crashed a probe is not called.
 pub fn cuda_gpus(settings: &LoadSettings) -> Result<Vec<DeviceMemory>, Unavailable> {
-    if settings.limits().devices.is_automatic()
-        && profile::cached().is_some_and(|it| it.has_faulty_gpu())
-    {
-        let fault = "the NVIDIA driver hung or crashed when `hone hardware` last asked it";
-        return Err(DeviceError::Failed(fault.into()).into());
+    let is_automatic = settings.limits().devices.is_automatic();
+    if let Some(gpu) = is_automatic.then(profile::faulty_gpu).flatten() {
+        return Err(DeviceError::Failed(format!("{} is not used: {}", gpu.name, gpu.reason)).into());
     }
     let probe = |number| {
         let card = Gpu::probe(&hone_store::home(), number)?;
@@ -70,43 +69,21 @@ pub fn cuda_gpus(settings: &LoadSettings) -> Result<Vec<DeviceMemory>, Unavailab
 
 /// What other programs leave of a GPU just now. It holds some of that memory for a moment.
 pub fn free_memory(gpu: &DeviceMemory) -> usize {
-    let free = match gpu.backend {
-        // Drivers count the system's file cache as taken.
-        _ if gpu.unified => None,
+    if gpu.backend != Backend::Cuda {
+        let adapter = Adapter::list().ok().and_then(|all| all.into_iter().nth(gpu.number));
+        return adapter.map_or(gpu.total, |it| wgpu_device(gpu.number, it.kind, it.memory).free);
+    }
+    let reported = Gpu::open_within(&hone_store::home(), gpu.number, 0).map(|it| it.free_memory());
+    match reported {
+        Ok(Ok(reported)) => cuda_free_memory(gpu, reported, HostMemory::now()),
         // A GPU without room for a context does not even open.
-        Backend::Cuda => Gpu::open_within(&hone_store::home(), gpu.number, 0)
-            .and_then(|card| Ok(card.free_memory()? + hone_cuda::memory_needs::CONTEXT_BYTES))
-            .ok()
-            .or(Some(0)),
-        _ => Adapter::list().ok().and_then(|all| all.get(gpu.number)?.free_memory),
-    };
-    free.map_or(gpu.total, |free| free.min(gpu.total))
+        _ => 0,
+    }
 }
 
-/// Says why `auto` took no GPU for `graph`, and returns that as the end of a description.
-pub fn report_cpu_fallback(settings: &LoadSettings, devices: &DeviceSet, graph: &Graph) -> String {
-    let too_large = |gpus: &[DeviceMemory]| match devices.gpus.first() {
-        Some(gpu) if gpu.free < gpu.total => {
-            format!("the model does not fit in the {} that the GPU has free", Size(gpu.free))
-        }
-        _ => format!("the model does not fit in the GPU's {}", Size(gpus[0].total)),
-    };
-    let (interface, reason, hint) = match cuda_gpus(settings) {
-        Ok(cuda_gpus) => match hone_cuda::missing_kernel(graph) {
-            Some(what) => ("CUDA", format!("there is no CUDA kernel for {what}"), None),
-            None => ("CUDA", too_large(&cuda_gpus), Some("use a smaller model or quantisation")),
-        },
-        Err(unavailable) => match wgpu_check::automatic() {
-            (gpus, _) if !gpus.is_empty() => (hone_wgpu::INTERFACE, too_large(&gpus), None),
-            (_, Some(fault)) => (hone_wgpu::INTERFACE, fault, None),
-            _ if matches!(unavailable, Unavailable::NoDriver | Unavailable::NoGpu(_))
-                && !gpu_probe::has_nvidia_card() =>
-            {
-                return String::new();
-            }
-            _ => ("CUDA", unavailable.to_string(), unavailable.hint()),
-        },
-    };
-    note!("Running on the CPU: {reason}{}", hint.map_or(String::new(), |it| format!(" ({it})")));
-    format!("; no {interface}: {reason}")
+/// From what the driver has `reported` to a process with a context. On unified memory it counts
+/// the system's file cache as taken, so there the system is believed instead.
+pub fn cuda_free_memory(gpu: &DeviceMemory, reported: usize, host: HostMemory) -> usize {
+    let free = if gpu.unified { host.available } else { reported };
+    gpu.total.min(free + hone_cuda::memory_needs::CONTEXT_BYTES)
 }

@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::Path;
 use std::sync::mpsc::RecvTimeoutError;
-use std::time::Instant;
 
 use hone_cuda::{Cuda, Gpu, GpuInfo, Unavailable};
 use hone_graph::CacheFormat;
@@ -14,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::executable::Subprocess;
-use crate::wgpu_adapters;
 use crate::zero_model::ZeroModel;
+use crate::{driver_wait, wgpu_adapters};
 
 const NVIDIA: &str = "an NVIDIA GPU";
 
@@ -29,20 +28,18 @@ struct Findings {
     is_complete: bool,
 }
 
-/// The usable and the unused GPUs, as far as the process of `hone probe-gpus` tells by `deadline`.
-pub fn collect(probe: Subprocess, deadline: Instant) -> (Vec<DeviceProfile>, Vec<UnusedGpu>) {
+/// The usable and the unused GPUs, as far as the process of `hone probe-gpus` tells.
+pub fn collect(probe: Subprocess) -> (Vec<DeviceProfile>, Vec<UnusedGpu>) {
     let mut found = Findings::default();
     while !found.is_complete {
-        match probe.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        let (name, memory_bytes) = found.pending.clone().unwrap_or((NVIDIA.into(), None));
+        match driver_wait::next_line(&probe, &name) {
             Ok(line) => found = serde_json::from_str(&line).unwrap_or(found),
             Err(error) => {
-                let (name, memory_bytes) = found.pending.take().unwrap_or((NVIDIA.into(), None));
-                let reason = match error {
-                    RecvTimeoutError::Timeout => "its driver did not answer in time",
-                    RecvTimeoutError::Disconnected => "its driver crashed",
-                };
+                let reason = format!("its driver {}", driver_wait::failure(error));
                 let unused = UnusedGpu::new(&name, memory_bytes, reason);
-                found.unused.insert(0, UnusedGpu { faulty: true, ..unused });
+                let timed_out = error == RecvTimeoutError::Timeout;
+                found.unused.insert(0, UnusedGpu { faulty: true, timed_out, ..unused });
                 break;
             }
         }
@@ -93,7 +90,7 @@ pub fn probe_gpus() -> Result<()> {
         found.pending = Some((format!("a {} device", hone_wgpu::INTERFACE), None));
         printer::json(&json!(found))?;
         for (number, gpu) in wgpu_adapters::list().iter().enumerate() {
-            found.add(&gpu.name, gpu.memory, || wgpu_adapters::time(number))?;
+            found.add(&gpu.name, gpu.memory.total, || wgpu_adapters::time(number))?;
         }
     }
     Ok(printer::json(&json!(Findings { is_complete: true, ..found }))?)

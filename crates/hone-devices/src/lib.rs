@@ -3,6 +3,7 @@
 
 pub mod cpu_probe;
 mod discovery;
+mod driver_wait;
 mod errors;
 mod examined_device;
 pub mod executable;
@@ -12,12 +13,13 @@ mod gpu_probe;
 mod host_memory;
 pub mod nvrtc;
 mod open_device;
+mod passed_over;
 pub mod profile;
 mod wgpu_adapters;
 mod wgpu_check;
 mod zero_model;
 
-pub use discovery::{allowed_devices, free_memory, report_cpu_fallback, usable_devices};
+pub use discovery::{allowed_devices, cuda_free_memory, free_memory, usable_devices};
 pub use examined_device::ExaminedDevice;
 pub use footprint::{footprint_on, read_footprint};
 pub use gpu_probe::probe_gpus;
@@ -25,5 +27,7 @@ pub use hone_gpu::GivenUp;
 pub use hone_wgpu::sample_model;
 pub use host_memory::HostMemory;
 pub use open_device::{OpenDevice, TunableDevice, open_device};
+pub use passed_over::passed_over;
+pub use wgpu_adapters::wgpu_device;
 pub use wgpu_check::check_gpu;
 pub use zero_model::ZeroModel;

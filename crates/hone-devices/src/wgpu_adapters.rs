@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use hone_messages::Result;
 use hone_placement::{Backend, DeviceMemory, DeviceProfile, UnusedGpu};
-use hone_wgpu::{Adapter, AdapterInfo, AdapterKind};
+use hone_wgpu::{Adapter, AdapterInfo, AdapterKind, Memory};
 
 use crate::errors::wgpu_error;
 
@@ -17,11 +17,13 @@ pub fn all() -> Result<Vec<DeviceMemory>> {
     let found = Adapter::list().map_err(wgpu_error)?;
     let is_real = |gpu: &AdapterInfo| gpu.kind != AdapterKind::Software;
     let devices = found.iter().enumerate().filter(|(_, gpu)| is_real(gpu) || !is_real(&found[0]));
-    Ok(devices
-        .map(|(number, gpu)| {
-            DeviceMemory::gpu(BACKEND, number, gpu.memory, gpu.kind != AdapterKind::Discrete)
-        })
-        .collect())
+    Ok(devices.map(|(number, gpu)| wgpu_device(number, gpu.kind, gpu.memory)).collect())
+}
+
+/// With what was free when `memory` was read.
+pub fn wgpu_device(number: usize, kind: AdapterKind, memory: Memory) -> DeviceMemory {
+    let gpu = DeviceMemory::gpu(BACKEND, number, memory.total, kind != AdapterKind::Discrete);
+    DeviceMemory { free: memory.free.unwrap_or(memory.total), ..gpu }
 }
 
 /// Without loading any driver.
@@ -44,7 +46,7 @@ pub fn time(number: usize) -> Result<DeviceProfile> {
         backend: BACKEND,
         number,
         name: adapter.facts.name,
-        memory_bytes: adapter.facts.memory,
+        memory_bytes: adapter.facts.memory.total,
         unified: adapter.facts.kind != AdapterKind::Discrete,
         bytes_per_second: limits.bytes_per_second,
         operations_per_second: limits.operations_per_second,

@@ -2,18 +2,13 @@
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
-use std::sync::mpsc::RecvTimeoutError;
-use std::time::Duration;
 
 use hone_messages::Result;
 use hone_placement::{DeviceMemory, DeviceProfile};
 use hone_wgpu::Adapter;
 
 use crate::executable::Subprocess;
-use crate::{profile, wgpu_adapters};
-
-/// A first check compiles some twenty kernels.
-const PATIENCE: Duration = Duration::from_secs(90);
+use crate::{driver_wait, profile, wgpu_adapters};
 
 const PASSED: &str = "passed";
 
@@ -27,14 +22,12 @@ pub fn automatic() -> (Vec<DeviceMemory>, Option<String>) {
         let process = Subprocess::start(&["check-gpu", &gpu.number.to_string()]);
         let process =
             process.map_err(|error| format!("{} cannot be checked: {error}", gpu.name))?;
-        match process.lines.recv_timeout(PATIENCE) {
+        match driver_wait::next_line(&process, &gpu.name) {
             Ok(said) if said == PASSED => Ok(gpu.memory()),
             Ok(said) => Err(said),
-            Err(RecvTimeoutError::Disconnected) => {
-                Err(format!("the driver of {} crashed in its check", gpu.name))
-            }
-            Err(RecvTimeoutError::Timeout) => {
-                Err(format!("the driver of {} hung in its check", gpu.name))
+            Err(error) => {
+                let failure = driver_wait::failure(error);
+                Err(format!("in its check, the driver of {} {failure}", gpu.name))
             }
         }
     };

@@ -1,22 +1,31 @@
 //! Every check, as `hone doctor` prints them.
 
-use hone_client::{ApiServer, ServerState};
-use hone_connect::AGENTS;
-use hone_messages::{Error, Result};
+use hone_client::{ApiServer, LocalServer, ServerState};
+use hone_connect::{AGENTS, ServedModel};
+use hone_loader::Plan;
+use hone_messages::{Error, Result, Slowdown};
 use hone_settings::{Config, LoadSettings, connections, store};
 use hone_store::UnfinishedDownload;
 
-use crate::{connection, served_model, settings};
+use crate::{connection, settings};
 
 pub struct Check {
     pub subject: String,
     /// What is right with it, or what is wrong and the fix.
     pub verdict: Result<String>,
+    /// Of a model. They are no problems, since it runs.
+    pub slowdowns: Vec<Slowdown>,
+}
+
+impl Check {
+    fn new(subject: &str, verdict: Result<String>) -> Self {
+        Self { subject: subject.into(), verdict, slowdowns: Vec::new() }
+    }
 }
 
 pub fn run_checks() -> Result<Vec<Check>> {
     let mut checks = Vec::new();
-    let mut add = |subject: &str, verdict| checks.push(Check { subject: subject.into(), verdict });
+    let mut add = |subject: &str, verdict| checks.push(Check::new(subject, verdict));
     let (config, models) = (Config::read().unwrap_or_default(), store().list()?);
     let local = ApiServer::local(&config)?;
     let local_state = local.state();
@@ -32,13 +41,22 @@ pub fn run_checks() -> Result<Vec<Check>> {
     }
     mistakes.into_iter().for_each(|mistake| add("config.toml", Err(mistake)));
 
+    let servers = LocalServer::find(None);
+    let loaded = Vec::from_iter(servers.iter().flat_map(LocalServer::loaded_models).flatten());
     let mut usable = Vec::new();
     for model in &models {
-        let verdict = served_model(&config, model, &LoadSettings::default());
-        usable.extend(verdict.clone());
-        add(&model.id, verdict.map(|it| format!("runs with a window of {} tokens", it.window)));
+        let plan = Plan::new(model, config.resolve(Some(&model.id), &LoadSettings::default()));
+        let slowdowns = match loaded.iter().find(|it| it["id"] == model.id) {
+            Some(loaded) => LocalServer::slowdowns_of(loaded),
+            None => plan.as_ref().map(Plan::slowdowns).unwrap_or_default(),
+        };
+        let served = plan.map(|plan| ServedModel { id: plan.id, window: plan.budget.window });
+        usable.extend(served.clone());
+        let verdict = served.map(|it| format!("runs with a window of {} tokens", it.window));
+        checks.push(Check { slowdowns, ..Check::new(&model.id, verdict) });
     }
 
+    let mut add = |subject: &str, verdict| checks.push(Check::new(subject, verdict));
     missing.iter().for_each(|it| add(&it.model.id, Err(it.error().into())));
     for UnfinishedDownload { name, is_running, .. } in store().unfinished()? {
         let paused = format!(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hone_graph::{CacheFormat, Entry, Graph, PAGE_TOKENS};
+use hone_graph::{CacheFormat, Entry, Graph, MAX_OUTPUTS, PAGE_TOKENS};
 
 use crate::MAX_BOUNDARIES;
 
@@ -80,6 +80,11 @@ impl Config {
             disk: None,
             files: None,
         }
+    }
+
+    /// To what a device with steps of `max_rows` can serve.
+    pub(crate) fn limit_running(&mut self, max_rows: usize) {
+        self.max_running = self.max_running.min(MAX_OUTPUTS).min(max_rows / 2).max(1);
     }
 
     /// The least memory in which a lone sequence can reach `window` tokens.

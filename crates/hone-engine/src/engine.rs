@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use hone_graph::{Device, DeviceError, MAX_OUTPUTS};
+use hone_graph::{Device, DeviceError};
 
 use crate::reply::{SharedState, Sink};
 use crate::scheduler::Scheduler;
-use crate::{Config, Event, Failure, Refusal, Request, Stats};
+use crate::{Config, Event, Failure, Refusal, Reloader, Request, Stats};
 
 /// Runs requests on a thread that sleeps when there are none. Dropping it fails those that are
 /// left, and waits until the context is saved.
@@ -40,20 +40,33 @@ pub struct Generation {
 }
 
 impl Engine {
-    pub fn start(device: Box<dyn Device>, mut config: Config) -> Self {
+    pub fn start(device: Box<dyn Device>, config: Config) -> Self {
+        Self::spawn(device, config, None)
+    }
+
+    /// The same for a GPU, whose memory it gives up when other programs need it.
+    pub fn start_reloadable(
+        device: Box<dyn Device>,
+        config: Config,
+        reloader: Box<dyn Reloader>,
+    ) -> Self {
+        Self::spawn(device, config, Some(reloader))
+    }
+
+    fn spawn(
+        device: Box<dyn Device>,
+        mut config: Config,
+        reloader: Option<Box<dyn Reloader>>,
+    ) -> Self {
         config.window = config.fitting_window();
-        config.max_running = config.max_running.min(MAX_OUTPUTS).min(device.max_rows() / 2).max(1);
+        config.limit_running(device.max_rows());
         let (commands, inbox) = mpsc::channel();
         let stats = Arc::new(Mutex::new(Stats::default()));
         let (settings, published) = (config.clone(), Arc::clone(&stats));
         let thread = thread::spawn(move || {
             let mut scheduler = Scheduler::new(device, settings, Arc::new(Instant::now));
-            if let Err(error) = work(&mut scheduler, &inbox, &published) {
-                scheduler.fail_all(&match scheduler.is_model_changed() {
-                    true => Failure::ModelChanged,
-                    false => Failure::Device(error.to_string()),
-                });
-            }
+            reloader.into_iter().for_each(|reloader| scheduler.watch_memory(reloader));
+            run(scheduler, &inbox, &published);
         });
         Self {
             commands,
@@ -147,12 +160,39 @@ impl Drop for Engine {
     }
 }
 
+/// Until the engine is stopped, or its device fails for good.
+fn run(mut scheduler: Scheduler, inbox: &Receiver<Command>, stats: &Mutex<Stats>) {
+    loop {
+        let outcome = match work(&mut scheduler, inbox, stats) {
+            Ok(Exit::Stop) => return drop(scheduler.shut_down()),
+            Ok(Exit::Reload) => scheduler.save_for_reload(),
+            Err(error) => Err(error),
+        };
+        match outcome {
+            Err(_) if scheduler.is_model_changed() => {
+                return scheduler.fail_all(&Failure::ModelChanged);
+            }
+            Err(error) if !scheduler.recovers_from(&error) => {
+                return scheduler.fail_all(&Failure::Device(error.to_string()));
+            }
+            _ => {}
+        }
+        let Some(reloaded) = scheduler.reload() else { return };
+        scheduler = reloaded;
+    }
+}
+
+enum Exit {
+    Stop,
+    Reload,
+}
+
 fn work(
     scheduler: &mut Scheduler,
     inbox: &Receiver<Command>,
     stats: &Mutex<Stats>,
-) -> Result<(), DeviceError> {
-    loop {
+) -> Result<Exit, DeviceError> {
+    while !scheduler.is_reload_due() {
         let first = match scheduler.idle_time() {
             Some(time) => inbox.recv_timeout(time),
             None => inbox.recv().map_err(RecvTimeoutError::from),
@@ -166,12 +206,13 @@ fn work(
                     scheduler.cache.fill(&tokens, &page)?
                 }
                 Command::SetMemory(bytes) => scheduler.cache.set_memory(bytes)?,
-                Command::Stop => return scheduler.shut_down(),
+                Command::Stop => return Ok(Exit::Stop),
             }
         }
         scheduler.tick()?;
         *stats.lock().unwrap_or_else(PoisonError::into_inner) = scheduler.stats();
     }
+    Ok(Exit::Reload)
 }
 
 /// Counts a request as unfinished, and gives it a last event whatever stops the engine.

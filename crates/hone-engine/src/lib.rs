@@ -21,4 +21,5 @@ pub use engine::{Engine, Generation, RequestHandle};
 pub use event::{CacheHit, Event, Failure, Finish, Logprobs, Summary};
 pub use media::Media;
 pub use request::{Grammar, MAX_BOUNDARIES, MAX_LOGPROBS, Refusal, Request, Sampler};
+pub use scheduler::Reloader;
 pub use stats::Stats;

@@ -141,6 +141,12 @@ impl Sequence {
         self.reply.start(hit);
     }
 
+    /// Its device is gone, with the steps that were running. It keeps the tokens that it knows.
+    pub fn forget_device(&mut self) {
+        (self.allocation, self.loading) = (Allocation::default(), None);
+        (self.in_flight, self.drafts_in_flight) = (0, false);
+    }
+
     /// Chooses where a recurrent model's state is worth keeping.
     pub fn plan_snapshots(&mut self, hit: CacheHit) {
         let last = self.reply.summary.prompt_tokens - 1;

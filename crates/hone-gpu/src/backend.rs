@@ -71,6 +71,13 @@ pub trait Backend: Send + Sized {
         Ok(0)
     }
 
+    /// As [`hone_graph::Device::is_short_of_memory`].
+    fn is_short_of_memory(&mut self) -> bool;
+    /// As [`hone_graph::Device::drop_cached_weights`].
+    fn drop_cached_weights(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     fn read(&mut self, from: Address, floats: usize) -> Result<Vec<f32>>;
     fn write(&mut self, to: Address, floats: &[f32]) -> Result<()>;
     fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<()>;

@@ -214,4 +214,12 @@ impl<B: Backend> Device for Runtime<B> {
         self.drafts.0.remove(&slot);
         self.backend.release_slot(slot);
     }
+
+    fn is_short_of_memory(&mut self) -> bool {
+        self.backend.is_short_of_memory()
+    }
+
+    fn drop_cached_weights(&mut self) -> Result<bool> {
+        self.backend.drop_cached_weights()
+    }
 }

@@ -2,6 +2,11 @@
 
 use crate::{PageId, Slot, Snapshot, Step, StepOutput};
 
+/// What a plan leaves free of a GPU's memory, for the desktop to grow.
+pub const DESKTOP_RESERVE_BYTES: usize = 512 << 20;
+/// A GPU with less free than this is [short of memory](Device::is_short_of_memory).
+pub const LEAST_FREE_BYTES: usize = DESKTOP_RESERVE_BYTES / 2;
+
 #[derive(Debug, thiserror::Error)]
 pub enum DeviceError {
     /// Nothing ran and the device is unharmed.
@@ -46,6 +51,16 @@ pub trait Device: Send {
     fn release_pages(&mut self, pages: &[PageId]);
 
     fn release_slot(&mut self, slot: Slot);
+
+    /// Whether other programs have taken most of what was left to them. It asks the driver.
+    fn is_short_of_memory(&mut self) -> bool {
+        false
+    }
+
+    /// Frees some of the weights that are only copies of another device's, if it holds any.
+    fn drop_cached_weights(&mut self) -> Result<bool, DeviceError> {
+        Ok(false)
+    }
 
     /// Submits and collects, when no other step is running.
     fn run(&mut self, step: Step) -> Result<StepOutput, DeviceError> {

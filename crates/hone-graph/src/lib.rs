@@ -19,7 +19,7 @@ mod window;
 pub use builder::{Builder, GraphError};
 pub use cache::{CacheFormat, CacheShape, PAGE_TOKENS};
 pub use cost::{Cost, Workload};
-pub use device::{Device, DeviceError};
+pub use device::{DESKTOP_RESERVE_BYTES, Device, DeviceError, LEAST_FREE_BYTES};
 pub use graph::Graph;
 pub use handle::{Entry, Value, Weight};
 pub use op::{

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use hone_chat::{Event, Job};
 use hone_engine::Stats;
+use hone_messages::Slowdown;
 use hone_settings::{LoadSettings, ServingSettings};
 use hone_store::Model;
 use serde::de::DeserializeOwned;
@@ -15,7 +16,8 @@ use crate::cache_miss::Lookup;
 
 pub type JobId = u64;
 
-/// The first line that a process reads. One with another setup cannot stand in for it.
+/// The first line that a process reads, with the window that clients are told. One with another
+/// setup cannot stand in for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelConfig {
     pub id: String,
@@ -60,7 +62,10 @@ pub enum FromWorker {
         device: String,
         /// What it may use, where other programs have left it less than was planned.
         memory_limit: Option<usize>,
+        slowdowns: Vec<Slowdown>,
     },
+    /// It loads again with less on the GPU, and keeps its jobs. `Ready` follows.
+    Reloading,
     Event(JobId, Event),
     /// It comes before the job's first event.
     Lookup(JobId, Lookup),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hone_chat::Chat;
 use hone_graph::CacheFormat;
 use hone_loader::{Budget, CheckRecord, Plan};
-use hone_messages::{Error, Result, note};
+use hone_messages::{Error, Result, Slowdown, note};
 use hone_placement::Layout;
 use hone_settings::{Config, LoadSettings, ServingSettings};
 use hone_store::{Model, Modelfile, Store, model_files};
@@ -21,7 +21,7 @@ pub struct ModelRegistry {
     /// The last version of the file that was sound, and what is wrong with the present one.
     config: Mutex<(Config, Option<String>)>,
     /// Each with the stamp of the self-check's findings, which settle a format and devices.
-    offers: Known<(String, Result<Arc<ServableModel>>)>,
+    offers: Known<(Option<String>, Result<Arc<ServableModel>>)>,
     chats: Known<Arc<Chat>>,
 }
 
@@ -34,6 +34,7 @@ pub struct ServableModel {
     pub layout: Layout,
     pub format: CacheFormat,
     pub budget: Budget,
+    pub slowdowns: Vec<Slowdown>,
 }
 
 impl ModelRegistry {
@@ -66,24 +67,24 @@ impl ModelRegistry {
     }
 
     pub fn offer(&self, setup: &ModelConfig) -> Result<Arc<ServableModel>> {
-        let checked = model_files::stamp(&CheckRecord::path(&setup.stamp));
-        if let Some((known, (stamp, offer))) = self.offers.lock().get(&setup.id)
-            && (known, stamp) == (setup, &checked)
-        {
-            return offer.clone();
-        }
+        let checked = Some(model_files::stamp(&CheckRecord::path(&setup.stamp)));
+        let told_window = match self.offers.lock().get(&setup.id).filter(|it| it.0 == *setup) {
+            Some((_, (stamp, offer))) if *stamp == checked => return offer.clone(),
+            Some((_, (_, Ok(earlier)))) => earlier.budget.window,
+            _ => 0,
+        };
         let model = setup.model();
-        let offer =
-            Plan::new(&model, setup.load.clone()).map(|Plan { layout, format, budget, .. }| {
-                Arc::new(ServableModel { setup: setup.clone(), layout, format, budget })
-            });
+        let offer = Plan::keeping_window(&model, setup.load.clone(), told_window).map(|plan| {
+            let (slowdowns, Plan { layout, format, budget, .. }) = (plan.slowdowns(), plan);
+            Arc::new(ServableModel { setup: setup.clone(), layout, format, budget, slowdowns })
+        });
         self.offers.lock().insert(model.id, (setup.clone(), (checked, offer.clone())));
         offer
     }
 
     /// For when another device has become usable.
     pub fn forget_plans(&self) {
-        self.offers.lock().clear();
+        self.offers.lock().values_mut().for_each(|(_, (stamp, _))| *stamp = None);
     }
 
     /// Those that a model without a table of its own would get.

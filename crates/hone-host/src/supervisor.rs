@@ -171,8 +171,12 @@ impl Supervisor {
                     self.activity.update(id, |it| it.computed = it.computed.max(tokens));
                 }
             }
-            FromWorker::Ready { device, memory_limit } => {
-                process.memory_limit = memory_limit;
+            FromWorker::Reloading => {
+                (process.device, process.tuning) = (None, None);
+                (process.started, process.last_progress) = (now, now);
+            }
+            FromWorker::Ready { device, memory_limit, slowdowns } => {
+                (process.memory_limit, process.slowdowns) = (memory_limit, slowdowns);
                 let time = seconds(process.started.elapsed().as_secs_f64());
                 note!("Loaded {model} on {device} in {time}");
                 (process.device, process.last_progress, process.last_used) =

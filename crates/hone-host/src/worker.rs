@@ -9,7 +9,7 @@ use std::{io, panic, process, thread};
 use hone_chat::{Chat, OutputProcessor};
 use hone_devices::{cpu_probe, executable};
 use hone_engine::{CacheHit, DiskConfig, Engine, Event, Failure, RequestHandle};
-use hone_loader::{Plan, SpeedRecorder};
+use hone_loader::{Plan, Reload, SpeedRecorder};
 use hone_messages::{Error, Result};
 use hone_placement::Backend;
 use hone_store::{Model, model_files, saved_context};
@@ -47,13 +47,13 @@ pub fn run_worker() -> Result<()> {
         process::exit(1);
     }));
     let mut inbox = MessageReader::new(io::stdin());
-    let setup: ModelConfig =
+    let (setup, window): (ModelConfig, usize) =
         inbox.next().ok_or_else(|| Error::new("only `hone serve` starts this"))?;
     let shared = &Shared::default();
     let ((out, outgoing), (forward, orders)) = (mpsc::channel(), mpsc::channel());
     thread::scope(|scope| {
         scope.spawn(|| write(shared, outgoing));
-        scope.spawn(|| match serve_orders(&setup, shared, orders, &out) {
+        scope.spawn(|| match serve_orders(&setup, window, shared, orders, &out) {
             Ok(()) => drop(out.send(Outgoing::Exit)),
             Err(error) => {
                 drop(out.send(Outgoing::FromWorker(FromWorker::Failed(error.to_string()))))
@@ -82,13 +82,13 @@ pub fn run_worker() -> Result<()> {
 
 fn serve_orders(
     setup: &ModelConfig,
+    told_window: usize,
     shared: &Shared,
     orders: Receiver<ToWorker>,
     out: &Sender<Outgoing>,
 ) -> Result<()> {
     let model = setup.model();
-    let mut plan = Plan::new(&model, setup.load.clone())?;
-    plan.keep_window();
+    let mut plan = Plan::keeping_window(&model, setup.load.clone(), told_window)?;
     let chat = Arc::new(Chat::open(&model.path, &setup.chat)?);
     let loaded = plan.load_watched(&mut |&Progress { done, total, left }| {
         let tuning = Tuning { done, total, seconds_left: left.as_secs() + 1 };
@@ -96,14 +96,27 @@ fn serve_orders(
     })?;
     // A first load settles the cache format.
     let disk = disk(setup, &model, &plan);
-    let memory_limit = plan.is_short_of_memory().then_some(plan.budget.limit);
-    let ready = FromWorker::Ready { device: loaded.description.clone(), memory_limit };
+    let first_ready = ready(&plan, &loaded.description);
+    let (recorder, budget) =
+        (Arc::new(SpeedRecorder::new(&plan)), Arc::new(Mutex::new(plan.budget)));
+    let observe = {
+        let (out, recorder, budget) = (out.clone(), Arc::clone(&recorder), Arc::clone(&budget));
+        move |reload: Reload| {
+            recorder.stop();
+            let _ = out.send(Outgoing::FromWorker(match reload {
+                Reload::Begun => FromWorker::Reloading,
+                Reload::Ended { plan, description } => {
+                    *budget.lock() = plan.budget;
+                    ready(plan, description)
+                }
+            }));
+        }
+    };
     // The server limits the queue.
     let config = hone_engine::Config { disk, max_waiting: usize::MAX / 2, ..plan.engine_config() };
-    let engine = shared.engine.get_or_init(|| plan.start(loaded, config));
+    let engine = shared.engine.get_or_init(|| plan.start_reloadable(loaded, config, observe));
     glibc_malloc::return_free_pages();
-    let _ = out.send(Outgoing::FromWorker(ready));
-    let recorder = Arc::new(SpeedRecorder::new(&plan));
+    let _ = out.send(Outgoing::FromWorker(first_ready));
     for order in orders {
         match order {
             ToWorker::Run(id, job) if shared.jobs.lock().contains_key(&id) => {
@@ -128,13 +141,18 @@ fn serve_orders(
                     }
                 }
             }
-            ToWorker::MemoryShare(share) => engine.set_memory(plan.budget.context_bytes(share)),
+            ToWorker::MemoryShare(share) => engine.set_memory(budget.lock().context_bytes(share)),
             ToWorker::Quit => break,
             _ => {}
         }
     }
     engine.stop();
     Ok(())
+}
+
+fn ready(plan: &Plan, device: &str) -> FromWorker {
+    let memory_limit = plan.is_short_of_memory().then_some(plan.budget.limit);
+    FromWorker::Ready { device: device.into(), memory_limit, slowdowns: plan.slowdowns() }
 }
 
 fn disk(setup: &ModelConfig, model: &Model, plan: &Plan) -> Option<DiskConfig> {

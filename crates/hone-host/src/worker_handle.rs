@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use hone_devices::executable;
 use hone_engine::Stats;
-use hone_messages::note;
+use hone_messages::{Slowdown, note};
 use hone_server::Sink;
 use serde_json::{Value, json};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
@@ -35,6 +35,8 @@ pub struct Worker {
     pub device: Option<String>,
     /// See [`FromWorker::Ready`].
     pub memory_limit: Option<usize>,
+    /// Those of its offer, until it has loaded.
+    pub slowdowns: Vec<Slowdown>,
     /// How far the tuner has come, while it loads.
     pub tuning: Option<Tuning>,
     pub is_quitting: bool,
@@ -62,6 +64,7 @@ pub struct WorkerStatus {
     pub offer: Arc<ServableModel>,
     pub state: &'static str,
     pub device: Option<String>,
+    pub slowdowns: Vec<Slowdown>,
     pub tuning: Option<Tuning>,
     pub resident_bytes: usize,
     pub context_bytes: usize,
@@ -87,7 +90,8 @@ impl Worker {
             thread::spawn(|| lines.for_each(|line| note!("{}", String::from_utf8_lossy(&line))));
         }
         let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("two pipes");
-        let ((orders, outbox), setup) = (mpsc::channel::<ToWorker>(), offer.setup.clone());
+        let (orders, outbox) = mpsc::channel::<ToWorker>();
+        let setup = (offer.setup.clone(), offer.budget.window);
         thread::spawn(move || {
             send(&mut stdin, &setup)?;
             outbox.iter().try_for_each(|order| send(&mut stdin, &order))
@@ -101,6 +105,7 @@ impl Worker {
         });
         let now = Instant::now();
         Ok(Self {
+            slowdowns: offer.slowdowns.clone(),
             offer,
             child,
             orders,
@@ -208,6 +213,7 @@ impl Worker {
             offer: Arc::clone(&self.offer),
             state: self.state(),
             device: self.device.clone(),
+            slowdowns: self.slowdowns.clone(),
             tuning: self.tuning.filter(|_| self.device.is_none()),
             resident_bytes: self.resident_bytes() as usize,
             context_bytes: self.stats.context_bytes,
@@ -222,6 +228,7 @@ impl Worker {
             "state": self.state(),
             "pid": self.child.id(),
             "device": self.device,
+            "slowdowns": self.slowdowns,
             "kv": self.offer.format.to_string(),
             "context_length": self.offer.budget.window,
             "requests": self.jobs.len(),

@@ -1,15 +1,14 @@
 //! From a plan to a tuned device and a running engine.
 
-use hone_devices::{HostMemory, OpenDevice, report_cpu_fallback};
+use hone_devices::{GivenUp, HostMemory, OpenDevice};
 use hone_engine::Engine;
 use hone_graph::Device;
-use hone_graph::split::HOST;
-use hone_messages::{Result, note};
-use hone_placement::Backend;
+use hone_messages::{Result, Slowdown, note};
+use hone_placement::{Backend, DeviceMemory};
 use hone_tune::Report;
 
 use crate::memory_budget::MemoryGuard;
-use crate::self_check::{self, summary};
+use crate::self_check;
 use crate::shards::Shards;
 use crate::tuning::{self, CheckScope};
 use crate::{Plan, layout_text};
@@ -36,24 +35,8 @@ impl Plan {
         let (_, reports) = self.within_free_memory(&mut |plan| {
             self_check::tune_and_check(plan, CheckScope::Again, &mut |_| {})
         })?;
-        self.report_unused_devices();
+        self.slowdowns().iter().for_each(Slowdown::print);
         Ok(reports)
-    }
-
-    /// Says what the self-check has ruled out and why `auto` took no GPU, and returns that as the end
-    /// of a description.
-    fn report_unused_devices(&self) -> String {
-        let faults = summary::faults(&self.record);
-        faults.iter().for_each(|fault| note!("warning: {fault}"));
-        if !faults.is_empty() {
-            return format!("; {}", faults.join("; "));
-        }
-        if !self.settings.limits().devices.is_automatic()
-            || self.layout.main().device.backend != Backend::Cpu
-        {
-            return String::new();
-        }
-        report_cpu_fallback(&self.settings, &self.devices, &self.graph)
     }
 
     fn load_as_planned(&mut self, watch: tuning::OnProgress) -> Result<Loaded> {
@@ -66,8 +49,27 @@ impl Plan {
         if self.settings.context.is_some() && self.wanted_window > self.budget.window {
             note!("warning: memory holds a window of only {} tokens", self.budget.window);
         }
-        let description = self.describe(&parts) + &self.report_unused_devices();
+        self.record_given_up(&parts);
+        self.slowdowns().iter().for_each(Slowdown::print);
+        let description = self.describe(&parts);
         Ok(Loaded { device: self.join(parts, self.format)?, description })
+    }
+
+    fn record_given_up(&mut self, parts: &Shards) {
+        let mut is_news = false;
+        for (share, part) in self.layout.shares.iter().zip(&parts.opened) {
+            let hint = Some("update the GPU's driver, or attach `hone doctor --report` to a bug report");
+            let slowdown = |GivenUp { what, why }| {
+                Slowdown::new(format!("{} runs without {what}, since {why}", part.chip), hint)
+            };
+            let found = Vec::from_iter(part.device.given_up().into_iter().map(slowdown));
+            let known = self.record.given_up.entry(share.device.to_string()).or_default();
+            is_news |= std::mem::replace(known, found) != *known;
+        }
+        if is_news {
+            // Without the file, only this load tells of them.
+            let _ = self.record.write();
+        }
     }
 
     fn describe(&self, parts: &Shards) -> String {
@@ -93,17 +95,33 @@ impl Plan {
             memory: self.budget.context_bytes(self.budget.limit),
             speculation: self.settings.speculation != Some(false),
             files: Some(self.files.clone()),
-            ..hone_engine::Config::new(&self.graph, self.format, self.budget.window)
+            ..hone_engine::Config::new(&self.graph, self.format, self.layout.window)
         }
     }
 
+    /// The engine keeps to this plan, as a measurement needs.
     pub fn start(&self, loaded: Loaded, config: hone_engine::Config) -> Engine {
-        let mut device = loaded.device;
-        if self.layout.shares[HOST].device.backend == Backend::Cpu {
-            let page_bytes = self.graphs()[HOST].page_bytes(self.format);
-            let on_host = hone_engine::Config { page_bytes, ..config.clone() };
-            device = Box::new(MemoryGuard::new(device, &on_host, HostMemory::now));
+        Engine::start(self.guarded(loaded.device, &config), config)
+    }
+
+    /// Keeps context within the system's free memory, where nothing else would.
+    pub(crate) fn guarded(
+        &self,
+        device: Box<dyn Device>,
+        config: &hone_engine::Config,
+    ) -> Box<dyn Device> {
+        let takes_system_memory = |device: DeviceMemory| match device.backend {
+            Backend::Cuda => device.unified,
+            backend => backend == Backend::Cpu,
+        };
+        let parts = self.layout.shares.iter().zip(self.graphs());
+        let parts = parts.filter(|(share, _)| takes_system_memory(share.device));
+        match parts.map(|(_, graph)| graph.page_bytes(self.format)).reduce(|a, b| a + b) {
+            Some(page_bytes) => {
+                let on_host = hone_engine::Config { page_bytes, ..config.clone() };
+                Box::new(MemoryGuard::new(device, &on_host, HostMemory::now))
+            }
+            None => device,
         }
-        Engine::start(device, config)
     }
 }

@@ -98,6 +98,14 @@ impl Device for MemoryGuard {
     fn release_slot(&mut self, slot: Slot) {
         self.device.release_slot(slot);
     }
+
+    fn is_short_of_memory(&mut self) -> bool {
+        self.device.is_short_of_memory()
+    }
+
+    fn drop_cached_weights(&mut self) -> Result<bool, DeviceError> {
+        self.device.drop_cached_weights()
+    }
 }
 
 #[cfg(test)]

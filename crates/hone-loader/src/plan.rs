@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use hone_devices::{allowed_devices, footprint_on, free_memory, nvrtc, profile};
+use hone_devices::{allowed_devices, footprint_on, free_memory, nvrtc, profile, usable_devices};
 use hone_graph::{CacheFormat, Graph};
 use hone_messages::{Error, Result, note};
 use hone_models::Checkpoint;
 use hone_placement::{
-    AGENT_CONTEXT, Assessment, Backend, DeviceMemory, DeviceSet, Footprint, Layout, Recommender,
-    Requirements,
+    AGENT_CONTEXT, Assessment, Backend, DeviceMemory, DeviceSet, DeviceShare, Footprint, Layout,
+    Recommender, Requirements,
 };
 use hone_settings::{Config, KvChoice, LoadSettings};
 use hone_store::{Model, Modelfile};
@@ -18,7 +18,8 @@ use crate::self_check::summary;
 use crate::{Budget, CheckRecord, context_window, fetch, layout_text};
 
 /// All that is decided about a model before its weights are read. The self-check of a first load
-/// may change the format and the layout, but makes the window no smaller on the same devices.
+/// may change the format and the layout, but makes the window no smaller.
+#[derive(Clone)]
 pub struct Plan {
     pub id: String,
     pub(crate) model: Model,
@@ -28,24 +29,50 @@ pub struct Plan {
     pub graph: Graph,
     pub format: CacheFormat,
     pub footprint: Footprint,
-    free: FreeMemory,
+    constraints: Constraints,
     pub(crate) devices: DeviceSet,
     pub layout: Layout,
+    /// Its window is what clients are told, which in the last resort exceeds the layout's.
     pub budget: Budget,
     pub settings: LoadSettings,
     /// The window that the settings ask for, and the most that they could.
     pub wanted_window: usize,
     pub longest_window: usize,
+    /// The window that is worth a slower layout.
+    aim: usize,
     pub(crate) files: Arc<FileWatcher>,
 }
 
-/// What a load has found free on the GPUs. Until then a plan counts their whole memory, so that the
-/// window that agents are told does not depend on what else runs.
+/// What is learnt after the first plan. That one counts all GPUs with their whole memory, so that
+/// the window that agents are told depends neither on what else runs nor on the self-check.
 #[derive(Clone, Default)]
-struct FreeMemory {
-    gpus: Vec<DeviceMemory>,
-    /// Clients rely on that window, so weights leave the GPU before it shrinks.
-    keeps_window: bool,
+struct Constraints {
+    /// The GPUs, with what a load has found free.
+    measured: Vec<DeviceMemory>,
+    /// The GPUs that have run short all the same, with the capacity to plan for. They may still
+    /// take what is free, so that a need which the estimate missed finds room.
+    ceilings: Vec<DeviceMemory>,
+    /// Clients rely on at least this window, so weights leave the GPU before it shrinks.
+    told_window: Option<usize>,
+    /// The cache format and the window of the engine that the plan is for.
+    running: Option<(CacheFormat, usize)>,
+}
+
+impl Constraints {
+    fn lower_ceilings(&mut self, layout: &Layout, capacity: impl Fn(&DeviceShare) -> usize) {
+        for share in layout.shares.iter().filter(|it| it.device.backend != Backend::Cpu) {
+            self.ceilings.retain(|gpu| !gpu.is_same_device(&share.device));
+            self.ceilings.push(DeviceMemory { capacity: capacity(share), ..share.device });
+        }
+    }
+
+    fn under_ceilings(&self, mut devices: DeviceSet) -> DeviceSet {
+        for gpu in &mut devices.gpus {
+            let ceiling = self.ceilings.iter().find(|it| it.is_same_device(gpu));
+            gpu.capacity = gpu.capacity.min(ceiling.map_or(usize::MAX, |it| it.capacity));
+        }
+        devices
+    }
 }
 
 impl Plan {
@@ -62,6 +89,16 @@ impl Plan {
         Self::new_unchecked(model, settings)?.fitting()
     }
 
+    /// For a served model, of whose window clients may have been told `told_window`.
+    pub fn keeping_window(
+        model: &Model,
+        settings: LoadSettings,
+        told_window: usize,
+    ) -> Result<Self> {
+        let constraints = Constraints { told_window: Some(told_window), ..Constraints::default() };
+        Self::build(CheckRecord::read(&model.path), constraints, model, settings)?.fitting()
+    }
+
     fn fitting(self) -> Result<Self> {
         match self.layout.window {
             0 => Err(layout_text::refusal(&self.id, &self.footprint, &self.layout, &self.devices)),
@@ -71,19 +108,36 @@ impl Plan {
 
     /// Plans again, by what the self-check has found and what memory is free.
     pub(crate) fn replan(&mut self) -> Result<()> {
-        let (record, free) = (self.record.clone(), self.free.clone());
-        *self = Self::build(record, free, &self.model, self.settings.clone())?.fitting()?;
+        *self = self.under(self.constraints.clone())?;
         Ok(())
     }
 
-    /// For a model whose window clients have been told.
-    pub fn keep_window(&mut self) {
-        self.free.keeps_window = true;
+    fn under(&self, constraints: Constraints) -> Result<Self> {
+        Self::build(self.record.clone(), constraints, &self.model, self.settings.clone())?.fitting()
+    }
+
+    /// For the engine that runs on this plan, with at least an eighth of each GPU's weights gone.
+    pub(crate) fn with_less_on_gpus(&self) -> Option<Self> {
+        let running = self.constraints.running.unwrap_or((self.format, self.layout.window));
+        let mut constraints = Constraints {
+            measured: Vec::new(),
+            running: Some(running),
+            ..self.constraints.clone()
+        };
+        // The next plan reserves no more context than this, so it is weights that have to go.
+        let reserved = self.layout.reserved_window.max(1);
+        constraints.lower_ceilings(&self.layout, |it| {
+            let context = (it.memory_bytes - it.fixed_bytes) / reserved * self.aim.min(reserved);
+            it.fixed_bytes + context - it.weight_bytes / 8
+        });
+        let is_on_gpu = self.layout.main().device.backend != Backend::Cpu;
+        is_on_gpu.then(|| self.under(constraints).ok())?.filter(|it| it.layout.window >= running.1)
     }
 
     /// Whether other programs leave a GPU less than its whole memory.
     pub fn is_short_of_memory(&self) -> bool {
-        self.free.gpus.iter().any(|gpu| gpu.free < gpu.total)
+        let Constraints { measured, ceilings, .. } = &self.constraints;
+        !ceilings.is_empty() || measured.iter().any(|gpu| gpu.free < gpu.total)
     }
 
     /// Runs `load` on a plan for the memory that is free now, and on smaller ones for as long as a
@@ -92,12 +146,8 @@ impl Plan {
         &mut self,
         load: &mut dyn FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        if self.free.gpus.is_empty() {
-            let measure = |gpu: &DeviceMemory| DeviceMemory { free: free_memory(gpu), ..*gpu };
-            self.free.gpus = self.devices.gpus.iter().map(measure).collect();
-            if self.is_short_of_memory() {
-                self.replan()?;
-            }
+        if self.constraints.measured.is_empty() {
+            self.plan_for_free_memory()?;
         }
         loop {
             let error = match load(self) {
@@ -110,23 +160,25 @@ impl Plan {
                 outcome => return outcome,
             };
             note!("warning: {}, so {} is planned again with less", error.message, self.id);
-            for share in self.layout.shares.iter().filter(|it| it.device.backend != Backend::Cpu) {
-                let free = free_memory(&share.device).min(share.fixed_bytes / 8 * 7);
-                self.free.gpus.retain(|gpu| !gpu.is_same_device(&share.device));
-                self.free.gpus.push(DeviceMemory { free, ..share.device });
-            }
-            self.replan()?;
+            self.constraints.lower_ceilings(&self.layout, |it| it.fixed_bytes / 8 * 7);
+            self.plan_for_free_memory()?;
         }
+    }
+
+    fn plan_for_free_memory(&mut self) -> Result<()> {
+        let measure = |gpu: &DeviceMemory| DeviceMemory { free: free_memory(gpu), ..*gpu };
+        self.constraints.measured = self.devices.gpus.iter().map(measure).collect();
+        if self.is_short_of_memory() { self.replan() } else { Ok(()) }
     }
 
     /// A model that does not fit gets a window of zero.
     pub fn new_unchecked(model: &Model, settings: LoadSettings) -> Result<Self> {
-        Self::build(CheckRecord::read(&model.path), FreeMemory::default(), model, settings)
+        Self::build(CheckRecord::read(&model.path), Constraints::default(), model, settings)
     }
 
     fn build(
         record: CheckRecord,
-        free: FreeMemory,
+        constraints: Constraints,
         model: &Model,
         settings: LoadSettings,
     ) -> Result<Self> {
@@ -140,42 +192,51 @@ impl Plan {
             _ => checkpoint.graph_with_mtp()?,
         };
         let is_safe_only = checkpoint.cache_format() == CacheFormat::F16;
-        let fixed =
-            settings.kv.and_then(KvChoice::format).or(is_safe_only.then_some(CacheFormat::F16));
+        let named = constraints.running.map(|it| it.0).or(settings.kv.and_then(KvChoice::format));
+        let fixed = named.or(is_safe_only.then_some(CacheFormat::F16));
         let costs = record.cache.unwrap_or_default();
         let (format, may_shrink_cache) =
             (fixed.unwrap_or(costs.choice()), fixed.is_none() && !costs.is_complete());
-        let allowed = |free| allowed_devices(&settings, &|gpu| record.allows(gpu), free);
-        let devices = allowed(&free.gpus)?;
+        let devices = allowed_devices(&settings, &|gpu| record.allows(gpu), &constraints.measured)?;
         if devices.gpus.is_empty() && !devices.host_computes {
             return Err(Error::new(summary::faults(&record).join("; ")).hint("use --device auto"));
         }
         let wanted = context_window::wanted(&model.id, &checkpoint, &settings)?;
         // Context beyond an agent's needs is not worth a slower layout, unless it was asked for.
         let aim = if settings.context.is_some() { wanted } else { wanted.min(AGENT_CONTEXT) };
-        let lay_out = |devices: &DeviceSet, format, aim, wanted| -> Result<(Footprint, Layout)> {
+        let lay_out = |devices: &DeviceSet, format| -> Result<(Footprint, Layout)> {
             let footprint = footprint_on(&checkpoint, &graph, format, &settings, devices)?;
             let layout = devices.lay_out(&footprint.needs, aim, wanted);
             Ok((footprint, layout))
         };
-        let plan = |devices: &DeviceSet, aim, wanted| -> Result<(Footprint, Layout)> {
-            let (footprint, mut layout) = lay_out(devices, format, aim, wanted)?;
+        let plan = |devices: &DeviceSet| -> Result<(Footprint, Layout)> {
+            let (footprint, mut layout) = lay_out(devices, format)?;
             // A smaller cache may fit on fewer devices, which can leave a smaller window.
             if may_shrink_cache && !devices.gpus.is_empty() {
                 for format in [CacheFormat::K8V8, CacheFormat::K8V4] {
-                    layout.window =
-                        layout.window.min(lay_out(devices, format, aim, wanted)?.1.window);
+                    layout.window = layout.window.min(lay_out(devices, format)?.1.window);
                 }
             }
             Ok((footprint, layout))
         };
-        let (footprint, layout) = if free.keeps_window && !free.gpus.is_empty() {
-            let told = plan(&allowed(&[])?, aim, wanted)?.1.window;
-            plan(&devices, told, told)?
-        } else {
-            plan(&devices, aim, wanted)?
+        let planned = constraints.under_ceilings(devices.clone());
+        let (footprint, mut layout) = plan(&planned)?;
+        let is_measured = !constraints.measured.is_empty();
+        let window = match (constraints.running, constraints.told_window) {
+            (Some((_, window)), _) => window,
+            (None, None) if is_measured => layout.window,
+            (None, told) if is_measured || record.rules_out_a_device() => {
+                plan(&usable_devices(&settings)?)?.1.window.max(told.unwrap_or(0))
+            }
+            (None, told) => layout.window.max(told.unwrap_or(0)),
         };
-        let (id, budget) = (model.id.clone(), Budget::of(&layout));
+        if window > 0 && layout.window != window {
+            // What is shown before a load has room for the whole window.
+            let aim = if is_measured || constraints.running.is_some() { aim } else { window };
+            layout = planned.lay_out_lazily(&footprint.needs, aim, window).unwrap_or(layout);
+        }
+        let window = if layout.window > 0 { window.max(layout.window) } else { 0 };
+        let (id, budget) = (model.id.clone(), Budget { window, ..Budget::of(&layout) });
         let (wanted_window, longest_window) = (wanted, context_window::longest(&checkpoint));
         Ok(Self {
             id,
@@ -185,13 +246,14 @@ impl Plan {
             graph,
             format,
             footprint,
-            free,
+            constraints,
             devices,
             layout,
             budget,
             settings,
             wanted_window,
             longest_window,
+            aim,
             files,
         })
     }

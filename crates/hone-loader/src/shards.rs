@@ -37,6 +37,9 @@ impl Plan {
         let graphs = division.as_ref().map_or_else(|| self.graphs(), |it| it.parts.clone());
         let places = self.layout.shares.iter().map(|share| &share.device).zip(graphs);
         let open = |(device, graph)| {
+            // With all the capacity that is free, of which the layout may have planned for less.
+            let device =
+                self.devices.gpus.iter().find(|it| it.is_same_device(device)).unwrap_or(device);
             open_device(
                 device,
                 graph,

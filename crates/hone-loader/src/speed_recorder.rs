@@ -14,7 +14,7 @@ const LEAST_DECODE: usize = 16;
 
 pub struct SpeedRecorder {
     /// `None` under settings that change the speed, for which nothing is noted.
-    model: Option<(Layout, String)>,
+    model: Mutex<Option<(Layout, String)>>,
     /// How many replies are running, and whether any has had company since none was.
     running: Mutex<(usize, bool)>,
 }
@@ -26,7 +26,12 @@ impl SpeedRecorder {
             && threads.is_none_or(|count| count.get() == cpu_probe::threads())
             && cpu_level.is_none();
         let model = is_usual.then(|| (plan.layout.clone(), plan.id.clone()));
-        Self { model, running: Mutex::default() }
+        Self { model: model.into(), running: Mutex::default() }
+    }
+
+    /// For when the model leaves its layout.
+    pub fn stop(&self) {
+        *self.model.lock() = None;
     }
 
     /// Takes every event of every request. Only a reply that ran alone is noted.
@@ -49,11 +54,11 @@ impl SpeedRecorder {
         };
         let telling = samples.into_iter().filter(|it| it.tokens >= least(it) && it.seconds > 0.0);
         let samples = Vec::from_iter(telling);
-        let Some((layout, id)) = self.model.as_ref().filter(|_| !samples.is_empty()) else {
+        let Some((layout, id)) = self.model.lock().clone().filter(|_| !samples.is_empty()) else {
             return;
         };
         let mut measurements = profile::measurements();
-        samples.into_iter().for_each(|sample| measurements.add(layout, id, sample));
+        samples.into_iter().for_each(|sample| measurements.add(&layout, &id, sample));
         profile::save_measurements(&measurements);
     }
 }

@@ -3,7 +3,9 @@
 mod error;
 pub mod printer;
 mod size;
+mod slowdown;
 
 pub use error::{Error, Result};
 pub use printer::{ProgressLine, confirm, seconds, write_to_stderr};
 pub use size::Size;
+pub use slowdown::Slowdown;

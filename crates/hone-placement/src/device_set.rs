@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use hone_graph::DESKTOP_RESERVE_BYTES;
 use serde::{Deserialize, Serialize};
 
 use crate::Backend;
@@ -46,7 +47,7 @@ pub struct DeviceMemory {
     /// What other programs leave of it. It is `total` until a load asks the driver.
     #[serde(skip)]
     pub free: usize,
-    /// It is a GPU whose memory is the CPU's.
+    /// It is a GPU whose memory is the CPU's, apart from any that the firmware sets aside for it.
     #[serde(skip)]
     pub unified: bool,
     /// What hone may use.
@@ -64,7 +65,10 @@ pub struct DeviceSet {
     pub gpus: Vec<DeviceMemory>,
     /// Each was named by its number, so each gets layers.
     pub uses_every_gpu: bool,
+    /// The user's limit on all devices together.
     pub memory: Option<usize>,
+    /// The machine's own such limit, where a GPU and the host draw on one memory.
+    pub shared_memory: Option<usize>,
 }
 
 impl DeviceMemory {
@@ -76,14 +80,28 @@ impl DeviceMemory {
     pub fn is_same_device(&self, other: &Self) -> bool {
         (self.backend, self.number) == (other.backend, other.number)
     }
+
+    /// What hone may use of a GPU when no flag says.
+    pub(crate) fn default_capacity(&self, host_total: usize) -> usize {
+        let shared = self.shared_capacity(host_total).unwrap_or(usize::MAX);
+        self.free.saturating_sub(DESKTOP_RESERVE_BYTES).min(shared)
+    }
+
+    /// What a unified GPU and the host may use together. The system does not count what the
+    /// firmware has set aside for the GPU, so that shows as a GPU larger than the host.
+    fn shared_capacity(&self, host_total: usize) -> Option<usize> {
+        let reserve = host_reserve(host_total);
+        let all = self.total.max(host_total) - 2 * reserve;
+        // CUDA reaches all of the system's memory, so what it lacks, the host lacks too.
+        let free = if self.backend == Backend::Cuda { self.free } else { usize::MAX };
+        self.unified.then(|| all.min(free.saturating_sub(reserve)))
+    }
 }
 
 impl DeviceSet {
-    /// Whether a split could hold nothing that the GPU alone does not.
-    pub(crate) fn shares_one_memory(&self) -> bool {
-        let is_uncapped =
-            |gpu: &DeviceMemory| gpu.capacity >= gpu_capacity(gpu.total, Some(self.host.total));
-        self.gpus.iter().all(|gpu| gpu.unified && is_uncapped(gpu))
+    /// On all devices together.
+    pub fn total_limit(&self) -> Option<usize> {
+        self.memory.or(self.shared_memory)
     }
 }
 
@@ -116,11 +134,14 @@ impl Limits {
             }
         }
         for gpu in &mut gpus {
-            let usual = gpu_capacity(gpu.free, gpu.unified.then_some(host_total));
+            let usual = gpu.default_capacity(host_total);
             let own = self.gpu_memory.map_or(usual, |cap| cap.min(gpu.free));
             gpu.capacity = own.min(self.memory.unwrap_or(usize::MAX));
         }
-        let capacity = self.memory.unwrap_or(host_capacity(host_total));
+        let shared = gpus.iter().find_map(|gpu| gpu.shared_capacity(host_total));
+        let discrete: usize = gpus.iter().filter(|it| !it.unified).map(|it| it.capacity).sum();
+        let usual = host_capacity(host_total).min(shared.unwrap_or(usize::MAX));
+        let capacity = self.memory.unwrap_or(usual);
         Ok(DeviceSet {
             host: DeviceMemory {
                 capacity,
@@ -130,6 +151,7 @@ impl Limits {
             gpus,
             uses_every_gpu: !named.is_empty() && named.iter().all(|it| it.number.is_some()),
             memory: self.memory,
+            shared_memory: shared.map(|shared| shared + discrete),
         })
     }
 }
@@ -142,9 +164,6 @@ fn team(mut gpus: Vec<DeviceMemory>) -> Vec<DeviceMemory> {
     gpus
 }
 
-/// What is left free of a GPU's memory, for the desktop to grow.
-const DESKTOP_RESERVE: usize = 512 << 20;
-
 /// Of `total` bytes, what is left to the system and the user's other programs, whatever hone wants.
 pub fn host_reserve(total: usize) -> usize {
     (total / 16).min(2 << 30)
@@ -152,11 +171,6 @@ pub fn host_reserve(total: usize) -> usize {
 
 pub fn host_capacity(total: usize) -> usize {
     total - 2 * host_reserve(total)
-}
-
-/// `shared` is the host's memory, for a GPU that has none of its own.
-pub fn gpu_capacity(memory: usize, shared: Option<usize>) -> usize {
-    memory.saturating_sub(DESKTOP_RESERVE).min(shared.map_or(usize::MAX, host_capacity))
 }
 
 /// No machine has more, and each entry opens a device.

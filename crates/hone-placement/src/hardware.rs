@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::device_set::{gpu_capacity, host_capacity};
+use crate::device_set::host_capacity;
 use crate::{Backend, DeviceMemory, DeviceName, DeviceSet, Limits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,9 +75,12 @@ pub struct UnusedGpu {
     pub name: String,
     pub memory_bytes: Option<usize>,
     pub reason: String,
-    /// Its driver hung or crashed.
+    /// Its driver crashed, or did not answer in time.
     #[serde(default)]
     pub faulty: bool,
+    /// The latter, which may only mean that it is slow.
+    #[serde(default)]
+    pub timed_out: bool,
 }
 
 impl Hardware {
@@ -112,14 +115,15 @@ impl Hardware {
         let host = self.processor.memory_bytes;
         match device.backend {
             Backend::Cpu => host_capacity(host),
-            _ => gpu_capacity(device.memory_bytes, device.unified.then_some(host)),
+            _ => device.memory().default_capacity(host),
         }
     }
 }
 
 impl UnusedGpu {
     pub fn new(name: &str, memory_bytes: Option<usize>, reason: impl ToString) -> Self {
-        Self { name: name.into(), memory_bytes, reason: reason.to_string(), faulty: false }
+        let (name, reason) = (name.into(), reason.to_string());
+        Self { name, memory_bytes, reason, faulty: false, timed_out: false }
     }
 }
 

@@ -23,6 +23,9 @@ pub struct Layout {
     /// Zero if the model does not load. The shares then tell what it would need.
     #[serde(skip)]
     pub window: usize,
+    /// The tokens that the shares leave room for, which is `window` unless the layout is lazy.
+    #[serde(skip)]
+    pub reserved_window: usize,
     /// What there is for pages, states and snapshots.
     #[serde(skip)]
     pub context_bytes: usize,
@@ -39,7 +42,7 @@ pub struct DeviceShare {
     /// With working memory.
     #[serde(skip)]
     pub fixed_bytes: usize,
-    /// With one sequence that fills the window.
+    /// With one sequence that fills the reserved window.
     pub memory_bytes: usize,
     #[serde(skip)]
     weight_cache: WeightCache,
@@ -114,35 +117,57 @@ impl DeviceSet {
     /// them. Failing that, the same for half of `aim`, and so on. The CPU alone comes last.
     /// The window is as much of `wanted` as the outcome holds.
     pub fn lay_out(&self, needs: &MemoryNeeds, aim: usize, wanted: usize) -> Layout {
-        let gpus = Vec::from_iter(self.gpus.iter().copied().filter(|it| needs.runs_on(it.backend)));
-        let fewest = if self.uses_every_gpu { gpus.len().max(1) } else { 1 };
-        let mut alone = gpus.first().and_then(|&best| whole(needs, best, wanted));
-        let splitter = Splitter { devices: self, needs, layers: needs.layers(), wanted };
         let halved = |&it: &usize| (it > WINDOW_STEP).then(|| (it / 2).max(WINDOW_STEP));
-        for aim in std::iter::successors(Some(aim), halved) {
-            let found = alone.take_if(|it| fewest == 1 && it.window >= aim).or_else(|| {
-                let teams = (fewest.max(2)..=gpus.len()).map(|count| (&gpus[..count], 0));
-                let helps = self.host_computes && !gpus.is_empty() && !self.shares_one_memory();
-                let burdens = (1..2 * splitter.layers.len()).filter(|_| helps);
-                let mut tries = teams.chain(burdens.map(|burden| (&gpus[..], burden)));
-                tries.find_map(|(gpus, burden)| splitter.split(gpus, burden, aim))
-            });
-            if let Some(layout) = found {
-                return layout;
+        let mut aims = std::iter::successors(Some(aim), halved);
+        aims.find_map(|aim| self.lay_out_with_gpus(needs, aim, wanted)).unwrap_or_else(|| {
+            let best = self.gpus.iter().find_map(|&gpu| whole(needs, gpu, wanted));
+            match best.filter(|_| !self.host_computes) {
+                Some(refused) => Layout { window: 0, ..refused },
+                None => whole(needs, self.host, wanted).expect("a processor runs every model"),
             }
-        }
-        match alone.filter(|_| !self.host_computes) {
-            Some(refused) => Layout { window: 0, ..refused },
-            None => whole(needs, self.host, wanted).expect("a processor runs every model"),
-        }
+        })
+    }
+
+    /// The same for a window that must not shrink. `None` if nothing holds it.
+    pub fn lay_out_for_window(&self, needs: &MemoryNeeds, window: usize) -> Option<Layout> {
+        let holds = |layout: &Layout| self.host_computes && layout.window >= window;
+        let on_host = || whole(needs, self.host, window).filter(holds);
+        self.lay_out_with_gpus(needs, window, window).or_else(on_host)
+    }
+
+    /// The same, but with room for only `aim` tokens. Few conversations grow beyond those, and the
+    /// model can be laid out again for one that does, so the others need not be slowed for it.
+    pub fn lay_out_lazily(&self, needs: &MemoryNeeds, aim: usize, window: usize) -> Option<Layout> {
+        let (eager, aim) = (self.lay_out_for_window(needs, window)?, aim.min(window));
+        let Some(lazy) = self.lay_out_with_gpus(needs, aim, aim) else { return Some(eager) };
+        Some(Layout { window, context_bytes: lazy.context_bytes.max(eager.context_bytes), ..lazy })
+    }
+
+    /// The fastest that holds `aim` tokens.
+    fn lay_out_with_gpus(&self, needs: &MemoryNeeds, aim: usize, wanted: usize) -> Option<Layout> {
+        let gpus = Vec::from_iter(self.gpus.iter().copied().filter(|it| needs.runs_on(it.backend)));
+        let fewest = if self.uses_every_gpu { gpus.len() } else { 1 };
+        let alone = whole(needs, *gpus.first()?, wanted);
+        alone.filter(|it| fewest == 1 && it.window >= aim).or_else(|| {
+            let splitter = Splitter { devices: self, needs, layers: needs.layers(), wanted };
+            let teams = (fewest.max(2)..=gpus.len()).map(|count| (&gpus[..count], 0));
+            let burdens = (1..2 * splitter.layers.len()).filter(|_| self.host_computes);
+            let mut tries = teams.chain(burdens.map(|burden| (&gpus[..], burden)));
+            tries.find_map(|(gpus, burden)| splitter.split(gpus, burden, aim))
+        })
     }
 }
 
 impl MemoryNeeds {
+    /// On one device alone, with `window` tokens of context. `None` if it cannot run the model.
+    pub fn whole_bytes(&self, device: &DeviceMemory, window: usize) -> Option<usize> {
+        self.on(device).map(|memory| memory.at(window))
+    }
+
     /// On all of a layout's devices, with `window` tokens of context, whether those fit or not.
     pub fn memory_bytes(&self, layout: &Layout, window: usize) -> usize {
-        match self.on(&layout.main().device).filter(|_| !layout.is_split()) {
-            Some(memory) => memory.at(window),
+        match self.whole_bytes(&layout.main().device, window).filter(|_| !layout.is_split()) {
+            Some(bytes) => bytes,
             None => layout.sum(|it| it.fixed_bytes) + Context::of(&self.layers()).bytes(window),
         }
     }
@@ -162,7 +187,13 @@ fn whole(needs: &MemoryNeeds, device: DeviceMemory, wanted: usize) -> Option<Lay
     };
     let context_bytes =
         needs.page_bytes_within(device.backend, device.capacity.saturating_sub(memory.fixed));
-    Some(Layout { shares: vec![share], placement: None, window, context_bytes })
+    Some(Layout {
+        shares: vec![share],
+        placement: None,
+        window,
+        reserved_window: window,
+        context_bytes,
+    })
 }
 
 struct Splitter<'a> {
@@ -278,8 +309,8 @@ impl Splitter<'_> {
         let (all, fixed) =
             (Context::of(&self.layers), shares.iter().map(|it| it.fixed_bytes).sum());
         let taken = Context { page_bytes: contexts.iter().map(|it| it.page_bytes).sum(), ..all };
-        let mut pages =
-            taken.pages_within(self.devices.memory.unwrap_or(usize::MAX).checked_sub(fixed)?)?;
+        let limit = self.devices.total_limit();
+        let mut pages = taken.pages_within(limit.unwrap_or(usize::MAX).checked_sub(fixed)?)?;
         for (share, context) in shares.iter().zip(&contexts) {
             pages = pages
                 .min(context.pages_within(share.device.capacity.checked_sub(share.fixed_bytes)?)?);
@@ -297,12 +328,18 @@ impl Splitter<'_> {
             let held =
                 share.fixed_bytes + context.bytes(0) - self.needs.idle_scratch(&share.device);
             let (bytes, page_bytes) = (share.device.capacity - held, context.page_bytes);
-            share.weight_cache = match self.devices.memory {
+            share.weight_cache = match limit {
                 Some(limit) if limit < fullest => WeightCache::default(),
                 _ => WeightCache { bytes, page_bytes, ..share.weight_cache },
             };
         }
-        Some(Layout { shares, placement: Some(placement), window, context_bytes })
+        Some(Layout {
+            shares,
+            placement: Some(placement),
+            window,
+            reserved_window: window,
+            context_bytes,
+        })
     }
 }
 

@@ -125,6 +125,23 @@ fn no_layout_passes_a_limit_or_loses_a_layer() {
 }
 
 #[test]
+fn a_window_that_was_told_is_kept_and_slows_nothing_until_it_is_used() {
+    let needs = &Footprint::in_catalog(look_up("qwen3.6-27b").unwrap().1).needs;
+    let devices = |list: &str, free| {
+        let gpu = DeviceMemory { free, ..DeviceMemory::gpu(Backend::Vulkan, 0, 24 * GIB, false) };
+        let limits = Limits { devices: list.parse().unwrap(), ..Limits::default() };
+        limits.select_devices(32 * GIB, &[gpu]).unwrap()
+    };
+    let told = devices("auto", 24 * GIB).lay_out(needs, AGENT_CONTEXT, 1 << 18).window;
+    let crowded = devices("auto", 22 * GIB);
+    let eager = crowded.lay_out_for_window(needs, told).unwrap();
+    let lazy = crowded.lay_out_lazily(needs, AGENT_CONTEXT, told).unwrap();
+    assert!(eager.is_split() && !lazy.is_split() && told > AGENT_CONTEXT, "{lazy:?}");
+    assert_eq!((eager.window, lazy.window, lazy.context_bytes), (told, told, eager.context_bytes));
+    assert!(devices("vulkan", 22 * GIB).lay_out_lazily(needs, AGENT_CONTEXT, told).is_none());
+}
+
+#[test]
 fn a_large_gpu_with_little_free_is_planned_like_a_small_one() {
     let needs = &Footprint::in_catalog(look_up("qwen3.6-35b-a3b").unwrap().1).needs;
     for free in [8, 12, 16] {

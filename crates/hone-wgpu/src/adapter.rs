@@ -14,6 +14,7 @@ use crate::context::{Context, Opened};
 use crate::dispatcher::WgpuDispatcher;
 use crate::kernel_cache::KernelCache;
 use crate::launch::PARAMETER_BYTES;
+use crate::memory::{Memory, memory_of};
 use crate::shaders::Variant;
 
 /// The one that this build speaks.
@@ -83,10 +84,7 @@ pub struct AdapterInfo {
     pub name: String,
     pub driver: String,
     pub kind: AdapterKind,
-    /// The largest heap of its own on Vulkan, and the recommended working set on Metal.
-    pub memory: usize,
-    /// What other programs leave of that just now, if the driver tells.
-    pub free_memory: Option<usize>,
+    pub memory: Memory,
 }
 
 /// An open GPU. Clones share it, and the kernels that it has compiled.
@@ -99,6 +97,7 @@ pub struct Adapter {
     pub(crate) number: usize,
     pub(crate) context: Arc<Context>,
     pub(crate) kernels: Arc<KernelCache>,
+    pub(crate) raw: wgpu::Adapter,
     /// The rounds of the peak kernel that show the clock, and their best time.
     pub(crate) clock_probe: Arc<Mutex<Option<(usize, Duration)>>>,
 }
@@ -182,10 +181,10 @@ impl Adapter {
                 (device.clone(), queue, Box::new(WgpuDispatcher::new(device)) as _)
             }
         };
-        let context = Arc::new(Context::new(opened, facts.memory).map_err(cannot_open)?);
+        let context = Arc::new(Context::new(opened, facts.memory.total).map_err(cannot_open)?);
         let kernels = Arc::new(KernelCache::new(context.clone()));
         let (given_up, clock_probe) = Default::default();
-        let adapter = Self { facts, chip, given_up, number, kernels, context, clock_probe };
+        let adapter = Self { facts, chip, given_up, number, kernels, context, raw: adapter, clock_probe };
         if cfg!(target_vendor = "apple") {
             adapter.keep_resident(RESIDENCY);
         }
@@ -227,6 +226,11 @@ impl Adapter {
 
     pub fn held_memory(&self) -> usize {
         self.context.held_memory()
+    }
+
+    /// What the driver would grant just now, if it tells.
+    pub(crate) fn free_on_gpu(&self) -> Option<usize> {
+        memory_of(&self.raw, self.facts.kind)?.free
     }
 
     /// Loses the device, as a driver's reset would.
@@ -280,7 +284,7 @@ fn find() -> Result<Vec<(AdapterInfo, wgpu::Adapter)>, Unavailable> {
     }
     let wanted = std::env::var(CHOICE_VARIABLE).unwrap_or_default();
     found.retain(|(facts, _)| facts.name.to_lowercase().contains(&wanted.to_lowercase()));
-    found.sort_by_key(|(facts, _)| std::cmp::Reverse((facts.kind, facts.memory)));
+    found.sort_by_key(|(facts, _)| std::cmp::Reverse((facts.kind, facts.memory.total)));
     if found.is_empty() { Err(Unavailable::NoMatch(wanted)) } else { Ok(found) }
 }
 
@@ -292,45 +296,8 @@ fn facts_of(adapter: &wgpu::Adapter) -> AdapterInfo {
         _ => AdapterKind::Integrated,
     };
     let driver = format!("{} {}", info.driver, info.driver_info).trim().into();
-    let (memory, free_memory) = memory_of(adapter).unwrap_or_default();
-    AdapterInfo { name: info.name, driver, kind, memory, free_memory }
-}
-
-/// The size of the largest heap, and what `VK_EXT_memory_budget` says is left of it.
-#[cfg(not(target_vendor = "apple"))]
-#[allow(unsafe_code)]
-fn memory_of(adapter: &wgpu::Adapter) -> Option<(usize, Option<usize>)> {
-    use ash::vk;
-    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
-    // SAFETY: the handles are only asked questions that they support, while the adapter keeps
-    // them alive.
-    let memory = unsafe {
-        let native = adapter.as_hal::<wgpu::hal::api::Vulkan>()?;
-        let (shared, device) = (native.shared_instance(), native.raw_physical_device());
-        if shared.instance_api_version() >= vk::API_VERSION_1_1
-            && native
-                .physical_device_capabilities()
-                .supports_extension(ash::ext::memory_budget::NAME)
-        {
-            let mut asked = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
-            shared.raw_instance().get_physical_device_memory_properties2(device, &mut asked);
-        }
-        shared.raw_instance().get_physical_device_memory_properties(device)
-    };
-    let heaps = memory.memory_heaps_as_slice().iter().enumerate();
-    let own = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
-    let (at, heap) = own.max_by_key(|(_, heap)| heap.size)?;
-    let free = budget.heap_budget[at].saturating_sub(budget.heap_usage[at]) as usize;
-    Some((heap.size as usize, (budget.heap_budget[at] > 0).then_some(free)))
-}
-
-#[cfg(target_vendor = "apple")]
-#[allow(unsafe_code)]
-fn memory_of(adapter: &wgpu::Adapter) -> Option<(usize, Option<usize>)> {
-    use objc2_metal::MTLDevice;
-    // SAFETY: the handle is only asked a question, while the adapter keeps it alive.
-    let native = unsafe { adapter.as_hal::<wgpu::hal::api::Metal>() }?;
-    Some((native.raw_device().recommendedMaxWorkingSetSize() as usize, None))
+    let memory = memory_of(adapter, kind).unwrap_or_default();
+    AdapterInfo { name: info.name, driver, kind, memory }
 }
 
 fn describe(facts: &AdapterInfo, adapter: &wgpu::Adapter) -> Chip {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, PlanCache, Result, Tables, readback};
-use hone_graph::{CacheFormat, Graph, PageId, Slot, Snapshot, Step, StepOutput};
+use hone_graph::{CacheFormat, Graph, LEAST_FREE_BYTES, PageId, Slot, Snapshot, Step, StepOutput};
 
 use crate::adapter::Adapter;
 use crate::context::{Buffer, ReadbackBuffer};
@@ -247,6 +247,10 @@ impl Backend for WgpuDevice {
         self.spare.push(pending.results);
         self.spare_snapshot = pending.snapshots.into_iter().next().or(self.spare_snapshot.take());
         Ok(StepOutput { rows, snapshots })
+    }
+
+    fn is_short_of_memory(&mut self) -> bool {
+        self.adapter.free_on_gpu().is_some_and(|free| free < LEAST_FREE_BYTES)
     }
 
     fn read(&mut self, from: Address, len: usize) -> Result<Vec<f32>> {

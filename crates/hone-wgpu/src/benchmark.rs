@@ -37,7 +37,7 @@ impl Benchmark for WgpuDevice {
     }
 
     fn capacity(&self) -> (usize, usize) {
-        (self.adapter.facts.memory, 64 * self.model.chip.workgroups)
+        (self.adapter.facts.memory.total, 64 * self.model.chip.workgroups)
     }
 
     fn model_mut(&mut self) -> &mut hone_gpu::Model {

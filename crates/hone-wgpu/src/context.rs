@@ -15,6 +15,7 @@ use crate::dispatcher::{Dispatcher, Group, Handle};
 use crate::keep_alive::Usage;
 use crate::receipt::{Receipt, counting_kernel};
 use crate::shaders::Variant;
+use crate::memory::buffer_in_any_heap;
 
 /// No step of the slowest device takes this long.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -99,9 +100,16 @@ impl Context {
     pub fn buffer(&self, what: &'static str, words: usize) -> Result<Buffer> {
         self.ensure_free(what, 4 * words)?;
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let raw = self.allocate(what, words, usage)?;
-        // Else wgpu would clear it when it is first copied from, whatever kernels had written.
-        if self.dispatcher.bypasses_wgpu() {
+        let descriptor = describe(what, words, usage);
+        let is_card = || self.device.adapter_info().device_type == wgpu::DeviceType::DiscreteGpu;
+        let (raw, is_wgpus) = match self.allocate(what, words, usage) {
+            Err(error @ DeviceError::OutOfMemory { .. }) if !is_card() => {
+                (buffer_in_any_heap(&self.device, &descriptor).ok_or(error)?, false)
+            }
+            allocated => (allocated?, true),
+        };
+        // wgpu would clear its own when it is first copied from, whatever kernels had written.
+        if self.dispatcher.bypasses_wgpu() || !is_wgpus {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             encoder.clear_buffer(&raw, 0, None);
             self.submit([encoder.finish()])?;
@@ -127,11 +135,8 @@ impl Context {
         words: usize,
         usage: BufferUsages,
     ) -> Result<wgpu::Buffer> {
-        let size = 4 * words.max(1).next_multiple_of(4) as u64;
-        let descriptor =
-            wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false };
         let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-        let buffer = self.device.create_buffer(&descriptor);
+        let buffer = self.device.create_buffer(&describe(what, words, usage));
         let refusal = pollster::block_on(scope.pop());
         self.health()?;
         match refusal {
@@ -183,6 +188,11 @@ impl Context {
         readback.0.unmap();
         Ok(taken)
     }
+}
+
+fn describe(what: &str, words: usize, usage: BufferUsages) -> wgpu::BufferDescriptor<'_> {
+    let size = 4 * words.max(1).next_multiple_of(4) as u64;
+    wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false }
 }
 
 impl ReadbackBuffer {

@@ -14,6 +14,7 @@ mod first_use_check;
 mod keep_alive;
 mod kernel_cache;
 mod launch;
+mod memory;
 mod model;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod old_glibc;
@@ -37,5 +38,6 @@ pub use chip::{Chip, Feature, Fragments};
 #[cfg(not(target_vendor = "apple"))]
 pub use dispatcher::spirv::translate as to_spirv;
 pub use first_use_check::sample_model;
+pub use memory::{Heap, Memory};
 pub use plan::{fixed_bytes, variants};
 pub use shaders::Variant;

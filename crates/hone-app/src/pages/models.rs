@@ -6,7 +6,7 @@ use hone_catalog::canonical_name;
 use hone_client::{find_stored, remove_model};
 use hone_host::{ModelConfig, ServableModel, WorkerStatus};
 use hone_loader::CheckSummary;
-use hone_messages::Result;
+use hone_messages::{Result, Slowdown};
 use hone_settings::{agents_using, store};
 use hone_store::{MissingModel, model_files};
 use maud::{Markup, html};
@@ -90,6 +90,7 @@ fn card(
     let id = || setup.id.clone();
     let (offer, status) =
         (app.host.registry.offer(setup), loaded.iter().find(|it| it.offer.setup.id == setup.id));
+    let slowdowns = status.map(|it| &it.slowdowns).or(offer.as_ref().ok().map(|it| &it.slowdowns));
     html! {
         section.card.model id={ "model-" (setup.id) } aria-label=(setup.id) {
             header {
@@ -115,6 +116,11 @@ fn card(
             @match &offer {
                 Ok(offer) => (facts(offer, status)),
                 Err(error) => (widgets::callout("bad", widgets::cause(error))),
+            }
+            @for Slowdown { message, hint } in slowdowns.into_iter().flatten() {
+                (widgets::callout("warm", html! {
+                    p { (widgets::prose(message)) } @if let Some(hint) = hint { p { (widgets::prose(hint)) } }
+                }))
             }
             (self_check(setup))
             @if let Some((name, task)) = &task { (model_progress::task(name, task, loaded)) }
@@ -149,24 +155,25 @@ fn self_check(setup: &ModelConfig) -> Markup {
     let CheckSummary { devices, cache, has_fault } = CheckSummary::read(&setup.path);
     let findings = html! { @for it in devices.iter().chain(&cache) { p { (widgets::prose(it)) } } };
     html! {
-        @if has_fault {
-            (widgets::callout("warm", html! { strong { "The self-check found a fault" } (findings) }))
-        } @else if !devices.is_empty() {
-            details.checked { summary { "Self-check passed" } (findings) }
+        @if !devices.is_empty() {
+            details.checked {
+                summary { "Self-check " (if has_fault { "found a fault" } else { "passed" }) }
+                (findings)
+            }
         }
     }
 }
 
 fn facts(
-    ServableModel { setup, format, layout, budget }: &ServableModel,
+    ServableModel { setup, format, layout, budget, .. }: &ServableModel,
     status: Option<&WorkerStatus>,
 ) -> Markup {
     let (gains, note) =
         model_progress::gains(&setup.id).unwrap_or((html! { "–" }, "nothing yet".into()));
     let full = format!("{} with a full window", format::size(budget.least));
-    // As in `cpu (avx2, 8 threads; no CUDA: ...)`.
+    // As in `cpu (avx2, 8 threads)`.
     let device = status.and_then(|it| it.device.as_deref());
-    let chip = device.and_then(|it| it.split(['(', ';', ')']).nth(1));
+    let chip = device.and_then(|it| it.split(['(', ')']).nth(1));
     let detail = if layout.is_split() { device } else { chip };
     let left =
         status.and_then(|it| it.unloads_at).map(|at| at.saturating_duration_since(Instant::now()));

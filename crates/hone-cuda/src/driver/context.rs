@@ -6,12 +6,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hone_gpu::Result;
-use hone_graph::DeviceError;
+use hone_graph::{DeviceError, LEAST_FREE_BYTES};
 
 use super::api::{Api, Handle};
 
 /// Left to the driver, which needs room of its own for kernels and graphs.
-const HEADROOM: usize = 256 << 20;
+const HEADROOM: usize = LEAST_FREE_BYTES;
 
 /// What the planner needs to know about a GPU.
 #[derive(Clone, Copy, Debug)]
@@ -118,11 +118,21 @@ impl Context {
         self.api.cuda_version()
     }
 
+    /// An integrated GPU's driver counts the system's file cache as taken, though an allocation
+    /// gets it. So there all counts as free, and the loader keeps to what the system has.
     pub fn driver_free_memory(&self) -> Result<usize> {
+        if self.properties.integrated {
+            return Ok(self.properties.memory);
+        }
         let (mut free, mut total) = (0, 0);
         // SAFETY: only writes through the references.
         self.call("measure memory", |api| unsafe { (api.memory_info)(&mut free, &mut total) })?;
         Ok(free)
+    }
+
+    /// Whether the cap does, which asks the driver nothing.
+    pub fn allows(&self, bytes: usize) -> bool {
+        bytes <= self.allowance.load(Relaxed)
     }
 
     /// The bytes that can still be allocated.

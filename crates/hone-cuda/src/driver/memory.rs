@@ -60,11 +60,6 @@ impl Buffer {
         }
         outcome.map(|()| Self { reservation, address, len })
     }
-
-    /// For what can do without. Past the cap, it asks the driver nothing.
-    pub fn spare(context: &Arc<Context>, len: usize) -> Option<Self> {
-        (len <= context.allowance.load(Relaxed)).then(|| Self::new(context, "", len).ok())?
-    }
 }
 
 impl Drop for Buffer {

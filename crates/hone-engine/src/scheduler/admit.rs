@@ -25,7 +25,9 @@ impl Scheduler {
                 index += 1;
             } else if self.running.is_empty() || self.fits(&self.waiting[index], &found) {
                 let sequence = self.waiting.remove(index);
-                self.admit_sequence(sequence, &found)?;
+                if !self.admit_sequence(sequence, &found)? {
+                    break;
+                }
             } else if passed < MOST_PASSED
                 && self.now() < self.waiting[index].arrival + MAX_PASSED_TIME
             {
@@ -74,11 +76,12 @@ impl Scheduler {
         self.cache.fits(found, sequence.tokens.len(), more_pages)
     }
 
+    /// Whether the device had the memory.
     fn admit_sequence(
         &mut self,
         mut sequence: Sequence,
         found: &PrefixMatch,
-    ) -> Result<(), DeviceError> {
+    ) -> Result<bool, DeviceError> {
         sequence.reply.leave_queue(self.now());
         let entered = self.cache.allocate(&mut sequence.allocation, found, &sequence.tokens);
         if entered.is_err() || found.on_disk {
@@ -86,9 +89,23 @@ impl Scheduler {
         } else {
             start(&mut sequence, found.hit, self.cache.is_recurrent());
         }
-        let entered = fail_if_out_of_memory(entered, &mut sequence);
-        insert(&mut self.running, sequence);
-        entered
+        let index = insert(&mut self.running, sequence);
+        entered.map(|()| true).or_else(|error| self.requeue_refused(index, error).map(|()| false))
+    }
+
+    /// For a sequence whose cached context the device had no memory for. It tries again once
+    /// another has ended or something is evicted, or on a new device.
+    fn requeue_refused(&mut self, index: usize, error: DeviceError) -> Result<(), DeviceError> {
+        if !matches!(error, DeviceError::OutOfMemory { .. }) {
+            return Err(error);
+        }
+        if self.running.len() > 1 {
+            self.max_running = self.running.len() - 1;
+        } else if !self.cache.evict()? && !self.request_reload(&error.to_string()) {
+            self.running[index].reply.fail(Failure::OutOfMemory(error.to_string()));
+        }
+        self.requeue(index);
+        Ok(())
     }
 
     /// Goes on reading the context of sequences that resume from disk.
@@ -108,7 +125,7 @@ impl Scheduler {
                 }
                 Ok(true) => {}
                 Ok(false) => self.requeue(index),
-                Err(error) => fail_if_out_of_memory(Err(error), sequence)?,
+                Err(error) => self.requeue_refused(index, error)?,
             }
             if self.now() > deadline {
                 break;
@@ -122,18 +139,5 @@ fn start(sequence: &mut Sequence, hit: CacheHit, is_recurrent: bool) {
     sequence.start(hit);
     if is_recurrent {
         sequence.plan_snapshots(hit);
-    }
-}
-
-fn fail_if_out_of_memory(
-    result: Result<(), DeviceError>,
-    sequence: &mut Sequence,
-) -> Result<(), DeviceError> {
-    match result {
-        Err(error @ DeviceError::OutOfMemory { .. }) => {
-            sequence.reply.fail(Failure::OutOfMemory(error.to_string()));
-            Ok(())
-        }
-        other => other,
     }
 }

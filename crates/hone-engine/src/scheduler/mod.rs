@@ -2,6 +2,7 @@
 
 mod admit;
 
+mod memory_pressure;
 mod plan;
 
 use std::collections::VecDeque;
@@ -10,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use hone_graph::{Device, DeviceError, Step};
 
+use self::memory_pressure::MemoryWatch;
+pub use self::memory_pressure::Reloader;
 use crate::cache::{CacheManager, Clock};
 use crate::cost_model::{CostModel, StepLoad};
 use crate::drafters::{self, Drafter};
@@ -35,6 +38,7 @@ pub struct Scheduler {
     max_running: usize,
     last_collected: Instant,
     next_busy_save: Instant,
+    watch: Option<MemoryWatch>,
 }
 
 /// A step that changes no sequence until the device has taken it.
@@ -65,6 +69,7 @@ impl Scheduler {
 
             stats: Stats::default(),
             arrivals: 0,
+            watch: None,
         }
     }
 
@@ -90,7 +95,8 @@ impl Scheduler {
         if self.is_busy() {
             return Some(Duration::ZERO);
         }
-        self.cache.next_save().map(|due| due.saturating_duration_since(self.now()))
+        let due = self.cache.next_save().into_iter().chain(self.next_memory_check()).min();
+        due.map(|due| due.saturating_duration_since(self.now()))
     }
 
     /// Does a step's worth of work. After an error, only [`Self::fail_all`] is left.
@@ -98,6 +104,7 @@ impl Scheduler {
         self.stats.ticks += 1;
         self.note_cancellations();
         self.remove_finished();
+        self.relieve_memory_pressure()?;
         self.admit()?;
         self.load_from_disk()?;
         let has_submitted = self.submit()?;
@@ -111,10 +118,15 @@ impl Scheduler {
 
     /// Fails all requests, and saves the context if there is a disk for it.
     pub fn shut_down(&mut self) -> Result<(), DeviceError> {
+        self.watch = None;
         self.fail_all(&Failure::Stopped);
         while self.is_busy() {
             self.tick()?;
         }
+        self.save_all()
+    }
+
+    fn save_all(&mut self) -> Result<(), DeviceError> {
         while self.cache.config.disk.is_some() && self.cache.evict_oldest_page()? {}
         Ok(())
     }
@@ -165,7 +177,11 @@ impl Scheduler {
 
     /// Frees something when the device runs out of memory within the budget.
     fn free_device_memory(&mut self, error: &DeviceError) -> Result<(), DeviceError> {
-        if self.pending_steps.is_empty() && !self.cache.evict()? {
+        if !self.pending_steps.is_empty() || self.cache.evict()? {
+            return Ok(());
+        }
+        let is_alone = matches!(&self.running[..], [only] if !only.reply.has_ended());
+        if !(is_alone && self.request_reload(&error.to_string())) {
             self.preempt(&error.to_string());
             self.max_running = self.running.len().max(1);
         }
@@ -275,6 +291,9 @@ fn find(sequences: &mut [Sequence], id: u64) -> &mut Sequence {
     sequences.iter_mut().find(|it| it.id == id).expect("a sequence runs until its steps end")
 }
 
-fn insert(sequences: &mut Vec<Sequence>, sequence: Sequence) {
-    sequences.insert(sequences.partition_point(|other| other.id < sequence.id), sequence);
+/// Gives its index.
+fn insert(sequences: &mut Vec<Sequence>, sequence: Sequence) -> usize {
+    let index = sequences.partition_point(|other| other.id < sequence.id);
+    sequences.insert(index, sequence);
+    index
 }

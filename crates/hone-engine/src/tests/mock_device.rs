@@ -50,6 +50,11 @@ pub struct MockState {
     pub is_asynchronous: bool,
     /// Steps that would commit more pages run out of memory.
     pub page_limit: Option<usize>,
+    /// So does writing a page.
+    pub refuses_copies: bool,
+    /// It is short of memory with more pages and cached weights than this.
+    pub room: Option<usize>,
+    pub cached_weights: usize,
     pub is_broken: bool,
     pub time: Duration,
     pub pages: HashMap<PageId, Vec<u32>>,
@@ -204,11 +209,24 @@ impl Device for MockDevice {
         Ok(())
     }
 
+    fn is_short_of_memory(&mut self) -> bool {
+        let machine = self.machine();
+        machine.room.is_some_and(|room| machine.pages.len() + machine.cached_weights > room)
+    }
+
+    fn drop_cached_weights(&mut self) -> Result<bool, DeviceError> {
+        let cached = &mut self.machine().cached_weights;
+        Ok(std::mem::replace(cached, cached.saturating_sub(1)) > 0)
+    }
+
     fn read_page(&mut self, page: PageId) -> Result<Vec<u8>, DeviceError> {
         Ok(bytemuck::cast_slice(&self.machine().pages[&page]).to_vec())
     }
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {
+        if self.machine().refuses_copies {
+            return Err(DeviceError::OutOfMemory { what: "a copy", needed: 1 << 20, free: 0 });
+        }
         let cells = bytes.as_chunks().0.iter().map(|&cell| u32::from_ne_bytes(cell));
         self.machine().pages.insert(page, cells.collect());
         Ok(())

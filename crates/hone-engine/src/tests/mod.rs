@@ -2,6 +2,7 @@
 
 mod disk;
 mod media;
+mod memory_pressure;
 mod mock_device;
 mod prefix_cache;
 mod requests;

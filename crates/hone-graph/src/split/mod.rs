@@ -295,4 +295,17 @@ impl Device for Split {
         self.sampled.remove(&slot);
         self.parts.iter_mut().for_each(|part| part.release_slot(slot));
     }
+
+    fn is_short_of_memory(&mut self) -> bool {
+        self.parts.iter_mut().any(|part| part.is_short_of_memory())
+    }
+
+    fn drop_cached_weights(&mut self) -> Result<bool> {
+        for part in &mut self.parts {
+            if part.is_short_of_memory() && part.drop_cached_weights()? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }

@@ -7,6 +7,7 @@ use std::{fs, io};
 use hone_check::CacheCosts;
 use hone_devices::fingerprint;
 use hone_files::Durability;
+use hone_messages::Slowdown;
 use hone_placement::DeviceMemory;
 use hone_store::model_files;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,9 @@ pub struct CheckRecord {
     pub cache: Option<CacheCosts>,
     /// By the name that `--device` takes.
     pub devices: BTreeMap<String, DeviceResult>,
+    /// By the same names, the features and kernels that failed in the last load.
+    #[serde(default)]
+    pub given_up: BTreeMap<String, Vec<Slowdown>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -79,8 +83,10 @@ impl CheckRecord {
         let stored = fs::read(&path).ok().and_then(|it| serde_json::from_slice::<Self>(&it).ok());
         let mut record =
             Self { path, ..stored.filter(|it| it.version == VERSION).unwrap_or_default() };
-        if !record.devices.is_empty() && record.machine != fingerprint::identity() {
+        let is_empty = record.devices.is_empty() && record.given_up.is_empty();
+        if !is_empty && record.machine != fingerprint::identity() {
             record.devices.clear();
+            record.given_up.clear();
         }
         record
     }
@@ -100,6 +106,10 @@ impl CheckRecord {
 
     pub fn allows(&self, device: &DeviceMemory) -> bool {
         self.fallback(device) != Fallback::Unused
+    }
+
+    pub fn rules_out_a_device(&self) -> bool {
+        self.devices.values().any(|it| it.fallback == Fallback::Unused)
     }
 
     /// Whether that is news.

@@ -17,7 +17,7 @@ fn what_does_not_fit_is_refused_and_harms_nothing() {
     assert!(matches!(refusal, Some(DeviceError::OutOfMemory { what: "the model", .. })));
     assert_eq!(adapter.held_memory(), 0);
 
-    adapter.limit_memory(adapter.facts.memory);
+    adapter.limit_memory(adapter.facts.memory.total);
     let mut gpu = Wgpu::load(adapter.clone(), graph, FORMAT).unwrap();
     let mut small = gpu.random_step(Workload { sequences: 1, rows_each: 1, depth: 0 });
     small.spans[0].outputs[0].logits = true;

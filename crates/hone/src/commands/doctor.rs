@@ -81,21 +81,25 @@ pub fn check_device(it: &CheckDevice) -> Result<()> {
     hone_report::run_checks(it.backend, it.number, it.is_named, &it.checks)
 }
 
-fn as_json(Check { subject, verdict }: &Check) -> Value {
+fn as_json(Check { subject, verdict, slowdowns }: &Check) -> Value {
     match verdict {
-        Ok(message) => json!({"subject": subject, "ok": true, "message": message}),
+        Ok(message) => {
+            json!({"subject": subject, "ok": true, "message": message, "slowdowns": slowdowns})
+        }
         Err(Error { message, hint, .. }) => {
             json!({"subject": subject, "ok": false, "message": message, "fix": hint})
         }
     }
 }
 
-fn print(Check { subject, verdict }: &Check) -> io::Result<()> {
+fn print(Check { subject, verdict, slowdowns }: &Check) -> io::Result<()> {
+    let line = |kind: &str, message: &str, hint: &Option<String>| {
+        writeln!(io::stdout(), "{kind:9}{subject}: {message}")?;
+        hint.iter().try_for_each(|hint| writeln!(io::stdout(), "         fix: {hint}"))
+    };
     match verdict {
-        Ok(message) => writeln!(io::stdout(), "ok       {subject}: {message}"),
-        Err(Error { message, hint, .. }) => {
-            writeln!(io::stdout(), "problem  {subject}: {message}")?;
-            hint.iter().try_for_each(|hint| writeln!(io::stdout(), "         fix: {hint}"))
-        }
+        Ok(message) => line("ok", message, &None)?,
+        Err(Error { message, hint, .. }) => line("problem", message, hint)?,
     }
+    slowdowns.iter().try_for_each(|it| line("slower", &it.message, &it.hint))
 }

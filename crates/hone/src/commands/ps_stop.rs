@@ -2,7 +2,7 @@
 
 use clap::Args;
 use hone_client::LocalServer;
-use hone_messages::{Error, Result, Size, note, printer};
+use hone_messages::{Error, Result, Size, Slowdown, note, printer};
 use hone_settings::store;
 use serde_json::Value;
 
@@ -55,7 +55,14 @@ pub fn ps(arguments: &Ps) -> Result<()> {
     };
     let header =
         ["MODEL", "STATE", "DEVICE", ">WINDOW", ">REQUESTS", ">MEMORY", ">CONTEXT", "UNLOADS"];
-    Ok(printer::table(header, models.iter().map(row).collect())?)
+    printer::table(header, models.iter().map(row).collect())?;
+    for model in &models {
+        let id = model["id"].as_str().unwrap_or_default();
+        for Slowdown { message, hint } in LocalServer::slowdowns_of(model) {
+            Slowdown { message: format!("{id}: {message}"), hint }.print();
+        }
+    }
+    Ok(())
 }
 
 pub fn stop(arguments: &Stop) -> Result<()> {

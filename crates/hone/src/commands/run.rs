@@ -16,7 +16,7 @@ use hone_devices::nvrtc;
 use hone_engine::Engine;
 use hone_files::text;
 use hone_loader::{Plan, SpeedRecorder, context_window, fetch};
-use hone_messages::{Error, Result, note, write_to_stderr};
+use hone_messages::{Error, Result, Slowdown, note, write_to_stderr};
 use hone_settings::{Config, LoadSettings};
 use hone_store::{Model, model_files};
 use rustyline::DefaultEditor;
@@ -54,15 +54,18 @@ pub struct Arguments {
 /// Who answers.
 enum Speaker {
     /// The model is loaded when it is first needed, so a prompt that is refused is refused quickly.
-    Own {
-        plan: Box<Plan>,
-        chat: Arc<Chat>,
-        engine: Option<Engine>,
-    },
+    Own { plan: Box<Plan>, chat: Arc<Chat>, running: Option<Running> },
     Server {
         server: LocalServer,
         id: String,
+        /// They are known once the model has answered.
+        has_shown_slowdowns: bool,
     },
+}
+
+struct Running {
+    engine: Engine,
+    recorder: Arc<SpeedRecorder>,
 }
 
 /// An answer as it is printed: reasoning on stderr, and the rest on stdout.
@@ -121,8 +124,8 @@ fn read_input(is_optional: bool) -> Result<String> {
 }
 
 fn chat(mut speaker: Speaker, mut messages: Vec<Message>, options: &Options) -> Result<()> {
-    if let Speaker::Own { plan, engine, .. } = &mut speaker {
-        started(plan, engine)?;
+    if let Speaker::Own { plan, running, .. } = &mut speaker {
+        started(plan, running)?;
     }
     let (mut editor, start) = (DefaultEditor::new().map_err(Error::new)?, messages.len());
     // The first Ctrl-C ends the answer, and a second one before that the program.
@@ -170,13 +173,13 @@ impl Speaker {
         };
         let is_plain = *flags == LoadSettings { tune: flags.tune, ..LoadSettings::default() };
         if is_plain && let Some(server) = LocalServer::find(None).into_iter().find(offers_it) {
-            return Ok(Self::Server { server, id: model.id.clone() });
+            return Ok(Self::Server { server, id: model.id.clone(), has_shown_slowdowns: false });
         }
         let settings = config.resolve(Some(&model.id), flags);
         nvrtc::offer(&settings);
         let plan = Box::new(Plan::new(model, settings)?);
         let chat = Arc::new(Chat::open(&model.path, &config.chat_settings(model))?);
-        Ok(Self::Own { plan, chat, engine: None })
+        Ok(Self::Own { plan, chat, running: None })
     }
 
     fn answer(
@@ -188,22 +191,16 @@ impl Speaker {
         let mut answer = Answer::default();
         let goes_on = || !interrupted.load(Ordering::Relaxed);
         let result = match self {
-            Self::Own { plan, chat, engine } => {
+            Self::Own { plan, chat, running } => {
                 let conversation =
                     Conversation { messages: messages.to_vec(), ..Conversation::default() };
                 let request =
                     Request { input: Input::Conversation(conversation), options: options.clone() };
                 let job =
                     chat.prepare(request, plan.budget.window).map_err(|it| refusal(it, plan))?;
-                answer.generate(
-                    chat,
-                    started(plan, engine)?,
-                    job,
-                    &SpeedRecorder::new(plan),
-                    goes_on,
-                )
+                answer.generate(chat, started(plan, running)?, job, goes_on)
             }
-            Self::Server { server, id } => {
+            Self::Server { server, id, .. } => {
                 let lines =
                     server.post("/v1/chat/completions", &request_body(id, messages, options))?;
                 lines.take_while(|_| goes_on()).try_for_each(|line| answer.read_chunk(&line?))
@@ -214,6 +211,11 @@ impl Speaker {
         }
         if answer.is_cut_off && options.max_tokens.is_none() {
             note!("warning: the answer is cut off, since the window is full");
+        }
+        if let Self::Server { server, id, has_shown_slowdowns } = self
+            && !std::mem::replace(has_shown_slowdowns, true)
+        {
+            server.slowdowns(id).iter().for_each(Slowdown::print);
         }
         result.map(|()| answer)
     }
@@ -227,12 +229,16 @@ fn refusal(failure: Failure, plan: &Plan) -> Error {
     Error::new(failure).hint(format!("shorten the prompt, or {advice}"))
 }
 
-fn started<'a>(plan: &mut Plan, engine: &'a mut Option<Engine>) -> Result<&'a Engine> {
-    Ok(match engine {
-        Some(engine) => engine,
+fn started<'a>(plan: &mut Plan, running: &'a mut Option<Running>) -> Result<&'a Running> {
+    Ok(match running {
+        Some(running) => running,
         None => {
             let loaded = plan.load()?;
-            engine.insert(plan.start(loaded, plan.engine_config()))
+            let recorder = Arc::new(SpeedRecorder::new(plan));
+            let stopped = Arc::clone(&recorder);
+            let engine =
+                plan.start_reloadable(loaded, plan.engine_config(), move |_| stopped.stop());
+            running.insert(Running { engine, recorder })
         }
     })
 }
@@ -261,9 +267,8 @@ impl Answer {
     fn generate(
         &mut self,
         chat: &Arc<Chat>,
-        engine: &Engine,
+        Running { engine, recorder }: &Running,
         job: Job,
-        recorder: &SpeedRecorder,
         goes_on: impl Fn() -> bool,
     ) -> Result<()> {
         let (request, mut reader) = chat.begin(job);

@@ -53,7 +53,7 @@ fn nvidias_driver_is_mentioned_only_where_there_is_a_card_for_it() {
     let has_card = vendors.any(|vendor| vendor.trim() == "0x10de");
     let (code, said) = run("auto");
     assert_eq!(code, Some(0), "{said}");
-    for words in ["NVIDIA", "Running on the CPU: ", "; no CUDA: "] {
+    for words in ["NVIDIA", "warning: running on the CPU, since "] {
         assert_eq!(said.contains(words), has_card, "{said}");
     }
     assert!(!run("cpu").1.contains("CUDA"));

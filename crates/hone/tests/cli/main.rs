@@ -8,7 +8,11 @@ mod commands;
 mod connecting;
 mod context_window;
 mod devices;
+#[cfg(target_os = "linux")]
+mod drivers;
 mod engine;
+#[cfg(target_os = "linux")]
+mod gpu_memory;
 mod lifecycle;
 mod n_choices;
 mod owner_token;

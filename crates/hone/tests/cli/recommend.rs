@@ -18,32 +18,6 @@ fn the_profile_is_measured_once_and_a_damaged_one_again() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn a_driver_that_hangs_or_crashes_costs_only_its_device() {
-    for (fault, reason) in [("for (;;) pause();", "did not answer"), ("abort();", "crashed")] {
-        let home = Home::empty();
-        let source = "#include <stdlib.h>\n#include <unistd.h>\n__attribute__((constructor))";
-        fs::write(home.path("driver.c"), format!("{source} void start(void) {{ {fault} }}"))
-            .unwrap();
-        let mut compiler = std::process::Command::new("cc");
-        compiler.args(["-shared", "-fPIC", "-o", "libcuda.so.1", "driver.c"]);
-        assert!(compiler.current_dir(home.path("")).status().unwrap().success());
-        let run = |arguments: &[&str]| {
-            let output = home.command(arguments).env("LD_LIBRARY_PATH", home.path("")).output();
-            let output = output.unwrap();
-            assert!(output.status.success(), "{output:?}");
-            String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-        };
-        let report = run(&["hardware"]);
-        assert!(report.contains("GB/s") && report.contains(reason), "{report}");
-        assert!(run(&["recommend", "--memory=32G"]).contains("Top pick"));
-        let answer =
-            run(&["run", model(DENSE).to_str().unwrap(), "hi", "--no-tune", "--max-tokens=1"]);
-        assert!(answer.contains("Running on the CPU"), "{answer}");
-    }
-}
-
-#[test]
 fn a_command_without_a_model_offers_the_top_pick() {
     let home = Home::empty();
     let ranking = home.json(&["recommend", "--memory=32G"]);

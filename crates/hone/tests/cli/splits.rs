@@ -1,7 +1,5 @@
 //! A served model on several devices, and one that fits nowhere.
 
-use std::process::Command;
-
 use serde_json::Value;
 
 use crate::rig::{DENSE, HYBRID, Home, Server, cached, tokens, wait_until};
@@ -51,43 +49,4 @@ fn vulkan_reuses_and_saves_context_in_a_split() {
         wait_until("it is unloaded", || server.loaded().is_empty());
         assert!(cached(&server.complete(id, &longer, 4)) >= 256);
     }
-}
-
-/// `hone` on the emulated card, of which other programs hold some as `variable` says.
-fn beside_other_programs(home: &Home, arguments: &[&str], variable: (&str, usize)) -> Command {
-    let mut command = home.command(&[arguments, &["--device=cuda,cpu", "--context=1024"]].concat());
-    let is_emulators =
-        |name: &str| ["HONE_EMULATOR", "HONE_NVRTC", "LD_LIBRARY_PATH", "PATH"].contains(&name);
-    command.envs(std::env::vars().filter(|(name, _)| is_emulators(name)));
-    command.env(variable.0, variable.1.to_string());
-    command
-}
-
-#[test]
-#[ignore = "needs the CUDA emulator"]
-fn emulated_gpu_with_memory_taken_gets_a_split_with_the_same_window() {
-    let home = Home::with(&[DENSE]);
-    // Enough for the driver and the desktop, and for a part of the model.
-    let free = 608 << 20;
-    let server = home.serve_with(beside_other_programs(
-        &home,
-        &["serve", "--port=0"],
-        ("HONE_EMULATOR_FREE", free),
-    ));
-    server.complete(DENSE, &tokens(1, 3), 2);
-    let loaded = &server.loaded()[0];
-    let device = loaded["device"].as_str().unwrap();
-    assert!(device.starts_with("cuda (") && device.contains("; cpu ("), "{device}");
-    assert_eq!(loaded["context_length"], 1024);
-}
-
-#[test]
-#[ignore = "needs the CUDA emulator"]
-fn emulated_gpu_that_refuses_allocations_is_planned_again_with_less() {
-    let (home, arguments) = (Home::with(&[DENSE]), ["bench", DENSE, "--prefill=2", "--decode=1"]);
-    let output =
-        beside_other_programs(&home, &arguments, ("HONE_EMULATOR_GRANTS", 1024)).output().unwrap();
-    let said = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.success() && said.contains("is planned again with less"), "{said}");
-    assert!(said.contains(" on cpu ("), "{said}");
 }

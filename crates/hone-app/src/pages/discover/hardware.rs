@@ -1,7 +1,7 @@
 //! This machine at a glance.
 
 use hone_devices::nvrtc;
-use hone_placement::Hardware;
+use hone_placement::{Backend, Hardware};
 use hone_settings::LoadSettings;
 use maud::{Markup, html};
 
@@ -46,7 +46,8 @@ pub fn cards(app: &App, view: &View, settings: &LoadSettings) -> Markup {
         .reduce(|a, b| a + b)
         .unwrap_or(view.devices.host.capacity);
     let name = |icon, name| html! { (icon) (name) };
-    let compiler = (gpu.is_none() && !unused_gpus.is_empty()).then(|| nvrtc::wanted(settings));
+    let lacks_cuda = device.backend != Backend::Cuda && !unused_gpus.is_empty();
+    let compiler = lacks_cuda.then(|| nvrtc::wanted(settings));
     html! {
         dl.card.machine {
             (fact(
@@ -70,7 +71,7 @@ pub fn cards(app: &App, view: &View, settings: &LoadSettings) -> Markup {
             (callout("warm", html! { p { (WAS_BUSY) } }))
         }
         @if let Some(wanted) = compiler.flatten() {
-            (compiler_offer(app, &wanted))
+            (compiler_offer(app, &wanted, gpu.is_some()))
         } @else {
             @for gpu in unused_gpus {
                 (callout("warm", html! { p { "Not in use: " (gpu.name) ". " (widgets::prose(&gpu.reason)) } }))
@@ -79,10 +80,10 @@ pub fn cards(app: &App, view: &View, settings: &LoadSettings) -> Markup {
     }
 }
 
-fn compiler_offer(app: &App, wanted: &nvrtc::NvrtcOffer) -> Markup {
+fn compiler_offer(app: &App, wanted: &nvrtc::NvrtcOffer, has_gpu: bool) -> Markup {
     html! {
         section.card {
-            p { (wanted) ". Until then, models run on the processor." }
+            p { (wanted) ". Until then, models run " (if has_gpu { "more slowly, on Vulkan." } else { "on the processor." }) }
             @match app.tasks.own().get(COMPILER) {
                 Some(task) => (model_progress::task(COMPILER, task, &[])),
                 None => div.tools {
