@@ -58,7 +58,8 @@ impl Plan {
     fn record_given_up(&mut self, parts: &Shards) {
         let mut is_news = false;
         for (share, part) in self.layout.shares.iter().zip(&parts.opened) {
-            let hint = Some("update the GPU's driver, or attach `hone doctor --report` to a bug report");
+            let hint =
+                Some("update the GPU's driver, or attach `hone doctor --report` to a bug report");
             let slowdown = |GivenUp { what, why }| {
                 Slowdown::new(format!("{} runs without {what}, since {why}", part.chip), hint)
             };

@@ -184,7 +184,8 @@ impl Adapter {
         let context = Arc::new(Context::new(opened, facts.memory.total).map_err(cannot_open)?);
         let kernels = Arc::new(KernelCache::new(context.clone()));
         let (given_up, clock_probe) = Default::default();
-        let adapter = Self { facts, chip, given_up, number, kernels, context, raw: adapter, clock_probe };
+        let adapter =
+            Self { facts, chip, given_up, number, kernels, context, raw: adapter, clock_probe };
         if cfg!(target_vendor = "apple") {
             adapter.keep_resident(RESIDENCY);
         }

@@ -13,9 +13,9 @@ use wgpu::BufferUsages;
 
 use crate::dispatcher::{Dispatcher, Group, Handle};
 use crate::keep_alive::Usage;
+use crate::memory::buffer_in_any_heap;
 use crate::receipt::{Receipt, counting_kernel};
 use crate::shaders::Variant;
-use crate::memory::buffer_in_any_heap;
 
 /// No step of the slowest device takes this long.
 const TIMEOUT: Duration = Duration::from_secs(600);
