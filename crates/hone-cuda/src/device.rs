@@ -48,8 +48,8 @@ pub struct CudaDevice {
     pub(crate) idle: Vec<PendingStep>,
     pub(crate) running_prefills: usize,
     pub(crate) given_up: Vec<GivenUp>,
-    /// The driver had no room for the weight cache. It is asked again with the next look for
-    /// memory pressure, and not in every step.
+    /// The driver had no room for the weight cache. It is asked again when the scratch changes
+    /// and with each look for memory pressure, and not in every step.
     pub(crate) is_gpu_full: bool,
     /// Memory that is no longer needed. Freeing it waits for the GPU.
     retired: Vec<Buffer>,
@@ -161,7 +161,7 @@ impl CudaDevice {
         }
         self.stream.wait()?;
         self.graphs.clear();
-        *held = ScratchMemory::default();
+        (*held, self.is_gpu_full) = (ScratchMemory::default(), false);
         let rows = rows.next_power_of_two().max(LEAST_ROWS);
         let buffer = Buffer::new(&self.context, "a step", Scratch::bytes(&self.model.graph, rows))?;
         self.model.lay_out_scratch(rows, buffer.address);
