@@ -2,7 +2,7 @@
 # Puts the kernels through the compilers of GPUs that are not here, and looks for spills.
 #
 #   tools/gpu/compilers.sh         the commonest kernels
-#   tools/gpu/compilers.sh all     those of every model and tuner setting, in about two hours
+#   tools/gpu/compilers.sh all     those of every model and tuner setting, which takes long
 #
 # Needs Debian 12 on x86-64 with clang-19 and mesa-vulkan-drivers, Python and micromamba. The rest
 # is installed under target/ci.

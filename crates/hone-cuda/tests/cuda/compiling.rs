@@ -130,7 +130,7 @@ fn planted_spills_and_shared_memory_are_found() {
 }
 
 #[test]
-#[ignore = "needs NVRTC and nvdisasm, and an hour of processor time"]
+#[ignore = "needs NVRTC and nvdisasm, and takes long"]
 fn thorough_defaults_of_every_model() {
     check(&CARDS, &[of_catalog(&[]), of_every_kind()].concat(), false);
 }
