@@ -15,7 +15,7 @@ use hone_store::{Progress, UnfinishedDownload};
 use parking_lot::Mutex;
 
 /// The name of the one task that fetches no model.
-pub const COMPILER: &str = "NVIDIA's kernel compiler";
+pub const NVRTC_TASK: &str = "NVIDIA's kernel compiler";
 
 /// How long Add waits to learn whether a name is right.
 const NAME_PATIENCE: Duration = Duration::from_secs(15);
@@ -73,7 +73,7 @@ impl Tasks {
             let load = |id: String| Ok(host.load(&id)?);
             let outcome = match task {
                 Task::Loading(id) => load(id),
-                _ if name == COMPILER => nvrtc::fetch(pause.clone(), &mut tasks.reporter(&name))
+                _ if name == NVRTC_TASK => nvrtc::fetch(pause.clone(), &mut tasks.reporter(&name))
                     .map(|()| host.registry.forget_plans()),
                 _ => tasks.fetch(&name, pause.clone()).and_then(load),
             };

@@ -1,4 +1,4 @@
-//! hone's side of `tools/accuracy/check_text.py`: answers each JSON line of its input with one.
+//! hone's side of `tools/accuracy/check_tokenizers.py`: answers each JSON line of its input with one.
 //!
 //! `{"model": PATH, "text": TEXT}` gives the tokens, `{"template": SOURCE, "variables": {…}}` the
 //! rendering, and `{"model": PATH, "settings": {…}, "conversation": {…}}` the prompt's tokens. With

@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 use hone_graph::split::Part;
 use hone_graph::{CacheFormat, DeviceError, Graph, Op, Output, Step};
 
-use crate::op_by_op::{Floats, Observer, Unit, is_cut, is_row_wise, place, run_op_by_op, units};
-use crate::routing::Routing;
+use crate::op_by_op::{
+    Floats, Observer, OpGroup, is_row_wise, keeps_output_rows, place, run_op_by_op, units,
+};
+use crate::router_margin::Routing;
 use crate::sample::{Sample, Samples, round_to_bytes};
 
 /// The rows of the steps after the prefill. Each has kernels and settings of its own.
@@ -68,7 +70,7 @@ struct Comparison {
 
 struct Recorder<'a> {
     graph: &'a Graph,
-    units: &'a [Unit],
+    units: &'a [OpGroup],
     /// For each unit, how many of its shape come before it in the order of comparison.
     priorities: &'a [usize],
     step: Step,
@@ -121,13 +123,13 @@ impl Audit<'_> {
     }
 
     /// Shuffled, so that the ops for which there is time lie at all depths.
-    fn priorities(&self, units: &[Unit], parts: &[&mut dyn Part]) -> Vec<usize> {
+    fn priorities(&self, units: &[OpGroup], parts: &[&mut dyn Part]) -> Vec<usize> {
         let (mut order, mut priorities) = (Vec::from_iter(0..units.len()), vec![0; units.len()]);
         fastrand::Rng::with_seed(1).shuffle(&mut order);
         // These cannot be compared alone, since another layer wrote their cache.
         let reads_another = |op: &Op| matches!(op, Op::Attend { kv: None, .. });
         let mut counts = HashMap::<_, usize>::new();
-        let cut = self.graph.ops().iter().position(is_cut);
+        let cut = self.graph.ops().iter().position(keeps_output_rows);
         for unit in order {
             let op = &self.graph.ops()[units[unit].main];
             let has_prefill = cut.is_none_or(|cut| units[unit].ops.start < cut);
@@ -144,7 +146,7 @@ impl Audit<'_> {
         priorities
     }
 
-    fn compare(&self, index: usize, unit: &Unit, samples: &[Sample]) -> Vec<Comparison> {
+    fn compare(&self, index: usize, unit: &OpGroup, samples: &[Sample]) -> Vec<Comparison> {
         let (graph, op) = (self.graph, &self.graph.ops()[unit.main]);
         let all = Samples { graph, format: self.format, unit, samples };
         let expected = all.expected(|_| {});
@@ -165,7 +167,7 @@ impl Audit<'_> {
             limit += ROUNDING_FACTOR * errors.fold(0.0, f32::max);
         }
         let weights = graph.ops()[unit.ops.clone()].iter().flat_map(Op::weights);
-        weights.for_each(|weight| crate::weights::evict(&graph[weight]));
+        weights.for_each(|weight| crate::weight_range::evict(&graph[weight]));
         let comparison = |(it, error): (&Sample, f32)| Comparison {
             unit: index,
             part: it.part,
@@ -176,7 +178,7 @@ impl Audit<'_> {
         samples.iter().zip(errors).map(comparison).collect()
     }
 
-    fn judge(&self, units: &[Unit], parts: usize, compared: Vec<Vec<Comparison>>) -> Finding {
+    fn judge(&self, units: &[OpGroup], parts: usize, compared: Vec<Vec<Comparison>>) -> Finding {
         // A NaN here comes from the reference, whose numbers the device did not match either.
         let share = |it: &Comparison| (it.error / it.limit).abs();
         let worst = compared.iter().flatten().max_by(|a, b| share(a).total_cmp(&share(b)));
@@ -199,7 +201,7 @@ impl Audit<'_> {
         Finding::Sound((0..parts).map(agreement).collect())
     }
 
-    fn blame(&self, unit: &Unit, sample: Sample) -> Finding {
+    fn blame(&self, unit: &OpGroup, sample: Sample) -> Finding {
         let (part, op, samples) = (sample.part, self.name(unit), &[sample]);
         let expected =
             Samples { graph: self.graph, format: self.format, unit, samples }.expected(|_| {});
@@ -210,7 +212,7 @@ impl Audit<'_> {
     }
 
     /// Such as `ffn 2048x8192 Q4_K+Q4_K+Q6_K at blk.3.ffn_gate.weight`.
-    fn name(&self, unit: &Unit) -> String {
+    fn name(&self, unit: &OpGroup) -> String {
         let op = &self.graph.ops()[unit.main];
         let place = op.weights().first().map(|&it| format!(" at {}", self.graph[it].name()));
         self.graph.signature(op, self.format) + &place.unwrap_or_default()

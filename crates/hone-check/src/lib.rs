@@ -4,16 +4,16 @@
 mod audit;
 mod cache_cost;
 pub mod distribution;
+mod forced_routing;
 mod op_by_op;
-mod replay;
-mod routing;
+mod router_margin;
 mod sample;
-mod weights;
+mod weight_range;
 
 pub use audit::{Agreement, Audit, Finding};
 pub use cache_cost::{COST_LIMIT, CacheCosts, Pass, Predictions, TEXT_TOKENS};
-pub use replay::Replay;
-pub use weights::{LARGE_WEIGHT, largest_weight};
+pub use forced_routing::Replay;
+pub use weight_range::{LARGE_WEIGHT, largest_weight};
 
 use hone_graph::{Output, PAGE_TOKENS, PageId, Span, Step};
 

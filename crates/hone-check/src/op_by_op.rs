@@ -7,7 +7,7 @@ use hone_graph::{DeviceError, Graph, Op, Step, StepOutput, Value};
 
 /// An op, with the routing before it and the norms and gates after it, which a device may fuse.
 #[derive(Clone)]
-pub struct Unit {
+pub struct OpGroup {
     pub ops: Range<usize>,
     /// The first of them that is no routing.
     pub main: usize,
@@ -24,9 +24,9 @@ pub trait Observer {
     fn after(&mut self, _unit: usize, _part: usize, _inputs: &Floats, _outputs: &Floats) {}
 }
 
-pub fn units(graph: &Graph) -> Vec<Unit> {
+pub fn units(graph: &Graph) -> Vec<OpGroup> {
     let (ops, mut ranges) = (graph.ops(), Vec::<Range<usize>>::new());
-    for (at, op) in ops.iter().enumerate().filter(|(_, op)| !is_cut(op)) {
+    for (at, op) in ops.iter().enumerate().filter(|(_, op)| !keeps_output_rows(op)) {
         let follows = matches!(op, Op::AddNormed { .. } | Op::Gate { .. })
             || ops[..at].last().is_some_and(is_route);
         match ranges.last_mut() {
@@ -36,10 +36,10 @@ pub fn units(graph: &Graph) -> Vec<Unit> {
             _ => ranges.push(at..at + 1),
         }
     }
-    ranges.into_iter().map(|range| Unit::new(graph, range)).collect()
+    ranges.into_iter().map(|range| OpGroup::new(graph, range)).collect()
 }
 
-impl Unit {
+impl OpGroup {
     fn new(graph: &Graph, ops: Range<usize>) -> Self {
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for op in &graph.ops()[ops.clone()] {
@@ -68,14 +68,14 @@ fn is_route(op: &Op) -> bool {
     matches!(op, Op::Route { .. })
 }
 
-pub fn is_cut(op: &Op) -> bool {
+pub fn keeps_output_rows(op: &Op) -> bool {
     matches!(op, Op::KeepOutputRows { .. })
 }
 
 /// Runs a step on the parts of `graph`. Either each of its rows is an output, or none is: then it
 /// ends where the rows would be dropped, and the cards run the ops that they can stream.
 pub fn run_op_by_op(
-    (graph, units): (&Graph, &[Unit]),
+    (graph, units): (&Graph, &[OpGroup]),
     parts: &mut [&mut dyn Part],
     step: &Step,
     observer: &mut dyn Observer,
@@ -85,7 +85,12 @@ pub fn run_op_by_op(
         part.begin(part.graph().own_share(step.clone()))?;
         part.keep(0)?;
     }
-    let cut = graph.ops().iter().position(is_cut).filter(|_| !has_outputs).unwrap_or(usize::MAX);
+    let cut = graph
+        .ops()
+        .iter()
+        .position(keeps_output_rows)
+        .filter(|_| !has_outputs)
+        .unwrap_or(usize::MAX);
     let (mut buffers, mut result) = (vec![Vec::new(); graph.buffer_widths().len()], None);
     for (index, unit) in units.iter().enumerate().take_while(|(_, unit)| unit.ops.start < cut) {
         let mut inputs =
@@ -101,7 +106,7 @@ pub fn run_op_by_op(
         // The host may have the first op of a unit, and a card the others.
         for run in places.chunk_by(|a, b| (a.0, a.1 + 1) == *b) {
             let (part, own) = (&mut *parts[run[0].0], run[0].1..run[0].1 + run.len());
-            let piece = Unit::new(graph, done..done + run.len());
+            let piece = OpGroup::new(graph, done..done + run.len());
             done += run.len();
             piece.inputs.iter().try_for_each(|&it| part.write(it, &buffers[graph.buffer(it)]))?;
             if done == graph.ops().len() {
@@ -133,7 +138,8 @@ pub fn run_op_by_op(
 /// The part that runs an op, and the op's number there.
 pub fn place(op: &Op, parts: &[&mut dyn Part], streams: bool) -> (usize, usize) {
     let (values, weights) = (op.values(), op.weights());
-    let is_same = |it: &Op| !is_cut(it) && it.values() == values && it.weights() == weights;
+    let is_same =
+        |it: &Op| !keeps_output_rows(it) && it.values() == values && it.weights() == weights;
     let found = parts.iter().enumerate().rev().find_map(|(number, part)| {
         let ops = if streams { part.graph().all_ops() } else { part.graph().ops() };
         Some((number, ops.iter().position(is_same)?))

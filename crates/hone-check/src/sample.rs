@@ -5,7 +5,7 @@ use hone_graph::reference::math::dot;
 use hone_graph::reference::{Reference, Rounding, Rows};
 use hone_graph::{CacheFormat, Graph, Op, Output, Step, StepOutput};
 
-use crate::op_by_op::{Unit, is_row_wise};
+use crate::op_by_op::{OpGroup, is_row_wise};
 
 /// The longest run of activations that any device rounds under one scale.
 const BLOCK: usize = 256;
@@ -26,7 +26,7 @@ pub struct Sample {
 pub struct Samples<'a> {
     pub graph: &'a Graph,
     pub format: CacheFormat,
-    pub unit: &'a Unit,
+    pub unit: &'a OpGroup,
     pub samples: &'a [Sample],
 }
 

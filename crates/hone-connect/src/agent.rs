@@ -43,11 +43,11 @@ pub enum LaunchMode {
     /// The same, but the variable names the first file. The function gives any further variables.
     File(&'static str, fn(&LaunchFolder) -> Result<EnvVariables, ConnectError>),
     /// The agent lays settings over the user's. The path is of the first file, with hone's keys alone.
-    Layer(fn(&Environment, &Path, Vec<Layer>) -> LaunchOverrides),
+    Overlay(fn(&Environment, &Path, Vec<Overlay>) -> LaunchOverrides),
 }
 
 /// One of the user's files, and what is laid over it.
-pub struct Layer<'a> {
+pub struct Overlay<'a> {
     pub path: &'a Path,
     pub own: Value,
     pub keys: Value,

@@ -10,8 +10,8 @@ use hone_files::Lock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::diff::{Edit, diff};
 use crate::file_change::{Additions, FileChange, restore};
+use crate::key_diff::{Edit, diff};
 use crate::{
     Agent, ConnectError, Document, Environment, Key, KeyContext, SettingsFile, Target, key,
 };

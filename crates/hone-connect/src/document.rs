@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use hone_files::text::BYTE_ORDER_MARK;
 use serde_json::{Map, Value};
 
-use crate::diff::diff;
 use crate::format::Format;
+use crate::key_diff::diff;
 use crate::{ConnectError, SettingsFile};
 
 #[derive(Clone, Debug)]

@@ -18,9 +18,9 @@ use crate::pages::Pages;
 use crate::recurrent::{self, RecurrentState};
 use crate::rowwise::{self, normalise};
 use crate::setting::{SearchSpace, Setting};
+use crate::sliding_window::Windows;
 use crate::thread_pool::ThreadPool;
 use crate::weights::Weights;
-use crate::windows::Windows;
 
 pub struct Executor {
     pub pool: ThreadPool,

@@ -16,10 +16,10 @@ mod recurrent;
 mod rowwise;
 mod setting;
 mod simd;
+mod sliding_window;
 mod thread_pool;
 mod tuning;
 mod weights;
-mod windows;
 
 #[cfg(target_os = "linux")]
 #[doc(hidden)]

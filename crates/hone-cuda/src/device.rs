@@ -18,7 +18,7 @@ use crate::shape::Geometry;
 use crate::sliding_window::Windows;
 use crate::snapshot_copier::SnapshotCopier;
 use crate::support::missing_kernel;
-use crate::weight_uploader::WeightUploader;
+use crate::weight_streamer::WeightStreamer;
 use crate::weights::Weights;
 
 pub const LEAST_ROWS: usize = MAX_ROWS[MAX_ROWS.len() - 1];
@@ -37,7 +37,7 @@ pub struct CudaDevice {
     pub(crate) pages: Pages,
     pub(crate) windows: Windows,
     /// It ends its copies when it is dropped, so it comes before the memory.
-    pub(crate) uploader: WeightUploader,
+    pub(crate) uploader: WeightStreamer,
     _weights: Buffer,
     pub(crate) scratch: ScratchMemory,
     pub(crate) margin: Margin,
@@ -112,7 +112,7 @@ impl CudaDevice {
             copier: SnapshotCopier::new(&context, model.snapshot_bytes())?,
             pages: pages(graph.page_bytes(format)),
             windows: Windows::new(pages(PAGE_TOKENS * graph.sliding_token_bytes()), graph),
-            uploader: WeightUploader::new(&context, graph)?,
+            uploader: WeightStreamer::new(&context, graph)?,
             _weights: memory,
             tables: Tables::at(tables),
             running_prefills: 0,

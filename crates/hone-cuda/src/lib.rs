@@ -29,7 +29,7 @@ mod snapshot_copier;
 mod support;
 mod tables;
 mod weight_cache;
-mod weight_uploader;
+mod weight_streamer;
 mod weights;
 
 pub use compiler::Compiler;

@@ -30,7 +30,7 @@ pub const DRIVER_BYTES: usize = 640 << 20;
 pub const CONTEXT_BYTES: usize = 576 << 20;
 
 /// What a model may allocate, so that its process holds at most `capacity` of the GPU.
-pub fn cap(capacity: usize) -> usize {
+pub fn vram_budget(capacity: usize) -> usize {
     capacity.saturating_sub(CONTEXT_BYTES)
 }
 

@@ -28,7 +28,7 @@ pub fn allowed_devices(
         let allowed = |gpus: Vec<DeviceMemory>| Vec::from_iter(gpus.into_iter().filter(allows));
         found = allowed(cuda_gpus(settings).unwrap_or_default());
         if found.is_empty() {
-            found = allowed(wgpu_check::automatic().0);
+            found = allowed(wgpu_check::auto_gpus().0);
         }
     }
     if limits.devices.names(Backend::Cuda) {

@@ -66,7 +66,7 @@ pub fn open_device(
             let card = Gpu::open_within(
                 &home,
                 device.number,
-                hone_cuda::memory_needs::cap(device.capacity),
+                hone_cuda::memory_needs::vram_budget(device.capacity),
             )
             .map_err(cuda_error)?;
             let card = if plain_kernels { card.plain() } else { card };

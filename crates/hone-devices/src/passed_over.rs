@@ -36,7 +36,7 @@ pub fn passed_over(settings: &LoadSettings, best: Backend, graph: &Graph) -> Opt
     if best != Backend::Cpu || !wgpu_adapters::may_be_present() {
         return None;
     }
-    if let Some(fault) = wgpu_check::automatic().1 {
+    if let Some(fault) = wgpu_check::auto_gpus().1 {
         return since(&fault, Some("update the GPU's driver"));
     }
     let UnusedGpu { name, reason, .. } = profile::cached()?.unused_gpus.into_iter().next()?;

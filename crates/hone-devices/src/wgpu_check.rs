@@ -13,7 +13,7 @@ use crate::{driver_wait, profile, wgpu_adapters};
 const PASSED: &str = "passed";
 
 /// The GPUs that `auto` takes after CUDA, and why one of them is not to be used.
-pub fn automatic() -> (Vec<DeviceMemory>, Option<String>) {
+pub fn auto_gpus() -> (Vec<DeviceMemory>, Option<String>) {
     static VERDICTS: OnceLock<Vec<Result<DeviceMemory, String>>> = OnceLock::new();
     let Some(Ok(hardware)) = wgpu_adapters::may_be_present().then(profile::hardware) else {
         return (Vec::new(), None);

@@ -2,8 +2,8 @@
 
 pub mod connection;
 mod report;
-mod servable;
+mod served_model;
 pub mod settings;
 
 pub use report::{Check, run_checks};
-pub use servable::served_model;
+pub use served_model::served_model;

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use hone_graph::{Device, DeviceError};
 
-use crate::reply::{SharedState, Sink};
+use crate::output_state::{SharedState, Sink};
 use crate::scheduler::Scheduler;
 use crate::{Config, Event, Failure, Refusal, Reloader, Request, Stats};
 

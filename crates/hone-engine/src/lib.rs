@@ -3,16 +3,16 @@
 
 mod cache;
 mod config;
-mod cost_model;
 mod drafters;
 mod engine;
 mod event;
 mod media;
-mod reply;
+mod output_state;
 mod request;
 mod scheduler;
 mod sequence;
 mod stats;
+mod step_budget;
 #[cfg(test)]
 mod tests;
 

@@ -8,7 +8,7 @@ use hone_graph::{Output, RowOutput, SAMPLED_TOKEN, Span};
 use crate::cache::{Allocation, SnapshotKind, SnapshotPriority};
 use crate::config::{MOST_INTERVAL_SNAPSHOTS, SNAPSHOT_INTERVAL};
 
-use crate::reply::Reply;
+use crate::output_state::Reply;
 use crate::{CacheHit, Failure, Finish, MAX_BOUNDARIES, Media, Request};
 
 /// Fewer tokens than this are quicker to compute again than to wait for or to snapshot.

@@ -23,8 +23,8 @@ pub use device::{DESKTOP_RESERVE_BYTES, Device, DeviceError, LEAST_FREE_BYTES};
 pub use graph::Graph;
 pub use handle::{Entry, Value, Weight};
 pub use op::{
-    Activation, Attention, DeltaNet, Experts, Ffn, Head, Mamba, Mask, Norm, Op, Pairing, Recurrent,
-    Rope, Router, Routes, Scoring, ShortConv, TAPS,
+    Activation, Attention, DeltaNet, Experts, Ffn, LmHead, Mamba, Mask, Norm, Op, Pairing,
+    Recurrent, Rope, Router, Routes, Scoring, ShortConv, TAPS,
 };
 pub use sampling::{Penalties, Sampling};
 pub use step::{

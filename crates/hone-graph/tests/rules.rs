@@ -1,7 +1,7 @@
 //! What the builder and a step's check refuse, since kernels rely on both.
 
 use hone_graph::{
-    Attention, Builder, CacheFormat, EMBEDDED_TOKEN, Entry, Graph, GraphError, Head, MAX_DRAFTS,
+    Attention, Builder, CacheFormat, EMBEDDED_TOKEN, Entry, Graph, GraphError, LmHead, MAX_DRAFTS,
     MAX_OUTPUTS, Mask, Norm, Op, Output, Pairing, Rope, SAMPLED_TOKEN, Span, Step, Weight,
     Workload,
 };
@@ -25,7 +25,7 @@ fn graph(width: usize, edit: impl Fn(&mut Attention)) -> Result<Graph, GraphErro
         let mixed = g.attend(qkv, attention.clone());
         g.add_projection(x, mixed, outward);
     }
-    g.logits(x, Head { norm, weight: table, cap: None });
+    g.logits(x, LmHead { norm, weight: table, cap: None });
     g.finish()
 }
 
@@ -60,7 +60,10 @@ fn a_bias_must_fit_its_matrix_and_costs_an_addition() {
             });
         g.bias(table, bias);
         let x = g.embed(table, 1.0);
-        g.logits(x, Head { norm: Norm { weight: norm, epsilon: 1e-6 }, weight: table, cap: None });
+        g.logits(
+            x,
+            LmHead { norm: Norm { weight: norm, epsilon: 1e-6 }, weight: table, cap: None },
+        );
         g.finish()
     };
     assert!(with_bias(32).unwrap_err().to_string().contains("bias has shape [32], not [10]"));

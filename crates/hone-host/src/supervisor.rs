@@ -34,7 +34,7 @@ const HEALTHY_LIFE: Duration = Duration::from_secs(60);
 /// How long a tokenizer is kept for a model that is not loaded.
 const CHAT_LIFE: Duration = Duration::from_secs(30);
 
-pub type Question = Box<dyn FnOnce(&Supervisor) + Send>;
+pub type StateQuery = Box<dyn FnOnce(&Supervisor) + Send>;
 
 pub enum Message {
     Start(PendingJob),
@@ -43,7 +43,7 @@ pub enum Message {
     FromWorker(String, Option<FromWorker>),
     /// A tokenizer was used.
     Chatted,
-    Ask(Question),
+    Ask(StateQuery),
     /// Unloads a model, or all of them. The sender is dropped when that is done.
     Stop(Option<String>, Sender<()>),
 }
@@ -70,7 +70,7 @@ pub struct Supervisor {
     pub totals: BTreeMap<String, Totals>,
     pub activity: ActivityLog,
     backoffs: HashMap<String, Backoff>,
-    questions: Vec<(Instant, Question)>,
+    questions: Vec<(Instant, StateQuery)>,
     stops: Vec<(Option<String>, Sender<()>)>,
     next_watch: Instant,
     next_memory_check: Instant,

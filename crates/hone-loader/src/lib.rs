@@ -2,6 +2,7 @@
 //! of HTTP.
 
 pub mod context_window;
+mod device_parts;
 mod fetch;
 mod file_watcher;
 pub mod layout_text;
@@ -10,7 +11,6 @@ mod memory_budget;
 mod plan;
 mod reload;
 mod self_check;
-mod shards;
 mod slowdowns;
 mod speed_recorder;
 mod step_timer;

@@ -7,9 +7,9 @@ use hone_messages::{Result, Slowdown, note};
 use hone_placement::{Backend, DeviceMemory};
 use hone_tune::Report;
 
+use crate::device_parts::Shards;
 use crate::memory_budget::MemoryGuard;
 use crate::self_check;
-use crate::shards::Shards;
 use crate::tuning::{self, CheckScope};
 use crate::{Plan, layout_text};
 

@@ -5,12 +5,11 @@ mod compare;
 pub mod conformance;
 pub mod oracle;
 mod presets;
+mod python;
 mod random;
 pub mod split;
 
+pub use self::python::{run_clients, run_with_clients};
 pub use compare::{kl_divergence, logits, relative_error};
-pub use presets::{
-    catalog_graphs, folder, generated, preset, preset_graph, preset_with, run_clients,
-    run_with_clients,
-};
+pub use presets::{catalog_graphs, folder, generated, preset, preset_graph, preset_with};
 pub use random::Random;

@@ -1,4 +1,4 @@
-// One head's part of a page, in quads, as `page.rs` lays it out.
+// One head's part of a page, in quads, as `page_layout.rs` lays it out.
 //
 // Threads that score keys each take a token, and those that mix values each take a piece of eight
 // elements of four tokens. Either way, neighbours read adjoining quads.

@@ -1,4 +1,4 @@
-// Gated DeltaNet for spans of one row, whole, as `scan.wgsl` would do it. A workgroup takes one
+// Gated DeltaNet for spans of one row, whole, as `recurrent_scan.wgsl` would do it. A workgroup takes one
 // head of one span. Nearly all of its time is waiting, so it starts all its loads at once.
 // A thread has four columns of one of `PARTS` of the state.
 #const PARTS = THREADS // QUADS

@@ -1,4 +1,4 @@
-// DeltaNet's recurrence over a long span, from the records of `delta_records.wgsl`.
+// DeltaNet's recurrence over a long span, from the records of `delta_chunk_inputs.wgsl`.
 //
 // A head's columns do not meet, so a workgroup takes only some. Eight neighbours in a subgroup share
 // a column, and a row needs no barrier.

@@ -1,5 +1,5 @@
 // One workgroup orders the choices by expert, and cuts each expert's into batches for
-// `gemm_batches.wgsl`. A batch is its expert, its first place in the order, and its size.
+// `gemm_common.wgsl`. A batch is its expert, its first place in the order, and its size.
 #const THREADS = 512
 // Loads that are started together.
 #const AHEAD = 8

@@ -1,4 +1,4 @@
-// Reads matrices as `format.rs` lays them out: tiles of 8 rows, in runs of 32 columns.
+// Reads matrices as `tensor_types.rs` lays them out: tiles of 8 rows, in runs of 32 columns.
 
 // Two views of one shard. Addresses count quads. Nothing writes to it, but a compiler that knows so
 // puts loads off until they are needed, and kernels with matrices have too few threads to wait.

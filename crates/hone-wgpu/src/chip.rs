@@ -9,7 +9,7 @@ pub const LEAST_WORKGROUP_BYTES: usize = 32 << 10;
 /// Eight subgroups of AMD's width, for cooperative matrices. Other kernels default to half of it.
 pub const MOST_THREADS: usize = 512;
 
-/// Whether kernels keep the operands of matrix products in registers, as `fragments.wgsl` does.
+/// Whether kernels keep the operands of matrix products in registers, as `mma.wgsl` does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fragments {
     Absent,

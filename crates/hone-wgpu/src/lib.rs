@@ -23,6 +23,7 @@ mod plan;
 mod pool;
 mod receipt;
 mod recorder;
+mod sample_model;
 mod sequences;
 mod shaders;
 mod shape;
@@ -37,7 +38,7 @@ pub use backend::Wgpu;
 pub use chip::{Chip, Feature, Fragments};
 #[cfg(not(target_vendor = "apple"))]
 pub use dispatcher::spirv::translate as to_spirv;
-pub use first_use_check::sample_model;
 pub use memory::{Heap, Memory};
 pub use plan::{fixed_bytes, variants};
+pub use sample_model::sample_model;
 pub use shaders::Variant;

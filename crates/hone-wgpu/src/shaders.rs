@@ -23,24 +23,24 @@ macro_rules! kernels {
 
 kernels! {
     embed: weight_tiles;
-    gemv: weight_tiles routing;
-    gemm: weight_tiles cooperative_matrix gemm_batches;
-    gemm_fragments: weight_tiles fragments gemm_batches;
-    heads: pool cache hadamard;
-    attention_rows: pool cache attention;
-    attention_tiles: pool cache cooperative_matrix attention;
-    attention_fragments: pool cache fragments byte_fragments attention;
+    gemv: weight_tiles fused_routing;
+    gemm: weight_tiles cooperative_matrix gemm_common;
+    gemm_mma: weight_tiles mma gemm_common;
+    heads: pool_addressing cache hadamard;
+    attention_rows: pool_addressing cache attention;
+    attention_tiles: pool_addressing cache cooperative_matrix attention;
+    attention_mma: pool_addressing cache mma mma_int8 attention;
     merge: hadamard;
-    convolve: pool recurrent;
-    scan: pool recurrent scan_inputs;
-    delta_records: pool recurrent delta_inputs;
-    delta_state: pool recurrent;
-    delta_row: pool recurrent delta_inputs;
-    score_tokens: sampling;
+    convolve: pool_addressing recurrent;
+    recurrent_scan: pool_addressing recurrent recurrent_inputs;
+    delta_chunk_inputs: pool_addressing recurrent delta_inputs;
+    delta_state: pool_addressing recurrent;
+    delta_row: pool_addressing recurrent delta_inputs;
+    logit_penalties: sampling;
     sample: sampling;
     peak_flops: cooperative_matrix;
-    add_bias:; soft_cap:; combine_experts:; copy:; count:; fill:; gate:; gated_norm:;
-    keep_output_rows:; normalise:; pack:; route:; sort_experts:;
+    add_bias:; soft_cap:; combine_experts:; peak_bandwidth:; count:; fill:; gate:; gated_norm:;
+    keep_output_rows:; normalise:; activations_to_f16:; route:; sort_experts:;
 }
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {

@@ -4,7 +4,7 @@ use hone_graph::{DeltaNet, MAX_DRAFTS, Mamba, Recurrent, TAPS};
 
 use crate::launch::words;
 
-/// DeltaNet or Mamba, as `scan.wgsl` sees both.
+/// DeltaNet or Mamba, as `recurrent_scan.wgsl` sees both.
 #[derive(Clone, Copy)]
 pub struct Heads {
     pub count: usize,

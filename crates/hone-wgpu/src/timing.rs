@@ -83,7 +83,7 @@ impl Adapter {
         let most = (self.chip.workgroups << 20).max(64 << 20).min(self.chip.binding_bytes / 2);
         let workgroups = ((self.context.free_memory() / 4).min(most) / 4 / WORKGROUP_WORDS).max(1);
         let words = workgroups * WORKGROUP_WORDS;
-        let launch = Variant::of("copy").launch([workgroups, 1, 1], words![words]);
+        let launch = Variant::of("peak_bandwidth").launch([workgroups, 1, 1], words![words]);
         let (program, common) = self.alone(launch, 2 * words)?;
         let copy = |recorder: &mut Recorder| recorder.dispatch(&program[0], &common, None);
         let time = self.time_passes(|| Recorder::for_copies(&self.context), copy)?;

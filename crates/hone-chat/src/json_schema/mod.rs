@@ -3,14 +3,14 @@
 
 mod compile;
 mod keyword_lists;
-mod keywords;
+mod node_builder;
 mod nodes;
 mod number;
 mod one_of;
 mod pattern;
 mod resolver;
 mod satisfiable;
-mod types;
+mod type_set;
 mod validate;
 
 pub(crate) use nodes::{
@@ -19,5 +19,5 @@ pub(crate) use nodes::{
 };
 pub(crate) use number::{Bound, Decimal, Range};
 pub(crate) use pattern::Pattern;
-pub(crate) use types::JsonTypes;
+pub(crate) use type_set::JsonTypes;
 pub(crate) use validate::ArgumentSchema;

@@ -1,4 +1,4 @@
-//! Tokenizers and defaults, from a model's files. `tools/accuracy/check_text.py` holds them to
+//! Tokenizers and defaults, from a model's files. `tools/accuracy/check_tokenizers.py` holds them to
 //! llama.cpp and transformers on real vocabularies.
 
 use std::fs;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::agent::{Agent, LaunchMode, LaunchOverrides, TIMEOUT_SECONDS};
-use crate::key_context::edit_at;
+use crate::key_inputs::edit_at;
 use crate::{Document, Key, KeyContext, Target};
 
 pub const AGENT: Agent = Agent {
@@ -18,7 +18,7 @@ pub const AGENT: Agent = Agent {
         vec![environment.path_or("CLAUDE_CONFIG_DIR", ".claude").join("settings.json")]
     },
     keys,
-    launch: LaunchMode::Layer(|_, path, _| LaunchOverrides {
+    launch: LaunchMode::Overlay(|_, path, _| LaunchOverrides {
         arguments: vec!["--settings".into(), path.into()],
         variables: Vec::new(),
     }),

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::sub_agent_files::sub_agent_files;
 use crate::agent::{Agent, EnvVariables, LaunchFolder, LaunchMode};
-use crate::key_context::edit_at;
+use crate::key_inputs::edit_at;
 use crate::symlinks::{entries, link, needs_copy, remove_links};
 use crate::{ConnectError, Environment, Key, KeyContext, Ownership, ServedModel, SettingsFile};
 

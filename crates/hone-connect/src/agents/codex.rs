@@ -17,7 +17,7 @@ pub const AGENT: Agent = Agent {
         vec![folder.join("config.toml"), folder.join("hone-models.json")]
     },
     keys,
-    launch: LaunchMode::Layer(|_, _, layers| {
+    launch: LaunchMode::Overlay(|_, _, layers| {
         let settings = layers[0].keys.as_object().into_iter().flatten();
         let flags =
             settings.filter_map(|(key, value)| Some(format!("--config={key}={}", inline(value)?)));

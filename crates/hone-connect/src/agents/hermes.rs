@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::agent::{Agent, LaunchMode, TIMEOUT_SECONDS};
-use crate::key_context::edit_at;
+use crate::key_inputs::edit_at;
 use crate::{Key, KeyContext};
 
 pub const AGENT: Agent = Agent {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::pi::{FOLDER_VARIABLE, enable_models, provider_entry};
 use crate::agent::{Agent, LaunchMode};
-use crate::key_context::edit_at;
+use crate::key_inputs::edit_at;
 use crate::settings_file::first_existing;
 use crate::{Key, KeyContext, Ownership};
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::agent::{Agent, LaunchMode, TIMEOUT_SECONDS};
-use crate::key_context::edit_at;
+use crate::key_inputs::edit_at;
 use crate::{Key, KeyContext, Ownership};
 
 const FILE_VARIABLE: &str = "OPENCLAW_CONFIG_PATH";

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::sub_agent_files::sub_agent_files;
-use crate::agent::{Agent, LaunchMode, LaunchOverrides, Layer, TIMEOUT_SECONDS};
+use crate::agent::{Agent, LaunchMode, LaunchOverrides, Overlay, TIMEOUT_SECONDS};
 use crate::format;
 use crate::settings_file::first_existing;
 use crate::{Environment, Key, KeyContext, Ownership, ServedModel, provider_entry};
@@ -34,7 +34,7 @@ pub const AGENT: Agent = Agent {
         files
     },
     keys,
-    launch: LaunchMode::Layer(overrides),
+    launch: LaunchMode::Overlay(overrides),
 };
 
 /// Each holds Markdown files, which outrank the settings.
@@ -67,15 +67,15 @@ fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
     [redirect(0, keys, &SIDE_MODELS)].into_iter().chain(sub_agents).collect()
 }
 
-fn overrides(environment: &Environment, _: &Path, mut layers: Vec<Layer>) -> LaunchOverrides {
-    let Layer { own, keys: mut settings, .. } = layers.remove(0);
+fn overrides(environment: &Environment, _: &Path, mut layers: Vec<Overlay>) -> LaunchOverrides {
+    let Overlay { own, keys: mut settings, .. } = layers.remove(0);
     // Each layer is checked by itself, and a command is not valid without its template.
     if let Some(Value::Object(commands)) = settings.get_mut("command") {
         for (name, command) in commands {
             command["template"] = own["command"][name]["template"].clone();
         }
     }
-    for Layer { path, keys, .. } in layers.iter().filter(|it| it.keys["model"].is_string()) {
+    for Overlay { path, keys, .. } in layers.iter().filter(|it| it.keys["model"].is_string()) {
         if let Some(name) = agent_name(path) {
             settings["agent"][name]["model"] = keys["model"].clone();
         }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::agent::{Agent, LaunchMode, TIMEOUT_SECONDS};
-use crate::key_context::edit_at;
+use crate::key_inputs::edit_at;
 use crate::{Key, ServedModel, Target};
 
 pub const FOLDER_VARIABLE: &str = "PI_CODING_AGENT_DIR";

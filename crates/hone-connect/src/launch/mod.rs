@@ -10,7 +10,7 @@ use hone_files::Lock;
 
 use self::relative_paths::make_paths_absolute;
 use self::sync_back::{link_and_record, sync_back};
-use crate::agent::{LaunchFolder, LaunchMode, LaunchOverrides, Layer};
+use crate::agent::{LaunchFolder, LaunchMode, LaunchOverrides, Overlay};
 use crate::file_change::{Additions, FileChange};
 use crate::{Agent, ConnectError, Connections, Document, SettingsFile, Target};
 use crate::{key, symlinks};
@@ -44,13 +44,13 @@ impl Connections {
         for ((original, path), keys) in files {
             let mut document = self.without_hone(agent, original, Additions::Keep)?;
             let own = document.value().clone();
-            if let LaunchMode::Layer(_) = agent.launch {
+            if let LaunchMode::Overlay(_) = agent.launch {
                 document = Document::parse(original, "")?;
             }
             make_paths_absolute(agent, &mut document, &source)?;
             let before = Some(document.text().into());
             key::apply(&keys, &mut document)?;
-            layers.push(Layer { path: original, own, keys: document.value().clone() });
+            layers.push(Overlay { path: original, own, keys: document.value().clone() });
             if original.parent() != Some(&source) {
                 others.push((&**original, document));
             } else if keys.is_empty() {
@@ -63,7 +63,7 @@ impl Connections {
         }
         let environment = &self.environment;
         let variables = match agent.launch {
-            LaunchMode::Layer(overrides) => {
+            LaunchMode::Overlay(overrides) => {
                 let overrides = overrides(environment, &paths[0], layers);
                 return Ok(PreparedLaunch { overrides, warnings, folder, _lock: lock });
             }

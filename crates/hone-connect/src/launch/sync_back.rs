@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::file_copy::FileCopy;
 use super::relative_paths::make_paths_absolute;
-use crate::diff::{Edit, diff};
 use crate::file_change::{Additions, FileChange, restore};
+use crate::key_diff::{Edit, diff};
 use crate::symlinks::{entries, is_journal, link, move_and_link, needs_copy};
 use crate::{Agent, ConnectError, Document, LaunchMode, SettingsFile};
 

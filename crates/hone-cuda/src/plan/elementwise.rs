@@ -1,7 +1,7 @@
 //! The ops without matmuls: from embedding a step's rows to sampling its outputs.
 
 use hone_gpu::{Fields, activation_code};
-use hone_graph::{Activation, Head, Value, Weight};
+use hone_graph::{Activation, LmHead, Value, Weight};
 
 use super::planner::Planner;
 use crate::launch::Variant;
@@ -61,7 +61,7 @@ impl Planner<'_> {
         }
     }
 
-    pub fn logits(&mut self, input: Value, Head { norm, weight, cap }: Head) {
+    pub fn logits(&mut self, input: Value, LmHead { norm, weight, cap }: LmHead) {
         let Model { base, scratch, weights, tables, .. } = self.model;
         let (graph, activations) = (&base.graph, &base.activations);
         self.multiply(

@@ -3,8 +3,8 @@
 use hone_graph::DeviceError;
 
 use crate::cache::CacheManager;
-use crate::cost_model::CostModel;
 use crate::sequence::Sequence;
+use crate::step_budget::StepBudget;
 
 /// It sets [`Sequence::draft`], of which the scheduler verifies as much as pays.
 pub trait Drafter: Send {
@@ -17,7 +17,7 @@ pub trait Drafter: Send {
 
     /// Whether it would use the device before a step of so many streams, which then cannot be
     /// submitted ahead.
-    fn wants_device(&self, _streams: usize, _costs: &CostModel) -> bool {
+    fn wants_device(&self, _streams: usize, _costs: &StepBudget) -> bool {
         false
     }
 
@@ -27,7 +27,7 @@ pub trait Drafter: Send {
         _sequences: Vec<&mut Sequence>,
         _streams: usize,
         _cache: &mut CacheManager,
-        _costs: &mut CostModel,
+        _costs: &mut StepBudget,
     ) -> Result<(), DeviceError> {
         Ok(())
     }

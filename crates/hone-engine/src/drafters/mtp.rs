@@ -6,8 +6,8 @@ use hone_graph::{DeviceError, Entry, MAX_OUTPUTS, Output, PAGE_TOKENS, Span, Ste
 
 use super::drafter::{Drafter, note_hits};
 use crate::cache::CacheManager;
-use crate::cost_model::CostModel;
 use crate::sequence::{Draft, Sequence};
+use crate::step_budget::StepBudget;
 
 const MOST_ROUNDS: usize = 5;
 /// One round more than pays runs after this many steps, to see whether it would pay by now.
@@ -30,7 +30,7 @@ impl Default for MtpDrafter {
 }
 
 impl MtpDrafter {
-    fn rounds(&self, streams: usize, costs: &CostModel) -> usize {
+    fn rounds(&self, streams: usize, costs: &StepBudget) -> usize {
         let most = MOST_ROUNDS.min(MAX_OUTPUTS.checked_div(streams).unwrap_or(0).saturating_sub(1));
         let paying = costs.rounds(&self.hit_rates[..most], streams);
         most.min(paying + usize::from(costs.steps >= self.next_probe))
@@ -47,7 +47,7 @@ impl Drafter for MtpDrafter {
         self.drafted.remove(&sequence.id);
     }
 
-    fn wants_device(&self, streams: usize, costs: &CostModel) -> bool {
+    fn wants_device(&self, streams: usize, costs: &StepBudget) -> bool {
         self.rounds(streams, costs) > 0
     }
 
@@ -56,7 +56,7 @@ impl Drafter for MtpDrafter {
         sequences: Vec<&mut Sequence>,
         streams: usize,
         cache: &mut CacheManager,
-        costs: &mut CostModel,
+        costs: &mut StepBudget,
     ) -> Result<(), DeviceError> {
         let (rounds, mut drafting) = (self.rounds(streams, costs), Vec::new());
         self.next_probe = (costs.steps + 1).next_multiple_of(PROBE_INTERVAL);

@@ -14,10 +14,10 @@ use hone_graph::{Device, DeviceError, Step};
 use self::memory_pressure::MemoryWatch;
 pub use self::memory_pressure::Reloader;
 use crate::cache::{CacheManager, Clock};
-use crate::cost_model::{CostModel, StepLoad};
 use crate::drafters::{self, Drafter};
-use crate::reply::{Reply, SharedState, Sink};
+use crate::output_state::{Reply, SharedState, Sink};
 use crate::sequence::{Sequence, SubmittedSpan};
+use crate::step_budget::{StepBudget, StepLoad};
 use crate::{Config, Failure, Finish, Request, Stats};
 
 /// While sequences run, moving idle pages to disk may take one part in this many of the time.
@@ -30,7 +30,7 @@ pub struct Scheduler {
     running: Vec<Sequence>,
     /// Submitted steps, oldest first.
     pending_steps: VecDeque<PendingStep>,
-    cost_model: CostModel,
+    cost_model: StepBudget,
     drafters: Vec<Box<dyn Drafter>>,
     stats: Stats,
     arrivals: u64,
@@ -65,7 +65,7 @@ impl Scheduler {
             waiting: Vec::new(),
             running: Vec::new(),
             pending_steps: VecDeque::new(),
-            cost_model: CostModel::default(),
+            cost_model: StepBudget::default(),
 
             stats: Stats::default(),
             arrivals: 0,

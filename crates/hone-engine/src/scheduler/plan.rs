@@ -4,8 +4,8 @@ use hone_graph::{DeviceError, MAX_OUTPUTS, PAGE_TOKENS, Step};
 
 use super::{Plan, Scheduler};
 use crate::cache::SnapshotKind;
-use crate::cost_model::{PendingPrompt, StepLoad};
 use crate::sequence::{Need, SubmittedSpan};
+use crate::step_budget::{PendingPrompt, StepLoad};
 
 impl Scheduler {
     /// `None` if there is nothing to do, or the running step must be collected first.

@@ -70,7 +70,7 @@ struct Harness {
 #[derive(Clone, Default)]
 struct Call {
     events: Arc<Mutex<Vec<(Duration, Event)>>>,
-    shared_state: Arc<crate::reply::SharedState>,
+    shared_state: Arc<crate::output_state::SharedState>,
 }
 
 impl Harness {

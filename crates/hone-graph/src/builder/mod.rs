@@ -9,7 +9,7 @@ use hone_weights::Tensor;
 
 pub use self::error::GraphError;
 use crate::{
-    Activation, Attention, Entry, Experts, Ffn, Graph, Head, Mask, Norm, Op, Recurrent, Router,
+    Activation, Attention, Entry, Experts, Ffn, Graph, LmHead, Mask, Norm, Op, Recurrent, Router,
     Routes, Value, Weight,
 };
 
@@ -199,7 +199,7 @@ impl Builder {
     }
 
     /// Ends an entry.
-    pub fn logits(&mut self, input: Value, head: Head) {
+    pub fn logits(&mut self, input: Value, head: LmHead) {
         self.expect_shape(head.norm.weight, &[input.width]);
         self.expect_matrix(head.weight, &[input.width, self.vocabulary().unwrap_or(0)]);
         if let Some(&(_, second)) = self.later_entries.first() {

@@ -2,12 +2,14 @@
 
 mod attention;
 mod ffn;
+mod lm_head;
 mod norm;
 mod recurrent;
 
 pub use self::attention::{Attention, Mask, Pairing, Rope};
 pub use self::ffn::{Activation, Experts, Ffn, Router, Routes, Scoring};
-pub use self::norm::{Head, Norm};
+pub use self::lm_head::LmHead;
+pub use self::norm::Norm;
 pub use self::recurrent::{DeltaNet, Mamba, Recurrent, ShortConv, TAPS};
 use crate::{Value, Weight};
 
@@ -53,7 +55,7 @@ pub enum Op {
     /// Keeps only the step's output rows of these values. Later ops run on those rows alone.
     KeepOutputRows { values: Vec<Value> },
     /// An entry's last op.
-    Logits { input: Value, head: Head },
+    Logits { input: Value, head: LmHead },
 }
 
 /// All that an op names.

@@ -1,4 +1,4 @@
-//! The settings of norms and of the output head.
+//! The settings of norms.
 
 use crate::Weight;
 
@@ -7,13 +7,4 @@ use crate::Weight;
 pub struct Norm {
     pub weight: Weight,
     pub epsilon: f32,
-}
-
-/// The hidden state is `norm(input)`, and the logits are `weight` times that.
-#[derive(Clone, Copy, Debug)]
-pub struct Head {
-    pub norm: Norm,
-    pub weight: Weight,
-    /// Turns a logit `x` into `cap * tanh(x / cap)`.
-    pub cap: Option<f32>,
 }

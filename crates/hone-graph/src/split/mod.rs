@@ -3,18 +3,18 @@
 //! A step blocks until the last part has its inputs, and that part then runs on by itself. So with
 //! two steps in flight, it works on one while the others work on the next.
 
-mod division;
 mod layers;
-mod part;
+mod partial_device;
+mod partition;
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::time::Instant;
 
-use self::division::Turn;
-pub use self::division::{Division, HOST, Placement};
 pub use self::layers::Layer;
-pub use self::part::Part;
+pub use self::partial_device::Part;
+use self::partition::Turn;
+pub use self::partition::{HOST, Partition, Placement};
 use crate::{
     CacheFormat, Device, DeviceError, Entry, Graph, PAGE_TOKENS, PageId, SAMPLED_TOKEN, Slot,
     Snapshot, Span, Step, StepOutput,
@@ -27,7 +27,7 @@ const LEAST_STREAMING_ROWS: usize = 16;
 
 pub struct Split {
     parts: Vec<Box<dyn Part>>,
-    division: Division,
+    division: Partition,
     format: CacheFormat,
     /// From this many rows on, a step streams.
     streaming_rows: usize,
@@ -35,11 +35,11 @@ pub struct Split {
     most_kept: usize,
     /// Each slot's last sampled token. The host needs it, and the last part has it.
     sampled: HashMap<Slot, u32>,
-    running: VecDeque<Flight>,
+    running: VecDeque<PendingStep>,
     finished: VecDeque<StepOutput>,
 }
 
-struct Flight {
+struct PendingStep {
     parts: Vec<usize>,
     /// For each output that samples, its slot.
     sampling_slots: Vec<Option<Slot>>,
@@ -47,7 +47,7 @@ struct Flight {
 
 impl Split {
     /// Each of `parts` has loaded the division's graph of that number. Nothing is streamed yet.
-    pub fn new(division: Division, parts: Vec<Box<dyn Part>>, format: CacheFormat) -> Self {
+    pub fn new(division: Partition, parts: Vec<Box<dyn Part>>, format: CacheFormat) -> Self {
         assert_eq!(parts.len(), division.parts.len());
         let (sampled, running, finished) = Default::default();
         let (streaming_rows, most_kept) = (usize::MAX, 0);
@@ -102,7 +102,7 @@ impl Split {
     fn resolve_tokens(&mut self, step: &mut Step) -> Result<()> {
         for span in step.spans.iter_mut().filter(|span| span.tokens[0] == SAMPLED_TOKEN) {
             while !self.running.is_empty() {
-                self.land()?;
+                self.wait_for_oldest()?;
             }
             let token = self.sampled.get(&span.slot).copied().unwrap_or(0);
             span.tokens[0] = token;
@@ -113,14 +113,14 @@ impl Split {
     }
 
     /// Waits for the oldest running step, and puts its parts' results together.
-    fn land(&mut self) -> Result<()> {
-        let flight =
+    fn wait_for_oldest(&mut self) -> Result<()> {
+        let pending =
             self.running.pop_front().ok_or(DeviceError::InvalidStep("none was submitted"))?;
-        let collected = flight.parts.iter().map(|&part| self.parts[part].collect());
+        let collected = pending.parts.iter().map(|&part| self.parts[part].collect());
         let mut outputs = collected.collect::<Result<Vec<_>>>()?;
         let rows =
             outputs.last_mut().map(|last| std::mem::take(&mut last.rows)).unwrap_or_default();
-        let tokens = flight.sampling_slots.into_iter().zip(&rows);
+        let tokens = pending.sampling_slots.into_iter().zip(&rows);
         self.sampled.extend(tokens.filter_map(|(slot, row)| Some((slot?, row.token.unwrap_or(0)))));
         let snapshot = |number: usize| {
             let mut whole = vec![0.0; self.state_len()];
@@ -206,7 +206,7 @@ impl Device for Split {
     fn max_rows(&self) -> usize {
         let others = self.parts[HOST + 1..].iter().map(|part| part.max_rows()).min();
         let others = others.unwrap_or(usize::MAX);
-        let Division { parts, usual, streaming, .. } = &self.division;
+        let Partition { parts, usual, streaming, .. } = &self.division;
         let multiplies = |turn: &Turn| match turn {
             Turn::Run { part: HOST, ops } => {
                 parts[HOST].all_ops()[ops.clone()].iter().any(|op| !op.matrices().is_empty())
@@ -219,7 +219,7 @@ impl Device for Split {
         }
     }
 
-    /// Only a chain of cards gains from a second step in flight.
+    /// Only a chain of cards gains from a second step in pending.
     fn is_asynchronous(&self) -> bool {
         self.parts.len() > 2 && self.parts.last().is_some_and(|last| last.is_asynchronous())
     }
@@ -244,15 +244,15 @@ impl Device for Split {
         play(&mut self.parts, &parts, turns, step.rows())
             .map_err(|error| DeviceError::Failed(error.to_string()))?;
         let slots = step.outputs().map(|(span, it, _)| it.sampling.as_ref().map(|_| span.slot));
-        self.running.push_back(Flight { parts, sampling_slots: slots.collect() });
+        self.running.push_back(PendingStep { parts, sampling_slots: slots.collect() });
         Ok(())
     }
 
     fn collect(&mut self) -> Result<StepOutput> {
         if self.finished.is_empty() {
-            self.land()?;
+            self.wait_for_oldest()?;
         }
-        Ok(self.finished.pop_front().expect("one has landed"))
+        Ok(self.finished.pop_front().expect("one has finished"))
     }
 
     fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<()> {

@@ -8,7 +8,7 @@ use hone_messages::{Error, ProgressLine, Result};
 use hone_placement::Backend;
 
 use crate::Plan;
-use crate::shards::Shards;
+use crate::device_parts::Shards;
 use crate::tuning::CheckScope;
 
 /// For reading the text with an f16 cache. Later passes may take twice as long.

@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::record::{Fallback, Passed};
 use crate::Plan;
-use crate::shards::Shards;
+use crate::device_parts::Shards;
 use crate::tuning::{self, CheckScope};
 
 /// Its second half repeats names from its first, which is what a coarse cache harms most.

@@ -1,8 +1,8 @@
 //! The parts of a model that several families have.
 
 use hone_graph::{
-    Activation, Attention, Experts, Ffn, Graph, Head, Norm, Pairing, Rope, Router, Scoring, Value,
-    Weight,
+    Activation, Attention, Experts, Ffn, Graph, LmHead, Norm, Pairing, Rope, Router, Scoring,
+    Value, Weight,
 };
 
 use super::{MAX_HEAD_SIZE, MAX_HEADS, MAX_LAYERS, ModelBuilder};
@@ -164,7 +164,7 @@ impl ModelBuilder<'_> {
     }
 
     /// The final norm and the head, which small models tie to the embedding.
-    pub fn head(&mut self) -> Result<Head, Reason> {
+    pub fn head(&mut self) -> Result<LmHead, Reason> {
         self.enter(None);
         let weight = self.weight(if self.has("output.weight") { "output" } else { "token_embd" });
         let scale = self.keys.optional_number("logit_scale", 1e-6..=1e6)?.unwrap_or(1.0);
@@ -172,7 +172,7 @@ impl ModelBuilder<'_> {
         let norm = if self.has("token_embd_norm.") { "token_embd_norm" } else { "output_norm" };
         let norm = self.scaled_norm(&format!("{norm}.weight"), scale as f32);
         let cap = self.keys.optional_number("final_logit_softcapping", 0.0..=1e6)?;
-        Ok(Head { norm, weight, cap: cap.filter(|&cap| cap > 0.0).map(|cap| cap as f32) })
+        Ok(LmHead { norm, weight, cap: cap.filter(|&cap| cap > 0.0).map(|cap| cap as f32) })
     }
 
     /// Ends the graph with the logits of `x`.

@@ -1,6 +1,6 @@
 //! Multi-token prediction (MTP): a block after the last layer that drafts further tokens.
 
-use hone_graph::{Attention, Entry, Graph, Head, Recurrent, Value};
+use hone_graph::{Attention, Entry, Graph, LmHead, Recurrent, Value};
 
 use super::ModelBuilder;
 use crate::Reason;
@@ -42,7 +42,7 @@ impl ModelBuilder<'_> {
         let y = block_input(&mut self, hidden_input);
         add_block(&mut self, y)?;
         let norm = self.optional_norm("nextn.shared_head_norm").unwrap_or(head.norm);
-        self.logits(y, Head { norm, ..head });
+        self.logits(y, LmHead { norm, ..head });
         self.finish()
     }
 }

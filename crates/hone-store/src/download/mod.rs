@@ -30,7 +30,11 @@ pub fn plan(folder: &Path, files: &[RemoteFile]) -> Result<Progress, StoreError>
     let (mut total, mut resumed) = (0u64, 0);
     for file in files {
         let path = folder.join(&file.path);
-        resumed += if is_as_long(&path, file) { file.size } else { partial::present(&path, file) };
+        resumed += if is_as_long(&path, file) {
+            file.size
+        } else {
+            partial::downloaded_bytes(&path, file)
+        };
         total = total.saturating_add(file.size);
     }
     let free = fs::create_dir_all(folder).and_then(|()| fs4::available_space(folder));

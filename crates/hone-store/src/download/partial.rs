@@ -66,7 +66,7 @@ impl<'a> Partial<'a> {
         let ledger = MissingRanges { name: name.into(), ..MissingRanges::read(path, file) };
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         let [data, _] = partial_files(path);
-        let is_empty = ledger.present(file) == 0;
+        let is_empty = ledger.downloaded_bytes(file) == 0;
         let output =
             File::options().read(true).write(true).create(true).truncate(is_empty).open(data)?;
         let checksum = Checksum::new(file);
@@ -76,7 +76,7 @@ impl<'a> Partial<'a> {
     }
 
     pub fn len(&self) -> u64 {
-        self.ledger.present(self.file)
+        self.ledger.downloaded_bytes(self.file)
     }
 
     /// What is missing, cut into pieces of at most `bytes`.
@@ -176,14 +176,14 @@ impl MissingRanges {
         }
     }
 
-    fn present(&self, file: &RemoteFile) -> u64 {
+    fn downloaded_bytes(&self, file: &RemoteFile) -> u64 {
         file.size - self.missing.iter().map(|piece| piece.end - piece.start).sum::<u64>()
     }
 }
 
 /// The bytes of `file` that an earlier download to `path` got.
-pub fn present(path: &Path, file: &RemoteFile) -> u64 {
-    MissingRanges::read(path, file).present(file)
+pub fn downloaded_bytes(path: &Path, file: &RemoteFile) -> u64 {
+    MissingRanges::read(path, file).downloaded_bytes(file)
 }
 
 /// The files of an unfinished download to `path`: its data and its ledger.

@@ -8,8 +8,8 @@ use hone_catalog::{canonical_name, nearest_catalogued};
 use hone_models::Checkpoint;
 use hone_weights::SplitName;
 
-use super::add_remove::fetched_from;
 use super::records::{Origin, Record, repo_folder};
+use super::stored_models::fetched_from;
 use crate::compatibility::{
     check_files, check_tokenizer, has_remote_header, nearest_supported, remote_unsupported_reason,
     unsupported_reason,

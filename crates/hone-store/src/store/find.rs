@@ -4,8 +4,8 @@ use std::path::Path;
 
 use hone_catalog::{canonical_name, catalog_ids, is_download, nearest, without_separators};
 
-use super::add_remove::fetched_from;
 use super::records::Record;
+use super::stored_models::fetched_from;
 use crate::hub_source::Source;
 use crate::{MissingModel, Model, Store, StoreError};
 

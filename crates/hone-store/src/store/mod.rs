@@ -1,10 +1,10 @@
 //! The stored models: one record each under `models/records`, and downloads under `models/files`.
 
-pub mod add_remove;
 pub mod fetch;
 pub mod find;
 pub mod inventory;
 pub mod open;
 pub mod records;
+pub mod stored_models;
 pub mod unfinished_downloads;
 pub mod unique_ids;

@@ -8,8 +8,8 @@ use hone_catalog::{canonical_name, catalog};
 use hone_files::Lock;
 use hone_weights::SplitName;
 
-use super::add_remove::{delete, fetched_from};
 use super::records::{Record, repo_folder};
+use super::stored_models::{delete, fetched_from};
 use crate::download::partial::{PartialState, partial_files};
 use crate::external_models::walk;
 use crate::file_selection::{CONFIG_FILE, has_label, is_checkpoint_file, select};

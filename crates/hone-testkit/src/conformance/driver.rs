@@ -10,7 +10,7 @@ use hone_graph::{
 
 use super::Trial;
 use crate::Random;
-use crate::presets::digest;
+use crate::python::digest;
 
 /// The largest step that a script makes, however many rows the device takes.
 pub const MOST_ROWS: usize = 300;

@@ -1,7 +1,7 @@
 //! The ops that treat each row alone, for every tensor type.
 
 use hone_graph::{
-    Activation, CacheFormat, Experts, Ffn, Graph, Head, Pairing, Router, Scoring, Value,
+    Activation, CacheFormat, Experts, Ffn, Graph, LmHead, Pairing, Router, Scoring, Value,
 };
 use hone_weights::Tensor;
 use hone_weights::TensorType::{self, Bf16, F16, F32, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
@@ -47,7 +47,7 @@ pub fn embeddings(load: Load) {
         let mut model = TestModel::new(ragged(kind, 288));
         let table = model.matrix(kind, &[model.width, VOCABULARY], 2.0);
         let (x, norm) = (model.g.embed(table, 1.0), model.norm(model.width));
-        let graph = model.finish_with(x, Head { norm, weight: table, cap: None });
+        let graph = model.finish_with(x, LmHead { norm, weight: table, cap: None });
         check(load, format!("tied {kind} embedding"), &graph, &ROW_COUNTS);
     }
 }
@@ -253,7 +253,7 @@ pub fn norms_and_gates(load: Load) {
         if on_all_rows {
             model.attend(x, heads([1, 1, 64], 64, Pairing::Halves));
         }
-        let head = Head { cap: Some(1.5), ..model.head(F32) };
+        let head = LmHead { cap: Some(1.5), ..model.head(F32) };
         check(
             load,
             format!("norms and gates, {on_all_rows}"),

@@ -13,8 +13,8 @@ mod matmul;
 mod recurrent;
 mod sampling;
 mod steps;
+mod test_graph;
 mod test_model;
-mod trial;
 
 pub use self::entries::{embedded_rows, entries};
 pub use self::steps::{batching, drafts, failures, pages, pipelining, snapshots};
@@ -27,9 +27,9 @@ pub use self::matmul::{
 };
 pub use self::recurrent::{delta_net, mamba, short_convolutions};
 pub use self::sampling::sampling;
+pub use self::test_graph::{Load, LoadPart};
+use self::test_graph::{Trial, tolerance};
 pub use self::test_model::tiny_hybrid;
-pub use self::trial::{Load, LoadPart};
-use self::trial::{Trial, tolerance};
 
 pub struct Case {
     pub name: &'static str,

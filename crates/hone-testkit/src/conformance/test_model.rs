@@ -2,7 +2,7 @@
 
 use hone_graph::reference::math::dot;
 use hone_graph::{
-    Activation, Attention, Builder, DeltaNet, Experts, Ffn, Graph, Head, Mamba, Norm, Pairing,
+    Activation, Attention, Builder, DeltaNet, Experts, Ffn, Graph, LmHead, Mamba, Norm, Pairing,
     Recurrent, Rope, Router, ShortConv, TAPS, Value, Weight,
 };
 use hone_weights::{Tensor, TensorType};
@@ -224,12 +224,12 @@ impl TestModel {
         self.g.project(x, norm, weights)
     }
 
-    pub fn head(&mut self, kind: TensorType) -> Head {
+    pub fn head(&mut self, kind: TensorType) -> LmHead {
         let norm = self.norm(self.width);
-        Head { norm, weight: self.matrix(kind, &[self.width, self.vocabulary], 2.0), cap: None }
+        LmHead { norm, weight: self.matrix(kind, &[self.width, self.vocabulary], 2.0), cap: None }
     }
 
-    pub fn finish_with(mut self, x: Value, head: Head) -> Graph {
+    pub fn finish_with(mut self, x: Value, head: LmHead) -> Graph {
         self.g.logits(x, head);
         self.g.finish().expect("a well-formed graph")
     }

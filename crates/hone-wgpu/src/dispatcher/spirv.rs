@@ -1,4 +1,4 @@
-//! From WGSL to SPIR-V, with what `fragments.wgsl` needs and WGSL cannot say.
+//! From WGSL to SPIR-V, with what `mma.wgsl` needs and WGSL cannot say.
 
 use std::collections::HashMap;
 use std::ffi::CStr;

@@ -34,7 +34,7 @@ fn pool_of(attention: &Attention) -> PoolKind {
     if attention.window.is_some() { PoolKind::Windows } else { PoolKind::Pages }
 }
 
-/// What `attention_fragments.wgsl` takes of workgroup memory: two stages, with padding and scales.
+/// What `attention_mma.wgsl` takes of workgroup memory: two stages, with padding and scales.
 fn staged_bytes(tokens: usize, size: usize, format: CacheFormat) -> usize {
     2 * tokens * (size * (bits(format.keys()) + bits(format.values())) / 8 + 76)
 }
@@ -194,7 +194,7 @@ impl Planner<'_> {
         while staged_bytes(tile, size, format) > self.chip.fragment_bytes(FRAGMENT_WARPS) {
             tile /= 2;
         }
-        let kernel = self.fragment_kernel("attention_fragments", FRAGMENT_WARPS);
+        let kernel = self.fragment_kernel("attention_mma", FRAGMENT_WARPS);
         WorkSplit {
             kernel: kernel.with("BANDS", bands).with("TILE", tile).with("STEP", step.min(tile)),
             queries: 16 * bands * FRAGMENT_WARPS,

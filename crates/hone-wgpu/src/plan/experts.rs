@@ -13,10 +13,10 @@ const MOST_CHOICES_EACH: usize = 4;
 const MOST_LANE_EXPERTS: usize = 32;
 
 /// What is left to do of a router.
-pub struct Unrouted {
+pub struct PendingRouter {
     /// Its matmuls, if they are to join the shared expert's.
     targets: Vec<Target>,
-    /// What `route.wgsl` and `routing.wgsl` take of it: its logits, bias, scoring and total.
+    /// What `route.wgsl` and `fused_routing.wgsl` take of it: its logits, bias, scoring and total.
     settings: [u32; 4],
 }
 
@@ -46,7 +46,7 @@ impl Planner<'_> {
             self.multiply(Batch::dense(self.rows), input, &std::mem::take(&mut targets), false);
         }
         let Some((residual, input, experts)) = next else { return self.choose(routes, settings) };
-        self.experts(residual, input, experts, Some(Unrouted { targets, settings }));
+        self.experts(residual, input, experts, Some(PendingRouter { targets, settings }));
     }
 
     fn choose(&mut self, routes: Routes, settings: [u32; 4]) {
@@ -61,7 +61,7 @@ impl Planner<'_> {
         residual: Value,
         (input, norm): (Value, Norm),
         layer: Experts,
-        router: Option<Unrouted>,
+        router: Option<PendingRouter>,
     ) {
         let (Experts { routed, shared, .. }, rows, width) = (layer, self.rows, input.width);
         let (Routes { count: experts, used, .. }, routes) =

@@ -1,4 +1,4 @@
-//! Matmuls with many tokens, in `gemm.wgsl` or `gemm_fragments.wgsl`.
+//! Matmuls with many tokens, in `gemm.wgsl` or `gemm_mma.wgsl`.
 
 use hone_gpu::{activation_code, parameter};
 
@@ -129,7 +129,7 @@ impl Planner<'_> {
         let room = self.chip.fragment_bytes(warps) - 8 * tokens - CODEBOOK_BYTES;
         let quads = quads.min(room / (128 * (tokens + 1)));
         let streams = streams.min(1 << (MOST_WARP_RESULTS / (TILE_ROWS * tokens)).ilog2());
-        let kernel = self.fragment_kernel("gemm_fragments", warps).with("QUADS", quads);
+        let kernel = self.fragment_kernel("gemm_mma", warps).with("QUADS", quads);
         let kernel = kernel.with("ROUTED", is_routed);
         let of_target = |target: &Target| {
             // Floats take too many registers for more.
@@ -153,7 +153,7 @@ impl Planner<'_> {
         let parameters = words![width, input.at, gains, epsilon, gate, activation, packed, scales];
         // With few rows at work at a time, each is still in a cache when it is read again.
         let threads = (width / 32).next_power_of_two().clamp(64, MOST_THREADS);
-        let kernel = self.kernel("pack").with("THREADS", threads);
+        let kernel = self.kernel("activations_to_f16").with("THREADS", threads);
         let kernel = kernel.with("FOR_FRAGMENTS", self.chip.has_fragments());
         self.push(kernel.launch([rows, 1, 1], parameters));
         (packed, scales)

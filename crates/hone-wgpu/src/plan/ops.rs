@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hone_gpu::{Walk, launches};
-use hone_graph::{Head, Op, Value};
+use hone_graph::{LmHead, Op, Value};
 
 use super::matmul::{Batch, Input, Target};
 use super::planner::{Planner, Rows, Stage};
@@ -13,7 +13,7 @@ use crate::shaders::Variant;
 use crate::shape::Shape;
 use crate::tables::Sections;
 
-/// The tokens that one workgroup of `score_tokens.wgsl` takes.
+/// The tokens that one workgroup of `logit_penalties.wgsl` takes.
 const SLICE: usize = 1024;
 /// How many launches end a plan that samples. They overwrite the logits.
 pub const SAMPLING_LAUNCHES: usize = 2;
@@ -125,7 +125,7 @@ impl Planner<'_> {
         }
     }
 
-    fn logits(&mut self, input: Value, head: Head) {
+    fn logits(&mut self, input: Value, head: LmHead) {
         let (activations, vocabulary) = (&self.model.activations, self.model.graph.vocabulary());
         let (rows, target) = (self.rows, Target::new(head.weight, activations.logits));
         if self.shape.wants_hidden {
@@ -154,7 +154,7 @@ impl Planner<'_> {
                 self.model.last_tokens,
                 activations.output_tokens,
             ];
-            self.push(self.kernel("score_tokens").launch([slices, rows, 1], parameters.clone()));
+            self.push(self.kernel("logit_penalties").launch([slices, rows, 1], parameters.clone()));
             self.push(self.kernel("sample").launch([1, rows, 1], parameters));
         }
     }

@@ -82,7 +82,7 @@ pub fn variants(
 ) -> Result<BTreeSet<Variant>> {
     let mut model = Model::fit(graph, format, chip, usize::MAX)?;
     let mut variants = model.usual_variants();
-    variants.extend([chip.peak_kernel(), Variant::of("copy"), counting_kernel()]);
+    variants.extend([chip.peak_kernel(), Variant::of("peak_bandwidth"), counting_kernel()]);
     let shapes = [1, 4, model.max_rows].into_iter().flat_map(|rows| model.shapes(rows, 0).take(1));
     let stages = Vec::from_iter(shapes.flat_map(|shape| model.plan_entry(shape).stages));
     for settings in sweep(&stages, candidates).into_iter().skip(1).filter(|_| sweeps) {

@@ -13,10 +13,10 @@ use crate::state_layout::{Heads, item_words};
 const BLOCK: usize = 8;
 /// From this many rows on, DeltaNet pays for three more dispatches by spreading each head's work.
 const LONG_ROWS: usize = 33;
-/// The rows that one workgroup of `delta_records.wgsl` takes.
+/// The rows that one workgroup of `delta_chunk_inputs.wgsl` takes.
 const RECORD_ROWS: usize = 8;
 
-/// The parameters of `scan.wgsl`, for a kernel that takes the pool in quads.
+/// The parameters of `recurrent_scan.wgsl`, for a kernel that takes the pool in quads.
 fn in_quads(parameters: &[u32], output: usize) -> Vec<u32> {
     [&[parameters[0] / 4], &parameters[1..], &[output as u32]].concat()
 }
@@ -98,7 +98,8 @@ impl Planner<'_> {
         let short = self.scan_kernel(heads, true, [2, RECORD_ROWS]).with("LONG_ROWS", LONG_ROWS);
         let short =
             short.launch([count, spans, 1], [parameters.clone(), words![self.at(output)]].concat());
-        let recording = self.kernel("delta_records").with("SIZE", size).with("CHUNK", RECORD_ROWS);
+        let recording =
+            self.kernel("delta_chunk_inputs").with("SIZE", size).with("CHUNK", RECORD_ROWS);
         let recording = recording.with("LONG_ROWS", LONG_ROWS).launch(
             [count, self.shape.longest_span.div_ceil(RECORD_ROWS), spans],
             in_quads(&parameters, records),
@@ -122,7 +123,8 @@ impl Planner<'_> {
     }
 
     fn scan_kernel(&self, heads: Heads, is_delta: bool, [parts, chunk]: [usize; 2]) -> Variant {
-        let kernel = self.kernel("scan").with("KEY", heads.key).with("VALUE", heads.value);
+        let kernel =
+            self.kernel("recurrent_scan").with("KEY", heads.key).with("VALUE", heads.value);
         kernel.with("DELTA", is_delta).with("PARTS", parts).with("CHUNK", chunk)
     }
 

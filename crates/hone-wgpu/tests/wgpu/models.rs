@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hone_graph::{Builder, CacheFormat, Graph, Head, Norm, parallel};
+use hone_graph::{Builder, CacheFormat, Graph, LmHead, Norm, parallel};
 use hone_testkit::{catalog_graphs, preset_graph};
 use hone_weights::{Tensor, TensorType};
 use hone_wgpu::{Chip, Fragments, Variant, sample_model, variants};
@@ -35,7 +35,7 @@ fn model_of(kind: TensorType) -> Graph {
     let norm =
         Norm { weight: g.weight(&Tensor::from_f32("norm", &[256], &[0.0; 256])), epsilon: 1.0 };
     let x = g.embed(table, 1.0);
-    g.logits(x, Head { norm, weight: table, cap: None });
+    g.logits(x, LmHead { norm, weight: table, cap: None });
     g.finish().unwrap()
 }
 

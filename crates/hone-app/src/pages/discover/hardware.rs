@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use super::view::View;
 use crate::pages::model_progress;
 use crate::requests::Action;
-use crate::tasks::COMPILER;
+use crate::tasks::NVRTC_TASK;
 use crate::widgets::{self, callout, fact};
 use crate::{App, format, icons};
 
@@ -84,10 +84,10 @@ fn compiler_offer(app: &App, wanted: &nvrtc::NvrtcOffer, has_gpu: bool) -> Marku
     html! {
         section.card {
             p { (wanted) ". Until then, models run " (if has_gpu { "more slowly, on Vulkan." } else { "on the processor." }) }
-            @match app.tasks.own().get(COMPILER) {
-                Some(task) => (model_progress::task(COMPILER, task, &[])),
+            @match app.tasks.own().get(NVRTC_TASK) {
+                Some(task) => (model_progress::task(NVRTC_TASK, task, &[])),
                 None => div.tools {
-                    button.primary data-action=(Action::Get { name: COMPILER.into() }) { "Fetch it" }
+                    button.primary data-action=(Action::Get { name: NVRTC_TASK.into() }) { "Fetch it" }
                 }
             }
         }

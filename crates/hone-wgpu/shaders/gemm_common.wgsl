@@ -1,5 +1,5 @@
 // What both kernels for many tokens share. A workgroup makes `TOKENS` x `ROWS` results of one
-// matrix, from tokens that `pack.wgsl` has prepared: dense, or grouped by expert.
+// matrix, from tokens that `activations_to_f16.wgsl` has prepared: dense, or grouped by expert.
 #set T = FORMATS[0].name
 
 struct Parameters {
@@ -19,7 +19,7 @@ struct Parameters {
     spread: u32,
     first_expert: u32,
     experts: u32,
-    // Only `gemm_fragments.wgsl` can apply a gate.
+    // Only `gemm_mma.wgsl` can apply a gate.
     gate: u32,
 }
 

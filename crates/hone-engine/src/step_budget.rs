@@ -40,7 +40,7 @@ pub struct PendingPrompt {
 }
 
 #[derive(Default)]
-pub struct CostModel {
+pub struct StepBudget {
     /// By number of streams, the seconds of a step with neither drafts nor prefill.
     plain: HashMap<usize, f64>,
     /// By the magnitudes of streams and drafts, the share that each draft adds to such a step.
@@ -53,7 +53,7 @@ pub struct CostModel {
     pub steps: usize,
 }
 
-impl CostModel {
+impl StepBudget {
     /// Shares at most `rows` rows among `prompts`, which are in order of arrival.
     pub fn share(&self, prompts: &[PendingPrompt], streams: usize, mut rows: usize) -> Vec<usize> {
         let mut order: Vec<usize> = (0..prompts.len()).collect();

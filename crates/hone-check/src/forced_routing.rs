@@ -6,8 +6,8 @@ use hone_graph::reference::Reference;
 use hone_graph::split::Part;
 use hone_graph::{CacheFormat, DeviceError, Graph, Output};
 
-use crate::op_by_op::{Floats, Observer, Unit, run_op_by_op, units};
-use crate::routing::Routing;
+use crate::op_by_op::{Floats, Observer, OpGroup, run_op_by_op, units};
+use crate::router_margin::Routing;
 
 /// A lead that operands rounded to f16 cannot undo, in standard deviations of the ranks.
 const MARGIN: f32 = 0.005;
@@ -15,7 +15,7 @@ const MARGIN: f32 = 0.005;
 /// The reference's run of a text.
 pub struct Replay {
     graph: Graph,
-    units: Vec<Unit>,
+    units: Vec<OpGroup>,
     tokens: Vec<u32>,
     /// By unit, for each position.
     choices: HashMap<usize, Vec<Vec<usize>>>,
@@ -26,7 +26,7 @@ pub struct Replay {
 /// Passes each row that a router is about to see, with its unit and its position.
 struct Routers<'a, F> {
     graph: &'a Graph,
-    units: &'a [Unit],
+    units: &'a [OpGroup],
     position: usize,
     visit: F,
 }
@@ -62,7 +62,7 @@ impl Replay {
 }
 
 fn run<'a>(
-    (graph, units): (&Graph, &[Unit]),
+    (graph, units): (&Graph, &[OpGroup]),
     device: &mut dyn Part,
     chunks: impl Iterator<Item = &'a [u32]>,
     visit: impl FnMut(&Routing, usize, usize, &mut [f32]),
@@ -81,7 +81,7 @@ fn run<'a>(
 
 impl<F: FnMut(&Routing, usize, usize, &mut [f32])> Observer for Routers<'_, F> {
     fn before(&mut self, unit: usize, inputs: &mut Floats) {
-        let Unit { ops, inputs: values, .. } = &self.units[unit];
+        let OpGroup { ops, inputs: values, .. } = &self.units[unit];
         let Some(routing) = Routing::of(self.graph, &self.graph.ops()[ops.start]) else { return };
         let input = values.iter().position(|&it| it == routing.input).expect("it is read");
         for (row, position) in inputs[input].chunks_mut(routing.input.width).zip(self.position..) {

@@ -1,7 +1,7 @@
 """Holds hone's tokenizers and templates to llama.cpp's vectors and to transformers.
 
     cargo build --release -p hone-chat --example text
-    python3 -m tools.accuracy.check_text target/release/examples/text LLAMA_CPP/models FOLDER
+    python3 -m tools.accuracy.check_tokenizers target/release/examples/text LLAMA_CPP/models FOLDER
 
 LLAMA_CPP/models is that folder of llama.cpp's source, and FOLDER holds the tokenizer.json of a
 byte-level model such as SmolLM2. With --smollm3, whole prompts for a tool loop are compared too.

@@ -12,7 +12,7 @@ use crate::driver::{Buffer, Context, Event, HostRegistration, Stream};
 use crate::kernel_cache::KernelCache;
 use crate::model::Model;
 
-pub struct WeightUploader {
+pub struct WeightStreamer {
     copies: Stream,
     arrived: Event,
     repacked: Event,
@@ -23,7 +23,7 @@ pub struct WeightUploader {
     _pinned: Vec<HostRegistration>,
 }
 
-impl WeightUploader {
+impl WeightStreamer {
     pub fn new(context: &Arc<Context>, graph: &Graph) -> Result<Self> {
         let matrices = graph.all_ops()[graph.streamed()].iter().flat_map(|op| op.matrices());
         Ok(Self {
@@ -113,7 +113,7 @@ fn has_matrices(model: &Model, op: usize) -> bool {
     !model.graph.group_matrices(op).is_empty()
 }
 
-impl Drop for WeightUploader {
+impl Drop for WeightStreamer {
     fn drop(&mut self) {
         let _ = self.copies.wait();
     }

@@ -19,7 +19,7 @@ pub struct Placement {
 }
 
 #[derive(Clone, Debug)]
-pub struct Division {
+pub struct Partition {
     pub parts: Vec<Graph>,
     pub(super) usual: Vec<Turn>,
     /// For steps of so many rows that it pays to send weights and not activations.
@@ -41,7 +41,7 @@ pub(super) enum Turn {
 
 impl Graph {
     /// A part that `streams` also gets its layers' hosted ops, as [`Graph::streamed`].
-    pub fn divide(&self, placement: &Placement, streams: impl Fn(usize) -> bool) -> Division {
+    pub fn divide(&self, placement: &Placement, streams: impl Fn(usize) -> bool) -> Partition {
         let usual = self.owners(placement, |_| false);
         let streaming = self.owners(placement, streams);
         let decode = self.entry(Entry::DECODE);
@@ -69,7 +69,7 @@ impl Graph {
         let parts = sections.iter().enumerate().map(part).collect();
         let (kept, whole, owners) = (vec![0; members.len()], self.clone(), usual);
         let [usual, streaming] = turns;
-        Division { parts, usual, streaming, later_entries, kept, whole, owners, members }
+        Partition { parts, usual, streaming, later_entries, kept, whole, owners, members }
     }
 
     /// Each op's part.
@@ -117,7 +117,7 @@ impl Graph {
     }
 }
 
-impl Division {
+impl Partition {
     /// Gives a part the first `count` of its streamed ops in the usual turns.
     pub(super) fn keep(&mut self, part: usize, count: usize) {
         if std::mem::replace(&mut self.kept[part], count) == count {

@@ -1,7 +1,7 @@
 //! Reading a model's weights onto the devices of its plan, and joining those into one.
 
 use hone_devices::{OpenDevice, open_device};
-use hone_graph::split::{Division, Part, Split};
+use hone_graph::split::{Part, Partition, Split};
 use hone_graph::{CacheFormat, Device, Graph};
 use hone_messages::Result;
 
@@ -10,7 +10,7 @@ use crate::self_check::record::Fallback;
 
 /// A model on the devices of its layout, before those work as one.
 pub struct Shards {
-    pub division: Option<Division>,
+    pub division: Option<Partition>,
     pub opened: Vec<OpenDevice>,
 }
 
@@ -33,7 +33,7 @@ impl Plan {
     pub(crate) fn open(&self, format: CacheFormat) -> Result<Shards> {
         let placement = self.layout.placement.as_ref();
         let mut division = placement.map(|it| self.graph.divide(it, |part| self.streams(part)));
-        division.iter_mut().try_for_each(Division::hold_streamed_weights)?;
+        division.iter_mut().try_for_each(Partition::hold_streamed_weights)?;
         let graphs = division.as_ref().map_or_else(|| self.graphs(), |it| it.parts.clone());
         let places = self.layout.shares.iter().map(|share| &share.device).zip(graphs);
         let open = |(device, graph)| {

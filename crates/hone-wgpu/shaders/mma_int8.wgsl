@@ -1,4 +1,4 @@
-// Products of signed bytes, 16 x 32 by 32 x 8, whose sums lie in the lanes as in `fragments.wgsl`.
+// Products of signed bytes, 16 x 32 by 32 x 8, whose sums lie in the lanes as in `mma.wgsl`.
 //
 // Both sides load rows of two quads from the workgroup's array `quads`, `pitch` quads apart. Put
 // together from single elements, they would cost twenty instructions for each product.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::diff::diff;
+use crate::key_diff::diff;
 use crate::{Environment, Key, Ownership, ServedModel, Target};
 
 pub struct KeyContext<'a> {
