@@ -9,6 +9,7 @@ use hone_gpu::GivenUp;
 use hone_graph::DeviceError;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
+use crate::adapter_kind::AdapterKind;
 use crate::chip::{Chip, Feature, Fragments, LEAST_WORKGROUP_BYTES, MOST_THREADS, NVIDIA};
 use crate::context::{Context, Opened};
 use crate::dispatcher::WgpuDispatcher;
@@ -46,35 +47,6 @@ impl Unavailable {
             Self::NoDevice => "install the GPU's driver, or use --device cpu",
             Self::NoMatch(_) | Self::NoNumber(_) => "`hone hardware` lists the devices",
             _ => "update the GPU's driver, or use --device cpu",
-        }
-    }
-}
-
-/// In order of preference, the best last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum AdapterKind {
-    Software,
-    Integrated,
-    Discrete,
-}
-
-impl AdapterKind {
-    /// What is taken for granted before the device is asked.
-    pub(crate) fn usual_chip(self) -> Chip {
-        let card = Chip::DISCRETE;
-        match self {
-            Self::Discrete => card,
-            Self::Integrated if cfg!(target_vendor = "apple") => Chip::APPLE,
-            Self::Integrated => {
-                Chip { workgroups: 64, most_rows: 512, submission_operations: 3e10, ..card }
-            }
-            Self::Software => Chip {
-                is_frugal: true,
-                converts_slowly: false,
-                workgroups: 8,
-                most_rows: 256,
-                ..card
-            },
         }
     }
 }

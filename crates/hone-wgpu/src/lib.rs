@@ -5,6 +5,7 @@
 //! for each step.
 
 mod adapter;
+mod adapter_kind;
 mod backend;
 mod benchmark;
 mod chip;
@@ -33,7 +34,8 @@ mod tensor_types;
 mod timing;
 mod weights;
 
-pub use adapter::{Adapter, AdapterInfo, AdapterKind, INTERFACE, Unavailable};
+pub use adapter::{Adapter, AdapterInfo, INTERFACE, Unavailable};
+pub use adapter_kind::AdapterKind;
 pub use backend::Wgpu;
 pub use chip::{Chip, Feature, Fragments};
 #[cfg(not(target_vendor = "apple"))]

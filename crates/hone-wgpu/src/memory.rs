@@ -1,7 +1,7 @@
 //! How much memory a GPU has and has free, and buffers in the heaps that wgpu leaves out.
 #![allow(unsafe_code)]
 
-use crate::adapter::AdapterKind;
+use crate::adapter_kind::AdapterKind;
 
 /// One of a Vulkan device's, in bytes.
 #[derive(Clone, Copy, Debug)]

@@ -3,11 +3,12 @@
 
 use std::time::{Duration, Instant};
 
-use hone_graph::{Device, DeviceError};
+use hone_graph::DeviceError;
 
 use super::{Scheduler, insert};
 use crate::Failure;
 use crate::cache::CacheManager;
+use crate::reloader::{MemoryWatch, Reloader};
 
 /// How often the device is asked, while requests run and while none does.
 const BUSY_INTERVAL: Duration = Duration::from_millis(250);
@@ -18,23 +19,6 @@ const RELOAD_DELAY: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_secs(60);
 
 const SHORT_OF_MEMORY: &str = "other programs need the GPU's memory";
-
-/// Loads the engine's model again, with less of it on the GPU.
-pub trait Reloader: Send {
-    /// Whether such a plan holds the engine's window. If so, [`Self::reload`] follows.
-    fn prepare(&mut self, cause: &str) -> bool;
-
-    /// Called once the old device is dropped. Gives the new one, with its [`crate::Config::memory`].
-    fn reload(&mut self) -> Result<(Box<dyn Device>, usize), String>;
-}
-
-pub struct MemoryWatch {
-    reloader: Box<dyn Reloader>,
-    next_check: Instant,
-    /// While the device is short of memory with nothing left to evict.
-    reload_at: Option<Instant>,
-    is_prepared: bool,
-}
 
 impl Scheduler {
     pub fn watch_memory(&mut self, reloader: Box<dyn Reloader>) {

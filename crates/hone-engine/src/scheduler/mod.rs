@@ -11,11 +11,10 @@ use std::time::{Duration, Instant};
 
 use hone_graph::{Device, DeviceError, Step};
 
-use self::memory_pressure::MemoryWatch;
-pub use self::memory_pressure::Reloader;
 use crate::cache::{CacheManager, Clock};
 use crate::drafters::{self, Drafter};
 use crate::output_state::{Reply, SharedState, Sink};
+use crate::reloader::MemoryWatch;
 use crate::sequence::{Sequence, SubmittedSpan};
 use crate::step_budget::{StepBudget, StepLoad};
 use crate::{Config, Failure, Finish, Request, Stats};

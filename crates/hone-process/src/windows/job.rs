@@ -11,7 +11,7 @@ use windows_sys::Win32::System::JobObjects::{
     JobObjectExtendedLimitInformation, SetInformationJobObject,
 };
 
-use super::check;
+use super::last_error::check;
 
 pub struct Job(OwnedHandle);
 

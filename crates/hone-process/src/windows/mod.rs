@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod job;
+mod last_error;
 mod stop;
 
 use std::io;
@@ -18,6 +19,7 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use self::job::Job;
+use self::last_error::check;
 pub use self::stop::{Stop, on_stop};
 
 /// Gives the child a hidden console of its own. Ctrl-C does not reach it there, and closing this
@@ -56,8 +58,4 @@ pub fn refuse_power_throttling() {
     let (address, size) = ((&raw const state).cast(), size_of_val(&state) as u32);
     // SAFETY: it reads `size` bytes. It fails only where Windows is too old to throttle.
     unsafe { SetProcessInformation(GetCurrentProcess(), ProcessPowerThrottling, address, size) };
-}
-
-fn check(succeeded: i32) -> io::Result<()> {
-    if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -17,7 +17,7 @@ use windows_sys::Win32::UI::WindowsAndMessaging::{
 };
 use windows_sys::w;
 
-use super::check;
+use super::last_error::check;
 
 /// The highest level that programs may take. Log-off ends those of a higher level first.
 const SHUT_DOWN_FIRST: u32 = 0x3ff;

@@ -6,7 +6,7 @@ use hone_gpu::{Result, candidates, launches, random_step, sweep};
 use hone_graph::{CacheFormat, DeviceError, Graph, MAX_OUTPUTS, Workload};
 
 use super::ops::Plan;
-use crate::adapter::AdapterKind;
+use crate::adapter_kind::AdapterKind;
 use crate::chip::Chip;
 use crate::model::Model;
 use crate::receipt::counting_kernel;
