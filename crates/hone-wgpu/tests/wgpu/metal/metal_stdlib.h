@@ -133,6 +133,8 @@ template <Numbers T> T simd_sum(T);
 template <Numbers T> T simd_min(T);
 template <Numbers T> T simd_max(T);
 template <Numbers T> T simd_shuffle_xor(T, ushort);
+bool simd_all(bool);
+bool simd_any(bool);
 
 struct atomic_uint {
     atomic_uint(const atomic_uint&) = delete;
