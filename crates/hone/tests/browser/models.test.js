@@ -159,6 +159,8 @@ scenario("a model's card has what its self-check found", ONE, async (app) => {
   const record = JSON.parse(home.read(file));
   record.devices.cpu = { caution: "plain", fault: "a product was wrong" };
   home.write(file, JSON.stringify(record));
+  // A loaded model shows what its own load found.
+  await button("Unload", card).click();
   await sees("its plainest kernels, since a product was wrong", card.locator(".callout"));
   assert.doesNotMatch(await card.innerText(), /passed/);
 });
