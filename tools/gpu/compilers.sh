@@ -14,8 +14,10 @@ tools=$PWD/target/ci/compilers
 install_mesa() {
   mkdir -p "$tools/apt/lists/partial"
   cd "$tools/apt"
+  # shellcheck disable=SC2016 # It is apt's own syntax.
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
-    "http://deb.debian.org/debian bookworm-backports main" >sources.list
+    "$mirror bookworm-backports main" >sources.list
   apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=-
     -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
   "${apt[@]}" update
