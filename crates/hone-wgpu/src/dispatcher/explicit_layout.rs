@@ -5,8 +5,9 @@ use std::collections::HashSet;
 
 use spirv::{Decoration, Op, StorageClass};
 
-pub fn keep_only_where_allowed(instructions: &mut Vec<Vec<u32>>) {
-    let op_of = |instruction: &[u32]| Op::from_u32(instruction[0] & 0xffff);
+use super::spirv_instruction::{Instruction, op_of};
+
+pub fn keep_only_where_allowed(instructions: &mut Vec<Instruction>) {
     // A type comes after its parts, so one pass backwards finds them all.
     let with_layout = [StorageClass::StorageBuffer, StorageClass::PushConstant].map(|it| it as u32);
     let mut laid_out = HashSet::<u32>::new();

@@ -7,6 +7,8 @@ mod interface;
 mod narrow_matrices;
 #[cfg(not(target_vendor = "apple"))]
 pub mod spirv;
+#[cfg(not(target_vendor = "apple"))]
+mod spirv_instruction;
 mod through_wgpu;
 #[cfg(not(target_vendor = "apple"))]
 pub mod vulkan;

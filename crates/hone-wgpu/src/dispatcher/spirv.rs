@@ -8,13 +8,12 @@ use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use spirv::{Capability, CooperativeMatrixOperands, Op};
 
+use super::spirv_instruction::{Instruction, encode, op_of};
 use super::{explicit_layout, narrow_matrices};
 
 const HEADER_WORDS: usize = 5;
 /// The word of the header that is above all ids.
 const BOUND: usize = 3;
-
-type Instruction = Vec<u32>;
 
 pub fn translate(source: &str, capabilities: Capabilities) -> Result<Vec<u32>, String> {
     let mut module =
@@ -47,14 +46,6 @@ pub fn translate(source: &str, capabilities: Capabilities) -> Result<Vec<u32>, S
     expose_elements(&mut instructions);
     explicit_layout::keep_only_where_allowed(&mut instructions);
     Ok([header, instructions.concat()].concat())
-}
-
-fn op_of(instruction: &[u32]) -> Option<Op> {
-    Op::from_u32(instruction[0] & 0xffff)
-}
-
-fn encode(op: Op, operands: &[u32]) -> Instruction {
-    [&[(operands.len() as u32 + 1) << 16 | op as u32], operands].concat()
 }
 
 /// Retypes the matrices that the function `byte_matrices` takes, which are a left side, a right
