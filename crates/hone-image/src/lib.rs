@@ -1,0 +1,3 @@
+//! Decoding users' images within limits, and resizing them.
+
+pub use image::RgbImage;
