@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hone_weights::{Tensor, TensorType};
 
-use crate::{CacheFormat, CacheShape, Entry, Op, PAGE_TOKENS, Recurrent, Step, Value, Weight};
+use crate::{CacheFormat, CacheShape, Entry, MAX_ENCODER_ROWS, Op, PAGE_TOKENS, Pooling, Recurrent, Step, Value, Weight};
 
 /// A model as every device runs it. Made by [`crate::Builder`], which has checked its shapes.
 #[derive(Clone, Debug)]
@@ -19,6 +19,7 @@ pub struct Graph {
     /// For such a part, what the others send it.
     inputs: Vec<Value>,
     weights: Vec<Tensor>,
+    encoder_rows: Option<usize>,
     whole: Arc<Whole>,
 }
 
@@ -45,6 +46,7 @@ impl Graph {
         weights: Vec<Tensor>,
         biases: HashMap<Weight, Vec<f32>>,
         value_count: usize,
+        encoder_rows: Option<usize>,
     ) -> Self {
         let (mut last_use, mut uses) = (vec![0; value_count], vec![0; value_count]);
         for (index, op) in ops.iter().enumerate() {
@@ -80,8 +82,11 @@ impl Graph {
             let input = ops[start..end].iter().find(|op| matches!(op, Op::Input { .. }));
             input.map(|op| op.outputs()[0].width)
         });
-        let Some(Op::Logits { input, head }) = ops.last() else {
-            unreachable!("the builder ends every graph with its logits");
+        let (vocabulary, input) = match ops[..] {
+            [.., Op::Logits { input, head }] => (weights[head.weight.0].rows(), input),
+            [Op::Embed { table, .. }, .., Op::Output { input, .. }] => (weights[table.0].rows(), input),
+            [.., Op::Output { input, .. }] => (1, input),
+            _ => unreachable!("the builder ends every entry"),
         };
         let whole = Whole {
             entries: names.into_iter().zip(input_widths).collect(),
@@ -89,12 +94,45 @@ impl Graph {
             buffer_of_value: assigned.into_iter().flatten().collect(),
             buffer_widths: buffers.iter().map(|value| value.width).collect(),
             uses,
-            vocabulary: weights[head.weight.0].rows(),
+            vocabulary,
             hidden_width: input.width,
             embedding_width: ops[0].values()[0].width,
         };
+        let (pauses, inputs) = Default::default();
+        Self { ops, ends, pauses, inputs, weights, encoder_rows, whole: whole.into() }
+    }
 
-        Self { ops, ends, pauses: Vec::new(), inputs: Vec::new(), weights, whole: whole.into() }
+    /// The same encoder, for steps of up to so many rows.
+    pub fn with_max_rows(self, max_rows: usize) -> Self {
+        assert!(self.is_encoder() && (1..=MAX_ENCODER_ROWS).contains(&max_rows));
+        Self { encoder_rows: Some(max_rows), ..self }
+    }
+
+    pub fn is_encoder(&self) -> bool {
+        self.encoder_rows.is_some()
+    }
+
+    /// The most rows in an encoder's step, on any device.
+    pub fn encoder_rows(&self) -> Option<usize> {
+        self.encoder_rows
+    }
+
+    /// What an encoder's entry returns.
+    pub fn output(&self, entry: Entry) -> Option<(Value, Pooling)> {
+        let &Op::Output { input, pooling } = self.ops[self.entry(entry)].last()? else {
+            return None;
+        };
+        Some((input, pooling))
+    }
+
+    /// The width of a row of [`crate::StepOutput::values`].
+    pub fn output_width(&self, entry: Entry) -> usize {
+        self.output(entry).map_or(0, |(value, _)| value.width)
+    }
+
+    /// An encoder's cache does not grow, so it keeps 16 bits whatever is wanted.
+    pub fn cache_format(&self, wanted: CacheFormat) -> CacheFormat {
+        if self.is_encoder() { CacheFormat::F16 } else { wanted }
     }
 
     /// The graph of some ops of each entry, and then of some streamed ones. Its caches and states
@@ -125,7 +163,7 @@ impl Graph {
         let weight = |(at, tensor)| if used.contains(&Weight(at)) { tensor } else { &absent };
         let weights = self.weights.iter().enumerate().map(weight).cloned().collect();
         pauses.sort_unstable();
-        Self { ops, ends, pauses, inputs, weights, whole: self.whole.clone() }
+        Self { ops, ends, pauses, inputs, weights, encoder_rows: None, whole: self.whole.clone() }
     }
 
     /// If the graph has this weight.
@@ -260,9 +298,16 @@ impl Graph {
     }
 
     fn written_caches(&self, sliding: bool) -> impl Iterator<Item = CacheShape> {
-        let writers = self.ops().iter().filter(|op| !matches!(op, Op::Attend { kv: None, .. }));
-        let layers = writers.filter_map(Op::attention);
-        layers.filter(move |it| it.window.is_some() == sliding).map(|it| it.cache_shape())
+        let (ops, mut count) = (if self.is_encoder() { self.all_ops() } else { self.ops() }, 0);
+        ops.iter().filter_map(move |op| match op {
+            Op::StoreKv { attention, cache, .. } | Op::Attend { kv: Some(_), attention, cache, .. }
+                if attention.window.is_some() == sliding && *cache == count =>
+            {
+                count += 1;
+                Some(attention.cache_shape())
+            }
+            _ => None,
+        })
     }
 
     /// The recurrent layers, by state number.

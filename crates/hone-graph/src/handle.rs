@@ -5,10 +5,12 @@
 pub struct Entry(pub &'static str);
 
 impl Entry {
-    /// Every graph's first. Only its steps change a slot's recurrent state and pending drafts.
+    /// Every graph's first, also an encoder's. Only its steps change a slot's recurrent state and pending drafts.
     pub const DECODE: Self = Self("decode");
     /// Guesses the token after the next, from a token and the hidden state before it.
     pub const DRAFT: Self = Self("draft");
+    /// Takes an image encoder's merged rows to the width of the text model.
+    pub const PROJECT: Self = Self("project");
 }
 
 impl Default for Entry {

@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 
-use crate::{Entry, Sampling};
+use crate::{Entry, PAGE_TOKENS, Pooling, Sampling};
 
 /// The most rows that one step may ask outputs for. It bounds the memory for logits.
 pub const MAX_OUTPUTS: usize = 64;
+/// The most rows that an encoder's step can be given room for, and so its longest span.
+pub const MAX_ENCODER_ROWS: usize = 1 << 14;
+/// The most spans in an encoder's step. Each may leave most of a page unused.
+pub const MAX_ENCODER_SPANS: usize = 256;
 /// The most draft rows in a span.
 pub const MAX_DRAFTS: usize = 31;
 /// Stands for the token that was last sampled for the slot, which may not have left the device.
@@ -76,6 +80,8 @@ pub struct Output {
 pub struct StepOutput {
     pub rows: Vec<RowOutput>,
     pub snapshots: Vec<Snapshot>,
+    /// An encoder's rows, end to end: all of the step's, or with pooling one for each span.
+    pub values: Vec<f32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -98,6 +104,32 @@ pub struct Snapshot(pub Vec<f32>);
 impl Step {
     pub fn decode(spans: Vec<Span>) -> Self {
         Self { entry: Entry::DECODE, spans }
+    }
+
+    /// For an encoder's first entry. Each span is a whole input, and gets its slot and pages here.
+    pub fn encode(mut spans: Vec<Span>) -> Self {
+        let mut pages = 0..;
+        for (slot, span) in spans.iter_mut().enumerate() {
+            span.slot = slot;
+            span.pages = pages.by_ref().take(span.end().div_ceil(PAGE_TOKENS)).collect();
+        }
+        Self::decode(spans)
+    }
+
+    /// For each row that an encoder returns, those of the step that it is the mean of.
+    pub fn pooled_rows(&self, pooling: Pooling) -> Vec<Range<usize>> {
+        let spans = self.spans_with_rows().map(|(_, rows)| rows);
+        match pooling {
+            Pooling::None => (0..self.rows()).map(|row| row..row + 1).collect(),
+            Pooling::Mean => spans.collect(),
+            Pooling::First => spans.map(|rows| rows.start..rows.start + 1).collect(),
+            Pooling::Last => spans.map(|rows| rows.end - 1..rows.end).collect(),
+        }
+    }
+
+    /// Each row's [`Span::rope_position`].
+    pub fn rope_positions(&self) -> impl Iterator<Item = [u32; 3]> {
+        self.spans.iter().flat_map(|it| (0..it.tokens.len()).map(|row| it.rope_position(row)))
     }
 
     pub fn rows(&self) -> usize {
@@ -143,6 +175,15 @@ impl Step {
 }
 
 impl Span {
+    pub fn of_tokens(tokens: Vec<u32>) -> Self {
+        Self { tokens, ..Self::default() }
+    }
+
+    /// For an entry with an [`crate::Op::Input`] of this width.
+    pub fn of_rows(embeddings: Vec<f32>, width: usize) -> Self {
+        Self { tokens: vec![0; embeddings.len() / width], embeddings, ..Self::default() }
+    }
+
     pub fn rope_position(&self, row: usize) -> [u32; 3] {
         self.rope_positions.get(row).copied().unwrap_or([(self.position + row) as u32; 3])
     }

@@ -1,7 +1,7 @@
 //! What a step must keep to.
 
 use crate::{
-    EMBEDDED_TOKEN, Entry, Graph, MAX_DRAFTS, MAX_OUTPUTS, PAGE_TOKENS, SAMPLED_TOKEN, Step,
+    EMBEDDED_TOKEN, Entry, Graph, MAX_DRAFTS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Op, PAGE_TOKENS, SAMPLED_TOKEN, Step,
 };
 
 impl Step {
@@ -16,7 +16,24 @@ impl Step {
             };
             rule(len == Some(span.embeddings.len()), "a span's embeddings do not fit its rows")?;
         }
-        self.check_spans(graph.vocabulary(), max_rows)
+        self.check_spans(graph.vocabulary(), max_rows)?;
+        if graph.is_encoder() { self.check_encoder_spans(graph) } else { Ok(()) }
+    }
+
+    fn check_encoder_spans(&self, graph: &Graph) -> Result<(), &'static str> {
+        rule(self.spans.len() <= MAX_ENCODER_SPANS, "too many spans")?;
+        for span in &self.spans {
+            let kept = span.drafts + span.accepted_drafts + span.snapshots.len();
+            let is_whole = span.position == 0 && span.tokens[0] != SAMPLED_TOKEN;
+            rule(is_whole && kept + span.outputs.len() == 0, "an encoder takes only whole spans")?;
+        }
+        for op in &graph.all_ops()[graph.entry(self.entry)] {
+            if let Op::AddPositions { table, axis, .. } = *op {
+                let is_known = |it: [u32; 3]| (it[axis] as usize) < graph[table].rows();
+                rule(self.rope_positions().all(is_known), "a position is beyond its table")?;
+            }
+        }
+        Ok(())
     }
 
     /// Those that need no graph.

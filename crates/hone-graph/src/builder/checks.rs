@@ -1,10 +1,10 @@
 //! The shapes that kernels rely on.
 
-use super::{Builder, VECTOR};
+use super::{Builder, VECTOR, encoder};
 use crate::{Attention, Ffn, Op, Recurrent, Router, TAPS, Value, Weight};
 
 /// Kernels read matrices in runs of this many columns.
-const COLUMN_MULTIPLE: usize = 32;
+pub(super) const COLUMN_MULTIPLE: usize = 32;
 
 /// Powers of two, since quantised caches rotate a whole head.
 const HEAD_SIZES: [usize; 4] = [64, 128, 256, 512];
@@ -47,12 +47,12 @@ impl Builder {
         rows
     }
 
-    pub(super) fn expect_ffn(&mut self, ffn: Ffn, width: usize, count: usize) {
+    pub(super) fn expect_ffn(&mut self, ffn: Ffn, [from, to]: [usize; 2], count: usize) {
         let hidden = self.weights[ffn.down.0].columns();
         for inward in ffn.gate.into_iter().chain([ffn.up]) {
-            self.expect_matrix(inward, &[width, hidden, count]);
+            self.expect_matrix(inward, &[from, hidden, count]);
         }
-        self.expect_matrix(ffn.down, &[hidden, width, count]);
+        self.expect_matrix(ffn.down, &[hidden, to, count]);
     }
 
     /// Returns the number of experts.
@@ -73,8 +73,9 @@ impl Builder {
             (kv_heads, head_size, head_size),
             (kv_heads, value_size, value_size),
         ];
+        let sizes = self.encoder_rows.map_or(HEAD_SIZES.into(), |_| encoder::head_sizes());
         for (part, (count, stride, size)) in parts.into_iter().enumerate() {
-            self.expect_heads(heads, kv_heads, size, &HEAD_SIZES);
+            self.expect_heads(heads, kv_heads, size, &sizes);
             let width = count.saturating_mul(stride);
             inputs[part].into_iter().for_each(|input| self.expect_width(input, width));
             attention.biases[part].into_iter().for_each(|it| self.expect_shape(it, &[width]));

@@ -1,6 +1,7 @@
 //! Records a model's ops and checks their shapes, so that devices need not.
 
 mod checks;
+mod encoder;
 mod error;
 
 use std::collections::HashMap;
@@ -26,6 +27,8 @@ pub struct Builder {
     weights: Vec<Tensor>,
     biases: HashMap<Weight, Vec<f32>>,
     value_count: usize,
+    /// The most in a step, if this is an encoder.
+    encoder_rows: Option<usize>,
     problems: Vec<String>,
 }
 
@@ -112,10 +115,12 @@ impl Builder {
         self.ops.push(Op::AddNormed { residual, input, norm, scale });
     }
 
-    pub fn add_ffn(&mut self, residual: Value, input: Value, norm: Norm, ffn: Ffn) {
-        self.expect_width(input, residual.width);
-        self.expect_shape(norm.weight, &[input.width]);
-        self.expect_ffn(ffn, input.width, 1);
+    pub fn add_ffn(&mut self, residual: Value, input: Value, norm: impl Into<Option<Norm>>, ffn: Ffn) {
+        if self.encoder_rows.is_some() {
+            self.pad_ffn(ffn);
+        }
+        let norm = norm.into().inspect(|norm| self.expect_shape(norm.weight, &[input.width]));
+        self.expect_ffn(ffn, [input.width, residual.width], 1);
         self.ops.push(Op::AddFfn { residual, input, norm, ffn });
     }
 
@@ -133,8 +138,8 @@ impl Builder {
     pub fn add_experts(&mut self, residual: Value, input: Value, norm: Norm, experts: Experts) {
         self.expect_width(input, residual.width);
         self.expect_shape(norm.weight, &[input.width]);
-        self.expect_ffn(experts.routed, input.width, experts.routes.count);
-        experts.shared.into_iter().for_each(|ffn| self.expect_ffn(ffn, input.width, 1));
+        self.expect_ffn(experts.routed, [input.width; 2], experts.routes.count);
+        experts.shared.into_iter().for_each(|ffn| self.expect_ffn(ffn, [input.width; 2], 1));
         self.ops.push(Op::AddExperts { residual, input, norm, experts });
     }
 
@@ -171,6 +176,7 @@ impl Builder {
     pub fn attend(&mut self, [query, key, value]: [Value; 3], attention: Attention) -> Value {
         self.expect_attention([query, key, value].map(Some), &attention);
         let cache = match self.later_entries.is_empty() {
+            _ if self.encoder_rows.is_some() => self.scratch_cache(&attention),
             true => self.new_cache(&attention),
             false => self.latest_cache(&attention),
         };
@@ -211,12 +217,12 @@ impl Builder {
 
     /// Opens another entry, after the last one has ended.
     pub fn entry(&mut self, entry: Entry) {
-        assert!(matches!(self.ops.last(), Some(Op::Logits { .. })), "an open entry");
+        self.assert_entry_has_ended();
         self.later_entries.push((entry, self.ops.len()));
     }
 
     pub fn finish(self) -> Result<Graph, GraphError> {
-        assert!(matches!(self.ops.last(), Some(Op::Logits { .. })), "an open entry");
+        self.assert_entry_has_ended();
         match self.problems.is_empty() {
             true => Ok(Graph::new(
                 self.ops,
@@ -224,9 +230,18 @@ impl Builder {
                 self.weights,
                 self.biases,
                 self.value_count,
+                self.encoder_rows,
             )),
             false => Err(GraphError { problems: self.problems }),
         }
+    }
+
+    fn assert_entry_has_ended(&self) {
+        let ending = (self.ops.last(), self.encoder_rows);
+        assert!(
+            matches!(ending, (Some(Op::Logits { .. }), None) | (Some(Op::Output { .. }), Some(_))),
+            "an open entry"
+        );
     }
 
     /// After the last op that reads tokens or writes state, only the rows that someone reads are

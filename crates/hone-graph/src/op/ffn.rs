@@ -7,6 +7,8 @@ pub enum Activation {
     Silu,
     /// The approximation by `tanh`.
     Gelu,
+    /// Exactly `x` times the normal distribution's share below it.
+    GeluErf,
     ReluSquared,
     Sigmoid,
 }

@@ -1,12 +1,14 @@
 //! The ops that models are made of. `reference` spells out what each one computes.
 
 mod attention;
+mod encoder;
 mod ffn;
 mod lm_head;
 mod norm;
 mod recurrent;
 
 pub use self::attention::{Attention, Mask, Pairing, Rope};
+pub use self::encoder::{LayerNorm, Pooling};
 pub use self::ffn::{Activation, Experts, Ffn, Router, Routes, Scoring};
 pub use self::lm_head::LmHead;
 pub use self::norm::Norm;
@@ -30,7 +32,7 @@ pub enum Op {
     /// `residual = (residual + norm(input)) * scale`. A shorter norm takes the row in groups.
     AddNormed { residual: Value, input: Value, norm: Norm, scale: f32 },
     /// `residual += ffn(norm(input))`. The two values are usually the same.
-    AddFfn { residual: Value, input: Value, norm: Norm, ffn: Ffn },
+    AddFfn { residual: Value, input: Value, norm: Option<Norm>, ffn: Ffn },
     /// Chooses each row's experts from `norm(input)`.
     Route { input: Value, norm: Norm, router: Router, routes: Routes },
     /// `residual += experts(norm(input))`. The two values are usually the same.
@@ -42,7 +44,8 @@ pub enum Op {
     /// Appends each row's key and value to a cache that only later entries attend to.
     StoreKv { kv: [Value; 2], attention: Attention, cache: usize },
     /// Appends each row's `kv` key and value to cache number `cache`, unless an earlier layer
-    /// has done so, and attends to it. Sliding layers number their caches apart.
+    /// has done so, and attends to it. Sliding layers number their caches apart. An encoder's
+    /// layers overwrite each other's cache, so a device need not keep one.
     Attend {
         query: Value,
         kv: Option<[Value; 2]>,
@@ -54,8 +57,20 @@ pub enum Op {
     Recurrent { inputs: Vec<Value>, layer: Recurrent, state: usize, output: Value },
     /// Keeps only the step's output rows of these values. Later ops run on those rows alone.
     KeepOutputRows { values: Vec<Value> },
-    /// An entry's last op.
+    /// The last op of a decoder's entry.
     Logits { input: Value, head: LmHead },
+    /// `residual += table[position]`, by one of the row's three positions. Only encoders have this
+    /// op and those below.
+    AddPositions { residual: Value, table: Weight, axis: usize },
+    /// `output = norm(input)`
+    LayerNorm { input: Value, norm: LayerNorm, output: Value },
+    /// `output = input`, kept between the least and the most. A NaN stays.
+    Clamp { input: Value, bounds: [f32; 2], output: Value },
+    /// Takes both values in `groups`. Each of the output is the input's from column `first` on, cut
+    /// to fit or padded with zeros.
+    Slice { input: Value, groups: usize, first: usize, output: Value },
+    /// The last op of an encoder's entry. Its rows become [`crate::StepOutput::values`].
+    Output { input: Value, pooling: Pooling },
 }
 
 /// All that an op names.
@@ -175,6 +190,17 @@ impl Op {
                 it.dense_matrices.push(head.weight);
                 it.read(input, head.norm);
             }
+            Self::AddPositions { residual, table, .. } => {
+                (it.residual, it.vectors) = (Some(residual), vec![table])
+            }
+            Self::LayerNorm { input, norm, output } => {
+                (it.inputs, it.outputs) = (vec![input], vec![output]);
+                it.vectors.extend([norm.weight].into_iter().chain(norm.bias));
+            }
+            Self::Clamp { input, output, .. } | Self::Slice { input, output, .. } => {
+                (it.inputs, it.outputs) = (vec![input], vec![output])
+            }
+            Self::Output { input, .. } => it.inputs.push(input),
         }
         it
     }

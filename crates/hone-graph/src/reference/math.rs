@@ -2,7 +2,7 @@
 
 use hone_weights::Tensor;
 
-use crate::{Activation, Experts, Ffn, Graph, Norm, Router, Scoring, Weight};
+use crate::{Activation, Experts, Ffn, Graph, LayerNorm, Norm, Router, Scoring, Weight};
 
 /// One vector for each row of the step.
 pub type Rows = Vec<Vec<f32>>;
@@ -27,10 +27,23 @@ pub fn activate(activation: Activation, x: f32) -> f32 {
             let inner = (2.0 / std::f32::consts::PI).sqrt() * (x + 0.044715 * x.powi(3));
             x * (1.0 + inner.tanh()) / 2.0
         }
+        Activation::GeluErf => (f64::from(x) * normal_cdf(x.into())) as f32,
         // Not `max`, which would swallow a NaN.
         Activation::ReluSquared => x * x * f32::from(x > 0.0),
         Activation::Sigmoid => sigmoid(x),
     }
+}
+
+/// By the series `x + x³/3 + x⁵/(3·5) + …`, whose terms never cancel.
+fn normal_cdf(x: f64) -> f64 {
+    if x.abs() > 7.0 {
+        return f64::from(x > 0.0);
+    }
+    let terms = (1..).scan(x, |term, n| {
+        Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1)))
+    });
+    let sum: f64 = terms.take_while(|term| term.abs() > 1e-17).sum();
+    0.5 + sum * (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt()
 }
 
 pub fn softplus(x: f32) -> f32 {
@@ -103,6 +116,20 @@ pub(super) fn scale_to_unit(x: &[f32], weights: &[f32], epsilon: f32) -> Vec<f32
 pub fn rms_norm(graph: &Graph, norm: Norm, x: &[f32]) -> Vec<f32> {
     let weights = graph[norm.weight].to_f32();
     x.chunks(weights.len()).flat_map(|x| scale_to_unit(x, &weights, norm.epsilon)).collect()
+}
+
+pub(super) fn layer_norm(graph: &Graph, norm: LayerNorm, x: &[f32]) -> Vec<f32> {
+    let mean = x.iter().copied().map(f64::from).sum::<f64>() / x.len() as f64;
+    let centred = Vec::from_iter(x.iter().map(|x| x - mean as f32));
+    let mut normed = scale_to_unit(&centred, &graph[norm.weight].to_f32(), norm.epsilon);
+    let bias = norm.bias.map_or_else(Vec::new, |bias| graph[bias].to_f32());
+    normed.iter_mut().zip(bias).for_each(|(x, bias)| *x += bias);
+    normed
+}
+
+pub(super) fn mean(rows: &[Vec<f32>]) -> Vec<f32> {
+    let sum = |column: usize| rows.iter().map(|row| f64::from(row[column])).sum::<f64>();
+    (0..rows[0].len()).map(|column| (sum(column) / rows.len() as f64) as f32).collect()
 }
 
 pub(super) fn scale(rows: &mut Rows, factor: f32) {

@@ -13,7 +13,7 @@ use self::math::{WHOLE, activate, add, experts, ffn, normalise, rms_norm, route,
 
 use crate::split::Part;
 use crate::{
-    CacheFormat, Device, DeviceError, EMBEDDED_TOKEN, Graph, Op, PageId, RowOutput, SAMPLED_TOKEN,
+    CacheFormat, Device, DeviceError, EMBEDDED_TOKEN, Graph, Norm, Op, PageId, RowOutput, SAMPLED_TOKEN,
     Slot, Snapshot, Step, StepOutput, Value,
 };
 
@@ -51,6 +51,7 @@ pub struct Reference {
 impl Reference {
     pub fn new(graph: Graph, format: CacheFormat) -> Self {
         let (pages, sequences, running, finished) = Default::default();
+        let format = graph.cache_format(format);
         Self { graph: graph.into(), format, pages, sequences, round: |_| {}, running, finished }
     }
 
@@ -75,6 +76,9 @@ impl Reference {
         let embeddings = |width| {
             step.spans.iter().flat_map(move |it| it.embeddings.chunks(width)).map(<[f32]>::to_vec)
         };
+        let normed = |norm: Option<Norm>, input: &Rows| {
+            norm.map_or_else(|| input.clone(), |norm| normalise(graph, norm, input))
+        };
         match op {
             Op::Embed { table, scale: factor, takes_embeddings, output } => {
                 let mut brought = embeddings(output.width).filter(|_| *takes_embeddings);
@@ -89,8 +93,7 @@ impl Reference {
             Op::Zeros { output } => buffers[at(output)] = vec![vec![0.0; output.width]; rows],
             Op::Input { output } => buffers[at(output)] = embeddings(output.width).collect(),
             Op::Project { input, norm, outputs } => {
-                let input = &buffers[at(input)];
-                let input = norm.map_or_else(|| input.clone(), |it| normalise(graph, it, input));
+                let input = normed(*norm, &buffers[at(input)]);
                 for (weight, output) in outputs {
                     buffers[at(output)] = multiply(*weight, &input);
                 }
@@ -105,7 +108,7 @@ impl Reference {
                 scale(&mut buffers[at(residual)], *factor);
             }
             Op::AddFfn { residual, input, norm, ffn: layer } => {
-                let input = normalise(graph, *norm, &buffers[at(input)]);
+                let input = normed(*norm, &buffers[at(input)]);
                 add(&mut buffers[at(residual)], &ffn(graph, *layer, WHOLE, &input, round));
             }
             Op::Route { input, norm, router, routes } => {
@@ -168,6 +171,30 @@ impl Reference {
                 }
                 result.rows = self.output_rows(step, logits, hidden);
             }
+            Op::AddPositions { residual, table, axis } => {
+                let look_up = |it: [u32; 3]| math::row(&graph[*table], it[*axis] as usize);
+                add(&mut buffers[at(residual)], &step.rope_positions().map(look_up).collect());
+            }
+            Op::LayerNorm { input, norm, output } => {
+                let normed = buffers[at(input)].iter().map(|x| math::layer_norm(graph, *norm, x));
+                buffers[at(output)] = normed.collect();
+            }
+            Op::Clamp { input, bounds: [least, most], output } => {
+                let clamp = |row: &Vec<f32>| row.iter().map(|x| x.clamp(*least, *most)).collect();
+                buffers[at(output)] = buffers[at(input)].iter().map(clamp).collect();
+            }
+            Op::Slice { input, groups, first, output } => {
+                let (from, to) = (input.width / groups, output.width / groups);
+                let slice = |row: &Vec<f32>| {
+                    let element = |at: usize| row[at / to * from..][..from].get(first + at % to);
+                    (0..output.width).map(|at| element(at).copied().unwrap_or(0.0)).collect()
+                };
+                buffers[at(output)] = buffers[at(input)].iter().map(slice).collect();
+            }
+            Op::Output { input, pooling } => {
+                let mean = |rows: Range<usize>| math::mean(&buffers[at(input)][rows]);
+                result.values = step.pooled_rows(*pooling).into_iter().flat_map(mean).collect();
+            }
         }
     }
 
@@ -211,10 +238,10 @@ impl Part for Reference {
     }
 
     fn begin(&mut self, step: Step) -> Result<(), DeviceError> {
-        step.check(&self.graph, MAX_ROWS).map_err(DeviceError::InvalidStep)?;
+        step.check(&self.graph, self.max_rows()).map_err(DeviceError::InvalidStep)?;
         let buffers = vec![Rows::new(); self.graph.buffer_widths().len()];
         let snapshots = vec![Snapshot::default(); step.snapshots().count()];
-        let result = StepOutput { rows: Vec::new(), snapshots };
+        let result = StepOutput { snapshots, ..StepOutput::default() };
         self.running = Running { rows: step.rows(), step, buffers, result };
         Ok(())
     }
@@ -256,7 +283,7 @@ impl Part for Reference {
 
 impl Device for Reference {
     fn max_rows(&self) -> usize {
-        MAX_ROWS
+        self.graph.encoder_rows().unwrap_or(MAX_ROWS)
     }
 
     fn is_asynchronous(&self) -> bool {

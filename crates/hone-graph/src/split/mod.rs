@@ -136,7 +136,7 @@ impl Split {
             Some(part) if !outputs[0].snapshots.is_empty() => outputs.swap_remove(part).snapshots,
             _ => (0..outputs[0].snapshots.len()).map(snapshot).collect(),
         };
-        self.finished.push_back(StepOutput { rows, snapshots });
+        self.finished.push_back(StepOutput { rows, snapshots, values: Vec::new() });
         Ok(())
     }
 
