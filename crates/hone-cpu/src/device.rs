@@ -11,6 +11,7 @@ use hone_graph::{
 
 use crate::Level;
 use crate::cores::performance_threads;
+use crate::encoder;
 use crate::executor::{Executor, Sequence};
 use crate::recurrent::RecurrentState;
 use crate::setting::{PHASES, SearchSpace, Setting, phase_index};
@@ -43,7 +44,7 @@ pub struct Cpu {
 
 impl Cpu {
     pub fn load(graph: Graph, options: Options) -> Result<Self, DeviceError> {
-        let space = allowed_space(options).map_err(DeviceError::Failed)?;
+        let space = allowed_space(options, graph.is_encoder()).map_err(DeviceError::Failed)?;
         let executor = Executor::new(&graph, options.cache, space)?;
         let defaults = |op| PHASES.map(|phase| space.default_setting(op, phase));
         let settings = graph.all_ops().iter().map(defaults).collect();
@@ -56,9 +57,19 @@ impl Cpu {
     pub fn description(&self) -> String {
         format!("{}, {} threads", self.space.level, self.space.threads)
     }
+
+    fn encode(&mut self, step: Step) -> Result<(), DeviceError> {
+        step.check(&self.graph, self.max_rows()).map_err(DeviceError::InvalidStep)?;
+        let ops = self.graph.entry(step.entry);
+        for part in encoder::divide(step, MAX_ROWS) {
+            self.begin(part)?;
+            self.advance(ops.clone())?;
+        }
+        self.finish(0..0)
+    }
 }
 
-fn allowed_space(options: Options) -> Result<SearchSpace, String> {
+fn allowed_space(options: Options, is_encoder: bool) -> Result<SearchSpace, String> {
     let available = Level::available();
     let level = options.level.unwrap_or(available[available.len() - 1]);
     if !available.contains(&level) {
@@ -71,7 +82,8 @@ fn allowed_space(options: Options) -> Result<SearchSpace, String> {
         return Err(format!("cannot run on {threads} threads; choose 1 to {MAX_THREADS}"));
     }
     let fast_threads = performance_threads().filter(|_| options.threads.is_none());
-    Ok(SearchSpace { level, threads, fast_threads: fast_threads.unwrap_or(threads).min(threads) })
+    let fast_threads = fast_threads.unwrap_or(threads).min(threads);
+    Ok(SearchSpace { level, threads, fast_threads, is_encoder })
 }
 
 impl Part for Cpu {
@@ -81,7 +93,7 @@ impl Part for Cpu {
 
     fn begin(&mut self, step: Step) -> Result<(), DeviceError> {
         // A part may look up the tokens of a card's larger steps.
-        let max_rows = if self.graph.is_part() { usize::MAX } else { MAX_ROWS };
+        let max_rows = if self.graph.is_part() { usize::MAX } else { self.max_rows() };
         step.check(&self.graph, max_rows).map_err(DeviceError::InvalidStep)?;
         self.trials.release_memory();
         self.executor.begin(&self.graph, &step)?;
@@ -128,7 +140,7 @@ impl Part for Cpu {
 
 impl Device for Cpu {
     fn max_rows(&self) -> usize {
-        MAX_ROWS
+        self.graph.encoder_rows().unwrap_or(MAX_ROWS)
     }
 
     fn is_asynchronous(&self) -> bool {
@@ -136,7 +148,7 @@ impl Device for Cpu {
     }
 
     fn submit(&mut self, step: Step) -> Result<(), DeviceError> {
-        self.submit_alone(step)
+        if self.graph.is_encoder() { self.encode(step) } else { self.submit_alone(step) }
     }
 
     fn collect(&mut self) -> Result<StepOutput, DeviceError> {

@@ -11,6 +11,7 @@ use hone_graph::{
 };
 
 use crate::attention::AttentionKernel;
+use crate::encoder;
 use crate::matmul::MatmulKernel;
 use crate::memory::{Rows, Shared};
 use crate::op_context::OpContext;
@@ -39,6 +40,8 @@ pub struct Executor {
     attention: AttentionKernel,
     rows: usize,
     snapshots: Vec<Snapshot>,
+    /// What an encoder has returned since the last step was finished.
+    values: Vec<f32>,
 }
 
 pub struct Sequence {
@@ -66,12 +69,13 @@ impl Executor {
             attention: AttentionKernel::default(),
             rows: 0,
             snapshots: Vec::new(),
+            values: Vec::new(),
         })
     }
 
     /// Commits the step's memory, so that no op can fail.
     pub fn begin(&mut self, graph: &Graph, step: &Step) -> Result<(), DeviceError> {
-        for span in &step.spans {
+        for span in step.spans.iter().filter(|_| !graph.is_encoder()) {
             span.pages.iter().try_for_each(|&page| self.pages.commit(page).map(drop))?;
             let sequence = self.sequences.entry(span.slot).or_insert_with(|| Sequence {
                 states: graph.states().map(RecurrentState::new).collect(),
@@ -141,7 +145,11 @@ impl Executor {
                 rowwise::add_normed(cx, (input, *norm), *scale, residual);
             }
             Op::AddFfn { residual, input, norm, ffn } => {
-                normalise(cx, &[(&buffers[at(input)], *norm)], normed);
+                match norm {
+                    Some(norm) => normalise(cx, &[(&buffers[at(input)], *norm)], normed),
+                    // The input may be the residual itself.
+                    None => rowwise::copy(cx, &buffers[at(input)], normed),
+                }
                 matmul.add_ffn(cx, *ffn, normed, &mut buffers[at(residual)]);
             }
             Op::Route { input, norm, router, routes } => {
@@ -173,6 +181,14 @@ impl Executor {
                 let mut result = take(&mut buffers[at(output)]);
                 let inputs = inputs.map(|(input, norm)| (&buffers[at(&input)], norm));
                 normalise(cx, &inputs, &mut result);
+                buffers[at(output)] = result;
+            }
+            Op::Attend { query, kv: Some([key, value]), attention, output, .. }
+                if graph.is_encoder() =>
+            {
+                let mut result = take(&mut buffers[at(output)]);
+                let inputs = [query, key, value].map(|it| &buffers[at(it)]);
+                self.attention.run_encoder(cx, attention, step, inputs, &mut result);
                 buffers[at(output)] = result;
             }
             Op::StoreKv { attention, cache, .. } | Op::Attend { attention, cache, .. } => {
@@ -218,6 +234,31 @@ impl Executor {
                 matmul.project(cx, normed, &mut [(head.weight, &mut self.logits)]);
                 head.cap.inspect(|&cap| rowwise::cap(cx, cap, &mut self.logits));
             }
+            Op::AddPositions { residual, table, axis } => {
+                let positions: Vec<_> = step.rope_positions().map(|it| it[*axis]).collect();
+                let table = weights.vector(*table);
+                encoder::add_positions(cx, table, &positions, &mut buffers[at(residual)]);
+            }
+            Op::LayerNorm { input, norm, output } => {
+                let [input, output] = distinct(buffers, [input, output].map(at));
+                encoder::layer_norm(cx, input, *norm, output);
+            }
+            Op::Clamp { input, bounds, output } => {
+                let [input, output] = distinct(buffers, [input, output].map(at));
+                encoder::clamp(cx, input, *bounds, output);
+            }
+            Op::Slice { input, groups, first, output } => {
+                let [input, result] = distinct(buffers, [input, output].map(at));
+                encoder::slice(
+                    cx,
+                    input,
+                    [*groups, *first],
+                    result.resize(self.rows, output.width),
+                );
+            }
+            Op::Output { input, pooling } => {
+                encoder::pool(step, &buffers[at(input)], *pooling, &mut self.values);
+            }
         }
     }
 
@@ -259,7 +300,7 @@ impl Executor {
                 sequence.sampled = result.token.unwrap_or(0);
             }
         }
-        StepOutput { rows, snapshots: take(&mut self.snapshots) }
+        StepOutput { rows, snapshots: take(&mut self.snapshots), values: take(&mut self.values) }
     }
 }
 

@@ -7,6 +7,7 @@ mod affinity;
 mod attention;
 mod cores;
 mod device;
+mod encoder;
 mod executor;
 mod matmul;
 mod memory;

@@ -9,7 +9,11 @@ use crate::op_context::OpContext;
 use crate::simd::math::{activate, rms_norm, sum_of_squares, vectors, vectors_mut};
 use crate::simd::{LANES, Simd, at_level};
 
-fn for_each_row(cx: &mut OpContext, rows: &mut Rows, task: &(dyn Fn(usize, &mut [f32]) + Sync)) {
+pub fn for_each_row(
+    cx: &mut OpContext,
+    rows: &mut Rows,
+    task: &(dyn Fn(usize, &mut [f32]) + Sync),
+) {
     let (count, width) = (rows.count(), rows.width());
     let rows = rows.share();
     // SAFETY: the row is this task's.
@@ -18,6 +22,11 @@ fn for_each_row(cx: &mut OpContext, rows: &mut Rows, task: &(dyn Fn(usize, &mut 
 
 pub fn clear(rows: &mut Rows) {
     (0..rows.count()).for_each(|row| rows.row_mut(row).fill(0.0));
+}
+
+pub fn copy(cx: &mut OpContext, input: &Rows, output: &mut Rows) {
+    let output = output.resize(input.count(), input.width());
+    for_each_row(cx, output, &|row, output| output.copy_from_slice(input.row(row)));
 }
 
 /// Sets `output` to the inputs after their norms, end to end.

@@ -66,6 +66,8 @@ pub struct SearchSpace {
     pub threads: usize,
     /// Those of them that performance cores can run.
     pub fast_threads: usize,
+    /// An encoder attends with another kernel.
+    pub is_encoder: bool,
 }
 
 impl SearchSpace {
@@ -76,7 +78,11 @@ impl SearchSpace {
             level: self.level,
             // A job of few rows is short, so it would wait for an efficiency core's last task.
             threads: if phase == Phase::Prefill { self.threads } else { self.fast_threads },
-            tile: if wide { 8 } else { 4 },
+            tile: match op {
+                _ if self.is_encoder => self.level.max_tile(),
+                _ if wide => 8,
+                _ => 4,
+            },
             rows: match op {
                 Op::Attend { .. } => 64,
                 Op::Recurrent { .. } => 16,
@@ -120,6 +126,9 @@ impl SearchSpace {
         };
         let mut knobs = match (op, phase) {
             _ if !is_tuned(op) => return Vec::new(),
+            (Op::Attend { .. }, _) if self.is_encoder => {
+                vec![tiles(&[3, 4, 6, 8, 12]), (Knob::Rows, vec![32, 64, 128])]
+            }
             (Op::Attend { .. }, Phase::Prefill) => {
                 vec![tiles(&[2, 3, 4, 8]), (Knob::Rows, vec![32, 64, 128])]
             }

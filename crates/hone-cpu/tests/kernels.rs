@@ -65,10 +65,17 @@ macro_rules! tests {
 
 tests!(with_every_setting: projections ffns experts attention long_attention delta_net);
 tests!(with_every_setting: sliding_attention mamba masks value_sizes);
+tests!(with_every_setting: text_encoders image_encoders);
 tests!(with_defaults: sinks rope_positions embedded_rows biases routing);
 tests!(with_defaults: norms_and_gates short_convolutions entries);
 tests!(with_defaults: embeddings large_activations batching drafts snapshots pages pipelining);
-tests!(with_defaults: failures sampling);
+tests!(with_defaults: failures sampling pooling encoder_extremes);
+
+#[test]
+#[ignore = "takes a minute"]
+fn the_longest_span() {
+    with_defaults(conformance::the_longest_span);
+}
 
 #[test]
 fn whole_models_match_the_oracle() {
@@ -78,8 +85,10 @@ fn whole_models_match_the_oracle() {
 #[test]
 fn the_tuners_check_accepts_every_kernel() {
     let level = *Level::available().last().unwrap();
-    for preset in ["tiny-qwen35moe", "tiny-gemma4", "tiny-gemma4-moe", "tiny-nemotron_h_moe"] {
-        let mut cpu = load(preset_graph(preset, "q4_k_m"), CacheFormat::K8V4, level);
+    let presets = ["tiny-qwen35moe", "tiny-gemma4", "tiny-gemma4-moe", "tiny-nemotron_h_moe"];
+    let graphs = presets.map(|preset| preset_graph(preset, "q4_k_m"));
+    for graph in graphs.into_iter().chain([conformance::image_encoder()]) {
+        let mut cpu = load(graph, CacheFormat::K8V4, level);
         for (index, kernel) in cpu.kernels().iter().enumerate() {
             let setting = variant_setting(&kernel.parameters, index);
             assert!(cpu.verify(index, &setting), "{}", kernel.name);

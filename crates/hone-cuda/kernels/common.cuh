@@ -35,7 +35,7 @@ DEVICE float silu(float x) { return x * sigmoid(x); }
 DEVICE float softplus(float x) { return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
 // Numbered as `activation_code` in hone-gpu does it.
-enum Activation { UNCHANGED, SILU, GELU, RELU_SQUARED, SIGMOID };
+enum Activation { UNCHANGED, SILU, GELU, RELU_SQUARED, SIGMOID, GELU_ERF };
 
 DEVICE float activate(int activation, float x) {
     switch (activation) {
@@ -47,6 +47,11 @@ DEVICE float activate(int activation, float x) {
             return x <= 0 ? 0.0f : x * x;
         case SIGMOID:
             return sigmoid(x);
+        case GELU_ERF: {
+            // The normal distribution's logit in odd powers, fitted so that this is within 5e-6.
+            float y = x * x, rest = -3.097735e-4f + y * (-5.043685e-5f + y * 1.656015e-6f);
+            return x * sigmoid(x * (1.5955985f + y * (0.07305241f + y * rest)));
+        }
         default:
             return x;
     }

@@ -15,9 +15,10 @@ macro_rules! sources {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../kernels/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 27] = sources! {
+const SOURCES: [(&str, &str); 28] = sources! {
     "attention.cu" "attention_heads.cu" "codes.cuh" "common.cuh" "convolution.cu" "delta_chunks.cu"
-    "delta_net.cuh" "delta_rows.cu" "elementwise.cu" "experts.cu" "gemm.cu" "gemv.cu" "kv_cache.cuh"
+    "delta_net.cuh" "delta_rows.cu" "elementwise.cu" "encoder.cu"
+    "experts.cu" "gemm.cu" "gemv.cu" "kv_cache.cuh"
     "mamba.cu" "matmul.cuh" "norms.cu" "norms.cuh" "ptx.cuh" "repack.cu" "routing.cu" "sampling.cu" "scales.cuh"
     "sliding_window.cu" "small_gemm.cu" "step.cuh" "tensor_types.cuh" "weight_tiles.cuh"
 };

@@ -9,7 +9,7 @@ use hone_graph::{CacheFormat, DeviceError, Graph, PAGE_TOKENS, Slot};
 use crate::driver::{Buffer, Context, CudaGraph, Reservation, Stream};
 use crate::gpu::Gpu;
 use crate::kernel_cache::KernelCache;
-use crate::memory_needs::{self, MAX_ROWS};
+use crate::memory_needs::{self, LEAST_ROWS, MAX_ROWS};
 use crate::model::Model;
 use crate::pages::Pages;
 use crate::pending_step::{FIRST_TABLE_BYTES, PendingStep};
@@ -21,7 +21,6 @@ use crate::support::missing_kernel;
 use crate::weight_streamer::WeightStreamer;
 use crate::weights::Weights;
 
-pub const LEAST_ROWS: usize = MAX_ROWS[MAX_ROWS.len() - 1];
 /// Scratch shrinks after this many small steps in a row, so that a reply of a few tokens does not
 /// send matrices to and fro.
 const STEPS_BEFORE_SHRINKING: usize = 4;
@@ -87,6 +86,7 @@ impl CudaDevice {
         if let Some(what) = missing_kernel(&graph) {
             return Err(DeviceError::Failed(format!("CUDA has no kernels for {what}")));
         }
+        let graph = graph.with_padded_heads().into_owned();
         let Gpu { context, compiler, chip, features } = gpu;
         let (weight_bytes, scratch) =
             (memory_needs::weight_bytes(&graph), memory_needs::scratch_bytes(&graph));
@@ -110,7 +110,7 @@ impl CudaDevice {
         let (graphs, scratch, margin, slots, begun, idle, retired) = Default::default();
         let mut device = Self {
             copier: SnapshotCopier::new(&context, model.snapshot_bytes())?,
-            pages: pages(graph.page_bytes(format)),
+            pages: pages(graph.page_bytes(model.format)),
             windows: Windows::new(pages(PAGE_TOKENS * graph.sliding_token_bytes()), graph),
             uploader: WeightStreamer::new(&context, graph)?,
             _weights: memory,
@@ -162,7 +162,7 @@ impl CudaDevice {
         self.stream.wait()?;
         self.graphs.clear();
         (*held, self.is_gpu_full) = (ScratchMemory::default(), false);
-        let rows = rows.next_power_of_two().max(LEAST_ROWS);
+        let rows = rows.next_power_of_two().min(self.model.max_rows).max(LEAST_ROWS);
         let buffer = Buffer::new(&self.context, "a step", Scratch::bytes(&self.model.graph, rows))?;
         self.model.lay_out_scratch(rows, buffer.address);
         (held.buffer, held.rows) = (Some(buffer), rows);

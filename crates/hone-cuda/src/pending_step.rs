@@ -64,11 +64,12 @@ impl PendingStep {
         let blank = |_| Snapshot(zeros_in_huge_pages(model.graph.state_len()));
         let mut snapshots: Vec<_> = step.snapshots().map(blank).collect();
         self.done.wait()?;
-        let rows = readback::parse(model, step, bytemuck::cast_slice(self.results.bytes()));
+        let (rows, values) =
+            readback::parse(model, step, bytemuck::cast_slice(self.results.bytes()));
         for (Snapshot(state), buffer) in snapshots.iter_mut().zip(&self.snapshots) {
             copier.download(bytemuck::cast_slice_mut(state), buffer.address)?;
         }
-        Ok(StepOutput { rows, snapshots })
+        Ok(StepOutput { rows, snapshots, values })
     }
 }
 

@@ -3,8 +3,9 @@
 use hone_gpu::Result;
 use hone_graph::DESKTOP_RESERVE_BYTES;
 
-use crate::device::{CudaDevice, LEAST_ROWS};
+use crate::device::CudaDevice;
 use crate::driver::{Buffer, Reservation};
+use crate::memory_needs::LEAST_ROWS;
 
 /// Some of it is for growth before the next look. Beyond a limit, growth is other programs'.
 fn margin_bytes(cap: usize, growth: usize) -> usize {

@@ -15,9 +15,11 @@ pub struct Model {
 }
 
 impl Model {
-    /// Untuned, and with no activations laid out yet.
+    /// Untuned, and with no activations laid out yet. An encoder has a format and rows of its own.
     pub fn new(graph: Graph, format: CacheFormat, max_rows: usize) -> Self {
         let (activations, settings) = Default::default();
+        let (format, max_rows) =
+            (graph.cache_format(format), graph.encoder_rows().unwrap_or(max_rows));
         Self { graph, format, max_rows, activations, settings }
     }
 

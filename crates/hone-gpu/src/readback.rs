@@ -1,6 +1,6 @@
 //! A step's results as the host receives them: a token for each output, and then the wanted rows.
 
-use hone_graph::{MAX_OUTPUTS, RowOutput, Step};
+use hone_graph::{MAX_OUTPUTS, Pooling, RowOutput, Step};
 
 use crate::model::Model;
 use crate::scratch::Address;
@@ -18,7 +18,7 @@ pub fn tokens(model: &Model) -> Transfer {
     Transfer { from: model.activations.output_tokens, to: 0, len: MAX_OUTPUTS }
 }
 
-/// Each output's logits and hidden state, where it asked for them.
+/// Each output's logits and hidden state, where it asked for them; or an encoder's rows.
 pub fn rows<'a>(model: &'a Model, step: &'a Step) -> impl Iterator<Item = Transfer> + 'a {
     let (Model { graph, activations, .. }, mut end) = (model, MAX_OUTPUTS);
     let rows = step.outputs().enumerate().flat_map(|(index, (_, output, _))| {
@@ -29,7 +29,11 @@ pub fn rows<'a>(model: &'a Model, step: &'a Step) -> impl Iterator<Item = Transf
             .filter(|it| it.2)
             .map(move |(array, len, _)| (array, index, len))
     });
-    rows.map(move |(array, index, len)| {
+    let encoded = graph.output(step.entry).map(|(value, pooling)| match pooling {
+        Pooling::None => (model.address(value), 0, step.rows() * value.width),
+        _ => (activations.hidden_states, 0, step.spans.len() * value.width),
+    });
+    rows.chain(encoded).map(move |(array, index, len)| {
         end += len;
         Transfer { from: array + index * len * activations.float_size, to: end - len, len }
     })
@@ -40,7 +44,8 @@ pub fn len(model: &Model, step: &Step) -> usize {
     MAX_OUTPUTS + rows(model, step).map(|copy| copy.len).sum::<usize>()
 }
 
-pub fn parse(model: &Model, step: &Step, words: &[u32]) -> Vec<RowOutput> {
+/// The rows of outputs, and an encoder's values.
+pub fn parse(model: &Model, step: &Step, words: &[u32]) -> (Vec<RowOutput>, Vec<f32>) {
     let mut copies = rows(model, step);
     let mut floats = |is_wanted: bool| match is_wanted.then(|| copies.next()).flatten() {
         Some(Transfer { to, len, .. }) => bytemuck::cast_slice(&words[to..][..len]).to_vec(),
@@ -51,5 +56,5 @@ pub fn parse(model: &Model, step: &Step, words: &[u32]) -> Vec<RowOutput> {
         logits: floats(wanted.logits),
         hidden: floats(wanted.hidden),
     });
-    rows.collect()
+    (rows.collect(), floats(model.graph.is_encoder()))
 }

@@ -1,6 +1,6 @@
 //! Laying out the memory that kernels work in.
 
-use hone_graph::{Graph, MAX_OUTPUTS};
+use hone_graph::{Graph, MAX_ENCODER_SPANS, MAX_OUTPUTS};
 
 /// A place in GPU memory, as a back end's kernels count: a pointer, or a word of one buffer.
 pub type Address = usize;
@@ -47,7 +47,7 @@ pub struct Activations {
     pub(crate) float_size: usize,
     /// Each row's token, with [`hone_graph::SAMPLED_TOKEN`] resolved.
     pub input_tokens: Address,
-    /// These three have a row for each output.
+    /// These three have a row for each output. An encoder's pooled rows are its hidden states.
     pub logits: Address,
     pub hidden_states: Address,
     pub output_tokens: Address,
@@ -56,12 +56,13 @@ pub struct Activations {
 impl Activations {
     pub fn lay_out(graph: &Graph, rows: usize, arena: &mut Arena) -> Self {
         let widths = || graph.buffer_widths().iter();
+        let hidden_rows = if graph.is_encoder() { MAX_ENCODER_SPANS } else { MAX_OUTPUTS };
         Self {
             buffers: widths().map(|width| arena.floats(rows * width)).collect(),
             float_size: arena.float_size,
             input_tokens: arena.floats(rows),
             logits: arena.floats(MAX_OUTPUTS * graph.logit_count()),
-            hidden_states: arena.largest(widths().map(|width| MAX_OUTPUTS * width)),
+            hidden_states: arena.largest(widths().map(|width| hidden_rows * width)),
             output_tokens: arena.floats(MAX_OUTPUTS),
         }
     }

@@ -16,6 +16,8 @@ use crate::workload::{pages_of, random_step};
 
 /// Of a larger result, only the last floats are compared.
 const MOST_COMPARED: usize = 1 << 20;
+/// The rows of the spans that an encoder is tuned for: a tile of an image, or a long text.
+const ENCODER_SPAN: usize = 1024;
 
 type Stages<B> = Vec<Stage<<B as Benchmark>::Launch>>;
 
@@ -33,7 +35,13 @@ impl<B: Benchmark> Runtime<B> {
     fn trial_step(&self, workload: Workload, entry: Entry) -> Step {
         let mut step = Step { entry, ..random_step(workload, self.graph().vocabulary()) };
         let len = workload.rows_each * self.graph().input_width(entry).unwrap_or(0);
-        step.spans.iter_mut().for_each(|span| span.embeddings = vec![1.0; len]);
+        for span in &mut step.spans {
+            span.embeddings = vec![1.0; len];
+            if self.graph().is_encoder() {
+                // Every table of positions has a first row.
+                (span.outputs, span.rope_positions) = (Vec::new(), vec![[0; 3]; span.tokens.len()]);
+            }
+        }
         step
     }
 
@@ -57,12 +65,21 @@ impl<B: Benchmark> Runtime<B> {
         let (model, (memory, deepest)) = (self.backend.model(), self.backend.capacity());
         let pages = memory / 32 / model.graph.page_bytes(model.format).max(1);
         let depth = (pages * PAGE_TOKENS).min(deepest);
-        let usual = [
-            Workload { sequences: 1, rows_each: 1, depth },
-            Workload { sequences: 8, rows_each: 1, depth: depth / 8 },
-            Workload { sequences: 1, rows_each: model.max_rows, depth: depth / 8 },
-        ];
-        let all = model.graph.entries().flat_map(|entry| usual.map(|it| (it, entry)));
+        let usual = &match model.graph.encoder_rows() {
+            Some(rows) => {
+                vec![Workload {
+                    sequences: (rows / ENCODER_SPAN).clamp(1, 4),
+                    rows_each: rows.min(ENCODER_SPAN),
+                    depth: 0,
+                }]
+            }
+            None => vec![
+                Workload { sequences: 1, rows_each: 1, depth },
+                Workload { sequences: 8, rows_each: 1, depth: depth / 8 },
+                Workload { sequences: 1, rows_each: model.max_rows, depth: depth / 8 },
+            ],
+        };
+        let all = model.graph.entries().flat_map(|entry| usual.iter().map(move |&it| (it, entry)));
         // Drafts come a token at a time.
         let all = all.filter(|&(it, entry)| entry != Entry::DRAFT || it.rows_each == 1);
         self.trial.only.map_or(all.collect(), |only| vec![(only, Entry::DECODE)])
@@ -106,8 +123,13 @@ impl<B: Benchmark> Runtime<B> {
         self.backend.begin(&step, &self.drafts)
     }
 
-    /// Repeats one page of real keys and values.
+    /// Repeats one page of real keys and values. An encoder writes all its own.
     fn fill_context(&mut self, workload: Workload) -> Result<()> {
+        if self.graph().is_encoder() {
+            let steps =
+                Vec::from_iter(self.graph().entries().map(|it| self.trial_step(workload, it)));
+            return steps.into_iter().try_for_each(|step| self.run(step).map(drop));
+        }
         self.run(self.random_step(Workload { sequences: 1, rows_each: PAGE_TOKENS, depth: 0 }))?;
         self.backend.copy_page(0, 1..pages_of(workload).end)?;
         if !B::REUSES_TEMPORARIES {

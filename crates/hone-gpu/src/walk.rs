@@ -144,5 +144,6 @@ pub fn activation_code(activation: Option<Activation>) -> usize {
         Some(Activation::Gelu) => 2,
         Some(Activation::ReluSquared) => 3,
         Some(Activation::Sigmoid) => 4,
+        Some(Activation::GeluErf) => 5,
     }
 }

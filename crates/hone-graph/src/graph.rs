@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use hone_weights::{Tensor, TensorType};
 
-use crate::{CacheFormat, CacheShape, Entry, MAX_ENCODER_ROWS, Op, PAGE_TOKENS, Pooling, Recurrent, Step, Value, Weight};
+use crate::{
+    CacheFormat, CacheShape, Entry, MAX_ENCODER_ROWS, MAX_ENCODER_SPANS, Op, PAGE_TOKENS, Pooling,
+    Recurrent, Step, Value, Weight,
+};
 
 /// A model as every device runs it. Made by [`crate::Builder`], which has checked its shapes.
 #[derive(Clone, Debug)]
@@ -84,7 +87,9 @@ impl Graph {
         });
         let (vocabulary, input) = match ops[..] {
             [.., Op::Logits { input, head }] => (weights[head.weight.0].rows(), input),
-            [Op::Embed { table, .. }, .., Op::Output { input, .. }] => (weights[table.0].rows(), input),
+            [Op::Embed { table, .. }, .., Op::Output { input, .. }] => {
+                (weights[table.0].rows(), input)
+            }
             [.., Op::Output { input, .. }] => (1, input),
             _ => unreachable!("the builder ends every entry"),
         };
@@ -234,7 +239,7 @@ impl Graph {
 
     /// The step as this graph takes it: a part without the head has no outputs.
     pub fn own_share(&self, mut step: Step) -> Step {
-        if self.logit_count() == 0 {
+        if self.logit_count() == 0 && !self.is_encoder() {
             step.spans.iter_mut().for_each(|span| span.outputs.clear());
         }
         step
@@ -300,7 +305,8 @@ impl Graph {
     fn written_caches(&self, sliding: bool) -> impl Iterator<Item = CacheShape> {
         let (ops, mut count) = (if self.is_encoder() { self.all_ops() } else { self.ops() }, 0);
         ops.iter().filter_map(move |op| match op {
-            Op::StoreKv { attention, cache, .. } | Op::Attend { kv: Some(_), attention, cache, .. }
+            Op::StoreKv { attention, cache, .. }
+            | Op::Attend { kv: Some(_), attention, cache, .. }
                 if attention.window.is_some() == sliding && *cache == count =>
             {
                 count += 1;
@@ -326,6 +332,12 @@ impl Graph {
     /// The size of one page, over all caches.
     pub fn page_bytes(&self, format: CacheFormat) -> usize {
         self.caches().map(|cache| cache.page_bytes(format)).sum()
+    }
+
+    /// The most that an encoder's steps take of a GPU's pages. Zero for a decoder.
+    pub fn scratch_page_bytes(&self) -> usize {
+        let pages = |rows: usize| rows.min(rows / PAGE_TOKENS + MAX_ENCODER_SPANS);
+        self.encoder_rows.map_or(0, pages) * self.page_bytes(CacheFormat::F16)
     }
 
     /// How many earlier tokens the sliding layers see. Zero if there are none.

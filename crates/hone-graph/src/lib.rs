@@ -8,6 +8,7 @@ mod device;
 mod graph;
 mod handle;
 mod op;
+mod padded_heads;
 pub mod parallel;
 pub mod reference;
 mod sampling;
@@ -23,12 +24,12 @@ pub use device::{DESKTOP_RESERVE_BYTES, Device, DeviceError, LEAST_FREE_BYTES};
 pub use graph::Graph;
 pub use handle::{Entry, Value, Weight};
 pub use op::{
-    Activation, Attention, DeltaNet, Experts, Ffn, LayerNorm, LmHead, Mamba, Mask, Norm, Op, Pairing,
-    Pooling, Recurrent, Rope, Router, Routes, Scoring, ShortConv, TAPS,
+    Activation, Attention, DeltaNet, Experts, Ffn, LayerNorm, LmHead, Mamba, Mask, Norm, Op,
+    Pairing, Pooling, Recurrent, Rope, Router, Routes, Scoring, ShortConv, TAPS,
 };
 pub use sampling::{Penalties, Sampling};
 pub use step::{
-    EMBEDDED_TOKEN, MAX_DRAFTS, MAX_ENCODER_ROWS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Output, PageId, RowOutput, SAMPLED_TOKEN, Slot,
-    Snapshot, Span, Step, StepOutput,
+    EMBEDDED_TOKEN, MAX_DRAFTS, MAX_ENCODER_ROWS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Output, PageId,
+    RowOutput, SAMPLED_TOKEN, Slot, Snapshot, Span, Step, StepOutput,
 };
 pub use window::{PageMemory, SlidingWindows};

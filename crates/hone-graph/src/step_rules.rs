@@ -1,7 +1,8 @@
 //! What a step must keep to.
 
 use crate::{
-    EMBEDDED_TOKEN, Entry, Graph, MAX_DRAFTS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Op, PAGE_TOKENS, SAMPLED_TOKEN, Step,
+    EMBEDDED_TOKEN, Entry, Graph, MAX_DRAFTS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Op, PAGE_TOKENS,
+    SAMPLED_TOKEN, Step,
 };
 
 impl Step {

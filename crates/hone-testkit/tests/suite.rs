@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use hone_graph::reference::Reference;
 use hone_graph::{
     Activation, Attention, Builder, CacheFormat, Device, DeviceError, Graph, Mask, Op, PageId,
-    Pairing, Recurrent, Scoring, Slot, Snapshot, Span, Step, StepOutput, Weight,
+    Pairing, Pooling, Recurrent, Scoring, Slot, Snapshot, Span, Step, StepOutput, Weight,
 };
 use hone_testkit::conformance::{self as case, Load};
 use hone_weights::{Tensor, TensorType};
@@ -28,7 +28,7 @@ fn rebuilt(
     edit_op: impl Fn(&mut Op),
     edit_tensor: impl Fn(&Tensor) -> Tensor,
 ) -> Graph {
-    let mut g = Builder::default();
+    let mut g = graph.encoder_rows().map_or_else(Builder::default, Builder::encoder);
     graph.weights().iter().for_each(|tensor| _ = g.weight(&edit_tensor(tensor)));
     // Values are numbered in order, so the new graph's equal the old one's.
     for matrix in (0..graph.weights().len()).map(Weight) {
@@ -81,6 +81,13 @@ fn rebuilt(
             Op::Recurrent { inputs, layer, .. } => _ = g.recurrent(&inputs, layer),
             Op::KeepOutputRows { .. } => {}
             Op::Logits { input, head } => g.logits(input, head),
+            Op::AddPositions { residual, table, axis } => g.add_positions(residual, table, axis),
+            Op::LayerNorm { input, norm, .. } => _ = g.layer_norm(input, norm),
+            Op::Clamp { input, bounds, .. } => _ = g.clamp(input, bounds),
+            Op::Slice { input, first, output, .. } => {
+                _ = g.columns(input, first..first + output.width)
+            }
+            Op::Output { input, pooling } => g.output(input, pooling),
         }
     }
     g.finish().unwrap()
@@ -193,6 +200,43 @@ fn faults_in_ops_are_caught() {
             kv.reverse();
         }
     });
+}
+
+#[test]
+fn faults_in_encoders_are_caught() {
+    let with = |case, edit: fn(&mut Op)| {
+        assert_caught(case, &|graph, format| {
+            reference(rebuilt(&graph, edit, Tensor::clone), format)
+        });
+    };
+    macro_rules! plant {
+        ($case:ident, $op:pat => $edit:expr) => {
+            with(case::$case, |op| {
+                if let $op = op {
+                    $edit
+                }
+            })
+        };
+    }
+    plant!(text_encoders, Op::Attend { attention, .. } => attention.mask = Mask::Causal);
+    plant!(text_encoders, Op::Attend { attention, .. } => attention.mask = Mask::Bidirectional);
+    plant!(text_encoders, Op::AddPositions { axis: axis @ 1, .. } => *axis = 2);
+    plant!(text_encoders, Op::LayerNorm { norm, .. } => norm.bias = None);
+    plant!(pooling, Op::Output { pooling: it @ Pooling::Last, .. } => *it = Pooling::First);
+    plant!(image_encoders, Op::Attend { attention, .. } => attention.rope.axes.reverse());
+    plant!(image_encoders, Op::Attend { attention, .. } => attention.scale *= 0.75);
+    plant!(image_encoders, Op::Attend { attention: Attention { norms: [Some(it), ..], .. }, .. } => it.epsilon /= 0.5625);
+    plant!(image_encoders, Op::Clamp { bounds, .. } => bounds[1] = f32::MAX);
+    plant!(image_encoders, Op::Slice { first, .. } => *first = 0);
+    plant!(encoder_extremes, Op::Gate { activation, .. } => *activation = Activation::Gelu);
+    plant!(encoder_extremes, Op::LayerNorm { norm, .. } => norm.epsilon *= 1.1);
+}
+
+#[test]
+fn padded_heads_change_no_result() {
+    for case in [case::text_encoders, case::image_encoders] {
+        case(&|graph, format| reference(graph.with_padded_heads().into_owned(), format));
+    }
 }
 
 #[test]

@@ -63,7 +63,10 @@ fn open_file(path: &Path) -> Result<Vec<Tensor>, Problem> {
     })?;
     let header: Map<String, Value> = serde_json::from_slice(header)
         .map_err(|error| Problem::Damaged(format!("in its header, {error}")))?;
-    let entries = header.iter().filter(|(name, _)| *name != "__metadata__");
+    // Old BERT checkpoints keep a buffer of the numbers 0 to n.
+    let entries = header
+        .iter()
+        .filter(|(name, _)| *name != "__metadata__" && !name.ends_with(".position_ids"));
     entries.map(|(name, entry)| tensor(&file, start, name, entry)).collect()
 }
 

@@ -128,6 +128,11 @@ fn activate(activation: u32, x: vec4f) -> vec4f {
         case 2u: { return x * sigmoid(1.5957691216 * (x + 0.044715 * x * x * x)); }
         case 3u: { return x * x * vec4f(x > vec4f(0.0)); }
         case 4u: { return sigmoid(x); }
+        case 5u: {
+            // The normal distribution's logit in odd powers, fitted so that this is within 5e-6.
+            let y = min(x * x, vec4f(64.0));
+            return x * sigmoid(x * (1.5955985 + y * (0.07305241 + y * (-3.097735e-4 + y * (-5.043685e-5 + y * 1.656015e-6)))));
+        }
         default: { return x; }
     }
 }

@@ -239,14 +239,15 @@ impl Backend for WgpuDevice {
         let blank = |_| Snapshot(resident_zeros(graph.state_len()));
         let mut snapshots: Vec<_> = pending.snapshots.iter().map(blank).collect();
         context.wait_for(pending.submission)?;
-        let rows = context.read(&pending.results, |it| readback::parse(&self.model, step, it))?;
+        let (rows, values) =
+            context.read(&pending.results, |it| readback::parse(&self.model, step, it))?;
         let raw = step.snapshots().zip(&pending.snapshots);
         for (((_, len), buffer), snapshot) in raw.zip(&mut snapshots) {
             context.read(buffer, |raw| self.sequences.fill_snapshot(graph, len, raw, snapshot))?;
         }
         self.spare.push(pending.results);
         self.spare_snapshot = pending.snapshots.into_iter().next().or(self.spare_snapshot.take());
-        Ok(StepOutput { rows, snapshots })
+        Ok(StepOutput { rows, snapshots, values })
     }
 
     fn is_short_of_memory(&mut self) -> bool {

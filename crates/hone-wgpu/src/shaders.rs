@@ -41,6 +41,7 @@ kernels! {
     peak_flops: cooperative_matrix;
     add_bias:; soft_cap:; combine_experts:; peak_bandwidth:; count:; fill:; gate:; gated_norm:;
     keep_output_rows:; normalise:; activations_to_f16:; route:; sort_experts:;
+    add_positions:; layer_norm:; clamp:; slice:; pool_rows:;
 }
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {

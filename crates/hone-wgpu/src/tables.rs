@@ -26,6 +26,8 @@ pub struct Sections {
     pub runs: [[usize; 2]; 2],
     /// Each row's sines and cosines, for each of the model's rotations. A GPU's are too coarse.
     pub turns: Vec<usize>,
+    /// An encoder's three for each row.
+    pub positions: usize,
     pub embeddings: usize,
     end: usize,
 }
@@ -50,6 +52,7 @@ impl Sections {
                 .iter()
                 .map(|it| take(2 * shape.rows * it.frequencies.len()))
                 .collect(),
+            positions: take(if model.graph.is_encoder() { 3 * shape.rows } else { 0 }),
             embeddings: take(shape.rows * embeddings),
             end: take(0),
         }
@@ -101,6 +104,9 @@ pub fn write(
         for (row, number) in span.snapshots.iter().zip(&mut snapshots) {
             tables.put(at.snapshots + rows.start + row, [states.place(StateKey::Snapshot(number))]);
         }
+    }
+    if model.graph.is_encoder() {
+        tables.put(at.positions, step.rope_positions().flatten());
     }
     tables.put(
         at.embeddings,

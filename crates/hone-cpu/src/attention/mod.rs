@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod encoder;
 mod layout;
 mod tile;
 
@@ -30,6 +31,7 @@ pub struct AttentionKernel {
     /// The rotation and the positions that `sin_cos` was computed for. Layers usually share them.
     sin_cos_key: Option<(Rope, Vec<[u32; 3]>)>,
     sin_cos: Vec<(f32, f32)>,
+    /// The splits' partial results, or an encoder's keys and values.
     partials: Buffer,
 }
 
@@ -99,9 +101,7 @@ impl AttentionKernel {
     }
 
     fn update_sin_cos(&mut self, rope: &Rope, step: &Step) {
-        let rows =
-            step.spans.iter().map(|it| (0..it.tokens.len()).map(|row| it.rope_position(row)));
-        let positions: Vec<_> = rows.flatten().collect();
+        let positions: Vec<_> = step.rope_positions().collect();
         if self.sin_cos_key.as_ref().is_none_or(|known| (&known.0, &known.1) != (rope, &positions))
         {
             self.sin_cos.clear();

@@ -28,6 +28,10 @@ const EXPERT_TASKS_PER_THREAD: usize = 4;
 /// How many panels ahead such a task prefetches.
 const PANELS_AHEAD: usize = 2;
 
+/// An encoder's long span is multiplied in runs of this many rows, whose prepared inputs and hidden
+/// rows stay in the caches.
+const RUN_ROWS: usize = 512;
+
 /// The working memory of matmuls.
 #[derive(Default)]
 pub struct MatmulKernel {
@@ -52,8 +56,12 @@ struct Batch {
 }
 
 impl Routing {
-    fn dense(setting: &Setting, rows: usize) -> Self {
-        Self::new(setting, &(0..rows).map(|row| (0, row, 1.0)).collect::<Vec<_>>())
+    /// One for each run of the rows.
+    fn dense(setting: Setting, rows: usize) -> impl Iterator<Item = Self> {
+        (0..rows).step_by(RUN_ROWS).map(move |first| {
+            let run = first..rows.min(first + RUN_ROWS);
+            Self::new(&setting, &run.map(|row| (0, row, 1.0)).collect::<Vec<_>>())
+        })
     }
 
     /// From (expert, row, share) in order of expert.
@@ -79,7 +87,6 @@ impl MatmulKernel {
         outputs: &mut [(Weight, &mut Rows)],
     ) {
         let inputs = &mut self.inputs;
-        let routing = Routing::dense(&cx.setting, input.count());
         let mut panels = 0;
         let mut targets = Vec::new();
         for (weight, output) in outputs {
@@ -87,19 +94,21 @@ impl MatmulKernel {
             targets.push((panels, matrix, output.resize(input.count(), matrix.rows()).share()));
             panels += matrix.rows().div_ceil(LANES);
         }
-        inputs.prepare(cx, targets.iter().map(|target| target.1.kind()), input, &routing.rows);
-        let setting = cx.setting;
-        cx.for_each(routing.batches.len() * panels, &|task, scratch| {
-            let (batch, panel) = (&routing.batches[task / panels], task % panels);
-            let (first, matrix, output) =
-                targets.iter().rfind(|it| it.0 <= panel).expect("a target");
-            let panel = panel - first;
-            let [sums] = multiply(&setting, inputs, batch, [*matrix], (panel, None), scratch);
-            for (row, sums) in batch.inputs.clone().zip(sums) {
-                // SAFETY: these rows of this panel are this task's.
-                unsafe { output.part(row, panel * LANES, LANES) }.copy_from_slice(sums);
-            }
-        });
+        for routing in Routing::dense(cx.setting, input.count()) {
+            inputs.prepare(cx, targets.iter().map(|target| target.1.kind()), input, &routing.rows);
+            let setting = cx.setting;
+            cx.for_each(routing.batches.len() * panels, &|task, scratch| {
+                let (batch, panel) = (&routing.batches[task / panels], task % panels);
+                let (first, matrix, output) =
+                    targets.iter().rfind(|it| it.0 <= panel).expect("a target");
+                let panel = panel - first;
+                let [sums] = multiply(&setting, inputs, batch, [*matrix], (panel, None), scratch);
+                for (&row, sums) in routing.rows[batch.inputs.clone()].iter().zip(sums) {
+                    // SAFETY: these rows of this panel are this task's.
+                    unsafe { output.part(row, panel * LANES, LANES) }.copy_from_slice(sums);
+                }
+            });
+        }
     }
 
     /// `residual += matrix · input`
@@ -110,14 +119,17 @@ impl MatmulKernel {
         input: &Rows,
         residual: &mut Rows,
     ) {
-        let routing = Routing::dense(&cx.setting, input.count());
-        add(cx, &mut self.inputs, &routing, matrix, input, residual);
+        for routing in Routing::dense(cx.setting, input.count()) {
+            self.inputs.prepare(cx, [matrix.kind()], input, &routing.rows);
+            add(cx, &self.inputs, &routing, matrix, residual);
+        }
     }
 
     /// `residual += ffn(input)`
     pub fn add_ffn(&mut self, cx: &mut OpContext, ffn: Ffn, input: &Rows, residual: &mut Rows) {
-        let routing = Routing::dense(&cx.setting, input.count());
-        self.add_routed(cx, ffn, &routing, input, residual);
+        for routing in Routing::dense(cx.setting, input.count()) {
+            self.add_routed(cx, ffn, &routing, input, residual);
+        }
     }
 
     /// Fills the rows of [`hone_graph::Routes`].
@@ -197,20 +209,24 @@ impl MatmulKernel {
                 }
             });
         });
-        add(cx, &mut self.inputs, routing, down, &self.hidden, residual);
+        self.inputs.prepare(
+            cx,
+            [down.kind()],
+            &self.hidden,
+            &Vec::from_iter(0..routing.rows.len()),
+        );
+        add(cx, &self.inputs, routing, down, residual);
     }
 }
 
-/// Adds `matrix` times each row of `input` to the row of `residual` that it was routed from.
+/// Adds `matrix` times each prepared input to the row of `residual` that it was routed from.
 fn add(
     cx: &mut OpContext,
-    inputs: &mut Inputs,
+    inputs: &Inputs,
     routing: &Routing,
     matrix: Matrix,
-    input: &Rows,
     residual: &mut Rows,
 ) {
-    inputs.prepare(cx, [matrix.kind()], input, &(0..input.count()).collect::<Vec<_>>());
     let (setting, panels) = (cx.setting, residual.width() / LANES);
     let residual = residual.share();
     let add_panel = |batch: &Batch, panel: usize, upcoming, scratch: &mut Scratch| {

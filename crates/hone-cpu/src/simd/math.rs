@@ -7,6 +7,9 @@ use hone_graph::cache::largest_magnitude;
 
 use super::{Floats, LANES, Simd};
 
+/// The normal distribution's logit in odd powers, fitted so that GELU is within 5e-6.
+const GELU_LOGIT: [f32; 5] = [1.5955985, 0.07305241, -3.097735e-4, -5.043685e-5, 1.656015e-6];
+
 #[inline(always)]
 pub fn vectors(floats: &[f32]) -> &[Floats] {
     floats.as_chunks().0
@@ -55,6 +58,13 @@ pub fn activate<S: Simd>(s: S, activation: Activation, x: S::F) -> S::F {
             // `(1 + tanh(y)) / 2` is `sigmoid(2y)`.
             let slope = s.mul_add(s.mul(x, x), s.splat(0.044715), s.splat(1.0));
             gated(s, x, s.mul(slope, s.mul(x, s.splat(FRAC_2_SQRT_PI * SQRT_2))))
+        }
+        Activation::GeluErf => {
+            let (square, mut slope) = (s.mul(x, x), s.splat(GELU_LOGIT[4]));
+            for power in (0..4).rev() {
+                slope = s.mul_add(slope, square, s.splat(GELU_LOGIT[power]));
+            }
+            gated(s, x, s.mul(slope, x))
         }
         Activation::ReluSquared => s.mul(s.max(s.splat(0.0), x), x),
         Activation::Sigmoid => gated(s, s.splat(1.0), x),

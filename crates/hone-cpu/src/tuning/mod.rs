@@ -36,7 +36,7 @@ impl Cpu {
         {
             let (shape, phase) = self.trials.kernels[kernel];
             let op = &self.graph.all_ops()[self.trials.shapes[shape].ops[0]];
-            let trial = Trial::new(op, phase, self.executor.pages.format()).ok()?;
+            let trial = Trial::new(&self.graph, op, phase, self.executor.pages.format()).ok()?;
             self.trials.current = Some((kernel, trial));
         }
         Some(())
@@ -55,7 +55,8 @@ impl Tunable for Cpu {
         let describe = |&(shape, phase): &(usize, Phase)| {
             let shape = &self.trials.shapes[shape];
             let op = &self.graph.all_ops()[shape.ops[0]];
-            let cost = self.graph.cost(op, workload(phase), self.executor.pages.format());
+            let cost =
+                self.graph.cost(op, workload(&self.graph, phase), self.executor.pages.format());
             Kernel {
                 name: format!("{} {}", shape.signature, format!("{phase:?}").to_lowercase()),
                 phase,
@@ -106,7 +107,7 @@ impl Tunable for Cpu {
     fn apply(&mut self, kernel: usize, values: &[u32]) {
         let ((shape, phase), setting) = (self.trials.kernels[kernel], self.setting(kernel, values));
         for &op in &self.trials.shapes[shape].ops {
-            self.settings[op][phase_index(workload(phase).rows())] = setting;
+            self.settings[op][phase_index(workload(&self.graph, phase).rows())] = setting;
         }
     }
 }

@@ -46,7 +46,7 @@ impl Trials {
             if let Some(shape) = shapes.iter_mut().find(|shape| shape.signature == signature) {
                 shape.ops.push(index);
             } else {
-                let phases = PHASES.into_iter().filter(|&phase| occurs(op, phase));
+                let phases = PHASES.into_iter().filter(|&phase| occurs(graph, op, phase));
                 kernels.extend(phases.map(|phase| (shapes.len(), phase)));
                 shapes.push(Shape { signature, ops: vec![index], expected: None });
             }
@@ -60,8 +60,9 @@ impl Trials {
     }
 }
 
-pub fn workload(phase: Phase) -> Workload {
+pub fn workload(graph: &Graph, phase: Phase) -> Workload {
     match phase {
+        _ if graph.is_encoder() => Workload { sequences: 1, rows_each: 512, depth: 0 },
         Phase::Decode => Workload { sequences: 1, rows_each: 1, depth: 4096 },
         Phase::Batch => Workload { sequences: 4, rows_each: 2, depth: 2048 },
         Phase::Prefill => Workload { sequences: 1, rows_each: 256, depth: 1024 },
@@ -69,8 +70,9 @@ pub fn workload(phase: Phase) -> Workload {
 }
 
 /// Whether the op has anything to tune in this phase.
-fn occurs(op: &Op, phase: Phase) -> bool {
-    is_tuned(op) && !matches!((op, phase), (Op::Logits { .. }, Phase::Prefill))
+fn occurs(graph: &Graph, op: &Op, phase: Phase) -> bool {
+    let is_prefill = phase == Phase::Prefill;
+    is_tuned(op) && if is_prefill { !matches!(op, Op::Logits { .. }) } else { !graph.is_encoder() }
 }
 
 /// An op with a cache and a state of its own, for just that one layer.
@@ -92,11 +94,16 @@ pub struct Expected {
 }
 
 impl Trial {
-    pub fn new(op: &Op, phase: Phase, format: CacheFormat) -> Result<Self, DeviceError> {
-        let (mut op, work, noise) = (op.clone(), workload(phase), noise());
+    pub fn new(
+        graph: &Graph,
+        op: &Op,
+        phase: Phase,
+        format: CacheFormat,
+    ) -> Result<Self, DeviceError> {
+        let (mut op, work, noise) = (op.clone(), workload(graph, phase), noise());
         let (mut pages, mut net) = (Pages::new(Vec::new(), format), None);
         match &mut op {
-            Op::Attend { attention, cache, .. } => {
+            Op::Attend { attention, cache, .. } if !graph.is_encoder() => {
                 *cache = 0;
                 let format = attention.cache_format(format);
                 pages = filled_pages(attention.cache_shape(), format, &timed_step(work), &noise)?;
@@ -111,7 +118,7 @@ impl Trial {
     }
 
     pub fn time(&mut self, graph: &Graph, executor: &mut Executor, setting: Setting) -> Duration {
-        let step = timed_step(workload(self.phase));
+        let step = timed_step(workload(graph, self.phase));
         if !std::mem::replace(&mut self.is_warm, true) {
             self.run(graph, executor, setting, &step, |row| row);
         }
@@ -135,7 +142,7 @@ impl Trial {
         setting: Setting,
         expected: &Expected,
     ) -> bool {
-        let step_rows = workload(self.phase).rows();
+        let step_rows = workload(graph, self.phase).rows();
         let rows = if mixes_rows(&self.op) { expected.rows } else { step_rows };
         (0..rows).step_by(step_rows).all(|first| {
             let step = single_span(first, step_rows.min(rows - first));

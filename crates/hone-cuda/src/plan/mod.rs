@@ -3,6 +3,7 @@
 mod attention;
 mod delta_net;
 mod elementwise;
+mod encoder;
 mod experts;
 mod matmul;
 mod norms;

@@ -47,7 +47,7 @@ impl Planner<'_> {
             }
             Op::AddFfn { residual, input, norm, ffn } => {
                 let hidden = self.activated(*ffn, self.model.scratch.ffn.hidden);
-                self.multiply(self.input(*input, Some(*norm)), &[hidden], false);
+                self.multiply(self.input(*input, *norm), &[hidden], false);
                 let down = self.matmul(ffn.down, self.at(*residual));
                 self.end_with_matmul(op, self.hidden_input(*ffn), down);
             }
@@ -77,6 +77,15 @@ impl Planner<'_> {
             }
             Op::KeepOutputRows { values } => self.keep_output_rows(values),
             Op::Logits { input, head } => self.logits(*input, *head),
+            Op::AddPositions { residual, table, axis } => {
+                self.add_positions(*residual, *table, *axis)
+            }
+            Op::LayerNorm { input, norm, output } => self.layer_norm(*input, *norm, *output),
+            Op::Clamp { input, bounds, output } => self.clamp(*input, *bounds, *output),
+            Op::Slice { input, groups, first, output } => {
+                self.slice(*input, [*groups, *first], *output)
+            }
+            Op::Output { input, pooling } => self.pool(*input, *pooling),
         }
     }
 }

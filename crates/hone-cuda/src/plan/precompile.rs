@@ -54,6 +54,7 @@ fn without_gpu(
     multiprocessors: usize,
 ) -> Model {
     let chip = Chip { architecture, multiprocessors, shared_bytes_per_multiprocessor: 100 << 10 };
+    let graph = graph.with_padded_heads().into_owned();
     let weights = Weights::lay_out(&graph, &mut Arena::of_bytes(256));
     let (base, features) = (hone_gpu::Model::new(graph, format, MAX_ROWS[0]), Features::ALL);
     let mut model = Model { base, chip, features, weights, scratch: Scratch::default(), tables: 0 };

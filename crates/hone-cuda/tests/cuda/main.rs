@@ -4,6 +4,7 @@ mod candidates;
 mod compiling;
 mod conformance;
 mod cubin;
+mod encoders;
 mod fallbacks;
 mod memory;
 mod model;

@@ -7,7 +7,7 @@ use crate::{Attention, Ffn, Op, Recurrent, Router, TAPS, Value, Weight};
 pub(super) const COLUMN_MULTIPLE: usize = 32;
 
 /// Powers of two, since quantised caches rotate a whole head.
-const HEAD_SIZES: [usize; 4] = [64, 128, 256, 512];
+pub const HEAD_SIZES: [usize; 4] = [64, 128, 256, 512];
 /// A head's state is the square of this, and kernels keep it close at hand.
 const DELTA_HEAD_SIZES: [usize; 2] = [64, 128];
 const MAX_TAPS: usize = 8;

@@ -1,5 +1,7 @@
 //! Recording an encoder: a graph that takes whole spans, keeps nothing and returns rows.
 
+use std::ops::Range;
+
 use hone_weights::Tensor;
 
 use super::checks::COLUMN_MULTIPLE;
@@ -21,12 +23,17 @@ impl Builder {
     pub fn inputs<const N: usize>(&mut self, widths: [usize; N]) -> [Value; N] {
         let (input, mut end) = (self.input(widths.iter().sum()), 0);
         widths.map(|width| {
-            self.expect_run(width, VECTOR);
-            let (first, output) = (end, self.value(width));
             end += width;
-            self.push_encoder_op(Op::Slice { input, groups: 1, first, output });
-            output
+            self.columns(input, end - width..end)
         })
+    }
+
+    pub fn columns(&mut self, input: Value, columns: Range<usize>) -> Value {
+        assert!(columns.end <= input.width);
+        [columns.start, columns.end].into_iter().for_each(|it| self.expect_run(it, VECTOR));
+        let output = self.value(columns.len());
+        self.push_encoder_op(Op::Slice { input, groups: 1, first: columns.start, output });
+        output
     }
 
     pub fn add_positions(&mut self, residual: Value, table: Weight, axis: usize) {
@@ -55,7 +62,7 @@ impl Builder {
         if !bounds.is_sorted() {
             self.problem(format!("no value lies between {least} and {most}"));
         }
-        self.expect_run(input.width, HEAD_MULTIPLE);
+        self.expect_run(input.width, VECTOR);
         // Metal assumes that numbers are finite.
         let bounds = bounds.map(|it| it.clamp(f32::MIN, f32::MAX));
         let output = self.value(input.width);

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 
 use hone_weights::Tensor;
 
+pub use self::checks::HEAD_SIZES;
 pub use self::error::GraphError;
 use crate::{
     Activation, Attention, Entry, Experts, Ffn, Graph, LmHead, Mask, Norm, Op, Recurrent, Router,
@@ -115,7 +116,13 @@ impl Builder {
         self.ops.push(Op::AddNormed { residual, input, norm, scale });
     }
 
-    pub fn add_ffn(&mut self, residual: Value, input: Value, norm: impl Into<Option<Norm>>, ffn: Ffn) {
+    pub fn add_ffn(
+        &mut self,
+        residual: Value,
+        input: Value,
+        norm: impl Into<Option<Norm>>,
+        ffn: Ffn,
+    ) {
         if self.encoder_rows.is_some() {
             self.pad_ffn(ffn);
         }

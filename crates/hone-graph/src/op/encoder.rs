@@ -10,11 +10,11 @@ pub struct LayerNorm {
     pub epsilon: f32,
 }
 
-/// What an encoder returns of a span's rows: all of them, or one.
+/// What an encoder returns of a span's rows: all of them, or one. Kernels know these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pooling {
-    None,
-    Mean,
-    First,
-    Last,
+    None = 0,
+    Mean = 1,
+    First = 2,
+    Last = 3,
 }

@@ -36,12 +36,11 @@ pub fn activate(activation: Activation, x: f32) -> f32 {
 
 /// By the series `x + x³/3 + x⁵/(3·5) + …`, whose terms never cancel.
 fn normal_cdf(x: f64) -> f64 {
-    if x.abs() > 7.0 {
+    if x.is_nan() || x.abs() > 7.0 {
         return f64::from(x > 0.0);
     }
-    let terms = (1..).scan(x, |term, n| {
-        Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1)))
-    });
+    let terms = (1..)
+        .scan(x, |term, n| Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1))));
     let sum: f64 = terms.take_while(|term| term.abs() > 1e-17).sum();
     0.5 + sum * (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt()
 }

@@ -13,8 +13,8 @@ use self::math::{WHOLE, activate, add, experts, ffn, normalise, rms_norm, route,
 
 use crate::split::Part;
 use crate::{
-    CacheFormat, Device, DeviceError, EMBEDDED_TOKEN, Graph, Norm, Op, PageId, RowOutput, SAMPLED_TOKEN,
-    Slot, Snapshot, Step, StepOutput, Value,
+    CacheFormat, Device, DeviceError, EMBEDDED_TOKEN, Graph, Norm, Op, PageId, RowOutput,
+    SAMPLED_TOKEN, Slot, Snapshot, Step, StepOutput, Value,
 };
 
 const MAX_ROWS: usize = 4096;

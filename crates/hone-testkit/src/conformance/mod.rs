@@ -8,6 +8,7 @@
 mod attention;
 mod comparison;
 mod driver;
+mod encoders;
 mod entries;
 mod matmul;
 mod recurrent;
@@ -16,6 +17,9 @@ mod steps;
 mod test_graph;
 mod test_model;
 
+pub use self::encoders::{
+    encoder_extremes, image_encoder, image_encoders, pooling, text_encoders, the_longest_span,
+};
 pub use self::entries::{embedded_rows, entries};
 pub use self::steps::{batching, drafts, failures, pages, pipelining, snapshots};
 
@@ -45,6 +49,7 @@ macro_rules! with_cases {
             [embeddings projections ffns experts large_activations attention long_attention
              delta_net norms_and_gates sliding_attention mamba short_convolutions entries
              masks sinks value_sizes rope_positions embedded_rows biases routing
+             text_encoders pooling image_encoders encoder_extremes
              batching drafts snapshots pages pipelining failures sampling] $($argument)?
         }
     };

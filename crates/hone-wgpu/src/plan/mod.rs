@@ -2,6 +2,7 @@
 
 mod attention;
 mod elementwise;
+mod encoder;
 mod experts;
 mod gemm;
 mod gemv;

@@ -89,7 +89,7 @@ impl Planner<'_> {
                 self.normalise(self.rows_of(input), self.rows_of(residual), norm, 1, Some(scale));
             }
             Op::AddFfn { residual, input, norm, ffn } => {
-                let (batch, input) = (Batch::dense(rows), Input::new(self.at(input), Some(norm)));
+                let (batch, input) = (Batch::dense(rows), Input::new(self.at(input), norm));
                 let hidden = self.ffn_up(batch, input, ffn, &[]);
                 self.multiply(batch, hidden, &[Target::new(ffn.down, self.at(residual))], true);
             }
@@ -122,6 +122,13 @@ impl Planner<'_> {
             }
             Op::KeepOutputRows { ref values } => self.keep_output_rows(values),
             Op::Logits { input, head } => self.logits(input, head),
+            Op::AddPositions { residual, table, axis } => self.add_positions(residual, table, axis),
+            Op::LayerNorm { input, norm, output } => self.layer_norm(input, norm, output),
+            Op::Clamp { input, bounds, output } => self.clamp(input, bounds, output),
+            Op::Slice { input, groups, first, output } => {
+                self.slice(input, [groups, first], output)
+            }
+            Op::Output { input, pooling } => self.pool(input, pooling),
         }
     }
 

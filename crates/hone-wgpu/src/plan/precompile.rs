@@ -19,12 +19,14 @@ const LEAST_ROWS: usize = MAX_OUTPUTS;
 impl Model {
     /// Steps are as large as they can be while most of what the weights leave is for context.
     pub fn fit(graph: Graph, format: CacheFormat, chip: Chip, memory: usize) -> Result<Self> {
-        let mut model = Self::lay_out(graph, format, chip, chip.most_rows);
+        let rows = graph.encoder_rows().unwrap_or(chip.most_rows);
+        let mut model = Self::lay_out(graph.with_padded_heads().into_owned(), format, chip, rows);
         let modest = (memory.saturating_sub(model.weights.bytes()) / 3).min(chip.binding_bytes);
         loop {
             let plans = model.shapes(model.max_rows, 0).map(|shape| model.plan_entry(shape));
             model.scratch_words = plans.map(|plan| plan.scratch_words).max().unwrap_or(0);
-            if 4 * model.scratch_words <= modest || model.max_rows <= LEAST_ROWS {
+            let is_least = model.max_rows <= LEAST_ROWS || model.graph.is_encoder();
+            if 4 * model.scratch_words <= modest || is_least {
                 break;
             }
             model = Self::lay_out(model.base.graph, format, chip, model.base.max_rows / 2);
@@ -70,7 +72,8 @@ pub fn fixed_bytes(
     kind: AdapterKind,
     memory: usize,
 ) -> Result<usize> {
-    Model::fit(graph.clone(), format, kind.usual_chip(), memory).map(|model| model.bytes())
+    let model = Model::fit(graph.clone(), format, kind.usual_chip(), memory)?;
+    Ok(model.bytes() + model.graph.scratch_page_bytes())
 }
 
 /// The kernels that a model runs on a chip; if it `sweeps`, under each value of each parameter.

@@ -5,6 +5,7 @@ mod candidates;
 mod conformance;
 #[cfg(target_os = "linux")]
 mod emulated;
+mod encoders;
 mod fallbacks;
 mod faults;
 mod memory;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use hone_graph::{Builder, CacheFormat, Graph, LmHead, Norm, parallel};
+use hone_testkit::conformance::image_encoder;
 use hone_testkit::{catalog_graphs, preset_graph};
 use hone_weights::{Tensor, TensorType};
 use hone_wgpu::{Chip, Fragments, Variant, sample_model, variants};
@@ -48,7 +49,7 @@ pub fn sample() -> Models {
 pub fn of_every_kind() -> Models {
     let families = ["tiny-gemma4", "tiny-gemma4-moe", "tiny-lfm2", "tiny-nemotron_h"]
         .map(|it| preset_graph(it, "f32"));
-    let others = TensorType::ALL.map(model_of).into_iter().chain(families);
+    let others = TensorType::ALL.map(model_of).into_iter().chain(families).chain([image_encoder()]);
     let of_size = |size| CacheFormat::ALL.map(|format| (sample_model(256, size), format));
     let sizes = [64, 128, 256, 512].into_iter().flat_map(of_size);
     sizes.chain(others.map(|graph| (graph, CacheFormat::F16))).collect()
