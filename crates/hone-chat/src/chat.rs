@@ -177,7 +177,7 @@ impl Chat {
             rules.as_ref().is_some_and(|rules| rules.may_think || !rules.reply_prefix.is_empty());
         let defaults = self.sampling.or(Sampling::of_family(&self.architecture, reasons));
         let (sampler, echo_from) = (options.sampling.resolve(defaults), bos.iter().len());
-        let job = Job { prompt, turns, sampler, options, echo_from, rules };
+        let job = Job { prompt, images: Vec::new(), turns, sampler, options, echo_from, rules };
         self.engine_request(&job).check(self.vocabulary, window)?;
         Ok(job)
     }

@@ -31,7 +31,7 @@ pub use event::{Event, Failure, Finish, Logprob, Summary};
 pub use grammar::lark_of_regex;
 pub use model_files::OpenError;
 pub use output_processor::OutputProcessor;
-pub use request::{Input, Job, Options, Request};
+pub use request::{Input, Job, Options, PromptImage, Request};
 pub use request_defaults::RequestDefaults;
 pub use sampling::Sampling;
 pub use settings::Settings;

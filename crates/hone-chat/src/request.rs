@@ -1,6 +1,9 @@
 //! A request, and the job that it becomes once its prompt is tokenized.
 
+use std::ops::Range;
+
 use hone_engine::Sampler;
+use hone_image::Image;
 use serde::{Deserialize, Serialize};
 
 use crate::reply_rules::ReplyRules;
@@ -41,6 +44,8 @@ pub struct Options {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub prompt: Vec<u32>,
+    /// In the order of their rows. Each is known to decode.
+    pub images: Vec<PromptImage>,
     /// Where in the prompt each turn starts. The last is the reply's own.
     pub turns: Vec<usize>,
     /// The options' sampling, filled in from the model's defaults.
@@ -50,4 +55,11 @@ pub struct Job {
     pub(crate) echo_from: usize,
     /// `None` for a prompt that is no conversation.
     pub(crate) rules: Option<ReplyRules>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PromptImage {
+    pub image: Image,
+    /// The rows of the prompt that its embeddings take, in order. Markers lie between the runs.
+    pub runs: Vec<Range<usize>>,
 }

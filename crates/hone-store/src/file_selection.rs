@@ -99,7 +99,7 @@ fn words(name: &str) -> impl Iterator<Item = &str> {
     name.split(|letter: char| !letter.is_alphanumeric())
 }
 
-fn is_type_name(word: &str) -> bool {
+pub fn is_type_name(word: &str) -> bool {
     let bits = ["q", "iq", "tq", "f", "bf", "fp", "mxfp", "nvfp"].map(|it| word.strip_prefix(it));
     bits.into_iter().flatten().any(|bits| bits.starts_with(|it: char| it.is_ascii_digit()))
 }

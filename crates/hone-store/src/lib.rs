@@ -4,6 +4,7 @@
 mod archive;
 mod compatibility;
 mod download;
+mod encoder_files;
 mod error;
 mod external_models;
 mod external_program;

@@ -65,7 +65,7 @@ impl Modelfile {
             "system" => self.defaults.system = Some(text()?).filter(|it| !it.is_empty()),
             "messages" => self.defaults.history = history(parse("MESSAGE", &text()?)?)?,
             "params" => self.set_parameters(parse("PARAMETER", &text()?)?)?,
-            // The weights' own template stands in for Ollama's, and hone reads no images.
+            // The weights' own template stands in for Ollama's. The store finds the encoder.
             "model" | "license" | "template" | "prompt" | "projector" => {}
             other => return Err(format!("{} is not supported", other.to_uppercase())),
         }

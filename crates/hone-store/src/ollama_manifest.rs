@@ -20,6 +20,14 @@ impl Manifest {
     }
 
     pub fn weights(&self) -> Option<&PathBuf> {
-        self.0.iter().find(|(kind, _)| kind == "model").map(|(_, blob)| blob)
+        self.layer("model")
+    }
+
+    pub fn encoder(&self) -> Option<&PathBuf> {
+        self.layer("projector")
+    }
+
+    fn layer(&self, wanted: &str) -> Option<&PathBuf> {
+        self.0.iter().find(|(kind, _)| kind == wanted).map(|(_, blob)| blob)
     }
 }

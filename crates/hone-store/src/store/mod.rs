@@ -1,5 +1,6 @@
 //! The stored models: one record each under `models/records`, and downloads under `models/files`.
 
+pub mod encoders;
 pub mod fetch;
 pub mod find;
 pub mod inventory;

@@ -1,0 +1,64 @@
+//! Which file holds a model's image encoder, told from names alone.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::file_selection::{CONFIG_FILE, has_label, is_gguf_model, is_type_name, model_id};
+
+/// Of an encoder's files, the first of these is taken.
+const PREFERRED: [&str; 4] = ["F16", "BF16", "Q8_0", "F32"];
+/// Words in an encoder's name that say nothing about its model.
+const FILLERS: [&str; 6] = ["mmproj", "model", "ggml", "gguf", "vision", "ud"];
+
+/// The encoder that lies with a model: inside a safetensors folder, or beside a GGUF file.
+pub fn beside(model: &Path) -> Option<PathBuf> {
+    if model.is_dir() {
+        let config = hone_weights::read_json(&model.join(CONFIG_FILE)).ok()?;
+        return config["vision_config"].is_object().then(|| model.into());
+    }
+    let (folder, name) = (model.parent()?, model.file_name()?.to_str()?);
+    let in_folder = |folder: &Path, model: &str| {
+        let entries = fs::read_dir(folder.join(".")).ok()?.flatten();
+        let names = Vec::from_iter(entries.filter_map(|it| it.file_name().into_string().ok()));
+        let paths = Vec::from_iter(names.iter().map(String::as_str).chain([model]));
+        select(model, &paths).map(|name| folder.join(name))
+    };
+    // Repositories keep the parts of a large model in a folder that is named for its type.
+    let has_type_folder = || folder.file_name()?.to_str().filter(|it| words(it).is_empty());
+    in_folder(folder, name).or_else(|| has_type_folder().and(in_folder(folder.parent()?, name)))
+}
+
+/// The encoder for `model` among the files of its folder or repository. One that is named for a
+/// model serves only that. One such as `mmproj-F16.gguf` serves where there is no other model.
+pub fn select<'a>(model: &str, paths: &[&'a str]) -> Option<&'a str> {
+    let own = words(model_id(model));
+    let mut models = paths.iter().filter(|it| is_gguf_model(it)).map(|it| words(model_id(it)));
+    let is_alone = models.all(|other| other.is_subset(&own) || own.is_subset(&other));
+    let fits = |path: &&str| {
+        let named = words(model_id(path));
+        is_encoder(path) && if named.is_empty() { is_alone } else { named.is_subset(&own) }
+    };
+    paths.iter().copied().filter(fits).min_by_key(|&path| {
+        let rank = PREFERRED.iter().position(|label| has_label(path, label));
+        (own.len() - words(model_id(path)).len(), rank.unwrap_or(PREFERRED.len()), path)
+    })
+}
+
+fn is_encoder(path: &str) -> bool {
+    path.ends_with(".gguf") && model_id(path).to_lowercase().contains("mmproj")
+}
+
+/// What a name says of its model, without the type of its weights. `qwen3.5` is one word.
+fn words(name: &str) -> BTreeSet<String> {
+    let name = name.to_lowercase();
+    let parts = name.split(['-', ' ']).flat_map(|part| {
+        let kept = part.split('.').filter_map(|piece| {
+            let before_type = piece.split('_').take_while(|it| !is_type_name(it));
+            let kept = Vec::from_iter(before_type.filter(|it| !FILLERS.contains(it)));
+            (!kept.is_empty()).then(|| kept.join("_"))
+        });
+        Vec::from_iter(Vec::from_iter(kept).join(".").split('_').map(str::to_owned))
+    });
+    parts.filter(|word| !word.is_empty()).collect()
+}
