@@ -3,8 +3,10 @@
 mod damage;
 mod error;
 mod file;
+mod layout;
 pub mod limits;
 
 pub use error::ImageError;
 pub use file::Image;
 pub use image::RgbImage;
+pub use layout::{EncoderKind, ImageLayout, MAX_RUN_ROWS, Piece, Size, Sizing, encoder_metadata};
