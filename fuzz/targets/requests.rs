@@ -13,7 +13,7 @@ static CHAT: LazyLock<Chat> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    for api in [Api::Chat, Api::Completions, Api::Responses, Api::Messages] {
+    for api in [Api::Chat, Api::Completions, Api::Infill, Api::Responses, Api::Messages] {
         for request in requests_in(api, body).unwrap_or_default() {
             if let Input::Conversation(conversation) = &request.input {
                 let mut parser = Parser::new(CHAT.syntax(), conversation.tools.as_slice().into());

@@ -203,7 +203,7 @@ def call_cases(models: Path) -> Iterator[Case]:
         )
         shared = os.path.commonprefix([prompt, whole]).rstrip("<|")
         reply = re.split(BLOCK_END, whole[len(shared) :])
-        conversation = {"messages": [{"User": "Go."}], "tools": tools, "effort": "none"}
+        conversation = {"messages": [{"User": [{"Text": "Go."}]}], "tools": tools, "effort": "none"}
         question = {"conversation": conversation, "reply": reply}
         for _ in range(2):
             yield f"call, {path.stem}", served_with(path, models) | question, [arguments]
@@ -215,7 +215,7 @@ def tool_loop_cases(folder: Path) -> Iterator[Case]:
     properties = {"path": {"type": "string", "description": "It's <relative>, é"}}
     parameters = {"type": "object", "properties": properties, "additionalProperties": False}
     function = {"name": "read", "description": "Reads a file.", "parameters": parameters}
-    ours: list[Any] = [{"System": "Be brief."}, {"User": "Compare the files."}]
+    ours: list[Any] = [{"System": "Be brief."}, {"User": [{"Text": "Compare the files."}]}]
     theirs = [
         {"role": "system", "content": "Be brief."},
         {"role": "user", "content": "Compare the files."},
@@ -237,7 +237,7 @@ def tool_loop_cases(folder: Path) -> Iterator[Case]:
         ours = [
             *ours,
             {"Assistant": {"reasoning": "", "text": "", "calls": [call | {"id": path}]}},
-            {"Tool": {"call_id": path, "text": "x = 1\n"}},
+            {"Tool": {"call_id": path, "text": [{"Text": "x = 1\n"}]}},
         ]
         theirs.append({"role": "assistant", "content": written})
         theirs.append({"role": "tool", "content": "x = 1\n"})
@@ -251,11 +251,12 @@ def long_cases(models: Path) -> Iterator[Case]:
     for start in range(0, len(source), 4000):
         call = {"id": str(start), "name": "read", "arguments": {"offset": start}}
         messages.append({"Assistant": {"reasoning": "Next.", "text": "", "calls": [call]}})
-        messages.append({"Tool": {"call_id": str(start), "text": source[start : start + 4000]}})
+        text = [{"Text": source[start : start + 4000]}]
+        messages.append({"Tool": {"call_id": str(start), "text": text}})
     for path in templates(models):
         if path.stem in ("Qwen3.5-4B", "google-gemma-4-31B-it"):
             for step, count in [("load", 0), ("cold", -2), ("one more turn", len(messages))]:
-                conversation = {"messages": [{"User": "Read."}, *messages[:count]]}
+                conversation = {"messages": [{"User": [{"Text": "Read."}]}, *messages[:count]]}
                 question = served_with(path, models) | {"conversation": conversation}
                 yield f"{step}, {path.stem}", question, None
 

@@ -4,9 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hone_engine::MAX_BOUNDARIES;
+use hone_image::Image;
 use hone_weights::Metadata;
 
 use crate::grammar::{GrammarCache, check_answer};
+use crate::image_rows::{ImageRows, refuse_damaged};
+use crate::infill::InfillTokens;
 use crate::model_files::{ModelFiles, read_template};
 use crate::reply_rules::ReplyRules;
 use crate::syntax::{ADDRESS_END, BARE_JSON, Syntax};
@@ -42,6 +45,8 @@ const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }
 const TRANSCRIPT: &str = "{% for message in messages %}{{ message.role | title }}: \
 {{ message.content }}\n\n{% endfor %}Assistant:";
 const TRANSCRIPT_STOP: &str = "\n\nUser:";
+const NO_INFILL: &str = "this model cannot complete code in the middle, since it has no tokens for \
+    a prefix, a suffix and a middle: use one that has, such as a Qwen model";
 
 pub struct Chat {
     pub(crate) tokenizer: Arc<Tokenizer>,
@@ -50,6 +55,8 @@ pub struct Chat {
     pub(crate) grammars: Arc<GrammarCache>,
     renderer: PromptRenderer,
     escaper: TokenEscaper,
+    image_rows: Option<ImageRows>,
+    infill: Option<InfillTokens>,
     architecture: String,
     vocabulary: usize,
     /// The token that every prompt starts with.
@@ -92,9 +99,14 @@ impl Chat {
         let syntax = Syntax::detect(&sources, has_token);
         let spell = |token: Option<u32>| tokenizer.decode(token.as_slice());
         let template = Template::new(source)?.with_tool_use(files.tool_template.as_deref())?;
-        let renderer = PromptRenderer::new(template.with_globals(files.named_tokens), syntax)?;
-        let escaper =
-            TokenEscaper::new(&tokenizer, |token| sources.contains(token) || syntax.uses(token));
+        let image_rows = settings.images.as_ref().and_then(|it| ImageRows::new(it, &tokenizer));
+        let layout = image_rows.as_ref().map(|it| it.layout.clone());
+        let renderer =
+            PromptRenderer::new(template.with_globals(files.named_tokens), syntax, layout)?;
+        let escaper = TokenEscaper::new(&tokenizer, |token| {
+            let marks_image = || image_rows.as_ref().is_some_and(|it| it.is_marker(token));
+            sources.contains(token) || syntax.uses(token) || marks_image()
+        });
 
         let mut stop_tokens = files.stop_tokens;
         stop_tokens.extend(TURN_ENDS.iter().filter_map(|end| tokenizer.added_token(end)));
@@ -106,7 +118,7 @@ impl Chat {
 
         let hello =
             Conversation { messages: vec![Message::User("?".into())], ..Default::default() };
-        let rendered = renderer.render(&hello, &escaper)?;
+        let (rendered, _) = renderer.render(&hello, &escaper)?;
         let after_user = tokenizer.encode(rendered.rsplit('?').next().unwrap_or_default());
         let opens_turn = |token: &u32| {
             tokenizer.kind(*token) == TokenKind::Control && !stop_tokens.contains(token)
@@ -123,6 +135,8 @@ impl Chat {
             stop_tokens,
             renderer,
             escaper,
+            image_rows,
+            infill: files.infill,
             architecture: files.architecture,
             vocabulary: files.vocabulary,
             bos: files.bos.filter(|_| files.adds_bos),
@@ -142,6 +156,10 @@ impl Chat {
         self.syntax
     }
 
+    pub fn sees_images(&self) -> bool {
+        self.image_rows.is_some()
+    }
+
     /// The tokens that end the model's turn.
     pub fn stop_tokens(&self) -> &[u32] {
         &self.stop_tokens
@@ -157,7 +175,9 @@ impl Chat {
                 "there may be {MAX_STOP_STRINGS} stop strings of {MAX_STOP_BYTES} bytes at most"
             )));
         }
-        let may_add_bos = !matches!(input, Input::Tokens(_));
+        let is_infill = matches!(input, Input::Infill(_));
+        let may_add_bos = !is_infill && !matches!(input, Input::Tokens(_));
+        let (mut images, mut turns) = (Vec::new(), Vec::new());
         let (mut prompt, rules) = match input {
             Input::Tokens(tokens) => (tokens, None),
             Input::Text(text) => {
@@ -165,25 +185,36 @@ impl Chat {
             }
             Input::Conversation(conversation) => {
                 options.stop.extend(self.is_transcript.then(|| TRANSCRIPT_STOP.into()));
-                let (prompt, rules) = self.rules(conversation)?;
+                let (prompt, rules);
+                (prompt, images, rules) = self.rules(conversation)?;
                 (self.escaper.encode(&self.tokenizer, &prompt), Some(rules))
+            }
+            Input::Infill(infill) => {
+                let tokens = self.infill.ok_or_else(|| Failure::Invalid(NO_INFILL.into()))?;
+                let prompt;
+                (prompt, turns) = tokens.prompt(&infill, &self.tokenizer, self.bos);
+                (prompt, None)
             }
         };
         let bos = self.bos.filter(|bos| may_add_bos && prompt.first() != Some(bos));
         prompt.splice(..0, bos);
-        let starts_turn = |&at: &usize| Some(prompt[at]) == self.turn_start;
-        let turns = (0..prompt.len()).filter(starts_turn).collect();
+        let images = match &self.image_rows {
+            Some(rows) if !images.is_empty() => rows.place(&mut prompt, images, &self.tokenizer)?,
+            _ => Vec::new(),
+        };
+        turns.extend((0..prompt.len()).filter(|&at| Some(prompt[at]) == self.turn_start));
         let reasons =
             rules.as_ref().is_some_and(|rules| rules.may_think || !rules.reply_prefix.is_empty());
         let defaults = self.sampling.or(Sampling::of_family(&self.architecture, reasons));
         let (sampler, echo_from) = (options.sampling.resolve(defaults), bos.iter().len());
-        let job = Job { prompt, images: Vec::new(), turns, sampler, options, echo_from, rules };
+        let job = Job { prompt, images, turns, sampler, options, echo_from, is_infill, rules };
         self.engine_request(&job).check(self.vocabulary, window)?;
+        refuse_damaged(&job.images)?;
         Ok(job)
     }
 
-    /// The escaped prompt, and what its reply may hold.
-    fn rules(&self, mut conversation: Conversation) -> Result<(String, ReplyRules), Failure> {
+    /// The escaped prompt, its images, and what its reply may hold.
+    fn rules(&self, mut conversation: Conversation) -> Result<(String, Vec<Image>, ReplyRules), Failure> {
         let invalid = |problem: &str| Failure::Invalid(problem.into());
         if conversation.messages.is_empty() {
             return Err(invalid("the conversation has no messages"));
@@ -207,7 +238,7 @@ impl Chat {
         // The answer has begun, so the time for reasoning is past.
         let continued = (!prefill.is_empty()).then_some(Effort::None);
         conversation.effort = continued.or(conversation.effort_or(self.effort));
-        let mut prompt = self.renderer.render(&conversation, &self.escaper).map_err(|problem| {
+        let (mut prompt, images) = self.renderer.render(&conversation, &self.escaper).map_err(|problem| {
             invalid(&format!("the model's chat template refuses this conversation: {problem}"))
         })?;
 
@@ -245,18 +276,19 @@ impl Chat {
             }
             None => prompt += &self.escaper.escape(&prefill),
         }
-        Ok((prompt, rules))
+        Ok((prompt, images, rules))
     }
 
     pub(crate) fn engine_request(&self, job: &Job) -> hone_engine::Request {
         let Options { max_tokens, ignore_eos, logprobs, echo, .. } = job.options;
+        let infill_ends = self.infill.filter(|_| job.is_infill).into_iter().flat_map(|it| it.all());
         hone_engine::Request {
             prompt: job.prompt.clone(),
             max_tokens,
             sampler: job.sampler,
             logit_bias: job.options.logit_bias.clone(),
             suppressed_tokens: self.suppressed_tokens.clone(),
-            stop_tokens: self.stop_tokens.clone(),
+            stop_tokens: self.stop_tokens.iter().copied().chain(infill_ends).collect(),
             ignore_eos,
             logprobs,
             prompt_logprobs: echo && logprobs.is_some(),

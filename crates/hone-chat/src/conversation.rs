@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::Content;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Conversation {
@@ -23,12 +25,13 @@ pub struct Conversation {
     pub variables: Map<String, Value>,
 }
 
+/// `Said` is plain text only while a prompt is rendered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Message {
+pub enum Message<Said = Content> {
     System(String),
-    User(String),
+    User(Said),
     Assistant { reasoning: String, text: String, calls: Vec<Call> },
-    Tool { call_id: String, text: String },
+    Tool { call_id: String, text: Said },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

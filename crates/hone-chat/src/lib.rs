@@ -5,11 +5,15 @@
 //! [`Chat::begin`] turns that into the engine's request and a [`OutputProcessor`] of its events.
 
 mod chat;
+mod content;
 mod conversation;
 mod event;
 mod grammar;
+mod image_rows;
+mod infill;
 mod json_numbers;
 mod json_schema;
+mod line_limits;
 mod model_files;
 mod output_processor;
 mod reply_rules;
@@ -26,9 +30,12 @@ mod tokenizer;
 mod utf8_stream;
 
 pub use chat::Chat;
+pub use content::{Content, Part};
 pub use conversation::{AnswerSchema, Call, Conversation, Effort, Message, Tool, ToolChoice};
 pub use event::{Event, Failure, Finish, Logprob, Summary};
 pub use grammar::lark_of_regex;
+pub use infill::{Infill, SourceFile};
+pub use line_limits::LineLimits;
 pub use model_files::OpenError;
 pub use output_processor::OutputProcessor;
 pub use request::{Input, Job, Options, PromptImage, Request};

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use hone_weights::{FileError, Metadata, read_json};
 use serde_json::{Value, json};
 
+use crate::infill::InfillTokens;
 use crate::{Sampling, Tokenizer};
 
 /// Each token's name in templates, and in GGUF.
@@ -67,6 +68,7 @@ pub(crate) struct ModelFiles {
     pub adds_eos: bool,
     pub stop_tokens: Vec<u32>,
     pub suppressed_tokens: Vec<u32>,
+    pub infill: Option<InfillTokens>,
     pub sampling: Sampling,
 }
 
@@ -97,6 +99,7 @@ impl ModelFiles {
             || matches!(metadata.string("tokenizer.ggml.pre"), Some("llama-bpe" | "lfm2"));
         Ok(Self {
             architecture: metadata.string("general.architecture").unwrap_or_default().into(),
+            infill: InfillTokens::find(&tokenizer, token),
             tokenizer,
             vocabulary,
             template: metadata.string("tokenizer.chat_template").map(str::to_owned),
@@ -164,6 +167,7 @@ impl ModelFiles {
         Ok(Self {
             architecture: text_config["model_type"].as_str().unwrap_or_default().into(),
             vocabulary: rows.map_or(tokenizer.vocabulary_size(), |rows| rows as usize),
+            infill: InfillTokens::find(&tokenizer, |_| None),
             tokenizer,
             template,
             tool_template,

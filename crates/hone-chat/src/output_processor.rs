@@ -6,6 +6,7 @@ use std::time::Instant;
 use hone_engine as engine;
 
 use crate::grammar::Constraint;
+use crate::line_limits::LineWatcher;
 use crate::stop_strings::StopStrings;
 use crate::syntax::Parser;
 use crate::utf8_stream::Utf8Stream;
@@ -18,6 +19,7 @@ pub struct OutputProcessor {
     parser: Option<Parser>,
     characters: Utf8Stream,
     stops: StopStrings,
+    lines: LineWatcher,
     /// How many of the prompt's tokens have had their log-probabilities.
     scored: usize,
     /// Counted here too, since a stop string ends a reply before the engine does.
@@ -51,6 +53,7 @@ impl OutputProcessor {
         let summary = Summary { prompt_tokens: job.prompt.len(), ..Summary::default() };
         Self {
             stops: StopStrings::new(&job.options.stop),
+            lines: LineWatcher::default(),
             characters: Utf8Stream::default(),
             clock: Instant::now(),
             scored: 1,
@@ -133,7 +136,14 @@ impl OutputProcessor {
                 self.summary.reasoning_tokens += usize::from(parser.is_thinking());
                 parser.push(&text, &mut parsed);
             }
-            None => parsed.push(Event::Text(text)),
+            None => {
+                let limits = self.job.options.line_limits;
+                let end = self.lines.end_in(&text, limits, self.summary.decode_time);
+                text.truncate(end.unwrap_or(text.len()));
+                parsed.push(Event::Text(text));
+                let ended = |_| Summary { finish: Finish::Length, ..self.summary.clone() };
+                parsed.extend(end.map(ended).map(Event::Done));
+            }
         }
         self.pass(parsed, events);
     }

@@ -7,7 +7,7 @@ use hone_image::Image;
 use serde::{Deserialize, Serialize};
 
 use crate::reply_rules::ReplyRules;
-use crate::{Conversation, Sampling};
+use crate::{Conversation, Infill, LineLimits, Sampling};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -22,6 +22,7 @@ pub enum Input {
     /// A whole prompt, in which the spelling of a control token is that token.
     Text(String),
     Tokens(Vec<u32>),
+    Infill(Infill),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,7 @@ pub struct Options {
     pub logit_bias: Vec<(u32, f32)>,
     /// These end the answer and are left out of it. They do not apply to reasoning or calls.
     pub stop: Vec<String>,
+    pub line_limits: LineLimits,
     pub ignore_eos: bool,
     /// Reports each token's log-probability, with this many of the likeliest tokens.
     pub logprobs: Option<usize>,
@@ -53,6 +55,7 @@ pub struct Job {
     pub options: Options,
     /// Where the caller's own tokens start, which is after a BOS token that was added.
     pub(crate) echo_from: usize,
+    pub(crate) is_infill: bool,
     /// `None` for a prompt that is no conversation.
     pub(crate) rules: Option<ReplyRules>,
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use hone_image::ImageLayout;
 use serde::{Deserialize, Serialize};
 
 use crate::{Effort, RequestDefaults, Sampling};
@@ -14,7 +15,9 @@ pub struct Settings {
     pub reasoning_effort: Option<Effort>,
     /// A Jinja file to use in place of the model's own chat template.
     pub template: Option<PathBuf>,
-    /// It comes with a model, and is no setting of the user's.
+    /// These two come with a model, and are no settings of the user's.
     #[serde(skip)]
     pub defaults: RequestDefaults,
+    #[serde(skip)]
+    pub images: Option<ImageLayout>,
 }

@@ -109,9 +109,11 @@ const QUARTER_TURNS: [Orientation; 4] = [
 
 fn decoder(bytes: &[u8], format: ImageFormat) -> Result<impl ImageDecoder, ImageError> {
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
-    // This bounds what the size in the header does not: colour profiles, and a GIF's frames.
+    // This bounds what the size in the header does not: a GIF's frames, and a PNG's compressed
+    // colour profile.
+    let most = if format == ImageFormat::Gif { MAX_DECODED_BYTES } else { MAX_FILE_BYTES as u64 };
     let mut limits = Limits::default();
-    limits.max_alloc = Some(MAX_DECODED_BYTES);
+    limits.max_alloc = Some(most);
     reader.limits(limits);
     Ok(reader.into_decoder()?)
 }

@@ -2,10 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hone_chat::{Call, Conversation, Message, Tool, ToolChoice};
+use hone_chat::{Call, Content, Conversation, Message, Part, Tool, ToolChoice};
+use hone_image::Image;
+use hone_image::limits::MAX_IMAGES;
 
 use crate::error::{ApiError, Result};
+use crate::json::Field;
 use crate::notices::Notices;
+use crate::omission::Omission;
 
 const MAX_TOOLS: usize = 2048;
 const MAX_MESSAGES: usize = 16_384;
@@ -19,47 +23,51 @@ pub(crate) struct ConversationBuilder {
     /// For each kind, the last message that has one.
     omissions: Vec<(Omission, usize)>,
     skipped_tools: Vec<String>,
-}
-
-/// Content that the model cannot read. A note takes its place, so that one screenshot does not
-/// block every later turn.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Omission {
-    Attachment,
-    Encrypted,
-}
-
-impl Omission {
-    fn note_to_model(self) -> &'static str {
-        match self {
-            Self::Attachment => {
-                "[An image or file is left out here, because this model reads only text.]"
-            }
-            Self::Encrypted => {
-                "[Part of the conversation is left out here, since another provider encrypted it.]"
-            }
-        }
-    }
-
-    fn notice(self) -> &'static str {
-        match self {
-            Self::Attachment => {
-                "The model did not see an image or file in this conversation. It reads only text."
-            }
-            Self::Encrypted => {
-                "The model did not see a part of this conversation that another provider \
-                 compacted or encrypted. Repeat what it must know."
-            }
-        }
-    }
+    sees_images: bool,
+    images: usize,
 }
 
 impl ConversationBuilder {
+    pub fn new(sees_images: bool) -> Self {
+        Self { sees_images, ..Self::default() }
+    }
+
     /// The text that stands for something in the message being read.
     pub fn omit(&mut self, omission: Omission) -> String {
         self.omissions.retain(|&(earlier, _)| earlier != omission);
         self.omissions.push((omission, self.messages.len()));
-        omission.note_to_model().into()
+        omission.note_to_model.into()
+    }
+
+    /// The same, for audio or a file.
+    pub fn omit_file(&mut self) -> String {
+        self.omit(if self.sees_images { Omission::FILE } else { Omission::ATTACHMENT })
+    }
+
+    /// `source` is a URL, or else bare base64. It is not read for a model that cannot see.
+    pub fn image(&mut self, source: &Field, is_url: bool) -> Result<Content> {
+        if !self.sees_images {
+            return Ok(self.omit_file().into());
+        }
+        let text = source.string()?;
+        let is_data_url = text.get(..5).is_some_and(|it| it.eq_ignore_ascii_case("data:"));
+        if is_url && !is_data_url {
+            return Ok(self.omit(Omission::LINKED_IMAGE).into());
+        }
+        self.images += 1;
+        within("images", self.images, MAX_IMAGES)?;
+        let base64 = text.split_once(',').filter(|_| is_data_url).map_or(&*text, |parts| parts.1);
+        let image = Image::from_base64(base64);
+        image.map(Content::from).map_err(|error| source.invalid(&format!("is refused: {error}")))
+    }
+
+    /// For the system text and the assistant's turns, in which templates take no image.
+    pub fn without_images(&mut self, content: Content) -> String {
+        let text = |part| match part {
+            Part::Text(text) => text,
+            Part::Image(_) => self.omit_file(),
+        };
+        content.0.into_iter().map(text).collect()
     }
 
     /// Reasoning, text and calls that follow each other are one turn.
@@ -127,17 +135,17 @@ impl ConversationBuilder {
         self.tools.retain(|(tool, is_deferred)| {
             !is_deferred || tool.defined_later || called.contains(&tool.name)
         });
-        // An agent goes on without the image. A question about it would get a made-up answer.
+        // An agent goes on without what is left out.
+        let mut in_last = self.omissions.iter().filter(|it| it.1 + 1 == self.messages.len());
         if self.tools.is_empty()
             && matches!(self.messages.last(), Some(Message::User(_)))
-            && self.omissions.contains(&(Omission::Attachment, self.messages.len() - 1))
+            && let Some(problem) = in_last.find_map(|(omission, _)| omission.refusal)
         {
-            let problem = "images, audio and files are not supported: send only text";
             return Err(ApiError::invalid(problem));
         }
         let tools = self.tools.into_iter().map(|(tool, _)| tool).collect();
         let mut conversation = Conversation { messages: self.messages, tools, ..settings };
-        let omissions = self.omissions.iter().map(|&(omission, at)| (omission.notice(), at));
+        let omissions = self.omissions.iter().map(|&(omission, at)| (omission.notice, at));
         let mut notices = Notices::take_from(&mut conversation, omissions);
         if !self.skipped_tools.is_empty() {
             let names = self.skipped_tools.join(", ");

@@ -12,12 +12,13 @@ use crate::error::{ApiError, Result, json_response};
 use crate::json::{Body, Field, model_in};
 use crate::reply::{ParsedRequest, Reply};
 use crate::state::{Server, blocking};
-use crate::{anthropic, model_list, openai};
+use crate::{anthropic, infill, model_list, openai};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
     Chat,
     Completions,
+    Infill,
     Responses,
     Messages,
     CountTokens,
@@ -25,12 +26,13 @@ pub enum Api {
 
 impl Api {
     /// `model` is the name to put in the reply.
-    fn parse(self, body: &Field, model: &str) -> Result<ParsedRequest> {
+    fn parse(self, body: &Field, model: &str, sees_images: bool) -> Result<ParsedRequest> {
         let parsed = match self {
-            Self::Chat => openai::chat_request::parse(body, model),
+            Self::Chat => openai::chat_request::parse(body, model, sees_images),
             Self::Completions => openai::completions_request::parse(body, model),
-            Self::Responses => openai::responses_request::parse(body, model),
-            Self::Messages | Self::CountTokens => anthropic::parse(body, model),
+            Self::Infill => infill::parse(body, model),
+            Self::Responses => openai::responses_request::parse(body, model, sees_images),
+            Self::Messages | Self::CountTokens => anthropic::parse(body, model, sees_images),
         }?;
         if self == Self::Messages {
             body.get("max_tokens").required::<usize>()?;
@@ -39,9 +41,9 @@ impl Api {
     }
 }
 
-/// What a body asks of a model, or why it is refused.
+/// What a body asks of a model that cannot see, or why it is refused.
 pub fn requests_in(api: Api, body: &[u8]) -> std::result::Result<Vec<Request>, String> {
-    let parsed = Body::new(body).and_then(|body| api.parse(&Field::root(&body), ""));
+    let parsed = Body::new(body).and_then(|body| api.parse(&Field::root(&body), "", false));
     parsed.map(|parsed| parsed.requests).map_err(|error| error.message)
 }
 
@@ -55,8 +57,9 @@ pub(crate) async fn handle(server: Arc<Server>, api: Api, body: Bytes) -> Result
         let model = model_list::find(models.list(), name.as_deref())?;
         // The reply says which model answered, in the client's own form if that is the model's id.
         let name = name.as_deref().filter(|name| name.ends_with(&model.id)).unwrap_or(&model.id);
+        let chat = models.chat(&model.id)?;
         let ParsedRequest { requests, choices_per_prompt, writer, notices } =
-            api.parse(&body, name)?;
+            api.parse(&body, name, chat.sees_images())?;
         let (choices, most) = (requests.len() * choices_per_prompt, models.max_requests(&model.id));
         if choices > most {
             return Err(ApiError::invalid(format!(
@@ -64,7 +67,6 @@ pub(crate) async fn handle(server: Arc<Server>, api: Api, body: Bytes) -> Result
                  once: ask for fewer, or raise --max-requests"
             )));
         }
-        let chat = models.chat(&model.id)?;
         let window = if api == Api::CountTokens { usize::MAX } else { model.window };
         let mut jobs = Vec::new();
         for request in requests {

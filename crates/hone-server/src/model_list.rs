@@ -58,7 +58,7 @@ pub(crate) fn list(source: &dyn Models, prefix: &str) -> Value {
     })
 }
 
-pub(crate) fn entry(ModelInfo { id, aliases, window }: &ModelInfo, prefix: &str) -> Value {
+pub(crate) fn entry(ModelInfo { id, aliases, window, sees_images }: &ModelInfo, prefix: &str) -> Value {
     json!({
         "id": format!("{prefix}{id}"),
         "object": "model",
@@ -72,5 +72,6 @@ pub(crate) fn entry(ModelInfo { id, aliases, window }: &ModelInfo, prefix: &str)
         "context_length": window,
         "max_model_len": window,
         "max_input_tokens": window,
+        "input_modalities": if *sees_images { &["text", "image"][..] } else { &["text"] },
     })
 }

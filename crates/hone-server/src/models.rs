@@ -52,4 +52,5 @@ pub struct ModelInfo {
     pub aliases: Vec<String>,
     /// What the model is served with, loaded or not.
     pub window: usize,
+    pub sees_images: bool,
 }

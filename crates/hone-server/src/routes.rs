@@ -36,6 +36,7 @@ pub(crate) fn router(
         .nest("/inference/anthropic", listings.clone().merge(anthropic.clone()))
         .merge(listings.merge(openai).merge(anthropic))
         .merge(gateway::router(&server.config))
+        .route("/infill", answer(Api::Infill))
         .route("/health", get(async || json_response(&json!({"status": "ok"}))))
         .route("/ready", get(async move || readiness.answer()))
         .route("/metrics", get(metrics))

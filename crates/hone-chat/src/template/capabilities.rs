@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Template;
+use super::image_marks::parts;
 use super::messages::{assistant_message, text_message};
 use crate::Call;
 use crate::syntax::Syntax;
@@ -21,10 +22,14 @@ pub(super) struct Capabilities {
     pub preamble: bool,
     /// Reasoning from before the user's last message.
     pub old_reasoning: bool,
+    /// An image part in a user's message, and in a tool's result.
+    pub images: bool,
+    pub result_images: bool,
 }
 
 impl Capabilities {
-    pub fn probe(template: &Template, syntax: Syntax) -> Self {
+    /// `image` is what stands for one in a prompt, if the model sees.
+    pub fn probe(template: &Template, syntax: Syntax, image: Option<&str>) -> Self {
         let parameters = json!({"type": "object", "properties": {"a": {"type": "string"}}});
         let function = json!({"name": "probe_tool", "description": "d", "parameters": parameters});
         let tools = json!([{"type": "function", "function": function}]);
@@ -48,7 +53,16 @@ impl Capabilities {
         let result =
             json!({"role": "tool", "content": "probe_result", "tool_call_id": "probe0001"});
         let native = !syntax.generic;
+        let with_image = |mut message: Value| {
+            message["content"] = parts(["probe_before", "probe_after"]);
+            message
+        };
+        let shows_image = |messages: &[Value]| {
+            image.is_some_and(|it| shows(messages, &["probe_before", it]))
+        };
         Self {
+            images: shows_image(&[with_image(user())]),
+            result_images: shows_image(&[user(), calling(&["probe_a"]), with_image(result.clone())]),
             system: shows(&[system(), user()], &["probe_system"]),
             later_system: shows(&[user(), system()], &["probe_user", "probe_system"]),
             repeats: shows(

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
+use serde_json::json;
 
 use super::python_compat::{self, convert};
 
@@ -12,7 +13,11 @@ const FUEL: u64 = 500_000_000;
 const NAME: &str = "chat template";
 const TOOL_USE: &str = "chat template for tools";
 
-pub struct Template(Environment<'static>);
+pub struct Template {
+    environment: Environment<'static>,
+    /// It reads a message's content only as a list of parts, as some made for images do.
+    needs_parts: bool,
+}
 
 impl Template {
     pub fn new(source: &str) -> Result<Self, String> {
@@ -34,7 +39,7 @@ impl Template {
         environment.add_global("tools", ());
         environment.add_global("documents", ());
         python_compat::install(&mut environment);
-        Self(environment).with_source(NAME, source)
+        Self { environment, needs_parts: false }.with_source(NAME, source)
     }
 
     /// Adds the template that some models have for conversations with tools.
@@ -44,34 +49,54 @@ impl Template {
 
     /// Defines what every prompt is rendered with: each token, such as `bos_token`, and some flags.
     pub(crate) fn with_globals(mut self, tokens: Vec<(String, String)>) -> Self {
-        self.0.add_global("add_generation_prompt", true);
+        self.environment.add_global("add_generation_prompt", true);
         // Dropping old reasoning would change the cached prefix at every user message.
-        self.0.add_global("preserve_thinking", true);
-        self.0.add_global("keep_past_thinking", true);
-        self.0.add_global("truncate_history_thinking", false);
+        self.environment.add_global("preserve_thinking", true);
+        self.environment.add_global("keep_past_thinking", true);
+        self.environment.add_global("truncate_history_thinking", false);
         // Templates add these two to text without asking, and a GGUF file may lack them.
         let usual = ["bos_token", "eos_token"].map(|name| (name.into(), String::new()));
         usual
             .into_iter()
             .chain(tokens)
-            .for_each(|(name, spelling)| self.0.add_global(name, spelling));
+            .for_each(|(name, spelling)| self.environment.add_global(name, spelling));
+        self
+    }
+
+    /// Has texts handed over as lists of one part, if the template shows them only then.
+    pub(crate) fn with_parts_if_needed(mut self) -> Self {
+        let probe = json!({"messages": [{"role": "user", "content": "probe_text"}]});
+        let shows_text = |this: &Self| this.render(&probe).is_ok_and(|it| it.contains("probe_text"));
+        self.needs_parts = !shows_text(&self);
+        self.needs_parts = self.needs_parts && shows_text(&self);
         self
     }
 
     fn with_source(mut self, name: &'static str, source: &str) -> Result<Self, String> {
         let source = without_generation_tags(&hone_files::text::clean(source));
-        self.0.add_template_owned(name, source).map_err(describe)?;
+        self.environment.add_template_owned(name, source).map_err(describe)?;
         Ok(self)
     }
 
     /// `variables` is an object.
     pub fn render(&self, variables: &serde_json::Value) -> Result<String, String> {
-        let variables = convert(variables);
+        let variables =
+            if self.needs_parts { convert(&with_parts(variables)) } else { convert(variables) };
         let has_tools = variables.get_attr("tools").is_ok_and(|tools| tools.is_true());
-        let template = self.0.get_template(if has_tools { TOOL_USE } else { NAME });
-        let template = template.or_else(|_| self.0.get_template(NAME));
+        let template = self.environment.get_template(if has_tools { TOOL_USE } else { NAME });
+        let template = template.or_else(|_| self.environment.get_template(NAME));
         template.and_then(|template| template.render(variables)).map_err(describe)
     }
+}
+
+fn with_parts(variables: &serde_json::Value) -> serde_json::Value {
+    let mut variables = variables.clone();
+    for message in variables["messages"].as_array_mut().into_iter().flatten() {
+        if message["content"].is_string() {
+            message["content"] = json!([{"type": "text", "text": message["content"]}]);
+        }
+    }
+    variables
 }
 
 fn describe(error: Error) -> String {

@@ -1,6 +1,7 @@
 //! From a conversation to the text of its prompt, through the model's chat template.
 
 mod capabilities;
+mod image_marks;
 mod jinja;
 mod messages;
 mod prompt;

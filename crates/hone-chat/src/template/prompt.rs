@@ -3,9 +3,11 @@
 
 use std::mem::take;
 
+use hone_image::{Image, ImageLayout};
 use serde_json::{Value, json};
 
 use super::capabilities::Capabilities;
+use super::image_marks::ImageMarks;
 use super::messages::{MessageList, append, assistant_message, text_message};
 use super::tool_result_order::order_results;
 use super::{Template, TokenEscaper, json_text};
@@ -16,16 +18,18 @@ pub(crate) struct PromptRenderer {
     template: Template,
     syntax: Syntax,
     supports: Capabilities,
+    images: Option<ImageLayout>,
     /// The efforts that the template tells apart.
     efforts: Vec<Effort>,
 }
 
 impl PromptRenderer {
-    pub fn new(template: Template, syntax: Syntax) -> Result<Self, String> {
+    pub fn new(template: Template, syntax: Syntax, images: Option<ImageLayout>) -> Result<Self, String> {
+        let template = template.with_parts_if_needed();
         let hello = json!({"messages": [text_message("user", "hello")]});
         template.render(&hello)?;
-        let supports = Capabilities::probe(&template, syntax);
-        let mut this = Self { template, syntax, supports, efforts: Vec::new() };
+        let supports = Capabilities::probe(&template, syntax, images.as_ref().map(ImageLayout::placeholder));
+        let mut this = Self { template, syntax, supports, images, efforts: Vec::new() };
         let mut prompts = Vec::new();
         for effort in [Effort::Low, Effort::Medium, Effort::High, Effort::XHigh] {
             let mut variables = hello.clone();
@@ -49,12 +53,13 @@ impl PromptRenderer {
         !self.supports.old_reasoning
     }
 
-    /// The prompt up to the start of the reply, with the escaper's breaks in it.
+    /// The prompt up to the start of the reply, with the escaper's breaks in it, and an image for
+    /// each of its placeholders.
     pub fn render(
         &self,
         conversation: &Conversation,
         escaper: &TokenEscaper,
-    ) -> Result<String, String> {
+    ) -> Result<(String, Vec<Image>), String> {
         let listed = conversation.tools.iter().filter(|tool| !tool.defined_later);
         let listed: Vec<Value> =
             listed.map(|tool| escaper.escape_json(&tool.definition())).collect();
@@ -91,16 +96,23 @@ impl PromptRenderer {
                 &format!("Give your answer as JSON that fits this schema: {schema}"),
             );
         }
-        let rest: Vec<Message> = rest.iter().map(|message| self.escape(message, escaper)).collect();
+        let mut marks = ImageMarks::default();
+        let rest = rest.iter().map(|message| self.escape(message, escaper, &mut marks)).collect();
         let rest = order_results(rest, self.supports.calls && !self.supports.parallel_calls);
-        variables["messages"] = self.adapt_messages(&system, &rest).into();
-        self.template.render(&variables)
+        let mut messages = self.adapt_messages(&system, &rest);
+        let images = match &self.images {
+            Some(layout) => marks.resolve(&mut messages, layout, &self.supports),
+            None if marks.is_empty() => Vec::new(),
+            None => return Err("it holds an image, and the model reads only text".into()),
+        };
+        variables["messages"] = messages.into();
+        Ok((self.template.render(&variables)?, images))
     }
 
-    fn escape(&self, message: &Message, escaper: &TokenEscaper) -> Message {
+    fn escape(&self, message: &Message, escaper: &TokenEscaper, marks: &mut ImageMarks) -> Message<String> {
         match message {
             Message::System(text) => Message::System(escaper.escape(text)),
-            Message::User(text) => Message::User(escaper.escape(text)),
+            Message::User(content) => Message::User(marks.mark(content, escaper)),
             Message::Assistant { reasoning, text, calls } => {
                 let (reasoning, text) = self.syntax.split_reasoning(reasoning, text);
                 let call = |call: &Call| Call {
@@ -112,7 +124,7 @@ impl PromptRenderer {
                 Message::Assistant { reasoning, text, calls: calls.iter().map(call).collect() }
             }
             Message::Tool { call_id, text } => {
-                Message::Tool { call_id: escaper.escape(call_id), text: escaper.escape(text) }
+                Message::Tool { call_id: escaper.escape(call_id), text: marks.mark(text, escaper) }
             }
         }
     }
@@ -127,7 +139,7 @@ impl PromptRenderer {
         )
     }
 
-    fn adapt_messages(&self, system: &str, messages: &[Message]) -> Vec<Value> {
+    fn adapt_messages(&self, system: &str, messages: &[Message<String>]) -> Vec<Value> {
         let supports = &self.supports;
         let mut out = MessageList { messages: Vec::new(), merges_same_role: !supports.repeats };
         if !system.is_empty() {

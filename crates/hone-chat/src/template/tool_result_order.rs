@@ -5,7 +5,7 @@ use std::mem::take;
 
 use foldhash::HashMap;
 
-use crate::Message;
+type Message = crate::Message<String>;
 
 /// Holds the place of a result, so that the next one is not taken for it.
 const NO_RESULT: &str = "[This call has no result.]";

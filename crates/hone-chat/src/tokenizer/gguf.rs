@@ -115,7 +115,7 @@ fn is_on(value: &Value) -> bool {
 fn pre_tokenizer(name: &str) -> Result<PreTokenizer, String> {
     Ok(match name {
         "gpt-2" => PreTokenizer::Gpt2,
-        "smollm" => PreTokenizer::SmolLm,
+        "smollm" | "starcoder" | "refact" => PreTokenizer::SmolLm,
         "llama-bpe" | "llama3" | "llama-v3" | "lfm2" | "smaug-bpe" => PreTokenizer::Llama3,
         "minicpm5" => PreTokenizer::MiniCpm5,
         "qwen2" | "deepseek-r1-qwen" => PreTokenizer::Qwen2,

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use hone_chat::{Call, Effort, Message, Tool};
+use hone_chat::{Call, Content, Effort, Message, Tool};
 
-use crate::conversation_builder::{ConversationBuilder, Omission};
+use crate::conversation_builder::ConversationBuilder;
 use crate::error::Result;
 use crate::json::Field;
-use crate::tool_definitions::{is_direct, paragraphs, read_tool};
+use crate::tool_definitions::{is_direct, read_tool};
 
 /// Claude Code opens its system text with this line, which differs from request to request.
 const BILLING_LINE: &str = "x-anthropic-billing-header:";
@@ -24,8 +24,8 @@ pub(super) struct MessageReader {
 }
 
 impl MessageReader {
-    pub fn of(body: &Field) -> Result<Self> {
-        let mut this = Self::default();
+    pub fn of(body: &Field, sees_images: bool) -> Result<Self> {
+        let mut this = Self { builder: ConversationBuilder::new(sees_images), ..Self::default() };
         for entry in body.get("tools").items()? {
             if let Some(tool) = this.tool(&entry)? {
                 this.builder.add_tool(tool, entry.get("defer_loading").or_default()?)?;
@@ -75,25 +75,29 @@ impl MessageReader {
     }
 
     fn system(&mut self, content: &Field) -> Result<()> {
-        let text = self.text(content)?;
+        let content = self.content(content)?;
+        let text = self.builder.without_images(content);
         self.builder.messages.extend((!text.is_empty()).then_some(Message::System(text)));
         Ok(())
     }
 
     fn user(&mut self, content: &Field) -> Result<()> {
-        let (mut texts, mut has_results) = (Vec::new(), false);
+        let (mut said, mut has_results) = (Vec::new(), false);
         for block in blocks(content)? {
             if block.get("type").is("tool_result") {
                 self.result(&block)?;
                 has_results = true;
             } else {
-                texts.push(self.block_text(&block)?);
+                said.push(self.block(&block)?);
             }
         }
-        if !has_results || !texts.iter().all(|text| text.trim_start().starts_with(REMINDER)) {
-            self.builder.messages.push(Message::User(texts.join("\n\n")));
-        } else {
-            self.builder.messages.extend(texts.into_iter().map(Message::System));
+        if !has_results || !said.iter().all(|it| it.opening().trim_start().starts_with(REMINDER)) {
+            self.builder.messages.push(Message::User(Content::join(said, "\n\n")));
+            return Ok(());
+        }
+        for reminder in said {
+            let text = self.builder.without_images(reminder);
+            self.builder.messages.push(Message::System(text));
         }
         Ok(())
     }
@@ -103,9 +107,9 @@ impl MessageReader {
         if status.is("running") {
             return Err(status.unsupported_value());
         }
-        let mut text = self.text(&block.get("content"))?;
+        let mut text = self.content(&block.get("content"))?;
         if block.get("is_error").or_default()? || status.is("failed") {
-            text.insert_str(0, "Error: ");
+            text = Content::join(["Error: ".into(), text], "");
         }
         let call_id = block.get("tool_use_id").required()?;
         self.builder.messages.push(Message::Tool { call_id, text });
@@ -125,65 +129,72 @@ impl MessageReader {
                 "redacted_thinking" | "server_tool_use" | "mcp_tool_use" | "mcp_tool_listing"
                 | "fallback" => {}
                 kind if kind.ends_with("_tool_result") => {}
-                _ => text += &self.block_text(&block)?,
+                _ => {
+                    let content = self.block(&block)?;
+                    text += &self.builder.without_images(content);
+                }
             }
         }
         self.builder.extend_turn(reasoning, text, calls, "");
         Ok(())
     }
 
-    fn text(&mut self, content: &Field) -> Result<String> {
-        let mut texts = Vec::new();
-        for block in blocks(content)? {
-            let text = self.block_text(&block)?;
-            match text.strip_prefix(BILLING_LINE).map(|line| line.split_once('\n')) {
-                Some(rest) => texts.extend(rest.map(|(_, rest)| rest.trim_start().to_owned())),
-                None => texts.push(text),
+    fn content(&mut self, field: &Field) -> Result<Content> {
+        let mut all = Vec::new();
+        for block in blocks(field)? {
+            let content = self.block(&block)?;
+            match content.opening().strip_prefix(BILLING_LINE).map(|line| line.split_once('\n')) {
+                Some(rest) => all.extend(rest.map(|(_, rest)| rest.trim_start().into())),
+                None => all.push(content),
             }
         }
-        Ok(paragraphs(texts))
+        Ok(paragraphs(all))
     }
 
-    fn block_text(&mut self, block: &Field) -> Result<String> {
+    fn block(&mut self, block: &Field) -> Result<Content> {
         if block.is_string() {
-            return block.required();
+            return Ok(block.string()?.into());
         }
-        match block.kind()?.as_str() {
-            "text" => block.get("text").required(),
-            "document" | "search_result" => self.document(block),
-            "image" | "container_upload" => Ok(self.builder.omit(Omission::Attachment)),
+        let text: String = match block.kind()?.as_str() {
+            "text" => block.get("text").required()?,
+            "document" | "search_result" => return self.document(block),
+            "image" => {
+                let source = block.get("source");
+                let is_url = !source.get("type").is("base64");
+                return self.builder.image(&source.get(if is_url { "url" } else { "data" }), is_url);
+            }
+            "container_upload" => self.builder.omit_file(),
             "compaction" => {
-                let summary = block.get("content").string()?;
-                Ok(paragraphs([summary, self.text(&block.get("tool_changes"))?]))
+                let summary = block.get("content").string()?.into();
+                return Ok(paragraphs([summary, self.content(&block.get("tool_changes"))?]));
             }
-            "tool_reference" => {
-                Ok(self.builder.define(&block.get("tool_name").required::<String>()?))
-            }
-            "tool_addition" => self.add_tool(&block.get("tool")),
+            "tool_reference" => self.builder.define(&block.get("tool_name").required::<String>()?),
+            "tool_addition" => self.add_tool(&block.get("tool"))?,
             "tool_removal" => {
                 let name = referred(&block.get("tool"))?;
                 let text = format!("The tool {name} is no longer available.");
                 self.removed_tools.insert(name);
-                Ok(text)
+                text
             }
-            _ => Err(block.get("type").unsupported_value()),
-        }
+            _ => return Err(block.get("type").unsupported_value()),
+        };
+        Ok(text.into())
     }
 
-    fn document(&mut self, block: &Field) -> Result<String> {
+    fn document(&mut self, block: &Field) -> Result<Content> {
         block.get("citations").refuse(&["enabled"])?;
         let source = block.get("source");
-        let mut texts = vec![block.get("title").string()?, block.get("context").string()?];
+        let mut all = vec![block.get("title").string()?.into(), block.get("context").string()?.into()];
         match source.kind()?.as_str() {
             _ if source.is_string() => {
-                texts.extend([source.string()?, self.text(&block.get("content"))?]);
+                all.extend([source.string()?.into(), self.content(&block.get("content"))?]);
             }
-            "" => texts.push(self.text(&block.get("content"))?),
-            "text" => texts.push(source.get("data").required()?),
-            "content" => texts.push(self.text(&source.get("content"))?),
-            _ => texts.push(self.builder.omit(Omission::Attachment)),
+            "" => all.push(self.content(&block.get("content"))?),
+            "text" => all.push(source.get("data").required::<String>()?.into()),
+            "content" => all.push(self.content(&source.get("content"))?),
+            _ => all.push(self.builder.omit_file().into()),
         }
-        Ok(paragraphs(texts))
+        Ok(paragraphs(all))
     }
 
     fn add_tool(&mut self, added: &Field) -> Result<String> {
@@ -203,6 +214,10 @@ fn referred(reference: &Field) -> Result<String> {
         true => reference.get("name").required(),
         false => Err(reference.get("type").unsupported_value()),
     }
+}
+
+fn paragraphs(contents: impl IntoIterator<Item = Content>) -> Content {
+    Content::join(contents.into_iter().filter(|it| !it.is_empty()), "\n\n")
 }
 
 /// A string counts as one block.

@@ -10,14 +10,14 @@ use crate::json::Field;
 use crate::reply::ParsedRequest;
 use crate::sampling_options::options;
 
-pub(crate) fn parse(body: &Field, model: &str) -> Result<ParsedRequest> {
+pub(crate) fn parse(body: &Field, model: &str, sees_images: bool) -> Result<ParsedRequest> {
     body.refuse(&["mcp_servers", "container", "compaction"])?;
     body.get("resumption").refuse(&["token"])?;
     let thread = body.get("thread").get("type");
     if thread.is("continue") {
         return Err(thread.unsupported_value());
     }
-    let MessageReader { builder, removed_tools, effort } = MessageReader::of(body)?;
+    let MessageReader { builder, removed_tools, effort } = MessageReader::of(body, sees_images)?;
 
     let choice = body.get("tool_choice").object()?;
     let tool_choice = match choice.kind()?.as_str() {

@@ -5,20 +5,20 @@ use serde_json::{Map, Value};
 
 use super::chat_reply::ChatMessage;
 use super::choices::{ChoicesWriter, choices_per_prompt};
-use super::request_fields::{answer_schema, custom_tool_call, inner, text, tool_choice};
-use crate::conversation_builder::{ConversationBuilder, Omission};
+use super::request_fields::{answer_schema, content, custom_tool_call, inner, introduced, tool_choice};
+use crate::conversation_builder::ConversationBuilder;
 use crate::error::Result;
 use crate::json::Field;
 use crate::reply::ParsedRequest;
 use crate::sampling_options::options;
 use crate::tool_definitions::{paragraphs, read_tool};
 
-pub(crate) fn parse(body: &Field, model: &str) -> Result<ParsedRequest> {
+pub(crate) fn parse(body: &Field, model: &str, sees_images: bool) -> Result<ParsedRequest> {
     refuse_unsupported(body)?;
     if !body.get("messages").is_given() {
         return Err(body.get("messages").invalid("is required"));
     }
-    let mut builder = ConversationBuilder::default();
+    let mut builder = ConversationBuilder::new(sees_images);
     for entry in body.get("messages").items()? {
         let message = message(entry, &mut builder)?;
         builder.messages.push(message);
@@ -83,32 +83,32 @@ fn reasoning(body: &Field) -> Result<Conversation> {
 
 fn message(message: Field, builder: &mut ConversationBuilder) -> Result<Message> {
     let message = message.object()?;
-    let text = text(&message.get("content"), builder)?;
+    let content = content(&message.get("content"), builder)?;
     // Templates have no place for a speaker's name.
-    let named = |text| {
+    let named = |content| {
         let name = message.get("name").string()?;
-        Result::Ok(if name.is_empty() { text } else { format!("{name}: {text}") })
+        Result::Ok(if name.is_empty() { content } else { introduced(format!("{name}: "), content) })
     };
     Ok(match message.get("role").string()?.as_str() {
-        "system" | "developer" => Message::System(named(text)?),
+        "system" | "developer" => Message::System(builder.without_images(named(content)?)),
         "user" if !message.get("content").is_given() => {
             return Err(message.get("content").invalid("is required"));
         }
-        "user" => Message::User(named(text)?),
+        "user" => Message::User(named(content)?),
         "assistant" => {
             message.refuse(&["function_call"])?;
-            let audio = message.get("audio").is_given().then(|| builder.omit(Omission::Attachment));
+            let audio = message.get("audio").is_given().then(|| builder.omit_file());
             Message::Assistant {
                 reasoning: message.first(&["reasoning_content", "reasoning"]).string()?,
                 text: paragraphs([
-                    text,
+                    builder.without_images(content),
                     message.get("refusal").string()?,
                     audio.unwrap_or_default(),
                 ]),
                 calls: message.get("tool_calls").items()?.map(call).collect::<Result<_>>()?,
             }
         }
-        "tool" => Message::Tool { call_id: message.get("tool_call_id").string()?, text },
+        "tool" => Message::Tool { call_id: message.get("tool_call_id").string()?, text: content },
         _ => return Err(message.get("role").unsupported_value()),
     })
 }

@@ -1,13 +1,12 @@
 //! A reply that lists `choices`, as those of Chat Completions and Completions do.
 
-use std::time::Duration;
-
 use hone_chat::{Event, Finish, Logprob, Summary};
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Protocol, Result};
 use crate::json::Field;
 use crate::reply_writer::{ReplyWriter, SseBuffer, add_notice, new_id, now};
+use crate::timings::timings;
 
 const MAX_CHOICES: usize = 128;
 
@@ -116,22 +115,7 @@ impl<C: Content> ChoicesWriter<C> {
             "prompt_tokens_details": {"cached_tokens": cached},
             "completion_tokens_details": {"reasoning_tokens": reasoning},
         });
-        let longest = |time: fn(&Summary) -> Duration| {
-            summaries.iter().map(|it| time(it)).max().unwrap_or_default().as_secs_f64()
-        };
-        let (prefill, decode) = (longest(|it| it.prefill_time), longest(|it| it.decode_time));
-        let rate =
-            |tokens: usize, seconds: f64| if seconds > 0.0 { tokens as f64 / seconds } else { 0.0 };
-        reply["timings"] = json!({
-            "cache_n": cached,
-            "prompt_n": prompt - cached,
-            "prompt_ms": prefill * 1e3,
-            "prompt_per_second": rate(prompt - cached, prefill),
-            "predicted_n": generated,
-            "predicted_ms": decode * 1e3,
-            // A choice's first token comes with its prefill.
-            "predicted_per_second": rate(generated.saturating_sub(summaries.len()), decode),
-        });
+        reply["timings"] = timings(&summaries, self.choices_per_prompt);
         reply
     }
 }

@@ -1,6 +1,6 @@
 //! Completions: the request.
 
-use hone_chat::{Input, Request};
+use hone_chat::{Infill, Input, Request};
 
 use super::choices::{ChoicesWriter, choices_per_prompt};
 use super::completions_reply::CompletionText;
@@ -13,7 +13,7 @@ use crate::sampling_options::options;
 const DEFAULT_MAX_TOKENS: usize = 16;
 
 pub(crate) fn parse(body: &Field, model: &str) -> Result<ParsedRequest> {
-    body.refuse(&["suffix", "response_format"])?;
+    body.refuse(&["response_format"])?;
     if body.get("best_of").optional::<usize>()? > body.get("n").optional()?.or(Some(1)) {
         return Err(body.get("best_of").unsupported_field());
     }
@@ -23,13 +23,17 @@ pub(crate) fn parse(body: &Field, model: &str) -> Result<ParsedRequest> {
         false => vec![prompt],
     };
     let n = choices_per_prompt(body, prompts.len())?;
-    let inputs = prompts.into_iter().map(input).collect::<Result<Vec<_>>>()?;
+    let suffix = body.get("suffix").string()?;
+    let inputs = prompts.iter().map(|it| input(it, &suffix)).collect::<Result<Vec<_>>>()?;
     let mut options = options(body)?;
     if !body.first(&["max_tokens", "max_completion_tokens"]).is_given() {
         options.max_tokens = Some(DEFAULT_MAX_TOKENS);
     }
     options.logprobs = body.get("logprobs").optional()?;
     options.echo = body.get("echo").or_default()?;
+    if options.echo && !suffix.is_empty() {
+        return Err(body.get("echo").invalid("is not supported with a suffix: leave it out"));
+    }
     let writer = ChoicesWriter::<CompletionText>::new(
         body,
         model,
@@ -42,9 +46,14 @@ pub(crate) fn parse(body: &Field, model: &str) -> Result<ParsedRequest> {
     Ok(ParsedRequest { requests, choices_per_prompt: n, writer, notices: Default::default() })
 }
 
-fn input(prompt: Field) -> Result<Input> {
-    match prompt.is_array() {
-        true => prompt.required().map(Input::Tokens),
-        false => prompt.required().map(Input::Text),
+fn input(prompt: &Field, suffix: &str) -> Result<Input> {
+    match (prompt.is_array(), suffix) {
+        (true, "") => prompt.required().map(Input::Tokens),
+        (true, _) => Err(prompt.invalid("must be text, since there is a suffix")),
+        (false, "") => prompt.required().map(Input::Text),
+        (false, _) => {
+            let (prefix, suffix) = (prompt.required()?, suffix.into());
+            Ok(Input::Infill(Infill { prefix, suffix, ..Infill::default() }))
+        }
     }
 }

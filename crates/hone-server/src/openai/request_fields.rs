@@ -1,11 +1,12 @@
 //! The request fields that Chat Completions and Responses share.
 
-use hone_chat::{AnswerSchema, Call, ToolChoice};
+use hone_chat::{AnswerSchema, Call, Content, ToolChoice};
 use serde_json::{Map, Value, json};
 
-use crate::conversation_builder::{ConversationBuilder, Omission};
+use crate::conversation_builder::ConversationBuilder;
 use crate::error::Result;
 use crate::json::Field;
+use crate::omission::Omission;
 use crate::tool_definitions::paragraphs;
 
 /// The one parameter that a custom tool is shown to the model with.
@@ -14,32 +15,47 @@ pub(super) const INPUT: &str = "input";
 const CIPHERTEXT: &str = "gAAAA";
 
 /// A string, or a list of parts.
-pub(super) fn text(content: &Field, builder: &mut ConversationBuilder) -> Result<String> {
-    if content.is_string() {
-        return content.required();
+pub(super) fn content(field: &Field, builder: &mut ConversationBuilder) -> Result<Content> {
+    if field.is_string() {
+        return Ok(field.string()?.into());
     }
-    if content.is_given() && !content.is_array() {
-        return Err(content.invalid("must be a string or a list of parts"));
+    if field.is_given() && !field.is_array() {
+        return Err(field.invalid("must be a string or a list of parts"));
     }
-    let texts = content.items()?.map(|part| match part.kind()?.as_str() {
+    let parts = field.items()?.map(|it| part(&it, builder));
+    Ok(Content::join(parts.collect::<Result<Vec<_>>>()?, "\n"))
+}
+
+/// The same, where only text can stand.
+pub(super) fn text(field: &Field, builder: &mut ConversationBuilder) -> Result<String> {
+    let content = content(field, builder)?;
+    Ok(builder.without_images(content))
+}
+
+fn part(part: &Field, builder: &mut ConversationBuilder) -> Result<Content> {
+    let text: String = match part.kind()?.as_str() {
         "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => {
-            part.get("text").required()
+            part.get("text").required()?
         }
-        "refusal" => part.get("refusal").required(),
-        "image_url"
-        | "input_image"
-        | "input_audio"
-        | "input_video_reference"
-        | "file"
-        | "input_file" => Ok(builder.omit(Omission::Attachment)),
+        "refusal" => part.get("refusal").required()?,
+        "image_url" | "input_image" => {
+            let url = part.get("image_url");
+            return builder.image(&if url.is_object() { url.get("url") } else { url }, true);
+        }
+        "input_audio" | "input_video_reference" | "file" | "input_file" => builder.omit_file(),
         // Codex passes on under this name what a model wrote, whether it was encrypted or not.
         "encrypted_content" => match part.get("encrypted_content").string()? {
-            text if text.starts_with(CIPHERTEXT) => Ok(builder.omit(Omission::Encrypted)),
-            text => Ok(text),
+            text if text.starts_with(CIPHERTEXT) => builder.omit(Omission::ENCRYPTED),
+            text => text,
         },
-        _ => Err(part.get("type").unsupported_value()),
-    });
-    Ok(texts.collect::<Result<Vec<String>>>()?.join("\n"))
+        _ => return Err(part.get("type").unsupported_value()),
+    };
+    Ok(text.into())
+}
+
+/// `content` after these words.
+pub(super) fn introduced(words: String, content: Content) -> Content {
+    Content::join([words.into(), content], "")
 }
 
 /// Chat Completions nests what Responses has flat, under the name of its type.

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use hone_chat::{Call, Conversation, Message, Tool, lark_of_regex};
+use hone_chat::{Call, Content, Conversation, Message, Tool, lark_of_regex};
 use serde_json::json;
 
-use super::request_fields::{INPUT, answer_schema, custom_tool_call, flat_name, named_tool, text};
-use crate::conversation_builder::{ConversationBuilder, Omission};
+use super::request_fields::{INPUT, answer_schema, content, custom_tool_call, flat_name, introduced, named_tool, text};
+use crate::conversation_builder::ConversationBuilder;
 use crate::error::Result;
 use crate::json::Field;
+use crate::omission::Omission;
 use crate::tool_definitions::{is_direct, paragraphs, read_name, read_tool};
 
 /// How the client knows a tool.
@@ -54,15 +55,15 @@ impl InputReader {
                 return Ok(());
             }
             "function_call_output" | "custom_tool_call_output" => {
-                let mut text = text(&item.get("output"), &mut self.builder)?;
+                let mut text = content(&item.get("output"), &mut self.builder)?;
                 // Only its name tells what a result without a call is of.
                 if !item.get("call_id").is_given() && item.get("name").is_given() {
-                    text = format!("{}: {text}", named_tool(&item)?);
+                    text = introduced(format!("{}: ", named_tool(&item)?), text);
                 }
                 Message::Tool { call_id: id()?, text }
             }
             "tool_search_output" => {
-                Message::Tool { call_id: id()?, text: self.define(&item.get("tools"))? }
+                Message::Tool { call_id: id()?, text: self.define(&item.get("tools"))?.into() }
             }
             "additional_tools" => Message::System(self.define(&item.get("tools"))?),
             "configuration_update" => {
@@ -70,7 +71,7 @@ impl InputReader {
                 return configure(&item, &mut self.settings);
             }
             "compaction" | "compaction_summary" | "context_compaction" => {
-                Message::System(self.builder.omit(Omission::Encrypted))
+                Message::System(self.builder.omit(Omission::ENCRYPTED))
             }
             // Left from turns that OpenAI's own models took.
             "web_search_call" | "file_search_call" | "image_generation_call" => return Ok(()),
@@ -81,10 +82,15 @@ impl InputReader {
     }
 
     fn message(&mut self, item: &Field) -> Result<()> {
-        let text = text(&item.get("content"), &mut self.builder)?;
-        match item.get("role").string()?.as_str() {
+        let (role, said) = (item.get("role").string()?, item.get("content"));
+        if role == "user" {
+            let content = content(&said, &mut self.builder)?;
+            self.builder.messages.push(Message::User(content));
+            return Ok(());
+        }
+        let text = text(&said, &mut self.builder)?;
+        match role.as_str() {
             "system" | "developer" => self.builder.messages.push(Message::System(text)),
-            "user" => self.builder.messages.push(Message::User(text)),
             "assistant" => self.builder.extend_turn(String::new(), text, Vec::new(), "\n\n"),
             _ => return Err(item.get("role").unsupported_value()),
         }
@@ -92,11 +98,11 @@ impl InputReader {
     }
 
     /// What one of Codex's agents tells another.
-    fn agent_message(&mut self, item: &Field) -> Result<String> {
-        let text = text(&item.get("content"), &mut self.builder)?;
+    fn agent_message(&mut self, item: &Field) -> Result<Content> {
+        let content = content(&item.get("content"), &mut self.builder)?;
         Ok(match item.get("author").optional::<String>()? {
-            Some(author) => format!("Message from the agent {author}:\n{text}"),
-            None => text,
+            Some(author) => introduced(format!("Message from the agent {author}:\n"), content),
+            None => content,
         })
     }
 

@@ -5,12 +5,13 @@ use hone_chat::{Conversation, Input, Message, Request};
 use super::request_fields::tool_choice;
 use super::responses_input::{InputReader, configure};
 use super::responses_reply::ResponseWriter;
+use crate::conversation_builder::ConversationBuilder;
 use crate::error::Result;
 use crate::json::Field;
 use crate::reply::ParsedRequest;
 use crate::sampling_options::options;
 
-pub(crate) fn parse(body: &Field, model: &str) -> Result<ParsedRequest> {
+pub(crate) fn parse(body: &Field, model: &str, sees_images: bool) -> Result<ParsedRequest> {
     for key in ["previous_response_id", "conversation", "prompt"] {
         body.refuse(&[key]).map_err(|_| {
             body.get(key).invalid("is not supported, since nothing is stored: send the whole input")
@@ -23,12 +24,13 @@ pub(crate) fn parse(body: &Field, model: &str) -> Result<ParsedRequest> {
         ..Conversation::default()
     };
     configure(body, &mut settings)?;
-    let mut reader = InputReader { settings, ..InputReader::default() };
+    let builder = ConversationBuilder::new(sees_images);
+    let mut reader = InputReader { builder, settings, ..InputReader::default() };
     reader.declare(&body.get("tools"))?;
     reader.builder.messages.extend(body.get("instructions").optional()?.map(Message::System));
     match body.get("input") {
         input if input.is_array() => input.items()?.try_for_each(|item| reader.item(item))?,
-        input => reader.builder.messages.push(Message::User(input.required()?)),
+        input => reader.builder.messages.push(Message::User(input.required::<String>()?.into())),
     }
     let InputReader { builder, settings, declared } = reader;
     let (conversation, notices) = builder.finish(settings)?;
