@@ -19,6 +19,7 @@ pub const CLOSE: Icon = Icon("m6 6 12 12M18 6 6 18");
 pub const COMPASS: Icon = Icon("M12 3a9 9 0 1 0 .1 0M15.5 8.5l-2 5-5 2 2-5z");
 pub const COPY: Icon = Icon("M9 9h11v11H9zM5 15H4V4h11v1");
 pub const DOWNLOAD: Icon = Icon("M12 4v11M7 10l5 5 5-5M5 20h14");
+pub const IMAGE: Icon = Icon("M4 5h16v14H4zM4 16l5-5 4 4 2.5-2.5L20 17M15.5 9v.1");
 pub const KEY: Icon = Icon("M7.5 12a4 4 0 1 0 .1 0M10.5 13 20 4M16 8l3 3");
 pub const MEMORY: Icon =
     Icon("M3 6h18v10H3zM8 10v2M12 10v2M16 10v2M6 16v3M10 16v3M14 16v3M18 16v3");

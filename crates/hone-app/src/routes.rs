@@ -15,6 +15,7 @@ const STYLE: &str = "text/css; charset=utf-8";
 const IMAGE: &str = "image/svg+xml";
 const FILES: &[(&str, &str, &str)] = &[
     ("main.js", SCRIPT, include_str!("assets/main.js")),
+    ("attachments.js", SCRIPT, include_str!("assets/attachments.js")),
     ("chat.js", SCRIPT, include_str!("assets/chat.js")),
     ("controls.js", SCRIPT, include_str!("assets/controls.js")),
     ("dom.js", SCRIPT, include_str!("assets/dom.js")),

@@ -31,6 +31,12 @@ impl App {
     /// The models that can run.
     pub(crate) fn offered(&self) -> Vec<ServedModel> {
         let models = self.host.list().into_iter().filter(|model| model.window > 0);
-        models.map(|model| ServedModel { id: model.id, window: model.window }).collect()
+        models
+            .map(|model| ServedModel {
+                id: model.id,
+                window: model.window,
+                sees_images: model.sees_images,
+            })
+            .collect()
     }
 }

@@ -45,8 +45,8 @@ const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }
 const TRANSCRIPT: &str = "{% for message in messages %}{{ message.role | title }}: \
 {{ message.content }}\n\n{% endfor %}Assistant:";
 const TRANSCRIPT_STOP: &str = "\n\nUser:";
-const NO_INFILL: &str = "this model cannot complete code in the middle, since it has no tokens for \
-    a prefix, a suffix and a middle: use one that has, such as a Qwen model";
+const NO_INFILL: &str = "a suffix is not supported by this model, which has no fill-in-the-middle \
+    tokens: use one that has, such as a Qwen model";
 
 pub struct Chat {
     pub(crate) tokenizer: Arc<Tokenizer>,
@@ -214,7 +214,10 @@ impl Chat {
     }
 
     /// The escaped prompt, its images, and what its reply may hold.
-    fn rules(&self, mut conversation: Conversation) -> Result<(String, Vec<Image>, ReplyRules), Failure> {
+    fn rules(
+        &self,
+        mut conversation: Conversation,
+    ) -> Result<(String, Vec<Image>, ReplyRules), Failure> {
         let invalid = |problem: &str| Failure::Invalid(problem.into());
         if conversation.messages.is_empty() {
             return Err(invalid("the conversation has no messages"));
@@ -238,9 +241,10 @@ impl Chat {
         // The answer has begun, so the time for reasoning is past.
         let continued = (!prefill.is_empty()).then_some(Effort::None);
         conversation.effort = continued.or(conversation.effort_or(self.effort));
-        let (mut prompt, images) = self.renderer.render(&conversation, &self.escaper).map_err(|problem| {
-            invalid(&format!("the model's chat template refuses this conversation: {problem}"))
-        })?;
+        let (mut prompt, images) =
+            self.renderer.render(&conversation, &self.escaper).map_err(|problem| {
+                invalid(&format!("the model's chat template refuses this conversation: {problem}"))
+            })?;
 
         let mut rules = ReplyRules::of_tool_choice(&conversation)?;
         rules.single_call |= conversation.single_call || *self.syntax.calls == BARE_JSON;

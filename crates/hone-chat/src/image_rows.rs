@@ -63,7 +63,8 @@ impl ImageRows {
 /// This decodes, so it comes after every cheaper check.
 pub(crate) fn refuse_damaged(images: &[PromptImage]) -> Result<(), Failure> {
     (1..).zip(images).try_for_each(|(number, it)| {
-        let named = |error| Failure::Invalid(format!("image {number} of {}: {error}", images.len()));
+        let named =
+            |error| Failure::Invalid(format!("image {number} of {}: {error}", images.len()));
         it.image.check().map_err(named)
     })
 }

@@ -60,10 +60,11 @@ impl InfillTokens {
     /// `named` gives the token that the model's files name so. `None` if one of the three that
     /// every prompt needs is lacking.
     pub fn find(tokenizer: &Tokenizer, named: impl Fn(&str) -> Option<u32>) -> Option<Self> {
-        let [prefix, suffix, middle, padding, repository, file] = TOKENS.map(|(keys, spellings)| {
-            let spelled = || spellings.iter().find_map(|it| tokenizer.added_token(it));
-            keys.iter().find_map(|key| named(key)).or_else(spelled)
-        });
+        let [prefix, suffix, middle, padding, repository, file] =
+            TOKENS.map(|(keys, spellings)| {
+                let spelled = || spellings.iter().find_map(|it| tokenizer.added_token(it));
+                keys.iter().find_map(|key| named(key)).or_else(spelled)
+            });
         Some(Self { prefix: prefix?, suffix: suffix?, middle: middle?, padding, repository, file })
     }
 

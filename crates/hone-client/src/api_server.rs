@@ -80,7 +80,9 @@ impl ApiServer {
         let list: Value = serde_json::from_slice(&body).unwrap_or_default();
         let model = |entry: &Value| {
             let (id, window) = (entry["id"].as_str()?, entry["context_length"].as_u64()?);
-            Some(ServedModel { id: id.into(), window: window as usize })
+            let sees_images =
+                entry["input_modalities"].as_array().is_some_and(|it| it.contains(&"image".into()));
+            Some(ServedModel { id: id.into(), window: window as usize, sees_images })
         };
         let models = list["data"].as_array().and_then(|data| data.iter().map(model).collect());
         models.map_or(ServerState::Foreign, ServerState::Serving)

@@ -1,6 +1,7 @@
 //! The server and models that an agent is connected to.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
@@ -19,6 +20,8 @@ pub struct Target {
 pub struct ServedModel {
     pub id: String,
     pub window: usize,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sees_images: bool,
 }
 
 impl Target {
@@ -37,6 +40,14 @@ impl Target {
 }
 
 impl ServedModel {
+    /// An agent's `entry` for the model, with `key` set if the model sees.
+    pub(crate) fn with_images(&self, mut entry: Value, key: &str, value: Value) -> Value {
+        if self.sees_images {
+            entry[key] = value;
+        }
+        entry
+    }
+
     /// Agents hold this much of the window back, so it must leave most for the conversation.
     pub(crate) fn output_limit(&self) -> usize {
         (self.window / 4).clamp(1, 32_000)

@@ -56,6 +56,10 @@ pub fn check(
         Some(now) if now.window != model.window => {
             stale(&format!("{id} now has a window of {} tokens", now.window))
         }
+        Some(now) if now.sees_images != model.sees_images => stale(&format!(
+            "{id} {} images",
+            if now.sees_images { "now sees" } else { "no longer sees" }
+        )),
         Some(_) => match connections.stale_reason(agent)? {
             Some(why) => stale(&why),
             None => Ok(format!("connected to {id} at {url}")),

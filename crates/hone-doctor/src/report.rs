@@ -50,7 +50,11 @@ pub fn run_checks() -> Result<Vec<Check>> {
             Some(loaded) => LocalServer::slowdowns_of(loaded),
             None => plan.as_ref().map(Plan::slowdowns).unwrap_or_default(),
         };
-        let served = plan.map(|plan| ServedModel { id: plan.id, window: plan.budget.window });
+        let served = plan.map(|plan| ServedModel {
+            id: plan.id,
+            window: plan.budget.window,
+            sees_images: model.sees_images(),
+        });
         usable.extend(served.clone());
         let verdict = served.map(|it| format!("runs with a window of {} tokens", it.window));
         checks.push(Check { slowdowns, ..Check::new(&model.id, verdict) });

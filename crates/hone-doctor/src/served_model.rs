@@ -9,5 +9,5 @@ use hone_store::Model;
 /// A model with the window that the server will give it.
 pub fn served_model(config: &Config, model: &Model, flags: &LoadSettings) -> Result<ServedModel> {
     let plan = Plan::new(model, config.resolve(Some(&model.id), flags))?;
-    Ok(ServedModel { id: plan.id, window: plan.budget.window })
+    Ok(ServedModel { id: plan.id, window: plan.budget.window, sees_images: model.sees_images() })
 }

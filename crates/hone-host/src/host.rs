@@ -100,6 +100,7 @@ impl Models for Host {
     fn list(&self) -> Vec<ModelInfo> {
         let describe = |setup: ModelConfig| ModelInfo {
             window: self.registry.offer(&setup).map_or(0, |offer| offer.budget.window),
+            sees_images: setup.chat.images.is_some(),
             aliases: setup.served.aliases.unwrap_or_default(),
             id: setup.id,
         };
@@ -135,7 +136,11 @@ impl Models for Host {
     }
 
     fn codex_catalogue(&self, models: &[ModelInfo]) -> Value {
-        let served = |it: &ModelInfo| ServedModel { id: it.id.clone(), window: it.window };
+        let served = |it: &ModelInfo| ServedModel {
+            id: it.id.clone(),
+            window: it.window,
+            sees_images: it.sees_images,
+        };
         codex_catalogue(Vec::from_iter(models.iter().map(served)).iter())
     }
 

@@ -24,6 +24,7 @@ pub struct ModelConfig {
     pub path: PathBuf,
     /// Changes when the model's files do.
     pub stamp: String,
+    pub encoder_stamp: Option<String>,
     /// Changes with what Ollama adds to its files.
     pub modelfile: String,
     pub load: LoadSettings,

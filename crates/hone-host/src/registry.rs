@@ -51,6 +51,7 @@ impl ModelRegistry {
         stored.retain(|it| !self.named.iter().any(|named| named.id.eq_ignore_ascii_case(&it.id)));
         let setup = |model: Model| ModelConfig {
             stamp: model_files::stamp(&model.path),
+            encoder_stamp: model.encoder().map(|path| model_files::stamp(&path)),
             load: config.resolve(Some(&model.id), &self.flags.0),
             served: config.resolve(Some(&model.id), &self.flags.1),
             chat: config.chat_settings(&model),

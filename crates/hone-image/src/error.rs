@@ -4,6 +4,8 @@ use crate::limits::{MAX_FILE_BYTES, MAX_IMAGES, MAX_PIXELS, MAX_TOTAL_PIXELS};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ImageError {
+    #[error("the image cannot be read: {0}")]
+    Unreadable(String),
     #[error("the image is no valid base64: encode the file's bytes again")]
     Base64,
     #[error("the image is no PNG, JPEG, WebP or GIF file: convert it to one")]

@@ -1,7 +1,9 @@
 //! An image as the user's file holds it. Only its header is read until its pixels are asked for.
 
 use std::fmt;
-use std::io::Cursor;
+use std::fs::File;
+use std::io::{Cursor, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -48,6 +50,14 @@ impl Image {
         let (width, height) =
             if QUARTER_TURNS.contains(&orientation) { (height, width) } else { (width, height) };
         Ok(Self { hash: xxh3_128(&bytes), bytes: bytes.into(), format, orientation, width, height })
+    }
+
+    pub fn open(path: &Path) -> Result<Self, ImageError> {
+        let mut bytes = Vec::new();
+        let most = MAX_FILE_BYTES as u64 + 1;
+        let read = File::open(path).and_then(|file| file.take(most).read_to_end(&mut bytes));
+        read.map_err(|error| ImageError::Unreadable(error.to_string()))?;
+        Self::new(bytes)
     }
 
     /// Line breaks, which the `base64` command writes, are passed over.

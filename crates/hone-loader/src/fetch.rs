@@ -4,12 +4,38 @@ use std::time::Instant;
 
 use hone_messages::{ProgressLine, Result, Size, note, seconds};
 use hone_settings::store;
-use hone_store::Model;
+use hone_store::{Model, Progress, StoreError};
 
 /// Finds a model, and downloads it with progress if need be.
 pub fn fetch(name: &str) -> Result<Model> {
+    let (model, fetched) = with_progress(name, |report| store().fetch(name, report))?;
+    if let Some(fetched) = fetched {
+        note!("Fetched {} {fetched}", model.id);
+    }
+    Ok(model)
+}
+
+/// For a model that was stored without its encoder. It is of use even if the hub is out of reach.
+pub fn fetch_encoder(model: &Model) -> Result<()> {
+    let name = format!("the image encoder of {}", model.id);
+    match with_progress(&name, |report| store().fetch_encoder(model, report)) {
+        Ok(((), Some(fetched))) => note!("Fetched {name} {fetched}"),
+        Ok(((), None)) => {}
+        Err(error) if error.is_unanswered() => {
+            note!("warning: if {} has an image encoder, that is not fetched: {error}", model.id);
+        }
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+/// Also gives the size and the time, if anything was downloaded.
+fn with_progress<T>(
+    name: &str,
+    download: impl FnOnce(&mut dyn FnMut(Progress)) -> Result<T, StoreError>,
+) -> Result<(T, Option<String>), StoreError> {
     let (start, mut line, mut fetched) = (Instant::now(), ProgressLine::default(), None);
-    let model = store().fetch(name, &mut |progress| {
+    let result = download(&mut |progress| {
         let [done, total] = [progress.done, progress.total].map(|it| Size(it as usize));
         if let Some(left) = progress.waiting_seconds {
             return line.show(|| format!("Fetching {name}: the hub asks for a wait of {left} s"));
@@ -25,10 +51,6 @@ pub fn fetch(name: &str) -> Result<Model> {
             format!("Fetching {name}: {done} of {total}{}", pace.unwrap_or_default())
         });
     })?;
-    drop(line);
-    if let Some(bytes) = fetched {
-        let time = seconds(start.elapsed().as_secs_f64());
-        note!("Fetched {} ({}) in {time}", model.id, Size(bytes as usize));
-    }
-    Ok(model)
+    let time = seconds(start.elapsed().as_secs_f64());
+    Ok((result, fetched.map(|bytes| format!("({}) in {time}", Size(bytes as usize)))))
 }

@@ -17,7 +17,7 @@ mod step_timer;
 mod tuning;
 mod tuning_gains;
 
-pub use fetch::fetch;
+pub use fetch::{fetch, fetch_encoder};
 pub use memory_budget::Budget;
 pub use plan::Plan;
 pub use reload::Reload;

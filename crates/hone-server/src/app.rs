@@ -5,8 +5,8 @@ use axum::response::{IntoResponse, Response};
 use hone_chat::Failure;
 
 /// Nothing from elsewhere, no inline script, and no other site's frame around the buttons.
-const POLICY: &str =
-    "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 pub trait App: Send + Sync {
     /// The page that holds the rest. It and the files are the same on every server, so they are

@@ -82,7 +82,8 @@ impl InfillWriter {
             "tokens_cached": summary.prompt_tokens + summary.generated_tokens.saturating_sub(1),
             "timings": timings(&[summary], 1),
         });
-        let field = |path: &String| Some((path.clone(), result.pointer(&format!("/{path}"))?.clone()));
+        let field =
+            |path: &String| Some((path.clone(), result.pointer(&format!("/{path}"))?.clone()));
         if self.fields.is_empty() { result } else { self.fields.iter().filter_map(field).collect() }
     }
 }

@@ -58,7 +58,10 @@ pub(crate) fn list(source: &dyn Models, prefix: &str) -> Value {
     })
 }
 
-pub(crate) fn entry(ModelInfo { id, aliases, window, sees_images }: &ModelInfo, prefix: &str) -> Value {
+pub(crate) fn entry(
+    ModelInfo { id, aliases, window, sees_images }: &ModelInfo,
+    prefix: &str,
+) -> Value {
     json!({
         "id": format!("{prefix}{id}"),
         "object": "model",

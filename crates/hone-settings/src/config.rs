@@ -117,7 +117,8 @@ impl Config {
             ..Default::default()
         });
         let sampling = settings.sampling.or(own.sampling).or(sampling.unwrap_or_default());
-        hone_chat::Settings { template, sampling, defaults: own.defaults, ..settings }
+        let images = model.image_layout().unwrap_or_default();
+        hone_chat::Settings { template, sampling, defaults: own.defaults, images, ..settings }
     }
 }
 

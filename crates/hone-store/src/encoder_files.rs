@@ -5,11 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::file_selection::{CONFIG_FILE, has_label, is_gguf_model, is_type_name, model_id};
+use crate::hub::RemoteFile;
 
 /// Of an encoder's files, the first of these is taken.
 const PREFERRED: [&str; 4] = ["F16", "BF16", "Q8_0", "F32"];
 /// Words in an encoder's name that say nothing about its model.
 const FILLERS: [&str; 6] = ["mmproj", "model", "ggml", "gguf", "vision", "ud"];
+/// How a safetensors model prepares its images.
+const PROCESSOR_FILES: [&str; 2] = ["preprocessor_config.json", "processor_config.json"];
 
 /// The encoder that lies with a model: inside a safetensors folder, or beside a GGUF file.
 pub fn beside(model: &Path) -> Option<PathBuf> {
@@ -29,9 +32,24 @@ pub fn beside(model: &Path) -> Option<PathBuf> {
     in_folder(folder, name).or_else(|| has_type_folder().and(in_folder(folder.parent()?, name)))
 }
 
+/// What a repository has for the images of the model whose first file is `model`.
+pub fn published(model: &str, listing: &[RemoteFile]) -> Vec<String> {
+    let paths = Vec::from_iter(listing.iter().map(|file| file.path.as_str()));
+    let files = match model {
+        CONFIG_FILE => PROCESSOR_FILES.into_iter().filter(|it| paths.contains(it)).collect(),
+        _ => Vec::from_iter(select(model, &paths)),
+    };
+    files.into_iter().map(String::from).collect()
+}
+
+/// Whether [`published`] may name it.
+pub fn is_for_images(path: &str) -> bool {
+    is_encoder(path) || PROCESSOR_FILES.contains(&path)
+}
+
 /// The encoder for `model` among the files of its folder or repository. One that is named for a
 /// model serves only that. One such as `mmproj-F16.gguf` serves where there is no other model.
-pub fn select<'a>(model: &str, paths: &[&'a str]) -> Option<&'a str> {
+fn select<'a>(model: &str, paths: &[&'a str]) -> Option<&'a str> {
     let own = words(model_id(model));
     let mut models = paths.iter().filter(|it| is_gguf_model(it)).map(|it| words(model_id(it)));
     let is_alone = models.all(|other| other.is_subset(&own) || own.is_subset(&other));

@@ -68,6 +68,15 @@ impl MissingModel {
 }
 
 impl StoreError {
+    /// The hub could not be reached, or would not give what was asked for.
+    pub fn is_unanswered(&self) -> bool {
+        use StoreError::{Gated, Network, PinGone, RateLimited, Status};
+        matches!(
+            self,
+            Network { .. } | Status { .. } | RateLimited { .. } | Gated { .. } | PinGone { .. }
+        )
+    }
+
     /// The user's next step.
     pub fn hint(&self) -> Option<String> {
         Some(match self {

@@ -129,7 +129,7 @@ struct Turn {
 fn history(turns: Vec<Turn>) -> Result<Vec<Message>, String> {
     let message = |Turn { role, content: text }| match role.as_str() {
         "system" => Ok(Message::System(text)),
-        "user" => Ok(Message::User(text)),
+        "user" => Ok(Message::User(text.into())),
         "assistant" => Ok(Message::Assistant { reasoning: String::new(), text, calls: Vec::new() }),
         _ => Err(format!("MESSAGE {role} is not supported")),
     };

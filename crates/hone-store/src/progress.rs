@@ -14,3 +14,11 @@ pub struct Progress {
     /// The hub has asked for a wait, of which this much is left.
     pub waiting_seconds: Option<u64>,
 }
+
+impl Progress {
+    /// As a part of one download with the finished `earlier` one.
+    pub(crate) fn after(self, earlier: Self) -> Self {
+        let (done, total) = (earlier.total + self.done, earlier.total + self.total);
+        Self { done, total, resumed: earlier.resumed + self.resumed, ..self }
+    }
+}

@@ -150,9 +150,10 @@ impl TargetFlags {
     ) -> Result<(Vec<ServedModel>, Option<Model>)> {
         match (self.find()?, &self.model, self.load.context) {
             (Some(file), ..) => Ok((vec![served_model(config, &file, &self.load)?], Some(file))),
-            (None, Some(id), Some(window)) => {
-                Ok((vec![ServedModel { id: id.clone(), window: window.get() }], None))
-            }
+            (None, Some(id), Some(window)) => Ok((
+                vec![ServedModel { id: id.clone(), window: window.get(), sees_images: false }],
+                None,
+            )),
             _ => Err(ServerState::Down
                 .problem(server)
                 .hint("start it, or give both --model and its --context")),
@@ -182,7 +183,7 @@ pub fn by_name() -> impl TypedValueParser<Value = &'static Agent> {
     })
 }
 
-pub fn warn_of_small_window(agent: &Agent, ServedModel { id, window }: &ServedModel) {
+pub fn warn_of_small_window(agent: &Agent, ServedModel { id, window, .. }: &ServedModel) {
     if *window < agent.min_window {
         let Agent { title, min_window, .. } = agent;
         note!(

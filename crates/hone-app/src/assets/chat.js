@@ -1,11 +1,14 @@
 // The Chat page's conversation, with its model and draft. They outlive a visit to another page,
 // but not a reload.
 
+import { attach, attached, mountAttachments, picture } from "./attachments.js";
 import { copyOf, on, part, patch } from "./dom.js";
 import { call, explain, post, Refusal } from "./server.js";
 
 /**
  * @typedef {{role: string, content: string, reasoning_content?: string}} Message
+ * @typedef {import("./attachments.js").Attachment} Attachment
+ * @typedef {Message & {images?: Attachment[]}} Turn
  * @typedef {{cache_n: number, prompt_n: number, prompt_ms: number, predicted_n: number,
  *   predicted_ms: number}} Timings
  * @typedef {{choices?: {delta: Partial<Message>, finish_reason?: string | null}[],
@@ -16,7 +19,7 @@ import { call, explain, post, Refusal } from "./server.js";
 /** How far from the end the user may have scrolled, and still be taken along. */
 const FOLLOW_PIXELS = 120;
 const transcript = document.createElement("div");
-/** @type {Message[]} */
+/** @type {Turn[]} */
 let messages = [];
 /** @type {AbortController | null} */
 let running = null;
@@ -39,6 +42,7 @@ export function mountChat() {
     return;
   }
   model = chosenModel();
+  mountAttachments();
   if (transcript.isConnected) return;
   place.append(transcript);
   setDraft(draft);
@@ -54,7 +58,8 @@ on("input", "#composer textarea", (input) => {
 });
 on("submit", "#composer", () => {
   if (running || !draft.trim()) return;
-  ask(draft);
+  ask(draft, attached());
+  attach([]);
   setDraft("");
 });
 on("keydown", "#composer textarea", (_, event) => {
@@ -62,7 +67,7 @@ on("keydown", "#composer textarea", (_, event) => {
   event.preventDefault();
   part(document, "#send").click();
 });
-on("click", "[data-opener]", (button) => running || ask(button.textContent));
+on("click", "[data-opener]", (button) => running || ask(button.textContent, []));
 on("click", "#stop", () => running?.abort());
 on("click", "#new-chat", () => {
   running?.abort();
@@ -82,14 +87,18 @@ function setDraft(text) {
   if (input instanceof HTMLTextAreaElement) input.value = text;
 }
 
-/** @param {string} content */
-async function ask(content) {
+/**
+ * @param {string} content
+ * @param {Attachment[]} images
+ */
+async function ask(content, images) {
   const [question, reply] = [copyOf("question"), copyOf("reply")];
-  const [history, asked] = [messages, { role: "user", content }];
-  const body = { model: chosenModel(), messages: alternating([...history, asked]), stream: true };
+  const [history, asked] = [messages, { role: "user", content, images }];
+  const turns = alternating([...history, asked]).map(withParts);
+  const body = { model: chosenModel(), messages: turns, stream: true };
   const answer = { role: "assistant", content: "", reasoning_content: "" };
   const draw = drawer(reply, answer);
-  question.textContent = content;
+  question.append(...images.map(picture), content);
   reply.ariaBusy = "true";
   transcript.append(question, reply);
   scrollToEnd();
@@ -104,6 +113,7 @@ async function ask(content) {
   const isRefused = Boolean(error) && !answer.content;
   if (!isRefused) history.push(asked);
   else if (!draft) setDraft(content);
+  if (isRefused) attach([...images, ...attached()]);
   if (answer.content) history.push(answer);
   running = null;
   const isTooLong = error instanceof Refusal && error.code === "context_length_exceeded";
@@ -124,18 +134,30 @@ async function ask(content) {
 /**
  * A question that was stopped before its first word has no answer, and joins the next one. Many
  * templates refuse two turns of one role in a row.
- * @param {Message[]} turns
- * @returns {Message[]}
+ * @param {Turn[]} turns
+ * @returns {Turn[]}
  */
 function alternating(turns) {
-  /** @type {Message[]} */
+  /** @type {Turn[]} */
   const joined = [];
   for (const turn of turns) {
     const last = joined.at(-1);
-    if (last?.role === turn.role) last.content += `\n\n${turn.content}`;
-    else joined.push({ ...turn });
+    if (last?.role === turn.role) {
+      last.content += `\n\n${turn.content}`;
+      last.images = [...(last.images ?? []), ...(turn.images ?? [])];
+    } else joined.push({ ...turn });
   }
   return joined;
+}
+
+/**
+ * @param {Turn} turn
+ * @returns {object} The API's message.
+ */
+function withParts({ images = [], ...message }) {
+  if (!images.length) return message;
+  const parts = images.map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  return { ...message, content: [...parts, { type: "text", text: message.content }] };
 }
 
 /**

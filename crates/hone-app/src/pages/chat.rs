@@ -10,6 +10,7 @@ const OPENERS: [&str; 3] = [
     "Explain what a git rebase does, in three steps.",
     "Compare TCP and UDP in a short table.",
 ];
+const IMAGE_TYPES: &str = "image/png,image/jpeg,image/webp,image/gif";
 
 pub fn page(app: &App, wanted: Option<&str>, loaded: &[WorkerStatus]) -> Markup {
     let models = app.offered();
@@ -24,6 +25,7 @@ pub fn page(app: &App, wanted: Option<&str>, loaded: &[WorkerStatus]) -> Markup 
     // A conversation never moves to another model by itself, even if its own has gone.
     let model = wanted.unwrap_or(likely);
     let gone = Some(model).filter(|id| !is_offered(id));
+    let sees_images = models.iter().any(|it| it.id == model && it.sees_images);
     let loading = loaded.iter().find(|it| it.offer.setup.id == model).and_then(widgets::loading);
     html! {
         div #chat {
@@ -50,7 +52,12 @@ pub fn page(app: &App, wanted: Option<&str>, loaded: &[WorkerStatus]) -> Markup 
                         }))
                     }
                 }
+                div #attachments data-own {}
                 form #composer {
+                    @if sees_images {
+                        input #image-files type="file" accept=(IMAGE_TYPES) multiple hidden;
+                        button #attach type="button" aria-label="Attach images" { (icons::IMAGE) }
+                    }
                     textarea name="message" rows="1" required aria-label="Message"
                         placeholder={ "Message " (model) } {}
                     button #send .primary aria-label="Send" { (icons::SEND) }
@@ -64,6 +71,9 @@ pub fn page(app: &App, wanted: Option<&str>, loaded: &[WorkerStatus]) -> Markup 
 pub fn templates() -> Markup {
     html! {
         template #question { article.question aria-label="You" {} }
+        template #attachment {
+            div.attachment { button type="button" { (icons::CLOSE) } }
+        }
         template #reply {
             article.reply aria-label="The model" {
                 details.reasoning hidden { summary { "Reasoning" } div {} }

@@ -128,7 +128,7 @@ fn hide(chat: &Chat, facts: &[String], filler: &[u32]) -> String {
 fn prepare(chat: &Chat, context: &str, question: &Question) -> Result<(Vec<u32>, usize)> {
     let (reasoning, text, calls) = (String::new(), question.lead.clone(), Vec::new());
     let messages = vec![
-        Message::User(format!("{context}\n\n{}", question.text)),
+        Message::User(format!("{context}\n\n{}", question.text).into()),
         Message::Assistant { reasoning, text, calls },
     ];
     let input =

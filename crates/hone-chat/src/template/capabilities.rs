@@ -57,12 +57,15 @@ impl Capabilities {
             message["content"] = parts(["probe_before", "probe_after"]);
             message
         };
-        let shows_image = |messages: &[Value]| {
-            image.is_some_and(|it| shows(messages, &["probe_before", it]))
-        };
+        let shows_image =
+            |messages: &[Value]| image.is_some_and(|it| shows(messages, &["probe_before", it]));
         Self {
             images: shows_image(&[with_image(user())]),
-            result_images: shows_image(&[user(), calling(&["probe_a"]), with_image(result.clone())]),
+            result_images: shows_image(&[
+                user(),
+                calling(&["probe_a"]),
+                with_image(result.clone()),
+            ]),
             system: shows(&[system(), user()], &["probe_system"]),
             later_system: shows(&[user(), system()], &["probe_user", "probe_system"]),
             repeats: shows(

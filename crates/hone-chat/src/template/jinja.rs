@@ -66,7 +66,8 @@ impl Template {
     /// Has texts handed over as lists of one part, if the template shows them only then.
     pub(crate) fn with_parts_if_needed(mut self) -> Self {
         let probe = json!({"messages": [{"role": "user", "content": "probe_text"}]});
-        let shows_text = |this: &Self| this.render(&probe).is_ok_and(|it| it.contains("probe_text"));
+        let shows_text =
+            |this: &Self| this.render(&probe).is_ok_and(|it| it.contains("probe_text"));
         self.needs_parts = !shows_text(&self);
         self.needs_parts = self.needs_parts && shows_text(&self);
         self

@@ -24,11 +24,16 @@ pub(crate) struct PromptRenderer {
 }
 
 impl PromptRenderer {
-    pub fn new(template: Template, syntax: Syntax, images: Option<ImageLayout>) -> Result<Self, String> {
+    pub fn new(
+        template: Template,
+        syntax: Syntax,
+        images: Option<ImageLayout>,
+    ) -> Result<Self, String> {
         let template = template.with_parts_if_needed();
         let hello = json!({"messages": [text_message("user", "hello")]});
         template.render(&hello)?;
-        let supports = Capabilities::probe(&template, syntax, images.as_ref().map(ImageLayout::placeholder));
+        let supports =
+            Capabilities::probe(&template, syntax, images.as_ref().map(ImageLayout::placeholder));
         let mut this = Self { template, syntax, supports, images, efforts: Vec::new() };
         let mut prompts = Vec::new();
         for effort in [Effort::Low, Effort::Medium, Effort::High, Effort::XHigh] {
@@ -109,7 +114,12 @@ impl PromptRenderer {
         Ok((self.template.render(&variables)?, images))
     }
 
-    fn escape(&self, message: &Message, escaper: &TokenEscaper, marks: &mut ImageMarks) -> Message<String> {
+    fn escape(
+        &self,
+        message: &Message,
+        escaper: &TokenEscaper,
+        marks: &mut ImageMarks,
+    ) -> Message<String> {
         match message {
             Message::System(text) => Message::System(escaper.escape(text)),
             Message::User(content) => Message::User(marks.mark(content, escaper)),

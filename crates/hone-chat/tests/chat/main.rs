@@ -3,6 +3,7 @@
 mod calls;
 mod families;
 mod grammars;
+mod images;
 mod model_files;
 mod prompts;
 mod random_schemas;

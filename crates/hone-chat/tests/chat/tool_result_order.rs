@@ -12,7 +12,7 @@ fn calling(ids: &[&str]) -> Message {
 }
 
 fn result(id: &str, number: u32) -> Message {
-    Message::Tool { call_id: id.into(), text: format!("result_{id}{number}") }
+    Message::Tool { call_id: id.into(), text: format!("result_{id}{number}").into() }
 }
 
 /// The calls, results and notes of the prompt, in its order.

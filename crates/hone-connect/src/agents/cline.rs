@@ -54,10 +54,13 @@ fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
             "maxTokens": model.output_limit(),
         },
     });
-    let limits = |model: &ServedModel| json!({"contextWindow": model.window, "maxTokens": model.output_limit()});
+    let describe = |model: &ServedModel| {
+        let limits = json!({"contextWindow": model.window, "maxTokens": model.output_limit()});
+        model.with_images(limits, "capabilities", json!(["streaming", "tools", "images"]))
+    };
     let models = json!({
         "provider": {"name": "hone", "baseUrl": target.openai_url(), "defaultModelId": model.id},
-        "models": context.models_by_id(limits),
+        "models": context.models_by_id(describe),
     });
     let version = Key::new(&["version"], 1).with_ownership(Ownership::Required);
     let sub_agents = (2..context.existing.len()).map(|file| {

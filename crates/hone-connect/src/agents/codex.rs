@@ -81,7 +81,7 @@ fn declared_window(model: &ServedModel) -> usize {
 }
 
 fn catalogue_entry((priority, model): (usize, &ServedModel)) -> Value {
-    json!({
+    let entry = json!({
         "slug": model.id,
         "display_name": model.id,
         "supported_reasoning_levels": [],
@@ -95,5 +95,6 @@ fn catalogue_entry((priority, model): (usize, &ServedModel)) -> Value {
         "truncation_policy": {"mode": "tokens", "limit": result_limit(model)},
         "context_window": declared_window(model),
         "experimental_supported_tools": [],
-    })
+    });
+    model.with_images(entry, "input_modalities", json!(["text", "image"]))
 }

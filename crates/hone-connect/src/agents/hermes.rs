@@ -85,6 +85,7 @@ fn settings(context: &KeyContext) -> Vec<Key> {
         Key::provider(&["providers"], entry),
         excluded_providers(context),
     ];
+    keys.extend(target.model.sees_images.then(|| Key::new(&["model", "supports_vision"], true)));
     let on_main_model = |task| Key::new(&["auxiliary", task, "provider"], "main").keeping_local();
     keys.extend(SIDE_TASKS.map(on_main_model));
     context.with_edits(keys, 0, |settings| {

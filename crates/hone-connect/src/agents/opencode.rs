@@ -47,12 +47,20 @@ fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
     if let Some(key) = &context.target.api_key {
         options["apiKey"] = json!(key);
     }
-    let limits = |model: &ServedModel| json!({"limit": {"context": model.window, "output": model.output_limit()}});
+    let describe = |model: &ServedModel| {
+        let limits = json!({"limit": {"context": model.window, "output": model.output_limit()}});
+        let modalities = json!({"input": ["text", "image"], "output": ["text"]});
+        model.with_images(
+            model.with_images(limits, "attachment", true.into()),
+            "modalities",
+            modalities,
+        )
+    };
     let entry = json!({
         "npm": "@ai-sdk/openai-compatible",
         "name": "hone",
         "options": options,
-        "models": context.models_by_id(limits),
+        "models": context.models_by_id(describe),
     });
     let keys = vec![
         context.model_key(&["model"], "hone/"),

@@ -46,13 +46,14 @@ pub fn enable_models(settings: &mut Value) {
 
 pub fn provider_entry(target: &Target) -> Value {
     let entry = |model: &ServedModel| {
-        json!({
+        let entry = json!({
             "id": model.id,
             "name": model.id,
             "reasoning": true,
             "contextWindow": model.window,
             "maxTokens": model.output_limit(),
-        })
+        });
+        model.with_images(entry, "input", json!(["text", "image"]))
     };
     json!({
         "baseUrl": target.openai_url(),

@@ -94,7 +94,7 @@ impl User {
 }
 
 pub fn target(id: &str) -> Target {
-    let model = |id: &str| ServedModel { id: id.into(), window: 100_000 };
+    let model = |id: &str| ServedModel { id: id.into(), window: 100_000, sees_images: false };
     let others = vec![model("it's \"odd\": #1.5")];
     Target {
         url: "http://127.0.0.1:10100".into(),

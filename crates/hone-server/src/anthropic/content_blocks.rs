@@ -161,7 +161,9 @@ impl MessageReader {
             "image" => {
                 let source = block.get("source");
                 let is_url = !source.get("type").is("base64");
-                return self.builder.image(&source.get(if is_url { "url" } else { "data" }), is_url);
+                return self
+                    .builder
+                    .image(&source.get(if is_url { "url" } else { "data" }), is_url);
             }
             "container_upload" => self.builder.omit_file(),
             "compaction" => {
@@ -184,7 +186,8 @@ impl MessageReader {
     fn document(&mut self, block: &Field) -> Result<Content> {
         block.get("citations").refuse(&["enabled"])?;
         let source = block.get("source");
-        let mut all = vec![block.get("title").string()?.into(), block.get("context").string()?.into()];
+        let mut all =
+            vec![block.get("title").string()?.into(), block.get("context").string()?.into()];
         match source.kind()?.as_str() {
             _ if source.is_string() => {
                 all.extend([source.string()?.into(), self.content(&block.get("content"))?]);

@@ -5,7 +5,9 @@ use serde_json::{Map, Value};
 
 use super::chat_reply::ChatMessage;
 use super::choices::{ChoicesWriter, choices_per_prompt};
-use super::request_fields::{answer_schema, content, custom_tool_call, inner, introduced, tool_choice};
+use super::request_fields::{
+    answer_schema, content, custom_tool_call, inner, introduced, tool_choice,
+};
 use crate::conversation_builder::ConversationBuilder;
 use crate::error::Result;
 use crate::json::Field;

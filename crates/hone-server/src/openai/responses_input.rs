@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use hone_chat::{Call, Content, Conversation, Message, Tool, lark_of_regex};
 use serde_json::json;
 
-use super::request_fields::{INPUT, answer_schema, content, custom_tool_call, flat_name, introduced, named_tool, text};
+use super::request_fields::{
+    INPUT, answer_schema, content, custom_tool_call, flat_name, introduced, named_tool, text,
+};
 use crate::conversation_builder::ConversationBuilder;
 use crate::error::Result;
 use crate::json::Field;

@@ -5,6 +5,8 @@ mod bad_requests;
 mod clients;
 mod fields;
 mod gateway;
+mod images;
+mod infill;
 mod memory;
 mod messages;
 mod notices;

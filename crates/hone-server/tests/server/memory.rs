@@ -5,9 +5,12 @@
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::json;
 
+use crate::images;
+use crate::scripted::{Fault, Script};
 use crate::support::*;
 
 const ALONE: &str = "HONE_TEST_ALONE";
@@ -112,4 +115,30 @@ fn a_long_list_in_a_field_that_is_read_is_refused_before_it_is_parsed() {
         let body = request(route, "hi", more).to_string();
         meter.send(route, &body, item, 4_000_000, "past the limit of 250000 JSON values");
     }
+}
+
+#[test]
+fn damaged_images_and_bombs_are_refused_in_little_memory_while_another_request_runs() {
+    if !is_alone() {
+        return;
+    }
+    let server = images::seeing(Script {
+        fault: Some((1, Fault::Stalls(Duration::from_secs(2)))),
+        ..Script::saying("</think>Unharmed.")
+    });
+    let plain = request(CHAT, "hi", json!({}));
+    server.whole(CHAT, &plain);
+    let (bad_files, at_rest) = (images::bad_files(), peak_bytes());
+    let mut other = server.open(CHAT, &request(CHAT, "hi", json!({"stream": true})).to_string());
+    read_until(&mut other, "assistant");
+    for (route, (file, cause)) in
+        CONVERSATIONS.iter().flat_map(|route| bad_files.iter().map(move |it| (route, it)))
+    {
+        let answer = server.post(route, &images::question(route, images::part(route, file)));
+        assert!(answer.status == 400 && answer.message().contains(cause), "{cause}: {answer:?}");
+    }
+    let growth = peak_bytes() - at_rest;
+    assert!(growth < 16 << 20, "{growth} bytes");
+    read_until(&mut other, "[DONE]");
+    assert_eq!(server.model.jobs().len(), 2);
 }

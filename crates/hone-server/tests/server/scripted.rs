@@ -89,7 +89,12 @@ impl Scripted {
 
 impl Models for Scripted {
     fn list(&self) -> Vec<ModelInfo> {
-        vec![ModelInfo { id: MODEL.into(), aliases: vec!["gpt-*".into()], window: self.window }]
+        vec![ModelInfo {
+            id: MODEL.into(),
+            aliases: vec!["gpt-*".into()],
+            window: self.window,
+            sees_images: self.chat.sees_images(),
+        }]
     }
 
     fn chat(&self, _: &str) -> Result<Arc<Chat>, Failure> {

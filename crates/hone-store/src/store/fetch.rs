@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hone_catalog::{canonical_name, nearest_catalogued};
+use hone_files::Lock;
 use hone_models::Checkpoint;
 use hone_weights::SplitName;
 
@@ -20,13 +21,13 @@ use crate::file_selection::{CONFIG_FILE, TOKENIZER_FILE, model_id, select};
 use crate::hub::{RemoteFile, Revision};
 use crate::hub_source::Source;
 use crate::id_candidates::{candidates, first_free};
-use crate::{Model, Progress, Store, StoreError};
+use crate::{Model, Progress, Store, StoreError, encoder_files};
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
 impl Store {
-    /// Finds a model, and downloads it if need be. `report` is called only while files are
-    /// fetched or checked.
+    /// Finds a model, and downloads it with its encoder if need be. `report` is called only while
+    /// files are fetched or checked.
     pub fn fetch(
         &self,
         typed: &str,
@@ -39,10 +40,19 @@ impl Store {
         let gone = records.iter().find(|record| record.is_called(&name)).and_then(source_of);
         let source = gone.or(Source::parse(&name)?).ok_or_else(|| self.not_found(&name))?;
         let external = self.external(&records);
-        match self.acquire(&name, &source, &external, report) {
-            Err(error @ StoreError::Network { .. }) => by_name(&source, &external).ok_or(error),
-            outcome => outcome,
-        }
+        let mut earlier = Progress::default();
+        let acquired = self.acquire(&name, &source, &external, &mut |progress| {
+            earlier = if progress.checking { earlier } else { progress };
+            report(progress);
+        });
+        let model = match acquired {
+            Err(error @ StoreError::Network { .. }) => {
+                return by_name(&source, &external).ok_or(error);
+            }
+            outcome => outcome?,
+        };
+        self.fetch_encoder(&model, &mut |progress| report(progress.after(earlier)))?;
+        Ok(model)
     }
 
     /// The size of what `model` would fetch, by the hub's listing.
@@ -77,12 +87,7 @@ impl Store {
         let revision = Revision::of(&self.hub, source, report)?;
         let listing = listing(source, &revision, report)?;
         let files = wanted_files(source, &listing)?;
-        let _lock = loop {
-            match self.try_lock(source.repo, &files[0].path)? {
-                Some(lock) => break lock,
-                None => revision.client.pause(LOCK_RETRY)?,
-            }
-        };
+        let _lock = self.wait_for_lock(&revision, source.repo, &files[0].path)?;
         if let Some(fetched_meanwhile) = fetched_from(source, &self.records()?) {
             return Ok(self.model(fetched_meanwhile));
         }
@@ -101,8 +106,23 @@ impl Store {
             let model = format!("{}/{}", source.repo, paths[0]);
             return Err(StoreError::Lacking { model, problem, instead });
         }
+        let encoder_files = encoder_files::published(&paths[0], &listing);
         let origin = Origin { repo: source.repo.into(), revision: revision.commit, files: paths };
-        self.record(source, origin, copy)
+        self.record(source, origin, encoder_files, copy)
+    }
+
+    pub(super) fn wait_for_lock(
+        &self,
+        revision: &Revision,
+        repo: &str,
+        first: &str,
+    ) -> Result<Lock, StoreError> {
+        loop {
+            match self.try_lock(repo, first)? {
+                Some(lock) => return Ok(lock),
+                None => revision.client.pause(LOCK_RETRY)?,
+            }
+        }
     }
 
     /// Tells what hone lacks for the model, as soon as that shows.
@@ -145,6 +165,7 @@ impl Store {
         &self,
         source: &Source,
         origin: Origin,
+        encoder_files: Vec<String>,
         copy: Option<&PathBuf>,
     ) -> Result<Model, StoreError> {
         let (name, path) = match origin.files[0].as_str() {
@@ -159,18 +180,19 @@ impl Store {
         let id = first_free(ids, |id| others.iter().any(|record| record.is_called(id)));
         let mut record = Record::new(&id, copy.cloned().unwrap_or(path));
         *if copy.is_some() { &mut record.copy_of } else { &mut record.origin } = Some(origin);
+        record.encoder_files = Some(encoder_files);
         self.save(&record)
     }
 }
 
 /// What fetches exactly the files that a record once had.
-fn source_of(record: &Record) -> Option<Source<'_>> {
+pub(super) fn source_of(record: &Record) -> Option<Source<'_>> {
     let Origin { repo, revision, files } = record.source()?;
     let file = files.first().map(String::as_str).filter(|&first| first != CONFIG_FILE);
     Some(Source { revision: Some(revision), id: Some(&record.id), ..Source::in_repo(repo, file)? })
 }
 
-fn listing(
+pub(super) fn listing(
     source: &Source,
     revision: &Revision,
     report: &mut dyn FnMut(Progress),

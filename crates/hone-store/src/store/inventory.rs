@@ -43,7 +43,10 @@ impl Store {
             let error =
                 self.missing_model(record).as_ref().map(MissingModel::error).or(checked.err());
             let holder = external.iter().find(|it| is_same_file(&it.model.path, &model.path));
+            let encoder = self.encoder(model).filter(|it| *it != model.path);
+            let bytes = [&model.path].into_iter().chain(&encoder).map(|it| model_files::size(it));
             all.push(ListEntry {
+                bytes: bytes.sum::<usize>() as u64,
                 stored: true,
                 downloaded: record.origin.is_some(),
                 held_by: holder.map(|it| it.program),

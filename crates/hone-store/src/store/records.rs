@@ -22,6 +22,9 @@ pub struct Record {
     /// For another program's file that stands in for a download.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<Origin>,
+    /// What its repository has for its images. `None` until the hub has been asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoder_files: Option<Vec<String>>,
     /// It is a model of Ollama's, whose weights alone would be another model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_manifest: bool,
@@ -39,13 +42,14 @@ pub struct Origin {
 
 impl Record {
     pub fn new(id: &str, path: PathBuf) -> Self {
-        let (origin, copy_of, has_manifest) = Default::default();
+        let (origin, copy_of, encoder_files, has_manifest) = Default::default();
         Self {
             version: VERSION,
             id: id.into(),
             path,
             origin,
             copy_of,
+            encoder_files,
             has_manifest,
             is_whole: true,
         }
@@ -81,20 +85,15 @@ impl Store {
         let mut records = Vec::<Record>::new();
         let paths = entries.flatten().map(|entry| entry.path());
         for path in paths.filter(|path| path.extension().is_some_and(|it| it == "json")) {
-            let json = match fs::read(&path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                json => json.map_err(StoreError::io(&path))?,
-            };
-            let json = hone_files::text::without_byte_order_mark(&json);
-            let json: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
-            if json["version"].as_u64() > Some(VERSION) {
-                return Err(StoreError::NewerRecord(path));
-            }
-            let record: Option<Record> = serde_json::from_value(json).ok();
-            records.extend(record.map(|it| Record { is_whole: self.is_whole(&it), ..it }));
+            records.extend(read(path)?.map(|it| Record { is_whole: self.is_whole(&it), ..it }));
         }
         records.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(records)
+    }
+
+    /// It does not say whether the model is whole.
+    pub(super) fn record_of(&self, model: &Model) -> Option<Record> {
+        read(self.record_path(&model.id)).ok()?.filter(|record| self.model(record) == *model)
     }
 
     pub(super) fn save(&self, record: &Record) -> Result<Model, StoreError> {
@@ -115,8 +114,18 @@ impl Store {
         self.root.join("records").join(format!("{}.json", id.to_lowercase()))
     }
 
-    /// The files that hone downloaded for a model.
+    /// The files that hone downloaded for a model, or began to.
     pub(super) fn downloads(&self, record: &Record) -> Vec<PathBuf> {
+        [self.model_downloads(record), self.encoder_downloads(record)].concat()
+    }
+
+    pub(super) fn encoder_downloads(&self, record: &Record) -> Vec<PathBuf> {
+        let Some(Origin { repo, .. }) = record.source() else { return Vec::new() };
+        let files = record.encoder_files.iter().flatten();
+        files.map(|file| self.root.join(repo_folder(repo)).join(file)).collect()
+    }
+
+    fn model_downloads(&self, record: &Record) -> Vec<PathBuf> {
         let Some(Origin { repo, files, .. }) = &record.origin else { return Vec::new() };
         files.iter().map(|file| self.root.join(repo_folder(repo)).join(file)).collect()
     }
@@ -124,9 +133,22 @@ impl Store {
     fn is_whole(&self, record: &Record) -> bool {
         let model = self.model(record);
         model.path.exists()
-            && self.downloads(record).iter().all(|it| it.exists())
+            && self.model_downloads(record).iter().all(|it| it.exists())
             && (!record.has_manifest || Manifest::of(&model).is_some())
     }
+}
+
+fn read(path: PathBuf) -> Result<Option<Record>, StoreError> {
+    let json = match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        json => json.map_err(StoreError::io(&path))?,
+    };
+    let json = hone_files::text::without_byte_order_mark(&json);
+    let json: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
+    if json["version"].as_u64() > Some(VERSION) {
+        return Err(StoreError::NewerRecord(path));
+    }
+    Ok(serde_json::from_value(json).ok())
 }
 
 /// The hub ignores letter case, so two spellings share their files.

@@ -7,6 +7,7 @@ use std::{fs, io};
 use hone_catalog::catalog;
 
 use super::records::Record;
+use crate::download::partial::partial_files;
 use crate::file_selection::select;
 use crate::hub_source::Source;
 use crate::model_files::is_same_file;
@@ -58,6 +59,7 @@ impl Store {
         let needed: Vec<PathBuf> = others.iter().flat_map(|it| self.downloads(it)).collect();
         for record in &removed {
             let own = self.downloads(record).into_iter().filter(|it| !needed.contains(it));
+            let own = own.flat_map(|path| partial_files(&path).into_iter().chain([path]));
             own.chain([self.record_path(&record.id)]).try_for_each(|path| delete(&path))?;
         }
         Ok(!removed.is_empty())

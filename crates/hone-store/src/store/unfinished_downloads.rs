@@ -11,6 +11,7 @@ use hone_weights::SplitName;
 use super::records::{Record, repo_folder};
 use super::stored_models::{delete, fetched_from};
 use crate::download::partial::{PartialState, partial_files};
+use crate::encoder_files::is_for_images;
 use crate::external_models::walk;
 use crate::file_selection::{CONFIG_FILE, has_label, is_checkpoint_file, select};
 use crate::hub_source::Source;
@@ -40,7 +41,9 @@ impl Store {
         let names: Vec<(String, String)> = paths.iter().filter_map(|it| split(&root, it)).collect();
         let (records, mut all) = (self.records()?, Vec::<UnfinishedDownload>::new());
         for (repo, name) in &names {
-            let Some(file) = name.strip_suffix(".partial") else { continue };
+            // An encoder is fetched once its model is stored, and goes with that.
+            let file = name.strip_suffix(".partial").filter(|it| !is_for_images(it));
+            let Some(file) = file else { continue };
             let beside = names.iter().filter(|it| it.0 == *repo);
             let files = files_of_model(file, beside.map(|it| it.1.trim_end_matches(".partial")));
             if all.iter().all(|it| it.repo != *repo || it.files != files) {

@@ -113,3 +113,13 @@ fn a_record_of_the_first_release_keeps_its_id_and_gains_its_modelfile() {
         assert_eq!((&*model.id, system.as_deref()), ("smollm2-1.7b", Some("Be brief.")));
     }
 }
+
+#[test]
+fn a_projector_is_the_encoder_of_its_own_model_alone() {
+    let (store, home) = beside_ollama();
+    create(home.path(), "library/seeing/latest", &[("projector", "an encoder")]);
+    create(home.path(), "library/blind/latest", &[]);
+    let encoder = |name| store.encoder(&fetch(&store, name).unwrap());
+    assert_eq!(fs::read(encoder("seeing").unwrap()).unwrap(), b"an encoder");
+    assert_eq!(encoder("blind"), None);
+}

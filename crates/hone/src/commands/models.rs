@@ -7,7 +7,7 @@ use hone_catalog::canonical_name;
 use hone_client::{find_stored, remove_model};
 use hone_connect::Agent;
 use hone_devices::nvrtc;
-use hone_loader::{Plan, fetch};
+use hone_loader::{Plan, fetch, fetch_encoder};
 use hone_messages::{Result, Size, note, printer};
 use hone_settings::{Config, LoadSettings, store};
 use hone_store::{ListEntry, model_files, saved_context};
@@ -42,6 +42,9 @@ pub fn pull(Pull { model: name, load: flags }: &Pull) -> Result<()> {
     model.check()?;
     store().add(&model)?;
     let was_here = is_path || stored.contains(&model);
+    if was_here {
+        fetch_encoder(&model)?;
+    }
     if !was_here && !model.path.starts_with(hone_store::home()) {
         note!("Using {} where it is", model.path.display());
     }

@@ -1,6 +1,7 @@
 //! `hone run`
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,12 +10,14 @@ use std::time::Duration;
 
 use clap::Args;
 use hone_chat::{
-    Chat, Conversation, Event, Failure, Finish, Input, Job, Message, Options, Request, Sampling,
+    Chat, Content, Conversation, Event, Failure, Finish, Input, Job, Message, Options, Part,
+    Request, Sampling,
 };
 use hone_client::LocalServer;
 use hone_devices::nvrtc;
 use hone_engine::Engine;
 use hone_files::text;
+use hone_image::Image;
 use hone_loader::{Plan, SpeedRecorder, context_window, fetch};
 use hone_messages::{Error, Result, Slowdown, note, write_to_stderr};
 use hone_settings::{Config, LoadSettings};
@@ -35,6 +38,9 @@ pub struct Arguments {
     model: Option<String>,
     /// What to answer, after any text that is piped in. With neither, a chat begins
     prompt: Option<String>,
+    /// A PNG, JPEG, WebP or GIF file to show the model first. It may be given several times
+    #[arg(long = "image", value_name = "FILE")]
+    images: Vec<PathBuf>,
     /// The most tokens in an answer
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
@@ -82,16 +88,35 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let sampling = Sampling { temperature, seed, ..Sampling::default() };
     let options = Options { max_tokens, sampling, ..Options::default() };
     let name = arguments.model.map_or_else(|| top_pick(&arguments.load, "hone run"), Ok)?;
+    let images = read_images(&arguments.images)?;
     let prompt = prompt(arguments.prompt)?;
-    let mut speaker = Speaker::new(&fetch(&name)?, &arguments.load, &config)?;
+    let model = fetch(&name)?;
+    if !images.is_empty() && model.image_layout().map_err(hone_chat::OpenError::from)?.is_none() {
+        return Err(Error::new(format!(
+            "{} cannot see images, since it has no image encoder",
+            model.id
+        ))
+        .hint(
+            "if it was published with one, `hone pull` it again or put its mmproj file beside it",
+        ));
+    }
+    let mut speaker = Speaker::new(&model, &arguments.load, &config)?;
     let mut messages = Vec::from_iter(arguments.system.map(|it| Message::System(text::clean(&it))));
     match prompt {
         Some(prompt) => {
-            messages.push(Message::User(prompt));
+            messages.push(Message::User(Content::join([images, prompt.into()], "")));
             speaker.answer(&messages, &options, &AtomicBool::new(false)).map(drop)
         }
-        None => chat(speaker, messages, &options),
+        None => chat(speaker, messages, images, &options),
     }
+}
+
+fn read_images(paths: &[PathBuf]) -> Result<Content> {
+    let read = |path: &PathBuf| {
+        let image = Image::open(path).and_then(|image| image.check().map(|()| Part::Image(image)));
+        image.map_err(|error| Error::new(format!("{}: {error}", path.display())))
+    };
+    paths.iter().map(read).collect::<Result<_>>().map(Content)
 }
 
 /// What is piped in, and then the argument. `None` for a chat.
@@ -123,7 +148,13 @@ fn read_input(is_optional: bool) -> Result<String> {
         .map_err(|error| Error::new(format!("stdin: {error}")).hint(error.hint()))
 }
 
-fn chat(mut speaker: Speaker, mut messages: Vec<Message>, options: &Options) -> Result<()> {
+/// `images` go with the first line that is answered.
+fn chat(
+    mut speaker: Speaker,
+    mut messages: Vec<Message>,
+    mut images: Content,
+    options: &Options,
+) -> Result<()> {
     if let Speaker::Own { plan, running, .. } = &mut speaker {
         started(plan, running)?;
     }
@@ -145,11 +176,12 @@ fn chat(mut speaker: Speaker, mut messages: Vec<Message>, options: &Options) -> 
             "/bye" | "/exit" | "/quit" => return Ok(()),
             "/clear" => messages.truncate(start),
             _ => {
-                messages.push(Message::User(line));
+                messages.push(Message::User(Content::join([images.clone(), line.into()], "")));
                 interrupted.store(false, Ordering::Relaxed);
                 match speaker.answer(&messages, options, &interrupted) {
                     Ok(Answer { reasoning, text, .. }) => {
                         messages.push(Message::Assistant { reasoning, text, calls: Vec::new() });
+                        images = Content::default();
                     }
                     Err(error) if !error.is_closed_pipe => {
                         error.print();
@@ -246,8 +278,14 @@ fn started<'a>(plan: &mut Plan, running: &'a mut Option<Running>) -> Result<&'a 
 fn request_body(id: &str, messages: &[Message], options: &Options) -> Value {
     let messages = messages.iter().map(|message| match message {
         Message::System(text) => json!({"role": "system", "content": text}),
-        Message::User(text) | Message::Tool { text, .. } => {
-            json!({"role": "user", "content": text})
+        Message::User(content) | Message::Tool { text: content, .. } => {
+            let parts = content.0.iter().map(|part| match part {
+                Part::Text(text) => json!({"type": "text", "text": text}),
+                Part::Image(it) => {
+                    json!({"type": "image_url", "image_url": {"url": it.data_url()}})
+                }
+            });
+            json!({"role": "user", "content": Value::from_iter(parts)})
         }
         Message::Assistant { reasoning, text, .. } => {
             json!({"role": "assistant", "content": text, "reasoning_content": reasoning})

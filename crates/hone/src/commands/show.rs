@@ -87,7 +87,20 @@ fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
         })
     });
     let (speeds, checked) = (speeds.as_ref().map_or(&[][..], |it| it), of_self_check(model, &plan));
-    Ok([&names[..], &of_shape(footprint), &loaded, speeds, &checked].concat())
+    Ok([&names[..], &of_shape(footprint), &of_encoder(model), &loaded, speeds, &checked].concat())
+}
+
+fn of_encoder(model: &Model) -> Vec<Fact> {
+    let answer = match model.image_layout() {
+        Ok(Some(_)) => "yes".into(),
+        Ok(None) => "no".into(),
+        Err(error) => format!("no: {error}"),
+    };
+    let encoder = model.encoder().map(|path| text("encoder", "Image encoder", path.display()));
+    [("sees_images", "Sees images", json!(answer == "yes"), answer)]
+        .into_iter()
+        .chain(encoder)
+        .collect()
 }
 
 fn of_self_check(model: &Model, plan: &Plan) -> Vec<Fact> {

@@ -69,8 +69,10 @@ impl Server {
             ..hone_engine::Config::new(&graph, cache, window)
         };
         let cpu = Cpu::load(graph, Options { cache, threads: Some(1), level: None }).unwrap();
-        let (info, engine) =
-            (ModelInfo { id, aliases: Vec::new(), window }, Engine::start(Box::new(cpu), config));
+        let (info, engine) = (
+            ModelInfo { id, aliases: Vec::new(), window, sees_images: chat.sees_images() },
+            Engine::start(Box::new(cpu), config),
+        );
         let (exchanges, too_long) = Default::default();
         let server = Arc::new(Self { info, chat, engine, script, exchanges, too_long });
 
@@ -135,8 +137,11 @@ impl Models for Server {
     }
 
     fn codex_catalogue(&self, models: &[ModelInfo]) -> serde_json::Value {
-        let served =
-            |it: &ModelInfo| hone_connect::ServedModel { id: it.id.clone(), window: it.window };
+        let served = |it: &ModelInfo| hone_connect::ServedModel {
+            id: it.id.clone(),
+            window: it.window,
+            sees_images: it.sees_images,
+        };
         hone_connect::codex_catalogue(Vec::from_iter(models.iter().map(served)).iter())
     }
 
