@@ -1,6 +1,8 @@
 // The instructions that a warp carries out together, and those on pairs of halves.
 #include <immintrin.h>
 
+#include <bit>
+
 #include "threads.h"
 
 namespace {
@@ -22,13 +24,16 @@ struct Operands {
 };
 
 void unpack(float* to, u32 word) { _mm_storel_pi((__m64*)to, widened(word)); }
+void unpack_bfloats(float* to, u32 word) {
+    to[0] = std::bit_cast<float>(word << 16), to[1] = std::bit_cast<float>(word & 0xffff0000);
+}
 void unpack(int* to, u32 word) {
     for (int i = 0; i < 4; i++) to[i] = (signed char)(word >> 8 * i);
 }
 
 // A word holds `EACH` numbers. Lane `4g + t` has rows `g` and `g + 8` of A and C, and column `g` of
 // B.
-template <int EACH, class Number>
+template <int EACH, class Number, void (*UNPACK)(Number*, u32) = unpack>
 void multiply(Number (&c)[4], uint4 a, u32 b0, u32 b1) {
     Operands<Number> mine = {{a.x, a.y, a.z, a.w}, {b0, b1}, {c[0], c[1], c[2], c[3]}};
     mine = together(mine, [](Operands<Number>* const* lanes) {
@@ -36,9 +41,9 @@ void multiply(Number (&c)[4], uint4 a, u32 b0, u32 b1) {
         for (int lane = 0; lane < 32; lane++) {
             int g = lane / 4, first = lane % 4 * EACH;
             for (int i = 0; i < 4; i++)
-                unpack(&a[g + i % 2 * 8][first + i / 2 * 4 * EACH], lanes[lane]->a[i]);
+                UNPACK(&a[g + i % 2 * 8][first + i / 2 * 4 * EACH], lanes[lane]->a[i]);
             for (int i = 0; i < 2; i++)
-                unpack(&columns[g][first + i * 4 * EACH], lanes[lane]->b[i]);
+                UNPACK(&columns[g][first + i * 4 * EACH], lanes[lane]->b[i]);
         }
         for (int i = 0; i < 64 * EACH; i++) b[i / 8][i % 8] = columns[i % 8][i / 8];
         typedef Number Row [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]];
@@ -108,6 +113,9 @@ uint4 load_matrices(const void* row) { return load<false>(row); }
 uint4 load_transposed(const void* row) { return load<true>(row); }
 void mma(float (&c)[4], uint4 a, u32 b0, u32 b1) { multiply<2>(c, a, b0, b1); }
 void mma(int (&c)[4], uint4 a, u32 b0, u32 b1) { multiply<4>(c, a, b0, b1); }
+void mma_bfloats(float (&c)[4], uint4 a, u32 b0, u32 b1) {
+    multiply<2, float, unpack_bfloats>(c, a, b0, b1);
+}
 
 void mma(uint2& c, uint4 a, u32 b0, u32 b1) {
     float sums[4];
@@ -121,3 +129,11 @@ u32 pair_of(float first, float second) { return narrowed(__m128{first, second});
 u32 pair_sub(u32 a, u32 b) { return narrowed(widened(a) - widened(b)); }
 u32 pair_mul(u32 a, u32 b) { return narrowed(widened(a) * widened(b)); }
 u32 pair_fma(u32 a, u32 b, u32 c) { return narrowed(widened(a) * widened(b) + widened(c)); }
+
+u32 bfloat_pair(float first, float second) {
+    auto rounded = [](float x) {
+        u32 bits = std::bit_cast<u32>(x);
+        return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return rounded(first) | rounded(second) << 16;
+}

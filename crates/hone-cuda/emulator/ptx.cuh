@@ -13,6 +13,7 @@ void wait_for_inputs();
 inline void start_next_early() {}
 inline uint4 load_once(const uint4* from) { return *from; }
 inline void prefetch(const void*) {}
+inline void add_pair(float* to, float2 value) { to[0] += value.x, to[1] += value.y; }
 
 void start_copy(void* to, const void* from, u32 bytes), commit_copies(), finish_copies(u32 left);
 inline void copy_16(void* to, const void* from) { start_copy(to, from, 16); }
@@ -37,4 +38,4 @@ inline u32 second_twice(u32 pair) { return (pair >> 16) * 0x10001; }
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 float2 floats_of(u32 pair);
 u32 pair_of(float first, float second), pair_sub(u32 a, u32 b), pair_mul(u32 a, u32 b);
-u32 pair_fma(u32 a, u32 b, u32 c);
+u32 bfloat_pair(float first, float second), pair_fma(u32 a, u32 b, u32 c);

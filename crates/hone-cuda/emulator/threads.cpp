@@ -12,7 +12,7 @@ Three threadIdx, blockIdx, blockDim, gridDim;
 
 namespace {
 
-constexpr u32 MAX_THREADS = 1024, MAX_SHARED_BYTES = 99 << 10;
+constexpr u32 MAX_THREADS = 1024, MAX_SHARED_BYTES = 227 << 10, GEFORCE_SHARED_BYTES = 99 << 10;
 // No power of two, or all stacks would compete for the same cache lines.
 constexpr u32 STACK_BYTES = (64 << 10) + 320;
 
@@ -35,7 +35,9 @@ struct Thread {
     std::vector<Copy> copies;
 };
 
-alignas(16) u8 stacks[MAX_THREADS][STACK_BYTES], shared[MAX_SHARED_BYTES];
+alignas(16) u8 stacks[MAX_THREADS][STACK_BYTES];
+alignas(1024) u8 shared[MAX_SHARED_BYTES];
+bool uses_hopper;
 Thread threads[MAX_THREADS];
 void* brought_by[32];
 Place scheduler;
@@ -106,6 +108,7 @@ void require(bool holds, const char* rule) {
 void run(const Launch& launch) {
     running = &launch, gridDim = launch.grid, blockDim = {launch.threads, 1, 1};
     require(launch.threads % 32 == 0 && launch.shared_bytes <= MAX_SHARED_BYTES, "a block fits");
+    uses_hopper = false;
     static u32 launches;
     u32 blocks = gridDim.x * gridDim.y * gridDim.z, backwards = ++launches % 3 == 0;
     for (u32 turn = 0; turn < blocks; turn++) {
@@ -114,6 +117,7 @@ void run(const Launch& launch) {
                     block / gridDim.x / gridDim.y};
         run_block((block + launches) % 2);
     }
+    require(uses_hopper || launch.shared_bytes <= GEFORCE_SHARED_BYTES, "a block fits a GeForce");
 }
 
 [[gnu::noinline]] void meet(void* brought, void (*combine)(void* const*)) {
@@ -123,6 +127,8 @@ void run(const Launch& launch) {
 }
 
 void __syncthreads() { meet(nullptr, nullptr); }
+void yield_warp() { __syncthreads(); }
+void use_hopper() { uses_hopper = true; }
 void wait_for_inputs() { threads[threadIdx.x].has_waited = true; }
 u8* dynamic_shared() { return shared + MAX_SHARED_BYTES - running->shared_bytes; }
 

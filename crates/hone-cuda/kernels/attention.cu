@@ -1,10 +1,8 @@
-// Attention on the tensor cores, straight from the pages. A KV head's queries, over all of a
-// span's rows, are the rows of one matrix. Each of a block's QUERY_WARPS takes QUERY_TILES times
-// 16 of them. The block goes through one split of the context, TOKENS at a time, which its
+// Attention on the tensor cores, straight from the pages. Each of a block's QUERY_WARPS takes
+// QUERY_TILES times 16 queries. The block goes through its context TOKENS at a time, which its
 // KEY_WARPS share. Settings: those four, STAGES, RESIDENT blocks, whether queries are HELD in
-// registers, the WINDOW of a sliding layer or zero, the number of its MASK, and those of
-// kv_cache.cuh.
-#include "kv_cache.cuh"
+// registers, and those of attention_tile.cuh.
+#include "attention_tile.cuh"
 
 // Registers hold this many elements of a result. A wider head takes two warps, each with a part of
 // the queries, keys and values.
@@ -76,8 +74,8 @@ DEVICE u32 value_pair(u32 bits, int index) {
 
 typedef Choose<QUANTISED, int, float>::Type Dot;
 // Integer sums start from the bits of this float, which they then are plus their own value.
-constexpr float DOT_BIAS = QUANTISED && PARTS == 1 ? 0x1.8p23f : 0.0f;
-constexpr Dot FIRST_DOT = DOT_BIAS ? 0x4b400000 : 0;
+constexpr float DOT_BIAS = QUANTISED && PARTS == 1 ? INTEGER_BIAS : 0.0f;
+constexpr Dot FIRST_DOT = DOT_BIAS ? INTEGER_BIAS_BITS : 0;
 
 DEVICE float biased(int dot) { return DOT_BIAS ? __int_as_float(dot) : dot; }
 DEVICE float biased(float dot) { return dot; }
@@ -259,62 +257,32 @@ struct Softmax {
     }
 };
 
-// The grid is the work list by KV heads.
 KERNEL(THREADS, RESIDENT)
 attend(const View* view, const u8* query_codes, const float* query_scales, float* partials,
        float2* weights, u64 cache_offset, int list, int heads, int group) {
     Work work = view->work[list][blockIdx.x];
     if (work.span < 0) return wait_for_inputs();
-    Span span = view->rows.spans[work.span];
-    int first_query = work.tile * QUERIES, queries = min(QUERIES, span.rows * group - first_query);
-    if (queries <= 0) return wait_for_inputs();
-    int kv_head = blockIdx.y;
-    auto row_of = [&](int query) { return (first_query + min(query, queries - 1)) / group; };
-    auto head_of = [&](int query) {
-        return kv_head * group + (first_query + min(query, queries - 1)) % group;
-    };
-    auto input_of = [&](int query) {
-        return (u64)(span.first_row + row_of(query)) * heads + head_of(query);
-    };
-    auto result_of = [&](int query) {
-        return partial_index(span, row_of(query), work.split, head_of(query), heads);
-    };
-
-    auto last_seen = [&](int query) {
-        int row = row_of(query);
-        if (MASK == 2) return view->rows.rows[span.first_row + row].range_last;
-        if (MASK == 1) row = WINDOW ? min(row + WINDOW, span.rows) - 1 : span.rows - 1;
-        return span.position + row;
-    };
-
-    // A sliding layer splits only the pages that this block's queries see.
-    int pages = ceil_div(WINDOW ? last_seen(QUERIES) + 1 : span.position + span.rows, PAGE_TOKENS);
-    int first_seen = WINDOW ? max(span.position + row_of(0) + 1 - WINDOW, 0) : 0;
-    auto border = [&](int split) {
-        int passed = first_seen / PAGE_TOKENS;
-        return (passed + (pages - passed) * split / span.splits) * PAGE_TOKENS;
-    };
-    int begin = WINDOW ? max(border(work.split), first_seen / TOKENS * TOKENS) : border(work.split);
-    int end = min(border(work.split + 1), last_seen(QUERIES) + 1);
+    Tile<QUERIES, TOKENS> own(view, work, heads, group);
+    if (own.queries <= 0) return wait_for_inputs();
+    int queries = own.queries, begin = own.begin, end = own.end;
 
     Stage* stages = (Stage*)dynamic_shared();
-    u64 head_offset = cache_offset + kv_head * HEAD_PAGE_BYTES;
-    auto page_of = [&](int token) { return span.pages[min(token / PAGE_TOKENS, pages - 1)]; };
+    u64 head_offset = cache_offset + blockIdx.y * HEAD_PAGE_BYTES;
     int fetched = begin;
-    const u8* page = page_of(fetched);
+    const u8* page = own.page_of(fetched);
     auto fetch_next = [&](int stage) {
         if (fetched < end) fetch(stages[stage], page + head_offset, fetched % PAGE_TOKENS);
         commit_copies();
-        page = page_of(fetched += TOKENS);
+        page = own.page_of(fetched += TOKENS);
     };
     // Tokens of earlier steps need no waiting.
-    if (begin + (STAGES - 1) * TOKENS > span.position) wait_for_inputs();
+    if (begin + (STAGES - 1) * TOKENS > own.span.position) wait_for_inputs();
     UNROLL
     for (int stage = 0; stage < STAGES - 1; stage++) fetch_next(stage);
     wait_for_inputs();
     int my_queries = warp_index() / PARTS / KEY_WARPS * 8 * MINE,
         key_warp = warp_index() / PARTS % KEY_WARPS, g = lane_index() / 4;
-    auto codes_of = [&](int query) { return query_codes + input_of(query) * KEY_BYTES; };
+    auto codes_of = [&](int query) { return query_codes + own.input_of(query) * KEY_BYTES; };
     Queries operands;
     if constexpr (HELD) {
         UNROLL
@@ -339,14 +307,13 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
     Softmax softmax;
     UNROLL
     for (int r = 0; r < MINE; r++) {
-        softmax.query_scales[r] = query_scales[input_of(my_queries + g + 8 * r)];
+        softmax.query_scales[r] = query_scales[own.input_of(my_queries + g + 8 * r)];
         softmax.best[r] = NO_SCORE;
-        softmax.positions[r] = span.position + row_of(my_queries + g + 8 * r);
-        if (MASK) softmax.lasts[r] = last_seen(my_queries + g + 8 * r);
+        softmax.positions[r] = own.position_of(my_queries + g + 8 * r);
+        if (MASK) softmax.lasts[r] = own.last_seen(my_queries + g + 8 * r);
     }
-    int earliest = span.position + row_of(my_queries),
-        latest = span.position + row_of(my_queries + 8 * MINE - 1),
-        furthest = last_seen(my_queries + 8 * MINE - 1);
+    int earliest = own.position_of(my_queries), latest = own.position_of(my_queries + 8 * MINE - 1),
+        furthest = own.last_seen(my_queries + 8 * MINE - 1);
 
     int stage = 0;
     for (int tile = begin; tile < end; tile += TOKENS) {
@@ -374,8 +341,9 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         for (int r = 0; r < MINE; r++) {
             int query = my_queries + g + 8 * r;
             if (query >= queries) continue;
-            softmax.store(partials + result_of(query) * VALUE_SIZE, r, 1.0f);
-            if (writes_weights) weights[result_of(query)] = make_float2(softmax.best[r], totals[r]);
+            softmax.store(partials + own.result_of(query) * VALUE_SIZE, r, 1.0f);
+            if (writes_weights)
+                weights[own.result_of(query)] = make_float2(softmax.best[r], totals[r]);
         }
     } else {
         // The warps that shared the keys add up their results where the stages were.
@@ -401,7 +369,7 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
                     warp_weights[query][warp].y * fast_exp2(warp_weights[query][warp].x - best);
             softmax.store(results[query][key_warp], r, fast_exp2(softmax.best[r] - best));
             if (key_warp == 0 && writes_weights)
-                weights[result_of(query)] = make_float2(best, total);
+                weights[own.result_of(query)] = make_float2(best, total);
         }
         __syncthreads();
         for (int i = threadIdx.x; i < queries * VALUE_SIZE / 4; i += THREADS) {
@@ -413,7 +381,7 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
                 UNROLL
                 for (int j = 0; j < 4; j++) sum[j] += x[j];
             }
-            store_floats(partials + result_of(query) * VALUE_SIZE + at, sum);
+            store_floats(partials + own.result_of(query) * VALUE_SIZE + at, sum);
         }
     }
 }

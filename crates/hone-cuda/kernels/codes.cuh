@@ -2,7 +2,7 @@
 // `2 * group + row` has eight codes, which are taken pair by pair.
 //
 // `unscaled` leaves a pair in the low bits of two halves, where each step is worth 2^-24, and
-// `centred` gives their values.
+// `centred` gives their values, which lie from `LEAST` to `MOST`.
 #pragma once
 #include "codebooks.cuh"
 #include "common.cuh"
@@ -30,6 +30,7 @@ DEVICE T* of_lane(const u8* tile, int at, int slab) {
 template <int BITS, int MIDDLE>
 struct Linear {
     static constexpr int BYTES = 512 * BITS, CENTRE = MIDDLE;
+    static constexpr int LEAST = -MIDDLE, MOST = (1 << BITS) - 1 - MIDDLE;
     static constexpr int HIGH_BITS = BITS == 5 || BITS == 6 ? BITS - 4 : 0;
     static constexpr int LOW_VECTORS = BITS == 8 ? 2 : 1;
     // Odd pairs of nibbles are taken where they lie, this much too large, which saves a shift.
@@ -111,6 +112,7 @@ struct Linear {
 template <int MIDDLE, int... ENTRIES>
 struct CodebookCodes {
     static constexpr int BYTES = 2048, CENTRE = MIDDLE, ODD_GAIN = 1;
+    static constexpr int LEAST = -MIDDLE, MOST = MIDDLE;
 
     uint4 nibbles;
 
@@ -155,7 +157,7 @@ DEVICE u32 iq3_magnitudes(u32 point) {
 // low bytes, of the signs, and of the points' ninth bits. A code is its point, plus 512 if
 // negative.
 struct GridCodes {
-    static constexpr int BYTES = 1664, CENTRE = 0, ODD_GAIN = 1;
+    static constexpr int BYTES = 1664, CENTRE = 0, ODD_GAIN = 1, LEAST = -15, MOST = 15;
 
     uint2 points;
     u32 signs, ninths;

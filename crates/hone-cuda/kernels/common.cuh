@@ -16,6 +16,9 @@ constexpr u32 ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504f;
 // 1024 twice. Its last bit is worth one, so a small integer becomes a half by `|`.
 constexpr u32 PAIR_1024 = 0x64006400;
+// An integer under 2^22 that is added to this float is added to its bits, and the other way round.
+constexpr float INTEGER_BIAS = 0x1.8p23f;
+constexpr int INTEGER_BIAS_BITS = 0x4b400000;
 
 template <bool FIRST, class A, class B>
 struct Choose {

@@ -42,6 +42,15 @@ DEVICE uint4 load_once(const uint4* from) {
 
 DEVICE void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
+DEVICE void add_pair(float* to, float2 value) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(to), "f"(value.x), "f"(value.y)
+                 : "memory");
+#else
+    atomicAdd(to, value.x), atomicAdd(to + 1, value.y);
+#endif
+}
+
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 DEVICE void copy_16(void* to, const void* from) {
@@ -122,6 +131,12 @@ DEVICE u32 permute(u32 low, u32 high, u32 selectors) {
 DEVICE u32 pair_of(float first, float second) {
     u32 v;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(v) : "f"(second), "f"(first));
+    return v;
+}
+
+DEVICE u32 bfloat_pair(float first, float second) {
+    u32 v;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(v) : "f"(second), "f"(first));
     return v;
 }
 

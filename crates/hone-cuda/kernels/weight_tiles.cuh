@@ -1,4 +1,5 @@
-// How weights lie on the GPU, and how each tensor type becomes halves for the tensor cores.
+// How weights lie on the GPU, and how each tensor type becomes halves or bytes for the tensor
+// cores.
 //
 // A matrix is cut into tiles of 16 rows by 256 columns, padded with zeros and stored row of tiles
 // by row of tiles. A tile is four slabs of 64 columns, and a slab two groups of 32. In every group,
@@ -23,8 +24,9 @@ DEVICE void load_run(float (&x)[8], const float* row, int run, int columns) {
 }
 
 // A tile holds the codes, then the scales, then the factors.
-template <class Codes, class Scales, class Block>
+template <class LaneCodes, class Scales, class Block>
 struct Quantised {
+    typedef LaneCodes Codes;
     static constexpr int CENTRE = Codes::CENTRE, ODD_GAIN = Codes::ODD_GAIN;
     static constexpr int SCALES_AT = Codes::BYTES, FACTORS_AT = SCALES_AT + 64 * Scales::BYTES;
     static constexpr int TILE_BYTES = FACTORS_AT + 64 * Scales::FACTORS;
@@ -86,6 +88,64 @@ struct Quantised {
         };
         return make_uint4(pair(0), pair(1), pair(2), pair(3));
     }
+
+    // Rounds a tile to signed bytes, in one unit for each row. Lane `4g + t` works out the terms of
+    // slab `t`, and hands them to the lanes that share its rows.
+    struct Widening {
+        // Halves from 1024 to 2047 are integers, so those around 1536 end in a signed byte.
+        static constexpr float ZERO = 1536;
+        static constexpr u32 ZERO_TWICE = 0x66006600;
+        // An offset is rounded too, which may add a step.
+        static constexpr float LARGEST = 126;
+        // For each run, its scale and offset, or else the scales of its two halves.
+        u32 terms[4];
+        float units[2];
+
+        DEVICE Widening(const Scaling& own_slab) {
+            UNROLL
+            for (int row = 0; row < 2; row++) {
+                float2 of_group[2];
+                float largest = 1e-30f;
+                UNROLL
+                for (int group = 0; group < 2; group++) {
+                    Scales first = own_slab.of(group, row, 0), second = own_slab.of(group, row, 1);
+                    float x = floats_of(first.scale).x;
+                    float y = floats_of(Scales::HAS_OFFSETS ? first.offset : second.scale).x;
+                    of_group[group] = make_float2(x, y);
+                    largest = fmaxf(largest, Scales::HAS_OFFSETS
+                                                 ? fmaxf(fabsf(y), fabsf(Codes::MOST * x + y))
+                                                 : -Codes::LEAST * fmaxf(fabsf(x), fabsf(y)));
+                }
+                units[row] = lanes_max<4>(largest) * (1 / LARGEST);
+                float gain = __fdividef(1.0f, units[row]);
+                UNROLL
+                for (int group = 0; group < 2; group++)
+                    terms[2 * group + row] =
+                        pair_of(of_group[group].x * gain,
+                                of_group[group].y * gain + (Scales::HAS_OFFSETS ? ZERO : 0));
+            }
+        }
+
+        // The A operand of a group.
+        DEVICE uint4 operand(const Codes& codes, int slab, int group) const {
+            static_assert(Scales::HAS_OFFSETS ? Codes::LEAST == 0 : Codes::MOST <= -Codes::LEAST);
+            u32 bytes[4];
+            UNROLL
+            for (int row = 0; row < 2; row++) {
+                int run = 2 * group + row;
+                u32 both = __shfl_sync(ALL_LANES, terms[run], lane_index() / 4 * 4 + slab);
+                auto pair = [&](int p) {
+                    u32 x = codes.centred(run, p);
+                    if (Scales::HAS_OFFSETS)
+                        return pair_fma(x, first_twice(both), second_twice(both));
+                    return pair_fma(x, p < 2 ? first_twice(both) : second_twice(both), ZERO_TWICE);
+                };
+                bytes[row] = permute(pair(0), pair(1), 0x6420);
+                bytes[2 + row] = permute(pair(2), pair(3), 0x6420);
+            }
+            return make_uint4(bytes[0], bytes[1], bytes[2], bytes[3]);
+        }
+    };
 
     // Writes this lane's part of the slab at `column`. A row past the matrix is null.
     static DEVICE void repack(u8* tile, int slab, const u8* const (&rows)[2], int column,

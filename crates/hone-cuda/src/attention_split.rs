@@ -3,6 +3,7 @@
 use hone_gpu::{ParameterSpec, parameter};
 use hone_graph::{Attention, CacheFormat, Op, PAGE_TOKENS, Span, Step};
 
+use crate::features::HOPPER;
 use crate::launch::MAX_SHARED_BYTES;
 use crate::model::Model;
 use crate::scratch::SPARE_PARTIALS;
@@ -12,6 +13,7 @@ use crate::scratch::SPARE_PARTIALS;
 const FEW_QUERIES: usize = 32;
 /// A wider head takes two warps, which hold their queries.
 pub const WIDEST_RESULT: usize = 256;
+pub const WARPGROUP: usize = 4;
 
 /// The layers that see a step alike: they take the same rows, and read the same pages.
 #[derive(Clone, Copy)]
@@ -70,6 +72,8 @@ pub struct Blocks {
     pub resident: usize,
     /// Whether queries stay in registers, and not in shared memory.
     pub held: bool,
+    /// Whether they are those of `hopper_attention.cu`, whose loading warps come on top.
+    pub is_hopper: bool,
 }
 
 impl Blocks {
@@ -78,11 +82,15 @@ impl Blocks {
     }
 
     pub fn warps(&self, head_size: usize) -> usize {
-        self.query_warps * self.key_warps * head_size.div_ceil(WIDEST_RESULT)
+        let loaders = if self.is_hopper { WARPGROUP } else { 0 };
+        self.query_warps * self.key_warps * head_size.div_ceil(WIDEST_RESULT) + loaders
     }
 
     pub fn shared_bytes(&self, format: CacheFormat, layer: &Attention) -> usize {
         let Attention { head_size, value_size, .. } = *layer;
+        if self.is_hopper {
+            return self.stages * (PAGE_TOKENS * (head_size.max(128) + 2 * value_size) + 1024);
+        }
         let key_pitch = format.keys().code_bytes(head_size) + 16;
         let stage = self.tokens * (key_pitch + format.values().code_bytes(value_size) + 16 + 8);
         let results =
@@ -107,8 +115,35 @@ impl Model {
         self.attention_layers(slides).max_by_key(|layer| layer.head_size + layer.value_size)
     }
 
+    fn takes_hopper_kernel(&self, layer: &Attention, list: usize) -> bool {
+        self.features.hopper_attention
+            && self.chip.architecture == HOPPER
+            && layer.cache_format(self.format) == CacheFormat::K8V4
+            && layer.head_size <= WIDEST_RESULT
+            && list == 1
+    }
+
     pub fn attention_stage(&self, layer: &Attention, list: usize) -> (String, [ParameterSpec; 5]) {
         let Attention { heads, kv_heads, head_size, .. } = layer;
+        if self.takes_hopper_kernel(layer, list) {
+            let one = |name| parameter(name, 1, &[]);
+            let has_room = head_size + layer.value_size <= 256;
+            let warps = parameter(
+                "query warps",
+                if has_room { 12 } else { 8 },
+                if has_room { &[8] } else { &[] },
+            );
+            return (
+                format!("attention {heads}/{kv_heads}x{head_size} wgmma"),
+                [
+                    one("tiles"),
+                    parameter("stages", 3, &[2, 4]),
+                    one("resident"),
+                    one("held"),
+                    warps,
+                ],
+            );
+        }
         let (phase, first) = match (list, layer.value_size) {
             (0, _) => ("decode", parameter("tokens", 64, &[32])),
             // Two tiles share the unpacking of values, if their sums fit in registers.
@@ -144,13 +179,22 @@ impl Model {
         let [size, stages, resident, held, query_warps] =
             std::array::from_fn(|index| choices[index].value(self.settings.get(&name), index));
         let (query_tiles, tokens) = if list == 0 { (1, size) } else { (size, PAGE_TOKENS) };
-        let held = held == 1;
-        let mut blocks =
-            Blocks { query_warps, query_tiles, key_warps: 1, tokens, stages, resident, held };
+        let (held, is_hopper, key_warps) = (held == 1, self.takes_hopper_kernel(layer, list), 1);
+        let mut blocks = Blocks {
+            query_warps,
+            query_tiles,
+            key_warps,
+            tokens,
+            stages,
+            resident,
+            held,
+            is_hopper,
+        };
         loop {
             blocks.key_warps = if list == 0 { blocks.tokens / 16 } else { 1 };
             let bytes = blocks.shared_bytes(layer.cache_format(self.format), layer);
             match blocks {
+                Blocks { is_hopper: true, .. } => return blocks,
                 _ if bytes <= MAX_SHARED_BYTES => {
                     let registers = if query_tiles * layer.value_size <= 128 { 128 } else { 256 };
                     let by_registers = 2048 / (registers * blocks.warps(layer.head_size));

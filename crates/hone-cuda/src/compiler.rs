@@ -8,6 +8,7 @@ use hone_files::Durability;
 use hone_graph::parallel;
 use hone_weights::codebooks::{FP4, IQ3_GRID, IQ4};
 
+use crate::features::HOPPER;
 use crate::launch::Variant;
 use crate::nvrtc::Nvrtc;
 
@@ -15,11 +16,12 @@ macro_rules! sources {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../kernels/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 28] = sources! {
-    "attention.cu" "attention_heads.cu" "codes.cuh" "common.cuh" "convolution.cu" "delta_chunks.cu"
-    "delta_net.cuh" "delta_rows.cu" "elementwise.cu" "encoder.cu"
-    "experts.cu" "gemm.cu" "gemv.cu" "kv_cache.cuh"
-    "mamba.cu" "matmul.cuh" "norms.cu" "norms.cuh" "ptx.cuh" "repack.cu" "routing.cu" "sampling.cu" "scales.cuh"
+const SOURCES: &[(&str, &str)] = &sources! {
+    ".clang-format" "attention.cu" "attention_heads.cu" "attention_tile.cuh" "codes.cuh"
+    "common.cuh" "convolution.cu" "delta_chunks.cu" "delta_net.cuh" "delta_rows.cu" "elementwise.cu"
+    "encoder.cu" "experts.cu" "gemm.cu" "gemm.cuh" "gemv.cu" "hopper.cuh" "hopper_attention.cu"
+    "hopper_gemm.cu" "integer_gemm.cu" "integer_gemm.cuh" "kv_cache.cuh" "mamba.cu" "matmul.cuh"
+    "norms.cu" "norms.cuh" "ptx.cuh" "repack.cu" "routing.cu" "sampling.cu" "scales.cuh"
     "sliding_window.cu" "small_gemm.cu" "step.cuh" "tensor_types.cuh" "weight_tiles.cuh"
 };
 
@@ -38,8 +40,8 @@ impl Compiler {
         // For working on the kernels without rebuilding hone.
         let folder = std::env::var_os("HONE_CUDA_KERNELS").map(PathBuf::from);
         let edited = |name| fs::read_to_string(folder.as_ref()?.join(name)).ok();
-        let files = SOURCES.map(|(name, text)| (name, edited(name).unwrap_or(text.into())));
-        let sources = files.into_iter().chain([("codebooks.cuh", codebooks())]).collect();
+        let files = SOURCES.iter().map(|&(name, text)| (name, edited(name).unwrap_or(text.into())));
+        let sources = files.chain([("codebooks.cuh", codebooks())]).collect();
         Some(Self { nvrtc, architecture, sources, cache: home.join("cuda/kernels-v1") })
     }
 
@@ -77,7 +79,9 @@ impl Compiler {
     fn compile(&self, variant: &Variant, path: &Path) -> Result<Vec<u8>, String> {
         let fixed = ["-std=c++17", "-default-device"].map(String::from);
         let options = variant.settings.iter().map(|(name, value)| format!("-D{name}={value}"));
-        let target = format!("-arch=sm_{}", self.architecture);
+        // The suffix allows the instructions that later GPUs lack.
+        let suffix = if self.architecture == HOPPER { "a" } else { "" };
+        let target = format!("-arch=sm_{}{suffix}", self.architecture);
         let options: Vec<String> = options.chain(fixed).chain([target]).collect();
         let source = format!("#include \"{}\"", variant.file);
         let cubin = self.nvrtc.compile(&source, &self.sources, &options);

@@ -1,9 +1,17 @@
 //! What makes a GPU faster, and hone can do without.
 
+/// The architecture of the H100 and H200.
+pub const HOPPER: u32 = 90;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features {
     /// `gemm.cu`. Without it, experts go row by row.
     pub gemm: bool,
+    /// `integer_gemm.cu`. Without it, `gemm.cu` takes its matmuls.
+    pub integer_gemm: bool,
+    /// `hopper_gemm.cu` and `hopper_attention.cu`, on a GPU that has their instructions.
+    pub hopper_gemm: bool,
+    pub hopper_attention: bool,
     /// `small_gemm.cu`. Without it, all products do.
     pub small_gemm: bool,
     /// `delta_chunks.cu`. Without it, DeltaNet does.
@@ -15,16 +23,30 @@ pub struct Features {
 }
 
 impl Features {
-    pub const ALL: Self =
-        Self { gemm: true, small_gemm: true, delta_chunks: true, graphs: true, overlap: true };
-    pub const NONE: Self =
-        Self { gemm: false, small_gemm: false, delta_chunks: false, graphs: false, overlap: false };
+    pub const ALL: Self = Self::each(true);
+    pub const NONE: Self = Self::each(false);
+
+    const fn each(is_on: bool) -> Self {
+        Self {
+            gemm: is_on,
+            integer_gemm: is_on,
+            hopper_gemm: is_on,
+            hopper_attention: is_on,
+            small_gemm: is_on,
+            delta_chunks: is_on,
+            graphs: is_on,
+            overlap: is_on,
+        }
+    }
 
     /// Whether it was in use, and other kernels can take its place.
     pub fn remove_kernel(&mut self, file: &str) -> bool {
         let before = *self;
         match file {
             "gemm.cu" => self.gemm = false,
+            "integer_gemm.cu" => self.integer_gemm = false,
+            "hopper_gemm.cu" => self.hopper_gemm = false,
+            "hopper_attention.cu" => self.hopper_attention = false,
             "small_gemm.cu" => (self.gemm, self.small_gemm) = (false, false),
             "delta_chunks.cu" => self.delta_chunks = false,
             _ => {}

@@ -83,8 +83,16 @@ impl Gpu {
     /// driver's own memory comes on top. A GPU can be open several times, each with its own cap.
     pub fn open_within(home: &Path, number: usize, cap: usize) -> Result<Self, Unavailable> {
         let (api, properties, compiler) = find(home, number)?;
-        let (chip, features) = (properties.chip, Features::ALL);
+        let wgmma = std::env::var_os("HONE_CUDA_NO_WGMMA").is_none();
+        let features = Features { hopper_gemm: wgmma, hopper_attention: wgmma, ..Features::ALL };
+        let chip = properties.chip;
         Ok(Self { chip, features, context: Context::open(api, properties, cap)?, compiler })
+    }
+
+    /// Without the kernels that round to fewer bits than f16 has.
+    pub fn precise(self) -> Self {
+        let features = Features { integer_gemm: false, hopper_attention: false, ..self.features };
+        Self { features, ..self }
     }
 
     /// Goes row by row through the fewest kernels, and launches each after the one before it.
@@ -100,6 +108,11 @@ impl Gpu {
     /// Plans as if for a smaller GPU, so that small tests reach the kernels of large models.
     pub fn assuming_multiprocessors(self, multiprocessors: usize) -> Self {
         Self { chip: Chip { multiprocessors, ..self.chip }, ..self }
+    }
+
+    /// Plans as if for an RTX 30 card, so that tests reach the kernels which an H100 passes over.
+    pub fn assuming_geforce(self) -> Self {
+        Self { chip: Chip { architecture: 86, ..self.chip }, ..self }
     }
 
     /// Tells of a GPU that could be opened, without occupying any of its memory.

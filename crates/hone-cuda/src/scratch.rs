@@ -15,11 +15,13 @@ pub const SPLIT_K_FLOATS: usize = 6 << 20;
 /// The fewest rows in a job of the grouped matmul.
 pub const SMALLEST_JOB: usize = 16;
 
-/// Rows as halves, each with a scale.
-#[derive(Clone, Copy, Default)]
+/// Rows as halves, each with a scale, and as bytes, with a pair of floats for each chunk.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Packed {
     pub halves: Address,
     pub scales: Address,
+    pub bytes: Address,
+    pub chunk_scales: Address,
 }
 
 #[derive(Default)]
@@ -166,7 +168,13 @@ impl RecurrentScratch {
 }
 
 fn packed(memory: &mut Arena, shapes: impl Iterator<Item = (usize, usize)>) -> Packed {
-    let (rows, halves): (Vec<_>, Vec<_>) =
-        shapes.map(|(rows, width)| (rows, rows * width.next_multiple_of(TILE_COLUMNS) / 2)).unzip();
-    Packed { halves: memory.largest(halves.into_iter()), scales: memory.largest(rows.into_iter()) }
+    let (rows, chunks): (Vec<_>, Vec<_>) =
+        shapes.map(|(rows, width)| (rows, rows * width.div_ceil(TILE_COLUMNS))).unzip();
+    let chunks = chunks.into_iter().max().unwrap_or(0);
+    Packed {
+        halves: memory.take(2 * chunks * TILE_COLUMNS),
+        scales: memory.largest(rows.into_iter()),
+        bytes: memory.take(chunks * TILE_COLUMNS),
+        chunk_scales: memory.floats(2 * chunks),
+    }
 }

@@ -5,7 +5,7 @@ use hone_graph::cache::Encoding;
 use hone_graph::{Attention, CacheShape, Pairing, Value};
 
 use super::planner::Planner;
-use crate::attention_split::{Blocks, View};
+use crate::attention_split::{Blocks, View, WARPGROUP};
 use crate::launch::Variant;
 use crate::model::Model;
 use crate::tables::view_offset;
@@ -52,7 +52,7 @@ impl Planner<'_> {
     /// The queries have been prepared.
     pub fn attend(&mut self, query: Value, layer: &Attention, cache: usize, output: Value) {
         let (model, scratch, view) = (self.model, &self.model.scratch.attention, self.view(layer));
-        let Attention { heads, kv_heads, head_size, window, .. } = *layer;
+        let Attention { heads, kv_heads, head_size, .. } = *layer;
         let (format, tables) = (layer.cache_format(model.format), model.tables + view_offset(view));
         let widest = model.widest_attention(view.slides).unwrap_or(layer);
         let lists = self.shape.work[view.number()].into_iter().enumerate();
@@ -60,18 +60,7 @@ impl Planner<'_> {
             let (name, choices) = model.attention_stage(widest, list);
             self.walk.begin(name, choices, None, (self.at(output), self.rows * output.width));
             let blocks = model.attention_blocks(widest, list);
-            let Blocks { query_warps, query_tiles, key_warps, tokens, stages, resident, held } =
-                blocks;
-            let kernel = self
-                .cache_kernel("attention.cu", layer)
-                .with("WINDOW", window.unwrap_or(0))
-                .with("MASK", layer.mask as usize)
-                .with("QUERY_WARPS", query_warps)
-                .with("QUERY_TILES", query_tiles)
-                .with("KEY_WARPS", key_warps)
-                .with("HELD", u8::from(held));
-            let kernel =
-                kernel.with("TOKENS", tokens).with("STAGES", stages).with("RESIDENT", resident);
+            let kernel = self.attention_kernel(layer, blocks);
             let launch = kernel.launch("attend", [len, kv_heads, 1], 32 * blocks.warps(head_size));
             let launch = launch
                 .shared(blocks.shared_bytes(format, layer))
@@ -90,6 +79,24 @@ impl Planner<'_> {
         self.push(
             launch.ints([heads]).wide([layer.sinks.map_or(0, |it| model.weights.vector(it))]),
         );
+    }
+
+    fn attention_kernel(&self, layer: &Attention, blocks: Blocks) -> Variant {
+        let kernel = match blocks.is_hopper {
+            true => self
+                .cache_kernel("hopper_attention.cu", layer)
+                .with("WARPGROUPS", blocks.query_warps / WARPGROUP),
+            false => self
+                .cache_kernel("attention.cu", layer)
+                .with("QUERY_WARPS", blocks.query_warps)
+                .with("QUERY_TILES", blocks.query_tiles)
+                .with("KEY_WARPS", blocks.key_warps)
+                .with("HELD", u8::from(blocks.held))
+                .with("TOKENS", blocks.tokens)
+                .with("RESIDENT", blocks.resident),
+        };
+        let kernel = kernel.with("WINDOW", layer.window.unwrap_or(0));
+        kernel.with("MASK", layer.mask as usize).with("STAGES", blocks.stages)
     }
 
     fn view(&self, layer: &Attention) -> View {

@@ -3,16 +3,14 @@
 use hone_gpu::{Address, Fields, parameter};
 use hone_graph::{Experts, Router, Routes, Scoring, Value};
 
-use super::matmul::{
-    Blocks, HALF_SUMS, Input, Matmul, cost, describe, even_warps, gemm_launch, kernel, resident,
-};
+use super::gemm::{Blocks, Gemm, gemm_parameters};
+use super::matmul::{Input, Matmul, cost, describe, even_warps, kernel, resident};
 use super::planner::Planner;
 use crate::launch::Variant;
 use crate::scratch::SMALLEST_JOB;
 
 impl Planner<'_> {
-    /// Tells whether it has packed the input.
-    pub fn route(&mut self, input: Input, router: Router, routes: Routes) -> bool {
+    pub fn route(&mut self, input: Input, router: Router, routes: Routes) {
         let Router { bias, scoring, used, total, .. } = router;
         let scores = self.model.scratch.ffn.scores;
         let shared_gate = router.shared_gate.map(|it| self.matmul(it, self.shared_gates(routes)));
@@ -31,19 +29,13 @@ impl Planner<'_> {
         self.push(
             launch.wide([scores, bias, self.at(routes.choices)]).ints([used]).floats([total]),
         );
-        !self.goes_row_by_row(routes)
     }
 
     fn goes_row_by_row(&self, routes: Routes) -> bool {
         self.rows * routes.used <= routes.count || !self.model.features.gemm
     }
 
-    pub fn experts(
-        &mut self,
-        residual: Value,
-        (input, is_packed): (Input, bool),
-        experts: &Experts,
-    ) {
+    pub fn experts(&mut self, residual: Value, input: Input, experts: &Experts) {
         let (scratch, routes) = (&self.model.scratch.ffn, experts.routes);
         let hidden = self.routed(self.activated(experts.routed, scratch.routed_hidden), routes);
         let shared_hidden = experts.shared.map(|it| self.activated(it, scratch.hidden));
@@ -51,13 +43,9 @@ impl Planner<'_> {
             self.gemv(input, &[hidden].into_iter().chain(shared_hidden).collect::<Vec<_>>(), false);
             return self.mix_experts(residual, experts);
         }
-        if !is_packed {
-            self.pack_rows(input);
-        }
-        let kernel = Variant::of("experts.cu").with("EXPERTS", routes.count);
-        self.grouped_experts(input, hidden, experts, &kernel);
+        let kernel = self.grouped_experts(input, hidden, experts);
         if let Some((shared, hidden)) = experts.shared.zip(shared_hidden) {
-            self.multiply_packed(input.packed, &[hidden], false);
+            self.multiply(input, &[hidden], false);
             self.multiply(
                 self.hidden_input(shared),
                 &[self.matmul(shared.down, scratch.shared_results)],
@@ -121,44 +109,44 @@ impl Planner<'_> {
         self.push_with_epilogue(launch, &epilogue);
     }
 
-    /// The input has been packed.
-    fn grouped_experts(
-        &mut self,
-        input: Input,
-        hidden: Matmul,
-        experts: &Experts,
-        kernel: &Variant,
-    ) {
+    /// Returns the kernel that reads their results.
+    fn grouped_experts(&mut self, input: Input, hidden: Matmul, experts: &Experts) -> Variant {
         let scratch = &self.model.scratch.ffn;
         let down = self.routed(self.matmul(experts.routed.down, scratch.results), experts.routes);
         let (count, choices) = (down.matrix.slices, self.rows * down.used);
-        let typical = (choices / count + 1).next_power_of_two().clamp(SMALLEST_JOB, 64);
-        let parameters = [
-            HALF_SUMS,
-            parameter("rows", typical, &[32, 64, 96, 128]),
-            parameter("warps", 4, &[8]),
-            parameter("stages", 3, &[2, 4]),
-        ];
-        let name = format!("grouped {} in {typical}s", describe(&[hidden, down]));
-        let result = (down.output, choices * down.matrix.rows);
-        let [half_sums, rows, warps, stages] =
+        let gemms = [&hidden, &down].map(|it| self.gemm_for(it));
+        self.pack_once(input, gemms[0].packing());
+        let most = if gemms == [Gemm::Hopper; 2] { 128 } else { 64 };
+        let typical = (choices / count + 1).next_power_of_two().clamp(SMALLEST_JOB, most);
+        let [kernel_name, matmuls] = [gemms[0].name(), &describe(&[hidden, down])];
+        let name = format!("grouped {kernel_name} {matmuls} in {typical}s");
+        // The results are a step's largest traffic, and bytes have already rounded them by more.
+        let bfloats = gemms[1] != Gemm::Halves;
+        let result = (down.output, choices * down.matrix.rows / if bfloats { 2 } else { 1 });
+        let parameters = gemm_parameters(&gemms, typical);
+        let [half_sums, warps, stages, rows] =
             self.begin(name, parameters, cost(&[hidden, down], self.rows), result);
         let jobs = (choices / rows + count).min(choices);
-        let launch = kernel.launch("group_choices", [1, 1, 1], 1024);
+        let kernel = Variant::of("experts.cu").with("EXPERTS", count);
+        let kernel = kernel.with("BFLOATS", u8::from(bfloats));
+        let sorters = choices.div_ceil(1024).min(count);
+        let launch = kernel.launch("group_choices", [sorters, 1, 1], 1024);
         self.push(
             launch.wide([down.choices, scratch.order, scratch.jobs]).ints([choices, rows, jobs]),
         );
-        let launch = |matmul: &Matmul, packed, fan_out| {
-            let blocks = Blocks { warps, rows, stages, half_sums, fan_out };
-            let launch = gemm_launch(matmul, packed, blocks, [jobs, 1]);
-            launch.wide([scratch.jobs, scratch.order]).ints([0, matmul.matrix.chunks(), 0])
+        let tokens = self.rows;
+        let launch = |matmul: &Matmul, gemm, packed, scatters| {
+            let (fan_out, inputs) = if scatters { (0, choices) } else { (down.used, tokens) };
+            let blocks = Blocks { gemm, warps, rows, stages, half_sums, fan_out, scatters };
+            let launch = blocks.launch(matmul, packed, [jobs, 1]);
+            let launch = launch.wide([scratch.jobs, scratch.order]);
+            launch.ints([inputs, matmul.matrix.chunks(), 0])
         };
-        self.push(launch(&hidden, input.packed, down.used));
+        self.push(launch(&hidden, gemms[0], input.packed, false));
         let (columns, packed) = (down.matrix.columns, scratch.packed_routed_hidden);
-        self.pack(
-            Input { address: hidden.output, columns, norm: 0, epsilon: 0.0, packed },
-            choices,
-        );
-        self.push(launch(&down, packed, 1));
+        let input = Input { address: hidden.output, columns, norm: 0, epsilon: 0.0, packed };
+        self.pack(input, gemms[1].packing(), choices);
+        self.push(launch(&down, gemms[1], packed, true));
+        kernel
     }
 }

@@ -1,27 +1,26 @@
-//! Matrix multiplications: which of the three kernels, and in what blocks.
+//! Matrix multiplications: what they are, and the kernels for up to a batch of rows.
 
 use hone_gpu::{Address, Fields, ParameterSpec, activation_code, parameter};
 use hone_graph::{Activation, Cost, Ffn, Norm, Op, Value, Weight};
 use hone_weights::TensorType;
 
 use super::norms::Epilogue;
+use super::packing::Packing;
 use super::planner::Planner;
 use crate::launch::{Launch, Variant};
-use crate::scratch::{Packed, SPLIT_K_FLOATS};
-use crate::weights::{Matrix, TILE_COLUMNS, TILE_ROWS};
+use crate::scratch::Packed;
+use crate::weights::{Matrix, TILE_ROWS};
 
 /// The size of `Matmuls` in `matmul.cuh`.
 const MAX_MATMULS: usize = 4;
 /// Up to this many rows, weights are worth reading only once.
-const MAX_BATCH: usize = 32;
+pub const MAX_BATCH: usize = 32;
 
 /// What `gemv.cu` needs besides its weights.
 const VECTOR_REGISTERS: usize = 64;
 
-pub const HALF_SUMS: ParameterSpec = parameter("half sums", 0, &[1]);
-
 /// Rows of f32 that a matmul reads.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Input {
     pub address: Address,
     pub columns: usize,
@@ -45,23 +44,12 @@ pub struct Matmul {
     pub choices: Address,
 }
 
-/// The blocks of `gemm.cu`.
-#[derive(Clone, Copy)]
-pub struct Blocks {
-    pub warps: usize,
-    pub rows: usize,
-    pub stages: usize,
-    pub half_sums: usize,
-    /// How many output rows an input row has in a grouped matmul, or zero.
-    pub fan_out: usize,
-}
-
 impl Matmul {
     fn types(&self) -> (TensorType, Option<TensorType>) {
         (self.matrix.kind, self.up.map(|up| up.kind))
     }
 
-    fn matrices(&self) -> impl Iterator<Item = Matrix> {
+    pub fn matrices(&self) -> impl Iterator<Item = Matrix> {
         [self.matrix].into_iter().chain(self.up)
     }
 
@@ -219,8 +207,19 @@ impl Planner<'_> {
         if self.rows == 1 || !self.model.features.small_gemm {
             return self.gemv(input, matmuls, adds);
         }
-        self.pack_rows(input);
-        self.multiply_packed(input.packed, matmuls, adds);
+        // Matmuls that cannot fill the GPU by themselves share a launch.
+        let mut narrow = Vec::new();
+        for matmul in matmuls {
+            match self.tiling(matmul) {
+                Some(tiling) => self.gemm(input, matmul, tiling, adds),
+                None => narrow.push(*matmul),
+            }
+        }
+        let mut narrow = &narrow[..];
+        while let Some(matmuls) = next_launch(&mut narrow) {
+            self.pack_once(input, Packing::Halves);
+            self.small_gemm(input.packed, matmuls, adds);
+        }
     }
 
     /// Takes each row by itself.
@@ -257,98 +256,6 @@ impl Planner<'_> {
             with_matmuls(launch, matmuls, tiles).wide([input.address, input.norm, choices]);
         let launch = launch.floats([input.epsilon]).ints([input.columns, adds.into()]);
         self.push_with_epilogue(launch, epilogue);
-    }
-
-    pub fn pack_rows(&mut self, input: Input) {
-        self.begin_plain(&format!("pack {}", input.columns), self.rows * input.columns * 3 / 2);
-        self.pack(input, self.rows);
-    }
-
-    pub fn pack(&mut self, input: Input, rows: usize) {
-        // A long row should still be in the cache when it is read again.
-        let most = if rows <= MAX_BATCH || input.columns > 8192 { 1024 } else { 256 };
-        let threads = (input.columns.next_multiple_of(TILE_COLUMNS) / 8).min(most);
-        let launch = Variant::of("elementwise.cu").launch("pack", [rows, 1, 1], threads);
-        let launch =
-            launch.wide([input.address, input.norm, input.packed.halves, input.packed.scales]);
-        self.push(launch.floats([input.epsilon]).ints([input.columns]));
-    }
-
-    /// Matmuls that cannot fill the GPU by themselves share a launch.
-    pub fn multiply_packed(&mut self, packed: Packed, matmuls: &[Matmul], adds: bool) {
-        let mut narrow = Vec::new();
-        for matmul in matmuls {
-            match self.tiling(matmul) {
-                Some((rows, splits)) => self.gemm(packed, matmul, rows, splits, adds),
-                None => narrow.push(*matmul),
-            }
-        }
-        let mut narrow = &narrow[..];
-        while let Some(matmuls) = next_launch(&mut narrow) {
-            self.small_gemm(packed, matmuls, adds);
-        }
-    }
-
-    /// The rows of a block of `gemm.cu` and the splits of the columns, if it suits the matmul.
-    fn tiling(&self, matmul: &Matmul) -> Option<(usize, usize)> {
-        let (matrix, multiprocessors) = (matmul.matrix, self.model.chip.multiprocessors);
-        let width = matrix.rows * matmul.matrices().count();
-        // Wide types spill beside the sums of 128 rows. Only the H100 has been timed to gain anyway.
-        let most_bits = match self.model.chip.architecture {
-            ..90 => 8,
-            90 => 32,
-            _ => 6,
-        };
-        let bits = |kind: TensorType| 8 * kind.block_bytes() / kind.block_len();
-        let spills = matmul.matrices().any(|it| bits(it.kind) > most_bits);
-        let rows = match self.rows {
-            _ if !self.model.features.gemm => return None,
-            ..=16 => return None,
-            17..=MAX_BATCH if width < 128 * multiprocessors => return None,
-            17..=MAX_BATCH => 32,
-            rows if rows.next_multiple_of(128) - rows >= 64.max(rows / 8) => 64,
-            _ if spills => 64,
-            _ => 128,
-        };
-        let blocks = width.div_ceil(128) * self.rows.div_ceil(rows);
-        let wave = multiprocessors
-            * match rows {
-                128 => 2,
-                64 => 3,
-                _ => 4,
-            };
-        let most = (matrix.chunks() / 2).min(SPLIT_K_FLOATS / (self.rows * width));
-        let splits = (wave / blocks).min(most).max(1);
-        let fills = 4 * blocks * splits >= 3 * multiprocessors;
-        (fills && matrix.rows >= 64 && matrix.rows.is_multiple_of(4)).then_some((rows, splits))
-    }
-
-    fn gemm(&mut self, packed: Packed, matmul: &Matmul, rows: usize, splits: usize, adds: bool) {
-        let choices = [HALF_SUMS, parameter("warps", 4, &[8]), parameter("stages", 3, &[2, 4])];
-        let [half_sums, warps, stages] =
-            self.begin_matmul(&format!("matrix of {rows}"), &[*matmul], choices);
-        let (split_k_sums, is_split) = (self.model.scratch.split_k_sums, splits > 1);
-        let target =
-            Matmul { output: if is_split { split_k_sums } else { matmul.output }, ..*matmul };
-        let blocks = Blocks { warps, rows, stages, half_sums, fan_out: 0 };
-        let launch =
-            gemm_launch(&target, packed, blocks, [self.rows.div_ceil(rows), splits]).wide([0, 0]);
-        self.push(launch.ints([self.rows, matmul.matrix.chunks(), (adds && !is_split).into()]));
-        if is_split {
-            let len = self.rows * matmul.matrix.rows;
-            let launch = Variant::of("elementwise.cu").launch(
-                "reduce_split_k",
-                [len.div_ceil(512), 1, 1],
-                128,
-            );
-            self.push(launch.wide([split_k_sums, matmul.output]).ints([
-                len,
-                splits,
-                matmul.up.is_some().into(),
-                activation_code(matmul.activation),
-                adds.into(),
-            ]));
-        }
     }
 
     fn small_gemm(&mut self, packed: Packed, matmuls: &[Matmul], adds: bool) {
@@ -393,23 +300,4 @@ impl Planner<'_> {
         let name = format!("{kernel} {} {}", describe(matmuls), self.size_class());
         self.begin(name, choices, cost(matmuls, self.rows), result)
     }
-}
-
-/// The arguments go on from `jobs`.
-pub fn gemm_launch(
-    matmul: &Matmul,
-    packed: Packed,
-    blocks: Blocks,
-    [jobs, splits]: [usize; 2],
-) -> Launch {
-    let Blocks { warps, rows, stages, half_sums, fan_out } = blocks;
-    let tiles = 2 / matmul.matrices().count();
-    let registers = rows + tiles * matmul.chunk_registers() * 2 / 3 + 64;
-    let kernel =
-        kernel("gemm.cu", &[*matmul], warps, tiles).with("ROWS", rows).with("STAGES", stages);
-    let kernel = kernel.with("RESIDENT", resident(warps, registers)).with("FAN_OUT", fan_out);
-    let kernel = kernel.with("HALF_SUMS", half_sums);
-    let grid = [matmul.matrix.tiles_down().div_ceil(warps * tiles), jobs, splits];
-    let launch = kernel.launch("gemm", grid, 32 * warps).shared(stages * rows * 128);
-    matmul.write(launch, tiles, false).wide([packed.halves, packed.scales])
 }

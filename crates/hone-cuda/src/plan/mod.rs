@@ -5,13 +5,15 @@ mod delta_net;
 mod elementwise;
 mod encoder;
 mod experts;
+mod gemm;
 mod matmul;
 mod norms;
 mod ops;
+mod packing;
 mod planner;
 mod precompile;
 mod recurrent;
 
-pub use self::matmul::HALF_SUMS;
+pub use self::gemm::HALF_SUMS;
 pub use self::planner::Stage;
 pub use self::precompile::{Candidates, kernels};

@@ -1,5 +1,6 @@
 //! Which launches each op takes.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use hone_gpu::Walk;
@@ -16,11 +17,14 @@ impl Model {
             walk: Walk::new(self, &shape, ops),
             model: self,
             shape,
-            packed_by_router: None,
+            packed: HashMap::new(),
         };
         planner.walk.defers_zeros = true;
         while let Some(op) = planner.walk.next_op() {
             planner.add(&op);
+            if self.graph.group(planner.op).len() < 2 {
+                planner.packed.clear();
+            }
         }
         planner.walk.stages
     }
@@ -52,13 +56,10 @@ impl Planner<'_> {
                 self.end_with_matmul(op, self.hidden_input(*ffn), down);
             }
             Op::Route { input, norm, router, routes } => {
-                let packed = self.route(self.input(*input, Some(*norm)), *router, *routes);
-                self.packed_by_router = packed.then_some((self.op, *input, *norm));
+                self.route(self.input(*input, Some(*norm)), *router, *routes)
             }
             Op::AddExperts { residual, input, norm, experts } => {
-                let is_packed =
-                    self.packed_by_router == Some((self.op.wrapping_sub(1), *input, *norm));
-                self.experts(*residual, (self.input(*input, Some(*norm)), is_packed), experts)
+                self.experts(*residual, self.input(*input, Some(*norm)), experts)
             }
             Op::AddNormed { .. } => self.norms(),
             Op::Gate { input, first, gate, activation, output } => {

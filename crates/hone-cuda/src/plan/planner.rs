@@ -1,10 +1,12 @@
 //! What planning any op needs.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 
 use hone_gpu::{Address, ParameterSpec, Walk};
-use hone_graph::{Cost, Norm, Value};
+use hone_graph::Cost;
 
+use super::matmul::Input;
 use crate::launch::Launch;
 use crate::model::Model;
 use crate::shape::Shape;
@@ -15,8 +17,8 @@ pub struct Planner<'a> {
     pub walk: Walk<'a, Launch>,
     pub model: &'a Model,
     pub shape: Shape,
-    /// The last router that packed its input, and what that was.
-    pub packed_by_router: Option<(usize, Value, Norm)>,
+    /// What this op and its router have packed, by where they have put it.
+    pub packed: HashMap<[Address; 2], Input>,
 }
 
 impl Planner<'_> {

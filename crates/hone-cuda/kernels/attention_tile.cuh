@@ -1,0 +1,63 @@
+// One block's share of attention. A KV head's queries, over all of a span's rows, are the rows of
+// one matrix. The block takes `QUERIES` of them through one split of the context, `AT_ONCE` tokens
+// at a time. Settings: the WINDOW of a sliding layer or zero, the number of its MASK, and those of
+// kv_cache.cuh. The grid is the work list by KV heads.
+#pragma once
+#include "kv_cache.cuh"
+
+template <int QUERIES, int AT_ONCE>
+struct Tile {
+    const View* view;
+    Span span;
+    int split, heads, group, first_query, queries;
+    // Its tokens, and the pages up to the last of them.
+    int begin, end, pages;
+
+    DEVICE Tile(const View* view, Work work, int heads, int group)
+        : view(view),
+          span(view->rows.spans[work.span]),
+          split(work.split),
+          heads(heads),
+          group(group),
+          first_query(work.tile * QUERIES),
+          queries(min(QUERIES, span.rows * group - first_query)) {
+        if (queries <= 0) return;
+        // A sliding layer splits only the pages that this block's queries see.
+        pages = ceil_div(WINDOW ? last_seen(QUERIES) + 1 : span.position + span.rows, PAGE_TOKENS);
+        int first_seen = WINDOW ? max(position_of(0) + 1 - WINDOW, 0) : 0;
+        auto border = [&](int split) {
+            int passed = first_seen / PAGE_TOKENS;
+            return (passed + (pages - passed) * split / span.splits) * PAGE_TOKENS;
+        };
+        begin = WINDOW ? max(border(split), first_seen / AT_ONCE * AT_ONCE) : border(split);
+        end = min(border(split + 1), last_seen(QUERIES) + 1);
+    }
+
+    // Queries past the last repeat it.
+    DEVICE int row_of(int query) const { return (first_query + min(query, queries - 1)) / group; }
+
+    DEVICE int head_of(int query) const {
+        return blockIdx.y * group + (first_query + min(query, queries - 1)) % group;
+    }
+
+    DEVICE int position_of(int query) const { return span.position + row_of(query); }
+
+    DEVICE u64 input_of(int query) const {
+        return (u64)(span.first_row + row_of(query)) * heads + head_of(query);
+    }
+
+    DEVICE u64 result_of(int query) const {
+        return partial_index(span, row_of(query), split, head_of(query), heads);
+    }
+
+    DEVICE int last_seen(int query) const {
+        int row = row_of(query);
+        if (MASK == 2) return view->rows.rows[span.first_row + row].range_last;
+        if (MASK == 1) row = WINDOW ? min(row + WINDOW, span.rows) - 1 : span.rows - 1;
+        return span.position + row;
+    }
+
+    DEVICE const u8* page_of(int token) const {
+        return span.pages[min(token / PAGE_TOKENS, pages - 1)];
+    }
+};

@@ -1,0 +1,98 @@
+// What the two kernels for many rows of signed bytes share. A warp rounds each tile to bytes in its
+// registers, so that sums stay integers for a whole chunk. Settings: those of gemm.cuh.
+#pragma once
+#include "gemm.cuh"
+
+static_assert(PANELS == 2);
+typedef Choose<GATED, UP, FORMAT>::Type SecondFormat;
+
+// One chunk of each row, in two halves. Vector `v` of row `r` lies at `v ^ r % 8`, which spreads a
+// column over the banks.
+struct __align__(1024) Stage {
+    uint4 bytes[2][ROWS][8];
+    float2 scales[ROWS];
+};
+
+DEVICE Stage& stage_of(int index) { return ((Stage*)dynamic_shared())[index]; }
+
+// A job's rows. Eight threads copy each. The stages follow it, and `wgmma` needs them aligned.
+struct __align__(1024) JobRows {
+    static constexpr int AT_ONCE = THREADS / 8, COPIES = (ROWS + AT_ONCE - 1) / AT_ONCE;
+    struct __align__(16) OfThread {
+        u32 at[COPIES];
+    };
+
+    OfThread inputs[AT_ONCE];
+    u32 outputs[ROWS];
+
+    // Starts to copy the first chunk. A barrier must come before the outputs are used.
+    DEVICE void start(Job job, const u32* order, const uint4* bytes, const float2* scales,
+                      u32 first) {
+        u32 index = threadIdx.x;
+        if (FAN_OUT && index < COPIES * AT_ONCE)
+            inputs[index % AT_ONCE].at[index / AT_ONCE] = job.input_row(order, index);
+        wait_for_inputs();
+        if (FAN_OUT) __syncthreads();
+        fetch(stage_of(0), job, bytes, scales, first);
+        if (SCATTERS && index < ROWS) outputs[index] = job.output_row(order, index);
+    }
+
+    // `first` is the chunk's first row among all that `pack_bytes` wrote.
+    DEVICE void fetch(Stage& stage, Job job, const uint4* bytes, const float2* scales,
+                      u32 first) const {
+        u32 row = threadIdx.x / 8, vector = threadIdx.x % 8;
+        OfThread own = inputs[row];
+        uint4* to = &stage.bytes[0][row][vector ^ row % 8];
+        UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            if (GROUPED && i > 0 && i * AT_ONCE >= job.count) break;
+            if (ROWS % AT_ONCE && row + i * AT_ONCE >= ROWS) break;
+            u32 input = FAN_OUT ? own.at[i] : job.row(row + i * AT_ONCE);
+            const uint4* from = bytes + ((first + input) * 16 + vector);
+            copy_16(to + i * THREADS, from), copy_16(to + i * THREADS + 8 * ROWS, from + 8);
+        }
+        if (u32 index = threadIdx.x; index < ROWS) {
+            u32 input = FAN_OUT ? inputs[index % AT_ONCE].at[index / AT_ONCE] : job.row(index);
+            copy_8(stage.scales + index, scales + (first + input));
+        }
+        commit_copies();
+    }
+};
+
+// One row of tiles on its way to the tensor cores.
+template <class Format>
+struct Feed {
+    const u8* tile;
+    typename Format::Scaling scaling;
+    typename Format::Codes codes[SLABS];
+
+    DEVICE Feed(const u8* tiles, int chunk) : tile(tiles + chunk * Format::TILE_BYTES) {}
+
+    // The first slab comes with the scales.
+    template <int FIRST, int END>
+    DEVICE void load() {
+        if (FIRST == 0) scaling = Format::load_scaling(tile, lane_index() % SLABS);
+        UNROLL
+        for (int slab = FIRST; slab < END; slab++) codes[slab].load(tile, slab);
+    }
+
+    // It stays at the last tile.
+    DEVICE void advance(int tiles_left) {
+        if (tiles_left > 0) tile += Format::TILE_BYTES;
+        if (tiles_left > 1 && lane_index() * 128 < Format::TILE_BYTES)
+            prefetch(tile + Format::TILE_BYTES + lane_index() * 128);
+    }
+};
+
+// `dots` started from `INTEGER_BIAS_BITS`, unless `FROM_ZERO`.
+template <bool FROM_ZERO>
+DEVICE void add_dots(float (&products)[4], const int* dots, const Stage& stage, int octet,
+                     const float (&units)[2]) {
+    float4 s = ((const float4*)stage.scales)[4 * octet + lane_index() % 4];
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        float scale = i % 2 ? s.z : s.x, bias = i % 2 ? s.w : s.y;
+        float dot = FROM_ZERO ? dots[i] * scale : fmaf(__int_as_float(dots[i]), scale, bias);
+        products[i] = fmaf(dot, units[i / 2], products[i]);
+    }
+}

@@ -1,0 +1,53 @@
+//! Rounding the rows that a matmul reads to what the tensor cores take.
+
+use hone_gpu::{Address, Fields};
+
+use super::matmul::{Input, MAX_BATCH};
+use super::planner::Planner;
+use crate::launch::Variant;
+use crate::scratch::Packed;
+use crate::weights::TILE_COLUMNS;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Packing {
+    Halves,
+    Bytes,
+}
+
+impl Packing {
+    /// The rows, and their scales.
+    pub fn addresses(self, packed: Packed) -> [Address; 2] {
+        match self {
+            Self::Halves => [packed.halves, packed.scales],
+            Self::Bytes => [packed.bytes, packed.chunk_scales],
+        }
+    }
+
+    fn entry(self) -> &'static str {
+        match self {
+            Self::Halves => "pack",
+            Self::Bytes => "pack_bytes",
+        }
+    }
+}
+
+impl Planner<'_> {
+    /// In a stage of its own, unless this op or its router has done so.
+    pub fn pack_once(&mut self, input: Input, packing: Packing) {
+        if self.packed.insert(packing.addresses(input.packed), input) != Some(input) {
+            let floats = self.rows * input.columns;
+            let written = floats / if packing == Packing::Bytes { 4 } else { 2 };
+            self.begin_plain(&format!("{} {}", packing.entry(), input.columns), floats + written);
+            self.pack(input, packing, self.rows);
+        }
+    }
+
+    pub fn pack(&mut self, input: Input, packing: Packing, rows: usize) {
+        // A long row should still be in the cache when it is read again.
+        let most = if rows <= MAX_BATCH || input.columns > 8192 { 1024 } else { 256 };
+        let threads = (input.columns.next_multiple_of(TILE_COLUMNS) / 8).min(most);
+        let launch = Variant::of("elementwise.cu").launch(packing.entry(), [rows, 1, 1], threads);
+        let launch = launch.wide([input.address, input.norm]).wide(packing.addresses(input.packed));
+        self.push(launch.floats([input.epsilon]).ints([input.columns]));
+    }
+}
