@@ -26,7 +26,7 @@ pub use gpu_probe::probe_gpus;
 pub use hone_gpu::GivenUp;
 pub use hone_wgpu::sample_model;
 pub use host_memory::HostMemory;
-pub use open_device::{OpenDevice, TunableDevice, open_device};
+pub use open_device::{Kernels, OpenDevice, TunableDevice, open_device};
 pub use passed_over::passed_over;
 pub use wgpu_adapters::wgpu_device;
 pub use wgpu_check::check_gpu;

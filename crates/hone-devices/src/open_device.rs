@@ -44,20 +44,30 @@ pub struct OpenDevice {
     pub chip: String,
 }
 
-/// Reads the weights. `plain_kernels` use no optional features, nor vector instructions.
+/// Which of its kernels a device may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kernels {
+    All,
+    /// Not those of CUDA that round weights or values to fewer bits than f16 has.
+    Precise,
+    /// None with optional features, nor with vector instructions.
+    Plain,
+}
+
+/// Reads the weights.
 pub fn open_device(
     device: &DeviceMemory,
     graph: Graph,
     format: CacheFormat,
     settings: &LoadSettings,
-    plain_kernels: bool,
+    kernels: Kernels,
 ) -> Result<OpenDevice> {
     let home = hone_store::home();
     Ok(match device.backend {
         Backend::Cpu => {
             let level = settings.cpu_level.as_deref().filter(|it| !it.is_empty());
             let level = level.map(str::parse).transpose().map_err(Error::new)?;
-            let level = if plain_kernels { Some(Level::Portable) } else { level };
+            let level = if kernels == Kernels::Plain { Some(Level::Portable) } else { level };
             let threads = settings.threads.map(usize::from);
             let cpu = Cpu::load(graph, hone_cpu::Options { cache: format, threads, level })?;
             OpenDevice { chip: cpu.description(), device: Box::new(cpu) }
@@ -69,7 +79,11 @@ pub fn open_device(
                 hone_cuda::memory_needs::vram_budget(device.capacity),
             )
             .map_err(cuda_error)?;
-            let card = if plain_kernels { card.plain() } else { card };
+            let card = match kernels {
+                Kernels::All => card,
+                Kernels::Precise => card.precise(),
+                Kernels::Plain => card.plain(),
+            };
             OpenDevice {
                 chip: card.name().into(),
                 device: Box::new(Cuda::load(card, graph, format)?),
@@ -77,7 +91,7 @@ pub fn open_device(
         }
         Backend::Vulkan | Backend::Metal => {
             let mut adapter = Adapter::open_number(device.number).map_err(wgpu_error)?;
-            if plain_kernels {
+            if kernels == Kernels::Plain {
                 adapter.chip = adapter.chip.plain();
             }
             let adapter = adapter.checked(&home).map_err(wgpu_error)?;

@@ -6,7 +6,6 @@ use hone_graph::{CacheFormat, Device, Graph};
 use hone_messages::Result;
 
 use crate::Plan;
-use crate::self_check::record::Fallback;
 
 /// A model on the devices of its layout, before those work as one.
 pub struct Shards {
@@ -45,7 +44,7 @@ impl Plan {
                 graph,
                 format,
                 &self.settings,
-                self.record.fallback(device) == Fallback::Plain,
+                self.record.fallback(device).kernels(),
             )
         };
         Ok(Shards { division, opened: places.map(open).collect::<Result<_>>()? })

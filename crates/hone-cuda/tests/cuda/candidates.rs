@@ -1,5 +1,6 @@
 //! Holds each value of each tuning parameter to the reference.
 
+use hone_cuda::Gpu;
 use hone_gpu::candidates;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Graph, Output, Span, Step, Workload};
@@ -8,6 +9,7 @@ use hone_testkit::{Random, preset, relative_error};
 use hone_tune::{Phase, Tunable};
 use hone_weights::TensorType;
 
+use crate::Prefill::{GeForce, Halves, OwnCard};
 use crate::model::{VOCABULARY, model, other_model};
 
 const PROMPT: usize = 331;
@@ -39,9 +41,9 @@ fn play(device: &mut dyn Device) -> Vec<Vec<f32>> {
     logits
 }
 
-fn check(graph: Graph, format: CacheFormat, processors: usize, limit: f64) {
+fn check(graph: Graph, format: CacheFormat, gpu: Gpu, limit: f64) {
     let expected = play(&mut Reference::new(graph.clone(), format));
-    let mut cuda = crate::load_as_if(processors, graph, format);
+    let mut cuda = crate::load_on(gpu, graph, format);
     for round in 0.. {
         let mut tried = Vec::new();
         for (sequences, rows) in STEPS {
@@ -66,26 +68,38 @@ fn check(graph: Graph, format: CacheFormat, processors: usize, limit: f64) {
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn on_a_large_gpu() {
-    check(model(TensorType::Q4K, 256), CacheFormat::K8V4, 132, 5e-2);
+    check(model(TensorType::Q4K, 256), CacheFormat::K8V4, Halves.gpu(132), 5e-2);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn in_bytes() {
+    check(model(TensorType::Q4K, 128), CacheFormat::K8V4, OwnCard.gpu(1), 5e-2);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn in_bytes_on_a_geforce() {
+    check(model(TensorType::Q6K, 128), CacheFormat::F16, GeForce.gpu(8), 5e-2);
 }
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn on_a_small_gpu() {
-    check(model(TensorType::Q6K, 128), CacheFormat::F16, 1, 1e-2);
+    check(model(TensorType::Q6K, 128), CacheFormat::F16, Halves.gpu(1), 1e-2);
 }
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn with_heads_that_two_warps_share() {
-    check(model(TensorType::Q4K, 512), CacheFormat::F16, 8, 1e-2);
+    check(model(TensorType::Q4K, 512), CacheFormat::F16, Halves.gpu(8), 1e-2);
 }
 
 /// NVFP4, since each of its matrices has a factor. On this GPU wide products split their columns.
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn of_the_other_ops() {
-    check(other_model(TensorType::Nvfp4), CacheFormat::F16, 8, 1e-2);
+    check(other_model(TensorType::Nvfp4), CacheFormat::F16, Halves.gpu(8), 1e-2);
 }
 
 #[test]
@@ -93,7 +107,7 @@ fn of_the_other_ops() {
 fn chosen_kernels_run_after_the_candidates_are_unloaded() {
     let (graph, format) = (model(TensorType::Q6K, 128), CacheFormat::F16);
     let expected = play(&mut Reference::new(graph.clone(), format));
-    let mut cuda = crate::load(graph, format);
+    let mut cuda = crate::load_on(crate::gpu().precise(), graph, format);
     cuda.focus(Workload { sequences: 1, rows_each: 1, depth: 0 });
     for (index, kernel) in cuda.kernels().iter().enumerate() {
         let setting = candidates(&kernel.parameters).pop().unwrap();

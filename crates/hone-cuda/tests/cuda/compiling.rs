@@ -23,6 +23,7 @@ const CARDS: [Card; 4] = [RTX_3060, RTX_4090, RTX_5070, DGX_SPARK];
 const H100: Card = (90, 132);
 /// What all but the H100 allow a block.
 const SHARED_BYTES: usize = 99 << 10;
+const HOPPER_SHARED_BYTES: usize = 227 << 10;
 
 fn compiler((architecture, _): Card) -> Compiler {
     Compiler::open(&crate::home(), architecture, u32::MAX).expect("NVRTC")
@@ -51,7 +52,9 @@ fn faults(compiler: &Compiler, needed: &[(Variant, Vec<Launch>)], may_spill: boo
             let bytes = shared_bytes + cubin.shared_bytes(entry);
             let spills = if may_spill { 0 } else { cubin.spills_in_loops(entry) };
             let fault = format!("{entry} of {variant}: {bytes} bytes, {spills} spills in loops");
-            (bytes > SHARED_BYTES || spills > 0).then_some(fault)
+            let is_hoppers = variant.to_string().starts_with("hopper_");
+            (bytes > if is_hoppers { HOPPER_SHARED_BYTES } else { SHARED_BYTES } || spills > 0)
+                .then_some(fault)
         };
         let mut faults = Vec::from_iter(launches.iter().filter_map(fault));
         faults.dedup();

@@ -9,6 +9,7 @@ use hone_graph::{CacheFormat, Device, Graph};
 use hone_testkit::{Random, logits, relative_error};
 use hone_weights::TensorType;
 
+use crate::Prefill;
 use crate::model::{VOCABULARY, model};
 
 const FORMAT: CacheFormat = CacheFormat::F16;
@@ -24,7 +25,7 @@ fn play(device: &mut dyn Device) -> Vec<Vec<f32>> {
 
 /// So small that the test model fills it, and takes every kernel.
 fn gpu() -> Gpu {
-    Gpu::open(&crate::home()).expect("a GPU").assuming_multiprocessors(2)
+    Prefill::Halves.gpu(2)
 }
 
 /// What the GPU has given up, once it has run the model rightly.
@@ -40,7 +41,29 @@ fn given_up_by(gpu: Gpu) -> Vec<String> {
 }
 
 fn refusing(file: &str, condition: &str) -> Gpu {
-    gpu().editing(file, |text| format!("#if {condition}\n#error planted\n#endif\n{text}"))
+    planted(gpu(), file, condition)
+}
+
+fn planted(gpu: Gpu, file: &str, condition: &str) -> Gpu {
+    gpu.editing(file, |text| format!("#if {condition}\n#error planted\n#endif\n{text}"))
+}
+
+#[test]
+#[ignore = "needs an H100"]
+fn without_each_kernel_that_rounds_to_bytes() {
+    let format = CacheFormat::K8V4;
+    let expected = play(&mut Reference::new(graph(), format));
+    let names = ["hopper_gemm", "integer_gemm", "hopper_attention"];
+    for refused in (0..=names.len()).map(|count| &names[..count]) {
+        let refuse = |gpu, name| planted(gpu, &format!("{name}.cu"), "1");
+        let gpu = refused.iter().fold(Prefill::OwnCard.gpu(2), refuse);
+        let mut cuda = crate::load_on(gpu, graph(), format);
+        for (actual, expected) in play(&mut cuda).iter().zip(&expected) {
+            assert!(relative_error(actual, expected) < 5e-2);
+        }
+        let given_up = Vec::from_iter(cuda.given_up().into_iter().map(|it| it.what));
+        assert_eq!(given_up, Vec::from_iter(refused.iter().map(|it| format!("the kernel {it}"))));
+    }
 }
 
 #[test]

@@ -21,11 +21,34 @@ fn home() -> PathBuf {
     std::env::var_os("HONE_HOME").unwrap_or(env!("CARGO_TARGET_TMPDIR").into()).into()
 }
 
-fn load(graph: Graph, format: CacheFormat) -> Cuda {
-    Cuda::load(Gpu::open(&home()).expect("a card"), graph, format).expect("room for a test model")
+fn gpu() -> Gpu {
+    Gpu::open(&home()).expect("a card")
 }
 
-fn load_as_if(multiprocessors: usize, graph: Graph, format: CacheFormat) -> Cuda {
-    let gpu = Gpu::open(&home()).expect("a card").assuming_multiprocessors(multiprocessors);
+fn load(graph: Graph, format: CacheFormat) -> Cuda {
+    load_on(gpu(), graph, format)
+}
+
+fn load_on(gpu: Gpu, graph: Graph, format: CacheFormat) -> Cuda {
     Cuda::load(gpu, graph, format).expect("room for a test model")
+}
+
+/// The kernels that a step of many rows takes.
+#[derive(Clone, Copy)]
+enum Prefill {
+    OwnCard,
+    GeForce,
+    Halves,
+}
+
+impl Prefill {
+    /// A small number of multiprocessors lets test models fill the GPU as real ones do.
+    fn gpu(self, multiprocessors: usize) -> Gpu {
+        let gpu = gpu().assuming_multiprocessors(multiprocessors);
+        match self {
+            Self::OwnCard => gpu,
+            Self::GeForce => gpu.assuming_geforce(),
+            Self::Halves => gpu.precise(),
+        }
+    }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use hone_check::CacheCosts;
+use hone_devices::Kernels;
 use hone_devices::fingerprint;
 use hone_files::Durability;
 use hone_messages::Slowdown;
@@ -55,6 +56,7 @@ pub struct Passed {
 pub enum Fallback {
     #[default]
     Tuned,
+    /// On CUDA, also without the kernels that round to fewer bits than f16 has.
     Untuned,
     /// Also without a GPU's optional features and kernels, or a CPU's vector instructions.
     Plain,
@@ -62,6 +64,14 @@ pub enum Fallback {
 }
 
 impl Fallback {
+    pub fn kernels(self) -> Kernels {
+        match self {
+            Self::Tuned => Kernels::All,
+            Self::Untuned => Kernels::Precise,
+            Self::Plain | Self::Unused => Kernels::Plain,
+        }
+    }
+
     pub fn safer(self) -> Self {
         match self {
             Self::Tuned => Self::Untuned,
