@@ -14,8 +14,7 @@ use hone_testkit::{Random, relative_error};
 /// A prefill and a batch. Single rows follow.
 const STEPS: [usize; 2] = [36, 6];
 const TOKENS: usize = 48;
-/// In halves, and with a prefill in bytes.
-const LIMITS: [f64; 2] = [1e-2, 5e-2];
+const LIMIT: f64 = 1e-2;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut arguments = std::env::args();
@@ -30,18 +29,18 @@ fn main() -> Result<(), Box<dyn Error>> {
     let audit = Audit { graph: &graph, format: cache, tokens, threads: 1, time };
     let finding = audit.run(&mut [&mut gpu])?;
     let Finding::Sound(agreement) = finding else { return Err(format!("{finding:?}").into()) };
-    println!("each op is within {:.4}", agreement[0].largest_error);
-    let precise = Cuda::load(Gpu::open(&home)?.precise(), graph.clone(), cache)?;
-    for ((name, mut gpu), limit) in [("halves", precise), ("bytes", gpu)].into_iter().zip(LIMITS) {
-        let logits = replay.logits_of(&mut gpu, STEPS.into_iter().chain(iter::repeat(1)))?;
-        let mut errors =
-            Vec::from_iter(logits.iter().zip(&replay.logits).map(|(a, b)| relative_error(a, b)));
-        errors.sort_by(f64::total_cmp);
-        let (median, worst) = (errors[TOKENS / 2], errors[TOKENS - 1]);
-        println!("in {name}, the logits are off by {median:.4} at the median, {worst:.4} at worst");
-        if worst.is_nan() || worst >= limit {
-            return Err(format!("a position is off by more than {limit}").into());
-        }
+    print!("each op is within {:.4}; ", agreement[0].largest_error);
+    // Through six layers, rounding to bytes adds up to more than a fault would.
+    let mut gpu = Cuda::load(Gpu::open(&home)?.precise(), graph.clone(), cache)?;
+    let logits = replay.logits_of(&mut gpu, STEPS.into_iter().chain(iter::repeat(1)))?;
+    let mut errors =
+        Vec::from_iter(logits.iter().zip(&replay.logits).map(|(a, b)| relative_error(a, b)));
+    errors.sort_by(f64::total_cmp);
+    let (median, worst) = (errors[TOKENS / 2], errors[TOKENS - 1]);
+    println!("the logits' relative error is {median:.4} at the median, and {worst:.4} at worst");
+    if worst < LIMIT {
+        Ok(())
+    } else {
+        Err(format!("a position is off by more than {LIMIT}").into())
     }
-    Ok(())
 }

@@ -3,7 +3,6 @@
 use hone_gpu::{ParameterSpec, parameter};
 use hone_graph::{Attention, CacheFormat, Op, PAGE_TOKENS, Span, Step};
 
-use crate::features::HOPPER;
 use crate::launch::MAX_SHARED_BYTES;
 use crate::model::Model;
 use crate::scratch::SPARE_PARTIALS;
@@ -115,9 +114,8 @@ impl Model {
         self.attention_layers(slides).max_by_key(|layer| layer.head_size + layer.value_size)
     }
 
-    fn takes_hopper_kernel(&self, layer: &Attention, list: usize) -> bool {
-        self.features.hopper_attention
-            && self.chip.architecture == HOPPER
+    fn has_hopper_blocks(&self, layer: &Attention, list: usize) -> bool {
+        self.uses_wgmma()
             && layer.cache_format(self.format) == CacheFormat::K8V4
             && layer.head_size <= WIDEST_RESULT
             && list == 1
@@ -125,7 +123,7 @@ impl Model {
 
     pub fn attention_stage(&self, layer: &Attention, list: usize) -> (String, [ParameterSpec; 5]) {
         let Attention { heads, kv_heads, head_size, .. } = layer;
-        if self.takes_hopper_kernel(layer, list) {
+        if self.has_hopper_blocks(layer, list) {
             let one = |name| parameter(name, 1, &[]);
             let has_room = head_size + layer.value_size <= 256;
             let warps = parameter(
@@ -179,7 +177,8 @@ impl Model {
         let [size, stages, resident, held, query_warps] =
             std::array::from_fn(|index| choices[index].value(self.settings.get(&name), index));
         let (query_tiles, tokens) = if list == 0 { (1, size) } else { (size, PAGE_TOKENS) };
-        let (held, is_hopper, key_warps) = (held == 1, self.takes_hopper_kernel(layer, list), 1);
+        let (held, key_warps) = (held == 1, 1);
+        let is_hopper = self.has_hopper_blocks(layer, list) && self.features.hopper_attention;
         let mut blocks = Blocks {
             query_warps,
             query_tiles,

@@ -9,8 +9,11 @@ pub struct Features {
     pub gemm: bool,
     /// `integer_gemm.cu`. Without it, `gemm.cu` takes its matmuls.
     pub integer_gemm: bool,
-    /// `hopper_gemm.cu` and `hopper_attention.cu`, on a GPU that has their instructions.
+    /// Whether an H100 plans for its own instructions.
+    pub wgmma: bool,
+    /// `hopper_gemm.cu`. Without it, `integer_gemm.cu` takes its matmuls.
     pub hopper_gemm: bool,
+    /// `hopper_attention.cu`. `attention.cu` can take the same blocks, so tables stay valid.
     pub hopper_attention: bool,
     /// `small_gemm.cu`. Without it, all products do.
     pub small_gemm: bool,
@@ -30,6 +33,7 @@ impl Features {
         Self {
             gemm: is_on,
             integer_gemm: is_on,
+            wgmma: is_on,
             hopper_gemm: is_on,
             hopper_attention: is_on,
             small_gemm: is_on,

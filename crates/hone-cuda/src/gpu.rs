@@ -84,14 +84,14 @@ impl Gpu {
     pub fn open_within(home: &Path, number: usize, cap: usize) -> Result<Self, Unavailable> {
         let (api, properties, compiler) = find(home, number)?;
         let wgmma = std::env::var_os("HONE_CUDA_NO_WGMMA").is_none();
-        let features = Features { hopper_gemm: wgmma, hopper_attention: wgmma, ..Features::ALL };
+        let features = Features { wgmma, ..Features::ALL };
         let chip = properties.chip;
         Ok(Self { chip, features, context: Context::open(api, properties, cap)?, compiler })
     }
 
     /// Without the kernels that round to fewer bits than f16 has.
     pub fn precise(self) -> Self {
-        let features = Features { integer_gemm: false, hopper_attention: false, ..self.features };
+        let features = Features { integer_gemm: false, wgmma: false, ..self.features };
         Self { features, ..self }
     }
 

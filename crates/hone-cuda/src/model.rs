@@ -5,7 +5,7 @@ use std::ops::Deref;
 use hone_gpu::{Activations, Address, Arena};
 
 use crate::driver::Chip;
-use crate::features::Features;
+use crate::features::{Features, HOPPER};
 use crate::scratch::Scratch;
 use crate::weights::Weights;
 
@@ -25,6 +25,10 @@ impl Model {
         let mut memory = Arena::of_bytes(start);
         self.base.activations = Activations::lay_out(&self.graph, rows, &mut memory);
         self.scratch = Scratch::lay_out(&self.graph, rows, &mut memory);
+    }
+
+    pub fn uses_wgmma(&self) -> bool {
+        self.features.wgmma && self.chip.architecture == HOPPER
     }
 
     pub fn recurrent_bytes(&self) -> usize {

@@ -44,9 +44,9 @@ impl Planner<'_> {
     pub fn gemm_for(&self, matmul: &Matmul) -> Gemm {
         let bits = |kind: TensorType| 8 * kind.block_bytes() / kind.block_len();
         let is_coarse = matmul.matrices().all(|it| bits(it.kind) <= MOST_WIDENED_BITS);
-        let (features, is_hopper) = (self.model.features, self.model.chip.architecture == HOPPER);
+        let features = self.model.features;
         match features.integer_gemm && self.rows > MAX_BATCH && is_coarse {
-            true if features.hopper_gemm && is_hopper => Gemm::Hopper,
+            true if features.hopper_gemm && self.model.uses_wgmma() => Gemm::Hopper,
             true => Gemm::Bytes,
             false => Gemm::Halves,
         }

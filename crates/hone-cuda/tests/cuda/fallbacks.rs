@@ -2,7 +2,9 @@
 //! Wrong results are the self-check's to find, so their tests are with the command line's.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
+use hone_check::{Audit, Finding};
 use hone_cuda::{Cuda, Gpu};
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Graph};
@@ -51,16 +53,17 @@ fn planted(gpu: Gpu, file: &str, condition: &str) -> Gpu {
 #[test]
 #[ignore = "needs an H100"]
 fn without_each_kernel_that_rounds_to_bytes() {
-    let format = CacheFormat::K8V4;
-    let expected = play(&mut Reference::new(graph(), format));
+    let (graph, format, tokens) =
+        (&graph(), CacheFormat::K8V4, &Random::new(2).tokens(52, VOCABULARY));
     let names = ["hopper_gemm", "integer_gemm", "hopper_attention"];
     for refused in (0..=names.len()).map(|count| &names[..count]) {
         let refuse = |gpu, name| planted(gpu, &format!("{name}.cu"), "1");
         let gpu = refused.iter().fold(Prefill::OwnCard.gpu(2), refuse);
-        let mut cuda = crate::load_on(gpu, graph(), format);
-        for (actual, expected) in play(&mut cuda).iter().zip(&expected) {
-            assert!(relative_error(actual, expected) < 5e-2);
-        }
+        let mut cuda = crate::load_on(gpu, graph.clone(), format);
+        // Op by op, since this model magnifies each rounding several times.
+        let audit = Audit { graph, format, tokens, threads: 1, time: Duration::from_secs(600) };
+        let finding = audit.run(&mut [&mut cuda]).unwrap();
+        assert!(matches!(finding, Finding::Sound(_)), "{finding:?}");
         let given_up = Vec::from_iter(cuda.given_up().into_iter().map(|it| it.what));
         assert_eq!(given_up, Vec::from_iter(refused.iter().map(|it| format!("the kernel {it}"))));
     }

@@ -106,13 +106,13 @@ fn emulated_gpu_with_unified_memory_does_not_count_the_file_cache_as_taken() {
 fn emulated_gpu_that_lacks_a_kernel_says_so_in_the_load_and_later() {
     let card = Card::with(DENSE);
     fs::write(card.0.path("config.toml"), "device = 'cuda'\ntune = false\ncontext = 1024").unwrap();
-    fs::write(card.0.path("gemm.cu"), "#error planted").unwrap();
+    fs::write(card.0.path("hopper_gemm.cu"), "#error planted").unwrap();
     for arguments in [&["run", DENSE, "hi", "--max-tokens=1"][..], &["doctor"]] {
         let output =
             card.command(arguments).env("HONE_CUDA_KERNELS", card.0.path("")).output().unwrap();
         let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(
-            output.status.success() && said.contains("card runs without the kernel gemm"),
+            output.status.success() && said.contains("card runs without the kernel hopper_gemm"),
             "{said}"
         );
     }
