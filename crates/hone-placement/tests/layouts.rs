@@ -38,8 +38,8 @@ fn a_card_reserves_the_scratch_of_the_steps_that_it_will_take() {
         let layout = devices.lay_out(needs, AGENT_CONTEXT, AGENT_CONTEXT);
         layout.main().fixed_bytes - layout.main().weight_bytes
     };
-    // The largest step takes 2,036 MiB, and may have an eighth of what the driver leaves.
-    let (under, over) = (overhead(16 * GIB + GIB / 4), overhead(16 * GIB + GIB / 2));
+    // The largest step takes 2,156 MiB, and may have an eighth of what the driver leaves.
+    let (under, over) = (overhead(17 * GIB + GIB / 4), overhead(17 * GIB + GIB / 2));
     assert!(under + 800 * (GIB >> 10) < over, "{under}, {over}");
 }
 
