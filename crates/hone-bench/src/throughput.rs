@@ -10,8 +10,8 @@ use std::time::Instant;
 
 use clap::Args;
 use hone_engine::{Engine, Event, Request, Sampler};
-use hone_graph::Workload;
-use hone_loader::{Plan, SpeedRecorder, noise_page};
+use hone_graph::{Workload, noise_page};
+use hone_loader::{Plan, SpeedRecorder};
 use hone_messages::{Error, Result, Size, note, printer};
 use hone_placement::{Phase, SpeedSample};
 use hone_settings::{LoadSettings, token_count};
@@ -89,7 +89,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
         match depth.saturating_sub(sessions.len()) {
             0 => {}
             missing if arguments.fill => {
-                sessions.fill(missing, &noise_page(&plan.graph, plan.format))
+                sessions.fill(missing, &noise_page(plan.graph.caches(), plan.format))
             }
             missing => drop(sessions.prefill(missing)?),
         }

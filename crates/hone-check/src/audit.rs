@@ -6,8 +6,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use hone_graph::split::Part;
-use hone_graph::{CacheFormat, DeviceError, Graph, Op, Output, Step};
+use hone_graph::{CacheFormat, DeviceError, Graph, Op, Output, Step, Part, first_pages, single_sequence_step};
 
 use crate::op_by_op::{
     Floats, Observer, OpGroup, is_row_wise, keeps_output_rows, place, run_op_by_op, units,
@@ -94,7 +93,7 @@ impl Audit<'_> {
             run_op_by_op((graph, units), parts, &step, &mut recorder)?;
         }
         for part in parts.iter_mut() {
-            part.release_pages(&crate::pages(self.tokens.len()));
+            part.release_pages(&first_pages(self.tokens.len()));
             part.release_slot(0);
         }
         if let Some((unit, sample)) = recorder.overflow {
@@ -113,10 +112,10 @@ impl Audit<'_> {
 
     fn steps(&self) -> Vec<Step> {
         let mut position = self.tokens.len() - LATER_STEPS.iter().sum::<usize>();
-        let mut steps = vec![crate::step(0, &self.tokens[..position], Vec::new())];
+        let mut steps = vec![single_sequence_step(0, &self.tokens[..position], Vec::new())];
         for rows in LATER_STEPS {
             let outputs = (0..rows).map(|row| Output { row, logits: true, ..Output::default() });
-            steps.push(crate::step(position, &self.tokens[position..][..rows], outputs.collect()));
+            steps.push(single_sequence_step(position, &self.tokens[position..][..rows], outputs.collect()));
             position += rows;
         }
         steps

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use hone_graph::{CacheFormat, Device, DeviceError, Output, PAGE_TOKENS};
+use hone_graph::{CacheFormat, Device, DeviceError, Output, PAGE_TOKENS, first_pages, single_sequence_step};
 use serde::{Deserialize, Serialize};
 
 use crate::distribution::{kl_divergence, log_softmax};
@@ -84,7 +84,7 @@ impl Pass {
             let (position, began) = (index * PAGE_TOKENS, Instant::now());
             let compared = (0..chunk.len()).filter(|_| position >= FIRST_COMPARED);
             let outputs = compared.map(|row| Output { row, logits: true, ..Output::default() });
-            let output = device.run(crate::step(position, chunk, outputs.collect()))?;
+            let output = device.run(single_sequence_step(position, chunk, outputs.collect()))?;
             fastest = fastest.min(began.elapsed());
             rows.extend(output.rows.into_iter().map_while(|row| log_softmax(row.logits)));
             if index == 0 && self.is_disturbed {
@@ -100,7 +100,7 @@ impl Pass {
                 break;
             }
         }
-        device.release_pages(&crate::pages(TEXT_TOKENS));
+        device.release_pages(&first_pages(TEXT_TOKENS));
         device.release_slot(0);
         Ok((rows.len() == TEXT_TOKENS - FIRST_COMPARED).then_some(Predictions(rows)))
     }

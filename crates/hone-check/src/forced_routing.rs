@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use hone_graph::reference::Reference;
-use hone_graph::split::Part;
-use hone_graph::{CacheFormat, DeviceError, Graph, Output};
+use hone_graph::{CacheFormat, DeviceError, Graph, Output, Part, single_sequence_step};
 
 use crate::op_by_op::{Floats, Observer, OpGroup, run_op_by_op, units};
 use crate::router_margin::Routing;
@@ -71,7 +70,7 @@ fn run<'a>(
     for tokens in chunks {
         let outputs =
             (0..tokens.len()).map(|row| Output { row, logits: true, ..Output::default() });
-        let step = crate::step(routers.position, tokens, outputs.collect());
+        let step = single_sequence_step(routers.position, tokens, outputs.collect());
         let output = run_op_by_op((graph, units), &mut [&mut *device], &step, &mut routers)?;
         logits.extend(output.rows.into_iter().map(|row| row.logits));
         routers.position += tokens.len();

@@ -14,16 +14,3 @@ pub use audit::{Agreement, Audit, Finding};
 pub use cache_cost::{COST_LIMIT, CacheCosts, Pass, Predictions, TEXT_TOKENS};
 pub use forced_routing::Replay;
 pub use weight_range::{LARGE_WEIGHT, largest_weight};
-
-use hone_graph::{Output, PAGE_TOKENS, PageId, Span, Step};
-
-/// Rows of the sequence in slot 0, whose pages count from zero.
-fn step(position: usize, tokens: &[u32], outputs: Vec<Output>) -> Step {
-    let pages = pages(position + tokens.len());
-    let tokens = tokens.into();
-    Step::decode(vec![Span { position, tokens, pages, outputs, ..Span::default() }])
-}
-
-fn pages(tokens: usize) -> Vec<PageId> {
-    (0..tokens.div_ceil(PAGE_TOKENS) as PageId).collect()
-}

@@ -3,7 +3,7 @@
 use hone_graph::cache::largest_magnitude;
 use hone_graph::reference::math::dot;
 use hone_graph::reference::{Reference, Rounding, Rows};
-use hone_graph::{CacheFormat, Graph, Op, Output, Step, StepOutput};
+use hone_graph::{CacheFormat, Graph, Op, Output, Step, StepOutput, single_sequence_step};
 
 use crate::op_by_op::{OpGroup, is_row_wise};
 
@@ -50,7 +50,7 @@ impl Samples<'_> {
             |input: usize| self.samples.iter().flat_map(|it| it.inputs[input].clone()).collect();
         let rows = self.samples.iter().map(|it| it.outputs.len()).sum();
         let outputs = (0..rows).map(|row| Output { row, logits: true, ..Output::default() });
-        let step = crate::step(0, &vec![0; rows], outputs.collect());
+        let step = single_sequence_step(0, &vec![0; rows], outputs.collect());
         let inputs = (0..self.unit.inputs.len()).map(gather).collect();
         let mut all = self.run(&mut reference, &step, inputs).into_iter();
         self.samples.iter().map(|it| all.by_ref().take(it.outputs.len()).collect()).collect()

@@ -4,10 +4,7 @@ use std::collections::VecDeque;
 use std::num::NonZero;
 use std::ops::Range;
 
-use hone_graph::split::Part;
-use hone_graph::{
-    CacheFormat, Device, DeviceError, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value,
-};
+use hone_graph::{CacheFormat, Device, DeviceError, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value, Part};
 
 use crate::Level;
 use crate::cores::performance_threads;

@@ -1,8 +1,7 @@
 //! Every kind of split, with further processors in place of the GPUs.
 
 use hone_cpu::{Cpu, Options};
-use hone_graph::split::Part;
-use hone_graph::{CacheFormat, Graph};
+use hone_graph::{CacheFormat, Graph, Part};
 use hone_testkit::split::Cut;
 use hone_testkit::{conformance, oracle};
 

@@ -108,10 +108,6 @@ impl Backend for CudaDevice {
         self.compile_plan(&Model::usual_stages).map(drop)
     }
 
-    fn free_memory(&self) -> Result<usize> {
-        self.context.free_memory()
-    }
-
     fn given_up(&self) -> Vec<GivenUp> {
         let overlap = self.kernels.refused_overlap.get();
         let overlap = overlap.map(|why| GivenUp::new("overlapping launches", why));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use hone_gpu::{Benchmark, Fields, Result, launches};
+use hone_gpu::{Benchmark, Fields, Result, launches, Settings};
 use hone_graph::Step;
 use hone_tune::Limits;
 
@@ -36,12 +36,9 @@ impl Benchmark for CudaDevice {
         (self.context.cap, 32768)
     }
 
-    fn model_mut(&mut self) -> &mut hone_gpu::Model {
-        &mut self.model.base
-    }
-
-    fn forget_plans(&mut self) {
+    fn settings_mut(&mut self) -> &mut Settings {
         self.graphs.clear();
+        &mut self.model.base.settings
     }
 
     fn shape(&self, step: &Step) -> Shape {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use hone_gpu::{Arena, GivenUp, PlanCache, Result, Tables};
-use hone_graph::{CacheFormat, DeviceError, Graph, PAGE_TOKENS, Slot};
+use hone_graph::{CacheFormat, DeviceError, Graph, PAGE_TOKENS, Slot, largest_step_within, part_scratch_limit, whole_scratch_limit};
 
 use crate::driver::{Buffer, Context, CudaGraph, Reservation, Stream};
 use crate::gpu::Gpu;
@@ -91,8 +91,9 @@ impl CudaDevice {
         let (weight_bytes, scratch) =
             (memory_needs::weight_bytes(&graph), memory_needs::scratch_bytes(&graph));
         let left = context.free_memory()?.saturating_sub(weight_bytes);
-        let room = memory_needs::scratch_room(graph.is_part(), context.cap, left);
-        let step_size = memory_needs::step_size(&scratch, room);
+        let limit =
+            if graph.is_part() { part_scratch_limit(context.cap) } else { whole_scratch_limit(left) };
+        let step_size = largest_step_within(&scratch, limit);
         context.ensure_free("the model", weight_bytes + scratch[step_size])?;
         let memory = Buffer::new(&context, "the model", weight_bytes)?;
         let weights = Weights::lay_out(&graph, &mut Arena::of_bytes(memory.address));
@@ -133,6 +134,11 @@ impl CudaDevice {
         };
         device.fit_scratch(device.model.max_rows)?;
         Ok(device)
+    }
+
+    /// The bytes that are left for context.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.context.free_memory()
     }
 
     /// Does `work`, and gives up what can be spared for as long as it lacks memory.

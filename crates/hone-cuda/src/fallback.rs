@@ -1,8 +1,8 @@
 //! Doing without a kernel or a feature that fails, so that the GPU is still used.
 
-use hone_gpu::{GivenUp, Result, candidates, launches};
+use hone_gpu::{GivenUp, Result, launches};
 use hone_graph::DeviceError;
-use hone_tune::Parameter;
+use hone_tune::{Parameter, candidates};
 
 use crate::device::CudaDevice;
 use crate::launch::Launch;

@@ -38,17 +38,3 @@ pub const CONTEXT_BYTES: usize = 576 << 20;
 pub fn vram_budget(capacity: usize) -> usize {
     capacity.saturating_sub(CONTEXT_BYTES)
 }
-
-pub const SPLIT_SCRATCH_PARTS: usize = 8;
-pub const WHOLE_SCRATCH_PARTS: usize = 3;
-
-/// What scratch may take of a GPU's `cap`, of which the weights leave `left`. That is mostly for
-/// context. But a part has as many weights as fit, and its large steps are worth a few of them.
-pub fn scratch_room(is_part: bool, cap: usize, left: usize) -> usize {
-    if is_part { cap / SPLIT_SCRATCH_PARTS } else { left / WHOLE_SCRATCH_PARTS }
-}
-
-/// The number of the largest step whose scratch fits in `room`, or else of the smallest.
-pub fn step_size(scratch: &[usize], room: usize) -> usize {
-    scratch.iter().position(|&bytes| bytes <= room).unwrap_or(scratch.len() - 1)
-}

@@ -25,8 +25,6 @@ pub fn footprint_of(checkpoint: &Checkpoint, graph: &Graph, format: CacheFormat)
         driver_bytes: memory_needs::DRIVER_BYTES,
         context_bytes: memory_needs::CONTEXT_BYTES,
         slab_rounding: memory_needs::SLAB_ROUNDING,
-        split_scratch_parts: memory_needs::SPLIT_SCRATCH_PARTS,
-        whole_scratch_parts: memory_needs::WHOLE_SCRATCH_PARTS,
     });
     Footprint::of(checkpoint, graph, format, cuda)
 }

@@ -3,8 +3,7 @@
 use hone_cpu::{Cpu, Level};
 use hone_cuda::{Cuda, Gpu};
 use hone_gpu::{Benchmark, GivenUp, Runtime};
-use hone_graph::split::Part;
-use hone_graph::{CacheFormat, Graph};
+use hone_graph::{CacheFormat, Graph, Part};
 use hone_messages::{Error, Result};
 use hone_placement::{Backend, DeviceMemory};
 use hone_settings::LoadSettings;
@@ -33,7 +32,7 @@ impl<B: Benchmark> TunableDevice for Runtime<B> {
     }
 
     fn given_up(&self) -> Vec<GivenUp> {
-        Runtime::given_up(self)
+        self.backend.given_up()
     }
 }
 

@@ -12,7 +12,7 @@ use crate::model::Model;
 use crate::pending_drafts::PendingDrafts;
 use crate::scratch::Address;
 use crate::shape::Shape;
-use crate::stage::Stage;
+use crate::stage::{Settings, Stage};
 
 /// A feature or a kernel that a GPU does without, which makes it slower.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,9 +49,7 @@ pub trait Backend: Send + Sized {
     fn model(&self) -> &Model;
     /// Compiles in parallel what steps would otherwise compile when they first need it.
     fn precompile(&mut self) -> Result<()>;
-    /// The bytes that are left for context.
-    fn free_memory(&self) -> Result<usize>;
-    /// So far, which after [`Self::precompile`] is usually all.
+    /// What has failed so far, which after [`Self::precompile`] is usually all.
     fn given_up(&self) -> Vec<GivenUp>;
 
     /// Finds memory for everything that the step names, and sends its tables. Nothing runs.
@@ -66,7 +64,7 @@ pub trait Backend: Send + Sized {
         ops: Range<usize>,
     ) -> Result<Self::PendingStep>;
     fn wait(&mut self, step: &Step, pending: Self::PendingStep) -> Result<StepOutput>;
-    /// As [`hone_graph::split::Part::keep`], before a step of so many rows.
+    /// As [`hone_graph::Part::keep`], before a step of so many rows.
     fn cache_weights(&mut self, _most_ops: usize, _rows: usize) -> Result<usize> {
         Ok(0)
     }
@@ -107,9 +105,8 @@ pub trait Benchmark: Backend {
     fn measure_limits(&mut self) -> Limits;
     /// The GPU's memory, and the deepest context that it has time to be tuned at.
     fn capacity(&self) -> (usize, usize);
-    fn model_mut(&mut self) -> &mut Model;
-    /// They were made under other settings.
-    fn forget_plans(&mut self);
+    /// Forgets the plans that were made under them.
+    fn settings_mut(&mut self) -> &mut Settings;
 
     fn shape(&self, step: &Step) -> Shape<Self::Geometry>;
     fn plan(&self, shape: Shape<Self::Geometry>, ops: Range<usize>) -> Vec<Stage<Self::Launch>>;

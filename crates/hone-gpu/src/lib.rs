@@ -16,7 +16,6 @@ mod stage;
 mod tables;
 mod tuning;
 mod walk;
-mod workload;
 
 pub use backend::{Backend, Benchmark, GivenUp};
 pub use fusion::{ChainedNorm, FusedGate};
@@ -25,10 +24,8 @@ pub use pending_drafts::{PendingDrafts, replayed_rows};
 pub use runtime::Runtime;
 pub use scratch::{Activations, Address, Arena};
 pub use shape::{PlanCache, Shape};
-pub use stage::{ParameterSpec, Settings, Stage, candidates, launches, parameter, sweep};
+pub use stage::{ParameterSpec, Settings, Stage, launches, parameter, sweep};
 pub use tables::{Fields, OUTPUT_WORDS, Tables};
-pub use tuning::agree;
 pub use walk::{Walk, activation_code};
-pub use workload::random_step;
 
 pub type Result<T, E = hone_graph::DeviceError> = std::result::Result<T, E>;

@@ -94,8 +94,8 @@ fn sweep(gpu: &mut Runtime<impl Benchmark>, index: usize, kernel: &Kernel) {
     for (place, parameter) in
         kernel.parameters.iter().enumerate().filter(|it| it.1.values.len() > 1)
     {
-        let with = |&value: &u32| [&best[..place], &[value], &best[place + 1..]].concat();
-        let settings: Vec<_> = parameter.values.iter().map(with).collect();
+        let mut settings = [parameter.variations(&best, place), vec![best.clone()]].concat();
+        settings.sort();
         gpu.prepare(index, &settings);
         let timed: Vec<_> = settings.into_iter().map(|it| (time(gpu, index, &it), it)).collect();
         let show = |(time, setting): &(Duration, Vec<u32>)| {

@@ -6,23 +6,18 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use hone_graph::DeviceError::InvalidStep;
-use hone_graph::split::Part;
-use hone_graph::{
-    CacheFormat, Device, Entry, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value,
-    Workload,
-};
+use hone_graph::{CacheFormat, Device, Entry, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value, Workload, Part};
 use hone_tune::Kernel;
 
 use crate::Result;
-use crate::backend::{Backend, GivenUp};
+use crate::backend::Backend;
 use crate::pending_drafts::PendingDrafts;
 use crate::shape::Shape;
-use crate::workload::pages_of;
 
 /// A model on a GPU.
 pub struct Runtime<B: Backend> {
     /// It may wait for running steps when it is dropped, so it comes before them.
-    pub(crate) backend: B,
+    pub backend: B,
     pub(crate) drafts: PendingDrafts,
     pub(crate) trial: Trial,
     begun: Option<(Step, Shape<B::Geometry>)>,
@@ -56,21 +51,11 @@ impl<B: Backend> Runtime<B> {
         self.backend.precompile()
     }
 
-    /// The bytes that are left for context.
-    pub fn free_memory(&self) -> Result<usize> {
-        self.backend.free_memory()
-    }
-
-    /// What has failed on this GPU, so that the model runs without it.
-    pub fn given_up(&self) -> Vec<GivenUp> {
-        self.backend.given_up()
-    }
-
     /// Gives a trial's memory back.
     pub(crate) fn end_trial(&mut self) {
         self.trial.fed = None;
         if let Some(workload) = self.trial.workload.take() {
-            self.release_pages(&Vec::from_iter(pages_of(workload)));
+            self.release_pages(&Vec::from_iter(0..workload.pages()));
             (0..workload.sequences).for_each(|slot| self.release_slot(slot));
         }
     }

@@ -62,24 +62,8 @@ impl ParameterSpec {
 
 impl From<ParameterSpec> for Parameter {
     fn from(ParameterSpec { name, default, alternative, others }: ParameterSpec) -> Self {
-        let mut values: Vec<u32> = others.iter().chain([&default]).map(|&it| it as u32).collect();
-        values.sort_unstable();
-        values.dedup();
-        Self { name, default: default as u32, alternative: alternative as u32, values }
+        Self { alternative: alternative as u32, ..Self::new(name, default, others) }
     }
-}
-
-/// The defaults, then each other value of each parameter, then the second starting point.
-pub fn candidates(parameters: &[Parameter]) -> Vec<Vec<u32>> {
-    let mut all = vec![Vec::from_iter(parameters.iter().map(|it| it.default))];
-    for (place, parameter) in parameters.iter().enumerate() {
-        for &value in parameter.values.iter().filter(|&&value| value != parameter.default) {
-            all.push([&all[0][..place], &[value], &all[0][place + 1..]].concat());
-        }
-    }
-    let alternative = Vec::from_iter(parameters.iter().map(|it| it.alternative));
-    all.extend((!all.contains(&alternative)).then_some(alternative));
-    all
 }
 
 /// Rounds of settings, in which each stage takes each of its `candidates` in turn.

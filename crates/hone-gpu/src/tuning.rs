@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use hone_graph::split::Part;
-use hone_graph::{Cost, Device, DeviceError, Entry, PAGE_TOKENS, Step, Workload};
-use hone_tune::{Kernel, Limits, Phase, Tunable};
+use hone_graph::{Cost, Device, DeviceError, Entry, PAGE_TOKENS, Step, Workload, Part, random_step};
+use hone_tune::{Kernel, Limits, Phase, Tunable, agree};
 
 use crate::Result;
 use crate::backend::Benchmark;
@@ -12,7 +11,6 @@ use crate::model::Model;
 use crate::runtime::{Runtime, Trial};
 use crate::shape::Shape;
 use crate::stage::{Stage, launches};
-use crate::workload::{pages_of, random_step};
 
 /// Of a larger result, only the last floats are compared.
 const MOST_COMPARED: usize = 1 << 20;
@@ -131,7 +129,7 @@ impl<B: Benchmark> Runtime<B> {
             return steps.into_iter().try_for_each(|step| self.run(step).map(drop));
         }
         self.run(self.random_step(Workload { sequences: 1, rows_each: PAGE_TOKENS, depth: 0 }))?;
-        self.backend.copy_page(0, 1..pages_of(workload).end)?;
+        self.backend.copy_page(0, 1..workload.pages())?;
         if !B::REUSES_TEMPORARIES {
             self.run(self.random_step(workload))?;
         }
@@ -145,9 +143,9 @@ impl<B: Benchmark> Runtime<B> {
             self.begin_trial(workload, entry)?;
         }
         let kept = self.backend.model().settings.clone();
-        self.backend.model_mut().settings.insert(name.clone(), setting.into());
+        self.backend.settings_mut().insert(name.clone(), setting.into());
         let stages = self.begin_trial(workload, entry).map(|shape| self.plan(shape));
-        self.backend.model_mut().settings = kept;
+        *self.backend.settings_mut() = kept;
         let mut before = stages?;
         let mut own = before.split_off(before.iter().take_while(|it| it.name != name).count());
         own.retain(|stage| stage.name == name);
@@ -238,14 +236,6 @@ impl<B: Benchmark> Tunable for Runtime<B> {
 
     fn apply(&mut self, kernel: usize, setting: &[u32]) {
         let name = self.listing()[kernel].0.name.clone();
-        self.backend.model_mut().settings.insert(name, setting.into());
-        self.backend.forget_plans();
+        self.backend.settings_mut().insert(name, setting.into());
     }
-}
-
-/// Whether the difference is at most this share of `expected` in length. A NaN never agrees.
-pub fn agree(actual: &[f32], expected: &[f32], tolerance: f64) -> bool {
-    let square = |x: f32| f64::from(x).powi(2);
-    let difference: f64 = actual.iter().zip(expected).map(|(a, b)| square(a - b)).sum();
-    difference <= tolerance.powi(2) * expected.iter().copied().map(square).sum::<f64>()
 }

@@ -142,7 +142,7 @@ impl Graph {
 
     /// The graph of some ops of each entry, and then of some streamed ones. Its caches and states
     /// count from zero.
-    pub(crate) fn part(&self, sections: &[Vec<usize>], mut pauses: Vec<usize>) -> Self {
+    pub fn part(&self, sections: &[Vec<usize>], mut pauses: Vec<usize>) -> Self {
         let mut ops: Vec<Op> = sections.iter().flatten().map(|&at| self.ops[at].clone()).collect();
         let mut firsts = [None; 3];
         for op in &mut ops {
@@ -172,7 +172,7 @@ impl Graph {
     }
 
     /// If the graph has this weight.
-    pub(crate) fn replace_weight(&mut self, weight: Weight, tensor: &Tensor) {
+    pub fn replace_weight(&mut self, weight: Weight, tensor: &Tensor) {
         if self[weight].size() > 0 {
             self.weights[weight.0] = tensor.clone();
         }

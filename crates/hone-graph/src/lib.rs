@@ -10,12 +10,14 @@ mod handle;
 mod op;
 mod padded_heads;
 pub mod parallel;
+mod part;
 pub mod reference;
 mod sampling;
-pub mod split;
 mod step;
 mod step_rules;
+mod step_size;
 mod window;
+mod workload;
 
 pub use builder::{Builder, GraphError};
 pub use cache::{CacheFormat, CacheShape, PAGE_TOKENS};
@@ -27,9 +29,12 @@ pub use op::{
     Activation, Attention, DeltaNet, Experts, Ffn, LayerNorm, LmHead, Mamba, Mask, Norm, Op,
     Pairing, Pooling, Recurrent, Rope, Router, Routes, Scoring, ShortConv, TAPS,
 };
+pub use part::Part;
 pub use sampling::{Penalties, Sampling};
 pub use step::{
     EMBEDDED_TOKEN, MAX_DRAFTS, MAX_ENCODER_ROWS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Output, PageId,
     RowOutput, SAMPLED_TOKEN, Slot, Snapshot, Span, Step, StepOutput,
 };
+pub use step_size::{largest_step_within, part_scratch_limit, whole_scratch_limit};
 pub use window::{PageMemory, SlidingWindows};
+pub use workload::{first_pages, noise_page, random_step, single_sequence_step};

@@ -1,17 +1,28 @@
-//! Made-up steps, for planning and timing.
+//! Made-up steps and pages, for planning, timing and checking.
 
-use std::ops::Range;
+use crate::{CacheFormat, CacheShape, Output, PAGE_TOKENS, PageId, Sampling, Span, Step, Workload};
 
-use hone_graph::{Output, PAGE_TOKENS, PageId, Sampling, Span, Step, Workload};
+/// Enough for so many tokens.
+pub fn first_pages(tokens: usize) -> Vec<PageId> {
+    (0..tokens.div_ceil(PAGE_TOKENS) as PageId).collect()
+}
 
-/// The pages of [`random_step`].
-pub fn pages_of(Workload { sequences, rows_each, depth }: Workload) -> Range<PageId> {
-    0..(sequences * (depth + rows_each).div_ceil(PAGE_TOKENS)) as PageId
+/// Rows of the sequence in slot 0, which has the [`first_pages`].
+pub fn single_sequence_step(position: usize, tokens: &[u32], outputs: Vec<Output>) -> Step {
+    let (pages, tokens) = (first_pages(position + tokens.len()), tokens.into());
+    Step::decode(vec![Span { position, tokens, pages, outputs, ..Span::default() }])
+}
+
+impl Workload {
+    /// How many its [`random_step`] has.
+    pub fn pages(self) -> PageId {
+        (self.sequences * (self.depth + self.rows_each).div_ceil(PAGE_TOKENS)) as PageId
+    }
 }
 
 /// Random tokens in the lowest slots and pages. It samples the last row of each span.
 pub fn random_step(workload: Workload, vocabulary: usize) -> Step {
-    let (mut random, mut pages) = (fastrand::Rng::with_seed(0), pages_of(workload));
+    let (mut random, mut pages) = (fastrand::Rng::with_seed(0), 0..workload.pages());
     let (pages_each, rows) = (pages.len() / workload.sequences, workload.rows_each);
     let last = Output { row: rows - 1, sampling: Some(Sampling::GREEDY), ..Output::default() };
     let span = |slot: usize| Span {
@@ -23,4 +34,19 @@ pub fn random_step(workload: Workload, vocabulary: usize) -> Step {
         ..Span::default()
     };
     Step::decode((0..workload.sequences).map(span).collect())
+}
+
+/// Random keys and values for these caches, in the portable layout.
+pub fn noise_page(caches: impl IntoIterator<Item = CacheShape>, format: CacheFormat) -> Vec<u8> {
+    let (mut random, mut page) = (fastrand::Rng::with_seed(1), Vec::new());
+    for cache in caches {
+        let token = [(format.keys(), cache.head_size), (format.values(), cache.value_size)];
+        for (encoding, size) in token.repeat(cache.heads * PAGE_TOKENS) {
+            let head = Vec::from_iter((0..size).map(|_| random.f32() - random.f32()));
+            let mut record = vec![0; encoding.record_bytes(size)];
+            encoding.encode(&head, &mut record);
+            page.extend(record);
+        }
+    }
+    page
 }

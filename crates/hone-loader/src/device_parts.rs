@@ -1,8 +1,8 @@
 //! Reading a model's weights onto the devices of its plan, and joining those into one.
 
+use hone_split::{Partition, Split};
 use hone_devices::{OpenDevice, open_device};
-use hone_graph::split::{Part, Partition, Split};
-use hone_graph::{CacheFormat, Device, Graph};
+use hone_graph::{CacheFormat, Device, Graph, Part};
 use hone_messages::Result;
 
 use crate::Plan;
@@ -22,16 +22,17 @@ impl Shards {
 impl Plan {
     /// What each of the layout's devices runs.
     pub(crate) fn graphs(&self) -> Vec<Graph> {
-        match &self.layout.placement {
-            Some(placement) => self.graph.divide(placement, |part| self.streams(part)).parts,
-            None => vec![self.graph.clone()],
-        }
+        self.partition().map_or_else(|| vec![self.graph.clone()], |it| it.parts)
+    }
+
+    fn partition(&self) -> Option<Partition> {
+        let streams = |part: usize| self.layout.shares[part].device.backend.streams();
+        Some(Partition::new(&self.graph, self.layout.placement.as_ref()?, streams))
     }
 
     /// Reads the weights. Each device has its default settings.
     pub(crate) fn open(&self, format: CacheFormat) -> Result<Shards> {
-        let placement = self.layout.placement.as_ref();
-        let mut division = placement.map(|it| self.graph.divide(it, |part| self.streams(part)));
+        let mut division = self.partition();
         division.iter_mut().try_for_each(Partition::hold_streamed_weights)?;
         let graphs = division.as_ref().map_or_else(|| self.graphs(), |it| it.parts.clone());
         let places = self.layout.shares.iter().map(|share| &share.device).zip(graphs);
@@ -59,9 +60,5 @@ impl Plan {
             split.keep_up_to(usize::MAX);
         }
         Ok(Box::new(split))
-    }
-
-    fn streams(&self, part: usize) -> bool {
-        self.layout.shares[part].device.backend.streams()
     }
 }

@@ -24,5 +24,4 @@ pub use reload::Reload;
 pub use self_check::record::CheckRecord;
 pub use self_check::summary::CheckSummary;
 pub use speed_recorder::SpeedRecorder;
-pub use step_timer::noise_page;
 pub use tuning_gains::TuningGains;

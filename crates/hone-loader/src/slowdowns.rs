@@ -1,7 +1,7 @@
 //! Every way in which a plan settles for less than the machine could do, in words.
 
+use hone_split::HOST;
 use hone_devices::passed_over;
-use hone_graph::split::HOST;
 use hone_messages::{Size, Slowdown};
 use hone_placement::{Backend, DeviceMemory};
 

@@ -2,9 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use hone_graph::{
-    CacheFormat, Device, DeviceError, Graph, Output, PAGE_TOKENS, PageId, Sampling, Span, Step,
-};
+use hone_graph::{CacheFormat, Device, DeviceError, Graph, Output, PAGE_TOKENS, PageId, Sampling, Span, Step, noise_page};
 use hone_tune::Phase;
 
 const DEPTH: usize = 1024;
@@ -32,7 +30,7 @@ impl<'a> StepTimer<'a> {
 
     pub fn time(&mut self, device: &mut dyn Device, phase: Phase) -> Result<Duration, DeviceError> {
         if self.used_pages == 0 {
-            let page = noise_page(self.graph, self.format);
+            let page = noise_page(self.graph.caches(), self.format);
             self.used_pages = self.context_pages;
             (0..self.context_pages).try_for_each(|id| device.write_page(id as PageId, &page))?;
             self.run(device, BATCH_SEQUENCES, 1)?;
@@ -84,22 +82,4 @@ impl<'a> StepTimer<'a> {
         let start = Instant::now();
         device.run(step).map(|_| start.elapsed())
     }
-}
-
-/// A page of random keys and values, in the portable layout.
-pub fn noise_page(graph: &Graph, format: CacheFormat) -> Vec<u8> {
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut page = Vec::new();
-    for cache in graph.caches() {
-        let mut head = Vec::new();
-        for encoding in [format.keys(), format.values()].repeat(PAGE_TOKENS) {
-            let values: Vec<f32> =
-                (0..cache.head_size).map(|_| random.f32() - random.f32()).collect();
-            let mut record = vec![0; encoding.record_bytes(cache.head_size)];
-            encoding.encode(&values, &mut record);
-            head.extend(record);
-        }
-        page.extend(head.repeat(cache.heads));
-    }
-    page
 }

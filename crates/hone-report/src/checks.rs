@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use hone_check::Audit;
 use hone_devices::{ExaminedDevice, TunableDevice, ZeroModel, cpu_probe, sample_model};
-use hone_graph::split::Part;
-use hone_graph::{CacheFormat, Output, PAGE_TOKENS, PageId, Span, Step};
+use hone_graph::{CacheFormat, Output, PAGE_TOKENS, PageId, Span, Step, Part};
 use hone_messages::{Error, Result, printer};
 use hone_placement::Backend;
 use hone_testkit::conformance::CASES;

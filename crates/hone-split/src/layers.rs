@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use crate::{CacheFormat, Graph, Op, Weight};
+use hone_graph::{CacheFormat, Graph, Op, Weight};
 
 /// An attention or recurrent op with all that follows it, up to the next. Those that share a cache
 /// are one layer, and the last has the head and the later entries.
@@ -17,17 +17,16 @@ pub struct Layer {
     pub state_bytes: usize,
 }
 
-impl Graph {
-    pub fn layers(&self, format: CacheFormat) -> Vec<Layer> {
-        let (ops, hostable) = (self.all_ops(), self.hostable());
+    pub fn layers(graph: &Graph, format: CacheFormat) -> Vec<Layer> {
+        let (ops, hostable) = (graph.all_ops(), hostable(graph));
         let bytes = |numbers: &mut dyn Iterator<Item = usize>| {
             let ops = numbers.map(|at| &ops[at]).filter(|op| !matches!(op, Op::Embed { .. }));
             let weights: HashSet<Weight> = ops.flat_map(Op::weights).collect();
-            weights.into_iter().map(|weight| self[weight].size()).sum()
+            weights.into_iter().map(|weight| graph[weight].size()).sum()
         };
         let layer = |range: Range<usize>| {
-            let ordinary = range.start..range.end.min(self.ops().len());
-            let own = self.part(&[ordinary.collect()], Vec::new());
+            let ordinary = range.start..range.end.min(graph.ops().len());
+            let own = graph.part(&[ordinary.collect()], Vec::new());
             Layer {
                 weight_bytes: bytes(&mut range.clone()),
                 ffn_bytes: bytes(&mut range.filter(|&at| hostable[at])),
@@ -35,40 +34,39 @@ impl Graph {
                 state_bytes: own.state_len() * size_of::<f32>(),
             }
         };
-        self.layer_ranges().into_iter().map(layer).collect()
+        layer_ranges(graph).into_iter().map(layer).collect()
     }
 
     /// Whether the host may take each op in place of the layer's own device.
-    pub fn hostable(&self) -> Vec<bool> {
-        let has_experts = self.ops().iter().any(|op| matches!(op, Op::AddExperts { .. }));
+    pub fn hostable(graph: &Graph) -> Vec<bool> {
+        let has_experts = graph.ops().iter().any(|op| matches!(op, Op::AddExperts { .. }));
         let is_ffn = |op: &Op| match op {
             Op::AddFfn { .. } => !has_experts,
             op => matches!(op, Op::Route { .. } | Op::AddExperts { .. }),
         };
-        let cut = self.cut();
-        self.all_ops().iter().enumerate().map(|(at, op)| at < cut && is_ffn(op)).collect()
+        let cut = cut(graph);
+        graph.all_ops().iter().enumerate().map(|(at, op)| at < cut && is_ffn(op)).collect()
     }
 
-    pub(super) fn layer_ranges(&self) -> Vec<Range<usize>> {
-        let ops = self.ops();
+    pub fn layer_ranges(graph: &Graph) -> Vec<Range<usize>> {
+        let ops = graph.ops();
         let opens = |&at: &usize| {
             let is_mixer = |op: &Op| matches!(op, Op::Attend { .. } | Op::Recurrent { .. });
             matches!(&ops[at..], [Op::Project { .. }, next, ..] if is_mixer(next))
         };
         let parts_a_cache = |&at: &usize| {
             let earlier: Vec<_> = ops[..at].iter().filter_map(cache_of).collect();
-            self.all_ops()[at..].iter().filter_map(cache_of).any(|it| earlier.contains(&it))
+            graph.all_ops()[at..].iter().filter_map(cache_of).any(|it| earlier.contains(&it))
         };
-        let later = (0..self.cut()).filter(opens).skip(1).filter(|at| !parts_a_cache(at));
-        let borders: Vec<_> = [0].into_iter().chain(later).chain([self.all_ops().len()]).collect();
+        let later = (0..cut(graph)).filter(opens).skip(1).filter(|at| !parts_a_cache(at));
+        let borders: Vec<_> = [0].into_iter().chain(later).chain([graph.all_ops().len()]).collect();
         borders.windows(2).map(|pair| pair[0]..pair[1]).collect()
     }
 
     /// Where only the output rows go on.
-    fn cut(&self) -> usize {
-        self.ops().iter().take_while(|op| !matches!(op, Op::KeepOutputRows { .. })).count()
+    fn cut(graph: &Graph) -> usize {
+        graph.ops().iter().take_while(|op| !matches!(op, Op::KeepOutputRows { .. })).count()
     }
-}
 
 /// Whether it slides, and its number.
 fn cache_of(op: &Op) -> Option<(bool, usize)> {

@@ -4,21 +4,20 @@
 //! two steps in flight, it works on one while the others work on the next.
 
 mod layers;
-mod partial_device;
 mod partition;
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::time::Instant;
 
-pub use self::layers::Layer;
-pub use self::partial_device::Part;
+use hone_graph::{
+    CacheFormat, Device, DeviceError, Entry, Graph, PageId, Part, SAMPLED_TOKEN, Slot, Snapshot,
+    Step, StepOutput, first_pages, single_sequence_step,
+};
+
+pub use self::layers::{Layer, hostable, layers};
 use self::partition::Turn;
 pub use self::partition::{HOST, Partition, Placement};
-use crate::{
-    CacheFormat, Device, DeviceError, Entry, Graph, PAGE_TOKENS, PageId, SAMPLED_TOKEN, Slot,
-    Snapshot, Span, Step, StepOutput,
-};
 
 type Result<T> = std::result::Result<T, DeviceError>;
 
@@ -80,17 +79,16 @@ impl Split {
         }
         let even = (rows as f64 * streamed / hosted) as usize;
         self.streaming_rows = even.max(rows / 2).max(LEAST_STREAMING_ROWS);
-        self.release_pages(&Vec::from_iter(0..most.div_ceil(PAGE_TOKENS) as PageId));
+        self.release_pages(&first_pages(most));
         self.release_slot(0);
         Ok(())
     }
 
     fn time_step(&mut self, rows: usize) -> Result<f64> {
         let (mut random, vocabulary) = (fastrand::Rng::with_seed(1), self.last().vocabulary());
-        let tokens = (0..rows).map(|_| random.u32(..vocabulary as u32)).collect();
-        let pages = (0..rows.div_ceil(PAGE_TOKENS) as PageId).collect();
+        let tokens = Vec::from_iter((0..rows).map(|_| random.u32(..vocabulary as u32)));
         let start = Instant::now();
-        self.run(Step::decode(vec![Span { tokens, pages, ..Span::default() }]))?;
+        self.run(single_sequence_step(0, &tokens, Vec::new()))?;
         Ok(start.elapsed().as_secs_f64())
     }
 

@@ -1,6 +1,6 @@
 //! Any graph on several devices, so that the suite and the oracles apply to splits too.
 
-use hone_graph::split::{HOST, Placement, Split};
+use hone_split::{HOST, Placement, Split, Partition};
 use hone_graph::{CacheFormat, Device, Graph};
 
 pub use crate::conformance::LoadPart;
@@ -31,7 +31,7 @@ impl Cut {
         graph: Graph,
         format: CacheFormat,
     ) -> Box<dyn Device> {
-        let count = graph.layers(format).len();
+        let count = hone_split::layers(&graph, format).len();
         let place = |layer: usize| match self {
             Self::Ffns => (1, layer.is_multiple_of(2)),
             Self::StreamedFfns | Self::KeptFfn => (1, true),
@@ -40,7 +40,7 @@ impl Cut {
         };
         let (parts, hosted) = (0..count).map(place).unzip();
         let streams = matches!(self, Self::StreamedFfns | Self::KeptFfn);
-        let mut division = graph.divide(&Placement { parts, hosted }, |_| streams);
+        let mut division = Partition::new(&graph, &Placement { parts, hosted }, |_| streams);
         division.hold_streamed_weights().expect("room for a test model");
         let load = |(part, graph): (usize, &Graph)| if part == HOST { host } else { gpu }(graph.clone(), format);
         let parts = division.parts.iter().enumerate().map(load).collect();

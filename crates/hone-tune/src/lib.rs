@@ -1,6 +1,7 @@
 //! The search for fast kernel settings, and its stored results.
 //! Knows nothing of what a kernel computes.
 
+mod parameter;
 mod report;
 mod search;
 mod stopwatch;
@@ -10,7 +11,8 @@ mod tests;
 mod tunable;
 mod tuner;
 
+pub use parameter::{Parameter, candidates};
 pub use report::{KernelReport, Report, StepReport};
 pub use store::Store;
-pub use tunable::{Kernel, Limits, Parameter, Phase, Tunable};
+pub use tunable::{Kernel, Limits, Phase, Tunable, agree};
 pub use tuner::{Progress, Tuner, budget_for};

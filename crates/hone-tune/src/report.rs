@@ -55,9 +55,3 @@ impl KernelReport {
         self.setting != self.kernel.defaults()
     }
 }
-
-impl Kernel {
-    pub fn defaults(&self) -> Vec<u32> {
-        self.parameters.iter().map(|parameter| parameter.default).collect()
-    }
-}

@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use crate::stopwatch::{Halt, Stopwatch, median};
-use crate::{Parameter, Tunable};
+use crate::Tunable;
+use crate::parameter::{Parameter, alternative};
 
 /// A candidate must take less than this share of the incumbent's time.
 const CLEARLY_FASTER: f64 = 0.97;
@@ -28,22 +29,16 @@ pub struct Search<'a, 'b, T: ?Sized> {
 impl<T: Tunable + ?Sized> Search<'_, '_, T> {
     /// Goes round the parameters until none improves. A halt keeps what was found until then.
     pub fn run(&mut self, parameters: &[Parameter]) -> Result<(), Halt> {
-        let alternative = Vec::from_iter(parameters.iter().map(|it| it.alternative));
-        if alternative != self.incumbent {
-            self.improve(vec![alternative])?;
+        if alternative(parameters) != self.incumbent {
+            self.improve(vec![alternative(parameters)])?;
         }
         let mut unchanged = 0;
         for (index, parameter) in parameters.iter().enumerate().cycle() {
             if unchanged == parameters.len() || (self.stopwatch.clock)() >= self.until {
                 break;
             }
-            let others = parameter.values.iter().filter(|&&value| value != self.incumbent[index]);
-            let candidates = others.map(|&value| {
-                let mut setting = self.incumbent.clone();
-                setting[index] = value;
-                setting
-            });
-            unchanged = if self.improve(candidates.collect())? { 1 } else { unchanged + 1 };
+            let candidates = parameter.variations(&self.incumbent, index);
+            unchanged = if self.improve(candidates)? { 1 } else { unchanged + 1 };
         }
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::parameter::{Parameter, defaults};
+
 /// One kernel at one shape of the loaded model.
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -19,6 +21,12 @@ pub struct Kernel {
     pub operations: f64,
 }
 
+impl Kernel {
+    pub fn defaults(&self) -> Vec<u32> {
+        defaults(&self.parameters)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Phase {
     /// One row.
@@ -26,16 +34,6 @@ pub enum Phase {
     /// A few rows: several sequences, or drafts.
     Batch,
     Prefill,
-}
-
-#[derive(Clone, Debug)]
-pub struct Parameter {
-    pub name: &'static str,
-    pub default: u32,
-    /// Its value in a second starting point, for a gain that no single change leads to.
-    pub alternative: u32,
-    /// The default and the alternative are among them.
-    pub values: Vec<u32>,
 }
 
 /// What the device can do at best, as measured.
@@ -68,4 +66,11 @@ pub trait Tunable {
 
     /// Uses the setting from now on.
     fn apply(&mut self, kernel: usize, setting: &[u32]);
+}
+
+/// Whether the difference is at most this share of `expected` in length. A NaN never agrees.
+pub fn agree(actual: &[f32], expected: &[f32], tolerance: f64) -> bool {
+    let square = |x: f32| f64::from(x).powi(2);
+    let difference: f64 = actual.iter().zip(expected).map(|(a, b)| square(a - b)).sum();
+    difference <= tolerance.powi(2) * expected.iter().copied().map(square).sum::<f64>()
 }

@@ -167,10 +167,6 @@ impl Backend for WgpuDevice {
         self.model.usual_shapes().try_for_each(|it| self.compile_plan(it, entry(it)).map(drop))
     }
 
-    fn free_memory(&self) -> Result<usize> {
-        Ok(self.adapter.context.free_memory())
-    }
-
     fn given_up(&self) -> Vec<GivenUp> {
         let refused = self.model.usual_variants().into_iter().filter_map(|variant| {
             let why = format!("it does not compile: {}", self.adapter.kernels.refusal(&variant)?);

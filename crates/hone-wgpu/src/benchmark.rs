@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use hone_gpu::{Benchmark, Result, launches};
+use hone_gpu::{Benchmark, Result, launches, Settings};
 use hone_graph::Step;
 use hone_tune::Limits;
 
@@ -40,12 +40,9 @@ impl Benchmark for WgpuDevice {
         (self.adapter.facts.memory.total, 64 * self.model.chip.workgroups)
     }
 
-    fn model_mut(&mut self) -> &mut hone_gpu::Model {
-        &mut self.model.base
-    }
-
-    fn forget_plans(&mut self) {
+    fn settings_mut(&mut self) -> &mut Settings {
         self.programs.clear();
+        &mut self.model.base.settings
     }
 
     fn shape(&self, step: &Step) -> Shape {

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use hone_gpu::{GivenUp, agree};
+use hone_tune::agree;
+use hone_gpu::GivenUp;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Output, Sampling, Span, Step};
 

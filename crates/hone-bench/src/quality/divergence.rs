@@ -2,7 +2,7 @@
 
 use hone_check::distribution::{kl_divergence, log_softmax, top_token};
 use hone_engine::Failure;
-use hone_graph::{Device, MAX_OUTPUTS, Output, PAGE_TOKENS, PageId, Span, Step};
+use hone_graph::{Device, MAX_OUTPUTS, Output, first_pages, single_sequence_step};
 use hone_messages::{ProgressLine, Result};
 use serde::Serialize;
 
@@ -38,23 +38,14 @@ impl<'a> Baseline<'a> {
     /// Leaves the device as it found it.
     pub fn compare(&mut self, device: &mut dyn Device) -> Result<Divergence> {
         let inputs = &self.text[..self.text.len() - 1];
-        let pages = |tokens: usize| Vec::from_iter(0..tokens.div_ceil(PAGE_TOKENS) as PageId);
         let rows = device.max_rows().min(MAX_OUTPUTS * self.stride);
         let (mut kls, mut agreements, mut surprise) = (Vec::new(), 0, 0.0);
         let mut line = ProgressLine::default();
         for (position, tokens) in (0..).step_by(rows).zip(inputs.chunks(rows)) {
             line.show(|| format!("Predicting the text: {position} of {} tokens", self.text.len()));
             let wanted = (0..tokens.len()).filter(|row| (position + row) % self.stride == 0);
-            let span = Span {
-                position,
-                tokens: tokens.to_vec(),
-                pages: pages(position + tokens.len()),
-                outputs: wanted
-                    .map(|row| Output { row, logits: true, ..Output::default() })
-                    .collect(),
-                ..Span::default()
-            };
-            for row in device.run(Step::decode(vec![span]))?.rows {
+            let outputs = wanted.map(|row| Output { row, logits: true, ..Output::default() });
+            for row in device.run(single_sequence_step(position, tokens, outputs.collect()))?.rows {
                 let (actual, index) =
                     (log_softmax(row.logits).ok_or(Failure::NotFinite)?, kls.len());
                 if index == self.positions() {
@@ -66,7 +57,7 @@ impl<'a> Baseline<'a> {
                 surprise -= f64::from(actual[self.text[index * self.stride + 1] as usize]);
             }
         }
-        device.release_pages(&pages(inputs.len()));
+        device.release_pages(&first_pages(inputs.len()));
         device.release_slot(0);
         kls.sort_by(f64::total_cmp);
         let count = kls.len() as f64;

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use hone_cpu::Cpu;
-use hone_graph::split::Part;
-use hone_graph::{Device, DeviceError, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value};
+use hone_graph::{Device, DeviceError, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value, Part};
 
 type Result<T> = std::result::Result<T, DeviceError>;
 

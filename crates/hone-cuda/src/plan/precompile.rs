@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use hone_gpu::{Arena, launches, random_step, sweep};
-use hone_graph::{CacheFormat, Entry, Graph, MAX_OUTPUTS, Workload, parallel};
+use hone_gpu::{Arena, launches, sweep};
+use hone_graph::{CacheFormat, Entry, Graph, MAX_OUTPUTS, Workload, parallel, random_step};
 use hone_tune::Parameter;
 
 use super::planner::Stage;

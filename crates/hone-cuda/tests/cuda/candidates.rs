@@ -1,12 +1,11 @@
 //! Holds each value of each tuning parameter to the reference.
 
 use hone_cuda::Gpu;
-use hone_gpu::candidates;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Graph, Output, Span, Step, Workload};
 use hone_models::Checkpoint;
 use hone_testkit::{Random, preset, relative_error};
-use hone_tune::{Phase, Tunable};
+use hone_tune::{Phase, Tunable, candidates};
 use hone_weights::TensorType;
 
 use crate::Prefill::{GeForce, Halves, OwnCard};

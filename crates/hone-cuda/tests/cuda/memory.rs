@@ -1,8 +1,7 @@
 //! The GPU's memory is taken as it is needed, given back, and refused when there is none.
 
 use hone_cuda::{Cuda, Gpu, memory_needs};
-use hone_gpu::random_step;
-use hone_graph::{CacheFormat, Device, DeviceError, Graph, PAGE_TOKENS, Step, Workload};
+use hone_graph::{CacheFormat, Device, DeviceError, Graph, PAGE_TOKENS, Step, Workload, random_step};
 use hone_weights::TensorType;
 
 use crate::model::{VOCABULARY, model};

@@ -1,10 +1,9 @@
 //! The GPU beside the processor, and the GPU opened twice.
 
+use hone_split::{HOST, Placement, Split, Partition};
 use hone_cpu::{Cpu, Options};
 use hone_cuda::{Cuda, Gpu, memory_needs};
-use hone_gpu::random_step;
-use hone_graph::split::{HOST, Part, Placement, Split};
-use hone_graph::{CacheFormat, Device, Graph, Workload};
+use hone_graph::{CacheFormat, Device, Graph, Workload, Part, random_step};
 use hone_testkit::split::Cut;
 
 use crate::model::{VOCABULARY, wide_ffns};
@@ -54,9 +53,9 @@ fn two_gpus() {
 fn spare_memory_caches_ffns_until_it_is_needed() {
     const MIB: usize = 1 << 20;
     let (graph, format) = (wide_ffns(), CacheFormat::F16);
-    let layers = graph.layers(format).len();
+    let layers = hone_split::layers(&graph, format).len();
     let placement = Placement { parts: vec![1; layers], hosted: vec![true; layers] };
-    let division = graph.divide(&placement, |part| part != HOST);
+    let division = Partition::new(&graph, &placement, |part| part != HOST);
     let part = &division.parts[1];
     let [_, large, .., least] = memory_needs::scratch_bytes(part);
     let load = |cap: usize| {

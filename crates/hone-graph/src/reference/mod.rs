@@ -11,9 +11,8 @@ use std::sync::Arc;
 pub use self::math::{Rounding, Rows};
 use self::math::{WHOLE, activate, add, experts, ffn, normalise, rms_norm, route, scale};
 
-use crate::split::Part;
 use crate::{
-    CacheFormat, Device, DeviceError, EMBEDDED_TOKEN, Graph, Norm, Op, PageId, RowOutput,
+    CacheFormat, Device, DeviceError, EMBEDDED_TOKEN, Graph, Norm, Op, PageId, Part, RowOutput,
     SAMPLED_TOKEN, Slot, Snapshot, Step, StepOutput, Value,
 };
 

@@ -129,7 +129,7 @@ fn stages(graph: &Graph, format: CacheFormat) -> Vec<Stage> {
         Cost { bytes: bytes.sum(), operations: operations.sum() }
     };
     let (mut groups, mut outputs_only) = (BTreeMap::<_, Vec<&[Op]>>::new(), false);
-    for (at, hostable) in graph.entry(Entry::DECODE).zip(graph.hostable()) {
+    for (at, hostable) in graph.entry(Entry::DECODE).zip(hone_split::hostable(graph)) {
         let op @ [first, ..] = &graph.ops()[graph.group(at)] else { continue };
         outputs_only |= matches!(first, Op::KeepOutputRows { .. });
         let kind = match cost(op, 1, 0) {

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use hone_graph::split::Layer;
-use hone_graph::{CacheFormat, Graph, MAX_OUTPUTS, Op, PAGE_TOKENS};
+use hone_split::Layer;
+use hone_graph::{CacheFormat, Graph, MAX_OUTPUTS, Op, PAGE_TOKENS, largest_step_within, part_scratch_limit, whole_scratch_limit};
 use serde::{Deserialize, Serialize};
 
 use super::curve::Curve;
@@ -58,9 +58,6 @@ pub struct CudaSizes {
     pub context_bytes: usize,
     /// Rounding adds at most one part in this many to the pages.
     pub slab_rounding: usize,
-    /// Scratch may take one part in so many: of a split's allowance, or of what whole weights leave.
-    pub split_scratch_parts: usize,
-    pub whole_scratch_parts: usize,
 }
 
 impl CudaSizes {
@@ -68,10 +65,8 @@ impl CudaSizes {
         device.capacity.saturating_sub(self.context_bytes)
     }
 
-    /// Of the largest step whose scratch fits in `limit`, or else of the smallest.
     fn scratch_within(&self, limit: usize) -> usize {
-        let all = &self.scratch_bytes;
-        *all.iter().find(|&&bytes| bytes <= limit).unwrap_or(&all[all.len() - 1])
+        self.scratch_bytes[largest_step_within(&self.scratch_bytes, limit)]
     }
 
     fn rounded(&self, page_bytes: usize) -> usize {
@@ -118,7 +113,7 @@ impl MemoryNeeds {
                 kinds.len() - 1
             })
         };
-        let layers = graph.layers(format).into_iter().map(number).collect();
+        let layers = hone_split::layers(graph, format).into_iter().map(number).collect();
         let (weight_bytes, table_bytes) = (graph.weight_bytes(), table_bytes(graph));
         Self { weight_bytes, table_bytes, host, cuda, kinds, layers, wgpu_bytes: 0 }
     }
@@ -136,7 +131,7 @@ impl MemoryNeeds {
         }
         let CudaNeeds { memory, sizes } = self.cuda.as_ref()?;
         let left = sizes.allowance(device).saturating_sub(sizes.weight_bytes);
-        let scratch = sizes.scratch_within(left / sizes.whole_scratch_parts);
+        let scratch = sizes.scratch_within(whole_scratch_limit(left));
         Some(Memory { fixed: memory.fixed + scratch, ..memory.clone() })
     }
 
@@ -173,7 +168,7 @@ impl MemoryNeeds {
         let Some(sizes) = self.sizes_on(device.backend) else {
             return self.repacked(device.backend, self.host.fixed - self.weight_bytes);
         };
-        let allowed = sizes.allowance(device) / sizes.split_scratch_parts;
+        let allowed = part_scratch_limit(sizes.allowance(device));
         let chosen = sizes.scratch_within(allowed);
         let most = allowed.min(sizes.scratch_bytes[0]).max(chosen);
         sizes.driver_bytes + if has_every_layer { chosen } else { most }

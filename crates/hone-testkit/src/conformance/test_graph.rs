@@ -1,7 +1,6 @@
 //! A graph to try on a device, and how far the results may be from the reference.
 
-use hone_graph::split::Part;
-use hone_graph::{CacheFormat, Device, Graph};
+use hone_graph::{CacheFormat, Device, Graph, Part};
 
 /// Loads a graph on the device under test.
 pub type Load<'a> = &'a dyn Fn(Graph, CacheFormat) -> Box<dyn Device>;

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use hone_gpu::candidates;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Output, Span, Step, Workload};
 use hone_testkit::{Random, relative_error};
-use hone_tune::Tunable;
+use hone_tune::{Tunable, candidates};
 use hone_wgpu::{Chip, sample_model};
 
 use crate::{lean, load, whole};
