@@ -6,7 +6,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use hone_graph::{CacheFormat, DeviceError, Graph, Op, Output, Step, Part, first_pages, single_sequence_step};
+use hone_graph::{
+    CacheFormat, DeviceError, Graph, Op, Output, Part, Step, first_pages, single_sequence_step,
+};
 
 use crate::op_by_op::{
     Floats, Observer, OpGroup, is_row_wise, keeps_output_rows, place, run_op_by_op, units,
@@ -115,7 +117,11 @@ impl Audit<'_> {
         let mut steps = vec![single_sequence_step(0, &self.tokens[..position], Vec::new())];
         for rows in LATER_STEPS {
             let outputs = (0..rows).map(|row| Output { row, logits: true, ..Output::default() });
-            steps.push(single_sequence_step(position, &self.tokens[position..][..rows], outputs.collect()));
+            steps.push(single_sequence_step(
+                position,
+                &self.tokens[position..][..rows],
+                outputs.collect(),
+            ));
             position += rows;
         }
         steps

@@ -3,7 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use hone_graph::{CacheFormat, Device, DeviceError, Output, PAGE_TOKENS, first_pages, single_sequence_step};
+use hone_graph::{
+    CacheFormat, Device, DeviceError, Output, PAGE_TOKENS, first_pages, single_sequence_step,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::distribution::{kl_divergence, log_softmax};

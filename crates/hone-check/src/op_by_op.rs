@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hone_graph::{DeviceError, Graph, Op, Step, StepOutput, Value, Part};
+use hone_graph::{DeviceError, Graph, Op, Part, Step, StepOutput, Value};
 
 /// An op, with the routing before it and the norms and gates after it, which a device may fuse.
 #[derive(Clone)]

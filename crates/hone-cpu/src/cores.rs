@@ -1,6 +1,14 @@
-//! Telling a hybrid processor's performance cores from its efficiency cores.
+//! The processor's name, and telling its performance cores from its efficiency cores.
 
 #![allow(unsafe_code)]
+
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
+
+pub fn chip_name() -> String {
+    let names = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
+    let system = System::new_with_specifics(names);
+    system.cpus().first().map_or("unknown processor", |cpu| cpu.brand().trim()).into()
+}
 
 /// How many hardware threads are on performance cores. `None` where the system does not tell.
 pub fn performance_threads() -> Option<usize> {

@@ -1,10 +1,12 @@
 //! The processor as a [`Device`].
 
 use std::collections::VecDeque;
-use std::num::NonZero;
 use std::ops::Range;
 
-use hone_graph::{CacheFormat, Device, DeviceError, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value, Part};
+use hone_graph::{
+    CacheFormat, Device, DeviceError, Graph, Op, PageId, PageMemory, Part, Slot, Snapshot, Step,
+    StepOutput, Value, parallel,
+};
 
 use crate::Level;
 use crate::cores::performance_threads;
@@ -68,13 +70,12 @@ impl Cpu {
 
 fn allowed_space(options: Options, is_encoder: bool) -> Result<SearchSpace, String> {
     let available = Level::available();
-    let level = options.level.unwrap_or(available[available.len() - 1]);
+    let level = options.level.unwrap_or_else(Level::best);
     if !available.contains(&level) {
         let names: Vec<_> = available.iter().map(Level::to_string).collect();
         return Err(format!("this processor lacks {level}; it has {}", names.join(", ")));
     }
-    let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-    let threads = options.threads.unwrap_or_else(cores);
+    let threads = options.threads.unwrap_or(parallel::cores().min(MAX_THREADS));
     if !(1..=MAX_THREADS).contains(&threads) {
         return Err(format!("cannot run on {threads} threads; choose 1 to {MAX_THREADS}"));
     }
@@ -158,10 +159,8 @@ impl Device for Cpu {
         }
         let mut rest = &snapshot.0[..];
         let states = self.graph.states().map(|layer| {
-            RecurrentState::restored(
-                layer,
-                rest.split_off(..layer.state_len()).expect("a checked size"),
-            )
+            let own = rest.split_off(..layer.state_len()).expect("a checked size");
+            RecurrentState::restored(layer, own)
         });
         self.executor.sequences.insert(slot, Sequence { states: states.collect(), sampled: 0 });
         self.executor.windows.iter_mut().try_for_each(|windows| windows.restore(slot, len, rest))
@@ -176,11 +175,11 @@ impl Device for Cpu {
     }
 
     fn release_pages(&mut self, pages: &[PageId]) {
-        pages.iter().for_each(|&page| self.executor.pages.release(page));
+        self.executor.pages.release_pages(pages);
     }
 
     fn release_slot(&mut self, slot: Slot) {
         self.executor.sequences.remove(&slot);
-        self.executor.windows.iter_mut().for_each(|windows| windows.release(slot));
+        self.executor.windows.iter_mut().for_each(|windows| windows.held.release(slot));
     }
 }

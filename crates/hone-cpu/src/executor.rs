@@ -58,7 +58,7 @@ impl Executor {
         Ok(Self {
             weights: Weights::load(graph, &mut pool, space.level)?,
             pool,
-            pages: Pages::new(graph.cache_offsets(cache).collect(), cache),
+            pages: Pages::new(graph.caches(), cache),
             windows: Windows::new(graph),
             sequences: HashMap::new(),
             buffers: graph.buffer_widths().iter().map(|_| Rows::default()).collect(),
@@ -194,8 +194,8 @@ impl Executor {
             Op::StoreKv { attention, cache, .. } | Op::Attend { attention, cache, .. } => {
                 let (pages, step) = match &mut self.windows {
                     // The tuner's trials run outside any step, and bring all their pages.
-                    Some(Windows { pages, step: Some(step), .. }) if attention.window.is_some() => {
-                        (pages, &*step)
+                    Some(Windows { held, step: Some(step) }) if attention.window.is_some() => {
+                        (&mut held.memory, &*step)
                     }
                     _ => (&mut self.pages, step),
                 };

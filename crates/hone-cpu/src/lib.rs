@@ -22,6 +22,7 @@ mod thread_pool;
 mod tuning;
 mod weights;
 
+pub use cores::chip_name;
 #[cfg(target_os = "linux")]
 #[doc(hidden)]
 pub use cores::linux_performance_threads;

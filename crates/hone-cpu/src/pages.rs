@@ -16,7 +16,8 @@ const SLAB_BYTES: usize = 8 << 20;
 
 pub struct Pages {
     format: CacheFormat,
-    caches: Vec<(usize, CacheShape)>,
+    /// Each with its offset in a page.
+    pub caches: Vec<(usize, CacheShape)>,
     page_bytes: usize,
     pages_per_slab: usize,
     slabs: Vec<Option<Slab>>,
@@ -42,19 +43,11 @@ pub struct Cache<'a> {
 unsafe impl Sync for Cache<'_> {}
 
 impl Pages {
-    /// `caches` has each one's offset in a page.
-    pub fn new(caches: Vec<(usize, CacheShape)>, format: CacheFormat) -> Self {
+    pub fn new(caches: impl Iterator<Item = CacheShape>, format: CacheFormat) -> Self {
+        let caches = Vec::from_iter(CacheShape::offsets(caches, format));
         let page_bytes: usize = caches.iter().map(|(_, shape)| shape.page_bytes(format)).sum();
         let pages_per_slab = SLAB_BYTES.div_ceil(page_bytes.max(1 << 12));
         Self { format, caches, page_bytes, pages_per_slab, slabs: Vec::new() }
-    }
-
-    pub fn format(&self) -> CacheFormat {
-        self.format
-    }
-
-    pub fn caches(&self) -> &[(usize, CacheShape)] {
-        &self.caches
     }
 
     /// One KV head's part of a committed page.
@@ -78,15 +71,6 @@ impl Pages {
         };
         slab.in_use[index] = true;
         Ok(&mut slab.memory[index * self.page_bytes..][..self.page_bytes])
-    }
-
-    pub fn release(&mut self, page: PageId) {
-        if let Some(slab) = self.slabs.get_mut(page as usize / self.pages_per_slab) {
-            slab.take_if(|slab| {
-                slab.in_use[page as usize % self.pages_per_slab] = false;
-                !slab.in_use.contains(&true)
-            });
-        }
     }
 
     pub fn cache(&mut self, number: usize) -> Cache<'_> {
@@ -142,7 +126,15 @@ impl PageMemory for Pages {
     }
 
     fn release_pages(&mut self, pages: &[PageId]) {
-        pages.iter().for_each(|&page| self.release(page));
+        for &page in pages {
+            let Some(slab) = self.slabs.get_mut(page as usize / self.pages_per_slab) else {
+                continue;
+            };
+            slab.take_if(|slab| {
+                slab.in_use[page as usize % self.pages_per_slab] = false;
+                !slab.in_use.contains(&true)
+            });
+        }
     }
 }
 

@@ -46,18 +46,6 @@ pub struct Setting {
     pub splits: usize,
 }
 
-#[derive(Clone, Copy)]
-enum Knob {
-    Level,
-    Threads,
-    Tile,
-    Rows,
-    Chunk,
-    StageFrom,
-    Prefetch,
-    Splits,
-}
-
 /// What the machine and the user allow.
 #[derive(Clone, Copy)]
 pub struct SearchSpace {
@@ -95,91 +83,60 @@ impl SearchSpace {
         }
     }
 
-    pub fn parameters(self, op: &Op, phase: Phase) -> Vec<Parameter> {
-        let mut default = self.default_setting(op, phase);
-        let parameter = |(knob, mut values): (Knob, Vec<usize>)| {
-            let (name, default) = knob.access(&mut default, None);
-            values.push(default);
-            values.sort_unstable();
-            values.dedup();
-            let values = values.into_iter().map(|value| value as u32).collect();
-            Parameter { name, default: default as u32, alternative: default as u32, values }
-        };
-        self.knobs(op, phase).into_iter().map(parameter).collect()
-    }
-
-    /// The setting for one value of each of [`SearchSpace::parameters`].
-    pub fn setting(self, op: &Op, phase: Phase, values: &[u32]) -> Setting {
-        let mut setting = self.default_setting(op, phase);
-        for ((knob, allowed), &value) in self.knobs(op, phase).into_iter().zip(values) {
+    /// The op's parameters, and its setting with one of `values` for each. The most promising come
+    /// first, since the tuner's time may run out.
+    pub fn tuned(self, op: &Op, phase: Phase, values: &[u32]) -> (Vec<Parameter>, Setting) {
+        let (mut parameters, mut it) = (Vec::new(), self.default_setting(op, phase));
+        let mut tune = |name, field: &mut usize, allowed: &[usize]| {
+            let value = values.get(parameters.len()).map(|&value| value as usize);
+            parameters.push(Parameter::new(name, *field, allowed));
             // Stored results may have been edited.
-            knob.access(&mut setting, Some(value as usize).filter(|it| allowed.contains(it)));
-        }
-        setting
-    }
-
-    /// The most promising come first, since the tuner's time may run out.
-    fn knobs(self, op: &Op, phase: Phase) -> Vec<(Knob, Vec<usize>)> {
-        let tiles = |sizes: &[usize]| {
-            let fitting = sizes.iter().copied().filter(|&size| size <= self.level.max_tile());
-            (Knob::Tile, fitting.collect())
+            *field = value.filter(|value| allowed.contains(value)).unwrap_or(*field);
         };
-        let mut knobs = match (op, phase) {
-            _ if !is_tuned(op) => return Vec::new(),
+        let widest = self.level.max_tile();
+        let tiles = |all: &[usize]| Vec::from_iter(all.iter().copied().filter(|&it| it <= widest));
+        match (op, phase) {
+            _ if !is_tuned(op) => return (parameters, it),
             (Op::Attend { .. }, _) if self.is_encoder => {
-                vec![tiles(&[3, 4, 6, 8, 12]), (Knob::Rows, vec![32, 64, 128])]
+                tune("tile", &mut it.tile, &tiles(&[3, 4, 6, 8, 12]));
+                tune("rows", &mut it.rows, &[32, 64, 128]);
             }
             (Op::Attend { .. }, Phase::Prefill) => {
-                vec![tiles(&[2, 3, 4, 8]), (Knob::Rows, vec![32, 64, 128])]
+                tune("tile", &mut it.tile, &tiles(&[2, 3, 4, 8]));
+                tune("rows", &mut it.rows, &[32, 64, 128]);
             }
-            (Op::Attend { .. }, _) => vec![tiles(&[2, 4, 8]), (Knob::Splits, vec![1, 4, 16])],
-            (Op::Recurrent { .. }, Phase::Prefill) => vec![(Knob::Rows, vec![8, 16, 64])],
-            (Op::Recurrent { .. }, _) => Vec::new(),
+            (Op::Attend { .. }, _) => {
+                tune("tile", &mut it.tile, &tiles(&[2, 4, 8]));
+                tune("splits", &mut it.splits, &[1, 4, 16]);
+            }
+            (Op::Recurrent { .. }, Phase::Prefill) => tune("rows", &mut it.rows, &[8, 16, 64]),
+            (Op::Recurrent { .. }, _) => {}
             (Op::AddExperts { .. }, Phase::Decode | Phase::Batch) => {
-                vec![(Knob::Chunk, vec![2, 4, 8, 16]), (Knob::Prefetch, vec![2048, 8192, 16384])]
+                tune("chunk_kib", &mut it.chunk_kib, &[2, 4, 8, 16]);
+                tune("prefetch", &mut it.prefetch, &[2048, 8192, 16384]);
             }
-            (_, Phase::Decode) => vec![(Knob::Prefetch, vec![0, 2048, 4096, 8192, 16384])],
-            (_, Phase::Batch) => vec![
-                tiles(&[2, 4, 8]),
-                (Knob::StageFrom, vec![5, 9, 17]),
-                (Knob::Prefetch, vec![2048, 8192, 16384]),
-            ],
-            (_, Phase::Prefill) => vec![
-                tiles(&[3, 4, 6, 8, 12]),
-                (Knob::Rows, vec![64, 128, 256]),
-                (Knob::Chunk, vec![4, 8, 16, 32, 128]),
-            ],
-        };
+            (_, Phase::Decode) => tune("prefetch", &mut it.prefetch, &[0, 2048, 4096, 8192, 16384]),
+            (_, Phase::Batch) => {
+                tune("tile", &mut it.tile, &tiles(&[2, 4, 8]));
+                tune("stage_from", &mut it.stage_from, &[5, 9, 17]);
+                tune("prefetch", &mut it.prefetch, &[2048, 8192, 16384]);
+            }
+            (_, Phase::Prefill) => {
+                tune("tile", &mut it.tile, &tiles(&[3, 4, 6, 8, 12]));
+                tune("rows", &mut it.rows, &[64, 128, 256]);
+                tune("chunk_kib", &mut it.chunk_kib, &[4, 8, 16, 32, 128]);
+            }
+        }
         // Narrower vectors win on some chips, but the portable level never does.
         let levels = Level::available().into_iter().filter(|&it| it != Level::Portable);
         let levels = levels.filter(|&level| level <= self.level).map(|level| level as usize);
-        knobs.push((Knob::Level, levels.collect()));
+        let mut level = it.level as usize;
+        tune("level", &mut level, &Vec::from_iter(levels));
         // Memory is often saturated by fewer threads, and half may be hardware threads.
         let (all, fast) = (self.threads, self.fast_threads);
         let shares = [all / 4, all / 2, all * 3 / 4, fast / 2];
         let threads = shares.into_iter().filter(|&threads| threads >= 2).chain([fast, all]);
-        knobs.push((Knob::Threads, threads.collect()));
-        knobs
-    }
-}
-
-impl Knob {
-    /// Its name and value in `setting`, after changing that if a value is given.
-    fn access(self, setting: &mut Setting, value: Option<usize>) -> (&'static str, usize) {
-        let (name, field) = match self {
-            Self::Level => {
-                setting.level = value.map_or(setting.level, |index| Level::ALL[index]);
-                return ("level", setting.level as usize);
-            }
-            Self::Threads => ("threads", &mut setting.threads),
-            Self::Tile => ("tile", &mut setting.tile),
-            Self::Rows => ("rows", &mut setting.rows),
-            Self::Chunk => ("chunk_kib", &mut setting.chunk_kib),
-            Self::StageFrom => ("stage_from", &mut setting.stage_from),
-            Self::Prefetch => ("prefetch", &mut setting.prefetch),
-            Self::Splits => ("splits", &mut setting.splits),
-        };
-        *field = value.unwrap_or(*field);
-        (name, *field)
+        tune("threads", &mut it.threads, &Vec::from_iter(threads));
+        (parameters, Setting { level: Level::ALL[level], ..it })
     }
 }

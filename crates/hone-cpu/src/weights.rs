@@ -6,8 +6,10 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Deref;
+
 use hone_graph::{DeviceError, Graph, Op, Weight};
-use hone_weights::{Tensor, TensorType};
+use hone_weights::Tensor;
 use memmap2::MmapMut;
 
 use crate::matmul::{Panel, pack};
@@ -99,18 +101,6 @@ impl Weights {
 }
 
 impl<'a> Matrix<'a> {
-    pub fn kind(self) -> TensorType {
-        self.tensor.kind()
-    }
-
-    pub fn columns(self) -> usize {
-        self.tensor.columns()
-    }
-
-    pub fn rows(self) -> usize {
-        self.tensor.rows()
-    }
-
     pub fn panel(self, index: usize) -> Panel<'a> {
         let size = LANES * self.tensor.row_bytes();
         let bytes = match self.packed {
@@ -118,10 +108,6 @@ impl<'a> Matrix<'a> {
             None => self.tensor.bytes(index * LANES..(index + 1) * LANES),
         };
         Panel { kind: self.kind(), bytes, packed: self.packed.is_some(), upcoming: None }
-    }
-
-    pub fn factor(self, row: usize) -> Option<f32> {
-        self.tensor.factor(row)
     }
 
     /// The system maps much of a file around each row that is read. So rows are read in order, and
@@ -149,6 +135,14 @@ impl<'a> Matrix<'a> {
         } else {
             self.tensor.decode_row(row, values);
         }
+    }
+}
+
+impl Deref for Matrix<'_> {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        self.tensor
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use hone_gpu::{Benchmark, Fields, Result, launches, Settings};
+use hone_gpu::{Benchmark, Fields, Result, Settings, launches};
 use hone_graph::Step;
 use hone_tune::Limits;
 
@@ -19,9 +19,9 @@ impl Benchmark for CudaDevice {
     const REUSES_TEMPORARIES: bool = false;
 
     fn identity(&self) -> String {
-        let (name, version) = (&self.context.properties.name, self.context.cuda_version());
+        let (name, cuda) = (&self.context.properties.name, self.context.cuda_name());
         let kernels = self.kernels.compiler.fingerprint();
-        format!("{name}, CUDA {}.{}, kernels {kernels:016x}", version / 1000, version % 1000 / 10)
+        format!("{name}, {cuda}, kernels {kernels:016x}")
     }
 
     fn measure_limits(&mut self) -> Limits {
@@ -50,7 +50,7 @@ impl Benchmark for CudaDevice {
     }
 
     fn compile(&mut self, stages: &[Stage]) -> Result<()> {
-        self.kernels.prepare_candidates(launches(stages))
+        self.kernels.try_out(launches(stages))
     }
 
     fn run(&mut self, stages: &[Stage]) -> Result<()> {
@@ -81,7 +81,7 @@ impl CudaDevice {
         let blocks = 4 * self.model.chip.multiprocessors;
         let launch = Variant::of("elementwise.cu").launch("peak_flops", [blocks, 1, 1], 256);
         let launch = launch.wide([self.model.activations.logits]).ints([ROUNDS]);
-        self.kernels.prepare_candidates([&launch].into_iter())?;
+        self.kernels.try_out([&launch])?;
         let run = || self.kernels.run(&self.stream, [&launch]);
         run()?;
         // Eight warps a block, eight `mma`s a round.

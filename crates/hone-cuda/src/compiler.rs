@@ -27,7 +27,7 @@ const SOURCES: &[(&str, &str)] = &sources! {
 
 /// Compiles for one architecture. It needs no GPU.
 pub struct Compiler {
-    nvrtc: Nvrtc,
+    pub(crate) nvrtc: Nvrtc,
     architecture: u32,
     sources: Vec<(&'static str, String)>,
     cache: PathBuf,
@@ -55,10 +55,6 @@ impl Compiler {
     /// Where hone keeps an NVRTC that it has fetched.
     pub fn own_nvrtc_folder(home: &Path) -> PathBuf {
         home.join("cuda/nvrtc")
-    }
-
-    pub(crate) fn nvrtc_version(&self) -> (i32, i32) {
-        self.nvrtc.version()
     }
 
     pub(crate) fn fingerprint(&self) -> u64 {

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use hone_gpu::{Arena, GivenUp, PlanCache, Result, Tables};
-use hone_graph::{CacheFormat, DeviceError, Graph, PAGE_TOKENS, Slot, largest_step_within, part_scratch_limit, whole_scratch_limit};
+use hone_graph::{
+    CacheFormat, DeviceError, Graph, PAGE_TOKENS, Slot, largest_step_within, part_scratch_limit,
+    whole_scratch_limit,
+};
 
 use crate::driver::{Buffer, Context, CudaGraph, Reservation, Stream};
 use crate::gpu::Gpu;
@@ -91,8 +94,11 @@ impl CudaDevice {
         let (weight_bytes, scratch) =
             (memory_needs::weight_bytes(&graph), memory_needs::scratch_bytes(&graph));
         let left = context.free_memory()?.saturating_sub(weight_bytes);
-        let limit =
-            if graph.is_part() { part_scratch_limit(context.cap) } else { whole_scratch_limit(left) };
+        let limit = if graph.is_part() {
+            part_scratch_limit(context.cap)
+        } else {
+            whole_scratch_limit(left)
+        };
         let step_size = largest_step_within(&scratch, limit);
         context.ensure_free("the model", weight_bytes + scratch[step_size])?;
         let memory = Buffer::new(&context, "the model", weight_bytes)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hone_graph::DeviceError;
 
 use crate::compiler::Compiler;
-use crate::driver::{Api, Chip, Context, Missing, Properties};
+use crate::driver::{Api, Chip, Context, GpuInfo, Missing};
 use crate::features::Features;
 
 /// Ampere, the first with `cp.async` and the `mma` shapes that the kernels use.
@@ -54,24 +54,10 @@ pub struct Gpu {
     pub(crate) features: Features,
 }
 
-pub struct GpuInfo {
-    pub name: String,
-    pub memory: usize,
-    /// Its memory is the host's.
-    pub integrated: bool,
-    pub overlaps_kernels: bool,
-}
-
-impl From<Properties> for GpuInfo {
-    fn from(Properties { name, memory, integrated, chip, .. }: Properties) -> Self {
-        Self { name, memory, integrated, overlaps_kernels: chip.architecture >= 90 }
-    }
-}
-
 impl Gpu {
     /// Every GPU that the driver sees. The first is the one that `open` would take.
     pub fn list() -> Result<Vec<GpuInfo>, Unavailable> {
-        Ok(ranked()?.1.into_iter().map(GpuInfo::from).collect())
+        Ok(ranked()?.1)
     }
 
     /// Takes the discrete GPU with the most memory. Kernels are cached under `home`.
@@ -117,7 +103,7 @@ impl Gpu {
 
     /// Tells of a GPU that could be opened, without occupying any of its memory.
     pub fn probe(home: &Path, number: usize) -> Result<GpuInfo, Unavailable> {
-        find(home, number).map(|(_, properties, _)| properties.into())
+        find(home, number).map(|(_, properties, _)| properties)
     }
 
     /// The bytes that the driver has free now, with this process's context already there.
@@ -131,18 +117,13 @@ impl Gpu {
 
     /// With its architecture, and the versions of its driver and compiler.
     pub fn description(&self) -> String {
-        let (name, architecture, cuda) =
-            (self.name(), self.chip.architecture, self.context.cuda_version());
-        let (major, minor) = self.compiler.nvrtc_version();
-        format!(
-            "{name}, sm_{architecture}, CUDA {}.{}, NVRTC {major}.{minor}",
-            cuda / 1000,
-            cuda % 1000 / 10
-        )
+        let (name, architecture) = (self.name(), self.chip.architecture);
+        let (cuda, (major, minor)) = (self.context.cuda_name(), self.compiler.nvrtc.version());
+        format!("{name}, sm_{architecture}, {cuda}, NVRTC {major}.{minor}")
     }
 }
 
-fn ranked() -> Result<(&'static Api, Vec<Properties>), Unavailable> {
+fn ranked() -> Result<(&'static Api, Vec<GpuInfo>), Unavailable> {
     let api = Api::get().map_err(|missing| match missing {
         Missing::Library => Unavailable::NoDriver,
         Missing::Function => Unavailable::OldDriver,
@@ -155,11 +136,11 @@ fn ranked() -> Result<(&'static Api, Vec<Properties>), Unavailable> {
     Ok((api, gpus))
 }
 
-fn is_recent(gpu: &Properties) -> bool {
+fn is_recent(gpu: &GpuInfo) -> bool {
     gpu.chip.architecture >= OLDEST_ARCHITECTURE
 }
 
-fn find(home: &Path, number: usize) -> Result<(&'static Api, Properties, Compiler), Unavailable> {
+fn find(home: &Path, number: usize) -> Result<(&'static Api, GpuInfo, Compiler), Unavailable> {
     let (api, gpus) = ranked()?;
     let gpu = gpus.into_iter().nth(number).ok_or(Unavailable::NoGpu(number))?;
     if !is_recent(&gpu) {

@@ -31,27 +31,21 @@ struct Loaded {
 
 impl KernelCache {
     pub fn new(context: Arc<Context>, compiler: Compiler) -> Self {
-        let overlaps = context.properties.chip.architecture >= 90
-            && context.cuda_version() >= 12030
+        let overlaps = context.properties.overlaps_kernels()
+            && context.api.cuda_version() >= 12030
             && std::env::var_os("HONE_CUDA_NO_OVERLAP").is_none();
         let (modules, refusals, refused_overlap) = Default::default();
         Self { context, compiler, modules, refusals, overlaps, refused_overlap }
     }
 
     /// Compiles and loads what the launches need.
-    pub fn prepare<'a>(
-        &mut self,
-        launches: impl Iterator<Item = &'a Launch> + Clone,
-    ) -> Result<()> {
-        self.load(launches, true)
+    pub fn prepare<'a>(&mut self, launches: impl IntoIterator<Item = &'a Launch>) -> Result<()> {
+        self.load(&Vec::from_iter(launches), true)
     }
 
     /// The same, until [`Self::unload_candidates`].
-    pub fn prepare_candidates<'a>(
-        &mut self,
-        launches: impl Iterator<Item = &'a Launch> + Clone,
-    ) -> Result<()> {
-        self.load(launches, false)
+    pub fn try_out<'a>(&mut self, launches: impl IntoIterator<Item = &'a Launch>) -> Result<()> {
+        self.load(&Vec::from_iter(launches), false)
     }
 
     pub fn refusal(&self, variant: &Variant) -> Option<DeviceError> {
@@ -63,12 +57,8 @@ impl KernelCache {
         self.modules.retain(|_, loaded| loaded.is_needed);
     }
 
-    fn load<'a>(
-        &mut self,
-        launches: impl Iterator<Item = &'a Launch> + Clone,
-        is_needed: bool,
-    ) -> Result<()> {
-        let variants = launches.clone().map(|launch| &launch.variant);
+    fn load(&mut self, launches: &[&Launch], is_needed: bool) -> Result<()> {
+        let variants = launches.iter().map(|launch| &launch.variant);
         let is_new = |it: &&_| !self.modules.contains_key(it) && !self.refusals.contains_key(it);
         let mut missing: Vec<Variant> = variants.filter(is_new).cloned().collect();
         missing.sort();

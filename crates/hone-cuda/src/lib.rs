@@ -33,7 +33,8 @@ mod weight_streamer;
 mod weights;
 
 pub use compiler::Compiler;
-pub use gpu::{Gpu, GpuInfo, Unavailable};
+pub use driver::GpuInfo;
+pub use gpu::{Gpu, Unavailable};
 pub use launch::{Launch, Variant};
 pub use plan::{Candidates, kernels};
 pub use support::missing_kernel;

@@ -15,8 +15,7 @@ use crate::pages::Pages;
 const IDLE_STEPS: usize = 32;
 
 pub struct Windows {
-    held: SlidingWindows,
-    memory: LazilyFreed,
+    held: SlidingWindows<LazilyFreed>,
     steps_with_surplus: usize,
     caches: Vec<CacheShape>,
 }
@@ -40,13 +39,12 @@ impl PageMemory for LazilyFreed {
 
 impl Windows {
     pub fn new(pages: Pages, graph: &Graph) -> Self {
-        let (held, caches) = (SlidingWindows::new(graph), graph.sliding_caches().collect());
-        let memory = LazilyFreed { pages, spare: BTreeSet::new() };
-        Self { held, memory, steps_with_surplus: 0, caches }
+        let held = SlidingWindows::new(graph, LazilyFreed { pages, spare: BTreeSet::new() });
+        Self { held, steps_with_surplus: 0, caches: graph.sliding_caches().collect() }
     }
 
     pub fn pages(&self) -> &Pages {
-        &self.memory.pages
+        &self.held.memory.pages
     }
 
     /// The step with these pages in place of the engine's, if it has sliding layers.
@@ -54,9 +52,9 @@ impl Windows {
         if !self.are_used_by(step) {
             return Ok(None);
         }
-        self.held.begin(step, &mut self.memory)?;
+        self.held.begin(step)?;
         // A decoding sequence gives up a page just before it needs another.
-        let has_surplus = self.memory.spare.len() > step.spans.len();
+        let has_surplus = self.held.memory.spare.len() > step.spans.len();
         self.steps_with_surplus = if has_surplus { self.steps_with_surplus + 1 } else { 0 };
         if self.steps_with_surplus > IDLE_STEPS {
             self.free_spare(step.spans.len());
@@ -67,20 +65,20 @@ impl Windows {
     /// Lets go of what a queued step slides past. Whoever takes it next is queued later.
     pub fn finish(&mut self, step: &Step) {
         if self.are_used_by(step) {
-            self.held.finish(step, &mut self.memory);
+            self.held.finish(step);
         }
     }
 
     /// Frees what a refused step has taken, and every other page that can be done without.
     pub fn abandon(&mut self, step: &Step) {
         if self.are_used_by(step) {
-            self.held.abandon(step, &mut self.memory);
+            self.held.abandon(step);
             self.free_spare(0);
         }
     }
 
     pub fn release(&mut self, slot: Slot) {
-        self.held.release(slot, &mut self.memory);
+        self.held.release(slot);
         self.free_spare(0);
     }
 
@@ -91,7 +89,7 @@ impl Windows {
 
     /// Launches that give the slot the windows at `snapshot`.
     pub fn restoring(&mut self, slot: Slot, len: usize, snapshot: Address) -> Result<Vec<Launch>> {
-        self.held.commit(slot, len..len, &mut self.memory)?;
+        self.held.commit(slot, len..len)?;
         Ok(self.copies(slot, len, snapshot, true))
     }
 
@@ -105,7 +103,7 @@ impl Windows {
     }
 
     fn free_spare(&mut self, kept: usize) {
-        let LazilyFreed { pages, spare } = &mut self.memory;
+        let LazilyFreed { pages, spare } = &mut self.held.memory;
         let freed: Vec<PageId> = spare.iter().skip(kept).copied().collect();
         freed.iter().for_each(|page| _ = spare.remove(page));
         pages.release(&freed);
@@ -115,21 +113,16 @@ impl Windows {
         let (table, window) = (self.held.table(slot), self.held.tokens);
         // What the earlier caches take of each token.
         let (mut launches, mut earlier) = (Vec::new(), 0);
-        for alike in
-            self.caches.chunk_by(|a, b| (a.head_size, a.value_size) == (b.head_size, b.value_size))
-        {
+        let sizes = |cache: &CacheShape| (cache.head_size, cache.value_size);
+        for alike in self.caches.chunk_by(|a, b| sizes(a) == sizes(b)) {
             let heads = alike.iter().map(|cache| cache.heads).sum();
             let token_bytes = CacheFormat::F16.token_bytes(alike[0]);
             launches.extend(self.held.places(len..len).map(|place| {
                 let page = self.pages().address(table[place]) + PAGE_TOKENS * earlier;
                 let first = (place * PAGE_TOKENS + window).wrapping_sub(len);
-                Self::copier(heads).wide([page, snapshot + window * earlier]).ints([
-                    alike[0].head_size / 8,
-                    alike[0].value_size / 8,
-                    first,
-                    window,
-                    restores.into(),
-                ])
+                let launch = Self::copier(heads).wide([page, snapshot + window * earlier]);
+                let launch = launch.ints([alike[0].head_size / 8, alike[0].value_size / 8]);
+                launch.ints([first, window, restores.into()])
             }));
             earlier += heads * token_bytes;
         }

@@ -1,19 +1,19 @@
 //! Timing the CPU: its limits, and what hone's own kernels reach on it. Shares of a limit
 //! differ too much between instruction sets to be assumed.
 
-use std::num::NonZero;
 use std::time::{Duration, Instant};
 
-use hone_cpu::{Cpu, Level, Options};
-use hone_graph::{CacheFormat, Cost, Device, Graph, Output, PAGE_TOKENS, Span, Step, Workload};
+use hone_cpu::{Cpu, Level, Options, chip_name};
+pub use hone_graph::parallel::cores as threads;
+use hone_graph::{CacheFormat, Cost, Op, PAGE_TOKENS, Part, Workload};
 use hone_messages::Result;
-use hone_placement::{AttentionRates, Backend, DeviceProfile, Rates};
+use hone_placement::{AttentionRates, Backend, DeviceMemory, DeviceProfile, Rates};
 use hone_tune::Tunable;
 use hone_weights::TensorType;
-use sysinfo::{CpuRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::HostMemory;
-use crate::zero_model::ZeroModel;
+use crate::zero_model::{ZeroModel, fastest_step};
 
 /// For each rate, unless one step takes longer.
 const TIME: Duration = Duration::from_millis(120);
@@ -22,18 +22,8 @@ const LAYER_BYTES: usize = 34 << 20;
 const UNDISTURBED_SHARE: f64 = 0.6;
 const PREFILL_ROWS: usize = 128;
 
-pub fn name() -> String {
-    let system =
-        System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
-    system.cpus().first().map_or("unknown processor", |cpu| cpu.brand().trim()).into()
-}
-
 pub fn level() -> Level {
-    Level::available().pop().unwrap_or(Level::Portable)
-}
-
-pub fn threads() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
+    Level::best()
 }
 
 /// Also tells whether other programs took the CPU meanwhile.
@@ -41,10 +31,8 @@ pub fn measure() -> Result<(DeviceProfile, bool)> {
     let memory = HostMemory::now();
     // Far more than the caches hold, where there is room for that.
     let layers = (2 * threads()).clamp(8, 16).min(memory.available / 4 / LAYER_BYTES).max(1);
-    let mut large = Benchmark::new(
-        ZeroModel { layers, width: 2048, ffn: 8192, ..ZeroModel::SMALL },
-        CacheFormat::K8V4,
-    )?;
+    let model = ZeroModel { layers, width: 2048, ffn: 8192, ..ZeroModel::SMALL };
+    let mut large = Benchmark::new(model, CacheFormat::K8V4)?;
     let limits = large.cpu.measure_limits();
     let bytes = large.rates(1, 0)?.bytes;
     drop(large);
@@ -72,18 +60,11 @@ pub fn measure() -> Result<(DeviceProfile, bool)> {
     let operations =
         [multiply(TensorType::F16)?, multiply(TensorType::Q4_0)?, multiply(TensorType::Q4K)?];
     let (byte_attention, float_attention) = (attend(CacheFormat::K8V4)?, attend(CacheFormat::F16)?);
-    let device = DeviceProfile {
-        backend: Backend::Cpu,
-        number: 0,
-        name: name(),
-        memory_bytes: memory.total,
-        unified: false,
-        bytes_per_second: limits.bytes_per_second.max(bytes),
-        operations_per_second: limits.operations_per_second,
-        overlaps_kernels: false,
-        rates: Some(Rates { bytes, operations, byte_attention, float_attention }),
-    };
-    Ok((device, used < UNDISTURBED_SHARE * offered))
+    let rates = Some(Rates { bytes, operations, byte_attention, float_attention });
+    let device = DeviceMemory::gpu(Backend::Cpu, 0, memory.total, false);
+    let limits = [limits.bytes_per_second.max(bytes), limits.operations_per_second];
+    let profile = DeviceProfile { rates, ..DeviceProfile::new(&chip_name(), device, limits) };
+    Ok((profile, used < UNDISTURBED_SHARE * offered))
 }
 
 /// The CPU time that this process has had.
@@ -96,43 +77,26 @@ fn used_seconds() -> f64 {
 
 struct Benchmark {
     cpu: Cpu,
-    graph: Graph,
     format: CacheFormat,
 }
 
 impl Benchmark {
     fn new(model: ZeroModel, format: CacheFormat) -> Result<Self> {
-        let graph = model.graph()?;
-        let cpu = Cpu::load(graph.clone(), Options { cache: format, threads: None, level: None })?;
-        Ok(Self { cpu, graph, format })
+        let options = Options { cache: format, threads: None, level: None };
+        Ok(Self { cpu: Cpu::load(model.graph(), options)?, format })
     }
 
-    /// What the fastest of some steps got done in a second. Other programs only ever slow one.
-    /// The context repeats one page, so reading it costs nothing.
+    /// What the fastest of some steps got done in a second.
     fn rates(&mut self, rows: usize, depth: usize) -> Result<Cost> {
-        let context = std::iter::repeat_n(0, depth / PAGE_TOKENS);
-        let span = Span {
-            position: depth,
-            tokens: vec![0; rows],
-            pages: context.chain((1..).take(rows.div_ceil(PAGE_TOKENS))).collect(),
-            outputs: vec![Output { row: rows - 1, ..Output::default() }],
-            ..Span::default()
-        };
-        let (start, mut fastest) = (Instant::now(), f64::INFINITY);
-        while start.elapsed() < TIME || fastest.is_infinite() {
-            let (step, start) = (Step::decode(vec![span.clone()]), Instant::now());
-            self.cpu.run(step)?;
-            fastest = fastest.min(start.elapsed().as_secs_f64());
-        }
         let mut work = Workload { sequences: 1, rows_each: rows, depth };
-        let mut rates = Cost::default();
-        for op in self.graph.ops() {
-            if self.graph.signature(op, self.format) == "keep" {
+        let (seconds, mut rates) = (fastest_step(&mut self.cpu, work, 1, TIME)?, Cost::default());
+        for op in self.cpu.graph().ops() {
+            if let Op::KeepOutputRows { .. } = op {
                 work.rows_each = 1;
             }
-            let cost = self.graph.cost(op, work, self.format);
-            rates.bytes += cost.bytes / fastest;
-            rates.operations += cost.operations / fastest;
+            let cost = self.cpu.graph().cost(op, work, self.format);
+            rates.bytes += cost.bytes / seconds;
+            rates.operations += cost.operations / seconds;
         }
         Ok(rates)
     }

@@ -48,7 +48,7 @@ impl ExaminedDevice {
     /// The chip, its driver and the features in use.
     pub fn description(&self) -> String {
         match self {
-            Self::Cpu => format!("{}, {}", cpu_probe::name(), cpu_probe::level()),
+            Self::Cpu => format!("{}, {}", hone_cpu::chip_name(), cpu_probe::level()),
             Self::Cuda { card, .. } => card.description(),
             Self::Wgpu(adapter) => adapter.identity(),
         }

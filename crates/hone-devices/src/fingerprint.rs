@@ -15,7 +15,7 @@ pub fn chip_names() -> String {
     cuda_gpus.sort();
     format!(
         "{}, {}, {} threads, {cuda_gpus:?}",
-        cpu_probe::name(),
+        hone_cpu::chip_name(),
         cpu_probe::level(),
         cpu_probe::threads()
     )

@@ -7,7 +7,7 @@ use std::sync::mpsc::RecvTimeoutError;
 use hone_cuda::{Cuda, Gpu, GpuInfo, Unavailable};
 use hone_graph::CacheFormat;
 use hone_messages::{Error, Result, printer};
-use hone_placement::{Backend, DeviceProfile, UnusedGpu};
+use hone_placement::{Backend, DeviceMemory, DeviceProfile, UnusedGpu};
 use hone_tune::Tunable;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -104,22 +104,14 @@ fn explain(error: &Unavailable) -> Error {
 fn time(number: usize, facts: &GpuInfo) -> Result<DeviceProfile> {
     let card = Gpu::open_within(&hone_store::home(), number, usize::MAX)
         .map_err(|error| explain(&error))?;
-    let graph = ZeroModel::SMALL.graph()?;
-    let limits = Cuda::load(card, graph, CacheFormat::K8V4)?.measure_limits();
-    if !(limits.bytes_per_second + limits.operations_per_second).is_finite() {
+    let limits = Cuda::load(card, ZeroModel::SMALL.graph(), CacheFormat::K8V4)?.measure_limits();
+    let limits = [limits.bytes_per_second, limits.operations_per_second];
+    if !limits.iter().all(|it| it.is_finite()) {
         return Err(Error::new("it could not be timed").hint("free some of its memory"));
     }
-    Ok(DeviceProfile {
-        backend: Backend::Cuda,
-        number,
-        name: facts.name.clone(),
-        memory_bytes: facts.memory,
-        unified: facts.integrated,
-        bytes_per_second: limits.bytes_per_second,
-        operations_per_second: limits.operations_per_second,
-        overlaps_kernels: facts.overlaps_kernels,
-        rates: None,
-    })
+    let device = DeviceMemory::gpu(Backend::Cuda, number, facts.memory, facts.integrated);
+    let overlaps_kernels = facts.overlaps_kernels();
+    Ok(DeviceProfile { overlaps_kernels, ..DeviceProfile::new(&facts.name, device, limits) })
 }
 
 /// Whether one is on the bus, with or without a driver. Only Linux tells.

@@ -30,4 +30,4 @@ pub use open_device::{Kernels, OpenDevice, TunableDevice, open_device};
 pub use passed_over::passed_over;
 pub use wgpu_adapters::wgpu_device;
 pub use wgpu_check::check_gpu;
-pub use zero_model::ZeroModel;
+pub use zero_model::{ZeroModel, fastest_step};

@@ -42,17 +42,9 @@ pub fn list() -> Vec<AdapterInfo> {
 pub fn time(number: usize) -> Result<DeviceProfile> {
     let adapter = Adapter::open_number(number).map_err(wgpu_error)?;
     let limits = adapter.measure_limits()?;
-    Ok(DeviceProfile {
-        backend: BACKEND,
-        number,
-        name: adapter.facts.name,
-        memory_bytes: adapter.facts.memory.total,
-        unified: adapter.facts.kind != AdapterKind::Discrete,
-        bytes_per_second: limits.bytes_per_second,
-        operations_per_second: limits.operations_per_second,
-        overlaps_kernels: false,
-        rates: None,
-    })
+    let device = wgpu_device(number, adapter.facts.kind, adapter.facts.memory);
+    let limits = [limits.bytes_per_second, limits.operations_per_second];
+    Ok(DeviceProfile::new(&adapter.facts.name, device, limits))
 }
 
 /// Decoding goes with the bandwidth and prefill with the arithmetic, and both count alike.
@@ -83,16 +75,12 @@ mod tests {
 
     #[test]
     fn a_gpu_must_measure_faster_than_the_processor() {
-        let device = |backend, name: &str, bytes_per_second, operations_per_second| DeviceProfile {
-            backend,
-            number: 0,
-            name: name.into(),
-            memory_bytes: 8 << 30,
-            unified: true,
-            bytes_per_second,
-            operations_per_second,
-            overlaps_kernels: false,
-            rates: None,
+        let device = |backend, name, bytes, operations| {
+            DeviceProfile::new(
+                name,
+                DeviceMemory::gpu(backend, 0, 8 << 30, true),
+                [bytes, operations],
+            )
         };
         let mut gpus =
             vec![device(BACKEND, "weak", 55e9, 0.4e12), device(BACKEND, "strong", 50e9, 8e12)];

@@ -1,12 +1,14 @@
 //! Models whose weights are all zero, to time kernels on. No kernel's speed depends on values.
 
-use std::path::Path;
+use std::time::{Duration, Instant};
 
-use hone_graph::Graph;
+use hone_graph::{
+    Activation, Attention, Builder, Device, Ffn, Graph, LmHead, Norm, Output, PAGE_TOKENS, Pairing,
+    Rope, Workload, single_sequence_step,
+};
 use hone_messages::Result;
-use hone_models::Checkpoint;
 use hone_placement::AttentionRates;
-use hone_weights::{Gguf, Metadata, Tensor, TensorType, Value};
+use hone_weights::{Tensor, TensorType};
 
 const HEAD_SIZE: usize = AttentionRates::HEAD_SIZE;
 const VOCABULARY: usize = 256;
@@ -25,49 +27,51 @@ impl ZeroModel {
     pub const SMALL: Self =
         Self { kind: TensorType::Q4K, layers: 1, width: 256, ffn: 256, heads: 16 };
 
-    pub fn graph(self) -> Result<Graph> {
+    pub fn graph(self) -> Graph {
         let Self { kind, layers, width, ffn, heads } = self;
-        let mut metadata = Metadata::default();
-        metadata.insert("general.architecture", Value::String("llama".into()));
-        metadata.insert("llama.attention.layer_norm_rms_epsilon", Value::Float(1e-5));
-        for (key, count) in [
-            ("context_length", 1 << 20),
-            ("block_count", layers),
-            ("attention.head_count", heads),
-            ("attention.head_count_kv", heads / 4),
-            ("attention.key_length", HEAD_SIZE),
-        ] {
-            metadata.insert(&format!("llama.{key}"), Value::Integer(count as i64));
-        }
+        let (mut g, queries) = (Builder::default(), heads * HEAD_SIZE);
         let matrix = |columns: usize, rows: usize| {
             Tensor::new("", kind, &[columns, rows], vec![0; kind.bytes_for(columns * rows)])
         };
-        let (norm, queries) =
-            (Tensor::from_f32("", &[width], &vec![1.0; width]), heads * HEAD_SIZE);
-        let (keys, up) = (matrix(width, queries / 4), matrix(width, ffn));
+        let ones = g.weight(&Tensor::from_f32("norm", &[width], &vec![1.0; width]));
+        let (table, norm) =
+            (g.weight(&matrix(width, VOCABULARY)), Norm { weight: ones, epsilon: 1e-5 });
+        let (x, rope) =
+            (g.embed(table, 1.0), Rope::new(vec![0.1; HEAD_SIZE / 2], Pairing::Adjacent));
         // Layers share these bytes, but a device packs a copy for each.
-        let layer = [
-            ("attn_norm", &norm),
-            ("attn_q", &matrix(width, queries)),
-            ("attn_k", &keys),
-            ("attn_v", &keys),
-            ("attn_output", &matrix(queries, width)),
-            ("ffn_norm", &norm),
-            ("ffn_gate", &up),
-            ("ffn_up", &up),
-            ("ffn_down", &matrix(ffn, width)),
-        ];
-        let mut tensors = vec![
-            matrix(width, VOCABULARY).renamed("token_embd.weight"),
-            norm.clone().renamed("output_norm.weight"),
-        ];
-        for index in 0..layers {
-            let named = |(name, it): &(_, &Tensor)| {
-                (*it).clone().renamed(&format!("blk.{index}.{name}.weight"))
-            };
-            tensors.extend(layer.iter().map(named));
+        let (q, kv, up) = (matrix(width, queries), matrix(width, queries / 4), matrix(width, ffn));
+        let matrices = [&q, &kv, &kv, &matrix(queries, width), &up, &up, &matrix(ffn, width)];
+        for layer in 0..layers {
+            let copy =
+                |at: usize| g.weight(&matrices[at].clone().renamed(&format!("{layer}.{at}")));
+            let [q, k, v, output, gate, up, down] = std::array::from_fn(copy);
+            let inputs = g.project(x, norm, [q, k, v]);
+            let mixed =
+                g.attend(inputs, Attention::new([heads, heads / 4, HEAD_SIZE], rope.clone()));
+            g.add_projection(x, mixed, output);
+            g.add_ffn(x, x, norm, Ffn { gate: Some(gate), up, down, activation: Activation::Silu });
         }
-        Ok(Checkpoint::from_gguf(Path::new("the test model"), Gguf { metadata, tensors })?
-            .graph()?)
+        g.logits(x, LmHead { norm, weight: table, cap: None });
+        g.finish().expect("a well-formed graph")
     }
+}
+
+/// The seconds of the fastest of at least `runs` steps of one sequence, in about `time`. Compiling and
+/// other programs only ever slow one. The context repeats one page, so reading it costs nothing.
+pub fn fastest_step(
+    device: &mut dyn Device,
+    work: Workload,
+    runs: usize,
+    time: Duration,
+) -> Result<f64> {
+    let last = Output { row: work.rows_each - 1, ..Output::default() };
+    let mut step = single_sequence_step(work.depth, &vec![0; work.rows_each], vec![last]);
+    step.spans[0].pages[..work.depth / PAGE_TOKENS].fill(0);
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < runs || start.elapsed() < time {
+        let (step, start) = (step.clone(), Instant::now());
+        device.run(step)?;
+        times.push(start.elapsed());
+    }
+    Ok(times.into_iter().min().unwrap_or_default().as_secs_f64())
 }

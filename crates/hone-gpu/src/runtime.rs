@@ -6,7 +6,10 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use hone_graph::DeviceError::InvalidStep;
-use hone_graph::{CacheFormat, Device, Entry, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value, Workload, Part};
+use hone_graph::{
+    CacheFormat, Device, Entry, Graph, Op, PageId, Part, Slot, Snapshot, Step, StepOutput, Value,
+    Workload,
+};
 use hone_tune::Kernel;
 
 use crate::Result;

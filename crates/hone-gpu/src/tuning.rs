@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use hone_graph::{Cost, Device, DeviceError, Entry, PAGE_TOKENS, Step, Workload, Part, random_step};
+use hone_graph::{
+    Cost, Device, DeviceError, Entry, PAGE_TOKENS, Part, Step, Workload, random_step,
+};
 use hone_tune::{Kernel, Limits, Phase, Tunable, agree};
 
 use crate::Result;

@@ -14,8 +14,8 @@ pub trait PageMemory {
 
 /// Hands out the lowest free page, and takes it back when the window has slid past it. For a graph
 /// without sliding layers it does nothing.
-#[derive(Default)]
-pub struct SlidingWindows {
+pub struct SlidingWindows<Memory> {
+    pub memory: Memory,
     /// The earlier tokens that a row sees.
     pub tokens: usize,
     /// For each slot, its pages by their place in the sequence.
@@ -24,44 +24,40 @@ pub struct SlidingWindows {
     page_count: PageId,
 }
 
-impl SlidingWindows {
-    pub fn new(graph: &Graph) -> Self {
-        Self { tokens: graph.window_tokens(), ..Self::default() }
+impl<Memory: PageMemory> SlidingWindows<Memory> {
+    pub fn new(graph: &Graph, memory: Memory) -> Self {
+        let (held, free) = Default::default();
+        Self { memory, tokens: graph.window_tokens(), held, free, page_count: 0 }
     }
 
     /// Commits the pages that a step reads and writes.
-    pub fn begin(&mut self, step: &Step, memory: &mut impl PageMemory) -> Result<(), DeviceError> {
+    pub fn begin(&mut self, step: &Step) -> Result<(), DeviceError> {
         // The next ordinary step may start before the draft entry's rows.
         let margin = MAX_DRAFTS * usize::from(step.entry == Entry::DRAFT);
         step.spans.iter().try_for_each(|span| {
-            self.commit(span.slot, span.position.saturating_sub(margin)..span.end(), memory)
+            self.commit(span.slot, span.position.saturating_sub(margin)..span.end())
         })
     }
 
     /// Lets go of what a step has slid past.
-    pub fn finish(&mut self, step: &Step, memory: &mut impl PageMemory) {
-        step.spans.iter().for_each(|it| self.hold(it.slot, it.committed_end()..it.end(), memory));
+    pub fn finish(&mut self, step: &Step) {
+        step.spans.iter().for_each(|it| self.hold(it.slot, it.committed_end()..it.end()));
     }
 
     /// Lets go of what a step has taken that will not run.
-    pub fn abandon(&mut self, step: &Step, memory: &mut impl PageMemory) {
-        step.spans.iter().for_each(|it| self.hold(it.slot, it.position..it.position, memory));
+    pub fn abandon(&mut self, step: &Step) {
+        step.spans.iter().for_each(|it| self.hold(it.slot, it.position..it.position));
     }
 
-    pub fn release(&mut self, slot: Slot, memory: &mut impl PageMemory) {
-        self.hold(slot, 0..0, memory);
+    pub fn release(&mut self, slot: Slot) {
+        self.hold(slot, 0..0);
     }
 
     /// Commits the pages that these rows read and write, and lets go of the slot's others.
-    pub fn commit(
-        &mut self,
-        slot: Slot,
-        rows: Range<usize>,
-        memory: &mut impl PageMemory,
-    ) -> Result<(), DeviceError> {
-        self.hold(slot, rows, memory);
+    pub fn commit(&mut self, slot: Slot, rows: Range<usize>) -> Result<(), DeviceError> {
+        self.hold(slot, rows);
         let pages = self.held.get(&slot).into_iter().flat_map(BTreeMap::values);
-        memory.commit_pages(&Vec::from_iter(pages.copied()))
+        self.memory.commit_pages(&Vec::from_iter(pages.copied()))
     }
 
     /// The slot's pages, indexed as a span's are. Places before the window repeat its first page.
@@ -84,7 +80,7 @@ impl SlidingWindows {
         rows.start.saturating_sub(self.tokens) / PAGE_TOKENS..rows.end.div_ceil(PAGE_TOKENS)
     }
 
-    fn hold(&mut self, slot: Slot, rows: Range<usize>, memory: &mut impl PageMemory) {
+    fn hold(&mut self, slot: Slot, rows: Range<usize>) {
         if self.tokens == 0 {
             return;
         }
@@ -99,6 +95,6 @@ impl SlidingWindows {
             });
         }
         released.retain(|page| self.free.contains(page));
-        memory.release_pages(&released);
+        self.memory.release_pages(&released);
     }
 }

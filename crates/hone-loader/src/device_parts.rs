@@ -1,9 +1,9 @@
 //! Reading a model's weights onto the devices of its plan, and joining those into one.
 
-use hone_split::{Partition, Split};
 use hone_devices::{OpenDevice, open_device};
 use hone_graph::{CacheFormat, Device, Graph, Part};
 use hone_messages::Result;
+use hone_split::{Partition, Split};
 
 use crate::Plan;
 

@@ -1,11 +1,11 @@
 //! Loading a running model again with less on its GPUs, when other programs need their memory.
 
-use hone_split::HOST;
 use hone_devices::HostMemory;
 use hone_engine::{Config, Engine, Reloader};
 use hone_graph::Device;
 use hone_messages::note;
 use hone_placement::Backend;
+use hone_split::HOST;
 use hone_store::model_files;
 
 use crate::Plan;

@@ -1,9 +1,9 @@
 //! Every way in which a plan settles for less than the machine could do, in words.
 
-use hone_split::HOST;
 use hone_devices::passed_over;
 use hone_messages::{Size, Slowdown};
 use hone_placement::{Backend, DeviceMemory};
+use hone_split::HOST;
 
 use crate::self_check::summary;
 use crate::{Plan, layout_text};

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use hone_graph::{CacheFormat, Device, DeviceError, Graph, Output, PAGE_TOKENS, PageId, Sampling, Span, Step, noise_page};
+use hone_graph::{
+    CacheFormat, Device, DeviceError, Graph, Output, PAGE_TOKENS, PageId, Sampling, Span, Step,
+    noise_page,
+};
 use hone_tune::Phase;
 
 const DEPTH: usize = 1024;

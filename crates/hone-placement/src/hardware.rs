@@ -128,6 +128,21 @@ impl UnusedGpu {
 }
 
 impl DeviceProfile {
+    /// Of which only the limits have been measured: its bytes and its operations a second.
+    pub fn new(name: &str, device: DeviceMemory, [bytes, operations]: [f64; 2]) -> Self {
+        Self {
+            backend: device.backend,
+            number: device.number,
+            name: name.into(),
+            memory_bytes: device.total,
+            unified: device.unified,
+            bytes_per_second: bytes,
+            operations_per_second: operations,
+            overlaps_kernels: false,
+            rates: None,
+        }
+    }
+
     pub fn memory(&self) -> DeviceMemory {
         DeviceMemory::gpu(self.backend, self.number, self.memory_bytes, self.unified)
     }

@@ -1,7 +1,7 @@
 //! Which device takes which layers of a model, and the window that this leaves.
 
-use hone_split::{HOST, Layer, Placement};
 use hone_graph::PAGE_TOKENS;
+use hone_split::{HOST, Layer, Placement};
 use serde::Serialize;
 
 use crate::estimate::memory::WINDOW_STEP;

@@ -4,8 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use hone_check::Audit;
-use hone_devices::{ExaminedDevice, TunableDevice, ZeroModel, cpu_probe, sample_model};
-use hone_graph::{CacheFormat, Output, PAGE_TOKENS, PageId, Span, Step, Part};
+use hone_devices::{
+    ExaminedDevice, TunableDevice, ZeroModel, cpu_probe, fastest_step, sample_model,
+};
+use hone_graph::{CacheFormat, Part, Workload};
 use hone_messages::{Error, Result, printer};
 use hone_placement::Backend;
 use hone_testkit::conformance::CASES;
@@ -99,11 +101,15 @@ fn self_check(device: &ExaminedDevice) -> Result<String> {
 
 /// Eight layers of a small model, with default settings.
 fn benchmark(device: &ExaminedDevice) -> Result<String> {
-    let graph = ZeroModel { layers: 8, width: 2048, ffn: 8192, ..ZeroModel::SMALL }.graph()?;
+    let graph = ZeroModel { layers: 8, width: 2048, ffn: 8192, ..ZeroModel::SMALL }.graph();
     let bytes = graph.weight_bytes() as f64;
     let mut loaded = device.load(graph, FORMAT)?;
     let rows = loaded.max_rows().min(256);
-    let (decode, prefill) = (step_rate(&mut *loaded, 1)?, step_rate(&mut *loaded, rows)?);
+    let mut step_rate = |rows_each| {
+        fastest_step(&mut *loaded, Workload { sequences: 1, rows_each, depth: 0 }, 3, TIMING)
+            .map(f64::recip)
+    };
+    let (decode, prefill) = (step_rate(1)?, step_rate(rows)?);
     fail_if_slowed(&*loaded)?;
     Ok(format!(
         "on {:.0} MB of weights, decode makes {decode:.1} tokens/s ({:.1} GB/s) and prefill {:.0}",
@@ -111,23 +117,6 @@ fn benchmark(device: &ExaminedDevice) -> Result<String> {
         decode * bytes / 1e9,
         prefill * rows as f64,
     ))
-}
-
-/// Of the fastest step, since compiling and other programs only ever slow one.
-fn step_rate(device: &mut dyn TunableDevice, rows: usize) -> Result<f64> {
-    let span = Span {
-        tokens: vec![0; rows],
-        pages: (0..rows.div_ceil(PAGE_TOKENS) as PageId).collect(),
-        outputs: vec![Output { row: rows - 1, ..Output::default() }],
-        ..Span::default()
-    };
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 3 || start.elapsed() < TIMING {
-        let (step, start) = (Step::decode(vec![span.clone()]), Instant::now());
-        device.run(step)?;
-        times.push(start.elapsed());
-    }
-    Ok(times.into_iter().min().unwrap_or_default().as_secs_f64().recip())
 }
 
 /// Right results from a substitute still show a fault of the driver's.

@@ -55,7 +55,8 @@ impl Partition {
         };
         let sections: Vec<_> = (0..=usual[usual.len() - 1]).map(sections).collect();
         let members: Vec<_> = sections.iter().map(|it| it.concat()).collect();
-        let turns = [&usual, &streaming].map(|owners| turns_of(graph, decode.clone(), owners, &members));
+        let turns =
+            [&usual, &streaming].map(|owners| turns_of(graph, decode.clone(), owners, &members));
         let later = |entry| (entry, turns_of(graph, graph.entry(entry), &usual, &members));
         let later_entries: HashMap<_, _> = graph.entries().skip(1).map(later).collect();
         let part = |(number, sections): (usize, &Vec<Vec<usize>>)| {
@@ -100,46 +101,51 @@ impl Partition {
     }
 }
 
-    /// Each op's part.
-    fn owners_of(graph: &Graph, placement: &Placement, streams: impl Fn(usize) -> bool) -> Vec<usize> {
-        let (ops, hostable, mut owners) = (graph.all_ops(), hostable(graph), Vec::new());
-        for (layer, range) in layer_ranges(graph).into_iter().enumerate() {
-            let part = placement.parts[layer];
-            let is_hosted = placement.hosted[layer] && !streams(part);
-            owners.extend(range.map(|op| match ops[op] {
-                Op::Embed { .. } => HOST,
-                _ if is_hosted && hostable[op] => HOST,
-                _ => part,
-            }));
-        }
-        // Zeros are made where they are first added to, so that they need not travel.
-        for (at, op) in ops.iter().enumerate().filter(|(_, op)| matches!(op, Op::Zeros { .. })) {
-            let next = at + 1 + usize::from(matches!(ops[at + 1], Op::Route { .. }));
-            if ops[next].residual() == Some(op.outputs()[0]) {
-                owners[at] = owners[next];
-            }
-        }
-        owners
+/// Each op's part.
+fn owners_of(graph: &Graph, placement: &Placement, streams: impl Fn(usize) -> bool) -> Vec<usize> {
+    let (ops, hostable, mut owners) = (graph.all_ops(), hostable(graph), Vec::new());
+    for (layer, range) in layer_ranges(graph).into_iter().enumerate() {
+        let part = placement.parts[layer];
+        let is_hosted = placement.hosted[layer] && !streams(part);
+        owners.extend(range.map(|op| match ops[op] {
+            Op::Embed { .. } => HOST,
+            _ if is_hosted && hostable[op] => HOST,
+            _ => part,
+        }));
     }
+    // Zeros are made where they are first added to, so that they need not travel.
+    for (at, op) in ops.iter().enumerate().filter(|(_, op)| matches!(op, Op::Zeros { .. })) {
+        let next = at + 1 + usize::from(matches!(ops[at + 1], Op::Route { .. }));
+        if ops[next].residual() == Some(op.outputs()[0]) {
+            owners[at] = owners[next];
+        }
+    }
+    owners
+}
 
-    /// `members` has each part's ops, by their numbers in the whole graph.
-    fn turns_of(graph: &Graph, entry: Range<usize>, owners: &[usize], members: &[Vec<usize>]) -> Vec<Turn> {
-        let (mut turns, mut holders) = (Vec::new(), HashMap::<usize, Vec<usize>>::new());
-        for at in entry {
-            let (op, owner) = (graph: &Graph.all_ops()[at], owners[at]);
-            for value in op.values() {
-                let holders = holders.entry(value.id).or_insert_with(|| vec![owner]);
-                if !holders.contains(&owner) {
-                    turns.push(Turn::Carry { value, from: holders[0], to: owner });
-                    holders.push(owner);
-                }
-            }
-            holders.extend(op.residual().map(|changed| (changed.id, vec![owner])));
-            let own = members[owner].iter().position(|&it| it == at).expect("its owner has it");
-            match turns.last_mut() {
-                Some(Turn::Run { part, ops }) if (*part, ops.end) == (owner, own) => ops.end += 1,
-                _ => turns.push(Turn::Run { part: owner, ops: own..own + 1 }),
+/// `members` has each part's ops, by their numbers in the whole graph.
+fn turns_of(
+    graph: &Graph,
+    entry: Range<usize>,
+    owners: &[usize],
+    members: &[Vec<usize>],
+) -> Vec<Turn> {
+    let (mut turns, mut holders) = (Vec::new(), HashMap::<usize, Vec<usize>>::new());
+    for at in entry {
+        let (op, owner) = (&graph.all_ops()[at], owners[at]);
+        for value in op.values() {
+            let holders = holders.entry(value.id).or_insert_with(|| vec![owner]);
+            if !holders.contains(&owner) {
+                turns.push(Turn::Carry { value, from: holders[0], to: owner });
+                holders.push(owner);
             }
         }
-        turns
+        holders.extend(op.residual().map(|changed| (changed.id, vec![owner])));
+        let own = members[owner].iter().position(|&it| it == at).expect("its owner has it");
+        match turns.last_mut() {
+            Some(Turn::Run { part, ops }) if (*part, ops.end) == (owner, own) => ops.end += 1,
+            _ => turns.push(Turn::Run { part: owner, ops: own..own + 1 }),
+        }
     }
+    turns
+}

@@ -1,7 +1,7 @@
 //! Any graph on several devices, so that the suite and the oracles apply to splits too.
 
-use hone_split::{HOST, Placement, Split, Partition};
 use hone_graph::{CacheFormat, Device, Graph};
+use hone_split::{HOST, Partition, Placement, Split};
 
 pub use crate::conformance::LoadPart;
 use crate::conformance::{self, Load};

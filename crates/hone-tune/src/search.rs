@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use crate::stopwatch::{Halt, Stopwatch, median};
 use crate::Tunable;
 use crate::parameter::{Parameter, alternative};
+use crate::stopwatch::{Halt, Stopwatch, median};
 
 /// A candidate must take less than this share of the incumbent's time.
 const CLEARLY_FASTER: f64 = 0.97;

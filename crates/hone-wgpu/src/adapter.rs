@@ -1,18 +1,19 @@
 //! Finding the GPUs, and opening one.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hone_gpu::GivenUp;
 use hone_graph::DeviceError;
+use parking_lot::Mutex;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
 use crate::adapter_kind::AdapterKind;
 use crate::chip::{Chip, Feature, Fragments, LEAST_WORKGROUP_BYTES, MOST_THREADS, NVIDIA};
-use crate::context::{Context, Opened};
-use crate::dispatcher::WgpuDispatcher;
+use crate::context::Context;
+use crate::dispatcher::{WgpuDispatcher, open_natively};
 use crate::kernel_cache::KernelCache;
 use crate::launch::PARAMETER_BYTES;
 use crate::memory::{Memory, memory_of};
@@ -194,11 +195,11 @@ impl Adapter {
 
     /// Refuses whatever would take more than `bytes` in all.
     pub fn limit_memory(&self, bytes: usize) {
-        self.context.limit_memory(bytes);
+        self.context.limit.store(bytes, Relaxed);
     }
 
     pub fn held_memory(&self) -> usize {
-        self.context.held_memory()
+        self.context.usage.held_bytes()
     }
 
     /// What the driver would grant just now, if it tells.
@@ -224,22 +225,6 @@ impl Adapter {
     ) -> Self {
         Self { kernels: Arc::new(self.kernels.edited(Arc::new(edit))), ..self.clone() }
     }
-}
-
-/// Also tells whether kernels can choose the size of their subgroups.
-#[cfg(not(target_vendor = "apple"))]
-fn open_natively(
-    adapter: &wgpu::Adapter,
-    descriptor: &wgpu::DeviceDescriptor,
-) -> Option<(Opened, bool)> {
-    use crate::dispatcher::vulkan;
-    let (device, queue, dispatcher) = vulkan::open(adapter, descriptor)?;
-    Some(((device, queue, Box::new(dispatcher)), vulkan::can_choose_subgroups(adapter)))
-}
-
-#[cfg(target_vendor = "apple")]
-fn open_natively(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<(Opened, bool)> {
-    None
 }
 
 fn find() -> Result<Vec<(AdapterInfo, wgpu::Adapter)>, Unavailable> {

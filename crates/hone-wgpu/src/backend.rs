@@ -81,7 +81,9 @@ impl WgpuDevice {
                     Some(&self.shards[shard].1[usize::from(ready.0.variant.pins_loads())])
                 }
                 Binding::Pool { pool: PoolKind::Pages, layer } => Some(pages.group(layer)),
-                Binding::Pool { pool: PoolKind::Windows, layer } => Some(windows.group(layer)),
+                Binding::Pool { pool: PoolKind::Windows, layer } => {
+                    Some(windows.memory.group(layer))
+                }
                 Binding::Pool { pool: PoolKind::States, layer } => Some(states.group(layer)),
             };
             recorder.dispatch(ready, &self.common, own)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use hone_gpu::{Benchmark, Result, launches, Settings};
+use hone_gpu::{Benchmark, Result, Settings, launches};
 use hone_graph::Step;
 use hone_tune::Limits;
 

@@ -11,16 +11,14 @@ use hone_gpu::Result;
 use hone_graph::DeviceError;
 use wgpu::BufferUsages;
 
-use crate::dispatcher::{Dispatcher, Group, Handle};
+use crate::dispatcher::{Dispatcher, Group, Handle, Opened};
 use crate::keep_alive::Usage;
-use crate::memory::buffer_in_any_heap;
+use crate::memory::{buffer_descriptor, buffer_in_any_heap};
 use crate::receipt::{Receipt, counting_kernel};
 use crate::shaders::Variant;
 
 /// No step of the slowest device takes this long.
 const TIMEOUT: Duration = Duration::from_secs(600);
-
-pub type Opened = (wgpu::Device, wgpu::Queue, Box<dyn Dispatcher>);
 
 pub struct Context {
     pub device: wgpu::Device,
@@ -29,8 +27,7 @@ pub struct Context {
     /// The first thing that went wrong. Nothing can be trusted after it.
     pub fault: Arc<OnceLock<String>>,
     /// Drivers would rather page than refuse, so the limit is kept here.
-    limit: AtomicUsize,
-    held: Arc<AtomicUsize>,
+    pub limit: AtomicUsize,
     pub usage: Arc<Usage>,
     /// Where wgpu dispatches, and receipts are needed.
     counting_kernel: Option<Handle>,
@@ -41,7 +38,6 @@ pub struct Context {
 /// Memory on the device, which counts against the limit while it lives.
 pub struct Buffer {
     raw: wgpu::Buffer,
-    held: Arc<AtomicUsize>,
     usage: Arc<Usage>,
 }
 
@@ -61,8 +57,8 @@ impl Context {
         let compile = |kernel: Variant| dispatcher.compile(&kernel, &kernel.source());
         let counting_kernel =
             (!dispatcher.bypasses_wgpu()).then(counting_kernel).map(compile).transpose()?;
-        let (limit, (held, usage, dropped)) = (memory.into(), Default::default());
-        Ok(Self { device, queue, dispatcher, fault, limit, held, usage, counting_kernel, dropped })
+        let (limit, (usage, dropped)) = (memory.into(), Default::default());
+        Ok(Self { device, queue, dispatcher, fault, limit, usage, counting_kernel, dropped })
     }
 
     pub fn receipt(&self) -> Option<Receipt> {
@@ -79,16 +75,8 @@ impl Context {
         DeviceError::Failed(self.fault.get_or_init(|| fault.to_string()).clone())
     }
 
-    pub fn limit_memory(&self, bytes: usize) {
-        self.limit.store(bytes, Relaxed);
-    }
-
-    pub fn held_memory(&self) -> usize {
-        self.held.load(Relaxed)
-    }
-
     pub fn free_memory(&self) -> usize {
-        self.limit.load(Relaxed).saturating_sub(self.held_memory())
+        self.limit.load(Relaxed).saturating_sub(self.usage.held_bytes())
     }
 
     pub fn ensure_free(&self, what: &'static str, needed: usize) -> Result<()> {
@@ -100,7 +88,7 @@ impl Context {
     pub fn buffer(&self, what: &'static str, words: usize) -> Result<Buffer> {
         self.ensure_free(what, 4 * words)?;
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let descriptor = describe(what, words, usage);
+        let descriptor = buffer_descriptor(what, words, usage);
         let is_card = || self.device.adapter_info().device_type == wgpu::DeviceType::DiscreteGpu;
         let (raw, is_wgpus) = match self.allocate(what, words, usage) {
             Err(error @ DeviceError::OutOfMemory { .. }) if !is_card() => {
@@ -114,9 +102,8 @@ impl Context {
             encoder.clear_buffer(&raw, 0, None);
             self.submit([encoder.finish()])?;
         }
-        self.held.fetch_add(raw.size() as usize, Relaxed);
         self.usage.add(&raw);
-        Ok(Buffer { raw, held: self.held.clone(), usage: self.usage.clone() })
+        Ok(Buffer { raw, usage: self.usage.clone() })
     }
 
     pub fn bind(&self, group: Group, buffers: &[&wgpu::Buffer]) -> Result<Handle> {
@@ -136,7 +123,7 @@ impl Context {
         usage: BufferUsages,
     ) -> Result<wgpu::Buffer> {
         let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-        let buffer = self.device.create_buffer(&describe(what, words, usage));
+        let buffer = self.device.create_buffer(&buffer_descriptor(what, words, usage));
         let refusal = pollster::block_on(scope.pop());
         self.health()?;
         match refusal {
@@ -166,7 +153,7 @@ impl Context {
     pub fn wait_for(&self, submission: wgpu::SubmissionIndex) -> Result<()> {
         let wait =
             wgpu::PollType::Wait { submission_index: Some(submission), timeout: Some(TIMEOUT) };
-        let _waiting = self.usage.waiting();
+        let _waiting = self.usage.waiting.read();
         // wgpu has no error for a device that is lost during the wait, and panics.
         let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));
         let polled = polled.map_err(|_| self.fail("the GPU was lost"))?;
@@ -190,11 +177,6 @@ impl Context {
     }
 }
 
-fn describe(what: &str, words: usize, usage: BufferUsages) -> wgpu::BufferDescriptor<'_> {
-    let size = 4 * words.max(1).next_multiple_of(4) as u64;
-    wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false }
-}
-
 impl ReadbackBuffer {
     pub fn words(&self) -> usize {
         self.0.size() as usize / 4
@@ -211,7 +193,6 @@ impl Deref for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.held.fetch_sub(self.raw.size() as usize, Relaxed);
         self.usage.remove(&self.raw);
     }
 }

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use hone_tune::agree;
 use hone_gpu::GivenUp;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Output, Sampling, Span, Step};
+use hone_tune::agree;
 
 use crate::adapter::{Adapter, Unavailable};
 use crate::backend::Wgpu;

@@ -1,10 +1,11 @@
 //! Compiled kernels.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use hone_gpu::Result;
 use hone_graph::{DeviceError, parallel};
+use parking_lot::Mutex;
 
 use crate::context::Context;
 use crate::dispatcher::Handle;
@@ -30,7 +31,7 @@ impl KernelCache {
 
     /// Keeps the compiled kernels that `edit` leaves as they are.
     pub fn edited(&self, edit: Edit) -> Self {
-        let mut known = self.known().clone();
+        let mut known = self.pipelines.lock().clone();
         known.retain(|it, _| edit(it, self.context.dispatcher.bypasses_wgpu()).is_none());
         Self { context: self.context.clone(), edit: Some(edit), pipelines: known.into() }
     }
@@ -42,7 +43,7 @@ impl KernelCache {
 
     /// Compiles in parallel what has not been tried. A refusal is told when its kernel is needed.
     pub fn prepare<'a>(&self, variants: impl Iterator<Item = &'a Variant>) {
-        let known = self.known();
+        let known = self.pipelines.lock();
         let new: BTreeSet<_> = variants.filter(|it| !known.contains_key(it)).collect();
         drop(known);
         let new = Vec::from_iter(new);
@@ -51,11 +52,11 @@ impl KernelCache {
 
     /// The compiler's complaint, if it has been tried and does not compile.
     pub fn refusal(&self, variant: &Variant) -> Option<String> {
-        self.known().get(variant)?.get()?.as_ref().err().cloned()
+        self.pipelines.lock().get(variant)?.get()?.as_ref().err().cloned()
     }
 
     pub fn pipeline(&self, variant: &Variant) -> Result<Handle> {
-        let compiled = self.known().entry(variant.clone()).or_default().clone();
+        let compiled = self.pipelines.lock().entry(variant.clone()).or_default().clone();
         let compiled = compiled.get_or_init(|| self.compile(variant)).clone();
         compiled.map_err(|error| {
             DeviceError::Failed(format!("the kernel {variant} does not compile: {error}"))
@@ -66,9 +67,5 @@ impl KernelCache {
         let dispatcher = &self.context.dispatcher;
         let edited = self.edit.as_ref().and_then(|edit| edit(variant, dispatcher.bypasses_wgpu()));
         dispatcher.compile(variant, &edited.unwrap_or_else(|| variant.source()))
-    }
-
-    fn known(&self) -> MutexGuard<'_, HashMap<Variant, Arc<Compiled>>> {
-        self.pipelines.lock().expect("nothing panics under this lock")
     }
 }

@@ -39,7 +39,7 @@ pub use adapter_kind::AdapterKind;
 pub use backend::Wgpu;
 pub use chip::{Chip, Feature, Fragments};
 #[cfg(not(target_vendor = "apple"))]
-pub use dispatcher::spirv::translate as to_spirv;
+pub use dispatcher::to_spirv;
 pub use memory::{Heap, Memory};
 pub use plan::{fixed_bytes, variants};
 pub use sample_model::sample_model;

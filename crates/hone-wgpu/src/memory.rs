@@ -1,6 +1,8 @@
 //! How much memory a GPU has and has free, and buffers in the heaps that wgpu leaves out.
 #![allow(unsafe_code)]
 
+use wgpu::{BufferDescriptor, BufferUsages};
+
 use crate::adapter_kind::AdapterKind;
 
 /// One of a Vulkan device's, in bytes.
@@ -37,6 +39,12 @@ impl Memory {
     }
 }
 
+/// In whole quads, which is also the least that a binding may have.
+pub fn buffer_descriptor(what: &str, words: usize, usage: BufferUsages) -> BufferDescriptor<'_> {
+    let size = 4 * words.max(1).next_multiple_of(4) as u64;
+    BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false }
+}
+
 #[cfg(target_vendor = "apple")]
 pub use metal::{buffer_in_any_heap, memory_of};
 #[cfg(not(target_vendor = "apple"))]
@@ -46,7 +54,7 @@ pub use vulkan::{buffer_in_any_heap, memory_of};
 mod metal {
     use objc2_metal::MTLDevice;
 
-    use super::{AdapterKind, Memory};
+    use super::{AdapterKind, BufferDescriptor, Memory};
 
     pub fn memory_of(adapter: &wgpu::Adapter, _: AdapterKind) -> Option<Memory> {
         // SAFETY: the handle is only asked a question, while the adapter keeps it alive.
@@ -55,10 +63,7 @@ mod metal {
         Some(Memory { total, free: None })
     }
 
-    pub fn buffer_in_any_heap(
-        _: &wgpu::Device,
-        _: &wgpu::BufferDescriptor,
-    ) -> Option<wgpu::Buffer> {
+    pub fn buffer_in_any_heap(_: &wgpu::Device, _: &BufferDescriptor) -> Option<wgpu::Buffer> {
         None
     }
 }

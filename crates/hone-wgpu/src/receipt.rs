@@ -11,10 +11,9 @@ use std::sync::{Arc, OnceLock};
 use wgpu::BufferUsages;
 
 use crate::dispatcher::{Dispatch, Dispatcher, Group, Handle};
+use crate::memory::buffer_descriptor;
 use crate::shaders::Variant;
 
-/// The least that a binding may have.
-const BYTES: u64 = 16;
 /// Large and odd, so that no count of passes leads from one serial number to a recent one.
 const SERIAL_STRIDE: u32 = 0x9e37_79b9;
 
@@ -41,7 +40,7 @@ impl Receipt {
         static SERIAL: AtomicU32 = AtomicU32::new(SERIAL_STRIDE);
         let expected = SERIAL.fetch_add(SERIAL_STRIDE, Relaxed);
         let counter = buffer(device, BufferUsages::STORAGE | BufferUsages::COPY_SRC);
-        queue.write_buffer(&counter, 0, bytemuck::cast_slice(&[expected; BYTES as usize / 4]));
+        queue.write_buffer(&counter, 0, &expected.to_ne_bytes());
         let group = dispatcher.bind(Group::Pool { shards: 1 }, &[&counter]);
         let group = group.expect("wgpu tells of its errors later");
         Self { counter, kernel: kernel.clone(), group, expected, readings: Vec::new() }
@@ -64,7 +63,7 @@ impl Receipt {
     /// Ends a run of copies.
     pub fn read(&mut self, device: &wgpu::Device, copies: &mut wgpu::CommandEncoder) {
         let reading = buffer(device, BufferUsages::MAP_READ);
-        copies.copy_buffer_to_buffer(&self.counter, 0, &reading, 0, BYTES);
+        copies.copy_buffer_to_buffer(&self.counter, 0, &reading, 0, 4);
         self.readings.push((reading, self.expected));
     }
 
@@ -86,10 +85,5 @@ impl Receipt {
 }
 
 fn buffer(device: &wgpu::Device, usage: BufferUsages) -> wgpu::Buffer {
-    device.create_buffer(&wgpu::BufferDescriptor {
-        label: Some("a receipt"),
-        size: BYTES,
-        usage: usage | BufferUsages::COPY_DST,
-        mapped_at_creation: false,
-    })
+    device.create_buffer(&buffer_descriptor("a receipt", 1, usage | BufferUsages::COPY_DST))
 }

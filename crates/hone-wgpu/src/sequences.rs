@@ -24,9 +24,8 @@ pub enum StateKey {
 
 pub struct Sequences {
     pub pages: Pool<PageId>,
-    pub windows: Pool<PageId>,
+    pub windows: SlidingWindows<Pool<PageId>>,
     pub states: Pool<StateKey>,
-    pub window_pages: SlidingWindows,
 }
 
 impl Sequences {
@@ -35,14 +34,13 @@ impl Sequences {
         let windows = graph.sliding_caches().map(|it| layer_words(it, F16));
         Self {
             pages: Pool::new(adapter, "the cache", pages),
-            windows: Pool::new(adapter, "the sliding windows", windows),
+            windows: SlidingWindows::new(graph, Pool::new(adapter, "the sliding windows", windows)),
             states: Pool::new(adapter, "another sequence", graph.states().map(item_words)),
-            window_pages: SlidingWindows::new(graph),
         }
     }
 
     pub fn shards(&self) -> [usize; 3] {
-        [self.pages.shards(), self.windows.shards(), self.states.shards()]
+        [self.pages.shards(), self.windows.memory.shards(), self.states.shards()]
     }
 
     /// Finds memory for everything that the step names.
@@ -53,7 +51,7 @@ impl Sequences {
         }
         let pages = spans.clone().flat_map(|it| &it.pages[..it.end().div_ceil(PAGE_TOKENS)]);
         self.pages.commit(pages.copied())?;
-        self.window_pages.begin(step, &mut self.windows)?;
+        self.windows.begin(step)?;
         let drafts = spans.clone().filter(|it| it.drafts > 0).map(|it| StateKey::Drafts(it.slot));
         let snapshots = (0..step.snapshots().count()).map(StateKey::Snapshot);
         self.states.commit(spans.map(|it| StateKey::State(it.slot)).chain(drafts).chain(snapshots))
@@ -61,9 +59,9 @@ impl Sequences {
 
     pub fn release(&mut self, slot: Slot) {
         self.states.release([StateKey::State(slot), StateKey::Drafts(slot)]);
-        self.window_pages.release(slot, &mut self.windows);
+        self.windows.release(slot);
         self.states.trim();
-        self.windows.trim();
+        self.windows.memory.trim();
     }
 
     /// Copies the step's snapshot number `index`, of `slot` after `len` tokens.
@@ -87,7 +85,7 @@ impl Sequences {
         Snapshot(floats): &Snapshot,
     ) -> Result<()> {
         self.states.commit([StateKey::State(slot)].into_iter())?;
-        self.window_pages.commit(slot, len..len, &mut self.windows)?;
+        self.windows.commit(slot, len..len)?;
         let (mut raw, words) =
             (vec![0_u32; self.raw_words(graph, len)], bytemuck::cast_slice(floats));
         self.for_each_segment(graph, len, |in_snapshot, on_device, len| {
@@ -102,7 +100,7 @@ impl Sequences {
     /// A snapshot in the device's own layout: each layer's state, then each sliding layer's pages.
     pub fn raw_words(&self, graph: &Graph, len: usize) -> usize {
         let page_words: usize = graph.sliding_caches().map(|it| layer_words(it, F16)).sum();
-        let pages = self.window_pages.places(len..len).len();
+        let pages = self.windows.places(len..len).len();
         graph.states().map(state_words).sum::<usize>() + pages * page_words
     }
 
@@ -122,7 +120,7 @@ impl Sequences {
         (slot, len): (Slot, usize),
         mut visit: impl FnMut(Place, usize, usize),
     ) {
-        let (mut at, table) = (0, self.window_pages.table(slot));
+        let (mut at, table) = (0, self.windows.table(slot));
         let mut next = |place, words: usize| {
             visit(place, at, words);
             at += words;
@@ -131,8 +129,8 @@ impl Sequences {
             next(self.states.part(layer, state), state_words(it));
         }
         for (layer, cache) in graph.sliding_caches().enumerate() {
-            for &page in &table[self.window_pages.places(len..len)] {
-                next(self.windows.part(layer, page), layer_words(cache, F16));
+            for &page in &table[self.windows.places(len..len)] {
+                next(self.windows.memory.part(layer, page), layer_words(cache, F16));
             }
         }
     }
@@ -152,7 +150,7 @@ impl Sequences {
             }
             (portable, raw) = (portable + layer.state_len(), raw + state_words(layer));
         }
-        let (pages, window) = (self.window_pages.places(len..len), graph.window_tokens());
+        let (pages, window) = (self.windows.places(len..len), graph.window_tokens());
         for cache in graph.sliding_caches() {
             for head in 0..cache.heads {
                 portable += window.saturating_sub(len) * F16.token_bytes(cache) / 4;

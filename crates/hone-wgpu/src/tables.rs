@@ -71,10 +71,9 @@ pub fn write(
     tables.reset(at.end);
     let (mut page_lists, mut snapshots) = (Vec::new(), 0..);
     for (index, (span, rows)) in step.spans_with_rows().enumerate() {
-        let (len, window) =
-            (span.end().div_ceil(PAGE_TOKENS), sequences.window_pages.table(span.slot));
+        let (len, window) = (span.end().div_ceil(PAGE_TOKENS), windows.table(span.slot));
         let own = tables.append(span.pages[..len].iter().map(|&page| pages.place(page)));
-        let sliding = tables.append(window.iter().map(|&page| windows.place(page)));
+        let sliding = tables.append(window.iter().map(|&page| windows.memory.place(page)));
         page_lists.push([own, if window.is_empty() { own } else { sliding }]);
 
         let token = |&it: &u32| if it == SAMPLED_TOKEN { SAMPLED | span.slot as u32 } else { it };

@@ -1,6 +1,5 @@
 //! Timing work at the GPU's full clock, and measuring its limits.
 
-use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use hone_gpu::Result;
@@ -64,7 +63,7 @@ impl Adapter {
         if self.chip.is_frugal {
             return Ok(());
         }
-        let mut probe = self.clock_probe.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut probe = self.clock_probe.lock();
         let (rounds, best) = match *probe {
             Some(known) => known,
             None => (self.rounds_that_last(TIMING / 2)?, Duration::ZERO),

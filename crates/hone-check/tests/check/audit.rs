@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use hone_split::{Placement, Partition};
 use hone_check::{Audit, Finding};
 use hone_graph::{CacheFormat, Graph, Op, Part};
+use hone_split::{Partition, Placement};
 use hone_testkit::{Random, oracle, preset_graph};
 
 use crate::planted::{IsWrong, Planted};
@@ -98,7 +98,8 @@ fn in_a_split_the_fault_is_laid_on_its_part() {
     let graph = preset_graph("tiny-gemma4-moe", "q4_k_m");
     let layers = hone_split::layers(&graph, FORMAT).len();
     let parts = (0..layers).map(|layer| 1 + usize::from(layer > 0)).collect();
-    let division = Partition::new(&graph, &Placement { parts, hosted: vec![true; layers] }, |_| false);
+    let division =
+        Partition::new(&graph, &Placement { parts, hosted: vec![true; layers] }, |_| false);
     for wrong in [None, Some(0), Some(1), Some(2)] {
         let is_wrong = |op: &Op, _| matches!(op, Op::Project { .. } | Op::Embed { .. });
         let factor = |part| if Some(part) == wrong { 1.2 } else { 1.0 };

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use hone_cpu::Cpu;
-use hone_graph::{Device, DeviceError, Graph, Op, PageId, Slot, Snapshot, Step, StepOutput, Value, Part};
+use hone_graph::{
+    Device, DeviceError, Graph, Op, PageId, Part, Slot, Snapshot, Step, StepOutput, Value,
+};
 
 type Result<T> = std::result::Result<T, DeviceError>;
 

@@ -58,8 +58,14 @@ impl Blocks {
 pub trait Unpacker {
     const BLOCKS: Blocks;
 
-    /// The factor and the minimums' factor.
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F);
+    /// The factor and the minimums' factor. Most types open with both, or have one as a lone f16.
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
+        match const { Self::BLOCKS.has_minimums() } {
+            true => s.half_pairs(s.line(block, 0)),
+            false => (s.load_halves(block.last_chunk().expect("a whole block")), s.splat(0.0)),
+        }
+    }
 
     /// Four consecutive codes of a run, a byte each.
     fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I;

@@ -185,7 +185,7 @@ impl MatmulKernel {
     ) {
         let [up, down] = [ffn.up, ffn.down].map(|weight| cx.weights.matrix(weight));
         let gate = ffn.gate.map(|weight| cx.weights.matrix(weight));
-        let kinds = gate.into_iter().chain([up]).map(Matrix::kind);
+        let kinds = gate.into_iter().chain([up]).map(|it| it.kind());
         self.inputs.prepare(cx, kinds, input, &routing.rows);
         let hidden = self.hidden.resize(routing.rows.len(), down.columns()).share();
         let (setting, inputs, panels) = (cx.setting, &self.inputs, down.columns() / LANES);

@@ -33,18 +33,7 @@ mod vnni {
 }
 
 macro_rules! each {
-    ($i:ident => $part:expr) => {
-        [
-            {
-                let $i = 0;
-                $part
-            },
-            {
-                let $i = 1;
-                $part
-            },
-        ]
-    };
+    ($i:ident => $part:expr) => { registers!($i in [0, 1] => $part) };
 }
 
 macro_rules! reduce {

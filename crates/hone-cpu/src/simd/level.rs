@@ -76,6 +76,10 @@ impl Level {
         Self::ALL.into_iter().filter(|level| level.max_tile() > 0).collect()
     }
 
+    pub fn best() -> Self {
+        Self::available().pop().unwrap_or(Self::Portable)
+    }
+
     /// Zero if the processor lacks the level.
     pub(crate) fn max_tile(self) -> usize {
         fn of<S: super::Simd>(_: S) -> usize {

@@ -21,6 +21,12 @@ macro_rules! intrinsics {
     )*};
 }
 
+/// An array with `$part` for each of these registers of a vector.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! registers {
+    ($i:ident in [$($number:literal),*] => $part:expr) => { [$({ let $i = $number; $part }),*] };
+}
+
 /// A loop of up to eight rounds, written out, so that shifts and offsets become constants.
 macro_rules! unrolled {
     (for $index:ident in 0..$count:expr => $body:block) => {

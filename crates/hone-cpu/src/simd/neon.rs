@@ -21,26 +21,7 @@ fn with_dot_product<R>(kernel: impl FnOnce() -> R) -> R {
 }
 
 macro_rules! each {
-    ($i:ident => $part:expr) => {
-        [
-            {
-                let $i = 0;
-                $part
-            },
-            {
-                let $i = 1;
-                $part
-            },
-            {
-                let $i = 2;
-                $part
-            },
-            {
-                let $i = 3;
-                $part
-            },
-        ]
-    };
+    ($i:ident => $part:expr) => { registers!($i in [0, 1, 2, 3] => $part) };
 }
 
 type F = [float32x4_t; 4];

@@ -8,9 +8,9 @@ use hone_graph::reference::math::route;
 use hone_graph::reference::{Reference, Rows};
 use hone_graph::{
     CacheFormat, CacheShape, DeviceError, Graph, Op, Output, PAGE_TOKENS, PageId, Router, Slot,
-    Span, Step, StepOutput, Value, Workload,
+    Step, StepOutput, Value, Workload, noise_page, random_step, single_sequence_step,
 };
-use hone_tune::Phase;
+use hone_tune::{Phase, agree};
 
 use super::limits::read;
 use crate::executor::{Executor, Sequence};
@@ -18,23 +18,28 @@ use crate::pages::Pages;
 use crate::recurrent::RecurrentState;
 use crate::setting::{PHASES, Setting, is_tuned};
 
+type Result<T> = std::result::Result<T, DeviceError>;
+
 /// Reading this much pushes an op's data out of a desktop's caches.
 const EVICTION_BYTES: usize = 96 << 20;
 /// Rounding to bytes costs up to half of this, and a fault far more.
-const TOLERANCE: f32 = 0.05;
+const TOLERANCE: f64 = 0.05;
 
 /// The ops that the tuner can ask about, and what trying them needs.
 pub struct Trials {
+    pub format: CacheFormat,
     pub shapes: Vec<Shape>,
     /// The number of the shape, and the phase.
     pub kernels: Vec<(usize, Phase)>,
     /// Only the latest kernel's is kept, which bounds the memory.
-    pub current: Option<(usize, Trial)>,
+    current: Option<(usize, Trial)>,
 }
 
 pub struct Shape {
     pub signature: String,
     pub ops: Vec<usize>,
+    /// The first of those.
+    pub op: Op,
     pub expected: Option<Expected>,
 }
 
@@ -48,10 +53,20 @@ impl Trials {
             } else {
                 let phases = PHASES.into_iter().filter(|&phase| occurs(graph, op, phase));
                 kernels.extend(phases.map(|phase| (shapes.len(), phase)));
-                shapes.push(Shape { signature, ops: vec![index], expected: None });
+                shapes.push(Shape { signature, ops: vec![index], op: op.clone(), expected: None });
             }
         }
-        Self { shapes, kernels, current: None }
+        Self { format, shapes, kernels, current: None }
+    }
+
+    /// Makes the kernel's trial the current one, which fails without memory for it.
+    pub fn set_up(&mut self, graph: &Graph, kernel: usize) -> Result<(&mut Trial, &mut Shape)> {
+        let (shape, phase) = self.kernels[kernel];
+        let trial = match self.current.take().filter(|(current, _)| *current == kernel) {
+            Some((_, trial)) => trial,
+            None => Trial::new(graph, &self.shapes[shape].op, phase, self.format)?,
+        };
+        Ok((&mut self.current.insert((kernel, trial)).1, &mut self.shapes[shape]))
     }
 
     pub fn release_memory(&mut self) {
@@ -94,19 +109,14 @@ pub struct Expected {
 }
 
 impl Trial {
-    pub fn new(
-        graph: &Graph,
-        op: &Op,
-        phase: Phase,
-        format: CacheFormat,
-    ) -> Result<Self, DeviceError> {
+    pub fn new(graph: &Graph, op: &Op, phase: Phase, format: CacheFormat) -> Result<Self> {
         let (mut op, work, noise) = (op.clone(), workload(graph, phase), noise());
-        let (mut pages, mut net) = (Pages::new(Vec::new(), format), None);
+        let (mut pages, mut net) = (Pages::new(std::iter::empty(), format), None);
         match &mut op {
             Op::Attend { attention, cache, .. } if !graph.is_encoder() => {
                 *cache = 0;
                 let format = attention.cache_format(format);
-                pages = filled_pages(attention.cache_shape(), format, &timed_step(work), &noise)?;
+                pages = filled_pages(attention.cache_shape(), format, work.pages())?;
             }
             Op::Recurrent { layer, state, .. } => (*state, net) = (0, Some(*layer)),
             _ => {}
@@ -118,7 +128,7 @@ impl Trial {
     }
 
     pub fn time(&mut self, graph: &Graph, executor: &mut Executor, setting: Setting) -> Duration {
-        let step = timed_step(workload(graph, self.phase));
+        let step = random_step(workload(graph, self.phase), 1);
         if !std::mem::replace(&mut self.is_warm, true) {
             self.run(graph, executor, setting, &step, |row| row);
         }
@@ -145,14 +155,15 @@ impl Trial {
         let step_rows = workload(graph, self.phase).rows();
         let rows = if mixes_rows(&self.op) { expected.rows } else { step_rows };
         (0..rows).step_by(step_rows).all(|first| {
-            let step = single_span(first, step_rows.min(rows - first));
+            let step =
+                single_sequence_step(first, &vec![0; step_rows.min(rows - first)], Vec::new());
             let source = |row| (first + row) % expected.rows;
             self.run(graph, executor, setting, &step, source);
             (0..step.rows()).all(|row| {
                 let buffer = |index: usize| executor.buffers[index].row(row);
                 let logits = || executor.logits.row(row);
                 let actual = change(graph, &self.op, &self.noise, source(row), buffer, logits);
-                is_close(&actual, &expected.changes[source(row)])
+                agree(&actual, &expected.changes[source(row)], TOLERANCE)
             })
         })
     }
@@ -197,19 +208,13 @@ impl Expected {
             buffers[graph.buffer(value)] =
                 (0..rows).map(|row| input(graph, op, &noise, value, row)).collect();
         }
-        let (mut step, mut result) = (single_span(0, rows), StepOutput::default());
-        step.spans[0].outputs =
-            (0..rows).map(|row| Output { row, logits: true, ..Output::default() }).collect();
+        let outputs = (0..rows).map(|row| Output { row, logits: true, ..Output::default() });
+        let step = single_sequence_step(0, &vec![0; rows], outputs.collect());
+        let mut result = StepOutput::default();
         Reference::new(graph.clone(), format).apply(op, &step, rows, &mut buffers, &mut result);
         let of_row = |row: usize| {
-            change(
-                graph,
-                op,
-                &noise,
-                row,
-                |index| &buffers[index][row],
-                || &result.rows[row].logits,
-            )
+            let logits = || &result.rows[row].logits[..];
+            change(graph, op, &noise, row, |index| &buffers[index][row], logits)
         };
         Self { rows, changes: (0..rows).map(of_row).collect() }
     }
@@ -240,11 +245,6 @@ fn change<'a>(
     }
 }
 
-fn is_close(actual: &[f32], expected: &[f32]) -> bool {
-    let error: f32 = actual.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-    error <= TOLERANCE.powi(2) * expected.iter().map(|x| x * x).sum::<f32>()
-}
-
 fn noise() -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(1);
     (0..1 << 16).map(|_| 2.0 * (random.f32() - random.f32())).collect()
@@ -267,36 +267,11 @@ fn input(graph: &Graph, op: &Op, noise: &[f32], value: Value, row: usize) -> Vec
     }
 }
 
-fn span(slot: Slot, position: usize, rows: usize) -> Span {
-    let count = (position + rows).div_ceil(PAGE_TOKENS);
-    let pages = (slot * count..(slot + 1) * count).map(|page| page as PageId).collect();
-    Span { slot, position, tokens: vec![0; rows], pages, ..Span::default() }
-}
-
-fn single_span(position: usize, rows: usize) -> Step {
-    Step::decode(vec![span(0, position, rows)])
-}
-
-fn timed_step(work: Workload) -> Step {
-    Step::decode((0..work.sequences).map(|slot| span(slot, work.depth, work.rows_each)).collect())
-}
-
-fn filled_pages(
-    shape: CacheShape,
-    format: CacheFormat,
-    step: &Step,
-    noise: &[f32],
-) -> Result<Pages, DeviceError> {
-    let mut portable = vec![0; shape.page_bytes(format)];
-    for (token, records) in portable.chunks_mut(format.token_bytes(shape)).enumerate() {
-        let (key, value) = records.split_at_mut(format.keys().record_bytes(shape.head_size));
-        format.keys().encode(&stretch(noise, 0, token, shape.head_size), key);
-        format.values().encode(&stretch(noise, 0, token, shape.value_size), value);
-    }
-    let mut pages = Pages::new(vec![(0, shape)], format);
-    pages.write(0, &portable)?;
+fn filled_pages(shape: CacheShape, format: CacheFormat, count: PageId) -> Result<Pages> {
+    let mut pages = Pages::new([shape].into_iter(), format);
+    pages.write(0, &noise_page([shape], format))?;
     let filled = pages.commit(0)?.to_vec();
-    for &page in step.spans.iter().flat_map(|span| &span.pages) {
+    for page in 1..count {
         pages.commit(page)?.copy_from_slice(&filled);
     }
     Ok(pages)

@@ -70,8 +70,8 @@ functions!(Api {
     free = "cuMemFree_v2"(Address);
     allocate_pinned = "cuMemAllocHost_v2"(&mut usize, usize);
     free_pinned = "cuMemFreeHost"(usize);
-    register = "cuMemHostRegister_v2"(*const u8, usize, c_uint);
-    unregister = "cuMemHostUnregister"(*const u8);
+    register = "cuMemHostRegister_v2"(usize, usize, c_uint);
+    unregister = "cuMemHostUnregister"(usize);
     upload = "cuMemcpyHtoDAsync_v2"(Address, *const u8, usize, Handle);
     download = "cuMemcpyDtoHAsync_v2"(*mut u8, Address, usize, Handle);
     copy = "cuMemcpyDtoDAsync_v2"(Address, Address, usize, Handle);

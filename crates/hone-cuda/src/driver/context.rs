@@ -23,12 +23,20 @@ pub struct Chip {
 }
 
 #[derive(Clone, Debug)]
-pub struct Properties {
+pub struct GpuInfo {
     ordinal: c_int,
     pub name: String,
     pub chip: Chip,
     pub memory: usize,
+    /// Its memory is the host's.
     pub integrated: bool,
+}
+
+impl GpuInfo {
+    /// Whether a kernel can start while the one before it runs.
+    pub fn overlaps_kernels(&self) -> bool {
+        self.chip.architecture >= 90
+    }
 }
 
 impl Api {
@@ -40,7 +48,7 @@ impl Api {
         version as u32
     }
 
-    pub fn gpus(&self) -> Result<Vec<Properties>> {
+    pub fn gpus(&self) -> Result<Vec<GpuInfo>> {
         const NO_DEVICE: c_int = 100;
         let mut count = 0;
         // SAFETY: takes no pointer.
@@ -53,7 +61,7 @@ impl Api {
         (0..count).map(|ordinal| self.properties(ordinal)).collect()
     }
 
-    fn properties(&self, ordinal: c_int) -> Result<Properties> {
+    fn properties(&self, ordinal: c_int) -> Result<GpuInfo> {
         const PROCESSORS: c_int = 16;
         const INTEGRATED: c_int = 18;
         const MAJOR: c_int = 75;
@@ -78,15 +86,15 @@ impl Api {
             multiprocessors: attribute(PROCESSORS)?,
             shared_bytes_per_multiprocessor: attribute(SHARED_BYTES)?,
         };
-        Ok(Properties { ordinal, name, chip, memory, integrated: attribute(INTEGRATED)? != 0 })
+        Ok(GpuInfo { ordinal, name, chip, memory, integrated: attribute(INTEGRATED)? != 0 })
     }
 }
 
 /// A GPU in use. Everything that lives on it holds on to this.
 pub struct Context {
-    pub(super) api: &'static Api,
+    pub api: &'static Api,
     handle: Handle,
-    pub properties: Properties,
+    pub properties: GpuInfo,
     /// The most that its buffers may take together.
     pub cap: usize,
     /// What they leave of that.
@@ -96,7 +104,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn open(api: &'static Api, properties: Properties, cap: usize) -> Result<Arc<Self>> {
+    pub fn open(api: &'static Api, properties: GpuInfo, cap: usize) -> Result<Arc<Self>> {
         let mut handle = Handle::default();
         // SAFETY: only writes through the reference.
         let status = unsafe { (api.retain_context)(&mut handle, properties.ordinal) };
@@ -114,8 +122,10 @@ impl Context {
         self.api.check(call(self.api), action)
     }
 
-    pub fn cuda_version(&self) -> u32 {
-        self.api.cuda_version()
+    /// Such as `CUDA 12.4`.
+    pub fn cuda_name(&self) -> String {
+        let version = self.api.cuda_version();
+        format!("CUDA {}.{}", version / 1000, version % 1000 / 10)
     }
 
     /// An integrated GPU's driver counts the system's file cache as taken, though an allocation

@@ -9,6 +9,7 @@ use hone_weights::Tensor;
 
 use super::api::Api;
 use super::context::Context;
+use super::owned::Owned;
 
 /// The driver gives a large buffer whole pages of this size, and lets small ones share a page.
 const PAGE_BYTES: usize = 2 << 20;
@@ -37,7 +38,8 @@ impl Drop for Reservation {
 
 /// Dropping it waits for the GPU.
 pub struct Buffer {
-    reservation: Reservation,
+    _memory: Owned<Address>,
+    _reservation: Reservation,
     pub address: Address,
     pub len: usize,
 }
@@ -47,10 +49,10 @@ impl Buffer {
         const OUT_OF_MEMORY: i32 = 2;
         context.ensure_free(what, len)?;
         let reservation = Reservation::new(context, what, len)?;
-        let (mut address, mut status) = (0, 0);
-        let outcome = context.call("allocate memory", |api| {
+        let mut status = 0;
+        let memory = Owned::new(context, "allocate memory", context.api.free, |api, address| {
             // SAFETY: only writes through the reference.
-            status = unsafe { (api.allocate)(&mut address, len.max(1)) };
+            status = unsafe { (api.allocate)(address, len.max(1)) };
             status
         });
         if status == OUT_OF_MEMORY {
@@ -58,69 +60,44 @@ impl Buffer {
             let free = context.free_memory()?;
             return Err(DeviceError::OutOfMemory { what, needed: len, free });
         }
-        outcome.map(|()| Self { reservation, address, len })
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        // SAFETY: the address came from `allocate`, and is freed once.
-        let _ =
-            self.reservation.context.call("free memory", |api| unsafe { (api.free)(self.address) });
+        memory.map(|it| Self { address: it.handle, len, _memory: it, _reservation: reservation })
     }
 }
 
 /// While a copy runs, the bytes that it touches are unspecified. Dropping waits for the GPU.
 pub struct PinnedBuffer {
-    context: Arc<Context>,
-    address: usize,
+    memory: Owned<usize>,
     pub len: usize,
 }
 
 impl PinnedBuffer {
     pub fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
-        let mut address = 0;
-        context.call("pin memory", |api| {
-            // SAFETY: only writes through the reference.
-            unsafe { (api.allocate_pinned)(&mut address, len.max(1)) }
-        })?;
-        Ok(Self { context: context.clone(), address, len })
+        // SAFETY: only writes through the reference.
+        let pin = |api: &Api, out: &mut usize| unsafe { (api.allocate_pinned)(out, len.max(1)) };
+        Ok(Self { memory: Owned::new(context, "pin memory", context.api.free_pinned, pin)?, len })
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the allocation has this length, and the driver hands out initialised pages.
-        unsafe { std::slice::from_raw_parts_mut(self.address as *mut u8, self.len) }
-    }
-}
-
-impl Drop for PinnedBuffer {
-    fn drop(&mut self) {
-        // SAFETY: the address came from `allocate_pinned`, and is freed once.
-        let _ = self.context.call("unpin memory", |api| unsafe { (api.free_pinned)(self.address) });
+        unsafe { std::slice::from_raw_parts_mut(self.memory.handle as *mut u8, self.len) }
     }
 }
 
 /// Lets the GPU copy from a held tensor by itself. Those copies must end before it is dropped.
 pub struct HostRegistration {
-    context: Arc<Context>,
-    tensor: Tensor,
+    _pages: Owned<usize>,
+    _tensor: Tensor,
 }
 
 impl HostRegistration {
     pub fn new(context: &Arc<Context>, tensor: &Tensor) -> Option<Self> {
         let bytes = tensor.is_held().then(|| tensor.bytes(0..tensor.rows()))?;
-        // SAFETY: the clone of the tensor keeps its pages mapped until they are unregistered.
-        let register = |api: &Api| unsafe { (api.register)(bytes.as_ptr(), bytes.len(), 0) };
-        context.call("pin memory", register).ok()?;
-        Some(Self { context: context.clone(), tensor: tensor.clone() })
-    }
-}
-
-impl Drop for HostRegistration {
-    fn drop(&mut self) {
-        let start = self.tensor.bytes(0..1).as_ptr();
-        // SAFETY: this address was registered, and is unregistered once.
-        let _ = self.context.call("unpin memory", |api| unsafe { (api.unregister)(start) });
+        let pages = Owned::new(context, "pin memory", context.api.unregister, |api, start| {
+            *start = bytes.as_ptr() as usize;
+            // SAFETY: the clone of the tensor keeps its pages mapped until they are unregistered.
+            unsafe { (api.register)(*start, bytes.len(), 0) }
+        });
+        Some(Self { _pages: pages.ok()?, _tensor: tensor.clone() })
     }
 }
 

@@ -7,10 +7,11 @@
 mod api;
 mod context;
 mod memory;
+mod owned;
 mod stream;
 
 pub(crate) use self::api::functions;
 pub use self::api::{Api, Missing};
-pub use self::context::{Chip, Context, Properties};
+pub use self::context::{Chip, Context, GpuInfo};
 pub use self::memory::{Buffer, HostRegistration, PinnedBuffer, Reservation, zeros_in_huge_pages};
 pub use self::stream::{CudaGraph, Event, Function, Module, Stream};

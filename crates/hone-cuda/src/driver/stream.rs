@@ -10,38 +10,8 @@ use hone_gpu::{Address, Result};
 use super::api::{Api, Handle, LaunchAttribute, LaunchConfig};
 use super::context::Context;
 use super::memory::PinnedBuffer;
+use super::owned::Owned;
 use crate::launch::Launch;
-
-/// A driver object, and the function that destroys it.
-struct Owned {
-    context: Arc<Context>,
-    handle: Handle,
-    destroy: unsafe extern "C" fn(Handle) -> c_int,
-}
-
-impl Owned {
-    fn new(
-        context: &Arc<Context>,
-        action: &str,
-        destroy: unsafe extern "C" fn(Handle) -> c_int,
-        create: impl FnOnce(&Api, &mut Handle) -> c_int,
-    ) -> Result<Self> {
-        let mut handle = Handle::default();
-        context.call(action, |api| create(api, &mut handle))?;
-        Ok(Self { context: context.clone(), handle, destroy })
-    }
-
-    fn call(&self, action: &str, call: impl FnOnce(&Api, Handle) -> c_int) -> Result<()> {
-        self.context.call(action, |api| call(api, self.handle))
-    }
-}
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        // SAFETY: the handle is live, and of the kind that `destroy` takes.
-        let _ = self.call("clean up", |_, handle| unsafe { (self.destroy)(handle) });
-    }
-}
 
 pub struct Stream(Owned);
 pub struct Event(Owned);
@@ -63,10 +33,10 @@ impl Stream {
         Owned::new(context, "create a stream", context.api.destroy_stream, create).map(Self)
     }
 
-    /// The driver has taken the bytes when this returns, unless they have a `HostRegistration`.
+    /// The driver has taken the bytes when this returns, unless they are pinned or registered.
     pub fn upload(&self, to: Address, bytes: &[u8]) -> Result<()> {
-        // SAFETY: pageable memory is read before the call returns. Registered memory never
-        // changes, and outlives the copies from it.
+        // SAFETY: pageable memory is read before the call returns. Pinned memory is not freed before
+        // the GPU is idle. Registered memory never changes, and outlives the copies from it.
         self.0.call("upload", |api, stream| unsafe {
             (api.upload)(to, bytes.as_ptr(), bytes.len(), stream)
         })
@@ -81,10 +51,7 @@ impl Stream {
     }
 
     pub fn upload_async(&self, to: Address, from: &mut PinnedBuffer, len: usize) -> Result<()> {
-        let bytes = &from.bytes()[..len];
-        // SAFETY: pinned memory is not freed before the GPU is idle.
-        self.0
-            .call("upload", |api, stream| unsafe { (api.upload)(to, bytes.as_ptr(), len, stream) })
+        self.upload(to, &from.bytes()[..len])
     }
 
     pub fn download_async(

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hone_check::{Audit, Finding};
 use hone_cuda::{Cuda, Gpu};
+use hone_gpu::Backend;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Graph};
 use hone_testkit::{Random, logits, relative_error};
@@ -38,8 +39,8 @@ fn given_up_by(gpu: Gpu) -> Vec<String> {
     for (actual, expected) in play(&mut cuda).iter().zip(&*EXPECTED) {
         assert!(relative_error(actual, expected) < 1e-2);
     }
-    assert!(cuda.given_up().iter().all(|it| !it.why.is_empty()));
-    cuda.given_up().into_iter().map(|it| it.what).collect()
+    assert!(cuda.backend.given_up().iter().all(|it| !it.why.is_empty()));
+    cuda.backend.given_up().into_iter().map(|it| it.what).collect()
 }
 
 fn refusing(file: &str, condition: &str) -> Gpu {

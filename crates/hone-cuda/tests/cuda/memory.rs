@@ -1,7 +1,9 @@
 //! The GPU's memory is taken as it is needed, given back, and refused when there is none.
 
 use hone_cuda::{Cuda, Gpu, memory_needs};
-use hone_graph::{CacheFormat, Device, DeviceError, Graph, PAGE_TOKENS, Step, Workload, random_step};
+use hone_graph::{
+    CacheFormat, Device, DeviceError, Graph, PAGE_TOKENS, Step, Workload, random_step,
+};
 use hone_weights::TensorType;
 
 use crate::model::{VOCABULARY, model};
@@ -29,7 +31,7 @@ fn context_that_does_not_fit_is_refused_and_the_rest_comes_back() {
     let mut cuda = crate::load(graph, format);
     let expected = cuda.run(step(0)).unwrap().rows[0].token;
 
-    let too_much = cuda.free_memory().unwrap() + 8 * GIB;
+    let too_much = cuda.backend.free_memory().unwrap() + 8 * GIB;
     let Err(DeviceError::OutOfMemory { needed, free, .. }) = cuda.submit(step(too_much)) else {
         panic!("the step was not refused");
     };
@@ -37,12 +39,12 @@ fn context_that_does_not_fit_is_refused_and_the_rest_comes_back() {
     assert_eq!(cuda.run(step(0)).unwrap().rows[0].token, expected);
 
     // Far more than other tests take meanwhile.
-    let large = step(cuda.free_memory().unwrap() / 2);
+    let large = step(cuda.backend.free_memory().unwrap() / 2);
     let pages = large.spans[0].pages.clone();
     cuda.run(large).unwrap();
-    let during = cuda.free_memory().unwrap();
+    let during = cuda.backend.free_memory().unwrap();
     cuda.release_pages(&pages);
-    assert!(cuda.free_memory().unwrap() > during + during / 2);
+    assert!(cuda.backend.free_memory().unwrap() > during + during / 2);
 }
 
 #[test]
@@ -60,14 +62,15 @@ fn a_cap_limits_the_model_its_steps_and_its_context() {
     let mut cuda = load_within(least + 110 * MIB, &graph).unwrap();
     assert_eq!(cuda.max_rows(), 256);
     let expected = cuda.run(step(1, 0)).unwrap().rows.remove(0).logits;
-    let (before, page) = (cuda.free_memory().unwrap(), vec![0; graph.page_bytes(CacheFormat::F16)]);
+    let (before, page) =
+        (cuda.backend.free_memory().unwrap(), vec![0; graph.page_bytes(CacheFormat::F16)]);
     let fitting = (0..10_000).take_while(|&id| cuda.write_page(id, &page).is_ok()).count();
     assert_eq!(fitting, 3 * (32 * MIB / page.len()));
     let refusal = cuda.submit(step(1, fitting * PAGE_TOKENS));
     assert!(matches!(refusal, Err(DeviceError::OutOfMemory { .. })));
 
     cuda.release_pages(&Vec::from_iter(1..fitting as u32));
-    assert_eq!(cuda.free_memory().unwrap(), before);
+    assert_eq!(cuda.backend.free_memory().unwrap(), before);
     assert_eq!(cuda.run(step(1, 0)).unwrap().rows[0].logits, expected);
 }
 
@@ -81,7 +84,7 @@ fn a_gpu_that_is_open_twice_serves_as_two() {
     let alone = graphs.each_ref().map(|graph| {
         let mut cuda = load_within(CAP, graph).unwrap();
         let results = steps().map(|step| cuda.run(step).unwrap().rows.remove(0).logits);
-        (results, cuda.free_memory().unwrap())
+        (results, cuda.backend.free_memory().unwrap())
     });
 
     let [mut first, mut second] = graphs.each_ref().map(|graph| load_within(CAP, graph).unwrap());
@@ -92,7 +95,10 @@ fn a_gpu_that_is_open_twice_serves_as_two() {
         assert_eq!(logits(&mut second), alone[1].0[index]);
         assert_eq!(logits(&mut first), alone[0].0[index]);
     }
-    assert_eq!([&first, &second].map(|it| it.free_memory().unwrap()), [alone[0].1, alone[1].1]);
+    assert_eq!(
+        [&first, &second].map(|it| it.backend.free_memory().unwrap()),
+        [alone[0].1, alone[1].1]
+    );
     second.submit(last).unwrap();
     drop(first);
     assert_eq!(logits(&mut second), alone[1].0[2]);

@@ -1,9 +1,9 @@
 //! The GPU beside the processor, and the GPU opened twice.
 
-use hone_split::{HOST, Placement, Split, Partition};
 use hone_cpu::{Cpu, Options};
 use hone_cuda::{Cuda, Gpu, memory_needs};
-use hone_graph::{CacheFormat, Device, Graph, Workload, Part, random_step};
+use hone_graph::{CacheFormat, Device, Graph, Part, Workload, random_step};
+use hone_split::{HOST, Partition, Placement, Split};
 use hone_testkit::split::Cut;
 
 use crate::model::{VOCABULARY, wide_ffns};

@@ -6,10 +6,10 @@ pub mod summary;
 
 use std::time::{Duration, Instant};
 
-use hone_graph::Part;
 use hone_chat::{Chat, Input, Options, Request};
 use hone_check::{Audit, Finding, LARGE_WEIGHT, TEXT_TOKENS};
 use hone_devices::cpu_probe;
+use hone_graph::Part;
 use hone_messages::{Error, ProgressLine, Result, note, seconds};
 use hone_placement::{Backend, DeviceMemory};
 use hone_settings::Config;

@@ -2,8 +2,11 @@
 
 use std::collections::HashSet;
 
+use hone_graph::{
+    CacheFormat, Graph, MAX_OUTPUTS, Op, PAGE_TOKENS, largest_step_within, part_scratch_limit,
+    whole_scratch_limit,
+};
 use hone_split::Layer;
-use hone_graph::{CacheFormat, Graph, MAX_OUTPUTS, Op, PAGE_TOKENS, largest_step_within, part_scratch_limit, whole_scratch_limit};
 use serde::{Deserialize, Serialize};
 
 use super::curve::Curve;

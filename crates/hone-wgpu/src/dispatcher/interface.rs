@@ -9,6 +9,8 @@ use crate::shaders::Variant;
 /// A pipeline or a bind group, which only the dispatcher that made it can open.
 pub type Handle = Arc<dyn Any + Send + Sync>;
 
+pub type Opened = (wgpu::Device, wgpu::Queue, Box<dyn Dispatcher>);
+
 /// What a bind group holds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Group {

@@ -1,7 +1,9 @@
 //! Dispatches through wgpu, which waits between any two. For Metal, and Vulkan before 1.3.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::interface::{Dispatch, Dispatcher, Group, Handle, opened};
 use crate::launch::PARAMETER_BYTES;
@@ -9,15 +11,15 @@ use crate::shaders::Variant;
 
 pub struct WgpuDispatcher {
     device: wgpu::Device,
-    layouts: Mutex<HashMap<Group, wgpu::BindGroupLayout>>,
     pipeline_layouts: Mutex<HashMap<Option<Group>, wgpu::PipelineLayout>>,
 }
 
 impl WgpuDispatcher {
     pub fn new(device: wgpu::Device) -> Self {
-        Self { device, layouts: Mutex::default(), pipeline_layouts: Mutex::default() }
+        Self { device, pipeline_layouts: Mutex::default() }
     }
 
+    /// wgpu knows equal ones as one.
     fn layout(&self, group: Group) -> wgpu::BindGroupLayout {
         let entry = |(binding, read_only)| wgpu::BindGroupLayoutEntry {
             binding,
@@ -32,9 +34,7 @@ impl WgpuDispatcher {
         };
         let entries: Vec<_> = (0..).zip(group.are_read_only()).map(entry).collect();
         let descriptor = wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries };
-        let create = || self.device.create_bind_group_layout(&descriptor);
-        let mut known = self.layouts.lock().expect("nothing panics under this lock");
-        known.entry(group).or_insert_with(create).clone()
+        self.device.create_bind_group_layout(&descriptor)
     }
 
     /// Kernels share these, so that a change of kernel need not bind anything again.
@@ -47,8 +47,7 @@ impl WgpuDispatcher {
             immediate_size: PARAMETER_BYTES as u32,
         };
         let create = || self.device.create_pipeline_layout(&descriptor);
-        let mut known = self.pipeline_layouts.lock().expect("nothing panics under this lock");
-        known.entry(second).or_insert_with(create).clone()
+        self.pipeline_layouts.lock().entry(second).or_insert_with(create).clone()
     }
 }
 

@@ -3,7 +3,7 @@
 use hone_gpu::parameter;
 use hone_graph::{Attention, CacheFormat, Value};
 
-use super::planner::Planner;
+use super::planner::{Planner, phase};
 use crate::chip::MOST_THREADS;
 use crate::launch::{Binding, PoolKind, words};
 use crate::page_layout::{bits, layer_words};
@@ -56,22 +56,17 @@ impl Planner<'_> {
         for (kind, runs) in
             self.shape.runs[which].into_iter().enumerate().filter(|it| it.1.count > 0)
         {
-            let phase = if kind == 1 {
-                "prefill"
-            } else {
-                ["batch", "decode"][usize::from(runs.rows == 1)]
-            };
             let graph = &self.model.graph;
-            let name = format!("{} {phase}", graph.signature(&graph.all_ops()[self.op], format));
-            let result = (self.at(output), self.rows * output.width);
+            let name = graph.signature(&graph.all_ops()[self.op], format);
+            self.begin_op(format!("{name} {}", phase(runs.rows, kind == 1)), output);
             let is_tiled = kind == 1 && size == attention.head_size;
             let WorkSplit { kernel, queries: together, tile, workgroups } =
                 if is_tiled && self.fits_fragments(size, format) {
-                    self.split_for_fragments(name, result, size, format)
+                    self.split_for_fragments(size, format)
                 } else if is_tiled && self.chip.matrix > 0 {
-                    self.split_for_tiles(name, result, attention)
+                    self.split_for_tiles(attention)
                 } else {
-                    self.split_for_rows(name, result, attention, runs)
+                    self.split_for_rows(attention, runs)
                 };
             let depth = window.map_or(runs.depth, |window| runs.depth.min(window + 64));
             let blocks = (runs.longest * heads / kv_heads).div_ceil(together);
@@ -109,23 +104,15 @@ impl Planner<'_> {
         }
     }
 
-    fn split_for_rows(
-        &mut self,
-        name: String,
-        result: (usize, usize),
-        attention: &Attention,
-        runs: Runs,
-    ) -> WorkSplit {
+    fn split_for_rows(&mut self, attention: &Attention, runs: Runs) -> WorkSplit {
         let (chip, size) = (self.chip, attention.head_size.max(attention.value_size));
-        let parameters = [
+        let [threads, queries, loads, workgroups, arithmetic] = self.tune([
             parameter("threads", 128, &[64, 256]),
             parameter("queries", if chip.is_frugal { 4 } else { 8 }, &[4, 8, 16]),
             parameter("loads", if chip.is_frugal { 1 } else { 4 }, &[1, 2, 4, 8]),
             parameter("workgroups", chip.workgroups, &[64, 128, 256, 512, 1024, 2048]),
             self.arithmetic(attention.cache_format(self.model.format).is_rotated(), 2),
-        ];
-        let [threads, queries, loads, workgroups, arithmetic] =
-            self.begin(name, parameters, None, result);
+        ]);
         let threads = threads.max(size / 4);
         let room = (chip.workgroup_bytes - 16 * threads) / (16 * (size + threads));
         let present = (runs.longest * attention.heads / attention.kv_heads).next_power_of_two();
@@ -135,21 +122,14 @@ impl Planner<'_> {
         WorkSplit { kernel, queries: 4 * fours, tile: threads, workgroups }
     }
 
-    fn split_for_tiles(
-        &mut self,
-        name: String,
-        result: (usize, usize),
-        attention: &Attention,
-    ) -> WorkSplit {
+    fn split_for_tiles(&mut self, attention: &Attention) -> WorkSplit {
         let (chip, size) = (self.chip, attention.head_size);
-        let parameters = [
+        let [queries, mut tile, workgroups, via_halves] = self.tune([
             parameter("queries", if size > 256 { 32 } else { 64 }, &[32, 64, 128]),
             parameter("tokens", if size > 128 { 64 } else { 32 }, &[16, 32, 64]),
             parameter("workgroups", chip.workgroups, &[128, 512, 2048]),
             parameter("via halves", usize::from(chip.converts_slowly), &[0, 1]),
-        ];
-        let [queries, mut tile, workgroups, via_halves] =
-            self.begin(name, parameters, None, result);
+        ]);
         let mut queries = queries.min(self.stage_chip().tile_threads());
         // RDNA 3 holds a matrix of halves in twice NVIDIA's registers, so wide heads would spill.
         let shares_queries = chip.subgroup == 64 && size > 128;
@@ -175,20 +155,13 @@ impl Planner<'_> {
         self.chip.has_fragments() && size <= MOST_FRAGMENT_HEAD && fits
     }
 
-    fn split_for_fragments(
-        &mut self,
-        name: String,
-        result: (usize, usize),
-        size: usize,
-        format: CacheFormat,
-    ) -> WorkSplit {
-        let parameters = [
+    fn split_for_fragments(&mut self, size: usize, format: CacheFormat) -> WorkSplit {
+        let [bands, mut tile, step, workgroups] = self.tune([
             parameter("bands", 2, &[1]),
             parameter("tokens", 64, &[32]),
             parameter("step", 16, &[32]),
             parameter("workgroups", self.chip.workgroups, &[128, 512, 2048]),
-        ];
-        let [bands, mut tile, step, workgroups] = self.begin(name, parameters, None, result);
+        ]);
         // Queries of halves take twice the registers of bytes.
         let bands = bands.min(MOST_FRAGMENT_HEAD * 8 / bits(format.keys()) / size).max(1);
         while staged_bytes(tile, size, format) > self.chip.fragment_bytes(FRAGMENT_WARPS) {

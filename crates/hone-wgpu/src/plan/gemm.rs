@@ -26,7 +26,7 @@ struct Tiling {
 
 impl Planner<'_> {
     pub fn gemm(&mut self, matmul: Matmul) {
-        let Matmul { batch, input, columns, targets, adds, .. } = matmul;
+        let Matmul { batch, input, columns, targets, adds } = matmul;
         let (graph, weights) = (&self.model.graph, &self.model.weights);
         let Tiling { tokens, kernels } = match self.chip.has_fragments() {
             true => self.tile_in_registers(&matmul),
@@ -78,17 +78,14 @@ impl Planner<'_> {
     fn tile_in_workgroup_memory(&mut self, matmul: &Matmul) -> Tiling {
         let (chip, side) = (self.chip, if self.chip.matrix == 16 { 128 } else { 64 });
         let choices: &[usize] = if chip.has(Feature::Matrices) { &[0, 1] } else { &[] };
-        let [most_tokens, mut rows, mut depth, via_halves, matrices] = self.begin_matmul(
-            matmul,
-            [
-                parameter("tokens", side, &[32, 64, 128, 256]),
-                parameter("rows", side, &[64, 128, 256]),
-                parameter("columns", side / 2, &[32, 64]),
-                parameter("via halves", usize::from(chip.converts_slowly), &[0, 1]),
-                // Narrow ones have never been timed, and are known to lose on some of Intel's GPUs.
-                parameter("matrices", usize::from(chip.matrix > 0), choices),
-            ],
-        );
+        let [most_tokens, mut rows, mut depth, via_halves, matrices] = self.tune([
+            parameter("tokens", side, &[32, 64, 128, 256]),
+            parameter("rows", side, &[64, 128, 256]),
+            parameter("columns", side / 2, &[32, 64]),
+            parameter("via halves", usize::from(chip.converts_slowly), &[0, 1]),
+            // Narrow ones have never been timed, and are known to lose on some of Intel's GPUs.
+            parameter("matrices", usize::from(chip.matrix > 0), choices),
+        ]);
         let chip = match self.stage_chip() {
             chip if matrices == 0 => chip.without(Feature::Matrices),
             chip if chip.narrow_matrix > 0 => Chip { matrix: 16, ..chip },
@@ -116,15 +113,12 @@ impl Planner<'_> {
     fn tile_in_registers(&mut self, matmul: &Matmul) -> Tiling {
         let is_routed = matmul.batch.routing.is_some();
         let usual_tokens = if is_routed || self.chip.is_frugal { 96 } else { 128 };
-        let [most_tokens, warps, streams, quads] = self.begin_matmul(
-            matmul,
-            [
-                parameter("tokens", usual_tokens, &[64, 96, 128, 160]),
-                parameter("warps", 8, &[4]),
-                parameter("tiles", 4, &[2, 8]),
-                parameter("quads", 1 + usize::from(is_routed), &[1, 2]),
-            ],
-        );
+        let [most_tokens, warps, streams, quads] = self.tune([
+            parameter("tokens", usual_tokens, &[64, 96, 128, 160]),
+            parameter("warps", 8, &[4]),
+            parameter("tiles", 4, &[2, 8]),
+            parameter("quads", 1 + usize::from(is_routed), &[1, 2]),
+        ]);
         let tokens = self.tile_tokens(matmul, most_tokens);
         let room = self.chip.fragment_bytes(warps) - 8 * tokens - CODEBOOK_BYTES;
         let quads = quads.min(room / (128 * (tokens + 1)));

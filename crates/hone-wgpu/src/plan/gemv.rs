@@ -16,7 +16,7 @@ const OPERATIONS_A_BYTE: usize = 32;
 
 impl Planner<'_> {
     pub fn gemv(&mut self, matmul: Matmul) {
-        let Matmul { batch, input, columns, targets, adds, .. } = matmul;
+        let Matmul { batch, input, columns, targets, adds } = matmul;
         let (graph, weights, chip) = (&self.model.graph, &self.model.weights, self.chip);
         let is_quantised = |it: &Target| Format::of(graph[it.weight].kind()).is_quantised();
         let shares_weights = batch.rows > 1 && batch.routing.is_none();
@@ -27,28 +27,18 @@ impl Planner<'_> {
             4096.. => [256, 2, 4],
             _ => [256, 1, 2],
         };
-        let [arithmetic, pinned, threads, streams, ahead, together] = self.begin_matmul(
-            &matmul,
-            [
-                // Integers round the input, which only a measured gain justifies.
-                self.arithmetic(targets.iter().any(is_quantised), 1).or_try(2),
-                parameter("pinned", 0, &[1]).or_try(1),
-                parameter("threads", if chip.is_frugal { 64 } else { 128 }, &[64, 128, 256, 512])
-                    .or_try(threads),
-                parameter("tiles", 2, &[1, 4]).or_try(streams),
-                parameter(
-                    "runs ahead",
-                    if shares_weights || chip.is_frugal { 1 } else { 2 },
-                    &[1, 2, 4, 8],
-                )
-                .or_try(ahead),
-                parameter(
-                    "tokens",
-                    if shares_weights && !chip.is_frugal { 4 } else { 1 },
-                    if shares_weights { &[2, 4, 8] } else { &[] },
-                ),
-            ],
-        );
+        let usual_threads = if chip.is_frugal { 64 } else { 128 };
+        let usual_ahead = if shares_weights || chip.is_frugal { 1 } else { 2 };
+        let usual_tokens = if shares_weights && !chip.is_frugal { 4 } else { 1 };
+        let [arithmetic, pinned, threads, streams, ahead, together] = self.tune([
+            // Integers round the input, which only a measured gain justifies.
+            self.arithmetic(targets.iter().any(is_quantised), 1).or_try(2),
+            parameter("pinned", 0, &[1]).or_try(1),
+            parameter("threads", usual_threads, &[64, 128, 256, 512]).or_try(threads),
+            parameter("tiles", 2, &[1, 4]).or_try(streams),
+            parameter("runs ahead", usual_ahead, &[1, 2, 4, 8]).or_try(ahead),
+            parameter("tokens", usual_tokens, if shares_weights { &[2, 4, 8] } else { &[] }),
+        ]);
         // A setting that does not suit the shape or the chip becomes the nearest that does.
         let streams =
             if targets.iter().any(|it| it.gate().is_some()) { streams.max(2) } else { streams };

@@ -63,11 +63,17 @@ impl Planner<'_> {
         };
         let name =
             format!("{what} {columns}x{height} {kinds} {}", phase(batch.rows, batch.is_tiled));
+        let Target { weight, output, .. } = targets[0];
+        self.begin(
+            name,
+            Some(cost),
+            (output, batch.tokens() / batch.mixed() * weights[weight].height),
+        );
         let is_biased = |it: &Target| graph.bias(it.weight).is_some();
         let before_bias =
             |it: &Target| Target { activation: it.activation.filter(|_| !is_biased(it)), ..*it };
         let unbiased = Vec::from_iter(targets.iter().map(before_bias));
-        let matmul = Matmul { name, cost, batch, input, columns, targets: &unbiased, adds };
+        let matmul = Matmul { batch, input, columns, targets: &unbiased, adds };
         if batch.is_tiled {
             self.gemm(matmul)
         } else {

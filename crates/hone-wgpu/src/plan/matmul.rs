@@ -1,7 +1,7 @@
 //! What describes a matmul, to GEMV and GEMM alike.
 
 use hone_gpu::{ParameterSpec, parameter};
-use hone_graph::{Activation, Cost, Norm, Weight};
+use hone_graph::{Activation, Norm, Weight};
 
 use super::planner::{MOST_GEMV_ROWS, Planner, Sorting};
 use crate::shaders::Variant;
@@ -92,10 +92,9 @@ impl Target {
     }
 }
 
-/// A stage that is yet to be opened.
+/// What the open stage computes.
+#[derive(Clone, Copy)]
 pub struct Matmul<'a> {
-    pub name: String,
-    pub cost: Cost,
     pub batch: Batch,
     pub input: Input,
     pub columns: usize,
@@ -104,17 +103,6 @@ pub struct Matmul<'a> {
 }
 
 impl Planner<'_> {
-    pub fn begin_matmul<const N: usize>(
-        &mut self,
-        it: &Matmul,
-        parameters: [ParameterSpec; N],
-    ) -> [usize; N] {
-        let Target { weight, output, .. } = it.targets[0];
-        let rows = it.batch.tokens() / it.batch.mixed();
-        let result = (output, rows * self.model.weights[weight].height);
-        self.begin(it.name.clone(), parameters, Some(it.cost), result)
-    }
-
     /// How bytes are multiplied: 0 as floats, 1 as floats made by way of halves, 2 as integers.
     /// `guess` is the default for a chip that converts slowly.
     pub fn arithmetic(&self, has_bytes: bool, guess: usize) -> ParameterSpec {

@@ -57,16 +57,20 @@ pub fn phase(rows: usize, is_tiled: bool) -> &'static str {
 }
 
 impl Planner<'_> {
-    pub fn begin<const N: usize>(
-        &mut self,
-        name: String,
-        parameters: [ParameterSpec; N],
-        cost: Option<Cost>,
-        result: (Address, usize),
-    ) -> [usize; N] {
-        let values = self.walk.begin(name, parameters, cost, result);
+    pub fn begin(&mut self, name: String, cost: Option<Cost>, result: (Address, usize)) {
+        self.walk.begin(name, [], cost, result);
         self.subgroup = 0;
-        if N > 0 && self.chip.chooses_subgroups {
+    }
+
+    /// Opens a stage that bears the whole op's cost, and writes its `output`.
+    pub fn begin_op(&mut self, name: String, output: Value) {
+        self.begin(name, None, (self.at(output), self.rows * output.width));
+    }
+
+    /// Gives the open stage its parameters, and returns their values.
+    pub fn tune<const N: usize>(&mut self, parameters: [ParameterSpec; N]) -> [usize; N] {
+        let values = parameters.map(|it| self.walk.add_parameter(it));
+        if self.chip.chooses_subgroups {
             let sizes = [self.chip.smallest_subgroup, self.chip.subgroup];
             let [first, last] = sizes.map(|size| size.ilog2() as usize - 3);
             let sizes = &SUBGROUP_SIZES[first..=last];
@@ -78,7 +82,7 @@ impl Planner<'_> {
     /// Opens a stage that has nothing to tune, and whose cost is mostly that of being launched.
     pub fn begin_plain(&mut self, name: &str) {
         let name = format!("{name} {}", phase(self.rows, self.rows > MOST_GEMV_ROWS));
-        self.begin(name, [], Some(Cost::default()), (0, 0));
+        self.begin(name, Some(Cost::default()), (0, 0));
     }
 
     pub fn push(&mut self, launch: Launch) {

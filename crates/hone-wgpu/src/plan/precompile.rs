@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use hone_tune::candidates;
 use hone_gpu::{Result, launches, sweep};
-use hone_graph::{CacheFormat, DeviceError, Graph, MAX_OUTPUTS, Workload, random_step, whole_scratch_limit};
+use hone_graph::{
+    CacheFormat, DeviceError, Graph, MAX_OUTPUTS, Workload, random_step, whole_scratch_limit,
+};
+use hone_tune::candidates;
 
 use super::ops::Plan;
 use crate::adapter_kind::AdapterKind;
@@ -22,7 +24,8 @@ impl Model {
     pub fn fit(graph: Graph, format: CacheFormat, chip: Chip, memory: usize) -> Result<Self> {
         let rows = graph.encoder_rows().unwrap_or(chip.most_rows);
         let mut model = Self::lay_out(graph.with_padded_heads().into_owned(), format, chip, rows);
-        let modest = whole_scratch_limit(memory.saturating_sub(model.weights.bytes())).min(chip.binding_bytes);
+        let modest = whole_scratch_limit(memory.saturating_sub(model.weights.bytes()))
+            .min(chip.binding_bytes);
         loop {
             let plans = model.shapes(model.max_rows, 0).map(|shape| model.plan_entry(shape));
             model.scratch_words = plans.map(|plan| plan.scratch_words).max().unwrap_or(0);

@@ -89,10 +89,9 @@ impl Planner<'_> {
     /// Without the norm and the gate.
     fn long_delta_net(&mut self, heads: Heads, parameters: Vec<u32>, output: Value) -> Vec<Launch> {
         let Heads { count, key: size, .. } = heads;
-        let name = format!("{} long prefill", self.signature());
-        let setting = [parameter("threads", 128, &[64, 256]), parameter("rows", 16, &[8])];
+        self.begin_op(format!("{} long prefill", self.signature()), output);
         let [threads, chunk] =
-            self.begin(name, setting, None, (self.at(output), self.rows * output.width));
+            self.tune([parameter("threads", 128, &[64, 256]), parameter("rows", 16, &[8])]);
         let (records, spans) =
             (self.temporaries.take(self.rows * count * (3 * size + 4)), self.shape.spans);
         let short = self.scan_kernel(heads, true, [2, RECORD_ROWS]).with("LONG_ROWS", LONG_ROWS);
@@ -114,9 +113,8 @@ impl Planner<'_> {
 
     fn delta_row(&mut self, heads: Heads, parameters: Vec<u32>, output: Value) -> Launch {
         let Heads { count, key: size, .. } = heads;
-        let name = format!("{} one row", self.signature());
-        let result = (self.at(output), self.rows * output.width);
-        let [threads] = self.begin(name, [parameter("threads", 512, &[128, 256])], None, result);
+        self.begin_op(format!("{} one row", self.signature()), output);
+        let [threads] = self.tune([parameter("threads", 512, &[128, 256])]);
         let kernel = self.kernel("delta_row").with("THREADS", threads.min(size * size / 16));
         let parameters = in_quads(&parameters, self.at(output));
         kernel.with("SIZE", size).launch([count, self.shape.spans, 1], parameters)
@@ -138,17 +136,11 @@ impl Planner<'_> {
         let Heads { count, key, value, .. } = heads;
         let is_single = self.shape.longest_span == 1 && !self.chip.is_frugal;
         let phase = if is_single { "decode" } else { "prefill" };
-        let name = format!("{} {phase}", self.signature());
-        let setting = [
+        self.begin_op(format!("{} {phase}", self.signature()), output);
+        let [parts, chunk] = self.tune([
             parameter("parts", if value > 64 { 2 } else { 4 }, &[2, 4]),
-            parameter(
-                "rows",
-                if is_single { 1 } else { 8 },
-                if is_single { &[] } else { &[4, 16] },
-            ),
-        ];
-        let result = (self.at(output), self.rows * output.width);
-        let [parts, chunk] = self.begin(name, setting, None, result);
+            if is_single { parameter("rows", 1, &[]) } else { parameter("rows", 8, &[4, 16]) },
+        ]);
         let parts = parts.min(1 << (MOST_THREADS / value).ilog2());
         let room = (self.chip.workgroup_bytes - 16 * value * parts) / (8 * (key + value) + 180);
         self.scan_kernel(heads, is_delta, [parts, chunk.min(room)])

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hone_gpu::Backend;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Output, Span, Step, Workload};
 use hone_testkit::{Random, relative_error};
@@ -103,7 +104,7 @@ pub fn check_value(chip: impl Fn(Chip) -> Chip, name: &str, value: u32) {
     let error = errors.fold(0.0, f64::max);
     println!("{changed} kernels: off by at most {error:.4}");
     assert!(changed > 0 && error < 5e-2);
-    assert_eq!(gpu.given_up(), []);
+    assert_eq!(gpu.backend.given_up(), []);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use hone_gpu::Backend;
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device};
 use hone_testkit::{Random, logits, relative_error};
@@ -50,8 +51,8 @@ fn given_up_by(faulty: Adapter) -> Vec<String> {
     for (actual, expected) in play(&mut gpu).iter().zip(&*EXPECTED) {
         assert!(relative_error(actual, expected) < 0.1);
     }
-    assert!(gpu.given_up().iter().all(|it| !it.why.is_empty()));
-    gpu.given_up().into_iter().map(|it| it.what).collect()
+    assert!(gpu.backend.given_up().iter().all(|it| !it.why.is_empty()));
+    gpu.backend.given_up().into_iter().map(|it| it.what).collect()
 }
 
 /// The kernels with `sign` in their source fail.

@@ -1,7 +1,7 @@
 //! The GPU beside the processor, and the GPU taken twice.
 
-use hone_graph::Part;
 use hone_cpu::{Cpu, Options};
+use hone_graph::Part;
 use hone_testkit::split::{self, Cut};
 
 #[test]

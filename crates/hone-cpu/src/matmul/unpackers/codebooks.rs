@@ -3,7 +3,7 @@
 use hone_weights::TensorType;
 use hone_weights::codebooks::{FP4, IQ3_GRID, IQ4};
 
-use super::{Blocks, Codes, Unpacker, blocks, field, lone_factor, nibbles, number, spread_bits};
+use super::{Blocks, Codes, Unpacker, blocks, field, nibbles, number, spread_bits};
 use crate::simd::Simd;
 
 pub struct Iq4Nl;
@@ -28,11 +28,6 @@ const fn raised(codebook: [i8; 16], offset: i32) -> [u8; 16] {
 
 impl Unpacker for Iq4Nl {
     const BLOCKS: Blocks = blocks(TensorType::Iq4Nl, 32, Codes::Signed);
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        lone_factor(s, block)
-    }
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
@@ -64,11 +59,6 @@ impl Unpacker for Iq4Xs {
 
 impl Unpacker for Iq3S {
     const BLOCKS: Blocks = blocks(TensorType::Iq3S, 32, Codes::Offset(IQ3_OFFSET));
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        lone_factor(s, block)
-    }
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {

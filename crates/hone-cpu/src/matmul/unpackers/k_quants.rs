@@ -2,7 +2,7 @@
 
 use hone_weights::TensorType;
 
-use super::{Blocks, Codes, Unpacker, blocks, field, lone_factor, number, top_field};
+use super::{Blocks, Codes, Unpacker, blocks, field, number, top_field};
 use crate::simd::Simd;
 
 pub struct Q3K;
@@ -13,11 +13,6 @@ pub struct Q6K;
 impl Unpacker for Q3K {
     const BLOCKS: Blocks =
         Blocks { lone_last: true, ..blocks(TensorType::Q3K, 16, Codes::Offset(4)) };
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        lone_factor(s, block)
-    }
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
@@ -52,11 +47,6 @@ impl Unpacker for Q4K {
     const BLOCKS: Blocks = blocks(TensorType::Q4K, 32, Codes::WithMinimums);
 
     #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        s.half_pairs(s.line(block, 0))
-    }
-
-    #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
         field(s, s.line(block, 4 + run / 2 * 8 + quad), run % 2 * 4, 4)
     }
@@ -75,11 +65,6 @@ impl Unpacker for Q4K {
 /// Five bits overflow a run of 32, so each group is two runs.
 impl Unpacker for Q5K {
     const BLOCKS: Blocks = blocks(TensorType::Q5K, 16, Codes::WithMinimums);
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        Q4K::factors(s, block)
-    }
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
@@ -102,11 +87,6 @@ impl Unpacker for Q5K {
 impl Unpacker for Q6K {
     const BLOCKS: Blocks =
         Blocks { lone_last: true, ..blocks(TensorType::Q6K, 16, Codes::Offset(32)) };
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        lone_factor(s, block)
-    }
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {

@@ -2,7 +2,7 @@
 
 use hone_weights::TensorType;
 
-use super::{Blocks, Codes, Unpacker, blocks, lone_factor, nibbles, spread_bits};
+use super::{Blocks, Codes, Unpacker, blocks, nibbles, spread_bits};
 use crate::simd::Simd;
 
 pub struct Q8_0;
@@ -22,11 +22,6 @@ impl Unpacker for Q8_0 {
     const BLOCKS: Blocks = blocks(TensorType::Q8_0, 32, Codes::Signed);
 
     #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        lone_factor(s, block)
-    }
-
-    #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
         s.line(block, quad)
     }
@@ -34,11 +29,6 @@ impl Unpacker for Q8_0 {
 
 impl Unpacker for Q4_0 {
     const BLOCKS: Blocks = blocks(TensorType::Q4_0, 32, Codes::Offset(8));
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        lone_factor(s, block)
-    }
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
@@ -50,11 +40,6 @@ impl Unpacker for Q5_0 {
     const BLOCKS: Blocks = blocks(TensorType::Q5_0, 32, Codes::Offset(16));
 
     #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        lone_factor(s, block)
-    }
-
-    #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
         five_bits(s, block, 0, quad)
     }
@@ -62,11 +47,6 @@ impl Unpacker for Q5_0 {
 
 impl Unpacker for Q4_1 {
     const BLOCKS: Blocks = blocks(TensorType::Q4_1, 32, Codes::WithMinimums);
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        s.half_pairs(s.line(block, 0))
-    }
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
@@ -83,11 +63,6 @@ impl Unpacker for Q4_1 {
 /// Five bits overflow a run of 32, so a block is two runs.
 impl Unpacker for Q5_1 {
     const BLOCKS: Blocks = blocks(TensorType::Q5_1, 16, Codes::WithMinimums);
-
-    #[inline(always)]
-    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-        Q4_1::factors(s, block)
-    }
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {

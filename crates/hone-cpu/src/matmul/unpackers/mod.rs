@@ -86,8 +86,3 @@ fn spread_bits<S: Simd>(s: S, line: S::I, quad: usize) -> S::I {
     let bits = s.or(bits, s.shift_left(bits, 7));
     field(s, s.or(bits, s.shift_left(bits, 14)), 0, 1)
 }
-
-#[inline(always)]
-fn lone_factor<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
-    (s.load_halves(block.last_chunk().expect("a whole block")), s.splat(0.0))
-}

@@ -4,6 +4,11 @@
 //! each dispatch wait for all earlier work, and cannot reach the elements of a matrix.
 #![allow(unsafe_code)]
 
+mod explicit_layout;
+mod narrow_matrices;
+pub mod spirv;
+mod spirv_instruction;
+
 use std::sync::Arc;
 
 use ash::{ext, vk};
@@ -11,8 +16,7 @@ use naga::valid::Capabilities;
 use wgpu::hal::api::Vulkan as Api;
 use wgpu::hal::vulkan::CreateDeviceCallbackArgs;
 
-use super::interface::{Dispatch, Dispatcher, Group, Handle, opened};
-use super::spirv;
+use super::interface::{Dispatch, Dispatcher, Group, Handle, Opened, opened};
 use crate::chip::{MOST_THREADS, NVIDIA};
 use crate::launch::PARAMETER_BYTES;
 use crate::shaders::Variant;
@@ -21,7 +25,7 @@ const COMPUTE: vk::ShaderStageFlags = vk::ShaderStageFlags::COMPUTE;
 const BIND_POINT: vk::PipelineBindPoint = vk::PipelineBindPoint::COMPUTE;
 const STORAGE: vk::DescriptorType = vk::DescriptorType::STORAGE_BUFFER;
 
-pub struct Vulkan {
+struct Vulkan {
     device: Arc<Device>,
     capabilities: Capabilities,
     can_skip_bounds_checks: bool,
@@ -45,11 +49,12 @@ struct Objects {
     buffers: Vec<wgpu::Buffer>,
 }
 
-/// `None` if the driver is too old for this, or refuses.
-pub fn open(
+/// `None` if the driver is too old for this, or refuses. Also tells whether a kernel of any size
+/// may ask for any of the adapter's subgroup sizes.
+pub fn open_natively(
     adapter: &wgpu::Adapter,
     descriptor: &wgpu::DeviceDescriptor,
-) -> Option<(wgpu::Device, wgpu::Queue, Vulkan)> {
+) -> Option<(Opened, bool)> {
     // SAFETY: the adapter keeps its handles alive, and none is destroyed here.
     let native = unsafe { adapter.as_hal::<Api>() }?;
     let (instance, properties) = (native.shared_instance(), native.physical_device_capabilities());
@@ -64,10 +69,13 @@ pub fn open(
     if properties.supports_extension(ext::pipeline_robustness::NAME) {
         features = features.push_next(&mut robustness);
     }
-    // SAFETY: as above, and the chain holds only what this driver knows.
+    let mut control = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
+    let mut limits = vk::PhysicalDeviceProperties2::default().push_next(&mut control);
+    // SAFETY: as above, and the chains hold only what this driver knows.
     unsafe {
         let device = native.raw_physical_device();
         instance.raw_instance().get_physical_device_features2(device, &mut features);
+        instance.raw_instance().get_physical_device_properties2(device, &mut limits);
     }
     if integers.shader_int8 == vk::FALSE {
         return None;
@@ -103,22 +111,11 @@ pub fn open(
     let has_matrices = has(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
     capabilities.set(Capabilities::COOPERATIVE_MATRIX, has_matrices);
     let shared = Arc::new(Device { raw, _owner: device.clone() });
-    Some((device, queue, Vulkan { device: shared, capabilities, can_skip_bounds_checks }))
-}
-
-/// Whether a kernel of any size may ask for any of the adapter's subgroup sizes.
-pub fn can_choose_subgroups(adapter: &wgpu::Adapter) -> bool {
-    let mut control = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
-    // SAFETY: the adapter keeps its handles alive, and it has been opened as one of Vulkan 1.3.
-    unsafe {
-        let Some(native) = adapter.as_hal::<Api>() else { return false };
-        let mut asked = vk::PhysicalDeviceProperties2::default().push_next(&mut control);
-        let instance = native.shared_instance().raw_instance();
-        instance.get_physical_device_properties2(native.raw_physical_device(), &mut asked);
-    }
+    let vulkan = Vulkan { device: shared, capabilities, can_skip_bounds_checks };
     let most_threads =
         control.max_compute_workgroup_subgroups.saturating_mul(control.min_subgroup_size);
-    control.required_subgroup_size_stages.contains(COMPUTE) && most_threads as usize >= MOST_THREADS
+    let can_ask = control.required_subgroup_size_stages.contains(COMPUTE);
+    Some(((device, queue, Box::new(vulkan)), can_ask && most_threads as usize >= MOST_THREADS))
 }
 
 impl Vulkan {
