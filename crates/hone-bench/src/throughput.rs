@@ -13,7 +13,7 @@ use hone_engine::{Engine, Event, Request, Sampler};
 use hone_graph::{Workload, noise_page};
 use hone_loader::{Plan, SpeedRecorder};
 use hone_messages::{Error, Result, Size, note, printer};
-use hone_placement::{Phase, SpeedSample};
+use hone_recommend::{Phase, SpeedSample};
 use hone_settings::{LoadSettings, token_count};
 use serde_json::json;
 

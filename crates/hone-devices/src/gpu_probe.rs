@@ -144,7 +144,8 @@ fn unreported_gpus(bus: &Path, told: &str, has_cuda: bool) -> Vec<UnusedGpu> {
     fs::read_dir(bus).into_iter().flatten().flatten().filter_map(describe).collect()
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(target_os = "linux")]
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -5,9 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use hone_messages::Result;
-use hone_placement::{
-    AGENT_CONTEXT, Hardware, Measurements, Preference, Recommender, Requirements, UnusedGpu,
-};
+use hone_placement::{AGENT_CONTEXT, Hardware, UnusedGpu};
+use hone_recommend::{Measurements, Preference, Recommender, Requirements};
 use hone_settings::LoadSettings;
 use hone_store::json_cache;
 

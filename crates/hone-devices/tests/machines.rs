@@ -6,8 +6,9 @@ use hone_catalog::{catalog, look_up};
 use hone_devices::{HostMemory, cuda_free_memory, wgpu_device};
 use hone_placement::{
     AGENT_CONTEXT, Backend, DeviceMemory, DeviceProfile, DeviceSet, Footprint, Hardware, Layout,
-    Limits, Preference, Recommender, Requirements,
+    Limits,
 };
+use hone_recommend::{Preference, Recommender, Requirements};
 use hone_wgpu::{AdapterKind, Heap, Memory};
 use serde::Deserialize;
 use serde_json::json;

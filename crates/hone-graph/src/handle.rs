@@ -20,7 +20,7 @@ impl Default for Entry {
 }
 
 /// An activation: one f32 vector for each row of a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     pub(crate) id: usize,
     pub width: usize,

@@ -126,7 +126,7 @@ impl Sampling {
 }
 
 impl Penalties {
-    pub(crate) fn count(&mut self, token: u32) {
+    pub fn count(&mut self, token: u32) {
         match self.counts.iter_mut().find(|(known, _)| *known == token) {
             Some((_, count)) => *count += 1,
             None => self.counts.push((token, 1)),

@@ -7,9 +7,9 @@ use hone_graph::{CacheFormat, Graph};
 use hone_messages::{Error, Result, note};
 use hone_models::Checkpoint;
 use hone_placement::{
-    AGENT_CONTEXT, Assessment, Backend, DeviceMemory, DeviceSet, DeviceShare, Footprint, Layout,
-    Recommender, Requirements,
+    AGENT_CONTEXT, Backend, DeviceMemory, DeviceSet, DeviceShare, Footprint, Layout,
 };
+use hone_recommend::{Assessment, Recommender, Requirements};
 use hone_settings::{Config, KvChoice, LoadSettings};
 use hone_store::{Model, Modelfile};
 

@@ -2,7 +2,8 @@
 
 use hone_devices::{cpu_probe, profile};
 use hone_engine::{Event, Summary};
-use hone_placement::{Layout, Phase, SpeedSample};
+use hone_placement::Layout;
+use hone_recommend::{Phase, SpeedSample};
 use hone_settings::LoadSettings;
 use parking_lot::Mutex;
 

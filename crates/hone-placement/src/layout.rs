@@ -7,6 +7,8 @@ use serde::Serialize;
 use crate::estimate::memory::WINDOW_STEP;
 use crate::{Backend, DeviceMemory, DeviceSet, MemoryNeeds};
 
+/// The window that an agent needs to work well.
+pub const AGENT_CONTEXT: usize = 65_536;
 /// A split fills its GPUs with weights, so it keeps room for this many states and snapshots.
 const STATES: usize = 6;
 /// A GPU holds only a running state, and the snapshots of a step until it is collected.

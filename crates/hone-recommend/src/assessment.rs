@@ -1,12 +1,11 @@
 //! How one model would do on one machine.
 
+use hone_placement::{AGENT_CONTEXT, Backend, DeviceSet, Footprint, Hardware, Layout};
 use serde::Serialize;
 
-use crate::estimate::speed::SpeedModel;
-use crate::{Backend, DeviceSet, Footprint, Hardware, Layout, Measurements, Phase, Preference};
+use crate::speed::SpeedModel;
+use crate::{Measurements, Phase, Preference};
 
-/// The window that an agent needs to work well.
-pub const AGENT_CONTEXT: usize = 65_536;
 /// An agent's system text and tools.
 pub const FIRST_PROMPT_TOKENS: usize = 13_000;
 const SHORT_DEPTH: usize = 512;

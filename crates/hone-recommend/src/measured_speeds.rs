@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use hone_placement::Layout;
 use serde::{Deserialize, Serialize};
-
-use crate::Layout;
 
 /// By layout and stored id.
 #[derive(Default, Serialize, Deserialize)]

@@ -4,9 +4,10 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use hone_catalog::{Entry, INDEX, Quant, Score, catalog};
+use hone_placement::{Footprint, Shape};
 use serde::Serialize;
 
-use crate::{Assessment, Footprint, Recommender, Shape};
+use crate::{Assessment, Recommender};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Recommendations {

@@ -1,8 +1,8 @@
 //! A step's time: each stage's traffic and arithmetic, at the rates of the device's kernels.
 
-use super::footprint::{Kind, Stage};
-use crate::{
-    AttentionRates, Backend, DeviceProfile, DeviceShare, Footprint, Hardware, Layout, Rates,
+use hone_placement::{
+    AttentionRates, Backend, DeviceProfile, DeviceShare, Footprint, Hardware, Kind, Layout, Rates,
+    Stage,
 };
 
 /// What is taken to be alike on all devices of a back end. `docs/recommend.md` says on which
@@ -60,26 +60,22 @@ pub struct SpeedModel<'a> {
     devices: Vec<&'a DeviceProfile>,
 }
 
-impl Rates {
-    /// For a device of which only the limits are known.
-    fn typical(device: &DeviceProfile) -> Self {
-        let (bytes, operations, [byte_attention, float_attention]) = match device.backend {
-            Backend::Cpu => (0.9, [0.12, 0.35, 0.45], [(0.25, 0.25), (0.08, 0.1)]),
-            Backend::Cuda => (0.95, [0.55; 3], [(0.55, 0.55); 2]),
-            // Guesses, until such a device has been timed.
-            Backend::Vulkan | Backend::Metal => (0.7, [0.25; 3], [(0.15, 0.2); 2]),
-        };
-        let of_limit = |share: f64| share * device.operations_per_second;
-        let attention = |(decode, prefill)| AttentionRates {
-            decode: of_limit(decode),
-            prefill: of_limit(prefill),
-        };
-        Self {
-            bytes: bytes * device.bytes_per_second,
-            operations: operations.map(of_limit),
-            byte_attention: attention(byte_attention),
-            float_attention: attention(float_attention),
-        }
+/// For a device of which only the limits are known.
+fn typical_rates(device: &DeviceProfile) -> Rates {
+    let (bytes, operations, [byte_attention, float_attention]) = match device.backend {
+        Backend::Cpu => (0.9, [0.12, 0.35, 0.45], [(0.25, 0.25), (0.08, 0.1)]),
+        Backend::Cuda => (0.95, [0.55; 3], [(0.55, 0.55); 2]),
+        // Guesses, until such a device has been timed.
+        Backend::Vulkan | Backend::Metal => (0.7, [0.25; 3], [(0.15, 0.2); 2]),
+    };
+    let of_limit = |share: f64| share * device.operations_per_second;
+    let attention =
+        |(decode, prefill)| AttentionRates { decode: of_limit(decode), prefill: of_limit(prefill) };
+    Rates {
+        bytes: bytes * device.bytes_per_second,
+        operations: operations.map(of_limit),
+        byte_attention: attention(byte_attention),
+        float_attention: attention(float_attention),
     }
 }
 
@@ -118,7 +114,7 @@ impl<'a> SpeedModel<'a> {
         let kept = |share: &DeviceShare| if rows == outputs { share.cached_ffns(depth) } else { 0 };
         let all_kept: usize = self.layout.shares.iter().map(kept).sum();
         let seconds = |stage: &Stage| {
-            let on = |device, rows| self.model.stage_seconds(device, stage, rows, depth);
+            let on = |device, rows| stage_seconds(self.model, device, stage, rows, depth);
             if stage.outputs_only {
                 return if outputs > 0 { on(self.main(), outputs) } else { 0.0 };
             }
@@ -146,56 +142,48 @@ impl<'a> SpeedModel<'a> {
     }
 }
 
-impl Footprint {
-    fn stage_seconds(
-        &self,
-        device: &DeviceProfile,
-        stage: &Stage,
-        rows: usize,
-        depth: usize,
-    ) -> f64 {
-        let (rates, constants) =
-            (device.rates.unwrap_or_else(|| Rates::typical(device)), constants(device));
-        let context = stage.bytes_by_depth.at(depth) - stage.bytes_by_depth.at(0);
-        let reading = (stage.bytes_by_rows.at(rows) + context) as f64 / rates.bytes;
-        let operations = rows as f64 * stage.operations_by_depth.at(depth + rows / 2) as f64;
-        let shares = self.parameters_by_block.map(|it| it as f64 / self.shape.parameters as f64);
-        let multiplying =
-            operations * shares.iter().zip(rates.operations).map(|(a, b)| a / b).sum::<f64>();
-        // A matmul reads its next weights while it multiplies.
-        let work = match stage.kind {
-            Kind::Matmul => reading.max(multiplying),
-            Kind::Experts => {
-                let reading = reading / constants.expert_bytes;
-                if rows == 1 {
-                    reading
-                } else {
-                    reading + multiplying / constants.expert_operations
+fn stage_seconds(
+    model: &Footprint,
+    device: &DeviceProfile,
+    stage: &Stage,
+    rows: usize,
+    depth: usize,
+) -> f64 {
+    let (rates, constants) =
+        (device.rates.unwrap_or_else(|| typical_rates(device)), constants(device));
+    let context = stage.bytes_by_depth.at(depth) - stage.bytes_by_depth.at(0);
+    let reading = (stage.bytes_by_rows.at(rows) + context) as f64 / rates.bytes;
+    let operations = rows as f64 * stage.operations_by_depth.at(depth + rows / 2) as f64;
+    let shares = model.parameters_by_block.map(|it| it as f64 / model.shape.parameters as f64);
+    let multiplying =
+        operations * shares.iter().zip(rates.operations).map(|(a, b)| a / b).sum::<f64>();
+    // A matmul reads its next weights while it multiplies.
+    let work = match stage.kind {
+        Kind::Matmul => reading.max(multiplying),
+        Kind::Experts => {
+            let reading = reading / constants.expert_bytes;
+            if rows == 1 { reading } else { reading + multiplying / constants.expert_operations }
+        }
+        Kind::Attention => {
+            let rates =
+                if model.float_cache { rates.float_attention } else { rates.byte_attention };
+            let burden = |head_size: usize| 1.0 + constants.softmax_elements / head_size as f64;
+            let burden = burden(model.head_size) / burden(AttentionRates::HEAD_SIZE);
+            let rate = match (rows, model.float_cache) {
+                (1, _) => rates.decode,
+                (_, false) => rates.prefill,
+                _ => {
+                    let width = model.head_size as f64 / AttentionRates::HEAD_SIZE as f64;
+                    rates.prefill / width.max(1.0).powf(constants.wide_head_exponent)
                 }
-            }
-            Kind::Attention => {
-                let rates =
-                    if self.float_cache { rates.float_attention } else { rates.byte_attention };
-                let burden = |head_size: usize| 1.0 + constants.softmax_elements / head_size as f64;
-                let burden = burden(self.head_size) / burden(AttentionRates::HEAD_SIZE);
-                let rate = match (rows, self.float_cache) {
-                    (1, _) => rates.decode,
-                    (_, false) => rates.prefill,
-                    _ => {
-                        let width = self.head_size as f64 / AttentionRates::HEAD_SIZE as f64;
-                        rates.prefill / width.max(1.0).powf(constants.wide_head_exponent)
-                    }
-                };
-                reading / constants.cache_bytes + burden * operations / rate
-            }
-            Kind::Other => {
-                reading + operations / (constants.other_operations * rates.operations[2])
-            }
-        };
-        let waits = device.backend != Backend::Cpu && !device.overlaps_kernels;
-        let call = if waits { UNOVERLAPPED_CALL_SECONDS } else { constants.call_seconds };
-        work + stage.calls as f64 * call
-    }
+            };
+            reading / constants.cache_bytes + burden * operations / rate
+        }
+        Kind::Other => reading + operations / (constants.other_operations * rates.operations[2]),
+    };
+    let waits = device.backend != Backend::Cpu && !device.overlaps_kernels;
+    let call = if waits { UNOVERLAPPED_CALL_SECONDS } else { constants.call_seconds };
+    work + stage.calls as f64 * call
 }
 
 fn constants(device: &DeviceProfile) -> &'static FittedConstants {

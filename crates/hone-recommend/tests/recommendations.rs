@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use hone_catalog::{catalog, look_up};
-use hone_placement::{
-    Footprint, Hardware, Limits, Measurements, Preference, QuantChoice, Recommendations,
-    Recommender, Requirements,
+use hone_placement::{Footprint, Hardware, Limits};
+use hone_recommend::{
+    Measurements, Preference, QuantChoice, Recommendations, Recommender, Requirements,
 };
 use serde_json::{Value, json};
 

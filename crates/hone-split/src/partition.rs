@@ -130,17 +130,17 @@ fn turns_of(
     owners: &[usize],
     members: &[Vec<usize>],
 ) -> Vec<Turn> {
-    let (mut turns, mut holders) = (Vec::new(), HashMap::<usize, Vec<usize>>::new());
+    let (mut turns, mut holders) = (Vec::new(), HashMap::<Value, Vec<usize>>::new());
     for at in entry {
         let (op, owner) = (&graph.all_ops()[at], owners[at]);
         for value in op.values() {
-            let holders = holders.entry(value.id).or_insert_with(|| vec![owner]);
+            let holders = holders.entry(value).or_insert_with(|| vec![owner]);
             if !holders.contains(&owner) {
                 turns.push(Turn::Carry { value, from: holders[0], to: owner });
                 holders.push(owner);
             }
         }
-        holders.extend(op.residual().map(|changed| (changed.id, vec![owner])));
+        holders.extend(op.residual().map(|changed| (changed, vec![owner])));
         let own = members[owner].iter().position(|&it| it == at).expect("its owner has it");
         match turns.last_mut() {
             Some(Turn::Run { part, ops }) if (*part, ops.end) == (owner, own) => ops.end += 1,

@@ -21,11 +21,11 @@ pub struct Footprint {
     pub weight_bytes: usize,
     pub needs: MemoryNeeds,
     /// Whether attention multiplies floats, and not bytes.
-    pub(crate) float_cache: bool,
-    pub(crate) head_size: usize,
+    pub float_cache: bool,
+    pub head_size: usize,
     /// The parameters in plain floats, in blocks of 32 and in larger blocks.
-    pub(crate) parameters_by_block: [usize; 3],
-    pub(crate) stages: Vec<Stage>,
+    pub parameters_by_block: [usize; 3],
+    pub stages: Vec<Stage>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ pub struct Shape {
 
 /// The ops that run at one rate, together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stage {
+pub struct Stage {
     pub kind: Kind,
     /// They run only on the rows whose logits are wanted.
     pub outputs_only: bool,
@@ -58,7 +58,7 @@ pub(crate) struct Stage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Kind {
+pub enum Kind {
     Matmul,
     Experts,
     Attention,

@@ -10,9 +10,10 @@ use hone_catalog::{INDEX, Score, look_up};
 use hone_devices::{profile, read_footprint};
 use hone_loader::layout_text;
 use hone_messages::{Error, Result, Size, note, printer};
-use hone_placement::{
-    Assessment, DeviceList, FIRST_PROMPT_TOKENS, Figure, Footprint, Hardware, Measurements,
-    Preference, Recommendation, Recommendations, Recommender,
+use hone_placement::{DeviceList, Footprint, Hardware};
+use hone_recommend::{
+    Assessment, FIRST_PROMPT_TOKENS, Figure, Measurements, Preference, Recommendation,
+    Recommendations, Recommender,
 };
 use hone_settings::{Config, LoadSettings, store, token_count};
 use hone_store::Store;

@@ -11,7 +11,7 @@ use std::num::NonZero;
 use hone_devices::profile;
 use hone_host::WorkerStatus;
 use hone_messages::{Error, Result};
-use hone_placement::{Preference, Recommender};
+use hone_recommend::{Preference, Recommender};
 use hone_settings::store;
 use maud::{Markup, html};
 

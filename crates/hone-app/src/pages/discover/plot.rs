@@ -1,6 +1,6 @@
 //! Speed against intelligence, for the ranked models.
 
-use hone_placement::Recommendation;
+use hone_recommend::Recommendation;
 use maud::{Markup, html};
 
 use super::view::View;

@@ -3,7 +3,8 @@
 use hone_catalog::{INDEX, look_up};
 use hone_host::WorkerStatus;
 use hone_loader::layout_text;
-use hone_placement::{Assessment, Backend, FIRST_PROMPT_TOKENS, Footprint, Shape};
+use hone_placement::{Backend, Footprint, Shape};
+use hone_recommend::{Assessment, FIRST_PROMPT_TOKENS};
 use maud::{Markup, html};
 
 use super::view::{View, figure, intelligence};

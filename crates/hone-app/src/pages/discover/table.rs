@@ -1,7 +1,7 @@
 //! The whole catalogue, in the order of the slider.
 
 use hone_catalog::INDEX;
-use hone_placement::{Assessment, Recommendation};
+use hone_recommend::{Assessment, Recommendation};
 use maud::{Markup, html};
 
 use super::view::{View, figure, intelligence};

@@ -1,9 +1,8 @@
 //! What the parts of Discover show, and how they write it.
 
 use hone_catalog::INDEX;
-use hone_placement::{
-    DeviceSet, Figure, Hardware, QuantChoice, Recommendation, Recommendations, Requirements,
-};
+use hone_placement::{DeviceSet, Hardware};
+use hone_recommend::{Figure, QuantChoice, Recommendation, Recommendations, Requirements};
 use maud::Markup;
 
 use crate::widgets;
