@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use hone_cpu::{Cpu, Options};
-use hone_graph::split::Part;
-use hone_graph::{CacheFormat, Workload};
+use hone_graph::{CacheFormat, Part, Workload};
 use hone_tune::Tunable;
 use hone_weights::TensorType;
 

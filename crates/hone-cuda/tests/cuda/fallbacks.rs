@@ -65,7 +65,7 @@ fn without_each_kernel_that_rounds_to_bytes() {
         let audit = Audit { graph, format, tokens, threads: 1, time: Duration::from_secs(600) };
         let finding = audit.run(&mut [&mut cuda]).unwrap();
         assert!(matches!(finding, Finding::Sound(_)), "{finding:?}");
-        let given_up = Vec::from_iter(cuda.given_up().into_iter().map(|it| it.what));
+        let given_up = Vec::from_iter(cuda.backend.given_up().into_iter().map(|it| it.what));
         assert_eq!(given_up, Vec::from_iter(refused.iter().map(|it| format!("the kernel {it}"))));
     }
 }

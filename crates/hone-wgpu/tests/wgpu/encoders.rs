@@ -1,8 +1,8 @@
 //! What encoders need beyond the suite's cases.
 
-use hone_gpu::candidates;
+use hone_gpu::Backend;
 use hone_testkit::conformance;
-use hone_tune::{Phase, Tunable};
+use hone_tune::{Phase, Tunable, candidates};
 
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
@@ -21,7 +21,7 @@ fn a_tuned_encoder_matches_the_reference() {
             gpu.apply(index, &setting);
         }
         gpu.compile_ahead().unwrap();
-        assert_eq!(gpu.given_up(), []);
+        assert_eq!(gpu.backend.given_up(), []);
         Box::new(gpu)
     });
 }
