@@ -1,7 +1,10 @@
 //! Recognises the header of a call: all that comes before its arguments. Until a header is whole,
 //! nothing is sent, so text that only looks like a call can still go out as text.
 
-use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact, match_ignoring_spaces};
+use super::prefix_match::NoMatch::{Mismatch, Partial};
+use super::prefix_match::{
+    PrefixMatch, leading_whitespace, match_exact, match_ignoring_spaces, optional,
+};
 use super::{Arguments, BARE_JSON, CallSyntax, Dialect};
 use crate::Tool;
 
@@ -22,75 +25,71 @@ pub(super) struct CallHeader {
 impl CallHeader {
     /// The header of a block's first call, or `None` if `text` cannot begin with one.
     pub fn of_block(text: &str, syntax: &CallSyntax, tools: &[Tool]) -> Option<Self> {
-        let mut at = match match_exact(text, syntax.marker) {
-            PrefixMatch::Whole(length) => length,
-            PrefixMatch::Partial => return Some(Self::default()),
-            // Models that write tags sometimes leave out the outer one.
-            PrefixMatch::Mismatch if syntax.before_name.starts_with('<') => {
-                return Self::default().read(text, 0, syntax, tools);
-            }
-            PrefixMatch::Mismatch => return None,
-        };
-        let header = Self { has_marker: true, ..Self::default() };
-        let is_bare = *syntax == BARE_JSON;
-        let opening = if is_bare { r#""type": "function","# } else { syntax.opening };
-        match match_ignoring_spaces(&text[at..], opening) {
-            PrefixMatch::Whole(length) => at += length,
-            PrefixMatch::Partial => return (text.len() <= LONGEST).then_some(header),
-            PrefixMatch::Mismatch if is_bare => {}
-            PrefixMatch::Mismatch => return None,
-        }
-        header.read(text, at, syntax, tools)
+        Self::read(text, |header, text| {
+            let at = header.read_opening(text, syntax)?;
+            header.read_name(text, at, syntax, tools)
+        })
     }
 
     /// The header of a call that follows a separator.
     pub fn of_item(text: &str, syntax: &CallSyntax, tools: &[Tool]) -> Option<Self> {
-        Self::default().read(text, 0, syntax, tools)
+        Self::read(text, |header, text| header.read_name(text, 0, syntax, tools))
     }
 
-    fn read(self, text: &str, at: usize, syntax: &CallSyntax, tools: &[Tool]) -> Option<Self> {
-        let known = &text[..text.floor_char_boundary(LONGEST)];
-        let header = self.read_name(known, at.min(known.len()), syntax, tools)?;
-        (header.end.is_some() || known.len() == text.len()).then_some(header)
+    fn read(text: &str, read_all: impl FnOnce(&mut Self, &str) -> PrefixMatch) -> Option<Self> {
+        let mut header = Self::default();
+        match read_all(&mut header, &text[..text.floor_char_boundary(LONGEST)]) {
+            Ok(end) => Some(Self { end: Some(end), ..header }),
+            Err(Partial) if text.len() <= LONGEST => Some(header),
+            Err(_) => None,
+        }
+    }
+
+    fn read_opening(&mut self, text: &str, syntax: &CallSyntax) -> PrefixMatch {
+        let at = match match_exact(text, syntax.marker) {
+            // Models that write tags sometimes leave out the outer one.
+            Err(Mismatch) if syntax.before_name.starts_with('<') => return Ok(0),
+            marker => marker?,
+        };
+        self.has_marker = true;
+        if *syntax == BARE_JSON {
+            let kind = match_ignoring_spaces(&text[at..], r#""type": "function","#);
+            return Ok(at + optional(kind).ok_or(Partial)?);
+        }
+        Ok(at + match_ignoring_spaces(&text[at..], syntax.opening)?)
     }
 
     fn read_name(
-        mut self,
+        &mut self,
         text: &str,
         mut at: usize,
         syntax: &CallSyntax,
         tools: &[Tool],
-    ) -> Option<Self> {
-        match match_ignoring_spaces(&text[at..], syntax.before_name) {
-            PrefixMatch::Whole(0) => at += leading_whitespace(&text[at..]),
-            PrefixMatch::Whole(length) => at += length,
-            PrefixMatch::Partial => return Some(self),
-            PrefixMatch::Mismatch => return None,
-        }
+    ) -> PrefixMatch {
+        at += match match_ignoring_spaces(&text[at..], syntax.before_name)? {
+            0 => leading_whitespace(&text[at..]),
+            length => length,
+        };
         self.name_at = Some(at);
         let rest = &text[at..];
         let ends_name = |after: &str| after.starts_with(&syntax.after_name[..1]);
         self.tool =
             tools.iter().position(|tool| rest.strip_prefix(&tool.name).is_some_and(ends_name));
         let Some(tool) = self.tool else {
-            return tools.iter().any(|tool| tool.name.starts_with(rest)).then_some(self);
+            let may_follow = tools.iter().any(|tool| tool.name.starts_with(rest));
+            return Err(if may_follow { Partial } else { Mismatch });
         };
         at += tools[tool].name.len();
-        match match_ignoring_spaces(&text[at..], syntax.after_name) {
-            PrefixMatch::Whole(length) => at += length,
-            PrefixMatch::Partial => return Some(self),
-            PrefixMatch::Mismatch => return None,
+        at += match_ignoring_spaces(&text[at..], syntax.after_name)?;
+        if syntax.arguments != Arguments::Literal(Dialect::Python) {
+            return Ok(at);
         }
-        if syntax.arguments == Arguments::Literal(Dialect::Python) {
-            // Positional arguments have no names to give them.
-            let first = text[at..].trim_ascii_start();
-            let keyword = first.find(|c: char| "=,()[]{}'\"".contains(c));
-            match keyword.map(|length| (length, first.as_bytes()[length])) {
-                None => return Some(self),
-                Some((0, b')') | (1.., b'=')) => {}
-                Some(_) => return None,
-            }
+        // Positional arguments have no names to give them.
+        let first = text[at..].trim_ascii_start();
+        let keyword = first.find(|c: char| "=,()[]{}'\"".contains(c)).ok_or(Partial)?;
+        match (keyword, first.as_bytes()[keyword]) {
+            (0, b')') | (1.., b'=') => Ok(at),
+            _ => Err(Mismatch),
         }
-        Some(Self { end: Some(at), ..self })
     }
 }

@@ -1,7 +1,7 @@
 //! Turns a nested value in any dialect into JSON as it arrives. It never fails and always moves
 //! on: whatever a model writes, the JSON is valid once the outermost bracket has closed.
 
-use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact};
+use super::prefix_match::{leading_whitespace, match_exact, optional};
 use super::{Dialect, GEMMA, GEMMA_QUOTE};
 use crate::json_numbers::is_number;
 use crate::stop_strings::overlap;
@@ -84,14 +84,10 @@ impl LiteralParser {
         let is_key = matches!(self.state, State::Key);
         let quotes = ["\"", "'", GEMMA_QUOTE];
         for quote in &quotes[..if self.dialect == Dialect::Gemma { 3 } else { 2 }] {
-            match match_exact(text, quote) {
-                PrefixMatch::Whole(length) => {
-                    json.push('"');
-                    self.state = State::String { quote, is_key };
-                    return Some(length);
-                }
-                PrefixMatch::Partial => return None,
-                PrefixMatch::Mismatch => {}
+            if optional(match_exact(text, quote))? > 0 {
+                json.push('"');
+                self.state = State::String { quote, is_key };
+                return Some(quote.len());
             }
         }
         let assigns =
@@ -176,17 +172,12 @@ fn escape(text: &str) -> Option<(char, usize)> {
     };
     let Some(mut code) = hexadecimal(&text[2..], digits)? else { return Some(BACKSLASH) };
     let mut length = 2 + digits;
-    if (0xD800..0xDC00).contains(&code) {
-        match match_exact(&text[length..], "\\u") {
-            PrefixMatch::Partial => return None,
-            PrefixMatch::Mismatch => {}
-            PrefixMatch::Whole(_) => {
-                if let Some(low @ 0xDC00..0xE000) = hexadecimal(&text[length + 2..], 4)? {
-                    code = 0x10000 + ((code - 0xD800) << 10) + (low - 0xDC00);
-                    length += 6;
-                }
-            }
-        }
+    if (0xD800..0xDC00).contains(&code)
+        && optional(match_exact(&text[length..], "\\u"))? > 0
+        && let Some(low @ 0xDC00..0xE000) = hexadecimal(&text[length + 2..], 4)?
+    {
+        code = 0x10000 + ((code - 0xD800) << 10) + (low - 0xDC00);
+        length += 6;
     }
     Some((char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER), length))
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::call_header::CallHeader;
 use super::literal_arguments::LiteralParser;
-use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact, match_ignoring_spaces};
+use super::prefix_match::NoMatch::{Mismatch, Partial};
+use super::prefix_match::{leading_whitespace, match_exact, match_ignoring_spaces, optional};
 use super::tagged_arguments::TaggedParser;
 use super::{ADDRESS_END, ADDRESS_START, Arguments, Syntax};
 use crate::json_schema::CompiledSchema;
@@ -190,33 +191,30 @@ impl Parser {
         let at = leading_whitespace(text);
         let rest = &text[at..];
         let mut undecided = rest.is_empty();
-        let mut sees = |expected| match match_exact(rest, expected) {
-            PrefixMatch::Whole(length) => Some(at + length),
-            seen => {
-                undecided |= seen == PrefixMatch::Partial;
-                None
-            }
+        let mut sees = |at: usize, expected| {
+            let seen = match_exact(&text[at..], expected);
+            undecided |= seen == Err(Partial);
+            seen.ok().map(|length| at + length)
         };
         if let Some(reasoning) = self.syntax.reasoning {
-            if let Some(used) = sees(reasoning.open) {
+            if let Some(used) = sees(at, reasoning.open) {
                 (self.state, self.has_reasoned) = (State::Thinking { begun: false }, true);
                 return Some(used);
             }
             // Left over from reasoning that a call has ended.
-            if let Some(used) = sees(reasoning.close) {
+            if let Some(used) = sees(at, reasoning.close) {
                 return Some(used);
             }
         }
         if self.syntax.is_addressed() {
-            if let Some(used) = sees(ADDRESS_START).or(sees(ADDRESS_END)) {
+            if let Some(used) = sees(at, ADDRESS_START).or(sees(at, ADDRESS_END)) {
                 return Some(used);
             }
-            if let Some(used) = sees("to=") {
+            if let Some(used) = sees(at, "to=") {
                 let name = text[used..].find(|c: char| c == '<' || c.is_whitespace());
                 let end = used + name.unwrap_or(text.len() - used);
-                match match_exact(&text[end..], ADDRESS_END) {
-                    PrefixMatch::Whole(length) => return Some(end + length),
-                    seen => undecided |= seen == PrefixMatch::Partial,
+                if let Some(used) = sees(end, ADDRESS_END) {
+                    return Some(used);
                 }
             }
         }
@@ -237,11 +235,11 @@ impl Parser {
         let mut held = text.len();
         for (at, _) in text.match_indices(|c| c == '<' || calls.marker.starts_with(c)) {
             match reasoning.map(|reasoning| match_exact(&text[at..], reasoning.close)) {
-                Some(PrefixMatch::Whole(length)) => {
+                Some(Ok(length)) => {
                     self.send(text[..at].trim_ascii_end(), events);
                     return self.begin_part(at + length);
                 }
-                Some(PrefixMatch::Partial) if more == EndOfInput::NotYet => {
+                Some(Err(Partial)) if more == EndOfInput::NotYet => {
                     held = at;
                     break;
                 }
@@ -334,8 +332,8 @@ impl Parser {
             (Some(header @ CallHeader { end: Some(_), .. }), _) => {
                 self.begin_call(header, 0, events)
             }
-            (_, PrefixMatch::Whole(length)) => self.begin_part(length),
-            (None, PrefixMatch::Mismatch) => self.begin_part(0),
+            (_, Ok(length)) => self.begin_part(length),
+            (None, Err(Mismatch)) => self.begin_part(0),
             _ if more == EndOfInput::TurnEnded => self.begin_part(0),
             (header, _) => {
                 self.call_stage = self.stage_of(header.unwrap_or_default(), 0, true, true);
@@ -346,21 +344,17 @@ impl Parser {
 
     fn tail(&mut self, text: &str) -> Option<usize> {
         let calls = self.syntax.calls;
-        let at = match match_ignoring_spaces(text, calls.after_arguments) {
-            PrefixMatch::Whole(length) => length,
-            PrefixMatch::Partial => return None,
-            PrefixMatch::Mismatch => 0,
-        };
+        let at = optional(match_ignoring_spaces(text, calls.after_arguments))?;
         let separator =
             calls.separator.map(|separator| match_ignoring_spaces(&text[at..], separator));
         match (match_ignoring_spaces(&text[at..], calls.closing), separator) {
-            (PrefixMatch::Whole(length), _) => self.begin_part(at + length),
-            (_, Some(PrefixMatch::Whole(length))) => {
+            (Ok(length), _) => self.begin_part(at + length),
+            (_, Some(Ok(length))) => {
                 self.state = State::Item;
                 Some(at + length)
             }
-            (PrefixMatch::Partial, _) => None,
-            (PrefixMatch::Mismatch, _) => self.begin_part(at),
+            (Err(Partial), _) => None,
+            (Err(Mismatch), _) => self.begin_part(at),
         }
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Tags;
 use super::literal_arguments::{LiteralParser, push_escaped, scalar};
-use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact};
+use super::prefix_match::NoMatch::{Mismatch, Partial};
+use super::prefix_match::{PrefixMatch, match_exact, optional};
 use crate::json_numbers::{self, is_part_of_number};
 use crate::json_schema::{ArgumentSchema, CompiledSchema, JsonTypes};
 
@@ -89,17 +90,15 @@ impl TaggedParser {
     /// Skips all but the next argument's tag and the end.
     fn between(&mut self, text: &str, json: &mut String) -> Option<usize> {
         let used = match self.match_tags(text) {
-            [PrefixMatch::Whole(start), ..] => {
+            [Ok(start), ..] => {
                 let (key, _) = text[start..].split_once(self.tags.after_key)?;
                 self.state = State::Value { key: key.trim().into() };
                 return Some(start + key.len() + self.tags.after_key.len());
             }
-            [_, PrefixMatch::Whole(length), _] => length,
-            [_, _, PrefixMatch::Whole(_)] => 0,
-            [PrefixMatch::Mismatch, PrefixMatch::Mismatch, PrefixMatch::Mismatch] => {
-                return Some(text.ceil_char_boundary(1));
-            }
-            _ => return None,
+            [_, Ok(length), _] => length,
+            [_, _, Ok(_)] => 0,
+            seen if seen.contains(&Err(Partial)) => return None,
+            _ => return Some(text.ceil_char_boundary(1)),
         };
         json.push('}');
         self.state = State::Done;
@@ -109,7 +108,7 @@ impl TaggedParser {
     /// Matches the next argument's tag, the end tag and the block's closing.
     fn match_tags(&self, text: &str) -> [PrefixMatch; 3] {
         [self.tags.open, self.tags.end, self.closing].map(|tag| match tag {
-            "" => PrefixMatch::Mismatch,
+            "" => Err(Mismatch),
             tag => match_exact(text, tag),
         })
     }
@@ -118,11 +117,7 @@ impl TaggedParser {
         let schema = self.schema.clone();
         let argument = schema.argument(key);
         let types = argument.types();
-        let start = match match_exact(text, self.tags.frame) {
-            PrefixMatch::Whole(length) => length,
-            PrefixMatch::Partial => return None,
-            PrefixMatch::Mismatch => 0,
-        };
+        let start = optional(match_exact(text, self.tags.frame))?;
         let text = &text[start..];
         let mut string = |reader: &mut Self, cdata: bool| {
             reader.write_key(key, json);
@@ -131,8 +126,8 @@ impl TaggedParser {
             Some(start + if cdata { CDATA.0.len() } else { 0 })
         };
         match match_exact(text, CDATA.0) {
-            PrefixMatch::Whole(_) if self.tags.cdata => return string(self, true),
-            PrefixMatch::Partial if self.tags.cdata => return None,
+            Ok(_) if self.tags.cdata => return string(self, true),
+            Err(Partial) if self.tags.cdata => return None,
             _ if types == JsonTypes::STRING => return string(self, false),
             _ => {}
         }
@@ -191,32 +186,30 @@ impl TaggedParser {
         json.push_str("\":");
     }
 
-    /// A closing tag counts only if another argument or the end of the call follows it.
     fn find_end(&self, text: &str, cdata: bool) -> End {
         let before = if cdata { CDATA.1 } else { self.tags.frame };
-        let may_start = |c| c == '<' || before.starts_with(c);
-        for (value, _) in text.match_indices(may_start) {
-            let tag = match match_exact(&text[value..], before) {
-                PrefixMatch::Whole(length) => value + length,
-                PrefixMatch::Partial => return End::Beyond(value),
-                PrefixMatch::Mismatch if cdata => continue,
-                PrefixMatch::Mismatch => value,
-            };
-            let tag = match match_exact(&text[tag..], self.tags.close) {
-                PrefixMatch::Whole(length) => tag + length,
-                PrefixMatch::Partial => return End::Beyond(value),
-                PrefixMatch::Mismatch => continue,
-            };
-            let next = &text[tag + leading_whitespace(&text[tag..])..];
-            let followers = self.match_tags(next);
-            if followers.iter().any(|seen| matches!(seen, PrefixMatch::Whole(_))) {
-                return End::At { value, tag };
-            }
-            if followers.contains(&PrefixMatch::Partial) {
-                return End::Beyond(value);
+        for (value, _) in text.match_indices(|c| c == '<' || before.starts_with(c)) {
+            match self.match_end(&text[value..], cdata) {
+                Ok(length) => return End::At { value, tag: value + length },
+                Err(Partial) => return End::Beyond(value),
+                Err(Mismatch) => {}
             }
         }
         End::Beyond(text.len())
+    }
+
+    /// A closing tag counts only if another argument or the end of the call follows it.
+    fn match_end(&self, text: &str, cdata: bool) -> PrefixMatch {
+        let mut length = match cdata {
+            true => match_exact(text, CDATA.1)?,
+            false => optional(match_exact(text, self.tags.frame)).ok_or(Partial)?,
+        };
+        length += match_exact(&text[length..], self.tags.close)?;
+        match self.match_tags(text[length..].trim_ascii_start()) {
+            followers if followers.iter().any(Result::is_ok) => Ok(length),
+            followers if followers.contains(&Err(Partial)) => Err(Partial),
+            _ => Err(Mismatch),
+        }
     }
 }
 
