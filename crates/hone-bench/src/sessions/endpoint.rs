@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use ureq::http::{Response, Uri};
 use ureq::{Agent, Body};
 
-use super::reply::Reply;
+use super::messages::Reply;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Far more than any reply's stream, so that an endless one ends.
@@ -23,13 +23,6 @@ pub struct Endpoint {
     pub model: String,
     key: Option<String>,
     agent: Agent,
-}
-
-pub struct Turn {
-    pub name: String,
-    pub messages: Vec<Value>,
-    pub tools: Option<Value>,
-    pub reply: usize,
 }
 
 /// One request, as the client saw it.
@@ -71,22 +64,6 @@ impl Endpoint {
         let mut endpoint = Self { url, model: String::new(), key: key.cloned(), agent };
         endpoint.model = model.cloned().map_or_else(|| endpoint.only_model(), Ok)?;
         Ok(endpoint)
-    }
-
-    /// For a greedy reply of a fixed length.
-    pub fn ask(&self, turn: &Turn) -> Result<RequestTiming> {
-        let mut body = json!({
-            "messages": turn.messages,
-            "max_tokens": turn.reply,
-            "ignore_eos": true,
-            "temperature": 0,
-        });
-        // A call would end the reply before its length.
-        if let Some(tools) = &turn.tools {
-            (body["tools"], body["tool_choice"]) = (tools.clone(), "none".into());
-        }
-        let (exchange, _) = self.send(turn.name.clone(), body)?;
-        Ok(RequestTiming { wanted_tokens: turn.reply, ..exchange })
     }
 
     pub fn send(&self, name: String, mut body: Value) -> Result<(RequestTiming, Reply)> {

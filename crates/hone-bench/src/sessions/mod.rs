@@ -2,8 +2,8 @@
 
 mod endpoint;
 mod filler_text;
+mod messages;
 mod plot;
-mod reply;
 mod results;
 mod server_memory;
 mod tasks;
@@ -153,17 +153,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 /// Runs the lanes side by side, and each one's requests in turn.
 fn play(endpoint: &Endpoint, conversations: &[Conversation]) -> Result<Vec<RequestTiming>> {
     let run = |conversation: &Conversation| {
-        conversation.iter().map(|it| endpoint.ask(it)).collect::<Result<Vec<_>>>()
+        conversation.iter().map(|turn| turn.ask(endpoint)).collect::<Result<Vec<_>>>()
     };
-    thread::scope(|scope| {
-        let running = Vec::from_iter(
-            conversations.iter().map(|conversation| scope.spawn(|| run(conversation))),
-        );
-        let finished = running
+    let lanes = thread::scope(|scope| {
+        let running = Vec::from_iter(conversations.iter().map(|it| scope.spawn(|| run(it))));
+        running
             .into_iter()
-            .map(|conversation| conversation.join().expect("a lane does not panic"));
-        Ok(finished.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
-    })
+            .map(|it| it.join().expect("a lane does not panic"))
+            .collect::<Result<Vec<_>>>()
+    });
+    Ok(lanes?.into_iter().flatten().collect())
 }
 
 fn for_each_server<'a, T>(

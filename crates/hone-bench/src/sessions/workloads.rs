@@ -8,8 +8,9 @@ use hone_messages::{Error, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::endpoint::{Endpoint, Turn};
+use super::endpoint::{Endpoint, RequestTiming};
 use super::filler_text::{Filler, Kind};
+use super::messages::tool_definition;
 
 const CODING_TURNS: usize = 20;
 const SUB_AGENTS: usize = 8;
@@ -43,6 +44,12 @@ pub struct Sizes {
 /// Requests that follow one another.
 pub type Conversation = Vec<Turn>;
 
+pub struct Turn {
+    name: String,
+    script: Script,
+    reply: usize,
+}
+
 /// A conversation so far.
 #[derive(Clone)]
 struct Script {
@@ -52,7 +59,7 @@ struct Script {
 
 /// Has the server load its model, so that no workload is timed with that.
 pub fn warm_up(endpoint: &Endpoint) -> Result<()> {
-    endpoint.ask(&Script::plain("").task("").turn("warm-up", 2)).map(drop)
+    Script::plain("").task("").turn("warm-up", 2).ask(endpoint).map(drop)
 }
 
 impl Sizes {
@@ -66,9 +73,8 @@ impl Sizes {
         let (mut overhead, mut call) = (0, 0);
         for endpoint in endpoints {
             let script = Script::agent("");
-            let count = |script: &Script| {
-                endpoint.ask(&script.turn("sample", 2)).map(|it| it.prompt_tokens)
-            };
+            let count =
+                |script: &Script| script.turn("sample", 2).ask(endpoint).map(|it| it.prompt_tokens);
             let mut calling = script.clone().task("");
             let bare = count(&calling)?;
             calling.read_file("");
@@ -142,6 +148,24 @@ impl Workload {
     }
 }
 
+impl Turn {
+    /// For a greedy reply of a fixed length.
+    pub fn ask(&self, endpoint: &Endpoint) -> Result<RequestTiming> {
+        let mut body = json!({
+            "messages": self.script.messages,
+            "max_tokens": self.reply,
+            "ignore_eos": true,
+            "temperature": 0,
+        });
+        // A call would end the reply before its length.
+        if let Some(tools) = &self.script.tools {
+            (body["tools"], body["tool_choice"]) = (tools.clone(), "none".into());
+        }
+        let (timing, _) = endpoint.send(self.name.clone(), body)?;
+        Ok(RequestTiming { wanted_tokens: self.reply, ..timing })
+    }
+}
+
 impl Script {
     fn plain(system: &str) -> Self {
         let content = format!("{} {system}", unique_prefix());
@@ -149,16 +173,9 @@ impl Script {
     }
 
     fn agent(notes: &str) -> Self {
-        let tool = |name: &str, description: &str, argument: &str| {
-            let properties = json!({argument: {"type": "string"}});
-            let schema =
-                json!({"type": "object", "properties": properties, "required": [argument]});
-            let function = json!({"name": name, "description": description, "parameters": schema});
-            json!({"type": "function", "function": function})
-        };
         let tools = [
-            tool("read", &format!("{} Reads a file.", unique_prefix()), "path"),
-            tool("shell", "Runs a command.", "command"),
+            tool_definition("read", &format!("{} Reads a file.", unique_prefix()), &["path"]),
+            tool_definition("shell", "Runs a command.", &["command"]),
         ];
         let system = format!("You are a coding agent. The project's notes follow.\n\n{notes}");
         Self { tools: Some(json!(tools)), ..Self::plain(&system) }
@@ -170,12 +187,7 @@ impl Script {
     }
 
     fn turn(&self, name: &str, reply: usize) -> Turn {
-        Turn {
-            name: name.into(),
-            messages: self.messages.clone(),
-            tools: self.tools.clone(),
-            reply,
-        }
+        Turn { name: name.into(), script: self.clone(), reply }
     }
 
     fn read_file(&mut self, contents: &str) {

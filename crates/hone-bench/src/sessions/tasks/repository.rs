@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
+
+use crate::sessions::messages::tool_definition;
 
 /// Texts by their path.
 pub type Files = BTreeMap<String, String>;
@@ -10,7 +12,6 @@ pub type Files = BTreeMap<String, String>;
 struct Tool {
     name: &'static str,
     description: &'static str,
-    /// All are strings, and required.
     parameters: &'static [&'static str],
     run: fn(&mut Files, &[&str]) -> Result<String, String>,
 }
@@ -53,14 +54,7 @@ const TOOLS: [Tool; 5] = [
 
 /// In the form of OpenAI's `tools`.
 pub fn definitions() -> Value {
-    let define = |Tool { name, description, parameters, .. }: &Tool| {
-        let properties =
-            Value::from_iter(parameters.iter().map(|it| (*it, json!({"type": "string"}))));
-        let schema = json!({"type": "object", "properties": properties, "required": parameters});
-        let function = json!({"name": name, "description": description, "parameters": schema});
-        json!({"type": "function", "function": function})
-    };
-    TOOLS.iter().map(define).collect()
+    TOOLS.iter().map(|it| tool_definition(it.name, it.description, it.parameters)).collect()
 }
 
 /// What the tool says, which may be that it failed. An error means that the call fits no definition.
@@ -107,6 +101,8 @@ fn relative(path: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

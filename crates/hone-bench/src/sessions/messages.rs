@@ -1,9 +1,10 @@
-//! An assistant's message, put together from the chunks of a stream.
+//! Messages and tools in the form of OpenAI's Chat Completions.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+/// An assistant's message, put together from the chunks of a stream.
 #[derive(Debug, Default)]
 pub struct Reply {
     text: String,
@@ -18,6 +19,14 @@ pub struct Call {
     pub id: String,
     pub name: String,
     pub arguments: String,
+}
+
+/// Its parameters are all strings, and required.
+pub fn tool_definition(name: &str, description: &str, parameters: &[&str]) -> Value {
+    let properties = Value::from_iter(parameters.iter().map(|it| (*it, json!({"type": "string"}))));
+    let schema = json!({"type": "object", "properties": properties, "required": parameters});
+    let function = json!({"name": name, "description": description, "parameters": schema});
+    json!({"type": "function", "function": function})
 }
 
 impl Reply {
