@@ -9,7 +9,7 @@ use hone_store::variable;
 use serde_json::Value;
 use ureq::http::Uri;
 
-use crate::LocalServer;
+use crate::local_server::{LocalServer, agent};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -63,8 +63,7 @@ impl ApiServer {
     }
 
     pub fn state(&self) -> ServerState {
-        let config = hone_store::http_config().proxy(None).timeout_global(Some(PATIENCE));
-        let mut request = ureq::Agent::from(config.build()).get(format!("{}/v1/models", self.url));
+        let mut request = agent(Some(PATIENCE)).get(format!("{}/v1/models", self.url));
         if let Some(key) = &self.api_key {
             request = request.header("authorization", format!("Bearer {key}"));
         }

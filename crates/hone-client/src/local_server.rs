@@ -174,12 +174,7 @@ impl LocalServer {
     }
 }
 
-/// Calls to hone itself never pass through a proxy.
-fn agent(timeout: Option<Duration>) -> Agent {
-    Agent::config_builder()
-        .proxy(None)
-        .http_status_as_error(false)
-        .timeout_global(timeout)
-        .build()
-        .into()
+/// Calls to a hone never pass through a proxy.
+pub(crate) fn agent(timeout: Option<Duration>) -> Agent {
+    hone_store::http_config().proxy(None).timeout_global(timeout).build().into()
 }

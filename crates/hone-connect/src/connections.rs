@@ -10,7 +10,7 @@ use hone_files::Lock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::file_change::{Additions, FileChange, restore};
+use crate::file_change::{Additions, FileChange, RestoredFile, restore};
 use crate::key_diff::{Edit, diff};
 use crate::{
     Agent, ConnectError, Document, Environment, Key, KeyContext, SettingsFile, Target, key,
@@ -49,12 +49,6 @@ impl PlannedChange {
     pub fn changes_file(&self) -> bool {
         self.current.as_ref() != Some(&self.change.after)
     }
-}
-
-pub struct RestoredFile {
-    pub path: PathBuf,
-    /// The keys that the user had changed since, and that keep their new value.
-    pub kept: Vec<String>,
 }
 
 impl Connections {
@@ -202,17 +196,13 @@ impl Connections {
             restore(path, SettingsFile(path).read()?.as_deref(), &changes, Additions::Keep)
         };
         let restored: Vec<_> = paths.iter().map(restore).collect::<Result<_, _>>()?;
-        let mut undone = Vec::new();
-        for (path, restored) in paths.into_iter().zip(restored) {
-            SettingsFile(path).write(restored.text.as_deref())?;
-            undone.push(RestoredFile { path: path.clone(), kept: restored.kept });
-        }
+        restored.iter().try_for_each(|it| SettingsFile(&it.path).write(it.text.as_deref()))?;
         for folder in changes.iter().flat_map(|change| &change.created_folders) {
             // Fails, as it should, once the agent keeps something there.
             let _ = fs::remove_dir(folder);
         }
         self.save(agent, None)?;
-        Ok(undone)
+        Ok(restored)
     }
 
     /// The user's own settings in one of the agent's files.

@@ -19,8 +19,9 @@ pub struct FileChange {
 }
 
 /// A file as it would be without hone.
-pub struct Restored {
-    pub text: Option<String>,
+pub struct RestoredFile {
+    pub path: PathBuf,
+    pub(crate) text: Option<String>,
     /// The keys that the user has set to something of their own since.
     pub kept: Vec<String>,
 }
@@ -40,22 +41,22 @@ pub fn restore(
     current: Option<&str>,
     changes: &[FileChange],
     additions: Additions,
-) -> Result<Restored, ConnectError> {
+) -> Result<RestoredFile, ConnectError> {
     let changes: Vec<&FileChange> =
         changes.iter().rev().filter(|change| change.path == path).collect();
-    let mut kept = Vec::new();
+    let restored = |text, kept| Ok(RestoredFile { path: path.into(), text, kept });
     for change in &changes {
         let is_untouched = current == Some(&change.after)
             && (additions == Additions::Drop
                 || change.additions(&Document::parse(path, &change.after)?)?.is_empty());
         if is_untouched || current == change.before.as_deref() {
-            return Ok(Restored { text: change.before.clone(), kept });
+            return restored(change.before.clone(), Vec::new());
         }
     }
     let (Some(current), Some(latest)) = (current, changes.first()) else {
-        return Ok(Restored { text: current.map(String::from), kept });
+        return restored(current.map(String::from), Vec::new());
     };
-    let mut document = Document::parse(path, current)?;
+    let (mut document, mut kept) = (Document::parse(path, current)?, Vec::new());
     for change in &changes {
         kept = change.undo(change.keys.iter(), &mut document, additions)?;
     }
@@ -65,7 +66,7 @@ pub fn restore(
     let is_bare = document.value().as_object().is_some_and(|map| map.keys().all(is_required));
     let has_comments = document.text().contains(['#', '/']);
     let is_ours_alone = latest.before.is_none() && is_bare && !has_comments;
-    Ok(Restored { text: (!is_ours_alone).then(|| document.text().into()), kept })
+    restored((!is_ours_alone).then(|| document.text().into()), kept)
 }
 
 impl FileChange {

@@ -17,15 +17,10 @@ pub struct Check {
     pub slowdowns: Vec<Slowdown>,
 }
 
-impl Check {
-    fn new(subject: &str, verdict: Result<String>) -> Self {
-        Self { subject: subject.into(), verdict, slowdowns: Vec::new() }
-    }
-}
-
 pub fn run_checks() -> Result<Vec<Check>> {
     let mut checks = Vec::new();
-    let mut add = |subject: &str, verdict| checks.push(Check::new(subject, verdict));
+    let check =
+        |subject: &str, verdict| Check { subject: subject.into(), verdict, slowdowns: Vec::new() };
     let (config, models) = (Config::read().unwrap_or_default(), store().list()?);
     let local = ApiServer::local(&config)?;
     let local_state = local.state();
@@ -37,9 +32,9 @@ pub fn run_checks() -> Result<Vec<Check>> {
     }
     let mistakes = settings::mistakes(&ids);
     if mistakes.is_empty() {
-        add("config.toml", Ok("no mistakes".into()));
+        checks.push(check("config.toml", Ok("no mistakes".into())));
     }
-    mistakes.into_iter().for_each(|mistake| add("config.toml", Err(mistake)));
+    checks.extend(mistakes.into_iter().map(|mistake| check("config.toml", Err(mistake))));
 
     let servers = LocalServer::find(None);
     let loaded = Vec::from_iter(servers.iter().flat_map(LocalServer::loaded_models).flatten());
@@ -57,16 +52,18 @@ pub fn run_checks() -> Result<Vec<Check>> {
         });
         usable.extend(served.clone());
         let verdict = served.map(|it| format!("runs with a window of {} tokens", it.window));
-        checks.push(Check { slowdowns, ..Check::new(&model.id, verdict) });
+        checks.push(Check { slowdowns, ..check(&model.id, verdict) });
     }
 
-    let mut add = |subject: &str, verdict| checks.push(Check::new(subject, verdict));
-    missing.iter().for_each(|it| add(&it.model.id, Err(it.error().into())));
+    checks.extend(missing.iter().map(|it| check(&it.model.id, Err(it.error().into()))));
     for UnfinishedDownload { name, is_running, .. } in store().unfinished()? {
         let paused = format!(
             "its download is paused; `hone pull {name}` resumes it, and `hone rm {name}` deletes it"
         );
-        add(&name, Ok(if is_running { "it is being downloaded".into() } else { paused }));
+        checks.push(check(
+            &name,
+            Ok(if is_running { "it is being downloaded".into() } else { paused }),
+        ));
     }
 
     let (connections, mut is_needed) = (connections(), false);
@@ -77,7 +74,7 @@ pub fn run_checks() -> Result<Vec<Check>> {
             let state = ApiServer::of(&target).state();
             connection::check(&connections, agent, &target, &state, (&local, &usable))
         });
-        add(agent.name, verdict);
+        checks.push(check(agent.name, verdict));
     }
     let verdict = match local_state {
         ServerState::Serving(_) => Ok(format!("running at {}", local.url)),
@@ -86,6 +83,6 @@ pub fn run_checks() -> Result<Vec<Check>> {
         }
         state => Err(state.problem(&local)),
     };
-    add("server", verdict);
+    checks.push(check("server", verdict));
     Ok(checks)
 }
