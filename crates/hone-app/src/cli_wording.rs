@@ -57,7 +57,7 @@ fn name_fields(text: &str) -> String {
             named.push(word.to_owned());
             continue;
         };
-        let choices = if let Kind::QuantChoice(choices) = field.kind { choices } else { &[] };
+        let choices = if let Kind::Choice(choices) = field.kind { choices } else { &[] };
         let value = words.next_if(|next| choices.contains(&split_punctuation(next).0));
         named.push(match value.map(split_punctuation) {
             _ if switched_off.is_some() => {

@@ -55,6 +55,9 @@ pub fn document() -> Markup {
 }
 
 fn states() -> Markup {
+    let state = |id: &str, heading: &str, icon: Icon, title: &str, rest: Markup| {
+        html! { template id=(id) { div #page { h1.unseen { (heading) } (widgets::empty(icon, title, rest)) } } }
+    };
     let key_form = html! {
         p { "This server was started with an API key. This browser will remember it." }
         form #key-form .inline {
@@ -69,32 +72,17 @@ fn states() -> Markup {
                 div #skeleton role="status" aria-label="Loading" { @for _ in 0..3 { div {} } }
             }
         }
-        template #locked {
-            div #page {
-                h1.unseen { "Locked" }
-                (widgets::empty(icons::KEY, "Enter the API key", key_form))
+        (state("locked", "Locked", icons::KEY, "Enter the API key", key_form))
+        (state("stranger", "Locked", icons::KEY, "Let this browser in", html! {
+            p {
+                "Only the user who started hone may manage it. As that user, run "
+                code { "hone app" } ", and open the address that it prints."
             }
-        }
-        template #stranger {
-            div #page {
-                h1.unseen { "Locked" }
-                (widgets::empty(icons::KEY, "Let this browser in", html! {
-                    p {
-                        "Only the user who started hone may manage it. As that user, run "
-                        code { "hone app" } ", and open the address that it prints."
-                    }
-                }))
-            }
-        }
+        }))
         template #refused { div #page { (widgets::failed_page(&Error::new(""))) } }
-        template #offline {
-            div #page {
-                h1.unseen { "Offline" }
-                (widgets::empty(icons::PLUG, "hone is not answering", html! {
-                    p { "Start it again with " code { "hone app" } ". This page will reconnect by itself." }
-                }))
-            }
-        }
+        (state("offline", "Offline", icons::PLUG, "hone is not answering", html! {
+            p { "Start it again with " code { "hone app" } ". This page will reconnect by itself." }
+        }))
         template #failure { (widgets::failure(&Error::new(""))) }
     }
 }

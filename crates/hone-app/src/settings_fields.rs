@@ -37,7 +37,7 @@ pub enum Kind {
     Whole(u32, u32),
     Number(f64, f64),
     Switch,
-    QuantChoice(&'static [&'static str]),
+    Choice(&'static [&'static str]),
 }
 
 /// Those for one model, or without one for all.
@@ -46,20 +46,11 @@ pub fn groups(model: Option<&str>) -> impl Iterator<Item = &'static Group> + use
     GROUPS.iter().filter(move |group| group.scope != other)
 }
 
-pub fn of(model: Option<&str>) -> impl Iterator<Item = &'static Field> + use<> {
-    groups(model).flat_map(|group| group.fields)
-}
-
 impl Field {
-    pub fn scope(&self) -> Scope {
-        let own = GROUPS.iter().find(|group| group.fields.iter().any(|it| it.key == self.key));
-        own.map_or(Scope::Both, |group| group.scope)
-    }
-
     pub fn parse(&self, text: &str) -> Result<Value> {
         let wrong = |kind: String| Error::new(format!("{text:?} is not {kind}"));
         Ok(match self.kind {
-            Kind::Text | Kind::Secret | Kind::QuantChoice(_) => text.into(),
+            Kind::Text | Kind::Secret | Kind::Choice(_) => text.into(),
             Kind::Switch => (text == "on").into(),
             Kind::List => text.split(',').map(str::trim).filter(|it| !it.is_empty()).collect(),
             Kind::Size => text.parse::<Size>().map(|_| text).map_err(Error::new)?.into(),
@@ -100,9 +91,9 @@ const fn field(
     Field { key, label, help, default, kind }
 }
 
-const DEVICES: Kind = Kind::QuantChoice(&["auto", "cpu", "cuda", "vulkan", "metal"]);
-const FORMATS: Kind = Kind::QuantChoice(&["auto", "k8v4", "k8v8", "f16"]);
-const EFFORTS: Kind = Kind::QuantChoice(&["none", "minimal", "low", "medium", "high", "xhigh"]);
+const DEVICES: Kind = Kind::Choice(&["auto", "cpu", "cuda", "vulkan", "metal"]);
+const FORMATS: Kind = Kind::Choice(&["auto", "k8v4", "k8v8", "f16"]);
+const EFFORTS: Kind = Kind::Choice(&["none", "minimal", "low", "medium", "high", "xhigh"]);
 const ANY_WHOLE: Kind = Kind::Whole(0, u32::MAX);
 const OWN: &str = "the model's";
 

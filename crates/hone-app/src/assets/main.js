@@ -3,7 +3,8 @@
 import { chatFields, mountChat } from "./chat.js";
 import { enableControls } from "./controls.js";
 import { copyOf, on, part, patch } from "./dom.js";
-import { call, explain, Refusal, rememberKey } from "./server.js";
+import { valuesOf } from "./forms.js";
+import { call, explain, Refusal } from "./server.js";
 import { applyTheme } from "./theme.js";
 
 const REFRESH_MS = { busy: 300, calm: 1000 };
@@ -91,7 +92,8 @@ on("input", "input[data-field], select[data-field]", (control) => {
 // What hone measures of a new model may change the top pick, but must not replace it on the page.
 on("click", "[data-keeps]", (button) => setField("model", button.dataset.keeps ?? ""));
 on("submit", "#key-form", (form) => {
-  rememberKey(String(new FormData(/** @type {HTMLFormElement} */ (form)).get("key")));
+  // The key is kept for this origin alone. A cookie would go to every port of localhost.
+  localStorage.setItem("key", String(valuesOf(/** @type {HTMLFormElement} */ (form)).key));
   refresh();
 });
 addEventListener("hashchange", navigate);

@@ -18,14 +18,6 @@ export class Refusal extends Error {
 }
 
 /**
- * The key is kept for this origin alone. A cookie would go to every port of localhost.
- * @param {string} key
- */
-export function rememberKey(key) {
-  localStorage.setItem("key", key);
-}
-
-/**
  * @param {string} route
  * @param {object} body
  * @param {AbortSignal | null} signal

@@ -95,7 +95,7 @@ fn row(field: &Field, file: &ConfigFile, model: Option<&str>) -> Markup {
         div.setting {
             label for=(key) { (label) small { (help) } }
             @match kind {
-                Kind::QuantChoice(choices) => (select(choices)),
+                Kind::Choice(choices) => (select(choices)),
                 Kind::Switch => (select(&["on", "off"])),
                 _ => {
                     input id=(key) name=(key) value=(value) placeholder=(default) autocomplete="off"

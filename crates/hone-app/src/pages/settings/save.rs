@@ -10,7 +10,7 @@ use hone_settings::{Config, ConfigFile, DEFAULT_PORT, LoadSettings, ServerSettin
 use hone_store::Model;
 use maud::{Markup, html};
 
-use crate::settings_fields::{self, Field, Scope};
+use crate::settings_fields::{Field, Scope, groups};
 use crate::{App, widgets};
 
 /// With the key of its field.
@@ -19,7 +19,7 @@ type Mistake = (&'static str, Error);
 /// A mistake in any field saves none.
 pub fn save(app: &App, model: Option<&str>, texts: &BTreeMap<String, String>) -> Result<Markup> {
     let text_of = |field: &'static Field| Some((field, texts.get(field.key)?.trim()));
-    let changes = Vec::from_iter(settings_fields::of(model).filter_map(text_of));
+    let changes = Vec::from_iter(groups(model).flat_map(|group| group.fields).filter_map(text_of));
     let mut mistakes = Vec::new();
     let saved = ConfigFile::edit(|file| {
         let before = file.check().unwrap_or_default();
@@ -46,7 +46,9 @@ pub fn save(app: &App, model: Option<&str>, texts: &BTreeMap<String, String>) ->
     if !mistakes.is_empty() {
         return Ok(widgets::refusal(&mistakes));
     }
-    let needs_restart = changes.iter().any(|(field, _)| field.scope() == Scope::Server);
+    let mut of_server =
+        groups(model).filter(|it| it.scope == Scope::Server).flat_map(|it| it.fields);
+    let needs_restart = of_server.any(|field| texts.contains_key(field.key));
     let stopped = saved?;
     let content = html! {
         p { "Saved." }
