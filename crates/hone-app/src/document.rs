@@ -34,7 +34,7 @@ pub fn document() -> Markup {
             }
             body {
                 aside.side {
-                    p.brand { img src="/app/icon.svg" alt="" width="28" height="28"; "hone" }
+                    p.brand.row { img src="/app/icon.svg" alt="" width="28" height="28"; "hone" }
                     nav aria-label="Pages" {
                         @for (title, icon) in PAGES {
                             a href={ "#" (title.to_lowercase()) } { (icon) span { (title) } }
@@ -94,19 +94,19 @@ pub fn status(app: &App, loaded: &[WorkerStatus]) -> Markup {
                 @if let Task::Fetching { progress, .. } = task {
                     @let share = tasks::share(&progress).unwrap_or(0.0);
                     a.resident href="#models" {
-                        strong { (name) }
+                        strong.clipped { (name) }
                         (widgets::bar(&[("weights", share)]))
-                        span { "Downloading · " (format::percent(share, 0)) }
+                        span.spread { "Downloading · " (format::percent(share, 0)) }
                     }
                 }
             }
             @for status in loaded {
                 a.resident href="#models" {
-                    strong { (status.offer.setup.id) }
-                    span { (widgets::state(status)) (format::size(status.resident_bytes)) }
+                    strong.clipped { (status.offer.setup.id) }
+                    span.spread { (widgets::state(status)) (format::size(status.resident_bytes)) }
                 }
             }
-            p.address { (app.server.url.trim_start_matches("http://")) }
+            p.address.row { (app.server.url.trim_start_matches("http://")) }
         }
     }
 }

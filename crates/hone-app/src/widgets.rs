@@ -9,7 +9,7 @@ use crate::format::{percent, sentence};
 use crate::icons::{self, Icon};
 
 pub fn heading(title: &str, lead: &str, tools: Markup) -> Markup {
-    html! { header.heading { div { h1 { (title) } p { (lead) } } (tools) } }
+    html! { header.heading.spread.wraps { div { h1 { (title) } p { (lead) } } (tools) } }
 }
 
 pub fn empty(icon: Icon, title: &str, rest: Markup) -> Markup {
@@ -44,7 +44,7 @@ pub fn state(status: &WorkerStatus) -> Markup {
 }
 
 pub fn fact(name: impl Render, value: impl Render, note: impl Render) -> Markup {
-    html! { div.fact { dt { (name) } dd { (value) small { (note) } } } }
+    html! { div.fact { dt.row.note { (name) } dd { (value) small { (note) } } } }
 }
 
 /// Parts laid end to end, each with its class and share. Text beside it must say the same.
@@ -63,7 +63,7 @@ pub fn bar(parts: &[(&str, f64)]) -> Markup {
 pub fn progress(label: &str, detail: &str, share: Option<f64>) -> Markup {
     html! {
         div.progress {
-            p { strong { (label) } span { (detail) } }
+            p { strong { (label) } span.note { (detail) } }
             progress aria-label=(label) value=[share.filter(|it| it.is_finite())] {}
         }
     }
@@ -80,7 +80,7 @@ pub fn loading(status: &WorkerStatus) -> Option<Markup> {
 }
 
 pub fn copyable(what: &str, text: &str) -> Markup {
-    html! { div.copyable { code title=(text) { (text) } (copy_button(what)) } }
+    html! { div.copyable.spread { code.clipped title=(text) { (text) } (copy_button(what)) } }
 }
 
 /// It copies the text of the element before it, unless a script has set `data-copy`.

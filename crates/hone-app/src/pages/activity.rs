@@ -72,7 +72,7 @@ fn row(request: &Request) -> Markup {
         li id={ "request-" (request.id) } {
             div.who {
                 strong { (request.model) }
-                span { (state) (format::time(request.arrival.elapsed())) " ago" }
+                span.note { (state) (format::time(request.arrival.elapsed())) " ago" }
             }
             div.prompt {
                 @if is_counted {

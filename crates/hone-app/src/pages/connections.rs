@@ -96,7 +96,7 @@ fn card(
                 (widgets::options(models.iter().map(|it| it.id.as_str()), id))
             }
             @if agent.name == "claude-code" {
-                label.check {
+                label.check.row {
                     input type="checkbox" name="local_only" checked[local_only] data-field=(local_only_field);
                     "Local only: relay nothing to the cloud"
                 }

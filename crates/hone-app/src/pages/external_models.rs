@@ -39,7 +39,7 @@ impl ExternalModels {
 
 fn row(model: &ListEntry) -> Markup {
     html! {
-        li {
+        li.spread {
             p {
                 strong { (model.id) }
                 small {

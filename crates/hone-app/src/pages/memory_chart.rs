@@ -34,7 +34,7 @@ pub fn card(samples: &VecDeque<MemorySample>) -> Markup {
         section.card {
             header {
                 h2 { "Memory" }
-                ul.legend { li.weights { "Loaded models" } li.context { "Context" } }
+                ul.legend.note.wraps { li.weights { "Loaded models" } li.context { "Context" } }
             }
             div.chart.memory {
                 svg role="img" aria-label=(label) {

@@ -19,7 +19,7 @@ pub fn task(name: &str, task: &Task, loaded: &[WorkerStatus]) -> Markup {
     let name = || name.to_owned();
     let (again, dismiss) = (Action::Get { name: name() }, Action::Dismiss { name: name() });
     html! {
-        div.task {
+        div.task.row.wraps {
             @match task {
                 Task::Fetching { progress: now, started, .. } => {
                     (progress(&stage(now), &amount(now, Some(started.elapsed())), share(now)))

@@ -94,12 +94,12 @@ fn card(
     html! {
         section.card.model id={ "model-" (setup.id) } aria-label=(setup.id) {
             header {
-                div {
+                div.row.wraps {
                     h2 { (setup.id) }
                     @if let Some(status) = status { (widgets::state(status)) }
                     @else if offer.is_err() { (badge("bad", "Cannot run")) }
                 }
-                div.tools {
+                div.tools.wraps {
                     a.button.quiet href=(link("settings", "model", &setup.id)) aria-label="Its settings" title="Its settings" {
                         (icons::SLIDERS)
                     }
@@ -134,8 +134,8 @@ fn missing_card(MissingModel { model, can_fetch }: &MissingModel) -> Markup {
     html! {
         section.card.model id={ "missing-" (model.id) } aria-label=(model.id) {
             header {
-                div { h2 { (model.id) } (badge("bad", "Missing")) }
-                div.tools {
+                div.row.wraps { h2 { (model.id) } (badge("bad", "Missing")) }
+                div.tools.wraps {
                     button data-action=(Action::AskToRemove { id: id() }) { "Remove" }
                     @if *can_fetch {
                         button.primary data-action=(Action::Get { name: id() }) { (icons::DOWNLOAD) "Download again" }
@@ -156,7 +156,7 @@ fn self_check(setup: &ModelConfig) -> Markup {
     let findings = html! { @for it in devices.iter().chain(&cache) { p { (widgets::prose(it)) } } };
     html! {
         @if !devices.is_empty() {
-            details.checked {
+            details.checked.note {
                 summary { "Self-check " (if has_fault { "found a fault" } else { "passed" }) }
                 (findings)
             }

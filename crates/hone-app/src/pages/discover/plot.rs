@@ -50,7 +50,7 @@ pub fn card(view: &View) -> Markup {
         section.card.plot {
             header {
                 h2 #plot { "Speed against intelligence" }
-                ul.legend { li.weights { "Shown" } li.context { "Fits" } li.working { "Does not fit" } }
+                ul.legend.note.wraps { li.weights { "Shown" } li.context { "Fits" } li.working { "Does not fit" } }
             }
             div.chart {
                 svg role="group" aria-labelledby="plot" {

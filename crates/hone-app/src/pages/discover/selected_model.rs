@@ -94,7 +94,7 @@ fn footprint(view: &View) -> Markup {
                 span { (format::size(memory_bytes)) " of " (format::size(view.capacity(view.choice))) }
             }
             (view.memory_bar(view.choice))
-            ul.legend {
+            ul.legend.note.wraps {
                 @for (part, bytes) in view.memory_parts(view.choice) {
                     li.(part) { (format::size(bytes)) " " (part) }
                 }
@@ -113,14 +113,14 @@ fn next_step(app: &App, view: &View, loaded: &[WorkerStatus]) -> Markup {
     }
     html! {
         @if let Some(id) = &choice.stored {
-            p.ready {
+            p.ready.row.wraps {
                 (icons::CHECK) strong { "Ready" }
                 @if let Some((gain, note)) = model_progress::gains(id) {
                     span { "Tuning: " (gain) } small { (note) }
                 }
             }
         }
-        div.tools {
+        div.tools.wraps {
             select name="model" aria-label="Quantisation" data-field {
                 @for it in &view.model.quantisations {
                     option value=(it.name) selected[it.name == choice.name] {

@@ -36,7 +36,7 @@ fn row(view: &View, model: &Recommendation) -> Markup {
     let choice = view.choice_of(model);
     let it @ &Assessment { fits, window, .. } = &choice.assessment;
     html! {
-        tr.row.chosen[model.id == view.model.id] id={ "row-" (model.id) } {
+        tr.entry.chosen[model.id == view.model.id] id={ "row-" (model.id) } {
             th scope="row" {
                 a href=(view.link(choice)) { (model.title) }
                 small.wide { (choice.quantisation) }

@@ -33,11 +33,11 @@ pub fn page(app: &App, model: Option<&str>) -> Result<Markup> {
             @if model.is_none() { (appearance()) }
             @for group in groups(model) {
                 section {
-                    header { h2 { (group.title) } p { (group.note) } }
+                    header { h2 { (group.title) } p.note { (group.note) } }
                     div.card { @for field in group.fields { (row(field, &file, model)) } }
                 }
             }
-            footer {
+            footer.spread {
                 small { "Saved in " code { (Config::path().display()) } ". Flags of " code { "hone serve" } " win over it." }
                 button.primary data-action=(save) { "Save" }
             }
@@ -60,7 +60,7 @@ pub fn mistakes(setups: &[ModelConfig]) -> Markup {
 fn appearance() -> Markup {
     html! {
         section {
-            header { h2 { "Appearance" } p { "Kept by this browser." } }
+            header { h2 { "Appearance" } p.note { "Kept by this browser." } }
             div.card {
                 div.setting {
                     label for="theme" { "Theme" small { "Light, dark, or as the system has it." } }
