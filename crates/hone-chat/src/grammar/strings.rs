@@ -41,7 +41,7 @@ impl Lark {
         if text.grammar.is_some() {
             self.relax("grammar");
         }
-        if dialect == Dialect::Python && text.is_free() {
+        if dialect == Dialect::Python && *text == StringRules::default() {
             return self.terminal(&pattern(PYTHON_STRING));
         }
         let CountRange { min, max } = text.length;

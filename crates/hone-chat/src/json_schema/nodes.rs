@@ -33,7 +33,7 @@ pub(crate) enum Node {
     Object(Object),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct StringRules {
     pub length: CountRange,
     pub patterns: Vec<String>,
@@ -73,7 +73,7 @@ pub(crate) struct AdditionalProperties {
     pub value: UnionId,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct CountRange {
     pub min: usize,
     pub max: Option<usize>,
@@ -82,16 +82,6 @@ pub(crate) struct CountRange {
 impl CountRange {
     pub(super) fn contains(self, count: usize) -> bool {
         count >= self.min && self.max.is_none_or(|max| count <= max)
-    }
-}
-
-impl StringRules {
-    pub fn is_free(&self) -> bool {
-        let Self { length, patterns, formats, grammar } = self;
-        (length.min, length.max) == (0, None)
-            && patterns.is_empty()
-            && formats.is_empty()
-            && grammar.is_none()
     }
 }
 
