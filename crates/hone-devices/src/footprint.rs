@@ -6,7 +6,7 @@ use hone_cuda::memory_needs;
 use hone_graph::{CacheFormat, Graph};
 use hone_messages::{Error, Result};
 use hone_models::{Checkpoint, ModelError};
-use hone_placement::{Backend, CudaSizes, DeviceSet, Footprint};
+use hone_placement::{Backend, CudaSizes, DeviceMemory, DeviceSet, Footprint};
 use hone_settings::LoadSettings;
 use hone_wgpu::AdapterKind;
 
@@ -44,8 +44,27 @@ pub fn footprint_on(
     }
     let mut footprint = footprint_of(checkpoint, graph, format);
     if let Some(gpu) = devices.gpus.iter().find(|gpu| gpu.backend == wgpu_adapters::BACKEND) {
-        let kind = if gpu.unified { AdapterKind::Integrated } else { AdapterKind::Discrete };
-        footprint.needs.wgpu_bytes = hone_wgpu::fixed_bytes(graph, format, kind, gpu.capacity)?;
+        footprint.needs.wgpu_bytes = wgpu_bytes(graph, format, gpu)?;
     }
     Ok(footprint)
+}
+
+/// An encoder's weights and scratch on a device. `None` if that cannot run it.
+pub fn encoder_bytes(graph: &Graph, device: &DeviceMemory) -> Option<usize> {
+    match device.backend {
+        Backend::Cpu => {
+            // Kernels keep about one more copy of the activations.
+            let row_bytes = 2 * graph.buffer_widths().iter().sum::<usize>() * size_of::<f32>();
+            Some(graph.weight_bytes() + graph.encoder_rows()? * row_bytes)
+        }
+        Backend::Cuda => hone_cuda::missing_kernel(graph)
+            .is_none()
+            .then(|| memory_needs::weight_bytes(graph) + memory_needs::scratch_bytes(graph)[0]),
+        Backend::Vulkan | Backend::Metal => wgpu_bytes(graph, CacheFormat::F16, device).ok(),
+    }
+}
+
+fn wgpu_bytes(graph: &Graph, format: CacheFormat, gpu: &DeviceMemory) -> Result<usize> {
+    let kind = if gpu.unified { AdapterKind::Integrated } else { AdapterKind::Discrete };
+    Ok(hone_wgpu::fixed_bytes(graph, format, kind, gpu.capacity)?)
 }

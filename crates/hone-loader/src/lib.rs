@@ -3,6 +3,7 @@
 
 pub mod context_window;
 mod device_parts;
+mod encoder_device;
 mod fetch;
 mod file_watcher;
 pub mod layout_text;
@@ -18,6 +19,7 @@ mod tuning;
 mod tuning_gains;
 
 pub use fetch::{fetch, fetch_encoder};
+pub use encoder_device::open_encoder;
 pub use memory_budget::Budget;
 pub use plan::Plan;
 pub use reload::Reload;

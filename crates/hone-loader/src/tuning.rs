@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hone_devices::{OpenDevice, TunableDevice};
 use hone_messages::{ProgressLine, note, seconds};
 use hone_placement::DeviceShare;
-use hone_tune::{Progress, Report, Store, Tuner, budget_for};
+use hone_tune::{Phase, Progress, Report, Store, Tuner, budget_for};
 
 use crate::self_check::record::Fallback;
 use crate::step_timer::StepTimer;
@@ -40,11 +40,12 @@ pub fn tune(
         share.is_active() && plan.record.fallback(&share.device) == Fallback::Tuned
     };
     let tune = |(share, part): (&DeviceShare, &mut OpenDevice)| {
-        let report = with_tuner(plan, &mut *part.device, budget, watch, |tuner| match scope {
-            CheckScope::New => tuner.tune_new(),
-            CheckScope::Again => Some(tuner.tune_all()),
-        })?;
-        summarise(plan, &report);
+        let graph = part.device.graph().clone();
+        let mut timer = StepTimer::new(&graph, plan.format);
+        let time_step = &mut |device: &mut Subject, phase| timer.time(device, phase).ok();
+        let report = run_tuner(&plan.id, &mut *part.device, scope, budget, time_step, watch);
+        timer.release(&mut *part.device);
+        let report = report?;
         Some((format!("{} ({})", share.device, part.chip), report))
     };
     plan.layout
@@ -56,37 +57,40 @@ pub fn tune(
         .collect()
 }
 
-fn with_tuner<R>(
-    plan: &Plan,
+/// `None` if nothing was left to tune.
+pub fn run_tuner(
+    id: &str,
     device: &mut Subject,
+    scope: CheckScope,
     budget: Duration,
+    time_step: &mut dyn FnMut(&mut Subject, Phase) -> Option<Duration>,
     watch: OnProgress,
-    run: impl FnOnce(Tuner<Subject>) -> R,
-) -> R {
-    let graph = device.graph().clone();
-    let (mut timer, mut line) = (StepTimer::new(&graph, plan.format), ProgressLine::default());
-    let result = run(Tuner {
+) -> Option<Report> {
+    let mut line = ProgressLine::default();
+    let tuner = Tuner {
         device,
         store: &store(),
         budget,
-        time_step: &mut |device, phase| timer.time(device, phase).ok(),
+        time_step,
         progress: &mut |progress| {
             watch(&progress);
             let Progress { done, total, left } = progress;
             let left = left.as_secs() + 1;
-            line.show(|| {
-                format!("Tuning {}: {done} of {total} kernels, about {left} s left", plan.id)
-            });
+            line.show(|| format!("Tuning {id}: {done} of {total} kernels, about {left} s left"));
         },
         clock: &Instant::now,
-    });
-    timer.release(device);
-    result
+    };
+    let report = match scope {
+        CheckScope::New => tuner.tune_new(),
+        CheckScope::Again => Some(tuner.tune_all()),
+    };
+    drop(line);
+    report.inspect(|report| summarise(id, report))
 }
 
-fn summarise(plan: &Plan, report: &Report) {
+fn summarise(id: &str, report: &Report) {
     // A home that cannot be written is reported below.
-    let _ = TuningGains::of(report).write(&plan.id);
+    let _ = TuningGains::of(report).write(id);
     if report.was_busy {
         note!("warning: other programs disturbed the timings, so nothing was tuned");
         note!("hint: run `hone tune` when the machine is quiet");

@@ -1,5 +1,6 @@
 //! What family files are written with: a graph builder that finds tensors by name.
 
+mod encoder;
 mod layers;
 mod mtp;
 mod rope;
@@ -41,15 +42,22 @@ impl<'a> ModelBuilder<'a> {
         is_folder: bool,
         wants_mtp: bool,
     ) -> Result<Self, Reason> {
+        require_causal(keys)?;
+        Ok(Self { wants_mtp, ..Self::around(Builder::default(), tensors, keys, is_folder)? })
+    }
+
+    fn around(
+        builder: Builder,
+        tensors: &'a BTreeMap<String, Tensor>,
+        keys: Keys<'a>,
+        is_folder: bool,
+    ) -> Result<Self, Reason> {
         let range = 1e-15..=0.1;
         let epsilon = match keys.optional_number("attention.layer_norm_epsilon", range.clone())? {
             Some(epsilon) => epsilon,
             None => keys.number("attention.layer_norm_rms_epsilon", range)?,
         } as f32;
-        if keys.optional_count("attention.causal", 0..=1)? == Some(0) {
-            return Err(Reason::Unsupported("a model that does not write text".into()));
-        }
-        let (builder, layer, accounted_for, problems) = Default::default();
+        let (wants_mtp, layer, accounted_for, problems) = Default::default();
         Ok(Self {
             builder,
             tensors,
@@ -204,6 +212,13 @@ impl<'a> ModelBuilder<'a> {
 
     fn full(&self, name: &str) -> String {
         self.layer.map_or_else(|| name.to_owned(), |layer| format!("blk.{layer}.{name}"))
+    }
+}
+
+pub fn require_causal(keys: Keys) -> Result<(), Reason> {
+    match keys.optional_count("attention.causal", 0..=1)? {
+        Some(0) => Err(Reason::Unsupported(format!("bidirectional {}", keys.architecture))),
+        _ => Ok(()),
     }
 }
 
