@@ -43,4 +43,4 @@ pub use request_defaults::RequestDefaults;
 pub use sampling::Sampling;
 pub use settings::Settings;
 pub use template::Template;
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Tokenizer, WordPiece};

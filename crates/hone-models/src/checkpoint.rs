@@ -7,12 +7,12 @@ use hone_graph::{CacheFormat, Graph};
 use hone_weights::{Gguf, Metadata, Tensor, TensorType};
 
 use crate::builder::{MAX_HEAD_SIZE, ModelBuilder};
-use crate::families::FAMILIES;
+use crate::families::{ENCODER_FAMILIES, FAMILIES};
 use crate::family::Family;
 use crate::keys::Keys;
-use crate::{ModelError, Reason, transformers, unknown_keys};
+use crate::{ModelError, Purpose, Reason, TextEncoder, transformers, unknown_keys};
 
-const MAX_CONTEXT: usize = 1 << 27;
+pub const MAX_CONTEXT: usize = 1 << 27;
 
 /// A GGUF file, or a safetensors folder presented under GGUF's names.
 #[derive(Debug)]
@@ -27,13 +27,16 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn open(path: &Path) -> Result<Self, ModelError> {
-        let is_folder = path.is_dir();
-        let gguf = if is_folder { transformers::open(path)? } else { Gguf::open(path)? };
-        Self::new(path, gguf, is_folder).map_err(|reason| reason.at(path))
+        if !path.is_dir() {
+            return Self::from_gguf(path, Gguf::open(path)?);
+        }
+        require_chat(transformers::purpose(path), path)?;
+        Self::new(path, transformers::open(path)?, true).map_err(|reason| reason.at(path))
     }
 
     /// A checkpoint of parts that are at hand. `path` only names it in errors.
     pub fn from_gguf(path: &Path, gguf: Gguf) -> Result<Self, ModelError> {
+        require_chat(Purpose::of_gguf(&gguf), path)?;
         Self::new(path, gguf, false).map_err(|reason| reason.at(path))
     }
 
@@ -47,7 +50,10 @@ impl Checkpoint {
         for vector in gguf.tensors.iter_mut().filter(is_vector) {
             *vector = Tensor::from_f32(vector.name(), vector.shape(), &vec![1.0; vector.columns()]);
         }
-        Self::from_gguf(path, gguf)?.graph().map(drop)
+        match Purpose::of_gguf(&gguf) {
+            Purpose::Chat => Self::from_gguf(path, gguf)?.graph().map(drop),
+            _ => TextEncoder::from_gguf(path, gguf).map(drop),
+        }
     }
 
     fn new(path: &Path, Gguf { metadata, tensors }: Gguf, is_folder: bool) -> Result<Self, Reason> {
@@ -101,6 +107,10 @@ impl Checkpoint {
     }
 }
 
+fn require_chat(purpose: Purpose, path: &Path) -> Result<(), ModelError> {
+    if purpose == Purpose::Chat { Ok(()) } else { Err(Reason::NotForChat(purpose).at(path)) }
+}
+
 impl ModelError {
     /// The user's next step.
     pub fn hint(&self) -> Option<String> {
@@ -112,6 +122,13 @@ impl ModelError {
             Reason::Architecture(_) => {
                 format!("use a model of one of {}", FAMILIES.map(|family| family.name).join(", "))
             }
+            Reason::EncoderArchitecture(_) => {
+                format!("use a model of one of {}", ENCODER_FAMILIES.map(|it| it.name).join(", "))
+            }
+            Reason::NotForChat(purpose) => {
+                format!("name a chat model; `hone serve` offers this one at {}", purpose.route())
+            }
+            Reason::NoPooler => "use the model's safetensors folder".into(),
             Reason::Unsupported(_) | Reason::UnknownKey(_) => {
                 "use a plain GGUF file of this model, such as Q4_K_M".into()
             }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use hone_graph::GraphError;
 use hone_weights::FileError;
 
+use crate::Purpose;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
     #[error(transparent)]
@@ -17,6 +19,12 @@ pub enum ModelError {
 pub enum Reason {
     #[error("the architecture {0:?} is not supported")]
     Architecture(String),
+    #[error("the architecture {0:?} is not supported for embedding or reranking")]
+    EncoderArchitecture(String),
+    #[error("it is {0}, which does not write text")]
+    NotForChat(Purpose),
+    #[error("the cross-encoder lacks its pooler (cls.weight), without which its scores are wrong")]
+    NoPooler,
     #[error("{0} is not supported")]
     Unsupported(String),
     #[error("the key {0} is not supported, and ignoring it could change the results")]

@@ -1,6 +1,6 @@
 //! What a family's file provides.
 
-use hone_graph::{CacheFormat, Graph};
+use hone_graph::{CacheFormat, Graph, Value};
 
 use crate::Reason;
 use crate::builder::ModelBuilder;
@@ -14,4 +14,13 @@ pub struct Family {
     /// The smallest format that the family is not known to suffer from.
     pub cache_format: CacheFormat,
     pub transformers: TransformersMapping,
+}
+
+/// A family of models that embed or rerank text.
+#[derive(Debug)]
+pub struct EncoderFamily {
+    /// GGUF's `general.architecture`.
+    pub name: &'static str,
+    /// From the tokens to the last hidden states.
+    pub describe: fn(&mut ModelBuilder) -> Result<Value, Reason>,
 }

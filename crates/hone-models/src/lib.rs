@@ -6,8 +6,12 @@ mod error;
 mod families;
 mod family;
 mod keys;
+mod purpose;
+mod text_encoder;
 mod transformers;
 mod unknown_keys;
 
 pub use checkpoint::Checkpoint;
 pub use error::{ModelError, Reason};
+pub use purpose::Purpose;
+pub use text_encoder::TextEncoder;

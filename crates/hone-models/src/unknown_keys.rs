@@ -31,6 +31,7 @@ const READ: &[&str] = &[
     "final_logit_softcapping",
     "logit_scale",
     "nextn_predict_layers",
+    "pooling_type",
     "rope.dimension_count",
     "rope.dimension_count_swa",
     "rope.freq_base",
@@ -47,11 +48,12 @@ const READ: &[&str] = &[
     "ssm.time_step_rank",
 ];
 /// The starts of those that repeat what the tensors say, or that concern only images, sound,
-/// embeddings, or a kind of scaling that is refused where it is turned on.
+/// labels, or a kind of scaling that is refused where it is turned on.
 const HARMLESS: &[&str] = &[
     "attention.recurrent_layers",
     "attention.value_length",
     "audio",
+    "classifier.output_labels",
     "expert_feed_forward_length",
     "expert_group_used_count",
     "expert_shared_count",
@@ -63,7 +65,6 @@ const HARMLESS: &[&str] = &[
     "mm.",
     "mrope_section",
     "n_deepstack_layers",
-    "pooling_type",
     "rope.dimension_sections",
     "rope.mrope_",
     "rope.scaling.finetuned",

@@ -65,7 +65,7 @@ fn faults_in_tensors_are_reported_together() {
 fn absurd_hyperparameters_are_named() {
     let text = |text: &str| Value::String(text.into());
     let cases = [
-        ("general.architecture", text("bert"), "architecture \"bert\" is not supported"),
+        ("general.architecture", text("t5"), "architecture \"t5\" is not supported"),
         ("llama.block_count", Value::Integer(1 << 40), "block_count is 1099511627776, but must"),
         ("llama.block_count", Value::Integer(500), "blk.3.attn_norm.weight is missing"),
         ("llama.context_length", Value::Integer(0), "context_length is 0"),

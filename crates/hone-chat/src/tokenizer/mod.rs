@@ -1,11 +1,13 @@
-//! Byte-pair encoding, over bytes (most families) or characters (Gemma, Llama 2).
+//! Byte-pair encoding, over bytes (most families) or characters (Gemma, Llama 2), and WordPiece.
 
 mod bpe;
 mod cache;
+mod character_classes;
 mod gguf;
 mod json;
 mod pre_tokenizer;
 mod vocabulary;
+mod word_piece;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -20,6 +22,7 @@ use cache::EncodingCache;
 use pre_tokenizer::PreTokenizer;
 pub(crate) use vocabulary::TokenKind;
 use vocabulary::Vocabulary;
+pub use word_piece::WordPiece;
 
 pub struct Tokenizer {
     vocabulary: Vocabulary,
@@ -92,6 +95,20 @@ impl Tokenizer {
     /// The spelling of a control token becomes that token. No BOS token is added.
     pub fn encode(&self, text: &str) -> Vec<u32> {
         self.encode_where(text, |_, _| true)
+    }
+
+    /// The parts end to end. Only in those that are marked as a template does the spelling of a
+    /// control token become that token.
+    pub fn encode_parts(&self, parts: &[(&str, bool)]) -> Vec<u32> {
+        let (mut text, mut templates) = (String::new(), Vec::new());
+        for &(part, is_template) in parts {
+            templates.extend(is_template.then_some(text.len()..text.len() + part.len()));
+            text.push_str(part);
+        }
+        self.encode_where(&text, |token, place| {
+            let holds_it = |it: &Range<usize>| it.start <= place.start && place.end <= it.end;
+            self.kind(token) != TokenKind::Control || templates.iter().any(holds_it)
+        })
     }
 
     /// `takes` says whether the added or control token spelled at a place stands for itself.

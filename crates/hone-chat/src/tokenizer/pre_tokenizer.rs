@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex_syntax::hir::{self, HirKind};
+use super::character_classes::CharacterClasses;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PreTokenizer {
@@ -156,30 +156,17 @@ fn class(character: char) -> Classes {
         '\r' | '\n' => LINE_END,
         ' ' | '\t' | '\x0B' | '\x0C' => SPACE,
         '\0'..='\x7F' => SIGN,
-        _ => match RANGES.get(RANGES.partition_point(|&(_, last, _)| last < character)) {
-            Some(&(first, _, class)) if first <= character => class,
-            _ => SIGN,
-        },
+        _ => CLASSES.of(character).unwrap_or(SIGN),
     }
 }
 
-static RANGES: LazyLock<Vec<(char, char, Classes)>> = LazyLock::new(|| {
-    let classes = [
+static CLASSES: LazyLock<CharacterClasses<Classes>> = LazyLock::new(|| {
+    CharacterClasses::new(&[
         (r"[\p{Lu}\p{Lt}]", UPPER),
         (r"\p{Ll}", LOWER),
         (r"[\p{Lm}\p{Lo}]", CASELESS),
         (r"\p{M}", MARK),
         (r"\p{N}", NUMBER),
         (r"\s", SPACE),
-    ];
-    let mut ranges = Vec::new();
-    for (pattern, class) in classes {
-        let parsed = regex_syntax::parse(pattern).map(hir::Hir::into_kind);
-        let Ok(HirKind::Class(hir::Class::Unicode(set))) = parsed else {
-            unreachable!("{pattern} is a class")
-        };
-        ranges.extend(set.iter().map(|range| (range.start(), range.end(), class)));
-    }
-    ranges.sort_unstable();
-    ranges
+    ])
 });

@@ -1,16 +1,17 @@
 //! One file a family, and one line here.
 
+pub mod bert;
 mod gemma3;
 mod gemma4;
 mod lfm;
 mod llama;
 mod muse_glimmer;
 mod nemotron_h;
-mod qwen;
+pub mod qwen;
 mod qwen35;
 mod smollm3;
 
-use crate::family::Family;
+use crate::family::{EncoderFamily, Family};
 
 pub const FAMILIES: [&Family; 15] = [
     &llama::LLAMA,
@@ -29,3 +30,8 @@ pub const FAMILIES: [&Family; 15] = [
     &nemotron_h::NEMOTRON_H_MOE,
     &muse_glimmer::MUSE_GLIMMER,
 ];
+
+pub const ENCODER_FAMILIES: [&EncoderFamily; 3] =
+    [&bert::BERT, &bert::NOMIC_BERT, &qwen::QWEN3_ENCODER];
+/// Those of them that have no chat models.
+pub const ENCODER_ONLY: [&str; 2] = [bert::BERT.name, bert::NOMIC_BERT.name];

@@ -59,6 +59,12 @@ pub struct Config {
 }
 
 impl Config {
+    pub(super) fn new(architecture: &'static str, json: Json) -> Self {
+        let mut metadata = Metadata::default();
+        metadata.insert("general.architecture", Value::String(architecture.into()));
+        Self { architecture, json, metadata, rope_divisors: None }
+    }
+
     pub(super) fn translate(
         whole: Json,
         architecture: &'static str,
@@ -74,9 +80,7 @@ impl Config {
             json["tie_word_embeddings"] = tied.into();
         }
 
-        let mut config =
-            Self { architecture, json, metadata: Metadata::default(), rope_divisors: None };
-        config.metadata.insert("general.architecture", Value::String(architecture.into()));
+        let mut config = Self::new(architecture, json);
         config.copy(&KEYS);
         if config.json["layer_types"].is_array() {
             let pattern = config.sliding_layers().into_iter().map(i64::from).collect();

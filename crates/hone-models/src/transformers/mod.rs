@@ -1,8 +1,10 @@
 //! Presents a transformers folder under GGUF's names. No matrix is copied.
 
+mod bert;
 mod config;
 mod names;
 mod rope;
+mod text_encoder;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,6 +13,7 @@ use hone_graph::GraphError;
 use hone_weights::{Gguf, Tensor, read_json, safetensors};
 
 pub use self::config::{Config, TransformersMapping};
+pub use self::text_encoder::{open as open_encoder, purpose};
 use crate::builder::missing;
 use crate::families::FAMILIES;
 use crate::family::Family;

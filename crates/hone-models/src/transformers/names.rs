@@ -10,7 +10,7 @@ const PREFIXES: [&str; 5] =
 const UNUSED: [&str; 6] = ["vision", "visual", "audio", "multi_modal", "mtp.", "inv_freq"];
 
 /// GGUF's name, and the folders' names for it. A `.weight` or `.bias` after them is kept.
-type Names = &'static [(&'static str, &'static [&'static str])];
+pub type Names = &'static [(&'static str, &'static [&'static str])];
 
 const OF_MODEL: Names = &[
     ("token_embd", &["embed_tokens", "embeddings"]),
@@ -100,6 +100,6 @@ pub fn translate(name: &str, folder: &TransformersMapping) -> Option<(String, Op
     Some((format!("blk.{layer}.{}{suffix}", look_up(OF_EXPERTS, part)), expert.parse().ok()))
 }
 
-fn look_up(names: Names, stem: &str) -> &str {
+pub fn look_up(names: Names, stem: &str) -> &str {
     names.iter().find(|(_, stored)| stored.contains(&stem)).map_or(stem, |(name, _)| name)
 }
