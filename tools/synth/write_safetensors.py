@@ -34,16 +34,20 @@ def values(name: str, shape: list[int]) -> NDArray[np.float32]:
 
 def write(layout: str, folder: Path) -> None:
     recorded = json.loads((LAYOUTS / f"{layout}.json").read_text())
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(recorded["config"]))
+    write_weights(folder, {name: values(name, it) for name, it in recorded["tensors"].items()})
+
+
+def write_weights(folder: Path, tensors: dict[str, NDArray[np.float32]]) -> None:
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     data = bytearray()
-    for name, shape in recorded["tensors"].items():
-        start = len(data)
-        data += values(name, shape).astype("<f4").tobytes()
+    for name, tensor in tensors.items():
+        start, shape = len(data), tensor.shape
+        data += tensor.astype("<f4").tobytes()
         header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, len(data)]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    folder.mkdir(exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(recorded["config"]))
     (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 

@@ -1,5 +1,6 @@
 //! The benchmarks: `hone bench`, `session-bench` and `quality`. Nothing that serves depends on it.
 
+mod encoder_throughput;
 pub mod quality;
 pub mod sessions;
 mod text_file;

@@ -9,13 +9,16 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use clap::Args;
+use hone_embed::Purpose;
 use hone_engine::{Engine, Event, Request, Sampler};
 use hone_graph::{Workload, noise_page};
-use hone_loader::{Plan, SpeedRecorder};
+use hone_loader::{Plan, SpeedRecorder, TextEncoderPlan, fetch};
 use hone_messages::{Error, Result, Size, note, printer};
 use hone_recommend::{Phase, SpeedSample};
 use hone_settings::{LoadSettings, token_count};
 use serde_json::json;
+
+use crate::encoder_throughput;
 
 const WARM_UP_TOKENS: usize = 512;
 
@@ -26,7 +29,7 @@ pub struct Arguments {
     /// The tokens of context at which to measure
     #[arg(long, value_delimiter = ',', default_value = "0")]
     depth: Vec<u32>,
-    /// Prompt tokens to time at each depth
+    /// Prompt tokens to time at each depth; for an embedding or reranking model, the longest text
     #[arg(long, default_value = "512", value_parser = token_count::tokens::<NonZero<u32>>)]
     prefill: NonZero<u32>,
     /// Decode steps to time at each depth
@@ -53,6 +56,11 @@ struct Sessions<'a> {
 
 pub fn run(mut arguments: Arguments) -> Result<()> {
     let [prefill, decode] = [arguments.prefill, arguments.decode].map(|it| it.get() as usize);
+    let model = fetch(&arguments.model)?;
+    if model.purpose() != Purpose::Chat {
+        let plan = TextEncoderPlan::with_flags(&model, &arguments.load)?;
+        return encoder_throughput::run(plan, prefill, arguments.json);
+    }
     let count = usize::from(arguments.sessions);
     arguments.depth.sort_unstable();
     let grow = |len: usize, &depth: &u32| len.max(depth as usize) + prefill + decode + 1;

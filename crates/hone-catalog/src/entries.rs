@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{canonical_name, without_separators};
+use crate::{canonical_name, look_up_text_encoder, text_encoders, without_separators};
 
 /// The one scale on which models are ranked. Other scores are only shown.
 pub const INDEX: &str = "Artificial Analysis index 4.3.2";
@@ -117,11 +117,12 @@ pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Vec<Stri
 }
 
 pub fn catalog_ids<'a>() -> impl Iterator<Item = &'a str> {
-    catalog().iter().map(|entry| &*entry.id)
+    let encoders = text_encoders().iter().map(|entry| &*entry.id);
+    catalog().iter().map(|entry| &*entry.id).chain(encoders)
 }
 
 pub fn nearest_catalogued(name: &str) -> Option<String> {
-    nearest(name, catalog_ids()).into_iter().next()
+    nearest(name, catalog().iter().map(|entry| &*entry.id)).into_iter().next()
 }
 
 impl Entry {
@@ -150,5 +151,7 @@ impl Quant {
 
 /// Whether it names something to fetch from the hub.
 pub fn is_download(typed: &str) -> bool {
-    canonical_name(typed).starts_with("hf:") || look_up(typed).is_some()
+    canonical_name(typed).starts_with("hf:")
+        || look_up(typed).is_some()
+        || look_up_text_encoder(typed).is_some()
 }

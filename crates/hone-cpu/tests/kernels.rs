@@ -80,6 +80,7 @@ fn the_longest_span() {
 #[test]
 fn whole_models_match_the_oracle() {
     with_defaults(oracle::check);
+    with_defaults(hone_testkit::text_encoders::check);
 }
 
 #[test]

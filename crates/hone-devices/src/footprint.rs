@@ -64,6 +64,11 @@ pub fn encoder_bytes(graph: &Graph, device: &DeviceMemory) -> Option<usize> {
     }
 }
 
+/// What a process of its own adds to that.
+pub fn process_bytes(backend: Backend) -> usize {
+    if backend == Backend::Cuda { memory_needs::DRIVER_BYTES } else { 32 << 20 }
+}
+
 fn wgpu_bytes(graph: &Graph, format: CacheFormat, gpu: &DeviceMemory) -> Result<usize> {
     let kind = if gpu.unified { AdapterKind::Integrated } else { AdapterKind::Discrete };
     Ok(hone_wgpu::fixed_bytes(graph, format, kind, gpu.capacity)?)

@@ -21,7 +21,7 @@ mod zero_model;
 
 pub use discovery::{allowed_devices, cuda_free_memory, free_memory, usable_devices};
 pub use examined_device::ExaminedDevice;
-pub use footprint::{encoder_bytes, footprint_on, read_footprint};
+pub use footprint::{encoder_bytes, footprint_on, process_bytes, read_footprint};
 pub use gpu_probe::probe_gpus;
 pub use hone_gpu::GivenUp;
 pub use hone_wgpu::sample_model;

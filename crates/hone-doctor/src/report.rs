@@ -2,7 +2,8 @@
 
 use hone_client::{ApiServer, LocalServer, ServerState};
 use hone_connect::{AGENTS, ServedModel};
-use hone_loader::Plan;
+use hone_embed::Purpose;
+use hone_loader::{Plan, TextEncoderPlan};
 use hone_messages::{Error, Result, Slowdown};
 use hone_settings::{Config, LoadSettings, connections, store};
 use hone_store::UnfinishedDownload;
@@ -40,7 +41,15 @@ pub fn run_checks() -> Result<Vec<Check>> {
     let loaded = Vec::from_iter(servers.iter().flat_map(LocalServer::loaded_models).flatten());
     let mut usable = Vec::new();
     for model in &models {
-        let plan = Plan::new(model, config.resolve(Some(&model.id), &LoadSettings::default()));
+        let (settings, purpose) =
+            (config.resolve(Some(&model.id), &LoadSettings::default()), model.purpose());
+        if purpose != Purpose::Chat {
+            let window = TextEncoderPlan::new(model, settings).map(|plan| plan.layout.window);
+            let verdict = window.map(|it| format!("is {purpose}, for texts of {it} tokens"));
+            checks.push(check(&model.id, verdict));
+            continue;
+        }
+        let plan = Plan::new(model, settings);
         let slowdowns = match loaded.iter().find(|it| it["id"] == model.id) {
             Some(loaded) => LocalServer::slowdowns_of(loaded),
             None => plan.as_ref().map(Plan::slowdowns).unwrap_or_default(),

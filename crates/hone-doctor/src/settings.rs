@@ -1,6 +1,6 @@
 //! Settings that are well formed, but cannot work on this machine.
 
-use hone_catalog::look_up;
+use hone_catalog::{look_up, look_up_text_encoder};
 use hone_devices::{HostMemory, usable_devices};
 use hone_messages::{Error, Result, Size};
 use hone_settings::{Config, LoadSettings, ServingSettings, store};
@@ -74,6 +74,7 @@ fn present(size: Size, load: &LoadSettings) -> Result<()> {
 /// A table may wait for a model of the catalogue, under the id that its download will have.
 fn table_name(config: &Config, name: &str, ids: &[&str]) -> Result<()> {
     let catalogued = look_up(name).map(|(_, quant)| quant.name.as_str());
+    let catalogued = catalogued.or(look_up_text_encoder(name).map(|entry| entry.id.as_str()));
     // A model whose files are gone has a check of its own.
     let is_missing = || store().find_missing(name).is_ok_and(|it| it.is_some());
     if ids.iter().chain(&catalogued).any(|id| id.to_lowercase() == name) || is_missing() {

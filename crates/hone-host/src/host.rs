@@ -9,12 +9,13 @@ use std::time::Instant;
 use hone_chat::{Chat, Event, Failure, Input, Job, Options, Request};
 use hone_connect::{ServedModel, codex_catalogue};
 use hone_devices::executable;
+use hone_embed::{Purpose, Task, TaskBuilder};
 use hone_messages::Result;
-use hone_server::{ModelInfo, Models, Sink};
+use hone_server::{ModelInfo, Models, Sink, VectorSink};
 use serde_json::{Value, json};
 
 use crate::activity_log::{ActivityLog, End};
-use crate::protocol::JobId;
+use crate::protocol::{JobId, ToWorker};
 use crate::supervisor::{self, Message, PendingJob, Supervisor};
 use crate::worker_handle::{Caller, Worker};
 use crate::{ModelConfig, ModelRegistry, ServableModel, WorkerStatus, metrics};
@@ -42,13 +43,18 @@ impl Host {
     /// Loads a model, and tunes it if need be, by having it read one token. An unload
     /// meanwhile ends that, and is no failure.
     pub fn load(&self, id: &str) -> Result<(), Failure> {
-        let options = Options { max_tokens: Some(0), ..Options::default() };
-        let request = Request { input: Input::Tokens(vec![0]), options };
-        let job = self.chat(id)?.prepare(request, usize::MAX)?;
+        let (offer, job_id) = (self.offer(id)?, self.next_job());
+        let order = if offer.purpose == Purpose::Chat {
+            let options = Options { max_tokens: Some(0), ..Options::default() };
+            let request = Request { input: Input::Tokens(vec![0]), options };
+            ToWorker::Run(job_id, self.chat(id)?.prepare(request, usize::MAX)?.into())
+        } else {
+            ToWorker::Encode(job_id, Task { sequences: vec![vec![0].into()], dimensions: None })
+        };
         let (sender, events) = mpsc::channel();
         let sink = Box::new(move |it| drop(sender.send(it)));
-        let caller = Caller { sink, arrival: None, only_loads: true };
-        let _running = self.submit(self.next_job(), self.offer(id)?, job, caller);
+        let caller = Caller { sink, vectors: None, arrival: None, only_loads: true };
+        let _running = self.submit(PendingJob { id: job_id, offer, order, caller });
         match events.iter().find(Event::is_last) {
             Some(Event::Failed(failure)) => Err(failure),
             _ => Ok(()),
@@ -67,13 +73,9 @@ impl Host {
         self.next_job.fetch_add(1, Ordering::Relaxed)
     }
 
-    fn submit(&self, id: JobId, offer: Arc<ServableModel>, job: Job, caller: Caller) -> Running {
-        let _ = self.messages.send(Message::Start(PendingJob {
-            id,
-            offer,
-            job: Box::new(job),
-            caller,
-        }));
+    fn submit(&self, job: PendingJob) -> Running {
+        let id = job.id;
+        let _ = self.messages.send(Message::Start(job));
         Running(id, self.messages.clone(), self.activity.clone())
     }
 
@@ -96,15 +98,21 @@ impl Host {
 }
 
 impl Models for Host {
-    /// A model that cannot be served has no window. A request for it is told why.
     fn list(&self) -> Vec<ModelInfo> {
-        let describe = |setup: ModelConfig| ModelInfo {
-            window: self.registry.offer(&setup).map_or(0, |offer| offer.budget.window),
-            sees_images: setup.chat.images.is_some(),
-            aliases: setup.served.aliases.unwrap_or_default(),
-            id: setup.id,
+        self.list_for(Purpose::Chat)
+    }
+
+    /// A model that cannot be served is listed for chat, with no window. A request is told why.
+    fn list_for(&self, purpose: Purpose) -> Vec<ModelInfo> {
+        let describe = |setup: ModelConfig| {
+            let offer = self.registry.offer(&setup);
+            let (own, window) =
+                offer.map_or((Purpose::Chat, 0), |it| (it.purpose, it.budget.window));
+            let sees_images = setup.chat.images.is_some();
+            let aliases = setup.served.aliases.unwrap_or_default();
+            (own == purpose).then_some(ModelInfo { window, sees_images, aliases, id: setup.id })
         };
-        self.registry.setups().into_iter().map(describe).collect()
+        self.registry.setups().into_iter().filter_map(describe).collect()
     }
 
     fn chat(&self, id: &str) -> Result<Arc<Chat>, Failure> {
@@ -123,8 +131,29 @@ impl Models for Host {
         let offer = self.offer(model).inspect_err(|it| self.note_refusal(model, &it.message))?;
         let id = self.next_job();
         let sink = self.activity.follow(id, model, &job.prompt, sink);
-        let caller = Caller { sink, arrival: Some(Instant::now()), only_loads: false };
-        Ok(Box::new(self.submit(id, offer, job, caller)))
+        let caller =
+            Caller { sink, vectors: None, arrival: Some(Instant::now()), only_loads: false };
+        let order = ToWorker::Run(id, job.into());
+        Ok(Box::new(self.submit(PendingJob { id, offer, order, caller })))
+    }
+
+    fn task_builder(&self, id: &str) -> Result<Arc<TaskBuilder>, Failure> {
+        let offer = self.offer(id)?;
+        let _ = self.messages.send(Message::Chatted);
+        Ok(self.registry.task_builder(&offer)?)
+    }
+
+    /// Tasks stay out of the activity log, where an indexer's would crowd out the agents' requests.
+    fn encode(&self, model: &str, task: Task, sink: VectorSink) -> Result<Box<dyn Send>, Failure> {
+        let (offer, id, vectors) = (self.offer(model)?, self.next_job(), Some(Arc::clone(&sink)));
+        let sink = Box::new(move |event| {
+            if let Event::Failed(failure) = event {
+                sink(Err(failure));
+            }
+        });
+        let caller = Caller { sink, vectors, arrival: None, only_loads: false };
+        let order = ToWorker::Encode(id, task);
+        Ok(Box::new(self.submit(PendingJob { id, offer, order, caller })))
     }
 
     fn note_refusal(&self, model: &str, cause: &str) {

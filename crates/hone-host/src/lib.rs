@@ -3,6 +3,7 @@
 pub mod activity_log;
 mod cache_miss;
 mod counters;
+mod encoder_worker;
 mod glibc_malloc;
 mod host;
 mod metrics;

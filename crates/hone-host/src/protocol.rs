@@ -4,7 +4,8 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 
-use hone_chat::{Event, Job};
+use hone_chat::{Event, Job, Summary};
+use hone_embed::Task;
 use hone_engine::Stats;
 use hone_messages::Slowdown;
 use hone_settings::{LoadSettings, ServingSettings};
@@ -16,8 +17,8 @@ use crate::cache_miss::Lookup;
 
 pub type JobId = u64;
 
-/// The first line that a process reads, with the window that clients are told. One with another
-/// setup cannot stand in for it.
+/// The first line that a process reads, with the window that clients are told and the model's
+/// purpose. One with another setup cannot stand in for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelConfig {
     pub id: String,
@@ -46,6 +47,7 @@ impl ModelConfig {
 #[derive(Serialize, Deserialize)]
 pub enum ToWorker {
     Run(JobId, Box<Job>),
+    Encode(JobId, Task),
     Cancel(JobId),
     /// The model's share of the memory limit.
     MemoryShare(usize),
@@ -68,6 +70,8 @@ pub enum FromWorker {
     /// It loads again with less on the GPU, and keeps its jobs. `Ready` follows.
     Reloading,
     Event(JobId, Event),
+    /// A task's results, in place of its last event.
+    Encoded(JobId, Vec<Vec<f32>>, Summary),
     /// It comes before the job's first event.
     Lookup(JobId, Lookup),
     /// How many tokens each job has behind it. It comes before `Stats`, and when a job ends.

@@ -4,15 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use hone_chat::Chat;
+use hone_embed::{EncoderTokenizer, Purpose, TaskBuilder};
 use hone_graph::CacheFormat;
-use hone_loader::{Budget, CheckRecord, Plan};
+use hone_loader::{Budget, CheckRecord, Plan, TextEncoderPlan};
 use hone_messages::{Error, Result, Slowdown, note};
+use hone_models::TextEncoder;
 use hone_placement::Layout;
 use hone_settings::{Config, LoadSettings, ServingSettings};
 use hone_store::{Model, Modelfile, Store, model_files};
 use parking_lot::Mutex;
 
 use crate::{ModelConfig, glibc_malloc};
+
+/// An embedding or reranking model with no more weights than this stays beside any chat model.
+const SMALL_ENCODER_BYTES: usize = 2 << 30;
 
 pub struct ModelRegistry {
     /// From `--model`. They hide stored models of the same id.
@@ -23,6 +28,7 @@ pub struct ModelRegistry {
     /// Each with the stamp of the self-check's findings, which settle a format and devices.
     offers: Known<(Option<String>, Result<Arc<ServableModel>>)>,
     chats: Known<Arc<Chat>>,
+    task_builders: Known<Arc<TaskBuilder>>,
 }
 
 /// By id, what was worked out, and for which setup.
@@ -31,17 +37,37 @@ type Known<T> = Mutex<HashMap<String, (ModelConfig, T)>>;
 /// A model that can be served.
 pub struct ServableModel {
     pub setup: ModelConfig,
+    pub purpose: Purpose,
     pub layout: Layout,
     pub format: CacheFormat,
     pub budget: Budget,
     pub slowdowns: Vec<Slowdown>,
 }
 
+impl ServableModel {
+    fn plan(setup: ModelConfig, told_window: usize) -> Result<Self> {
+        let (model, settings) = (setup.model(), setup.load.clone());
+        let purpose = model.purpose();
+        if purpose == Purpose::Chat {
+            let plan = Plan::keeping_window(&model, settings, told_window)?;
+            let (slowdowns, Plan { layout, format, budget, .. }) = (plan.slowdowns(), plan);
+            return Ok(Self { setup, purpose, layout, format, budget, slowdowns });
+        }
+        let plan = TextEncoderPlan::new(&model, settings)?;
+        let (budget, TextEncoderPlan { layout, slowdowns, .. }) = (plan.budget(), plan);
+        Ok(Self { setup, purpose, layout, format: CacheFormat::F16, budget, slowdowns })
+    }
+
+    pub(crate) fn is_small_encoder(&self) -> bool {
+        self.purpose != Purpose::Chat && self.layout.main().weight_bytes <= SMALL_ENCODER_BYTES
+    }
+}
+
 impl ModelRegistry {
     pub fn new(named: Vec<Model>, flags: (LoadSettings, ServingSettings), config: Config) -> Self {
         glibc_malloc::return_large_blocks();
-        let (offers, chats) = Default::default();
-        Self { named, flags, config: Mutex::new((config, None)), offers, chats }
+        let (offers, chats, task_builders) = Default::default();
+        Self { named, flags, config: Mutex::new((config, None)), offers, chats, task_builders }
     }
 
     /// Every model's setup. Settings are read afresh, since `hone connect` changes them.
@@ -74,12 +100,8 @@ impl ModelRegistry {
             Some((_, (_, Ok(earlier)))) => earlier.budget.window,
             _ => 0,
         };
-        let model = setup.model();
-        let offer = Plan::keeping_window(&model, setup.load.clone(), told_window).map(|plan| {
-            let (slowdowns, Plan { layout, format, budget, .. }) = (plan.slowdowns(), plan);
-            Arc::new(ServableModel { setup: setup.clone(), layout, format, budget, slowdowns })
-        });
-        self.offers.lock().insert(model.id, (setup.clone(), (checked, offer.clone())));
+        let offer = ServableModel::plan(setup.clone(), told_window).map(Arc::new);
+        self.offers.lock().insert(setup.id.clone(), (setup.clone(), (checked, offer.clone())));
         offer
     }
 
@@ -93,21 +115,25 @@ impl ModelRegistry {
         self.config().resolve(None, &self.flags.0)
     }
 
-    /// Requests that come together wait for one tokenizer, and do not each build their own.
     pub fn chat(&self, setup: &ModelConfig) -> Result<Arc<Chat>> {
-        let mut chats = self.chats.lock();
-        if let Some((_, chat)) = chats.get(&setup.id).filter(|it| it.0 == *setup) {
-            return Ok(Arc::clone(chat));
-        }
-        let chat = Arc::new(Chat::open(&setup.path, &setup.chat)?);
-        chats.insert(setup.id.clone(), (setup.clone(), Arc::clone(&chat)));
-        Ok(chat)
+        known_or_made(&self.chats, setup, || Ok(Chat::open(&setup.path, &setup.chat)?))
+    }
+
+    pub fn task_builder(&self, offer: &ServableModel) -> Result<Arc<TaskBuilder>> {
+        let path = &offer.setup.path;
+        known_or_made(&self.task_builders, &offer.setup, || {
+            let (tokenizer, encoder) = (EncoderTokenizer::open(path)?, TextEncoder::open(path)?);
+            Ok(TaskBuilder::new(tokenizer, &encoder, offer.budget.window))
+        })
     }
 
     /// Frees the tokenizers of all other models, unless that means waiting while one is built.
     pub fn retain_tokenizers(&self, is_kept: impl Fn(&str) -> bool) {
         if let Some(mut chats) = self.chats.try_lock() {
             chats.retain(|id, _| is_kept(id));
+        }
+        if let Some(mut builders) = self.task_builders.try_lock() {
+            builders.retain(|id, _| is_kept(id));
         }
         glibc_malloc::return_free_pages();
     }
@@ -124,4 +150,19 @@ impl ModelRegistry {
         }
         last.0.clone()
     }
+}
+
+/// Requests that come together wait for one tokenizer, and do not each build their own.
+fn known_or_made<T>(
+    known: &Known<Arc<T>>,
+    setup: &ModelConfig,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<Arc<T>> {
+    let mut known = known.lock();
+    if let Some((_, found)) = known.get(&setup.id).filter(|it| it.0 == *setup) {
+        return Ok(Arc::clone(found));
+    }
+    let made = Arc::new(make()?);
+    known.insert(setup.id.clone(), (setup.clone(), Arc::clone(&made)));
+    Ok(made)
 }

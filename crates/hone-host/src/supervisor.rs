@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use hone_chat::{Event, Failure, Job};
+use hone_chat::{Event, Failure};
 use hone_devices::HostMemory;
 use hone_messages::{note, seconds};
 use hone_placement::{Backend, DeviceShare};
@@ -52,7 +52,8 @@ pub enum Message {
 pub struct PendingJob {
     pub id: JobId,
     pub offer: Arc<ServableModel>,
-    pub job: Box<Job>,
+    /// What starts it.
+    pub order: ToWorker,
     pub caller: Caller,
 }
 
@@ -196,6 +197,12 @@ impl Supervisor {
                     process.take_job(id);
                 }
             }
+            FromWorker::Encoded(id, vectors, summary) => {
+                if let Some(sink) = process.jobs.get(&id).and_then(|it| it.vectors.as_ref()) {
+                    sink(Ok(vectors));
+                }
+                self.note_report(model, FromWorker::Event(id, Event::Done(summary)));
+            }
             FromWorker::Stats(stats) => {
                 if stats.ticks != process.stats.ticks {
                     process.last_progress = now;
@@ -272,7 +279,7 @@ impl Supervisor {
                     draining.insert(id);
                 }
                 Some(process) if !process.is_quitting && !draining.contains(&id) => {
-                    process.run(job.id, job.job, job.caller);
+                    process.run(job.id, job.order, job.caller);
                     continue;
                 }
                 _ => {}
@@ -286,6 +293,8 @@ impl Supervisor {
     /// The models that must go before `offer` fits: idle ones first, and the least recently used.
     fn to_evict(&self, offer: &ServableModel) -> Vec<String> {
         let mut loaded: Vec<&Worker> = self.beside(offer).collect();
+        // An editor indexes while its agent works, so the two would evict each other in turn.
+        loaded.retain(|it| it.offer.is_small_encoder() == offer.is_small_encoder());
         loaded.sort_by_key(|it| (!it.is_quitting, !it.jobs.is_empty(), it.last_used));
         let held: usize = loaded.iter().map(|it| it.offer.budget.least).sum();
         // A later model's limit lacks what the earlier ones hold, so the largest counts.

@@ -8,6 +8,7 @@ use std::{io, panic, process, thread};
 
 use hone_chat::{Chat, OutputProcessor};
 use hone_devices::{cpu_probe, executable};
+use hone_embed::Purpose;
 use hone_engine::{CacheHit, DiskConfig, Engine, Event, Failure, RequestHandle};
 use hone_loader::{Plan, Reload, SpeedRecorder};
 use hone_messages::{Error, Result};
@@ -18,7 +19,7 @@ use parking_lot::Mutex;
 
 use crate::cache_miss::Lookup;
 use crate::protocol::{FromWorker, JobId, MessageReader, ToWorker, Tuning, send};
-use crate::{ModelConfig, glibc_malloc};
+use crate::{ModelConfig, encoder_worker, glibc_malloc};
 
 const DISK_CACHE_BYTES: usize = 16 << 30;
 const IDLE_SAVE_SECONDS: u32 = 60;
@@ -47,8 +48,11 @@ pub fn run_worker() -> Result<()> {
         process::exit(1);
     }));
     let mut inbox = MessageReader::new(io::stdin());
-    let (setup, window): (ModelConfig, usize) =
+    let (setup, window, purpose): (ModelConfig, usize, Purpose) =
         inbox.next().ok_or_else(|| Error::new("only `hone serve` starts this"))?;
+    if purpose != Purpose::Chat {
+        encoder_worker::run(&setup, inbox);
+    }
     let shared = &Shared::default();
     let ((out, outgoing), (forward, orders)) = (mpsc::channel(), mpsc::channel());
     thread::scope(|scope| {

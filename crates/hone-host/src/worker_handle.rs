@@ -9,9 +9,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hone_devices::executable;
+use hone_embed::Purpose;
 use hone_engine::Stats;
 use hone_messages::{Slowdown, note};
-use hone_server::Sink;
+use hone_server::{Sink, VectorSink};
 use serde_json::{Value, json};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -53,6 +54,8 @@ pub struct Worker {
 
 pub struct Caller {
     pub sink: Sink,
+    /// For the task of an embedding or reranking model.
+    pub vectors: Option<VectorSink>,
     /// Taken with the first token.
     pub arrival: Option<Instant>,
     /// It asked only for the model to be loaded, so an unload is no failure of its.
@@ -91,7 +94,7 @@ impl Worker {
         }
         let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("two pipes");
         let (orders, outbox) = mpsc::channel::<ToWorker>();
-        let setup = (offer.setup.clone(), offer.budget.window);
+        let setup = (offer.setup.clone(), offer.budget.window, offer.purpose);
         thread::spawn(move || {
             send(&mut stdin, &setup)?;
             outbox.iter().try_for_each(|order| send(&mut stdin, &order))
@@ -127,13 +130,13 @@ impl Worker {
         let _ = self.orders.send(order);
     }
 
-    pub fn run(&mut self, id: JobId, job: Box<hone_chat::Job>, caller: Caller) {
+    pub fn run(&mut self, id: JobId, order: ToWorker, caller: Caller) {
         self.last_used = Instant::now();
         if self.jobs.is_empty() {
             self.last_progress = self.last_used;
         }
         self.jobs.insert(id, caller);
-        self.order(ToWorker::Run(id, job));
+        self.order(order);
     }
 
     pub fn take_job(&mut self, id: JobId) -> Option<Caller> {
@@ -225,11 +228,12 @@ impl Worker {
         let unloads_in = self.unloads_at().map(|at| at.saturating_duration_since(Instant::now()));
         json!({
             "id": self.offer.setup.id,
+            "purpose": self.offer.purpose,
             "state": self.state(),
             "pid": self.child.id(),
             "device": self.device,
             "slowdowns": self.slowdowns,
-            "kv": self.offer.format.to_string(),
+            "kv": (self.offer.purpose == Purpose::Chat).then(|| self.offer.format.to_string()),
             "context_length": self.offer.budget.window,
             "requests": self.jobs.len(),
             "memory_bytes": self.resident_bytes(),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use hone_devices::{OpenDevice, TunableDevice, open_device};
+use hone_devices::{Kernels, OpenDevice, TunableDevice, open_device};
 use hone_graph::{CacheFormat, Graph, MAX_ENCODER_SPANS, Span, Step};
 use hone_messages::Result;
 use hone_placement::DeviceMemory;
@@ -36,7 +36,8 @@ pub(crate) fn open_untuned(
     settings: &LoadSettings,
 ) -> Result<OpenDevice> {
     // An encoder has no cache, so any format will do.
-    open_device(device, graph.clone(), CacheFormat::F16, settings, false)
+    // No self-check measures what rounding costs it.
+    open_device(device, graph.clone(), CacheFormat::F16, settings, Kernels::Precise)
 }
 
 pub(crate) fn tune_encoder(

@@ -15,15 +15,17 @@ mod self_check;
 mod slowdowns;
 mod speed_recorder;
 mod step_timer;
+mod text_encoder_plan;
 mod tuning;
 mod tuning_gains;
 
-pub use fetch::{fetch, fetch_encoder};
 pub use encoder_device::open_encoder;
+pub use fetch::{fetch, fetch_encoder};
 pub use memory_budget::Budget;
 pub use plan::Plan;
 pub use reload::Reload;
 pub use self_check::record::CheckRecord;
 pub use self_check::summary::CheckSummary;
 pub use speed_recorder::SpeedRecorder;
+pub use text_encoder_plan::TextEncoderPlan;
 pub use tuning_gains::TuningGains;

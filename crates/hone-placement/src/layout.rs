@@ -76,6 +76,33 @@ impl DeviceShare {
 }
 
 impl Layout {
+    /// An encoder keeps no context, so its `bytes` are all that it ever takes.
+    pub fn of_encoder(
+        device: DeviceMemory,
+        layers: usize,
+        weight_bytes: usize,
+        bytes: usize,
+        window: usize,
+    ) -> Self {
+        let share = DeviceShare {
+            device,
+            layers,
+            ffns: layers,
+            weight_bytes,
+            fixed_bytes: bytes,
+            memory_bytes: bytes,
+            weight_cache: WeightCache::default(),
+        };
+        let context_bytes = device.capacity.saturating_sub(bytes);
+        Self {
+            shares: vec![share],
+            placement: None,
+            window,
+            reserved_window: window,
+            context_bytes,
+        }
+    }
+
     pub fn is_split(&self) -> bool {
         self.placement.is_some()
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::response::Response;
 use hone_chat::{Failure, Input, Request};
+use hone_embed::Purpose;
 use hone_files::text::without_byte_order_mark;
 use serde_json::json;
 
@@ -54,7 +55,7 @@ pub(crate) async fn handle(server: Arc<Server>, api: Api, body: Bytes) -> Result
         let body = Body::new(&body)?;
         let body = Field::root(&body);
         let name: Option<String> = body.get("model").optional()?;
-        let model = model_list::find(models.list(), name.as_deref())?;
+        let model = model_list::find_for(&*models, name.as_deref(), Purpose::Chat)?;
         // The reply says which model answered, in the client's own form if that is the model's id.
         let name = name.as_deref().filter(|name| name.ends_with(&model.id)).unwrap_or(&model.id);
         let chat = models.chat(&model.id)?;
@@ -95,7 +96,7 @@ pub(crate) async fn handle(server: Arc<Server>, api: Api, body: Bytes) -> Result
 }
 
 /// Lets the user see why an agent stopped.
-fn report_refusal(server: Arc<Server>, body: Bytes, cause: String) {
+pub(crate) fn report_refusal(server: Arc<Server>, body: Bytes, cause: String) {
     tokio::task::spawn_blocking(move || {
         let model = model_in(without_byte_order_mark(&body)).unwrap_or_default();
         server.models.note_refusal(&model, &cause);

@@ -1,6 +1,7 @@
 //! `/v1/models`, and finding one of its models by id or alias.
 
 use axum::http::StatusCode;
+use hone_embed::Purpose;
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Result};
@@ -8,6 +9,41 @@ use crate::{ModelInfo, Models};
 
 /// How Claude Code's gateway names a local model.
 pub(crate) const LOCAL_PREFIX: &str = "anthropic-local/";
+
+const PURPOSES: [Purpose; 3] = [Purpose::Chat, Purpose::Embedding, Purpose::Reranking];
+
+/// Explains the name of a model that is for something else.
+pub(crate) fn find_for(
+    source: &dyn Models,
+    name: Option<&str>,
+    purpose: Purpose,
+) -> Result<ModelInfo> {
+    let not_found = match find(source.list_for(purpose), name) {
+        Err(error) => error,
+        found => return found,
+    };
+    let is_named = |it: &ModelInfo| name.is_some_and(|name| it.id.eq_ignore_ascii_case(name));
+    for other in PURPOSES {
+        match source.list_for(other).into_iter().find(is_named) {
+            // One that cannot be served passes for a chat model, and using it tells why.
+            Some(model) if model.window == 0 => return Ok(model),
+            Some(ModelInfo { id, .. }) => {
+                let route = other.route();
+                let problem = format!("{id} is {other}, for {route}: name {purpose} here");
+                return Err(ApiError::invalid(problem));
+            }
+            None => {}
+        }
+    }
+    Err(not_found)
+}
+
+/// A model of any purpose.
+pub(crate) fn find_any(source: &dyn Models, name: &str) -> Result<ModelInfo> {
+    let encoders = PURPOSES[1..].iter().flat_map(|&purpose| source.list_for(purpose));
+    let mut named = encoders.filter(|model| model.id.eq_ignore_ascii_case(name));
+    named.next().map_or_else(|| find(source.list(), Some(name)), Ok)
+}
 
 /// A server with one model also answers to no name, and to the names of Claude Code's tiers.
 pub(crate) fn find(mut models: Vec<ModelInfo>, name: Option<&str>) -> Result<ModelInfo> {

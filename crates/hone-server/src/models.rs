@@ -3,10 +3,16 @@
 use std::sync::Arc;
 
 use hone_chat::{Chat, Event, Failure, Job};
+use hone_embed::{Outcome, Purpose, Task, TaskBuilder};
 
 /// The models that a server offers. Every method may block.
 pub trait Models: Send + Sync {
+    /// The chat models.
     fn list(&self) -> Vec<ModelInfo>;
+
+    fn list_for(&self, purpose: Purpose) -> Vec<ModelInfo> {
+        if purpose == Purpose::Chat { self.list() } else { Vec::new() }
+    }
 
     /// Loads no weights.
     fn chat(&self, id: &str) -> Result<Arc<Chat>, Failure>;
@@ -18,6 +24,16 @@ pub trait Models: Send + Sync {
 
     /// Runs `job`, and loads the model first if need be. Dropping the result cancels the job.
     fn start(&self, id: &str, job: Job, sink: Sink) -> Result<Box<dyn Send>, Failure>;
+
+    /// For an embedding or reranking model. Loads no weights.
+    fn task_builder(&self, id: &str) -> Result<Arc<TaskBuilder>, Failure> {
+        Err(Failure::Invalid(format!("{id} only writes text")))
+    }
+
+    /// As [`Self::start`], for such a model.
+    fn encode(&self, id: &str, _task: Task, _sink: VectorSink) -> Result<Box<dyn Send>, Failure> {
+        Err(Failure::Invalid(format!("{id} only writes text")))
+    }
 
     /// The entries that Codex expects for these models under `models` of `/v1/models`.
     fn codex_catalogue(&self, _models: &[ModelInfo]) -> serde_json::Value {
@@ -44,6 +60,9 @@ pub trait Models: Send + Sync {
 
 /// Takes a reply's events, and never blocks.
 pub type Sink = Box<dyn FnMut(Event) + Send>;
+
+/// Takes a task's outcome, and never blocks.
+pub type VectorSink = Arc<dyn Fn(Outcome) + Send + Sync>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelInfo {

@@ -7,13 +7,14 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
+use hone_embed::Purpose;
 use serde_json::json;
 
 use crate::error::{ApiError, Protocol, Result, json_response};
 use crate::json::{Body, Field, read_body};
 use crate::readiness::Readiness;
 use crate::state::{Server, Shared, blocking};
-use crate::{Api, Config, Models, app_routes, auth, gateway, inference, model_list};
+use crate::{Api, Config, Models, app_routes, auth, encoders, gateway, inference, model_list};
 
 pub(crate) fn router(
     models: Arc<dyn Models>,
@@ -27,6 +28,8 @@ pub(crate) fn router(
     let openai = Router::new()
         .route("/v1/chat/completions", answer(Api::Chat))
         .route("/v1/completions", answer(Api::Completions))
+        .route("/v1/embeddings", encoders::route(Purpose::Embedding))
+        .route("/v1/rerank", encoders::route(Purpose::Reranking))
         .route("/v1/responses", answer(Api::Responses));
     let anthropic = Router::new()
         .route("/v1/messages", answer(Api::Messages))
@@ -65,7 +68,7 @@ async fn list(State(server): Shared) -> Result<Response> {
 }
 
 async fn describe(State(server): Shared, Path(id): Path<String>) -> Result<Response> {
-    let model = blocking(move || model_list::find(server.models.list(), Some(&id))).await?;
+    let model = blocking(move || model_list::find_any(&*server.models, &id)).await?;
     Ok(json_response(&model_list::entry(&model, "")))
 }
 
@@ -85,7 +88,7 @@ async fn stop(
         let ps = server.models.ps();
         let id = match ps["models"].as_array().into_iter().flatten().any(|it| it["id"] == name) {
             true => name,
-            false => model_list::find(server.models.list(), Some(&name))?.id,
+            false => model_list::find_any(&*server.models, &name)?.id,
         };
         server.models.stop(&id)?;
         Ok(json_response(&json!({"stopped": id})))

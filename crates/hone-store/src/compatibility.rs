@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use hone_chat::{Chat, OpenError, Settings};
-use hone_models::{Checkpoint, ModelError};
+use hone_embed::EncoderTokenizer;
+use hone_models::{Checkpoint, ModelError, Purpose, TextEncoder};
 use hone_weights::{FileError, Metadata, Problem};
 
 use crate::file_selection::{alternatives, is_gguf_model, model_id, parts};
@@ -24,15 +25,32 @@ impl Model {
         Modelfile::of(self)?;
         check_files(&self.path)
     }
+
+    /// It reads the model's header.
+    pub fn purpose(&self) -> Purpose {
+        Purpose::of(&self.path)
+    }
 }
 
 pub fn check_files(path: &Path) -> Result<(), StoreError> {
-    Checkpoint::open(path)?.graph()?;
-    check_tokenizer(path)
+    let purpose = Purpose::of(path);
+    check_graph(path, purpose)?;
+    check_tokenizer(path, purpose)
+}
+
+pub fn check_graph(path: &Path, purpose: Purpose) -> Result<(), StoreError> {
+    match purpose {
+        Purpose::Chat => drop(Checkpoint::open(path)?.graph()?),
+        _ => drop(TextEncoder::open(path)?),
+    }
+    Ok(())
 }
 
 /// A template that fails is no reason to refuse a model, since a setting replaces it.
-pub fn check_tokenizer(path: &Path) -> Result<(), StoreError> {
+pub fn check_tokenizer(path: &Path, purpose: Purpose) -> Result<(), StoreError> {
+    if purpose != Purpose::Chat {
+        return Ok(EncoderTokenizer::open(path).map(drop)?);
+    }
     match Chat::open(path, &Settings::default()) {
         Err(error @ OpenError::Tokenizer { .. }) => Err(error.into()),
         _ => Ok(()),
@@ -83,7 +101,7 @@ pub fn remote_unsupported_reason(
     }
     let first = place(&files[0]);
     let checked = Checkpoint::check_without_weights(&first).map_err(StoreError::from);
-    Ok(unsupported_reason(checked.and_then(|()| check_tokenizer(&first))))
+    Ok(unsupported_reason(checked.and_then(|()| check_tokenizer(&first, Purpose::of(&first)))))
 }
 
 /// The `hf:` name of the repository's model that runs and is nearest in size to `refused`.

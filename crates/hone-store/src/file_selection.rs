@@ -17,13 +17,17 @@ const DRAFTER_HINTS: [&str; 4] = ["mtp", "draft", "drafter", "assistant"];
 const TOO_FEW_BITS: [&str; 7] = ["q1_", "q2_", "iq1_", "iq2_", "iq3_x", "tq1_", "tq2_"];
 pub const TOKENIZER_FILE: &str = "tokenizer.json";
 pub const CONFIG_FILE: &str = "config.json";
-const TEXT_FILES: [&str; 6] = [
+const TEXT_FILES: [&str; 10] = [
     "generation_config.json",
     TOKENIZER_FILE,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "1_Pooling/config.json",
 ];
 
 /// Paths in the repository. The first is the GGUF file to open, or else [`CONFIG_FILE`].

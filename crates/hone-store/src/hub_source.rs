@@ -1,6 +1,6 @@
 //! Where a model comes from: `hf:OWNER/REPO[:QUANT]`, or what the catalogue says.
 
-use hone_catalog::{Entry, Quant, look_up};
+use hone_catalog::{Entry, Quant, look_up, look_up_text_encoder};
 
 use crate::StoreError;
 
@@ -23,10 +23,16 @@ impl<'a> Source<'a> {
         Self { revision: entry.revision.as_deref(), id: Some(&quant.name), ..source }
     }
 
+    fn of_text_encoder(name: &str) -> Option<Self> {
+        let entry = look_up_text_encoder(name)?;
+        Some(Self { id: Some(&entry.id), ..Self::in_repo(&entry.repo, entry.label.as_deref())? })
+    }
+
     /// `None` for what is not in the catalogue and does not start with `hf:`.
     pub fn parse(model: &'a str) -> Result<Option<Self>, StoreError> {
         let Some(rest) = model.strip_prefix("hf:") else {
-            return Ok(look_up(model).map(|(entry, quant)| Self::of(entry, quant)));
+            let for_chat = look_up(model).map(|(entry, quant)| Self::of(entry, quant));
+            return Ok(for_chat.or_else(|| Self::of_text_encoder(model)));
         };
         let (repo, quant) =
             rest.split_once(':').map_or((rest, None), |(repo, it)| (repo, Some(it)));

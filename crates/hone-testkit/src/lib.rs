@@ -8,6 +8,7 @@ mod presets;
 mod python;
 mod random;
 pub mod split;
+pub mod text_encoders;
 
 pub use self::python::{run_clients, run_with_clients};
 pub use compare::{kl_divergence, logits, relative_error};

@@ -23,7 +23,7 @@ pub fn preset_with(name: &str, quant: &str, arguments: &[&str]) -> PathBuf {
 }
 
 /// The digest of the modules that the generator imports.
-fn generator_parts() -> u64 {
+pub(crate) fn generator_parts() -> u64 {
     let files = fs::read_dir(project().join("tools/synth")).expect("tools/synth");
     let sources = files.filter_map(|file| fs::read(file.ok()?.path()).ok());
     digest(BTreeSet::from_iter(sources))
@@ -59,7 +59,12 @@ pub fn generated(script: &str, arguments: &[&str], output: &str) -> PathBuf {
 }
 
 /// The same, for a script that also reads something with this digest.
-fn generated_from(input: u64, script: &str, arguments: &[&str], output: &str) -> PathBuf {
+pub(crate) fn generated_from(
+    input: u64,
+    script: &str,
+    arguments: &[&str],
+    output: &str,
+) -> PathBuf {
     let path = project().join(format!("tools/{}.py", script.replace('.', "/")));
     let source = fs::read(path).expect("a script in tools/");
     let folder = once(

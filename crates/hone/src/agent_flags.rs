@@ -105,7 +105,7 @@ impl TargetFlags {
         running: Vec<ServedModel>,
         may_fetch: bool,
     ) -> Result<(Vec<ServedModel>, Option<Model>)> {
-        let stored = store().list()?;
+        let stored = store().chat_models()?;
         let is_only_served = match &self.model {
             Some(name) => {
                 running.iter().any(|it| it.id.eq_ignore_ascii_case(name)) && self.find()?.is_none()

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use hone_catalog::canonical_name;
 use hone_client::{find_stored, remove_model};
+use hone_embed::Purpose;
 use hone_host::{ModelConfig, ServableModel, WorkerStatus};
 use hone_loader::CheckSummary;
 use hone_messages::{Result, Slowdown};
@@ -110,7 +111,7 @@ fn card(
                     }
                     @if status.is_some() { button data-action=(Action::Unload { id: id() }) { "Unload" } }
                     @else if offer.is_ok() { button data-action=(Action::Get { name: id() }) { "Load" } }
-                    @if offer.is_ok() { (model_progress::next_steps(&setup.id)) }
+                    @if offer.as_ref().is_ok_and(|it| it.purpose == Purpose::Chat) { (model_progress::next_steps(&setup.id)) }
                 }
             }
             @match &offer {
@@ -165,12 +166,16 @@ fn self_check(setup: &ModelConfig) -> Markup {
 }
 
 fn facts(
-    ServableModel { setup, format, layout, budget, .. }: &ServableModel,
+    ServableModel { setup, purpose, format, layout, budget, .. }: &ServableModel,
     status: Option<&WorkerStatus>,
 ) -> Markup {
     let (gains, note) =
         model_progress::gains(&setup.id).unwrap_or((html! { "–" }, "nothing yet".into()));
     let full = format!("{} with a full window", format::size(budget.least));
+    let unit = match purpose {
+        Purpose::Chat => format!("tokens, as {format}"),
+        _ => format!("tokens in a text, at {}", purpose.route()),
+    };
     // As in `cpu (avx2, 8 threads)`.
     let device = status.and_then(|it| it.device.as_deref());
     let chip = device.and_then(|it| it.split(['(', ')']).nth(1));
@@ -180,7 +185,7 @@ fn facts(
     html! {
         dl {
             (fact("Size", format::size(model_files::size(&setup.path)), "on disk"))
-            (fact("Window", format::window(budget.window), format!("tokens, as {format}")))
+            (fact("Window", format::window(budget.window), unit))
             (fact("Memory", status.map_or("–".into(), |it| format::size(it.resident_bytes)), full))
             (fact("Tuning", gains, note))
             (fact("Device", layout.devices().to_uppercase(), html! {

@@ -24,6 +24,12 @@ fn rounding_sensitive() {
     judge(ROUNDING_SENSITIVE.iter().map(|it| it.0));
 }
 
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn text_encoders() {
+    hone_testkit::text_encoders::check(&|graph, format| Box::new(crate::load(graph, format)));
+}
+
 fn check(share: &str) {
     let share = SHARES.iter().position(|&it| it == share).expect("a listed share");
     let mut names = oracle::stored();

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use hone_catalog::{canonical_name, nearest_catalogued};
 use hone_files::Lock;
-use hone_models::Checkpoint;
+use hone_models::Purpose;
 use hone_weights::SplitName;
 
 use super::records::{Origin, Record, repo_folder};
 use super::stored_models::fetched_from;
 use crate::compatibility::{
-    check_files, check_tokenizer, has_remote_header, nearest_supported, remote_unsupported_reason,
-    unsupported_reason,
+    check_files, check_graph, check_tokenizer, has_remote_header, nearest_supported,
+    remote_unsupported_reason, unsupported_reason,
 };
 use crate::download::{self, Download, is_copy};
 use crate::external_models::ExternalModel;
@@ -147,8 +147,8 @@ impl Store {
             download.fetch(file)?;
             // A folder's small files come first, and may rule the model out before its weights do.
             let checked = match &*file.path {
-                CONFIG_FILE => Checkpoint::open(folder).map(drop).map_err(StoreError::from),
-                TOKENIZER_FILE => check_tokenizer(folder),
+                CONFIG_FILE => check_graph(folder, Purpose::of(folder)),
+                TOKENIZER_FILE => check_tokenizer(folder, Purpose::of(folder)),
                 _ => Ok(()),
             };
             if let Some(lacking) = unsupported_reason(checked) {

@@ -3,6 +3,7 @@
 use std::thread;
 
 use hone_catalog::nearest_catalogued;
+use hone_models::Purpose;
 use serde::Serialize;
 
 use crate::model_files::{self, is_same_file};
@@ -18,6 +19,8 @@ pub struct ListEntry {
     pub id: String,
     pub bytes: u64,
     pub path: String,
+    /// Unknown until its download has ended.
+    pub purpose: Option<Purpose>,
     /// If not, it is served once it is pulled, which lists another program's file where it is.
     pub stored: bool,
     /// Only a download is deleted with its record.
@@ -72,9 +75,9 @@ impl Store {
 }
 
 impl ListEntry {
-    fn of(Model { id, path }: &Model) -> Self {
+    fn of(model @ Model { id, path }: &Model) -> Self {
         let (bytes, path) = (model_files::size(path) as u64, path.to_string_lossy().into());
-        Self { id: id.clone(), bytes, path, ..Self::default() }
+        Self { id: id.clone(), bytes, path, purpose: Some(model.purpose()), ..Self::default() }
     }
 
     fn of_download(

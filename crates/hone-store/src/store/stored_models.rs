@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use hone_catalog::catalog;
+use hone_models::Purpose;
 
 use super::records::Record;
 use crate::download::partial::partial_files;
@@ -18,6 +19,11 @@ impl Store {
     /// The models whose files are there, by id.
     pub fn list(&self) -> Result<Vec<Model>, StoreError> {
         Ok(self.records()?.iter().filter(|it| it.is_whole).map(|it| self.model(it)).collect())
+    }
+
+    /// Those of them that an agent can use.
+    pub fn chat_models(&self) -> Result<Vec<Model>, StoreError> {
+        Ok(self.list()?.into_iter().filter(|model| model.purpose() == Purpose::Chat).collect())
     }
 
     /// The stored models that [`Self::list`] leaves out.

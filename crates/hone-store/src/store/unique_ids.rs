@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use hone_catalog::look_up;
+use hone_catalog::is_download;
 
 use super::records::Record;
 use crate::external_models::ExternalModel;
@@ -49,7 +49,7 @@ impl Store {
                 let keeps_it = |record: &Record| record.keeps_id() || external.manifest.is_none();
                 ids.iter().filter(has_it).count() > 1
                     || records.iter().any(|record| record.is_called(id) && keeps_it(record))
-                    || look_up(id).is_some()
+                    || is_download(id)
             };
             let id = stored
                 .map_or_else(|| first_free(external.ids.clone(), is_taken), |it| it.id.clone());

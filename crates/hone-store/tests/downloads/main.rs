@@ -8,6 +8,7 @@ mod mock;
 mod names;
 mod ollama;
 mod paused_and_missing;
+mod text_encoders;
 mod unsupported_models;
 
 use std::fs;

@@ -43,6 +43,12 @@ fn every_familys_logits() {
 
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]
+fn text_encoders_match_their_oracles() {
+    hone_testkit::text_encoders::check(&|graph, format| Box::new(load(lean, graph, format)));
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
 fn logits_match_every_oracle() {
     oracle::check_gpu(&|graph, format| Box::new(load(lean, graph, format)));
 }

@@ -13,4 +13,5 @@ pub mod run;
 pub mod serve;
 pub mod service;
 pub mod show;
+mod show_text_encoder;
 pub mod tune;

@@ -7,10 +7,11 @@ use hone_catalog::canonical_name;
 use hone_client::{find_stored, remove_model};
 use hone_connect::Agent;
 use hone_devices::nvrtc;
-use hone_loader::{Plan, fetch, fetch_encoder};
+use hone_embed::Purpose;
+use hone_loader::{Plan, TextEncoderPlan, fetch, fetch_encoder};
 use hone_messages::{Result, Size, note, printer};
 use hone_settings::{Config, LoadSettings, store};
-use hone_store::{ListEntry, model_files, saved_context};
+use hone_store::{ListEntry, Model, model_files, saved_context};
 use serde_json::json;
 
 #[derive(Args)]
@@ -52,11 +53,18 @@ pub fn pull(Pull { model: name, load: flags }: &Pull) -> Result<()> {
     nvrtc::offer(&settings);
     if !was_here
         && settings.tune != Some(false)
-        && let Err(error) = Plan::new(&model, settings).and_then(|mut plan| plan.load())
+        && let Err(error) = tune(&model, settings)
     {
         note!("warning: it is stored, but not tuned: {error}");
     }
     Ok(writeln!(io::stdout(), "{}", model.id)?)
+}
+
+fn tune(model: &Model, settings: LoadSettings) -> Result<()> {
+    match model.purpose() {
+        Purpose::Chat => Plan::new(model, settings)?.load().map(drop),
+        _ => TextEncoderPlan::new(model, settings)?.load(&mut |_| {}).map(drop),
+    }
 }
 
 pub fn list(arguments: &List) -> Result<()> {
@@ -75,7 +83,8 @@ pub fn list(arguments: &List) -> Result<()> {
             Some(fix) => format!("{problem}: {fix}"),
             None => problem.clone(),
         });
-        [it.id.clone(), size(it), it.path.clone(), state.unwrap_or_default()]
+        let purpose = it.purpose.filter(|&it| it != Purpose::Chat).map(|it| it.to_string());
+        [it.id.clone(), size(it), it.path.clone(), state.or(purpose).unwrap_or_default()]
     };
     printer::table(["MODEL", ">SIZE", "PATH", ""], own.into_iter().map(row).collect())?;
     if others.is_empty() {

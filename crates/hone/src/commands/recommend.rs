@@ -98,7 +98,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 pub fn top_pick(flags: &LoadSettings, usage: &str) -> Result<String> {
     let Recommendations { pick, models } =
         this_machine(Preference::BALANCED, flags)?.recommend(&store().catalogued()?);
-    let stored = store().list()?.into_iter().map(|model| model.id);
+    let stored = store().chat_models()?.into_iter().map(|model| model.id);
     let others = match stored.collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => "`hone recommend` compares the models".into(),
         ids => format!("the stored models are {ids}"),

@@ -8,6 +8,7 @@ use clap::Parser;
 use hone_app::App;
 use hone_client::{ApiServer, LocalServer, Registration, admin_token};
 use hone_devices::nvrtc;
+use hone_embed::Purpose;
 use hone_host::{Host, ModelRegistry};
 use hone_loader::fetch;
 use hone_messages::{Error, Result, note};
@@ -59,8 +60,9 @@ pub fn start(arguments: Arguments, on_app: Option<fn(LocalServer)>) -> Result<()
     let setups = registry.setups();
     for (index, setup) in setups.iter().enumerate() {
         match registry.offer(setup) {
-            Ok(_) if index < required => drop(registry.chat(setup)?),
-            Ok(_) => {}
+            Ok(_) if index >= required => {}
+            Ok(offer) if offer.purpose == Purpose::Chat => drop(registry.chat(setup)?),
+            Ok(offer) => drop(registry.task_builder(&offer)?),
             Err(error) if index < required => return Err(error),
             Err(error) => note!("warning: {} cannot be served: {error}", setup.id),
         }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use clap::Args;
-use hone_catalog::{Entry, Quant, look_up};
+use hone_catalog::{Entry, Quant, look_up, look_up_text_encoder};
+use hone_embed::Purpose;
 use hone_graph::{CacheFormat, Graph, PAGE_TOKENS};
 use hone_loader::{CheckSummary, Plan, layout_text};
 use hone_messages::{Result, Size, printer};
@@ -12,6 +13,8 @@ use hone_placement::Footprint;
 use hone_settings::{Config, LoadSettings, store};
 use hone_store::Model;
 use serde_json::{Value, json};
+
+use super::show_text_encoder;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,17 +28,23 @@ pub struct Arguments {
 }
 
 /// Its name in JSON, its title, its value, and how that reads.
-type Fact = (&'static str, &'static str, Value, String);
+pub(super) type Fact = (&'static str, &'static str, Value, String);
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let store = store();
     let facts = match (store.find(&arguments.model)?, look_up(&arguments.model)) {
+        (Some(model), _) if model.purpose() != Purpose::Chat => {
+            show_text_encoder::of_file(&model, &arguments.load)?
+        }
         (Some(model), _) => {
             let entry = look_up(&model.id).map(|(entry, _)| of_entry(entry));
             [of_file(&model, &arguments.load)?, entry.unwrap_or_default()].concat()
         }
         (None, Some((entry, quant))) => [of_download(quant), of_entry(entry)].concat(),
-        (None, None) => return Err(store.not_found(&arguments.model).into()),
+        (None, None) => {
+            let entry = look_up_text_encoder(&arguments.model);
+            show_text_encoder::of_download(entry.ok_or_else(|| store.not_found(&arguments.model))?)
+        }
     };
     if arguments.json {
         return Ok(printer::json(&facts.into_iter().map(|it| (it.0, it.2)).collect())?);
@@ -156,7 +165,7 @@ fn of_entry(entry: &Entry) -> Vec<Fact> {
 }
 
 /// For people, with each one's share of the bytes.
-fn tensor_types(graph: &Graph) -> Fact {
+pub(super) fn tensor_types(graph: &Graph) -> Fact {
     let mut bytes = BTreeMap::<String, usize>::new();
     for tensor in graph.weights() {
         *bytes.entry(tensor.kind().to_string()).or_default() += tensor.size();
@@ -167,14 +176,14 @@ fn tensor_types(graph: &Graph) -> Fact {
     ("tensor_types", "Tensor types", names.into(), Vec::from_iter(shares).join(", "))
 }
 
-fn text(name: &'static str, title: &'static str, value: impl ToString) -> Fact {
+pub(super) fn text(name: &'static str, title: &'static str, value: impl ToString) -> Fact {
     (name, title, value.to_string().into(), value.to_string())
 }
 
-fn count(name: &'static str, title: &'static str, value: usize) -> Fact {
+pub(super) fn count(name: &'static str, title: &'static str, value: usize) -> Fact {
     (name, title, value.into(), value.to_string())
 }
 
-fn size(name: &'static str, title: &'static str, bytes: usize) -> Fact {
+pub(super) fn size(name: &'static str, title: &'static str, bytes: usize) -> Fact {
     (name, title, bytes.into(), Size(bytes).to_string())
 }

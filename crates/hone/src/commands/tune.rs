@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use hone_loader::Plan;
+use hone_embed::Purpose;
+use hone_loader::{Plan, TextEncoderPlan, fetch};
 use hone_messages::{Result, printer, seconds};
 use hone_settings::LoadSettings;
 use hone_tune::{KernelReport, Phase, Report};
@@ -21,8 +22,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let mut plan = Plan::for_name(&arguments.model, &arguments.load)?;
-    for (device, report) in plan.retune()? {
+    let model = fetch(&arguments.model)?;
+    let reports = match model.purpose() {
+        Purpose::Chat => Plan::for_name(&arguments.model, &arguments.load)?.retune()?,
+        _ => TextEncoderPlan::with_flags(&model, &arguments.load)?.retune()?,
+    };
+    for (device, report) in reports {
         match arguments.json {
             true => printer::json(&as_json(&report, &device))?,
             false => print(&report, &device)?,

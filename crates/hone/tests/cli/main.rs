@@ -10,6 +10,7 @@ mod context_window;
 mod devices;
 #[cfg(target_os = "linux")]
 mod drivers;
+mod embeddings;
 mod engine;
 #[cfg(target_os = "linux")]
 mod gpu_memory;
