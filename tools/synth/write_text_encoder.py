@@ -54,7 +54,7 @@ def write_file(path: Path, m: Encoder, kind: Type) -> None:
     if (m.arch, m.pooling) == (QWEN, RANK):
         own["classifier.output_labels"] = ["yes", "no"]
         rows = values(specs[0])[[keys[TOKENS].index(word) for word in ("yes", "no")]]
-        specs.append(Tensor("cls.output.weight", (m.dim, 2), values=tuple(rows.flat)))
+        specs.append(Tensor("cls.output.weight", (m.dim, 2), values=tuple(map(float, rows.flat))))
     keys |= {f"{m.arch}.{key}": value for key, value in own.items()}
     kinds = [kind if tensor.quantised else Type.F32 for tensor in specs]
     writer = gguf.GGUFWriter(path, m.arch)

@@ -31,9 +31,10 @@ impl Purpose {
         let architecture = metadata.string("general.architecture").unwrap_or_default();
         let pooling = metadata.integer(&format!("{architecture}.pooling_type")).unwrap_or(0);
         let has_classifier = tensors.iter().any(|tensor| tensor.name().starts_with("cls."));
+        let pools = (pooling_type::MEAN..=pooling_type::LAST).contains(&pooling);
         match () {
             () if has_classifier || pooling == pooling_type::RANK => Self::Reranking,
-            () if pooling > 0 || ENCODER_ONLY.contains(&architecture) => Self::Embedding,
+            () if pools || ENCODER_ONLY.contains(&architecture) => Self::Embedding,
             () => Self::Chat,
         }
     }

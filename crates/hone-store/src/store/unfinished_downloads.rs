@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use hone_catalog::{canonical_name, catalog};
+use hone_catalog::{TextEncoderEntry, canonical_name, catalog, text_encoders};
 use hone_files::Lock;
 use hone_weights::SplitName;
 
@@ -139,8 +139,13 @@ fn files_of_model<'a>(file: &str, beside: impl Iterator<Item = &'a str>) -> Vec<
 
 fn name_of(repo: &str, first: &str) -> String {
     let entries = catalog().iter().filter(|entry| entry.repo.eq_ignore_ascii_case(repo));
-    match entries.flat_map(|entry| &entry.quants).find(|quant| has_label(first, &quant.label)) {
-        Some(quant) => quant.name.clone(),
+    let quant = entries.flat_map(|entry| &entry.quants).find(|it| has_label(first, &it.label));
+    let is_this = |entry: &&TextEncoderEntry| {
+        let has_file = entry.label.as_ref().map_or(first == CONFIG_FILE, |it| has_label(first, it));
+        has_file && entry.repo.eq_ignore_ascii_case(repo)
+    };
+    match quant.map(|it| &it.name).or(text_encoders().iter().find(is_this).map(|it| &it.id)) {
+        Some(name) => name.clone(),
         None if first == CONFIG_FILE => format!("hf:{repo}"),
         None => format!("hf:{repo}:{first}"),
     }
