@@ -135,6 +135,10 @@ PRESETS: dict[str, Model] = {
         "llama", "A" * 32, dim=4096, vocab=128256, context=131072, eps=1e-5, heads=32, kv_heads=8,
         head_dim=128, rope_base=5e5, ff=14336,
     ),
+    "smolvlm-256m": Model(
+        "llama", "A" * 30, dim=576, vocab=49280, context=8192, eps=1e-5, heads=9, kv_heads=3,
+        rope_base=1e5, ff=1536,
+    ),
     "qwen3-4b": Model("qwen3", "A" * 36, dim=2560, tied=True, kv_heads=8, ff=9728, **QWEN3),
     "qwen3-30b-a3b": Model(
         "qwen3moe", "A" * 48, dim=2048, kv_heads=4, experts=128, experts_used=8, expert_ff=768,

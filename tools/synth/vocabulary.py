@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,14 @@ CHATML = (
     "{% for turn in messages %}"
     "{{ '<|im_start|>' ~ turn.role ~ '\\n' ~ (turn.content or '') ~ '<|im_end|>\\n' }}"
     "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+# The same for messages with parts. IMAGE stands for what the family writes for one.
+CHATML_WITH_IMAGES = (
+    "{% for turn in messages %}{{ '<|im_start|>' ~ turn.role ~ '\\n' }}"
+    "{% if turn.content is string %}{{ turn.content }}{% else %}"
+    "{% for part in turn.content or [] %}{{ 'IMAGE' if part.type == 'image' else part.text }}"
+    "{% endfor %}{% endif %}{{ '<|im_end|>\\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 CONTROL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
@@ -48,12 +56,12 @@ def merge_rule(word: str) -> str:
     return f"{word[:middle]} {word[middle:]}"
 
 
-def synthetic_tokenizer(size: int) -> Tokenizer:
+def synthetic_tokenizer(size: int, more_control_tokens: Sequence[str] = ()) -> Tokenizer:
     """Byte-level BPE: ids 0-255 are the bytes, then special tokens, then filler words."""
     alphabet = byte_alphabet()
-    fixed = alphabet + CONTROL_TOKENS + MARKER_TOKENS
+    fixed = [*alphabet, *CONTROL_TOKENS, *MARKER_TOKENS, *more_control_tokens]
     words = list(itertools.islice(filler_words(alphabet[ord(" ")]), size - len(fixed)))
-    kinds = dict.fromkeys(CONTROL_TOKENS, gguf.TokenType.CONTROL)
+    kinds = dict.fromkeys([*CONTROL_TOKENS, *more_control_tokens], gguf.TokenType.CONTROL)
     kinds |= dict.fromkeys(MARKER_TOKENS, gguf.TokenType.USER_DEFINED)
     keys = {
         "tokenizer.ggml.model": "gpt2",
