@@ -110,6 +110,7 @@ pub fn run(
             generated_tokens: generated,
             drafted_tokens: 0,
             accepted_drafts: 0,
+            fetched_media: 0,
             queue_time: Default::default(),
             prefill_time: Default::default(),
             decode_time: Default::default(),

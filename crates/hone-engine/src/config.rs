@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hone_graph::{CacheFormat, Entry, Graph, MAX_OUTPUTS, PAGE_TOKENS};
+use hone_graph::{CacheFormat, Entry, Graph, MAX_OUTPUTS, Mask, Op, PAGE_TOKENS};
 
 use crate::MAX_BOUNDARIES;
 
@@ -33,6 +33,8 @@ pub struct Config {
     pub speculation: bool,
     /// Whether the graph has a draft entry.
     pub has_mtp: bool,
+    /// Whether the rows of an image see each other, and so must lie in one step.
+    pub has_bidirectional_media: bool,
     pub disk: Option<DiskConfig>,
     /// Asked after each step, before anything that it computed counts.
     pub files: Option<Arc<dyn ModelFiles>>,
@@ -77,6 +79,8 @@ impl Config {
             max_waiting: 96,
             speculation: true,
             has_mtp: graph.input_width(Entry::DRAFT).is_some(),
+            has_bidirectional_media: (graph.ops().iter().filter_map(Op::attention))
+                .any(|it| it.mask == Mask::BidirectionalInRanges),
             disk: None,
             files: None,
         }

@@ -103,7 +103,6 @@ impl Engine {
         sink: impl FnMut(Event) + Send + 'static,
     ) -> Result<RequestHandle, Refusal> {
         request.check(self.config.vocabulary, self.config.window)?;
-        request.check_media(self.config.embedding_width)?;
         let ahead = self.unfinished.fetch_add(1, Ordering::Relaxed);
         let mut caller = Caller { sink, unfinished: Arc::clone(&self.unfinished), is_owed: false };
         if ahead >= self.config.max_running + self.config.max_waiting {

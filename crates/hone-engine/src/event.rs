@@ -50,6 +50,8 @@ pub struct Summary {
     pub generated_tokens: usize,
     pub drafted_tokens: usize,
     pub accepted_drafts: usize,
+    /// The [`crate::Media`] that were not cached. Waiting for them is part of the prefill.
+    pub fetched_media: usize,
     pub queue_time: Duration,
     /// From leaving the queue to the first token.
     pub prefill_time: Duration,
@@ -73,6 +75,9 @@ pub enum Failure {
     NotFinite,
     #[error("the grammar cannot go on: {0}")]
     Grammar(String),
+    /// An image could not be encoded.
+    #[error("{0}")]
+    Media(String),
     #[error("{0}")]
     OutOfMemory(String),
     /// The engine has stopped, and the model must be loaded again.

@@ -20,7 +20,7 @@ mod tests;
 pub use config::{Config, DiskConfig, ModelFiles};
 pub use engine::{Engine, Generation, RequestHandle};
 pub use event::{CacheHit, Event, Failure, Finish, Logprobs, Summary};
-pub use media::Media;
+pub use media::{Embeddings, Media};
 pub use reloader::Reloader;
 pub use request::{Grammar, MAX_BOUNDARIES, MAX_LOGPROBS, Refusal, Request, Sampler};
 pub use stats::Stats;

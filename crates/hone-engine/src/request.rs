@@ -103,16 +103,15 @@ pub enum Refusal {
 }
 
 impl Request {
-    /// What is left to refuse once the width of the model's embeddings is known.
-    pub(crate) fn check_media(&self, width: usize) -> Result<(), Refusal> {
+    fn check_media(&self) -> Result<(), Refusal> {
         let ends = self.media.iter().flat_map(|it| [it.rows.start, it.rows.end]);
         let is_whole = |it: &Media| {
-            it.rows.len() >= MIN_MEDIA_ROWS && it.embeddings.len() == it.rows.len() * width
+            it.rows.len() >= MIN_MEDIA_ROWS && it.rows.len().is_multiple_of(it.columns.unwrap_or(1))
         };
         let problem = if !ends.chain([self.prompt.len()]).is_sorted() {
             "media must lie within the prompt, in order".into()
         } else if !self.media.iter().all(is_whole) {
-            format!("media must have {MIN_MEDIA_ROWS} rows or more, each of {width} numbers")
+            format!("media must have {MIN_MEDIA_ROWS} rows or more, which fill its grid")
         } else if self.prompt_logprobs && !self.media.is_empty() {
             "a prompt with media has no log-probabilities".into()
         } else {
@@ -142,6 +141,7 @@ impl Request {
                 "logprobs must be at most {MAX_LOGPROBS}"
             )));
         }
+        self.check_media()?;
         self.sampler.check()
     }
 }

@@ -7,9 +7,9 @@ use hone_graph::{Output, RowOutput, SAMPLED_TOKEN, Span};
 
 use crate::cache::{Allocation, SnapshotKind, SnapshotPriority};
 use crate::config::{MOST_INTERVAL_SNAPSHOTS, SNAPSHOT_INTERVAL};
-
+use crate::media::{PromptMedia, is_text};
 use crate::output_state::Reply;
-use crate::{CacheHit, Failure, Finish, MAX_BOUNDARIES, Media, Request};
+use crate::{CacheHit, Failure, Finish, MAX_BOUNDARIES, Request};
 
 /// Fewer tokens than this are quicker to compute again than to wait for or to snapshot.
 pub const MIN_REUSED_TOKENS: usize = 32;
@@ -18,9 +18,9 @@ pub struct Sequence {
     /// Increases with arrival.
     pub id: u64,
     pub arrival: Instant,
-    /// The prompt with its media [stamped](Media::stamp), and as much of the reply as is known.
+    /// The prompt with its media [stamped](PromptMedia::stamp), and as much of the reply as is known.
     pub tokens: Vec<u32>,
-    media: Vec<Media>,
+    pub media: PromptMedia,
     pub reply: Reply,
     pub allocation: Allocation,
     /// The rows given to the device, without drafts that are not yet accepted.
@@ -76,6 +76,8 @@ pub enum Need {
     RunAhead,
     /// The running step's result, before which it cannot go on.
     Result,
+    /// Those of the media in its next row.
+    Embeddings,
 }
 
 /// What must be remembered of a span until its step is collected.
@@ -96,7 +98,7 @@ pub struct SubmittedSpan {
 impl Sequence {
     pub fn new(id: u64, request: Request, reply: Reply, arrival: Instant) -> Self {
         let Request { prompt: mut tokens, media, mut boundaries, prompt_logprobs, .. } = request;
-        media.iter().for_each(|media| media.stamp(&mut tokens));
+        let media = PromptMedia::stamp(media, &mut tokens);
         boundaries.retain(|boundary| (1..=tokens.len()).contains(boundary));
         boundaries.sort_unstable();
         boundaries.dedup();
@@ -220,7 +222,7 @@ impl Sequence {
         let last = self.last_snapshot_before(self.submitted + 1);
         let is_worth_it = self.submitted >= last + MIN_REUSED_TOKENS;
         is_worth_it
-            && self.submitted < self.tokens.len()
+            && self.tokens.get(self.submitted).is_some_and(|&next| is_text(next))
             && !self.is_invalid
             && self.loading.is_none()
     }
@@ -233,6 +235,10 @@ impl Sequence {
     pub fn need(&self) -> Need {
         if self.loading.is_some() || self.reply.has_ended() {
             return Need::Nothing;
+        }
+        if let Some(missing) = self.media.first_missing(self.submitted) {
+            let rows = missing - self.submitted;
+            return if rows == 0 { Need::Embeddings } else { Need::Prefill(rows) };
         }
         match self.tokens.len() - self.submitted {
             0 if self.reply.tokens_left() <= 1 => Need::Nothing,
@@ -249,8 +255,7 @@ impl Sequence {
         let (position, end) = (self.submitted, self.submitted + rows);
         let runs_ahead = position == self.tokens.len();
         let mut tokens = self.tokens.get(position..end).unwrap_or(&[SAMPLED_TOKEN]).to_vec();
-        let (mut outputs, mut embeddings) = (Vec::new(), Vec::new());
-        self.media.iter().for_each(|it| embeddings.extend(it.embed(position, &mut tokens)));
+        let mut outputs = Vec::new();
         if !self.reply.has_ended() && self.scoring_from().is_some() {
             let scored = position..end.min(self.reply.summary.prompt_tokens - 1);
             outputs.extend((0..scored.len()).map(|row| Output {
@@ -270,16 +275,18 @@ impl Sequence {
             }
             tokens.extend(&drafts);
         }
-        Span {
+        let mut span = Span {
             slot: self.allocation.slot,
             position,
             drafts: tokens.len() - rows,
+            rope_positions: self.media.rope_positions(position..position + tokens.len()),
             tokens,
             accepted_drafts: self.accepted_drafts,
             outputs,
-            embeddings,
             ..Span::default()
-        }
+        };
+        self.media.embed(&mut span);
+        span
     }
 
     /// Notes that the device has taken a span.

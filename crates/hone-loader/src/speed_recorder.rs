@@ -65,7 +65,8 @@ impl SpeedRecorder {
 }
 
 fn samples(it: &Summary) -> Vec<SpeedSample> {
-    if it.generated_tokens == 0 {
+    // The time of an image's encoder says nothing of the model's own speed.
+    if it.generated_tokens == 0 || it.fetched_media > 0 {
         return Vec::new();
     }
     let prefill = SpeedSample {

@@ -111,6 +111,7 @@ fn span(sequence: &Sequence, hidden: Vec<f32>, drafted: &[u32]) -> Span {
         pages: sequence.allocation.pages[..=position / PAGE_TOKENS].to_vec(),
         outputs: vec![Output { sampling: Some(sampling), hidden: true, ..Output::default() }],
         embeddings: hidden,
+        rope_positions: sequence.media.rope_positions(position..position + 1),
         ..Span::default()
     }
 }

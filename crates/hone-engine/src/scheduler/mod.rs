@@ -1,7 +1,7 @@
 //! The engine's loop: admit, plan a step, submit it, collect, retire.
 
 mod admit;
-
+mod fetch_media;
 mod memory_pressure;
 mod plan;
 
@@ -92,7 +92,7 @@ impl Scheduler {
     /// How long it can sleep, or `None` if until the next request.
     pub fn idle_time(&self) -> Option<Duration> {
         if self.is_busy() {
-            return Some(Duration::ZERO);
+            return Some(self.media_wait());
         }
         let due = self.cache.next_save().into_iter().chain(self.next_memory_check()).min();
         due.map(|due| due.saturating_duration_since(self.now()))
@@ -106,6 +106,7 @@ impl Scheduler {
         self.relieve_memory_pressure()?;
         self.admit()?;
         self.load_from_disk()?;
+        self.fetch_media();
         let has_submitted = self.submit()?;
         let may_run_ahead = self.cache.device.is_asynchronous() && self.pending_steps.len() == 1;
         if !(has_submitted && may_run_ahead) {

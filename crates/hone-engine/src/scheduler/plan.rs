@@ -95,7 +95,7 @@ impl Scheduler {
                     indices.push(index);
                     prompts.push(PendingPrompt { position: self.running[index].submitted, rows });
                 }
-                Need::Nothing | Need::Result => {}
+                Need::Nothing | Need::Result | Need::Embeddings => {}
             }
         }
         let shares =
@@ -107,6 +107,9 @@ impl Scheduler {
                 rows[index] = share.min(spare_outputs + 1);
                 spare_outputs -= rows[index].saturating_sub(1);
             }
+        }
+        if self.cache.config.has_bidirectional_media {
+            self.keep_media_whole(&mut rows);
         }
         rows
     }

@@ -60,6 +60,8 @@ pub struct MockState {
     pub pages: HashMap<PageId, Vec<u32>>,
     /// The rows of each step.
     pub steps: Vec<usize>,
+    /// Every span, if a test has asked for them.
+    pub spans: Option<Vec<(Entry, Span)>>,
     /// Steps that were submitted while another was uncollected.
     pub overlapped: usize,
     /// Rows of the draft entry.
@@ -181,6 +183,9 @@ impl Device for MockDevice {
         }
         if machine.page_limit.is_some_and(|limit| pages.len() > limit) {
             return Err(DeviceError::OutOfMemory { what: "the cache", needed: 1 << 20, free: 0 });
+        }
+        if let Some(spans) = &mut machine.spans {
+            spans.extend(step.spans.iter().map(|span| (step.entry, span.clone())));
         }
         let mut output = StepOutput::default();
         let time = if step.entry == Entry::DRAFT {

@@ -47,6 +47,7 @@ impl Kind {
             max_waiting: 4,
             speculation: true,
             has_mtp: false,
+            has_bidirectional_media: false,
             disk: None,
             files: None,
         }
@@ -211,7 +212,7 @@ fn plain_run(request: &Request, mut grammar: Option<Evens>) -> Vec<u32> {
     let Sampler { temperature, top_k, top_p, min_p, seed, .. } = request.sampler;
     let mut prompt = request.prompt.clone();
     for media in &request.media {
-        prompt.splice(media.rows.clone(), media.embeddings.iter().map(|&it| it as u32));
+        prompt.splice(media.rows.clone(), text(media.hash as u64, media.rows.len()));
     }
     let mut hash = prompt.iter().fold(0, |hash, &token| chain(hash, token));
     let (mut reply, mut counts) = (Vec::new(), BTreeMap::new());
