@@ -19,7 +19,7 @@ import torch
 import transformers
 from safetensors import safe_open
 
-from tools.oracles.fixture import TOKENS, VOCABULARY, store
+from tools.oracles.fixture import FIXTURES, TOKENS, VOCABULARY, store
 from tools.synth import write_safetensors
 
 Fields = dict[str, Any]
@@ -177,8 +177,17 @@ LAYOUTS: dict[str, tuple[str, Fields, Fields | None]] = {
 }
 
 
-def record_layout(name: str) -> Any:
-    """Saves the class with its own initial weights, and returns it."""
+def saved_layout(model_class: Any, fields: Fields) -> tuple[Fields, dict[str, list[int]]]:
+    """The config.json and the tensors' shapes with which transformers saves such a model."""
+    with tempfile.TemporaryDirectory() as folder:
+        model_class(model_class.config_class(**fields)).save_pretrained(folder)
+        config = json.loads((Path(folder) / "config.json").read_text())
+        with safe_open(Path(folder) / "model.safetensors", "pt") as file:
+            return config, {key: file.get_slice(key).get_shape() for key in list(file.keys())}
+
+
+def record_layout(name: str) -> tuple[Any, Fields]:
+    """Returns the model's class, and what was recorded."""
     class_name, text, vision = LAYOUTS[name]
     model_class = getattr(transformers, class_name)
     fields = (
@@ -186,15 +195,11 @@ def record_layout(name: str) -> Any:
         if vision is not None
         else BASE | text
     )
-    with tempfile.TemporaryDirectory() as folder:
-        model_class(model_class.config_class(**fields)).save_pretrained(folder)
-        config = json.loads((Path(folder) / "config.json").read_text())
-        with safe_open(Path(folder) / "model.safetensors", "pt") as file:
-            shapes = {key: file.get_slice(key).get_shape() for key in list(file.keys())}
+    config, shapes = saved_layout(model_class, fields)
     lines = ",\n".join(f"{json.dumps(key)}: {shape}" for key, shape in shapes.items())
     layout = f'{{"config": {json.dumps(config)},\n"tensors": {{\n{lines}\n}}}}\n'
-    (write_safetensors.LAYOUTS / f"{name}.json").write_text(layout)
-    return model_class
+    (FIXTURES / f"folders/{name}.json").write_text(layout)
+    return model_class, json.loads(layout)
 
 
 def convert(llama_cpp: Path, folder: Path, target: Path) -> None:
@@ -217,9 +222,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("target/converted"), metavar="FOLDER")
     args = parser.parse_args()
     for name in args.layouts:
-        model_class = record_layout(name)
+        model_class, layout = record_layout(name)
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            write_safetensors.write(name, Path(folder))
+            write_safetensors.write(layout, Path(folder))
             model = model_class.from_pretrained(folder, dtype=torch.float32).eval()
             logits = model(input_ids=torch.tensor([TOKENS])).logits[0].numpy()
             store(f"folders/{name}", logits)

@@ -4,7 +4,7 @@ use hone_cpu::{Cpu, Level, Options};
 use hone_graph::{CacheFormat, Device, DeviceError, Graph};
 use hone_models::Checkpoint;
 use hone_testkit::conformance::{self, Load};
-use hone_testkit::oracle;
+use hone_testkit::{image_oracle, oracle};
 use hone_testkit::{preset_graph, preset_with};
 use hone_tune::{Parameter, Tunable};
 
@@ -81,6 +81,19 @@ fn the_longest_span() {
 fn whole_models_match_the_oracle() {
     with_defaults(oracle::check);
     with_defaults(hone_testkit::text_encoders::check);
+}
+
+#[test]
+fn images_match_the_oracle() {
+    let level = *levels().last().unwrap();
+    image_oracle::check(&|graph, cache| Box::new(load(graph, cache, level)));
+}
+
+#[test]
+#[ignore = "needs HuggingFaceTB/SmolVLM-256M-Instruct in the folder that HONE_TEST_SMOLVLM names"]
+fn smolvlm_sees_as_in_transformers() {
+    let level = *levels().last().unwrap();
+    image_oracle::check_trained(&|graph, cache| Box::new(load(graph, cache, level)));
 }
 
 #[test]

@@ -5,8 +5,11 @@ mod error;
 mod file;
 mod layout;
 pub mod limits;
+mod patches;
+mod resize;
 
 pub use error::ImageError;
 pub use file::Image;
 pub use image::RgbImage;
 pub use layout::{EncoderKind, ImageLayout, MAX_RUN_ROWS, Piece, Size, Sizing, encoder_metadata};
+pub use patches::{ChannelOrder, Patches};

@@ -10,8 +10,10 @@ mod purpose;
 mod text_encoder;
 mod transformers;
 mod unknown_keys;
+mod vision;
 
 pub use checkpoint::Checkpoint;
 pub use error::{ModelError, Reason};
 pub use purpose::Purpose;
 pub use text_encoder::TextEncoder;
+pub use vision::ImageEncoder;

@@ -3,6 +3,7 @@
 
 mod compare;
 pub mod conformance;
+pub mod image_oracle;
 pub mod oracle;
 mod presets;
 mod python;
@@ -12,5 +13,5 @@ pub mod text_encoders;
 
 pub use self::python::{run_clients, run_with_clients};
 pub use compare::{kl_divergence, logits, relative_error};
-pub use presets::{catalog_graphs, folder, generated, preset, preset_graph, preset_with};
+pub use presets::{catalog_graphs, folder, generated, mmproj, preset, preset_graph, preset_with};
 pub use random::Random;

@@ -24,7 +24,7 @@ pub const ROUNDING_SENSITIVE: [(&str, f64); 3] =
     [("tiny-qwen3moe-f32", 3e-3), ("folders/gemma4-moe", 2e-2), ("folders/gemma4-unified", 2e-2)];
 /// In whole steps, with the device's own choice.
 const MATCHING_SENSITIVE_POSITIONS: usize = 80;
-const MAX_RELATIVE_ERROR: f64 = 1e-2;
+pub(crate) const MAX_RELATIVE_ERROR: f64 = 1e-2;
 /// A prefill whose border lies inside a page and a sliding window, and a decode.
 const CHUNKS: [usize; 2] = [61, 1];
 
@@ -125,7 +125,7 @@ fn judge_drafts(load: Load, model: &str, oracle: &Oracle) -> Verdict {
     oracle.compare(&guesses)
 }
 
-fn named(trial: &str, verdict: Verdict) -> Verdict {
+pub(crate) fn named(trial: &str, verdict: Verdict) -> Verdict {
     let name = |figure| format!("{trial}: {figure}");
     verdict.map(name).map_err(name)
 }

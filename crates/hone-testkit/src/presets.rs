@@ -45,8 +45,22 @@ pub fn catalog_graphs(folder: &Path, ids: &[&str]) -> Vec<Graph> {
 
 /// A safetensors folder of one of the layouts that transformers saved, such as `gemma3`.
 pub fn folder(layout: &str) -> PathBuf {
-    let recorded = fs::read(oracles().join(format!("folders/{layout}.json"))).expect("a layout");
-    generated_from(digest(recorded), "synth.write_safetensors", &[layout], layout)
+    folder_among("folders", layout)
+}
+
+pub(crate) fn folder_among(oracles_folder: &str, layout: &str) -> PathBuf {
+    let name = format!("{oracles_folder}/{layout}");
+    generated_from(digest(recorded(&name)), "synth.write_safetensors", &[&name], layout)
+}
+
+/// The encoder of one of the layouts that see, as llama.cpp's converter writes it.
+pub fn mmproj(layout: &str) -> PathBuf {
+    let input = digest((recorded(&format!("images/{layout}")), generator_parts()));
+    generated_from(input, "synth.write_mmproj", &[layout], "mmproj.gguf")
+}
+
+fn recorded(layout: &str) -> Vec<u8> {
+    fs::read(oracles().join(format!("{layout}.json"))).expect("a layout")
 }
 
 pub(crate) fn oracles() -> PathBuf {

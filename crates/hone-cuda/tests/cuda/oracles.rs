@@ -1,5 +1,6 @@
 //! Every family against outside logits, in shares that compile their kernels in parallel.
 
+use hone_testkit::image_oracle;
 use hone_testkit::oracle::{self, ROUNDING_SENSITIVE};
 use hone_testkit::split::LoadPart;
 
@@ -28,6 +29,12 @@ fn rounding_sensitive() {
 #[ignore = "needs an NVIDIA card"]
 fn text_encoders() {
     hone_testkit::text_encoders::check(&|graph, format| Box::new(crate::load(graph, format)));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn images() {
+    image_oracle::check(&|graph, format| Box::new(crate::load(graph, format)));
 }
 
 fn check(share: &str) {

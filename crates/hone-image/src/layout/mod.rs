@@ -3,6 +3,8 @@
 
 mod folder;
 mod sizing;
+#[cfg(test)]
+mod tests;
 
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -100,7 +102,9 @@ impl ImageLayout {
             EncoderKind::Idefics3 => {
                 let tile = count("image_size", None, 2 * cell..=MAX_RUN_ROWS.isqrt() * patch)?;
                 if !tile.is_multiple_of(cell) {
-                    return Err(Problem::Damaged(format!("{cell} does not divide its tiles")));
+                    return Err(Problem::Unsupported(format!(
+                        "a tile of {tile} pixels in cells of {cell}"
+                    )));
                 }
                 let longest =
                     count("preproc_image_size", Some(4 * tile), 1..=MAX_TILES_A_SIDE * tile)?;
@@ -163,6 +167,11 @@ impl ImageLayout {
     /// The rows of each of the image's runs, across and down.
     pub fn run_grid(&self, image: Size) -> Size {
         self.sizing.run_grid(image, self.cell())
+    }
+
+    /// The width of a run's grid, for a model whose rotation follows rows and columns.
+    pub fn rotary_columns(&self, image: Size) -> Option<usize> {
+        (self.kind == EncoderKind::Qwen3Vl).then(|| self.run_grid(image).width as usize)
     }
 
     /// The tiles that come before the view of the whole image, if any do.

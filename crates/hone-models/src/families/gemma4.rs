@@ -2,9 +2,9 @@
 //! layers that share a cache, or experts beside the dense FFN.
 
 use hone_graph::{
-    Activation, Attention, CacheFormat, Experts, Graph, Norm, Pairing, Scoring, Value,
+    Activation, Attention, CacheFormat, Experts, Graph, Mask, Norm, Pairing, Scoring, Value,
 };
-use hone_weights::Value::Integers;
+use hone_weights::Value::{Integer, Integers};
 
 use crate::Reason;
 use crate::builder::{MAX_WIDTH, ModelBuilder};
@@ -28,14 +28,21 @@ pub const GEMMA4: Family = Family {
     },
 };
 
+/// Whether an image's rows see each other in sliding layers. Only folders say: in GGUF files they do
+/// in the sizes without embeddings for each layer.
+const BIDIRECTIONAL_IMAGES: &str = "vision.bidirectional";
+
 fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let (width, layers) = (g.keys.count("embedding_length", 1..=MAX_WIDTH)?, g.layers()?);
     let sharing = g.keys.optional_count("attention.shared_kv_layers", 0..=layers.len())?;
     let x = g.embedding((width as f32).sqrt());
     let per_layer = per_layer_embeddings(&mut g, x)?;
+    let stated = g.keys.optional_count(BIDIRECTIONAL_IMAGES, 0..=1)?;
+    let is_bidirectional = stated.map_or(per_layer.is_none(), |it| it == 1);
+    let sliding_mask = if is_bidirectional { Mask::BidirectionalInRanges } else { Mask::Causal };
     for layer in layers.clone() {
         g.enter(layer);
-        add_attention(&mut g, x, layer + sharing.unwrap_or(0) >= layers.len())?;
+        add_attention(&mut g, x, sliding_mask, layer + sharing.unwrap_or(0) >= layers.len())?;
         let scale = g.scalar("layer_output_scale.weight").unwrap_or(1.0);
         let (branch, norm) = (ffn(&mut g, x)?, g.norm("post_ffw_norm"));
         g.add_normed(x, branch, norm, if per_layer.is_some() { 1.0 } else { scale });
@@ -64,8 +71,16 @@ fn per_layer_embeddings(g: &mut ModelBuilder, x: Value) -> Result<Option<Value>,
     Ok(Some(embeddings))
 }
 
-fn add_attention(g: &mut ModelBuilder, x: Value, shares_cache: bool) -> Result<(), Reason> {
-    let attention = Attention { scale: 1.0, ..g.mixed_attention(Pairing::Halves, 6, 1e4)? };
+fn add_attention(
+    g: &mut ModelBuilder,
+    x: Value,
+    sliding_mask: Mask,
+    shares_cache: bool,
+) -> Result<(), Reason> {
+    let mut attention = Attention { scale: 1.0, ..g.mixed_attention(Pairing::Halves, 6, 1e4)? };
+    if attention.window.is_some() {
+        attention.mask = sliding_mask;
+    }
     let (norm, query_norm) = (g.norm("attn_norm"), Some(g.norm("attn_q_norm")));
     let mixed = if shares_cache {
         ["attn_k", "attn_v"].into_iter().for_each(|unused| g.ignore(unused));
@@ -132,6 +147,8 @@ fn translate(config: &mut Config) -> Result<(), Reason> {
         ("/hidden_size_per_layer_input", "embedding_length_per_layer_input"),
         ("/top_k_experts", "expert_used_count"),
     ]);
+    let is_bidirectional = config.json["use_bidirectional_attention"] == "vision";
+    config.set(BIDIRECTIONAL_IMAGES, Integer(is_bidirectional.into()));
     config.expect("/use_bidirectional_attention", &["vision"])?;
     config.expect("/hidden_activation", &["gelu_pytorch_tanh"])
 }

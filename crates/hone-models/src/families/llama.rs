@@ -11,7 +11,7 @@ pub const LLAMA: Family = Family {
     name: "llama",
     describe,
     cache_format: CacheFormat::K8V4,
-    transformers: TransformersMapping::plain(&["llama"]),
+    transformers: TransformersMapping::plain(&["llama", "idefics3", "smolvlm"]),
 };
 
 fn describe(g: ModelBuilder) -> Result<Graph, Reason> {

@@ -4,6 +4,7 @@
 use hone_graph::{
     Activation, Attention, CacheFormat, DeltaNet, Graph, Pairing, Recurrent, Router, Scoring, Value,
 };
+use hone_weights::Value::Integers;
 
 use crate::Reason;
 use crate::builder::{MAX_HEAD_SIZE, MAX_HEADS, ModelBuilder};
@@ -12,6 +13,10 @@ use crate::transformers::{Config, TransformersMapping};
 
 pub const QWEN35: Family = family("qwen35", &["qwen3_5", "qwen3_5_text"]);
 pub const QWEN35_MOE: Family = family("qwen35moe", &["qwen3_5_moe", "qwen3_5_moe_text"]);
+
+/// How many pairs turn by each of the three positions.
+const ROPE_SECTIONS: &str = "rope.dimension_sections";
+const USUAL_SECTIONS: [usize; 3] = [11, 11, 10];
 
 const fn family(name: &'static str, types: &'static [&str]) -> Family {
     let transformers = TransformersMapping {
@@ -52,7 +57,12 @@ fn add_block(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
 }
 
 fn attention(g: &mut ModelBuilder) -> Result<Attention, Reason> {
-    let attention = Attention { gated: true, ..g.attention(Pairing::Halves)? };
+    let mut attention = Attention { gated: true, ..g.attention(Pairing::Halves)? };
+    // M-RoPE: pairs turn by time, row and column in turn, until a section is used up.
+    for (pair, axis) in attention.rope.axes.iter_mut().enumerate() {
+        let section = g.keys.layer_count(ROPE_SECTIONS, pair % 3, 0..=MAX_HEAD_SIZE)?;
+        *axis = if pair / 3 < section.unwrap_or(USUAL_SECTIONS[pair % 3]) { pair % 3 } else { 0 };
+    }
     Ok(g.with_head_norms(attention))
 }
 
@@ -90,5 +100,9 @@ fn translate(config: &mut Config) -> Result<(), Reason> {
         ("/linear_num_value_heads", "ssm.time_step_rank"),
         ("/linear_key_head_dim", "ssm.state_size"),
     ]);
+    if let Some(sections) = config.json["rope_parameters"]["mrope_section"].as_array() {
+        let sections = sections.iter().filter_map(|it| it.as_i64()).collect();
+        config.set(ROPE_SECTIONS, Integers(sections));
+    }
     Ok(())
 }

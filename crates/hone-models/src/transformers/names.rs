@@ -3,11 +3,18 @@
 use super::TransformersMapping;
 
 /// What the text model's names may start with. The first that fits counts.
-const PREFIXES: [&str; 5] =
-    ["model.language_model.", "language_model.model.", "language_model.", "model.", "backbone."];
+const PREFIXES: [&str; 6] = [
+    "model.language_model.",
+    "model.text_model.",
+    "language_model.model.",
+    "language_model.",
+    "model.",
+    "backbone.",
+];
 /// Parts of the names of what is not needed for text: other senses, the MTP block,
 /// and rotary frequencies, which follow from the configuration.
-const UNUSED: [&str; 6] = ["vision", "visual", "audio", "multi_modal", "mtp.", "inv_freq"];
+const UNUSED: [&str; 7] =
+    ["vision", "visual", "connector", "audio", "multi_modal", "mtp.", "inv_freq"];
 
 /// GGUF's name, and the folders' names for it. A `.weight` or `.bias` after them is kept.
 pub type Names = &'static [(&'static str, &'static [&'static str])];

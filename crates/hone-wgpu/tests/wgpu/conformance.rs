@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use hone_testkit::conformance::{CASES, run_all};
-use hone_testkit::oracle;
 use hone_testkit::split::LoadPart;
+use hone_testkit::{image_oracle, oracle};
 use hone_tune::Tunable;
 use hone_wgpu::{Adapter, Chip, Wgpu};
 
@@ -30,6 +30,12 @@ fn run_tuned(names: &[&str], chip: impl Fn(Chip) -> Chip, tune: fn(Wgpu) -> Wgpu
 #[ignore = "needs a Vulkan or Metal device"]
 fn every_case() {
     run(&[], lean);
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn images_match_the_oracle() {
+    image_oracle::check(&|graph, format| Box::new(load(|chip| chip, graph, format)));
 }
 
 /// There is a folder for each family, and two more for Gemma 4.
