@@ -18,7 +18,7 @@ use hone_recommend::{Phase, SpeedSample};
 use hone_settings::{LoadSettings, token_count};
 use serde_json::json;
 
-use crate::encoder_throughput;
+use crate::{encoder_throughput, image_encoding};
 
 const WARM_UP_TOKENS: usize = 512;
 
@@ -38,7 +38,11 @@ pub struct Arguments {
     /// Sequences that run together and share no prefix
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
     sessions: u8,
-    /// Print one JSON line for each depth
+    /// Time the image encoder instead, on images of these sizes, such as 1280x720
+    #[arg(long, value_name = "SIZE", value_delimiter = ',', value_parser = image_encoding::size)]
+    #[arg(conflicts_with_all = ["depth", "prefill", "decode", "sessions"])]
+    image: Vec<hone_image::Size>,
+    /// Print one JSON line for each depth or image
     #[arg(long)]
     json: bool,
     /// For development: reach each depth by writing noise into the cache, not by a prefill
@@ -66,6 +70,9 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let grow = |len: usize, &depth: &u32| len.max(depth as usize) + prefill + decode + 1;
     let longest = arguments.depth.iter().fold(0, grow) + 1;
     let mut plan = Plan::for_name(&arguments.model, &arguments.load)?;
+    if !arguments.image.is_empty() {
+        return image_encoding::run(&plan, &arguments.image, arguments.json);
+    }
     if plan.settings.context.is_some_and(|window| window.get() < longest) {
         return Err(Error::new(format!("the deepest run needs a window of {longest} tokens"))
             .hint("raise --context, or lower --depth"));

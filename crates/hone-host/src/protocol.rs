@@ -67,6 +67,8 @@ pub enum FromWorker {
         memory_limit: Option<usize>,
         slowdowns: Vec<Slowdown>,
     },
+    /// One more cause, found after the load.
+    Slowed(Slowdown),
     /// It loads again with less on the GPU, and keeps its jobs. `Ready` follows.
     Reloading,
     Event(JobId, Event),

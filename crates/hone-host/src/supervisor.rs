@@ -172,6 +172,8 @@ impl Supervisor {
                     self.activity.update(id, |it| it.computed = it.computed.max(tokens));
                 }
             }
+            FromWorker::Slowed(slowdown) if process.slowdowns.contains(&slowdown) => {}
+            FromWorker::Slowed(slowdown) => process.slowdowns.push(slowdown),
             FromWorker::Reloading => {
                 (process.device, process.tuning) = (None, None);
                 (process.started, process.last_progress) = (now, now);

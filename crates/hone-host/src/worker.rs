@@ -121,11 +121,14 @@ fn serve_orders(
     let engine = shared.engine.get_or_init(|| plan.start_reloadable(loaded, config, observe));
     glibc_malloc::return_free_pages();
     let _ = out.send(Outgoing::FromWorker(first_ready));
+    let slowed = out.clone();
+    let vision =
+        plan.vision(move |it| drop(slowed.send(Outgoing::FromWorker(FromWorker::Slowed(it)))));
     for order in orders {
         match order {
             ToWorker::Run(id, job) if shared.jobs.lock().contains_key(&id) => {
                 let (turns, events) = (job.turns.clone(), out.clone());
-                let (request, reader) = chat.begin(*job);
+                let (request, reader) = vision.begin(&chat, *job);
                 let scores_prompt = request.prompt_logprobs;
                 let lookup = Lookup { reuse: CacheHit::default(), turns, scores_prompt };
                 let _ = out.send(Outgoing::Open(id, Box::new(reader), lookup));

@@ -18,6 +18,7 @@ mod step_timer;
 mod text_encoder_plan;
 mod tuning;
 mod tuning_gains;
+mod vision;
 
 pub use encoder_device::open_encoder;
 pub use fetch::{fetch, fetch_encoder};
@@ -29,3 +30,4 @@ pub use self_check::summary::CheckSummary;
 pub use speed_recorder::SpeedRecorder;
 pub use text_encoder_plan::TextEncoderPlan;
 pub use tuning_gains::TuningGains;
+pub use vision::{LoadedEncoder, Vision};

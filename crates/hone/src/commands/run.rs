@@ -18,7 +18,7 @@ use hone_devices::nvrtc;
 use hone_engine::Engine;
 use hone_files::text;
 use hone_image::Image;
-use hone_loader::{Plan, SpeedRecorder, context_window, fetch};
+use hone_loader::{Plan, SpeedRecorder, Vision, context_window, fetch};
 use hone_messages::{Error, Result, Slowdown, note, write_to_stderr};
 use hone_settings::{Config, LoadSettings};
 use hone_store::{Model, model_files};
@@ -72,6 +72,7 @@ enum Speaker {
 struct Running {
     engine: Engine,
     recorder: Arc<SpeedRecorder>,
+    vision: Vision,
 }
 
 /// An answer as it is printed: reasoning on stderr, and the rest on stdout.
@@ -270,7 +271,7 @@ fn started<'a>(plan: &mut Plan, running: &'a mut Option<Running>) -> Result<&'a 
             let stopped = Arc::clone(&recorder);
             let engine =
                 plan.start_reloadable(loaded, plan.engine_config(), move |_| stopped.stop());
-            running.insert(Running { engine, recorder })
+            running.insert(Running { engine, recorder, vision: plan.vision(drop) })
         }
     })
 }
@@ -305,11 +306,11 @@ impl Answer {
     fn generate(
         &mut self,
         chat: &Arc<Chat>,
-        Running { engine, recorder }: &Running,
+        Running { engine, recorder, vision }: &Running,
         job: Job,
         goes_on: impl Fn() -> bool,
     ) -> Result<()> {
-        let (request, mut reader) = chat.begin(job);
+        let (request, mut reader) = vision.begin(chat, job);
         let events = engine.generate(request)?.inspect(|event| recorder.observe(event));
         for event in events.take_while(|_| goes_on()).flat_map(|it| reader.read(it)) {
             match event {

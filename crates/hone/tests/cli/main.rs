@@ -14,6 +14,7 @@ mod embeddings;
 mod engine;
 #[cfg(target_os = "linux")]
 mod gpu_memory;
+mod image_encoding;
 mod lifecycle;
 mod n_choices;
 mod owner_token;
