@@ -332,6 +332,8 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         stage = stage + 1 < STAGES ? stage + 1 : 0;
     }
 
+    // Finding these again frees their registers for the loop.
+    if (LEAN) own = {view, view->work[list][blockIdx.x], heads, group};
     bool writes_weights = lane_index() % 4 == 0 && head_part() == 0;
     float totals[MINE];
     UNROLL

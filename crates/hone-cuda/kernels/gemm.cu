@@ -71,7 +71,7 @@ gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scal
 
     float products[PANELS][OCTETS][4] = {};
     int g = lane_index() / 4, t = lane_index() % 4, stage = 0;
-    _Pragma("unroll 2")
+    _Pragma("unroll (LEAN && FORMAT::TILE_BYTES > 8192 ? 1 : 2)")
     for (int slab = begin; slab < end; slab++) {
         strip = next;
         int ahead = min(slab + 1, end - 1);

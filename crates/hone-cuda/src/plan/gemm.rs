@@ -153,7 +153,7 @@ impl Blocks {
                 rows + tiles * matmul.chunk_registers() * 2 / 3 + 64,
                 stages * rows * 128,
             ),
-            Gemm::Bytes => (of_file("integer_gemm.cu"), rows + 136, 2 * byte_stage),
+            Gemm::Bytes => (of_file("integer_gemm.cu"), 256, 2 * byte_stage),
             Gemm::Hopper => (of_file("hopper_gemm.cu"), rows + 104, 2 * byte_stage),
         };
         let kernel = kernel.with("ROWS", rows).with("FAN_OUT", fan_out);
