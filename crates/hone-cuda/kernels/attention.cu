@@ -11,7 +11,7 @@ constexpr int KEY_PART_BYTES = KEY_BYTES / PARTS, VALUE_PART_BYTES = VALUE_BYTES
 constexpr int THREADS = 32 * QUERY_WARPS * KEY_WARPS * PARTS,
               QUERIES = 16 * QUERY_TILES * QUERY_WARPS;
 // A warp's keys of a stage, and how many of them it has registers for at once.
-constexpr int MOST_KEYS = (LEAN && HEAD_SIZE == 256 ? 32 : 64) / QUERY_TILES;
+constexpr int MOST_KEYS = (LEAN && HEAD_SIZE == 256 ? (WINDOW ? 16 : 32) : 64) / QUERY_TILES;
 constexpr int WARP_KEYS = TOKENS / KEY_WARPS, KEYS = WARP_KEYS < MOST_KEYS ? WARP_KEYS : MOST_KEYS;
 // A lane's queries are rows `g`, `g + 8` and so on.
 constexpr int MINE = 2 * QUERY_TILES;
@@ -332,8 +332,6 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         stage = stage + 1 < STAGES ? stage + 1 : 0;
     }
 
-    // Finding these again frees their registers for the loop.
-    if (LEAN) own = {view, view->work[list][blockIdx.x], heads, group};
     bool writes_weights = lane_index() % 4 == 0 && head_part() == 0;
     float totals[MINE];
     UNROLL
