@@ -19,15 +19,19 @@ struct Tile {
           split(work.split),
           heads(heads),
           group(group),
-          first_query(work.tile * QUERIES),
-          queries(min(QUERIES, span.rows * group - first_query)) {
+          first_query(work.tile * QUERIES) {
+        bool is_shared = !WINDOW && work.shared_rows;
+        if (is_shared) span.rows = work.shared_rows;
+        queries = min(QUERIES, span.rows * group - first_query);
         if (queries <= 0) return;
         // A sliding layer splits only the pages that this block's queries see.
         pages = ceil_div(WINDOW ? last_seen(QUERIES) + 1 : span.position + span.rows, PAGE_TOKENS);
         int first_seen = WINDOW ? max(position_of(0) + 1 - WINDOW, 0) : 0;
+        int passed = WINDOW ? first_seen / PAGE_TOKENS : span.shared_pages;
+        int first_split = span.shared_splits, splits = span.splits - first_split;
+        if (is_shared) pages = passed, splits = first_split, passed = first_split = 0;
         auto border = [&](int split) {
-            int passed = first_seen / PAGE_TOKENS;
-            return (passed + (pages - passed) * split / span.splits) * PAGE_TOKENS;
+            return (passed + (pages - passed) * (split - first_split) / splits) * PAGE_TOKENS;
         };
         begin = WINDOW ? max(border(split), first_seen / AT_ONCE * AT_ONCE) : border(split);
         end = min(border(split + 1), last_seen(QUERIES) + 1);

@@ -21,6 +21,8 @@ struct Span {
     // Attention gives each row this many partial results, from `first_partial` on.
     int splits, first_partial;
     int first_chunk;
+    // Its first splits cover pages that its neighbours have too. Those have as many splits in all.
+    int shared_splits, shared_pages;
 };
 
 struct Row {
@@ -45,6 +47,8 @@ struct Chunk {
 // One block's share of attention. A negative span pads the list.
 struct Work {
     int span, tile, split;
+    // For a split of shared pages, the rows of this span and of the next ones that share them.
+    int shared_rows;
 };
 
 struct Output {

@@ -1,18 +1,17 @@
-//! Attention: the size of its blocks, and dividing a step's context among them.
+//! Dividing a step's context among attention's blocks.
 
-use hone_gpu::{ParameterSpec, parameter};
-use hone_graph::{Attention, CacheFormat, Op, PAGE_TOKENS, Span, Step};
+use std::ops::Range;
 
-use crate::launch::MAX_SHARED_BYTES;
+use hone_graph::{Attention, Op, PAGE_TOKENS, Span, Step};
+
 use crate::model::Model;
 use crate::scratch::SPARE_PARTIALS;
 
 /// Spans with up to this many queries for a KV head go on the first work list, whose blocks give
 /// each warp other keys. The second list's blocks give each warp other queries.
 const FEW_QUERIES: usize = 32;
-/// A wider head takes two warps, which hold their queries.
-pub const WIDEST_RESULT: usize = 256;
-pub const WARPGROUP: usize = 4;
+/// Reading shared pages once takes more blocks, so it has to save this many reads of a page.
+const LEAST_SAVED_PAGES: usize = 64;
 
 /// The layers that see a step alike: they take the same rows, and read the same pages.
 #[derive(Clone, Copy)]
@@ -38,15 +37,36 @@ impl View {
 #[derive(Default)]
 pub struct WorkSplit {
     rows: usize,
-    /// For each span, the number of parts that its context is cut into.
-    pub splits: Vec<usize>,
-    /// A span, a tile of its queries and a split.
-    pub work: [Vec<[usize; 3]>; 2],
+    /// One for each span.
+    pub splits: Vec<Splits>,
+    /// As `Work` in `step.cuh`.
+    pub work: [Vec<[usize; 4]>; 2],
+}
+
+/// The parts that a span's context is cut into.
+#[derive(Clone, Copy)]
+pub struct Splits {
+    pub all: usize,
+    /// The first of them, which cover the pages that it shares with its neighbours.
+    pub shared: usize,
+    pub shared_pages: usize,
+}
+
+impl Splits {
+    pub const NONE: Self = Self { all: 1, shared: 0, shared_pages: 0 };
+}
+
+/// Pages that the rows of some spans attend to.
+struct Reading {
+    spans: Range<usize>,
+    pages: usize,
+    /// Whether all spans read the same pages, in the same blocks.
+    is_shared: bool,
 }
 
 impl WorkSplit {
     pub fn is_fine(&self) -> bool {
-        self.rows <= 64 && self.splits.iter().any(|&splits| splits > 4)
+        self.rows <= 64 && self.splits.iter().any(|splits| splits.all > 4)
     }
 
     /// Coarse, so that a growing context needs few recordings.
@@ -58,164 +78,7 @@ impl WorkSplit {
     }
 }
 
-/// The blocks of one work list.
-#[derive(Clone, Copy)]
-pub struct Blocks {
-    pub query_warps: usize,
-    /// Of 16 queries, for each warp.
-    pub query_tiles: usize,
-    pub key_warps: usize,
-    pub tokens: usize,
-    pub stages: usize,
-    /// How many should share an SM.
-    pub resident: usize,
-    /// Whether queries stay in registers, and not in shared memory.
-    pub held: bool,
-    /// Whether they are those of `hopper_attention.cu`, whose loading warps come on top.
-    pub is_hopper: bool,
-}
-
-impl Blocks {
-    fn queries(&self) -> usize {
-        16 * self.query_tiles * self.query_warps
-    }
-
-    pub fn warps(&self, head_size: usize) -> usize {
-        let loaders = if self.is_hopper { WARPGROUP } else { 0 };
-        self.query_warps * self.key_warps * head_size.div_ceil(WIDEST_RESULT) + loaders
-    }
-
-    pub fn shared_bytes(&self, format: CacheFormat, layer: &Attention) -> usize {
-        let Attention { head_size, value_size, .. } = *layer;
-        if self.is_hopper {
-            return self.stages * (PAGE_TOKENS * (head_size.max(128) + 2 * value_size) + 1024);
-        }
-        let key_pitch = format.keys().code_bytes(head_size) + 16;
-        let stage = self.tokens * (key_pitch + format.values().code_bytes(value_size) + 16 + 8);
-        let results =
-            if self.key_warps > 1 { 16 * self.key_warps * (value_size + 4) * 4 } else { 0 };
-        let beside_stages = match self.held {
-            true if head_size > WIDEST_RESULT => 2 * self.queries() * self.tokens * 4,
-            true => 0,
-            false => self.queries() * key_pitch,
-        };
-        (self.stages * stage + beside_stages).max(results)
-    }
-}
-
 impl Model {
-    fn attention_layers(&self, slides: bool) -> impl Iterator<Item = &Attention> {
-        let layers = self.graph.all_ops().iter().filter_map(Op::attention);
-        layers.filter(move |layer| layer.window.is_some() == slides)
-    }
-
-    /// The layer that limits the blocks of all that slide, or of all others.
-    pub fn widest_attention(&self, slides: bool) -> Option<&Attention> {
-        self.attention_layers(slides).max_by_key(|layer| layer.head_size + layer.value_size)
-    }
-
-    fn has_hopper_blocks(&self, layer: &Attention, list: usize) -> bool {
-        self.uses_wgmma()
-            && layer.cache_format(self.format) == CacheFormat::K8V4
-            && layer.head_size <= WIDEST_RESULT
-            && list == 1
-    }
-
-    pub fn attention_stage(&self, layer: &Attention, list: usize) -> (String, [ParameterSpec; 5]) {
-        let Attention { heads, kv_heads, head_size, .. } = layer;
-        if self.has_hopper_blocks(layer, list) {
-            let one = |name| parameter(name, 1, &[]);
-            let has_room = head_size + layer.value_size <= 256;
-            let warps = parameter(
-                "query warps",
-                if has_room { 12 } else { 8 },
-                if has_room { &[8] } else { &[] },
-            );
-            return (
-                format!("attention {heads}/{kv_heads}x{head_size} wgmma"),
-                [
-                    one("tiles"),
-                    parameter("stages", 3, &[2, 4]),
-                    one("resident"),
-                    one("held"),
-                    warps,
-                ],
-            );
-        }
-        let (phase, first) = match (list, layer.value_size) {
-            (0, _) => ("decode", parameter("tokens", 64, &[32])),
-            // Two tiles share the unpacking of values, if their sums fit in registers.
-            (_, ..=128) => ("prefill", parameter("tiles", 2, &[1])),
-            _ => ("prefill", parameter("tiles", 1, &[])),
-        };
-        let cache = layer.window.map_or(self.format.to_string(), |window| format!("last {window}"));
-        let name = format!("attention {heads}/{kv_heads}x{head_size} {cache} {phase}");
-        let is_wide = *head_size > WIDEST_RESULT;
-        let key_bytes = layer.cache_format(self.format).keys().code_bytes(*head_size);
-        let held =
-            parameter("held", usize::from(*head_size >= 256), if is_wide { &[] } else { &[0, 1] });
-        let warps = match list {
-            0 => parameter("query warps", 1, &[]),
-            _ if is_wide => parameter("query warps", 4, &[2]),
-            _ => parameter("query warps", if key_bytes >= 512 { 8 } else { 4 }, &[4, 8]),
-        };
-        (
-            name,
-            [
-                first,
-                parameter("stages", 3, &[2, 4]),
-                parameter("resident", 3, &[1, 2, 4]),
-                held,
-                warps,
-            ],
-        )
-    }
-
-    /// The chosen blocks, made smaller until they fit.
-    pub fn attention_blocks(&self, layer: &Attention, list: usize) -> Blocks {
-        let (name, choices) = self.attention_stage(layer, list);
-        let [size, stages, resident, held, query_warps] =
-            std::array::from_fn(|index| choices[index].value(self.settings.get(&name), index));
-        let (query_tiles, tokens) = if list == 0 { (1, size) } else { (size, PAGE_TOKENS) };
-        let (held, key_warps) = (held == 1, 1);
-        let is_hopper = self.has_hopper_blocks(layer, list) && self.features.hopper_attention;
-        let mut blocks = Blocks {
-            query_warps,
-            query_tiles,
-            key_warps,
-            tokens,
-            stages,
-            resident,
-            held,
-            is_hopper,
-        };
-        loop {
-            blocks.key_warps = if list == 0 { blocks.tokens / 16 } else { 1 };
-            let bytes = blocks.shared_bytes(layer.cache_format(self.format), layer);
-            match blocks {
-                Blocks { is_hopper: true, .. } => return blocks,
-                _ if bytes <= MAX_SHARED_BYTES => {
-                    let registers = if query_tiles * layer.value_size <= 128 { 128 } else { 256 };
-                    let by_registers = 2048 / (registers * blocks.warps(layer.head_size));
-                    let by_memory = self.chip.shared_bytes_per_multiprocessor / (bytes + 2048);
-                    return Blocks {
-                        resident: resident.min(by_registers).min(by_memory).max(1),
-                        ..blocks
-                    };
-                }
-                Blocks { stages: 3.., .. } => blocks.stages -= 1,
-                Blocks { tokens: 32.., .. } => blocks.tokens /= 2,
-                _ => blocks.query_warps /= 2,
-            }
-        }
-    }
-
-    /// All that a setting changes of a [`WorkSplit`]'s meaning.
-    pub fn queries_in_blocks(&self) -> Vec<usize> {
-        let layers = [false, true].into_iter().filter_map(|slides| self.widest_attention(slides));
-        layers.flat_map(|it| [0, 1].map(|list| self.attention_blocks(it, list).queries())).collect()
-    }
-
     pub fn split_attention(&self, step: &Step) -> [WorkSplit; View::COUNT] {
         let ops = &self.graph.all_ops()[self.graph.entry(step.entry)];
         let drops_rows = step.outputs().count() < step.rows();
@@ -232,48 +95,121 @@ impl Model {
     }
 
     fn split_spans(&self, step: &Step, slides: bool) -> WorkSplit {
-        let (rows, splits) = (step.rows(), vec![1; step.spans.len()]);
-        let mut split = WorkSplit { rows, splits, ..WorkSplit::default() };
+        let splits = vec![Splits { all: 0, ..Splits::NONE }; step.spans.len()];
+        let mut split = WorkSplit { rows: step.rows(), splits, ..WorkSplit::default() };
         let layer = self.widest_attention(slides).expect("a layer has the view");
         let group =
             self.attention_layers(slides).map(|it| it.heads / it.kv_heads).max().unwrap_or(1);
-        let mut spare = SPARE_PARTIALS;
-        for list in 0..2 {
-            let blocks = self.attention_blocks(layer, list);
-            let queries = |span: &Span| span.tokens.len() * group;
-            let tiles = |span: &Span| queries(span).div_ceil(blocks.queries());
-            // Those that the last row sees.
-            let pages = |span: &Span| {
-                span.end().div_ceil(PAGE_TOKENS) - layer.first_seen(span.end() - 1) / PAGE_TOKENS
-            };
+        let rows = |spans: Range<usize>| -> usize {
+            step.spans[spans].iter().map(|it| it.tokens.len()).sum()
+        };
+        // The first span of each matrix of queries, with its rows.
+        let matrices = |it: &Reading| match it.is_shared {
+            true => vec![(it.spans.start, rows(it.spans.clone()))],
+            false => Vec::from_iter(it.spans.clone().map(|at| (at, rows(at..at + 1)))),
+        };
+        let list_of = |it: &Reading| usize::from(matrices(it)[0].1 * group > FEW_QUERIES);
+        let blocks = [0, 1].map(|list| self.attention_blocks(layer, list));
+        let tiles = |list: usize, rows: usize| (rows * group).div_ceil(blocks[list].queries());
+
+        let readings = readings(&step.spans, layer, FEW_QUERIES / group);
+        let (mut spare, mut all_pages) = (SPARE_PARTIALS, [0; 2]);
+        for reading in &readings {
+            let list = list_of(reading);
+            let tiles: usize = matrices(reading).iter().map(|it| tiles(list, it.1)).sum();
+            all_pages[list] += layer.kv_heads * tiles * reading.pages;
+            spare -= if reading.is_shared { rows(reading.spans.clone()) } else { 0 };
+        }
+        for reading @ &Reading { ref spans, pages, is_shared } in &readings {
+            let (list, all_rows) = (list_of(reading), rows(spans.clone()));
             // A window is too short to fill the GPU, so its decode waits on the longest split.
-            let fewest_pages = if list == 1 {
-                4
-            } else if slides {
-                1
-            } else {
-                2
-            };
-            let listed =
-                |(_, span): &(usize, &Span)| usize::from(queries(span) > FEW_QUERIES) == list;
-            let spans = || step.spans.iter().enumerate().filter(listed);
+            let fewest_pages = [if slides { 1 } else { 2 }, 4][list];
             // One wave of blocks, each with the same number of pages.
-            let all_pages: usize =
-                spans().map(|(_, span)| layer.kv_heads * tiles(span) * pages(span)).sum();
-            let wave = self.chip.multiprocessors * blocks.resident;
-            for (index, span) in spans() {
-                let rows = span.tokens.len();
-                let most = pages(span).div_ceil(fewest_pages).min(1 + spare / rows);
-                let splits = (wave * pages(span) / all_pages).clamp(1, most);
-                spare -= (splits - 1) * rows;
-                split.splits[index] = splits;
+            let wave = self.chip.multiprocessors * blocks[list].resident;
+            let most = pages.div_ceil(fewest_pages).min(1 + spare / all_rows);
+            let count = (wave * pages / all_pages[list]).clamp(1, most);
+            spare -= (count - 1) * all_rows;
+            let Splits { all: first, .. } = split.splits[spans.start];
+            for splits in &mut split.splits[spans.clone()] {
+                splits.all += count;
+                if is_shared {
+                    (splits.shared, splits.shared_pages) = (count, pages);
+                }
+            }
+            for (span, rows) in matrices(reading) {
+                let shared_rows = if is_shared { rows } else { 0 };
                 // Later queries see more, so they start first.
-                let work = (0..tiles(span))
-                    .rev()
-                    .flat_map(|tile| (0..splits).map(move |split| [index, tile, split]));
-                split.work[list].extend(work);
+                split.work[list].extend((0..tiles(list, rows)).rev().flat_map(|tile| {
+                    (first..first + count).map(move |split| [span, tile, split, shared_rows])
+                }));
             }
         }
         split
+    }
+}
+
+/// Neighbouring spans of up to `most_rows` read a common prefix together, and then each its own rest.
+fn readings(spans: &[Span], layer: &Attention, most_rows: usize) -> Vec<Reading> {
+    // Those that the last row sees.
+    let pages = |span: &Span| {
+        span.end().div_ceil(PAGE_TOKENS) - layer.first_seen(span.end() - 1) / PAGE_TOKENS
+    };
+    // Each row that shares needs one more partial result.
+    let few = spans.iter().map(|it| it.tokens.len()).filter(|&rows| rows <= most_rows);
+    let may_share = layer.window.is_none() && few.sum::<usize>() <= SPARE_PARTIALS / 2;
+    let finished = |span: &Span| match may_share && span.tokens.len() <= most_rows {
+        true => span.position / PAGE_TOKENS,
+        false => 0,
+    };
+    let (mut readings, mut start) = (Vec::new(), 0);
+    while let Some(first) = spans.get(start) {
+        let (mut others, mut shared) = (0, finished(first));
+        for next in &spans[start + 1..] {
+            let pairs = first.pages[..shared].iter().zip(&next.pages[..finished(next)]);
+            let common = pairs.take_while(|(a, b)| a == b).count();
+            if (others + 1) * common <= others * shared {
+                break;
+            }
+            (others, shared) = (others + 1, common);
+        }
+        if others * shared < LEAST_SAVED_PAGES {
+            (others, shared) = (0, 0);
+        }
+        let run = start..start + 1 + others;
+        let own = spans[run.clone()].iter().map(pages).max().unwrap_or(0) - shared;
+        if shared > 0 {
+            readings.push(Reading { spans: run.clone(), pages: shared, is_shared: true });
+        }
+        start = run.end;
+        readings.push(Reading { spans: run, pages: own, is_shared: false });
+    }
+    readings
+}
+
+#[cfg(test)]
+mod tests {
+    use hone_graph::{Pairing, Rope};
+
+    use super::*;
+
+    #[test]
+    fn neighbours_share_the_prefix_that_saves_most() {
+        // Each has the first pages of one prompt, and then two of its own.
+        let spans = [(0, 1), (100, 1), (90, 2), (100, 1), (3, 1), (3, 1), (100, 9), (100, 1)];
+        let span = |(number, (shared, rows))| Span {
+            position: (shared as usize + 1) * PAGE_TOKENS,
+            tokens: vec![0; rows],
+            pages: (0..shared).chain([1000 + 2 * number, 1001 + 2 * number]).collect(),
+            ..Span::default()
+        };
+        let spans = Vec::from_iter((0..).zip(spans).map(span));
+        let layer = Attention::new([1, 1, 64], Rope::new(Vec::new(), Pairing::Halves));
+        let shared = |layer| {
+            let all = readings(&spans, layer, 4).into_iter();
+            Vec::from_iter(all.filter(|it| it.is_shared).map(|it| (it.spans, it.pages)))
+        };
+        assert_eq!(shared(&layer), [(1..4, 90)]);
+        let sliding = Attention { window: Some(512), ..layer.clone() };
+        assert_eq!(shared(&sliding), []);
     }
 }

@@ -4,6 +4,7 @@
 //! The `plan` for a step's shape is a list of launches, which for a few rows is captured once as a
 //! CUDA graph.
 
+mod attention_blocks;
 mod attention_split;
 mod backend;
 mod benchmark;

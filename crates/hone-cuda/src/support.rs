@@ -2,7 +2,7 @@
 
 use hone_graph::{Graph, Op};
 
-use crate::attention_split::WIDEST_RESULT;
+use crate::attention_blocks::WIDEST_RESULT;
 
 /// One warp ranks them all, in its registers.
 const MAX_EXPERTS: usize = 2048;

@@ -3,7 +3,7 @@
 use hone_gpu::{Address, Fields, Tables, replayed_rows};
 use hone_graph::{PAGE_TOKENS, Span, Step};
 
-use crate::attention_split::{View, WorkSplit};
+use crate::attention_split::{Splits, View, WorkSplit};
 use crate::pages::Pages;
 use crate::recurrent_layout::chunks;
 use crate::shape::Shape;
@@ -61,7 +61,7 @@ pub fn write(
             false => write_view(tables, step, view, split, addresses),
         });
         header.extend([0, 1].map(|list| {
-            let work = split.work[list].iter().copied().chain(std::iter::repeat([usize::MAX; 3]));
+            let work = split.work[list].iter().copied().chain(std::iter::repeat([usize::MAX; 4]));
             tables.list(work.take(shape.work[view.number()][list]), |words, it| words.ints(it))
         }));
     }
@@ -108,14 +108,14 @@ fn write_rows(
     let (mut next_partial, mut next_chunk) = (0, 0);
     let spans = tables.list(step.spans_with_rows().enumerate(), |words, (index, (span, rows))| {
         let (slot, (pages, snapshots)) = (addresses.slots[index], lists[index]);
-        let splits = split.splits.get(index).copied().unwrap_or(1);
+        let splits = split.splits.get(index).copied().unwrap_or(Splits::NONE);
         let (first_partial, first_chunk) = (next_partial, next_chunk);
         next_chunk += chunks(span).count();
-        next_partial += splits * rows.len();
+        next_partial += splits.all * rows.len();
         words
             .wide([pages, slot.state, slot.pending, slot.sampled, snapshots])
             .ints([span.snapshots.len(), rows.start, rows.len(), span.position, span.drafts])
-            .ints([splits, first_partial, first_chunk])
+            .ints([splits.all, first_partial, first_chunk, splits.shared, splits.shared_pages])
     });
     [rows, spans]
 }
@@ -129,7 +129,7 @@ fn write_replay(tables: &mut Tables, step: &Step, slots: &[SlotAddresses]) -> [A
         next_row += count;
         let words = words.wide([0, slot.state, slot.pending, 0, 0]);
         // Any position but zero keeps the state.
-        words.ints([0, next_row - count, count, 1, 0, 0, 0, 0])
+        words.ints([0, next_row - count, count, 1]).ints([0; 6])
     });
     [rows, spans]
 }

@@ -5,7 +5,8 @@ use hone_graph::cache::Encoding;
 use hone_graph::{Attention, CacheShape, Pairing, Value};
 
 use super::planner::Planner;
-use crate::attention_split::{Blocks, View, WARPGROUP};
+use crate::attention_blocks::{Blocks, WARPGROUP};
+use crate::attention_split::View;
 use crate::launch::Variant;
 use crate::model::Model;
 use crate::tables::view_offset;

@@ -1,7 +1,7 @@
 //! Attention in every cache format.
 
 use hone_graph::Pairing::{Adjacent, Halves};
-use hone_graph::{Attention, CacheFormat, Graph, Mask, PAGE_TOKENS, Span};
+use hone_graph::{Attention, CacheFormat, Graph, Mask, PAGE_TOKENS, PageId, Span};
 use hone_weights::Tensor;
 use hone_weights::TensorType::{F16, F32};
 
@@ -231,6 +231,9 @@ pub fn long_attention(load: Load) {
             driver.extend(&[(0, 1)]);
             driver.extend(&[(1, 2), (0, 3)]);
             driver.extend(&[(0, 17), (1, 1)]);
+            if repeats == 1 {
+                share_prefixes(driver, &pages);
+            }
         });
     }
 }
@@ -255,4 +258,15 @@ pub fn with_snapshots(driver: &mut Driver) {
     let tokens = driver.tokens(3);
     let spans = [0, 1].map(|slot| Span { snapshots: vec![0, 2], ..driver.span(slot, &tokens) });
     driver.run(spans.into());
+}
+
+/// Sequences that begin with all of these pages or with most, beside one that has none of them.
+fn share_prefixes(driver: &mut Driver, pages: &[PageId]) {
+    for (slot, own) in [(2, 0), (3, 0), (4, 1), (5, 0), (6, 0), (7, 0)] {
+        let sequence = driver.sequence(slot);
+        sequence.pages = pages[..pages.len() - own].to_vec();
+        sequence.tokens = vec![0; sequence.pages.len() * PAGE_TOKENS];
+    }
+    driver.extend(&[(2, 1), (3, 1), (4, 1), (5, 1), (6, 1), (1, 1)]);
+    driver.extend(&[(1, 1), (7, 4), (2, 2), (3, 4), (4, 3), (5, 4), (6, 4), (0, 1)]);
 }
