@@ -1,12 +1,12 @@
 //! `hone bench`: the method of `tools/bench`, through the engine that serves requests.
 //!
 //! Each depth is reached with random tokens. Then `--prefill` more are timed, and `--decode`
-//! steps, of which the median counts. Unlike the peer's, these times include sampling.
+//! steps. Unlike the peer's, these times include sampling.
 
 use std::io::{self, Write};
 use std::num::NonZero;
 use std::sync::mpsc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use hone_embed::Purpose;
@@ -35,12 +35,15 @@ pub struct Arguments {
     /// Decode steps to time at each depth
     #[arg(long, default_value = "32", value_parser = token_count::tokens::<NonZero<u32>>)]
     decode: NonZero<u32>,
-    /// Sequences that run together and share no prefix
+    /// Sequences that run together
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
     sessions: u8,
+    /// Tokens at the start of the context that all sessions have in common
+    #[arg(long, default_value_t = 0)]
+    shared: u32,
     /// Time the image encoder instead, on images of these sizes, such as 1280x720
     #[arg(long, value_name = "SIZE", value_delimiter = ',', value_parser = image_encoding::size)]
-    #[arg(conflicts_with_all = ["depth", "prefill", "decode", "sessions"])]
+    #[arg(conflicts_with_all = ["depth", "prefill", "decode", "sessions", "shared"])]
     image: Vec<hone_image::Size>,
     /// Print one JSON line for each depth or image
     #[arg(long)]
@@ -67,6 +70,10 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     }
     let count = usize::from(arguments.sessions);
     arguments.depth.sort_unstable();
+    if arguments.shared > arguments.depth[0] {
+        return Err(Error::new("the shared tokens are more than the first depth")
+            .hint("raise --depth, or lower --shared"));
+    }
     let grow = |len: usize, &depth: &u32| len.max(depth as usize) + prefill + decode + 1;
     let longest = arguments.depth.iter().fold(0, grow) + 1;
     let mut plan = Plan::for_name(&arguments.model, &arguments.load)?;
@@ -96,23 +103,27 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let mut warm_up = Sessions::new(&engine, count, 0);
     warm_up.prefill(prefill.min(WARM_UP_TOKENS))?;
     warm_up.decode(1)?;
+    let page = arguments.fill.then(|| noise_page(plan.graph.caches(), plan.format));
+    if arguments.fill {
+        note!("The context before each depth is noise, written straight into the cache (--fill)");
+    }
     let mut sessions = Sessions::new(&engine, count, count);
+    if arguments.shared > 0 {
+        sessions.histories.truncate(1);
+        sessions.reach(arguments.shared as usize, page.as_deref())?;
+        sessions.histories = vec![sessions.histories.remove(0); count];
+    }
     if !arguments.json {
-        writeln!(io::stdout(), "  DEPTH  SESSIONS  PREFILL TOK/S  DECODE TOK/S  DECODE GB/S")?;
+        let columns = "PREFILL TOK/S  DECODE TOK/S  DECODE GB/S  LONGEST GAP MS";
+        writeln!(io::stdout(), "  DEPTH  SESSIONS  {columns}")?;
     }
     for depth in arguments.depth.iter().map(|&depth| depth as usize) {
-        match depth.saturating_sub(sessions.len()) {
-            0 => {}
-            missing if arguments.fill => {
-                sessions.fill(missing, &noise_page(plan.graph.caches(), plan.format))
-            }
-            missing => drop(sessions.prefill(missing)?),
-        }
+        sessions.reach(depth, page.as_deref())?;
         let start = sessions.len();
         let prefill_rate = sessions.prefill(prefill)?;
         let work = Workload { sequences: count, rows_each: 1, depth: sessions.len() };
-        let step = sessions.decode(decode)?;
-        let decode_rate = count as f64 / step;
+        let (step, longest_gap) = sessions.decode(decode)?;
+        let (decode_rate, gap) = (count as f64 / step, 1e3 * longest_gap.as_secs_f64());
         if count == 1 {
             let sample = |phase, depth, tokens, rate| SpeedSample {
                 phase,
@@ -126,21 +137,24 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
             ]);
         }
         if arguments.json {
-            let [prefill, decode] =
-                [prefill_rate, decode_rate].map(|it| (it * 10.0).round() / 10.0);
+            let [prefill, decode, gap] =
+                [prefill_rate, decode_rate, gap].map(|it| (it * 10.0).round() / 10.0);
             printer::json(&json!({
                 "depth": depth,
                 "sessions": count,
                 "kv": plan.format.to_string(),
                 "prefill_tok_s": prefill,
                 "decode_tok_s": decode,
+                "longest_gap_ms": gap,
+                "shared": arguments.shared,
+                "filled": arguments.fill,
             }))?;
         } else {
             let costs = plan.graph.ops().iter().map(|op| plan.graph.cost(op, work, plan.format));
             let traffic = costs.map(|cost| cost.bytes).sum::<f64>() / step / 1e9;
             writeln!(
                 io::stdout(),
-                "{depth:7}{count:10}{prefill_rate:15.1}{decode_rate:14.1}{traffic:13.1}"
+                "{depth:7}{count:10}{prefill_rate:15.1}{decode_rate:14.1}{traffic:13.1}{gap:16.1}"
             )?;
         }
     }
@@ -164,11 +178,19 @@ impl<'a> Sessions<'a> {
         }
     }
 
-    fn fill(&mut self, tokens: usize, page: &[u8]) {
-        self.extend(tokens);
-        for history in &self.histories {
-            self.engine.fill_cache(history[..history.len() - 1].to_vec(), page.to_vec());
+    /// By a prefill, or by filling the cache with copies of a page.
+    fn reach(&mut self, depth: usize, page: Option<&[u8]>) -> Result<()> {
+        match (depth.saturating_sub(self.len()), page) {
+            (0, _) => {}
+            (missing, None) => _ = self.prefill(missing)?,
+            (missing, Some(page)) => {
+                self.extend(missing);
+                for history in &self.histories {
+                    self.engine.fill_cache(history[..history.len() - 1].to_vec(), page.to_vec());
+                }
+            }
         }
+        Ok(())
     }
 
     /// Has each session read this many more tokens, and tells their total rate.
@@ -179,13 +201,15 @@ impl<'a> Sessions<'a> {
         Ok(computed as f64 / start.elapsed().as_secs_f64())
     }
 
-    /// The median seconds of a step. The first token only starts the clock.
-    fn decode(&mut self, steps: usize) -> Result<f64> {
+    /// The mean seconds of a step, and the longest that a session waited for a token. The first
+    /// token only starts the clock.
+    fn decode(&mut self, steps: usize) -> Result<(f64, Duration)> {
         let (times, _) = self.generate(steps + 1)?;
-        let pairs = times.iter().flat_map(|times| times.windows(2));
-        let mut gaps: Vec<_> = pairs.map(|pair| pair[1] - pair[0]).collect();
-        gaps.sort_unstable();
-        Ok((gaps[(gaps.len() - 1) / 2] + gaps[gaps.len() / 2]).as_secs_f64() / 2.0)
+        let gaps = times.iter().flat_map(|times| times.windows(2)).map(|pair| pair[1] - pair[0]);
+        let mut all = times.concat();
+        all.sort_unstable();
+        let whole = all[all.len() - 1] - all[0];
+        Ok((whole.as_secs_f64() / steps as f64, gaps.max().unwrap_or_default()))
     }
 
     /// Continues every session. Tells when each token came, and how many of the prompts were read.

@@ -15,10 +15,24 @@ fn bench_prints_the_peers_json_lines() {
         assert_eq!(lines.iter().map(|it| &it["depth"]).collect::<Vec<_>>(), [0, 200]);
         for line in lines {
             let keys: Vec<_> = line.as_object().unwrap().keys().collect();
-            assert_eq!(keys, ["depth", "sessions", "kv", "prefill_tok_s", "decode_tok_s"]);
+            assert_eq!(keys[..5], ["depth", "sessions", "kv", "prefill_tok_s", "decode_tok_s"]);
+            assert_eq!(line["filled"], fill == "--fill");
+            assert!(line["longest_gap_ms"].is_f64());
             assert!(line["kv"] == "f16" && line["decode_tok_s"].as_f64() > Some(0.0));
         }
     }
+}
+
+#[test]
+fn bench_shares_no_more_than_the_first_depth() {
+    let home = Home::new();
+    let bench =
+        ["bench", HYBRID, "--prefill=8", "--decode=2", "--sessions=3", "--json", "--shared=130"];
+    let line: Value =
+        serde_json::from_str(&home.run(&[&bench[..], &["--depth=140"]].concat())).unwrap();
+    assert_eq!([&line["shared"], &line["sessions"]], [130, 3]);
+    let refusal = home.fail(&[&bench[..], &["--depth=100"]].concat());
+    assert!(refusal.contains("lower --shared"), "{refusal}");
 }
 
 #[test]
