@@ -26,13 +26,10 @@ fn bench_prints_the_peers_json_lines() {
 #[test]
 fn bench_shares_no_more_than_the_first_depth() {
     let home = Home::new();
-    let bench =
-        ["bench", HYBRID, "--prefill=8", "--decode=2", "--sessions=3", "--json", "--shared=130"];
-    let line: Value =
-        serde_json::from_str(&home.run(&[&bench[..], &["--depth=140"]].concat())).unwrap();
+    let bench = ["bench", HYBRID, "--prefill=8", "--decode=2", "--sessions=3", "--shared=130"];
+    let line = home.json(&[&bench[..], &["--depth=140"]].concat());
     assert_eq!([&line["shared"], &line["sessions"]], [130, 3]);
-    let refusal = home.fail(&[&bench[..], &["--depth=100"]].concat());
-    assert!(refusal.contains("lower --shared"), "{refusal}");
+    home.refuses(&[&bench[..], &["--depth=100"]].concat(), "lower --shared");
 }
 
 #[test]
