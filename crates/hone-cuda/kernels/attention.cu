@@ -11,7 +11,8 @@ constexpr int KEY_PART_BYTES = KEY_BYTES / PARTS, VALUE_PART_BYTES = VALUE_BYTES
 constexpr int THREADS = 32 * QUERY_WARPS * KEY_WARPS * PARTS,
               QUERIES = 16 * QUERY_TILES * QUERY_WARPS;
 // A warp's keys of a stage, and how many of them it has registers for at once.
-constexpr int MOST_KEYS = (LEAN && HEAD_SIZE == 256 ? (WINDOW ? 16 : 32) : 64) / QUERY_TILES;
+constexpr int MOST_KEYS =
+    (LEAN && HEAD_SIZE == 256 ? 32 : 64) / QUERY_TILES / (SPARING == 2 && PARTS == 1 ? 2 : 1);
 constexpr int WARP_KEYS = TOKENS / KEY_WARPS, KEYS = WARP_KEYS < MOST_KEYS ? WARP_KEYS : MOST_KEYS;
 // A lane's queries are rows `g`, `g + 8` and so on.
 constexpr int MINE = 2 * QUERY_TILES;
@@ -257,7 +258,7 @@ struct Softmax {
     }
 };
 
-KERNEL(THREADS, RESIDENT)
+KERNEL(THREADS, resident(RESIDENT))
 attend(const View* view, const u8* query_codes, const float* query_scales, float* partials,
        float2* weights, u64 cache_offset, int list, int heads, int group) {
     Work work = view->work[list][blockIdx.x];

@@ -12,6 +12,12 @@ constexpr bool LEAN = false;
 constexpr bool LEAN = true;
 #endif
 
+// Where a kernel with RESIDENT blocks would spill, `compiler.rs` raises SPARING to 1 and then to 2.
+// Fewer blocks leave each thread more registers.
+constexpr int resident(int blocks) {
+    return SPARING == 2 || blocks == 1 ? 1 : SPARING ? blocks * 3 / 4 : blocks;
+}
+
 constexpr u32 ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504f;
 // 1024 twice. Its last bit is worth one, so a small integer becomes a half by `|`.

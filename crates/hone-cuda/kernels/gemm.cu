@@ -26,7 +26,7 @@ DEVICE void multiply(float (*sums)[4], const Operands& a, const uint4 (&b)[OCTET
 }
 
 // Unless rows are GROUPED, the last block reads past the rows, for which there is room.
-KERNEL(THREADS, LEAN&& RESIDENT > 2 ? RESIDENT - 1 : RESIDENT)
+KERNEL(THREADS, resident(RESIDENT - (LEAN && RESIDENT > 2)))
 gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scales, const Job* jobs,
      const u32* order, int rows, int chunks, int adds) {
     __shared__ u32 output_rows[ROWS];
@@ -71,7 +71,7 @@ gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scal
 
     float products[PANELS][OCTETS][4] = {};
     int g = lane_index() / 4, t = lane_index() % 4, stage = 0;
-    _Pragma("unroll (LEAN && FORMAT::TILE_BYTES > 8192 ? 1 : 2)")
+    _Pragma("unroll (SPARING == 2 ? 1 : 2)")
     for (int slab = begin; slab < end; slab++) {
         strip = next;
         int ahead = min(slab + 1, end - 1);

@@ -208,7 +208,7 @@ DEVICE void project(Sums& sums, const Matmul& part, int expert, int tile, const 
 }
 
 // The grid's second dimension is the row. A stack of experts has blocks for each one used.
-KERNEL(32 * WARPS, RESIDENT)
+KERNEL(32 * WARPS, resident(RESIDENT))
 gemv(const __grid_constant__ Matmuls parts, const float* input, const float* norm,
      const Choice* choices, float epsilon, int columns, int adds,
      const __grid_constant__ Epilogue epilogue) {
@@ -245,7 +245,7 @@ gemv(const __grid_constant__ Matmuls parts, const float* input, const float* nor
 // Adds the down projections of a row's experts to it. The last SHARED_WARPS warps take the
 // shared expert, whose gates may be null. The choices are two kernels old, so they can be read
 // without waiting.
-KERNEL(32 * WARPS, RESIDENT)
+KERNEL(32 * WARPS, resident(RESIDENT))
 mix_experts(const __grid_constant__ Matmul routed, const __grid_constant__ Matmul shared,
             const float* hidden, const float* shared_hidden, const Choice* choices,
             const float* shared_gates, int columns, int shared_columns, int adds,

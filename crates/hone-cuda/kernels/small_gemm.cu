@@ -53,7 +53,7 @@ DEVICE void multiply(Products& products, const Matmul& part, int tile, const uin
 // Fewer blocks leave each more registers.
 constexpr int FEWER = OCTETS == 4 || RESIDENT == 1 ? (RESIDENT + 1) / 2 : RESIDENT * 3 / 4;
 
-KERNEL(32 * WARPS, LEAN ? FEWER : RESIDENT)
+KERNEL(32 * WARPS, resident(LEAN ? FEWER : RESIDENT))
 small_gemm(const __grid_constant__ Matmuls parts, const uint4* packed, const float* scales,
            int rows, int chunks, int adds) {
     int block = blockIdx.x;

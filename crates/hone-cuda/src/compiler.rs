@@ -25,6 +25,10 @@ const SOURCES: &[(&str, &str)] = &sources! {
     "sliding_window.cu" "small_gemm.cu" "step.cuh" "tensor_types.cuh" "weight_tiles.cuh"
 };
 
+const MOST_SPARING: u32 = 2;
+const REFUSE_SPILLS: [&str; 2] =
+    ["--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"];
+
 /// Compiles for one architecture. It needs no GPU.
 pub struct Compiler {
     pub(crate) nvrtc: Nvrtc,
@@ -80,7 +84,17 @@ impl Compiler {
         let target = format!("-arch=sm_{}{suffix}", self.architecture);
         let options: Vec<String> = options.chain(fixed).chain([target]).collect();
         let source = format!("#include \"{}\"", variant.file);
-        let cubin = self.nvrtc.compile(&source, &self.sources, &options);
+        let compile = |sparing: u32, more: &[&str]| {
+            let more = more.iter().map(|&it| it.into()).chain([format!("-DSPARING={sparing}")]);
+            let options = Vec::from_iter(options.iter().cloned().chain(more));
+            self.nvrtc.compile(&source, &self.sources, &options)
+        };
+        // What fits the registers changes with the GPU and the compiler, so it is found by trying.
+        // The H100 has been timed with its few spills.
+        let can_spare = variant.settings.iter().any(|it| it.0 == "RESIDENT");
+        let levels = if can_spare && self.architecture != HOPPER { MOST_SPARING } else { 0 };
+        let without_spills = (0..levels).find_map(|sparing| compile(sparing, &REFUSE_SPILLS).ok());
+        let cubin = without_spills.map_or_else(|| compile(levels, &[]), Ok);
         let cubin = cubin.map_err(|log| format!("{variant} does not compile: {log}"))?;
         // Without the cache the next start is slower, and no worse.
         let _ =

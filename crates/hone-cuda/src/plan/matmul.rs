@@ -235,7 +235,8 @@ impl Planner<'_> {
         let multiprocessors = self.model.chip.multiprocessors;
         // It is best if all blocks start at once, with as many warps as that allows.
         let at_once = |&(warps, tiles): &(usize, usize)| {
-            blocks(tiles) <= multiprocessors * resident(warps, tiles * held + VECTOR_REGISTERS)
+            let registers = tiles * held + VECTOR_REGISTERS;
+            registers <= 256 && blocks(tiles) <= multiprocessors * resident(warps, registers)
         };
         let (warps, tiles) = [(8, 1), (4, 1), (4, 2)].into_iter().find(at_once).unwrap_or((4, 1));
         let choices = [

@@ -122,7 +122,7 @@ fn planted_spills_and_shared_memory_are_found() {
         faults(&edited, &attention, false).concat()
     };
     assert_eq!(with("", ""), "");
-    let few_registers = with("KERNEL(THREADS, RESIDENT)", "KERNEL(THREADS, 1024 / THREADS)");
+    let few_registers = with("resident(RESIDENT)", "1024 / THREADS");
     assert!(few_registers.contains("spills") && !few_registers.contains(" 0 spills"));
 
     let mut packing = needed(&models, RTX_3060);
@@ -130,6 +130,20 @@ fn planted_spills_and_shared_memory_are_found() {
     packing[0].1.retain(|it| it.entry == "pack");
     packing[0].1[0].shared_bytes = SHARED_BYTES;
     assert!(faults(&compiler(RTX_3060), &packing, false).concat().contains(" 0 spills"));
+}
+
+#[test]
+#[ignore = "needs NVRTC and nvdisasm"]
+fn a_kernel_that_would_spill_gets_more_registers() {
+    let models = vec![(model(TensorType::Q4_1, 128), CacheFormat::K8V4, Candidates::Defaults)];
+    let mut gated = needed(&models, RTX_3060);
+    gated.retain(|(variant, launches)| {
+        launches[0].entry == "gemv" && variant.to_string().contains("UP=Q4_1")
+    });
+    assert_eq!(faults(&compiler(RTX_3060), &gated, false), [""; 0]);
+    let fixed =
+        compiler(RTX_3060).editing("gemv.cu", |it| it.replace("resident(RESIDENT)", "RESIDENT"));
+    assert!(!faults(&fixed, &gated, false).is_empty());
 }
 
 #[test]
