@@ -196,7 +196,7 @@ mod tests {
     fn neighbours_share_the_prefix_that_saves_most() {
         // Each has the first pages of one prompt, and then two of its own.
         let spans = [(0, 1), (100, 1), (90, 2), (100, 1), (3, 1), (3, 1), (100, 9), (100, 1)];
-        let span = |(number, (shared, rows))| Span {
+        let span = |(number, (shared, rows)): (u32, (u32, usize))| Span {
             position: (shared as usize + 1) * PAGE_TOKENS,
             tokens: vec![0; rows],
             pages: (0..shared).chain([1000 + 2 * number, 1001 + 2 * number]).collect(),
