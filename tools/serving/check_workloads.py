@@ -107,7 +107,9 @@ def resume(args: argparse.Namespace) -> Outcome:
 
     with serve(args, *flags) as server:
         figures = {"cold": next_turn(server)}
+        idle_from = time.monotonic() + 1
         server.wait_until_unloaded()
+        figures["saving"] = {"seconds": round(time.monotonic() - idle_from, 2)}
         figures["after_unload"] = next_turn(server)
     with serve(args, *flags) as server:
         figures["after_restart"] = next_turn(server)

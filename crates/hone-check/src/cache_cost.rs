@@ -90,7 +90,8 @@ impl Pass {
             fastest = fastest.min(began.elapsed());
             rows.extend(output.rows.into_iter().map_while(|row| log_softmax(row.logits)));
             if index == 0 && self.is_disturbed {
-                let mut page = device.read_page(0)?;
+                let mut page = Vec::new();
+                device.read_page(0, &mut page)?;
                 page.iter_mut().step_by(2).for_each(|low_byte| *low_byte ^= 1);
                 device.write_page(0, &page)?;
             }

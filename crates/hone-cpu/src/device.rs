@@ -166,8 +166,8 @@ impl Device for Cpu {
         self.executor.windows.iter_mut().try_for_each(|windows| windows.restore(slot, len, rest))
     }
 
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>, DeviceError> {
-        self.executor.pages.read(page)
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
+        self.executor.pages.read(page, to)
     }
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {

@@ -86,15 +86,16 @@ impl Pages {
         }
     }
 
-    pub fn read(&mut self, page: PageId) -> Result<Vec<u8>, DeviceError> {
-        let (heads, mut portable) = (self.heads(), vec![0; self.page_bytes]);
+    pub fn read(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
+        let (heads, earlier) = (self.heads(), to.len());
+        to.resize(earlier + self.page_bytes, 0);
         let page = self.commit(page)?;
         for (start, layout) in heads {
             let records =
-                portable[start..][..layout.bytes()].chunks_mut(layout.bytes() / PAGE_TOKENS);
+                to[earlier + start..][..layout.bytes()].chunks_mut(layout.bytes() / PAGE_TOKENS);
             records.enumerate().for_each(|(token, it)| layout.read(&page[start..], token, it));
         }
-        Ok(portable)
+        Ok(())
     }
 
     pub fn write(&mut self, page: PageId, portable: &[u8]) -> Result<(), DeviceError> {

@@ -234,14 +234,13 @@ impl Backend for CudaDevice {
         }
     }
 
-    fn page_runs(&self) -> impl Iterator<Item = Range<usize>> {
-        runs(&self.model.graph, self.model.format)
+    fn page_words(&self) -> impl Iterator<Item = usize> {
+        runs(&self.model.graph, self.model.format).flat_map(|run| run.start / 4..run.end / 4)
     }
 
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>> {
-        let (address, mut bytes) = (self.page_address(page)?, vec![0; self.pages.page_bytes]);
-        self.stream.download(&mut bytes, address)?;
-        Ok(bytes)
+    fn read_page(&mut self, page: PageId, to: &mut [u8]) -> Result<()> {
+        let address = self.page_address(page)?;
+        self.stream.download(to, address)
     }
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<()> {

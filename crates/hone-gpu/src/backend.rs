@@ -81,10 +81,10 @@ pub trait Backend: Send + Sized {
     fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<()>;
     fn release_slot(&mut self, slot: Slot);
 
-    /// The runs of a page's bytes on the GPU, in the order of the portable layout.
-    fn page_runs(&self) -> impl Iterator<Item = Range<usize>>;
+    /// Where each word of the portable layout lies in a page on the GPU.
+    fn page_words(&self) -> impl Iterator<Item = usize>;
     /// A page as it lies on the GPU.
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>>;
+    fn read_page(&mut self, page: PageId, to: &mut [u8]) -> Result<()>;
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<()>;
     /// Gives each of the other pages the contents of the first.
     fn copy_page(&mut self, from: PageId, to: Range<PageId>) -> Result<()>;

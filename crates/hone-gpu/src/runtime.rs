@@ -14,6 +14,7 @@ use hone_tune::Kernel;
 
 use crate::Result;
 use crate::backend::Backend;
+use crate::page_order::PageOrder;
 use crate::pending_drafts::PendingDrafts;
 use crate::shape::Shape;
 
@@ -27,6 +28,7 @@ pub struct Runtime<B: Backend> {
     /// That step's embedded rows, each run by its first. The back end sees token 0 there.
     embedded: Vec<(usize, Vec<f32>)>,
     running: VecDeque<(Step, B::PendingStep)>,
+    page_order: Option<PageOrder>,
 }
 
 /// What the tuner is timing.
@@ -45,7 +47,15 @@ pub(crate) struct Trial {
 impl<B: Backend> Runtime<B> {
     pub fn load(gpu: B::Gpu, graph: Graph, format: CacheFormat) -> Result<Self> {
         let (drafts, trial, begun, embedded, running) = Default::default();
-        Ok(Self { backend: B::load(gpu, graph, format)?, drafts, trial, begun, embedded, running })
+        Ok(Self {
+            backend: B::load(gpu, graph, format)?,
+            drafts,
+            trial,
+            begun,
+            embedded,
+            running,
+            page_order: None,
+        })
     }
 
     /// Frees what the tuner holds, and compiles what would otherwise stall the first steps.
@@ -169,24 +179,23 @@ impl<B: Backend> Device for Runtime<B> {
         Ok(())
     }
 
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>> {
-        let native = self.backend.read_page(page)?;
-        let mut portable = Vec::with_capacity(native.len());
-        self.backend.page_runs().for_each(|run| portable.extend_from_slice(&native[run]));
-        Ok(portable)
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<()> {
+        let order =
+            self.page_order.get_or_insert_with(|| PageOrder::new(self.backend.page_words()));
+        self.backend.read_page(page, &mut order.native)?;
+        order.append_portable(to);
+        Ok(())
     }
 
-    fn write_page(&mut self, page: PageId, mut portable: &[u8]) -> Result<()> {
+    fn write_page(&mut self, page: PageId, portable: &[u8]) -> Result<()> {
         self.end_trial();
         if portable.len() != self.graph().page_bytes(self.backend.model().format) {
             return Err(InvalidStep("the page is of another model or cache format"));
         }
-        let mut native = vec![0; portable.len()];
-        self.backend.page_runs().for_each(|run| {
-            let bytes = portable.split_off(..run.len()).expect("the runs cover a page");
-            native[run].copy_from_slice(bytes);
-        });
-        self.backend.write_page(page, &native)
+        let order =
+            self.page_order.get_or_insert_with(|| PageOrder::new(self.backend.page_words()));
+        order.set_portable(portable);
+        self.backend.write_page(page, &order.native)
     }
 
     fn copy_page(&mut self, from: PageId, to: PageId) -> Result<()> {

@@ -37,13 +37,15 @@ pub trait Device: Send {
     /// Sets a slot's state to a snapshot that was taken after `len` tokens, and forgets its drafts.
     fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<(), DeviceError>;
 
-    /// A page in the portable layout of [`crate::cache`].
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>, DeviceError>;
+    /// Appends a page in the portable layout of [`crate::cache`]. A caller with many keeps its buffer,
+    /// since a fresh one costs more than the copy.
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError>;
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError>;
 
     fn copy_page(&mut self, from: PageId, to: PageId) -> Result<(), DeviceError> {
-        let bytes = self.read_page(from)?;
+        let mut bytes = Vec::new();
+        self.read_page(from, &mut bytes)?;
         self.write_page(to, &bytes)
     }
 

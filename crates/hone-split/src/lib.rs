@@ -267,9 +267,8 @@ impl Device for Split {
         })
     }
 
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>> {
-        let shares = self.paged_parts().map(|(part, _)| part.read_page(page));
-        Ok(shares.collect::<Result<Vec<_>>>()?.concat())
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<()> {
+        self.paged_parts().try_for_each(|(part, _)| part.read_page(page, to))
     }
 
     fn write_page(&mut self, page: PageId, mut bytes: &[u8]) -> Result<()> {

@@ -182,8 +182,8 @@ impl Device for Teacher {
         self.device.restore(slot, len, snapshot)
     }
 
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>, DeviceError> {
-        self.device.read_page(page)
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
+        self.device.read_page(page, to)
     }
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {

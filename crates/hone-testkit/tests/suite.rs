@@ -275,8 +275,8 @@ impl Device for Misreading {
     fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<(), DeviceError> {
         self.0.restore(slot, len, snapshot)
     }
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>, DeviceError> {
-        self.0.read_page(page)
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
+        self.0.read_page(page, to)
     }
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {
         self.0.write_page(page, bytes)

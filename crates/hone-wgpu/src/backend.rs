@@ -273,18 +273,21 @@ impl Backend for WgpuDevice {
         self.sequences.release(slot);
     }
 
-    fn page_runs(&self) -> impl Iterator<Item = Range<usize>> {
+    fn page_words(&self) -> impl Iterator<Item = usize> {
         let format = self.model.format;
         self.model.graph.cache_offsets(format).flat_map(move |(offset, cache)| {
-            all_places(cache, format).map(move |word| offset + 4 * word..offset + 4 * word + 4)
+            all_places(cache, format).map(move |word| offset / 4 + word)
         })
     }
 
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>> {
+    fn read_page(&mut self, page: PageId, to: &mut [u8]) -> Result<()> {
         self.sequences.pages.commit([page].into_iter())?;
-        let words = self.model.graph.page_bytes(self.model.format) / 4;
-        let buffer = self.adapter.context.readback("a page", words)?;
-        self.copy_page_out(page, &buffer.0).download(&buffer, words)
+        let context = &self.adapter.context;
+        let buffer = context.readback("a page", to.len() / 4)?;
+        let mut recorder = self.copy_page_out(page, &buffer.0);
+        recorder.map_when_done(&buffer);
+        recorder.run()?;
+        context.read(&buffer, |words| to.copy_from_slice(&bytemuck::cast_slice(words)[..to.len()]))
     }
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<()> {

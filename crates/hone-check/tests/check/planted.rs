@@ -82,8 +82,8 @@ impl Device for Planted {
         self.cpu.restore(slot, len, snapshot)
     }
 
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>> {
-        self.cpu.read_page(page)
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<()> {
+        self.cpu.read_page(page, to)
     }
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<()> {

@@ -9,9 +9,11 @@ use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use hone_files::{Durability, replace};
+use hone_graph::parallel;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::key::PrefixKey;
@@ -21,6 +23,8 @@ const MAGIC: &[u8; 8] = b"HONECTX1";
 const HEADER_BYTES: usize = 16;
 /// A sixteenth of the disk stays free for other programs, up to this.
 const MOST_RESERVED: u64 = 1 << 30;
+/// Pages that are read or written at once, each by a thread.
+pub const BATCH_PAGES: usize = 8;
 
 #[derive(Clone, Copy)]
 pub enum Entry {
@@ -101,29 +105,65 @@ impl Disk {
             written = replace(&path, &parts, Durability::Cache).map_err(|error| error.kind());
         }
         if written.is_ok() {
-            (self.held, self.allowance) = (self.held + size, self.allowance - size);
-            self.names.insert(name);
-            self.verified.insert(name);
+            self.note_saved(name, size);
         }
         written.is_ok()
     }
 
-    /// Fills `payload`, or else removes the damaged entry and returns false.
-    pub fn load(&mut self, entry: Entry, payload: &mut [u8]) -> bool {
-        let name = self.name(entry);
-        let mut found = [0; HEADER_BYTES];
-        let read = File::open(self.path(name)).and_then(|mut file| {
-            file.read_exact(&mut found).and_then(|()| file.read_exact(payload))
-        });
-        let is_whole = read.is_ok() && found[..] == header(name, payload);
-        if is_whole {
-            self.verified.insert(name);
-        } else {
-            self.names.remove(&name);
-            self.verified.clear();
-            let _ = fs::remove_file(self.path(name));
+    pub fn has_sound(&self, entry: Entry) -> bool {
+        self.verified.contains(&self.name(entry))
+    }
+
+    /// Makes room for [`Self::save_all`], unless so many payloads of this length cannot all fit.
+    pub fn reserve(&mut self, count: usize, len: usize) -> bool {
+        let size = (count * (HEADER_BYTES + len)) as u64;
+        let spare = self.create_folder().and_then(|()| self.spare_bytes());
+        let fits = spare.is_ok_and(|spare| size <= spare.min(self.config.max_bytes));
+        if fits && size > self.allowance {
+            self.evict_for(size, self.config.max_bytes);
         }
-        is_whole
+        fits
+    }
+
+    /// Side by side. What cannot be written stays absent.
+    pub fn save_all(&mut self, entries: &[Entry], payloads: &[Vec<u8>]) {
+        let files = Vec::from_iter(entries.iter().map(|&it| self.name(it)).zip(payloads));
+        let written = parallel::map(&files, BATCH_PAGES, |&(name, payload)| {
+            replace(&self.path(name), &[&header(name, payload), payload], Durability::Cache)
+        });
+        for ((name, payload), _) in files.into_iter().zip(written).filter(|it| it.1.is_ok()) {
+            self.note_saved(name, (HEADER_BYTES + payload.len()) as u64);
+        }
+    }
+
+    fn note_saved(&mut self, name: u128, size: u64) {
+        (self.held, self.allowance) = (self.held + size, self.allowance - size);
+        self.names.insert(name);
+        self.verified.insert(name);
+    }
+
+    /// Fills the payloads side by side, and removes damaged entries. Tells how many come before the
+    /// first of those.
+    pub fn load<'a>(&mut self, wanted: impl IntoIterator<Item = (Entry, &'a mut [u8])>) -> usize {
+        let named = wanted.into_iter().map(|(entry, to)| (self.name(entry), Mutex::new(to)));
+        let files = Vec::from_iter(named);
+        let are_whole = parallel::map(&files, BATCH_PAGES, |(name, payload)| {
+            let (mut found, mut payload) = ([0; HEADER_BYTES], payload.lock().expect("one reader"));
+            let read = File::open(self.path(*name)).and_then(|mut file| {
+                file.read_exact(&mut found).and_then(|()| file.read_exact(&mut payload))
+            });
+            read.is_ok() && found[..] == header(*name, &payload)
+        });
+        for (&(name, _), &is_whole) in files.iter().zip(&are_whole) {
+            if is_whole {
+                self.verified.insert(name);
+            } else {
+                self.names.remove(&name);
+                self.verified.clear();
+                let _ = fs::remove_file(self.path(name));
+            }
+        }
+        are_whole.into_iter().take_while(|&it| it).count()
     }
 
     fn create_folder(&self) -> io::Result<()> {

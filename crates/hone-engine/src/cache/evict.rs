@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use hone_graph::{DeviceError, PageId};
 
-use super::disk::{Entry, Urgency};
+use super::disk::{BATCH_PAGES, Entry, Urgency};
 use super::{CacheManager, CachedSnapshot, SnapshotKind};
 
 /// The wait after the disk has refused idle context.
@@ -57,6 +57,26 @@ impl CacheManager {
         Ok(())
     }
 
+    /// Writes every page in batches, if all fit. Evicting them then only has to date their files.
+    pub fn write_all_pages(&mut self) -> Result<(), DeviceError> {
+        let Some(disk) = &mut self.disk else { return Ok(()) };
+        let all = self.tree.nodes().filter(|(_, node)| !node.tokens.is_empty());
+        let all = all.map(|(page, node)| (page, Entry::Page(node.prefix.then(&node.tokens))));
+        let (pages, entries): (Vec<_>, Vec<_>) = all.filter(|it| !disk.has_sound(it.1)).unzip();
+        if pages.is_empty() || !disk.reserve(pages.len(), self.config.page_bytes) {
+            return Ok(());
+        }
+        let mut buffers: [Vec<u8>; BATCH_PAGES] = Default::default();
+        for (pages, entries) in pages.chunks(BATCH_PAGES).zip(entries.chunks(BATCH_PAGES)) {
+            for (&page, buffer) in pages.iter().zip(&mut buffers) {
+                buffer.clear();
+                self.device.read_page(page, buffer)?;
+            }
+            disk.save_all(entries, &buffers);
+        }
+        Ok(())
+    }
+
     /// Evicts the least recently used idle page, if there is one.
     pub fn evict_oldest_page(&mut self) -> Result<bool, DeviceError> {
         let oldest = self.tree.oldest_idle_leaf();
@@ -102,7 +122,12 @@ impl CacheManager {
     ) -> Result<bool, DeviceError> {
         let (Some(disk), node) = (&mut self.disk, &self.tree[page]) else { return Ok(false) };
         let entry = Entry::Page(node.prefix.then(&node.tokens[..tokens]));
-        Ok(disk.touch(entry) || disk.save(entry, &self.device.read_page(page)?, urgency))
+        if disk.touch(entry) {
+            return Ok(true);
+        }
+        let mut bytes = Vec::new();
+        self.device.read_page(page, &mut bytes)?;
+        Ok(disk.save(entry, &bytes, urgency))
     }
 
     fn save_snapshot(

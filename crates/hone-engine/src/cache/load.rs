@@ -2,7 +2,7 @@
 
 use hone_graph::{DeviceError, PAGE_TOKENS, Snapshot};
 
-use super::disk::Entry;
+use super::disk::{BATCH_PAGES, Entry};
 use super::key::PrefixKey;
 use super::{Allocation, CacheManager, SnapshotKind, SnapshotPriority};
 
@@ -35,27 +35,37 @@ impl CacheManager {
         })
     }
 
-    /// Reads the next page of `tokens` into `allocation`, and after the last one its recurrent state.
-    /// Returns false if the entry was damaged or there was no room.
-    pub fn load_page_from_disk(
+    /// Reads the next pages of `tokens` into `allocation` by way of `buffer`, and after the last one its
+    /// recurrent state. Returns false if an entry was damaged or there was no room.
+    pub fn load_pages_from_disk(
         &mut self,
         allocation: &mut Allocation,
         tokens: &[u32],
+        buffer: &mut Vec<u8>,
     ) -> Result<bool, DeviceError> {
-        if allocation.len < tokens.len() {
+        let pages = tokens[allocation.len..].chunks(PAGE_TOKENS).take(BATCH_PAGES);
+        let (count, len, mut key) = (pages.len(), self.config.page_bytes, self.key(allocation));
+        let entries = pages.map(|page| {
+            key = key.then(page);
+            Entry::Page(key)
+        });
+        buffer.resize(count * len, 0);
+        let mut unused = &mut buffer[..];
+        let payloads = entries.map(|it| (it, unused.split_off_mut(..len).expect("room for each")));
+        let whole = self.load(payloads);
+        for page in 0..whole {
             let end = tokens.len().min(allocation.len + PAGE_TOKENS);
-            let entry = Entry::Page(self.key(allocation).then(&tokens[allocation.len..end]));
-            let mut bytes = vec![0; self.config.page_bytes];
-            if !(self.load(entry, &mut bytes)
-                && self.append_page(allocation, &tokens[..end], &bytes)?)
-            {
+            if !self.append_page(allocation, &tokens[..end], &buffer[page * len..][..len])? {
                 return Ok(false);
             }
+        }
+        if whole < count {
+            return Ok(false);
         }
         if allocation.len == tokens.len() && self.is_recurrent() {
             let mut state = self.empty_state();
             let entry = Entry::Snapshot(self.key(allocation));
-            if !self.load(entry, bytemuck::cast_slice_mut(&mut state.0)) {
+            if self.load([(entry, bytemuck::cast_slice_mut(&mut state.0))]) == 0 {
                 return Ok(false);
             }
             self.device.restore(allocation.slot, allocation.len, &state)?;
@@ -118,8 +128,8 @@ impl CacheManager {
         Snapshot(vec![0.0; self.config.state_bytes / size_of::<f32>()])
     }
 
-    fn load(&mut self, entry: Entry, payload: &mut [u8]) -> bool {
-        self.disk.as_mut().is_some_and(|disk| disk.load(entry, payload))
+    fn load<'a>(&mut self, wanted: impl IntoIterator<Item = (Entry, &'a mut [u8])>) -> usize {
+        self.disk.as_mut().map_or(0, |disk| disk.load(wanted))
     }
 
     /// The key of all that `allocation` holds.

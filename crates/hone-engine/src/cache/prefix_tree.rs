@@ -60,6 +60,10 @@ impl PrefixTree {
         self.held
     }
 
+    pub fn nodes(&self) -> impl Iterator<Item = (PageId, &Node)> {
+        (0..).zip(&self.nodes).filter_map(|(page, node)| Some((page, node.as_ref()?)))
+    }
+
     pub fn is_held(&self, page: PageId) -> bool {
         self[page].users > 0
     }

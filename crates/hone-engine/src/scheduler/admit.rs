@@ -115,10 +115,8 @@ impl Scheduler {
         while let Some(index) = self.running.iter().position(is_loading) {
             let sequence = &mut self.running[index];
             let hit = sequence.loading.unwrap_or_default();
-            match self
-                .cache
-                .load_page_from_disk(&mut sequence.allocation, &sequence.tokens[..hit.cached])
-            {
+            let (allocation, tokens) = (&mut sequence.allocation, &sequence.tokens[..hit.cached]);
+            match self.cache.load_pages_from_disk(allocation, tokens, &mut self.disk_buffer) {
                 Ok(true) if sequence.allocation.len == hit.cached => {
                     sequence.loading = None;
                     start(sequence, hit, self.cache.is_recurrent());
@@ -128,9 +126,10 @@ impl Scheduler {
                 Err(error) => self.requeue_refused(index, error)?,
             }
             if self.now() > deadline {
-                break;
+                return Ok(());
             }
         }
+        self.disk_buffer = Vec::new();
         Ok(())
     }
 }

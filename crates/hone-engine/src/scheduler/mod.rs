@@ -37,6 +37,8 @@ pub struct Scheduler {
     max_running: usize,
     last_collected: Instant,
     next_busy_save: Instant,
+    /// Kept while any sequence reads pages from disk.
+    disk_buffer: Vec<u8>,
     watch: Option<MemoryWatch>,
 }
 
@@ -59,6 +61,7 @@ impl Scheduler {
             max_running: config.max_running,
             last_collected: clock(),
             next_busy_save: clock(),
+            disk_buffer: Vec::new(),
             drafters: drafters::for_model(&config),
             cache: CacheManager::new(device, config, clock),
             waiting: Vec::new(),
@@ -127,6 +130,7 @@ impl Scheduler {
     }
 
     fn save_all(&mut self) -> Result<(), DeviceError> {
+        self.cache.write_all_pages()?;
         while self.cache.config.disk.is_some() && self.cache.evict_oldest_page()? {}
         Ok(())
     }

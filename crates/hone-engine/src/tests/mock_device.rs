@@ -224,8 +224,9 @@ impl Device for MockDevice {
         Ok(std::mem::replace(cached, cached.saturating_sub(1)) > 0)
     }
 
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>, DeviceError> {
-        Ok(bytemuck::cast_slice(&self.machine().pages[&page]).to_vec())
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
+        to.extend(bytemuck::cast_slice::<_, u8>(&self.machine().pages[&page]));
+        Ok(())
     }
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {

@@ -313,8 +313,9 @@ impl Device for Reference {
         Ok(())
     }
 
-    fn read_page(&mut self, page: PageId) -> Result<Vec<u8>, DeviceError> {
-        Ok(self.page(page).clone())
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
+        to.extend_from_slice(self.page(page));
+        Ok(())
     }
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {

@@ -249,7 +249,8 @@ fn random_page(driver: &mut Driver, head_size: usize) -> u32 {
         format.values().encode(&driver.random.normals(head_size, 0.0, size), value);
     }
     driver.device.write_page(page, &bytes).expect("a page can be written");
-    let read = driver.device.read_page(page).expect("a page can be read");
+    let mut read = Vec::new();
+    driver.device.read_page(page, &mut read).expect("a page can be read");
     assert!(read == bytes, "{}: a page reads back changed", driver.trial.name);
     page
 }

@@ -183,7 +183,8 @@ impl<'a> Driver<'a> {
         let (graph, format) = (self.trial.graph, self.trial.format);
         let Sequence { tokens, pages } = self.sequence(slot).clone();
         for (number, (page, written)) in pages.iter().zip(tokens.chunks(PAGE_TOKENS)).enumerate() {
-            let bytes = self.device.read_page(*page).expect("a page can be read");
+            let mut bytes = Vec::new();
+            self.device.read_page(*page, &mut bytes).expect("a page can be read");
             assert_eq!(bytes.len(), graph.page_bytes(format), "{}: page size", self.trial.name);
             let mut values = Vec::new();
             for (offset, cache) in graph.cache_offsets(format) {

@@ -139,7 +139,7 @@ fn a_lost_device_gives_errors() {
     let step = gpu.random_step(Workload { sequences: 1, rows_each: 1, depth: 0 });
     gpu.submit(step.clone()).unwrap();
     adapter.lose();
-    let faults = [gpu.collect().map(drop), gpu.submit(step), gpu.read_page(0).map(drop)];
+    let faults = [gpu.collect().map(drop), gpu.submit(step), gpu.read_page(0, &mut Vec::new())];
     for fault in faults {
         assert!(matches!(&fault, Err(DeviceError::Failed(it)) if it.contains("lost")), "{fault:?}");
     }

@@ -54,5 +54,9 @@ fn released_pages_are_given_back_and_the_rest_move() {
     gpu.release_pages(&Vec::from_iter((0..PAGES).filter(|page| !kept.contains(page))));
     assert!(held - adapter.held_memory() > 250 * page_bytes);
     assert_eq!(step(&mut gpu, 1, 70, 1), before);
-    assert!(kept[..4].iter().all(|&page| gpu.read_page(page).unwrap() == filled(page)));
+    for &page in &kept[..4] {
+        let mut bytes = Vec::new();
+        gpu.read_page(page, &mut bytes).unwrap();
+        assert!(bytes == filled(page));
+    }
 }
