@@ -80,7 +80,8 @@ pub fn fixed_bytes(
     Ok(model.bytes() + model.graph.scratch_page_bytes())
 }
 
-/// The kernels that a model runs on a chip; if it `sweeps`, under each value of each parameter.
+/// The kernels that a model runs on a chip; if it `sweeps`, under each value of each parameter,
+/// and with pools that have outgrown one buffer.
 pub fn variants(
     graph: Graph,
     format: CacheFormat,
@@ -89,6 +90,8 @@ pub fn variants(
 ) -> Result<BTreeSet<Variant>> {
     let mut model = Model::fit(graph, format, chip, usize::MAX)?;
     let mut variants = model.usual_variants();
+    let on_pools = variants.clone().into_iter().filter(|it| sweeps && it.shards() > 0);
+    variants.extend(on_pools.map(|it| it.with("SHARDS", 2_usize)));
     variants.extend([chip.peak_kernel(), Variant::of("peak_bandwidth"), counting_kernel()]);
     let shapes = [1, 4, model.max_rows].into_iter().flat_map(|rows| model.shapes(rows, 0).take(1));
     let stages = Vec::from_iter(shapes.flat_map(|shape| model.plan_entry(shape).stages));

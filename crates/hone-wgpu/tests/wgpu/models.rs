@@ -1,8 +1,10 @@
 //! The models and chips whose kernels go through other machines' compilers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use hone_graph::{Builder, CacheFormat, Graph, LmHead, Norm, parallel};
+use hone_graph::{
+    Attention, Builder, CacheFormat, Graph, LmHead, Mask, Norm, Op, Pairing, Rope, parallel,
+};
 use hone_testkit::conformance::image_encoder;
 use hone_testkit::{catalog_graphs, preset_graph};
 use hone_weights::{Tensor, TensorType};
@@ -40,6 +42,29 @@ fn model_of(kind: TensorType) -> Graph {
     g.finish().unwrap()
 }
 
+/// Attention with the options that the other models may lack.
+pub fn with_rare_attention() -> Models {
+    let mut g = Builder::default();
+    let mut zeros = |name: &str, shape: &[usize]| {
+        g.weight(&Tensor::from_f32(name, shape, &vec![0.0; shape.iter().product()]))
+    };
+    let (table, norm) =
+        (zeros("table", &[256, 8]), Norm { weight: zeros("norm", &[256]), epsilon: 1.0 });
+    let (sinks, wide, narrow) =
+        (zeros("sinks", &[2]), zeros("wide", &[256, 256]), zeros("narrow", &[256, 128]));
+    let plain = Attention::new([2, 2, 128], Rope::new(Vec::new(), Pairing::Halves));
+    let x = g.embed(table, 1.0);
+    for (attention, values) in [
+        (Attention { mask: Mask::BidirectionalInRanges, ..plain.clone() }, wide),
+        (Attention { sinks: Some(sinks), value_size: 64, ..plain }, narrow),
+    ] {
+        let inputs = g.project(x, norm, [wide, wide, values]);
+        g.attend(inputs, attention);
+    }
+    g.logits(x, LmHead { norm, weight: table, cap: None });
+    vec![(g.finish().unwrap(), CacheFormat::K8V4)]
+}
+
 /// The first-use check's.
 pub fn sample() -> Models {
     vec![(sample_model(256, 128), CacheFormat::K8V4)]
@@ -67,6 +92,25 @@ pub fn all() -> Models {
 fn of_catalog(ids: &[&str]) -> Models {
     let graphs = catalog_graphs(tempfile::tempdir().unwrap().path(), ids);
     graphs.into_iter().map(|graph| (graph, CacheFormat::K8V4)).collect()
+}
+
+/// With only the first of the ops that are alike, which is many times quicker to plan.
+pub fn without_repeats((graph, format): &(Graph, CacheFormat)) -> (Graph, CacheFormat) {
+    let describe = |op: &Op| {
+        let tensors = op.weights().into_iter().map(|it| (graph[it].kind(), graph[it].shape()));
+        let widths = op.values().into_iter().map(|it| it.width);
+        let mask = op.attention().map(|it| it.mask as u8);
+        (graph.signature(op, *format), mask, Vec::from_iter(tensors), Vec::from_iter(widths))
+    };
+    let distinct = |entry| {
+        let mut seen = HashSet::new();
+        let mut groups = Vec::from_iter(graph.entry(entry).map(|op| graph.group(op)));
+        groups.retain(|it| {
+            seen.insert(Vec::from_iter(graph.all_ops()[it.clone()].iter().map(describe)))
+        });
+        groups.into_iter().flatten().collect()
+    };
+    (graph.part(&Vec::from_iter(graph.entries().map(distinct)), Vec::new()), *format)
 }
 
 pub fn defaults(models: &Models, chip: Chip) -> BTreeSet<Variant> {

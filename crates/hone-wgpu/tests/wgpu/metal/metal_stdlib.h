@@ -61,12 +61,13 @@ struct Elements<T, 2> {
     T x, y;
 };
 
-#define ARITHMETIC(op, Kind)          \
-    friend vec operator op(vec, vec)  \
-        requires Kind<T>              \
+// References spare the compiler a search among the constructors.
+#define ARITHMETIC(op, Kind)                       \
+    friend vec operator op(const vec&, const vec&) \
+        requires Kind<T>                           \
     { return {}; }
 #define COMPARISON(op) \
-    friend vec<bool, N> operator op(vec, vec) { return {}; }
+    friend vec<bool, N> operator op(const vec&, const vec&) { return {}; }
 
 // A scalar converts to any vector, but no vector to another without a cast.
 template <class T, int N>
@@ -76,9 +77,9 @@ struct vec : Elements<T, N> {
     vec(T);
     template <class U>
     explicit vec(vec<U, N>);
-    template <PartOf<T>... U>
-        requires(sizeof...(U) > 1 && (Parts<U>::count + ...) == N)
-    vec(U...);
+    template <PartOf<T> A, PartOf<T> B, PartOf<T>... U>
+        requires(((Parts<A>::count + Parts<B>::count) + ... + Parts<U>::count) == N)
+    vec(A, B, U...);
     T& operator[](uint);
     T operator[](uint) const;
     vec operator-() const requires Numbers<T>;

@@ -8,7 +8,7 @@ use hone_wgpu::{Chip, Fragments, Variant, sample_model};
 use naga::back::msl;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 
-use crate::models::{self, ARC, RADEON, candidates, check_each, defaults};
+use crate::models::{self, ARC, Models, RADEON, candidates, check_each, defaults};
 
 /// What a device must offer, and half of Apple's limit.
 const MOST_THREADS: u32 = 512;
@@ -39,6 +39,7 @@ fn compile(sources: impl Iterator<Item = (String, String)>) -> Result<(), String
     let mut unit = include_str!("metal_stdlib.h").to_owned();
     for (number, (name, source)) in sources.enumerate() {
         let (module, info) = validate(&source)?;
+        check_limits(&module, &info, Chip::APPLE).map_err(|it| format!("{name}: {it}"))?;
         let text = to_metal(&module, &info)?.replace("#include", "//");
         unit += &format!("#line 1 {name:?}\nnamespace kernel{number} {{ {text} }}\n");
     }
@@ -68,7 +69,10 @@ fn translate(variant: &Variant, chip: Chip) -> Result<(), String> {
     if chip.matrix <= 8 && chip.narrow_matrix == 0 {
         to_metal(&module, &info)?;
     }
+    check_limits(&module, &info, chip)
+}
 
+fn check_limits(module: &naga::Module, info: &ModuleInfo, chip: Chip) -> Result<(), String> {
     let used = module.global_variables.iter().filter(|(handle, variable)| {
         variable.space == naga::AddressSpace::WorkGroup
             && !info.get_entry_point(0)[*handle].is_empty()
@@ -88,7 +92,7 @@ fn compile_all(all: BTreeSet<Variant>) {
     println!("{} variants", all.len());
     let all = Vec::from_iter(all);
     let of_unit = |unit: &&[Variant]| compile(unit.iter().map(|it| (it.to_string(), it.source())));
-    for outcome in parallel::map(&Vec::from_iter(all.chunks(40)), parallel::cores(), of_unit) {
+    for outcome in parallel::map(&Vec::from_iter(all.chunks(100)), parallel::cores(), of_unit) {
         outcome.unwrap_or_else(|it| panic!("{it}"));
     }
 }
@@ -97,9 +101,14 @@ fn every_model_and_one_models_candidates() -> BTreeSet<Variant> {
     &defaults(&models::of_every_kind(), Chip::APPLE) | &candidates(&models::sample(), Chip::APPLE)
 }
 
-/// What a Mac falls back to.
-fn of_fallbacks(models: &models::Models) -> impl Iterator<Item = Variant> {
-    Chip::APPLE.fallbacks().into_iter().flat_map(|chip| defaults(models, chip))
+/// Under each value of each tuning parameter, and with each feature given up.
+fn all_variants(models: &Models) -> BTreeSet<Variant> {
+    let fallbacks = Chip::APPLE.fallbacks().into_iter().flat_map(|chip| defaults(models, chip));
+    fallbacks.chain(candidates(models, Chip::APPLE)).collect()
+}
+
+fn without_repeats(models: &Models) -> Models {
+    models.iter().map(models::without_repeats).collect()
 }
 
 #[test]
@@ -114,10 +123,9 @@ fn kernels_translate_within_apples_limits() {
 #[test]
 #[ignore = "needs clang-19"]
 fn kernels_pass_a_strict_compiler() {
-    let mut all = every_model_and_one_models_candidates();
-    all.extend(candidates(&models::flagship(), Chip::APPLE));
-    all.extend(of_fallbacks(&models::sample()));
-    compile_all(all);
+    compile_all(all_variants(&without_repeats(
+        &[models::all(), models::with_rare_attention()].concat(),
+    )));
 }
 
 /// naga translates its sum of matrices, which Metal lacks.
@@ -131,14 +139,12 @@ fn the_strict_compiler_refuses_the_first_releases_peak_kernel() {
     check(peak.replace("sums0 + sums1 + sums2 + sums3", "sums0")).unwrap();
 }
 
+/// So the strict compiler misses nothing by taking each kind of op once.
 #[test]
-#[ignore = "needs clang-19, and takes minutes"]
-fn thorough_every_candidate_of_every_model() {
+#[ignore = "takes minutes"]
+fn thorough_repeated_ops_need_no_other_variants() {
     let models = models::all();
-    let mut all = candidates(&models, Chip::APPLE);
-    all.extend(of_fallbacks(&models));
-    check_each(all.clone(), |it| translate(it, Chip::APPLE));
-    compile_all(all);
+    assert_eq!(&all_variants(&models) - &all_variants(&without_repeats(&models)), BTreeSet::new());
 }
 
 /// Kernels that no software device can run, and those of a Mac with Intel's GPU.
