@@ -16,7 +16,9 @@ def main() -> None:
     writer, rng = gguf.GGUFWriter(args.out, "blocks"), np.random.default_rng(0)
     for name in args.types:
         kind = gguf.GGMLQuantizationType[name]
-        blocks = rng.integers(0, 256, gguf.quant_shape_to_byte_shape((16, 512), kind), np.uint8)
+        # Enough to meet every point of the largest grid.
+        shape = gguf.quant_shape_to_byte_shape((512, 512), kind)
+        blocks = rng.integers(0, 256, shape, np.uint8)
         writer.add_tensor(name, blocks, raw_dtype=kind)
         writer.add_tensor(f"{name}.decoded", gguf.dequantize(blocks, kind))
     writer.write_header_to_file()

@@ -20,7 +20,8 @@ CHUNK_WEIGHTS = 1 << 21
 UNIT_RMS = {
     Type.Q4_0: 4.64, Type.Q5_0: 9.25, Type.Q8_0: 73.9, Type.Q3_K: 43.0, Type.Q4_K: 169.0,
     Type.Q5_K: 338.0, Type.Q6_K: 1366.0, Type.IQ3_S: 141.0, Type.IQ4_NL: 67.5, Type.IQ4_XS: 1248.0,
-    Type.NVFP4: 2.93,
+    Type.NVFP4: 2.93, Type.Q2_K: 13.9, Type.IQ3_XXS: 142.0, Type.IQ2_S: 56.4, Type.IQ2_XS: 55.8,
+    Type.IQ2_XXS: 53.3, Type.IQ1_M: 7.21, Type.IQ1_S: 7.21,
 }
 SCALE_JITTER = np.linspace(0.75, 1.25, 256)
 
@@ -47,6 +48,17 @@ def random_blocks(rng: np.random.Generator, kind: Type, weights: int, std: float
         words = blocks.view(np.uint32)
         words[:, 2] = words[:, 1] ^ (words[:, 2] & 0x03030303)
         words[:, 3] = ((words[:, 3] & 0x0F0F0F0F) * 0x11) ^ (words[:, 3] & 0x30303030)
+        return blocks
+    if kind == Type.Q2_K:
+        # As above: the mean q is 1.5, and scales and mins have the same mean.
+        halves[:, -2:] = np.outer(scales, [1, 1.5]).astype(np.float16)[pick]
+        return blocks
+    if kind == Type.IQ1_M:
+        # Its scale lies in the top nibbles of the last four halves.
+        bits = scales.astype(np.float16).view(np.uint16)[pick]
+        for nibble in range(4):
+            blocks[:, 49 + 2 * nibble] &= 15
+            blocks[:, 49 + 2 * nibble] |= (bits >> 4 * nibble << 4).astype(np.uint8)
         return blocks
     if kind == Type.Q8_0:
         signed = blocks.view(np.int8)

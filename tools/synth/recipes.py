@@ -10,6 +10,11 @@ from gguf import GGMLQuantizationType as Type
 from tools.synth.layers import Tensor
 from tools.synth.presets import Model
 
+# Each gives its type to every matrix that it fits. llama-quantize would mix others in.
+SMALL_TYPES = (
+    Type.Q2_K, Type.IQ3_S, Type.IQ3_XXS, Type.IQ2_S, Type.IQ2_XS, Type.IQ2_XXS, Type.IQ1_M,
+    Type.IQ1_S,
+)
 QUANTS = {
     "q4_k_m": (Type.Q4_K, gguf.LlamaFileType.MOSTLY_Q4_K_M),
     "q4_0": (Type.Q4_0, gguf.LlamaFileType.MOSTLY_Q4_0),
@@ -17,8 +22,13 @@ QUANTS = {
     "iq4_xs": (Type.IQ4_XS, gguf.LlamaFileType.MOSTLY_IQ4_XS),
     "f32": (Type.F32, gguf.LlamaFileType.ALL_F32),
     "mixed": (None, gguf.LlamaFileType.GUESSED),
+    **{it.name.lower(): (it, gguf.LlamaFileType[f"MOSTLY_{it.name}"]) for it in SMALL_TYPES},
 }
-SHORT_ROW_FALLBACK = {Type.Q4_K: Type.Q5_0, Type.Q6_K: Type.Q8_0, Type.IQ4_XS: Type.IQ4_NL}
+SHORT_ROW_FALLBACK = {
+    Type.Q4_K: Type.Q5_0,
+    Type.Q6_K: Type.Q8_0,
+    **dict.fromkeys((Type.IQ4_XS, *SMALL_TYPES), Type.IQ4_NL),
+}
 # `mixed` gives these to the matrices in turn.
 OTHER_TYPES = (
     Type.IQ4_XS, Type.Q4_1, Type.Q5_1, Type.Q3_K, Type.NVFP4, Type.IQ4_NL, Type.IQ3_S, Type.MXFP4,

@@ -48,13 +48,12 @@ pub fn largest_weight(graph: &Graph, threads: usize) -> (f32, String) {
 /// Decoding every row would take a minute of processor time for a large model.
 fn has_small_scales(kind: TensorType, blocks: &[u8]) -> bool {
     let scales = kind.f16_scales();
-    let is_small = |block: &[u8], at: usize| {
-        u16::from_le_bytes([block[at], block[at + 1] & 0x7f]) < LARGE_SCALE
-    };
-    !scales.is_empty()
-        && blocks
-            .chunks(kind.block_bytes())
-            .all(|block| scales.iter().all(|&at| is_small(block, at)))
+    let is_small = |half: u16| half & 0x7fff < LARGE_SCALE;
+    let half_at = |block: &[u8], at: usize| u16::from_le_bytes([block[at], block[at + 1]]);
+    blocks.chunks(kind.block_bytes()).all(|block| match kind.grid() {
+        Some(grid) => is_small(grid.factor_of(block)),
+        None => !scales.is_empty() && scales.iter().all(|&at| is_small(half_at(block, at))),
+    })
 }
 
 /// A device has its own copy of most weights, beside which the file's must not stay resident.
@@ -84,6 +83,6 @@ mod tests {
             }
             skipping += usize::from(skipped > 100);
         }
-        assert_eq!(skipping, 12);
+        assert_eq!(skipping, 21);
     }
 }

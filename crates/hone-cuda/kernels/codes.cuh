@@ -26,7 +26,8 @@ DEVICE T* of_lane(const u8* tile, int at, int slab) {
 
 // Codes of `BITS` bits, worth `code - CENTRE`: a plane of nibbles or bytes, and one of the bits
 // above the nibbles. A run is one word of nibbles, in which pair `p` has bits `4p` and `4p + 16`.
-// With three bits, the last run lies in the fourth bits of the others.
+// With three bits, the last run lies in the fourth bits of the others. With two, an odd run lies in
+// the upper bits of the one before.
 template <int BITS, int MIDDLE>
 struct Linear {
     static constexpr int BYTES = 512 * BITS, CENTRE = MIDDLE;
@@ -42,7 +43,10 @@ struct Linear {
     DEVICE void load(const u8* tile, int slab) {
         // Through `of_lane`, the compiler works these addresses out anew in every round.
         int lane = lane_index();
-        if constexpr (BITS == 3) {
+        if constexpr (BITS == 2) {
+            uint2 both = __ldg(of_lane<uint2>(tile, 0, slab));
+            low[0] = make_uint4(both.x, both.y, 0, 0);
+        } else if constexpr (BITS == 3) {
             uint2 first = __ldg(of_lane<uint2>(tile, 0, slab));
             low[0] = make_uint4(first.x, first.y, __ldg(of_lane<u32>(tile, 1024, slab)), 0);
         } else {
@@ -59,11 +63,12 @@ struct Linear {
             return spread(word_of(low[run / 2], run % 2 * 2 + pair / 2), pair, exponents);
         } else {
             uint4 v = low[0];
+            if (BITS == 2) v = make_uint4(v.x, v.x >> 2, v.y, v.y >> 2);
             if (BITS == 3)
                 v.w = mask_or(v.x >> 3, 0x11111111,
                               mask_or(v.y >> 2, 0x22222222, v.z >> 1 & 0x44444444));
             int at = pair % 2 * 4;
-            u32 mask = BITS == 3 ? 0x00070007 : 0x000f000f;
+            u32 mask = BITS < 4 ? ((1 << BITS) - 1) * 0x10001 : 0x000f000f;
             u32 nibbles = mask_or(word_of(v, run) >> (pair / 2 * 8), mask << at, exponents);
             if constexpr (HIGH_BITS == 0) return nibbles;
             int from = (4 * run + pair) * HIGH_BITS, up = at + 4 - from % 16;
@@ -92,7 +97,9 @@ struct Linear {
                 high[at / 16] |= codes[run][i] >> 4 << (at % 16 + i % 2 * 16);
             }
         }
-        if constexpr (BITS == 3) {
+        if constexpr (BITS == 2) {
+            *of_lane<uint2>(tile, 0, slab) = make_uint2(low[0] | low[1] << 2, low[2] | low[3] << 2);
+        } else if constexpr (BITS == 3) {
             auto filled = [&](int i) { return low[i] | (low[3] << (3 - i) & 0x88888888); };
             *of_lane<uint2>(tile, 0, slab) = make_uint2(filled(0), filled(1));
             *of_lane<u32>(tile, 1024, slab) = filled(2);
@@ -145,58 +152,5 @@ struct CodebookCodes {
         UNROLL
         for (int i = 0; i < 32; i++) words[i / 8] |= codes[i / 8][i % 8] << i % 8 * 4;
         *of_lane<uint4>(tile, 0, slab) = make_uint4(words[0], words[1], words[2], words[3]);
-    }
-};
-
-DEVICE u32 iq3_magnitudes(u32 point) {
-    static const u32 GRID[] = {IQ3_MAGNITUDES};
-    return GRID[point];
-}
-
-// Each half of a run is a point of IQ3_S's grid, and each value has a sign: planes of the points'
-// low bytes, of the signs, and of the points' ninth bits. A code is its point, plus 512 if
-// negative.
-struct GridCodes {
-    static constexpr int BYTES = 1664, CENTRE = 0, ODD_GAIN = 1, LEAST = -15, MOST = 15;
-
-    uint2 points;
-    u32 signs, ninths;
-
-    DEVICE void load(const u8* tile, int slab) {
-        points = __ldg(of_lane<uint2>(tile, 0, slab)),
-        signs = __ldg(of_lane<u32>(tile, 1024, slab));
-        ninths = __ldg(of_lane<u8>(tile, 1536, slab));
-    }
-
-    DEVICE u32 magnitudes(int run, int pair, u32 exponents) const {
-        int half = 2 * run + pair / 2;
-        u32 low = __byte_perm(half < 4 ? points.x : points.y, 0, 0x4440 + half % 4);
-        return spread(iq3_magnitudes(mask_or(ninths << (8 - half), 256, low)), pair, exponents);
-    }
-
-    DEVICE u32 with_signs(u32 halves, int run, int pair) const {
-        return mask_or(signs << (15 - 4 * run - pair), 0x80008000, halves);
-    }
-
-    DEVICE u32 unscaled(int run, int pair) const {
-        return with_signs(magnitudes(run, pair, 0), run, pair);
-    }
-
-    DEVICE u32 centred(int run, int pair) const {
-        return with_signs(pair_sub(magnitudes(run, pair, PAIR_1024), PAIR_1024), run, pair);
-    }
-
-    static DEVICE void store(u8* tile, int slab, const SlabCodes& codes) {
-        u32 points[2] = {}, signs = 0, ninths = 0;
-        UNROLL
-        for (int i = 0; i < 32; i++) {
-            u32 code = codes[i / 8][i % 8];
-            points[i / 16] |= (code & 255) << i / 4 % 4 * 8;
-            ninths |= (code >> 8 & 1) << i / 4;
-            signs |= code >> 9 << (i / 2 + i % 2 * 16);
-        }
-        *of_lane<uint2>(tile, 0, slab) = make_uint2(points[0], points[1]);
-        *of_lane<u32>(tile, 1024, slab) = signs;
-        *of_lane<u8>(tile, 1536, slab) = ninths;
     }
 };

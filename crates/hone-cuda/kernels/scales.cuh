@@ -1,11 +1,22 @@
 // How a tile's codes are weighed. Each row has `BYTES` of scales for every slab, and `FACTORS`
-// words of factors: none, one for the tile, or one for every slab. These types find from them the
+// times its factors: never, once for the tile, or for every slab. These types find from them the
 // scale and offset of half a group.
 #pragma once
 #include "codes.cuh"
 
+struct UsualScales {
+    static constexpr int FACTOR_BYTES = 4;
+    // Whether the halves of a group differ in their offsets.
+    static constexpr bool HALF_OFFSETS = false;
+};
+
+// The two nibbles of one of a word's bytes, each plus 1024.
+DEVICE u32 nibble_pair(u32 bytes, int index) {
+    return mask_or((bytes >> 8 * index & 255) * 0x1001, 0x000f000f, PAIR_1024);
+}
+
 // A half for each group.
-struct HalfScales {
+struct HalfScales : UsualScales {
     static constexpr int BYTES = 4, FACTORS = 0, HAS_OFFSETS = false;
     u32 scale, offset = 0;
 
@@ -24,7 +35,7 @@ struct HalvesAndOffsets : HalfScales {
 };
 
 // Bytes for each group's scale and minimum, times a factor for each. The second is negated.
-struct ScalesAndMinima {
+struct ScalesAndMinima : UsualScales {
     static constexpr int BYTES = 4, FACTORS = 1, HAS_OFFSETS = true;
     u32 scale, offset;
 
@@ -34,9 +45,38 @@ struct ScalesAndMinima {
     }
 };
 
+// The same with nibbles, for each half of a group.
+struct NibblesAndMinima : UsualScales {
+    static constexpr int BYTES = 4, FACTORS = 1, HAS_OFFSETS = true, HALF_OFFSETS = true;
+    u32 scale, offset;
+
+    DEVICE NibblesAndMinima(u32 scales, u32 factors, int group, int half) {
+        u32 both = pair_mul(pair_sub(nibble_pair(scales, 2 * group + half), PAIR_1024), factors);
+        scale = first_twice(both), offset = second_twice(both);
+    }
+};
+
+// A nibble `n` for each group or for each half of one, worth `(2n + 1) / DIVISOR` times a factor.
+template <int IN_GROUP, int DIVISOR>
+struct OddScales : UsualScales {
+    static constexpr int BYTES = IN_GROUP, FACTORS = 1, FACTOR_BYTES = 2, HAS_OFFSETS = false;
+    u32 scale, offset = 0;
+
+    DEVICE OddScales(u32 scales, u32 factor, int group, int half) {
+        static_assert(DIVISOR == 1 || DIVISOR == 4 || DIVISOR == 8);
+        // Dividing a half lowers its exponent.
+        constexpr u32 LOWER = (DIVISOR == 8 ? 3 : DIVISOR / 2) * 0x04000400;
+        constexpr u32 TWO = 0x40004000, MINUS_2047 = 0xe7ffe7ff;
+        u32 nibbles = nibble_pair(scales, IN_GROUP == 2 ? group : 0);
+        u32 both = pair_fma(nibbles, TWO - LOWER, MINUS_2047 - LOWER);
+        both = pair_mul(both, first_twice(factor));
+        scale = (IN_GROUP == 2 ? half : group) ? second_twice(both) : first_twice(both);
+    }
+};
+
 // A byte, plus 128, for each group or for each half of one, times a factor that is stored twice.
 template <int IN_GROUP>
-struct ByteScales {
+struct ByteScales : UsualScales {
     static constexpr int BYTES = 2 * IN_GROUP, FACTORS = 1, HAS_OFFSETS = false;
     u32 scale, offset = 0;
 
@@ -49,7 +89,7 @@ struct ByteScales {
 
 // An E4M3 number for each half of a group. As the top bits of a half it is 256 times too small,
 // which the matrix's factor makes up for.
-struct Fp8Scales {
+struct Fp8Scales : UsualScales {
     static constexpr int BYTES = 4, FACTORS = 0, HAS_OFFSETS = false;
     u32 scale, offset = 0;
 

@@ -1,7 +1,7 @@
 // Every tensor type. A block reads the file's layout, which only repacking does. It gives each
 // value's code, each group's scales and its factors, as `codes.cuh` and `scales.cuh` want them.
 #pragma once
-#include "weight_tiles.cuh"
+#include "grids.cuh"
 
 DEVICE u32 u16_at(const u8* bytes) { return *(const u16*)bytes; }
 
@@ -84,6 +84,25 @@ struct BlockQ5_1 : BlockWithOffset<24> {
     }
 };
 
+struct BlockAFFINE6 : BlockWithOffset<28> {
+    static DEVICE u32 code(const u8* block, int i) {
+        return nibble(block + 4, 16, i) | (block[20 + i % 8] >> i / 8 * 2 & 3) << 4;
+    }
+};
+
+struct BlockAFFINE8 : BlockWithOffset<36> {
+    static DEVICE u32 code(const u8* block, int i) { return block[4 + i] ^ 128; }
+};
+
+struct BlockQ2_K {
+    static constexpr int VALUES = 256, BYTES = 84;
+    static DEVICE u32 factors(const u8* block) { return *(const u32*)(block + 80) ^ 0x80000000; }
+    static DEVICE u32 scales(const u8* block, int group) { return u16_at(block + 2 * group); }
+    static DEVICE u32 code(const u8* block, int i) {
+        return block[16 + i / 128 * 32 + i % 32] >> i / 32 % 4 * 2 & 3;
+    }
+};
+
 struct BlockQ3_K {
     static constexpr int VALUES = 256, BYTES = 110;
     static DEVICE u32 factors(const u8* block) { return u16_at(block + 108) * 0x10001; }
@@ -109,17 +128,6 @@ struct BlockIQ4_XS {
     }
     static DEVICE u32 code(const u8* block, int i) {
         return nibble(block + 8 + i / 32 * 16, 16, i % 32);
-    }
-};
-
-struct BlockIQ3_S {
-    static constexpr int VALUES = 256, BYTES = 110;
-    static DEVICE u32 factors(const u8* block) { return u16_at(block) * 0x10001; }
-    static DEVICE u32 scales(const u8* block, int group) {
-        return 2 * nibble(block + 106 + group / 2, 1, group % 2) + 129;
-    }
-    static DEVICE u32 code(const u8* block, int i) {
-        return block[2 + i / 4] | bit(block + 66, i / 4) << 8 | bit(block + 74, i) << 9;
     }
 };
 
@@ -156,6 +164,9 @@ TENSOR_TYPE(Q4_0, 144, 1, Quantised<Linear<4, 8>, HalfScales, BlockQ4_0>);
 TENSOR_TYPE(Q5_0, 176, 1, Quantised<Linear<5, 16>, HalfScales, BlockQ5_0>);
 TENSOR_TYPE(Q4_1, 160, 1, Quantised<Linear<4, 0>, HalvesAndOffsets, BlockQ4_1>);
 TENSOR_TYPE(Q5_1, 192, 1, Quantised<Linear<5, 0>, HalvesAndOffsets, BlockQ5_1>);
+TENSOR_TYPE(AFFINE6, 224, 1, Quantised<Linear<6, 0>, HalvesAndOffsets, BlockAFFINE6>);
+TENSOR_TYPE(AFFINE8, 288, 1, Quantised<Linear<8, 0>, HalvesAndOffsets, BlockAFFINE8>);
+TENSOR_TYPE(Q2_K, 84, 1, Quantised<Linear<2, 0>, NibblesAndMinima, BlockQ2_K>);
 TENSOR_TYPE(Q3_K, 116, 1, Quantised<Linear<3, 4>, ByteScales<2>, BlockQ3_K>);
 TENSOR_TYPE(Q4_K, 148, 1, Quantised<Linear<4, 0>, ScalesAndMinima, BlockQ4_K>);
 TENSOR_TYPE(Q5_K, 180, 1, Quantised<Linear<5, 0>, ScalesAndMinima, BlockQ5_K>);
@@ -164,4 +175,10 @@ TENSOR_TYPE(IQ4_NL, 144, 1, Quantised<CodebookCodes<128, IQ4_ENTRIES>, HalfScale
 TENSOR_TYPE(IQ4_XS, 140, 1, Quantised<CodebookCodes<128, IQ4_ENTRIES>, ByteScales<1>, BlockIQ4_XS>);
 TENSOR_TYPE(MXFP4, 144, 1, Quantised<CodebookCodes<12, FP4_ENTRIES>, HalfScales, BlockMXFP4>);
 TENSOR_TYPE(NVFP4, 144, 128, Quantised<CodebookCodes<12, FP4_ENTRIES>, Fp8Scales, BlockNVFP4>);
-TENSOR_TYPE(IQ3_S, 116, 1, Quantised<GridCodes, ByteScales<1>, BlockIQ3_S>);
+TENSOR_TYPE(IQ3_S, 110, 1, OnGrid<BlockIQ3_S>);
+TENSOR_TYPE(IQ3_XXS, 102, 1, OnGrid<BlockIQ3_XXS>);
+TENSOR_TYPE(IQ2_S, 82, 1, OnGrid<BlockIQ2_S>);
+TENSOR_TYPE(IQ2_XS, 78, 1, OnGrid<BlockIQ2_XS>);
+TENSOR_TYPE(IQ2_XXS, 70, 1, OnGrid<BlockIQ2_XXS>);
+TENSOR_TYPE(IQ1_M, 58, 1, OnGrid<BlockIQ1_M>);
+TENSOR_TYPE(IQ1_S, 54, 1, OnGrid<BlockIQ1_S>);

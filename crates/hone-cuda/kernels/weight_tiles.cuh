@@ -23,13 +23,36 @@ DEVICE void load_run(float (&x)[8], const float* row, int run, int columns) {
     }
 }
 
+// A plane with `BYTES` for each row. A lane's two rows lie together, as pair `index`.
+template <int BYTES>
+struct RowPairs {
+    typedef typename Choose<BYTES == 1, u16, u32>::Type Narrow;
+
+    // The first row's bytes may have the second's above them.
+    static DEVICE uint2 load(const u8* plane, int index) {
+        if constexpr (BYTES == 4) {
+            return __ldg((const uint2*)plane + index);
+        } else {
+            u32 both = __ldg((const Narrow*)plane + index);
+            return make_uint2(both, both >> 8 * BYTES);
+        }
+    }
+
+    static DEVICE void store(u8* plane, int index, const u32 (&rows)[2]) {
+        if constexpr (BYTES == 4) ((uint2*)plane)[index] = make_uint2(rows[0], rows[1]);
+        else ((Narrow*)plane)[index] = rows[0] | rows[1] << 8 * BYTES;
+    }
+};
+
 // A tile holds the codes, then the scales, then the factors.
 template <class LaneCodes, class Scales, class Block>
 struct Quantised {
     typedef LaneCodes Codes;
+    typedef RowPairs<Scales::BYTES> ScalePairs;
+    typedef RowPairs<Scales::FACTOR_BYTES> FactorPairs;
     static constexpr int CENTRE = Codes::CENTRE, ODD_GAIN = Codes::ODD_GAIN;
     static constexpr int SCALES_AT = Codes::BYTES, FACTORS_AT = SCALES_AT + 64 * Scales::BYTES;
-    static constexpr int TILE_BYTES = FACTORS_AT + 64 * Scales::FACTORS;
+    static constexpr int TILE_BYTES = FACTORS_AT + 16 * Scales::FACTOR_BYTES * Scales::FACTORS;
     static constexpr bool SLAB_FACTORS = Scales::FACTORS == SLABS;
 
     struct Scaling {
@@ -56,14 +79,9 @@ struct Quantised {
     static DEVICE Scaling load_scaling(const u8* tile, int slab) {
         int g = lane_index() / 4;
         Scaling w = {};
-        if constexpr (Scales::BYTES == 4) {
-            w.scales = __ldg((const uint2*)(tile + SCALES_AT) + slab * 8 + g);
-        } else {
-            w.scales.x = __ldg((const u32*)(tile + SCALES_AT) + slab * 8 + g);
-            w.scales.y = w.scales.x >> 16;
-        }
+        w.scales = ScalePairs::load(tile + SCALES_AT, slab * 8 + g);
         if (Scales::FACTORS)
-            w.factors = __ldg((const uint2*)(tile + FACTORS_AT) + SLAB_FACTORS * slab * 8 + g);
+            w.factors = FactorPairs::load(tile + FACTORS_AT, SLAB_FACTORS * slab * 8 + g);
         return w;
     }
 
@@ -97,21 +115,23 @@ struct Quantised {
         static constexpr u32 ZERO_TWICE = 0x66006600;
         // An offset is rounded too, which may add a step.
         static constexpr float LARGEST = 126;
-        // For each run, its scale and offset, or else the scales of its two halves.
-        u32 terms[4];
+        static constexpr int PARTS = Scales::HALF_OFFSETS ? 2 : 1;
+        // For each part of a run its scale and offset, or else the scales of the run's two halves.
+        u32 terms[4][PARTS];
         float units[2];
 
         DEVICE Widening(const Scaling& own_slab) {
             UNROLL
             for (int row = 0; row < 2; row++) {
-                float2 of_group[2];
+                float2 of_part[2 * PARTS];
                 float largest = 1e-30f;
                 UNROLL
-                for (int group = 0; group < 2; group++) {
-                    Scales first = own_slab.of(group, row, 0), second = own_slab.of(group, row, 1);
+                for (int part = 0; part < 2 * PARTS; part++) {
+                    Scales first = own_slab.of(part / PARTS, row, part % PARTS);
+                    Scales second = own_slab.of(part / PARTS, row, 1);
                     float x = floats_of(first.scale).x;
                     float y = floats_of(Scales::HAS_OFFSETS ? first.offset : second.scale).x;
-                    of_group[group] = make_float2(x, y);
+                    of_part[part] = make_float2(x, y);
                     largest = fmaxf(largest, Scales::HAS_OFFSETS
                                                  ? fmaxf(fabsf(y), fabsf(Codes::MOST * x + y))
                                                  : -Codes::LEAST * fmaxf(fabsf(x), fabsf(y)));
@@ -119,10 +139,10 @@ struct Quantised {
                 units[row] = lanes_max<4>(largest) * (1 / LARGEST);
                 float gain = __fdividef(1.0f, units[row]);
                 UNROLL
-                for (int group = 0; group < 2; group++)
-                    terms[2 * group + row] =
-                        pair_of(of_group[group].x * gain,
-                                of_group[group].y * gain + (Scales::HAS_OFFSETS ? ZERO : 0));
+                for (int part = 0; part < 2 * PARTS; part++)
+                    terms[part / PARTS * 2 + row][part % PARTS] =
+                        pair_of(of_part[part].x * gain,
+                                of_part[part].y * gain + (Scales::HAS_OFFSETS ? ZERO : 0));
             }
         }
 
@@ -133,9 +153,12 @@ struct Quantised {
             UNROLL
             for (int row = 0; row < 2; row++) {
                 int run = 2 * group + row;
-                u32 both = __shfl_sync(ALL_LANES, terms[run], lane_index() / 4 * 4 + slab);
+                u32 parts[PARTS];
+                UNROLL
+                for (int i = 0; i < PARTS; i++)
+                    parts[i] = __shfl_sync(ALL_LANES, terms[run][i], lane_index() / 4 * 4 + slab);
                 auto pair = [&](int p) {
-                    u32 x = codes.centred(run, p);
+                    u32 x = codes.centred(run, p), both = parts[p / 2 % PARTS];
                     if (Scales::HAS_OFFSETS)
                         return pair_fma(x, first_twice(both), second_twice(both));
                     return pair_fma(x, p < 2 ? first_twice(both) : second_twice(both), ZERO_TWICE);
@@ -168,11 +191,8 @@ struct Quantised {
         }
         Codes::store(tile, slab, codes);
         if (lane % 4) return;
-        if constexpr (Scales::BYTES == 4)
-            ((uint2*)(tile + SCALES_AT))[slab * 8 + g] = make_uint2(scales[0], scales[1]);
-        else ((u32*)(tile + SCALES_AT))[slab * 8 + g] = scales[0] | scales[1] << 16;
-        if (slab < Scales::FACTORS)
-            ((uint2*)(tile + FACTORS_AT))[slab * 8 + g] = make_uint2(factors[0], factors[1]);
+        ScalePairs::store(tile + SCALES_AT, slab * 8 + g, scales);
+        if (slab < Scales::FACTORS) FactorPairs::store(tile + FACTORS_AT, slab * 8 + g, factors);
     }
 
     static DEVICE void values(float (&x)[8], const u8* tile, int slab, int group, int row) {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use hone_files::Durability;
 use hone_graph::parallel;
-use hone_weights::codebooks::{FP4, IQ3_GRID, IQ4};
 
+use crate::codebooks::codebooks;
 use crate::features::HOPPER;
 use crate::launch::Variant;
 use crate::nvrtc::Nvrtc;
@@ -19,7 +19,8 @@ macro_rules! sources {
 const SOURCES: &[(&str, &str)] = &sources! {
     ".clang-format" "attention.cu" "attention_heads.cu" "attention_tile.cuh" "codes.cuh"
     "common.cuh" "convolution.cu" "delta_chunks.cu" "delta_net.cuh" "delta_rows.cu" "elementwise.cu"
-    "encoder.cu" "experts.cu" "gemm.cu" "gemm.cuh" "gemv.cu" "hopper.cuh" "hopper_attention.cu"
+    "encoder.cu" "experts.cu" "gemm.cu" "gemm.cuh" "gemv.cu" "grids.cuh"
+    "hopper.cuh" "hopper_attention.cu"
     "hopper_gemm.cu" "integer_gemm.cu" "integer_gemm.cuh" "kv_cache.cuh" "mamba.cu" "matmul.cuh"
     "norms.cu" "norms.cuh" "ptx.cuh" "repack.cu" "routing.cu" "sampling.cu" "scales.cuh"
     "sliding_window.cu" "small_gemm.cu" "step.cuh" "tensor_types.cuh" "weight_tiles.cuh"
@@ -101,18 +102,6 @@ impl Compiler {
             hone_files::replace(path, &[&cubin, &hash(&cubin).to_le_bytes()], Durability::Cache);
         Ok(cubin)
     }
-}
-
-/// The tensor types' constants, as macros that list them.
-fn codebooks() -> String {
-    let define = |name: &str, numbers: &[i64]| {
-        let numbers: Vec<_> = numbers.iter().map(i64::to_string).collect();
-        format!("#define {name} {}\n", numbers.join(", "))
-    };
-    let magnitudes = IQ3_GRID.map(|point| i64::from(2 * point + 0x0101_0101));
-    define("IQ4_ENTRIES", &IQ4.map(i64::from))
-        + &define("FP4_ENTRIES", &FP4.map(i64::from))
-        + &define("IQ3_MAGNITUDES", &magnitudes)
 }
 
 /// The driver trusts a cubin, so each file ends with a checksum.

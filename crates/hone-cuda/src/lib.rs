@@ -8,6 +8,7 @@ mod attention_blocks;
 mod attention_split;
 mod backend;
 mod benchmark;
+mod codebooks;
 mod compiler;
 mod device;
 mod driver;

@@ -234,8 +234,8 @@ fn a_folder_gives_the_logits_of_its_gguf_file() {
 fn folders_that_cannot_run_are_refused_by_name() {
     let folder = llama_folder();
     let cases = [
-        (json!({"quantization": {"bits": 4}}), "MLX packing is not supported"),
-        (json!({"quantization_config": {"quant_method": "awq"}}), "AWQ packing"),
+        (json!({"quantization_config": {"quant_method": "awq", "bits": 3}}), "AWQ packing in 3"),
+        (json!({"quantization_config": {"quant_method": "awq", "version": "gemv"}}), "for GEMV"),
         (json!({"quantization_config": {"quant_method": "gptq"}}), "GPTQ packing"),
         (json!({"model_type": "gpt2"}), "architecture \"gpt2\""),
         (json!({"attn_logit_softcapping": 50}), "capping attention scores"),

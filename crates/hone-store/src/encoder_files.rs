@@ -18,7 +18,9 @@ const PROCESSOR_FILES: [&str; 2] = ["preprocessor_config.json", "processor_confi
 pub fn beside(model: &Path) -> Option<PathBuf> {
     if model.is_dir() {
         let config = hone_weights::read_json(&model.join(CONFIG_FILE)).ok()?;
-        return config["vision_config"].is_object().then(|| model.into());
+        // MLX and AWQ folders run as text models.
+        let is_plain = matches!(hone_weights::Packing::of(&config), Ok(None));
+        return (is_plain && config["vision_config"].is_object()).then(|| model.into());
     }
     let (folder, name) = (model.parent()?, model.file_name()?.to_str()?);
     let in_folder = |folder: &Path, model: &str| {

@@ -57,6 +57,10 @@ impl Random {
         self.0.fill(block);
         let scale =
             deviation * (0.75 + self.0.f32() / 2.0) * if self.0.bool() { 1.0 } else { -1.0 };
+        let mut put_with_offset = |divisor: f32, middle: f32| {
+            put_half(block, kind.f16_scales()[0], scale / divisor);
+            put_half(block, kind.f16_scales()[1], scale / divisor * middle);
+        };
         // Each divisor is the deviation of random codes under a scale of one.
         match kind {
             TensorType::Q8_0 => {
@@ -65,18 +69,19 @@ impl Random {
                 put_half(block, 0, scale / 74.0);
             }
             TensorType::Q4_0 => put_half(block, 0, scale / 4.6),
-            TensorType::Q4K | TensorType::Q5K => {
-                let (divisor, middle) =
-                    if kind == TensorType::Q4K { (258.0, 7.5) } else { (526.0, 15.5) };
-                put_half(block, 0, scale / divisor);
-                put_half(block, 2, scale / divisor * middle);
-            }
+            TensorType::Q2K => put_with_offset(13.9, 1.5),
+            TensorType::Q4K => put_with_offset(258.0, 7.5),
+            TensorType::Q5K => put_with_offset(526.0, 15.5),
             TensorType::Q6K => put_half(block, 208, scale / 1366.0),
-            TensorType::Q4_1 | TensorType::Q5_1 => {
-                let (divisor, middle) =
-                    if kind == TensorType::Q4_1 { (4.6, 7.5) } else { (9.2, 15.5) };
-                put_half(block, 0, scale / divisor);
-                put_half(block, 2, -scale / divisor * middle);
+            TensorType::Q4_1 => put_with_offset(4.6, -7.5),
+            TensorType::Q5_1 => put_with_offset(9.2, -15.5),
+            TensorType::Affine6 => put_with_offset(18.5, -31.5),
+            TensorType::Affine8 => put_with_offset(74.0, -127.5),
+            TensorType::Iq1M => {
+                let factor = f16::from_f32(scale / 7.3).to_bits();
+                for (nibble, byte) in block[49..].iter_mut().step_by(2).enumerate() {
+                    *byte = *byte & 15 | ((factor >> (4 * nibble)) as u8) << 4;
+                }
             }
             TensorType::Mxfp4 => block[0] = (128.0 + (scale.abs() / 5.9).log2()).round() as u8,
             TensorType::Nvfp4 => {

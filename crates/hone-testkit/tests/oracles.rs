@@ -1,12 +1,13 @@
 //! The reference and the decoders against outside implementations.
 
+use std::fs;
 use std::path::Path;
 
 use hone_graph::reference::Reference;
 use hone_graph::{CacheFormat, Device, Graph};
 use hone_models::Checkpoint;
 use hone_testkit::oracle::{self, Oracle};
-use hone_testkit::{generated, logits, preset, preset_graph};
+use hone_testkit::{generated, logits, preset, preset_graph, relative_error};
 use hone_weights::{Gguf, TensorType, Value};
 
 fn reference(graph: Graph, format: CacheFormat) -> Box<dyn Device> {
@@ -27,6 +28,32 @@ fn converted_folders() {
         let file = converted.join(format!("{layout}.gguf"));
         oracle::check_model(&reference, &file, &format!("folders/{layout}"));
     }
+}
+
+/// Every weight is exactly what MLX decodes, and the logits are MLX's.
+#[test]
+#[ignore = "needs the folders of tools.oracles.pack_folders"]
+fn packed_folders() {
+    let tokens = Oracle::read("folders/llama").tokens;
+    let judge = |decoded: &Path| -> Result<String, String> {
+        let open = |path: &Path| Checkpoint::open(path).and_then(|it| it.graph());
+        let packed = open(&decoded.with_extension("")).map_err(|it| it.to_string())?;
+        for (ours, theirs) in packed.weights().iter().zip(open(decoded).unwrap().weights()) {
+            assert!(ours.to_f32() == theirs.to_f32(), "{ours:?} of {decoded:?}");
+        }
+        let bytes = fs::read(decoded.join("logits.bin")).unwrap();
+        let expected = Vec::from_iter(bytes.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)));
+        let found = logits(&mut Reference::new(packed, CacheFormat::F16), &tokens, 61);
+        let rows = found.iter().zip(expected.chunks(found[0].len()));
+        let within = rows.filter(|(ours, theirs)| relative_error(ours, theirs) < 1e-2).count();
+        let figure = format!("{:?}: {within} positions match", decoded.file_stem().unwrap());
+        if within >= 99 { Ok(figure) } else { Err(figure) }
+    };
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/packed");
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let decoded = Vec::from_iter(paths.filter(|it| it.extension().is_some()));
+    assert!(!decoded.is_empty());
+    oracle::report(decoded.iter().map(|it| judge(it)));
 }
 
 #[test]
@@ -65,11 +92,11 @@ fn one_logit_that_is_not_finite_fails() {
 
 #[test]
 fn decoders_match_the_gguf_package() {
-    let names = TensorType::ALL.map(|kind| kind.to_string());
-    let file =
-        generated("oracles.decoded_blocks", &names.each_ref().map(String::as_str), "blocks.gguf");
+    let names = Vec::from_iter(TensorType::in_gguf().map(|kind| kind.to_string()));
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    let file = generated("oracles.decoded_blocks", &names, "blocks.gguf");
     let tensors = Gguf::open(&file).unwrap().tensors;
-    assert!(tensors.iter().step_by(2).map(|blocks| blocks.kind()).eq(TensorType::ALL));
+    assert!(tensors.iter().step_by(2).map(|blocks| blocks.kind()).eq(TensorType::in_gguf()));
     for [blocks, decoded] in tensors.as_chunks().0 {
         let same = |(a, b): (f32, f32)| a == b || (a.is_nan() && b.is_nan());
         assert_eq!(blocks.shape(), decoded.shape());

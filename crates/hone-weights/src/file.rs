@@ -66,7 +66,8 @@ impl FileError {
             }
             Problem::Unsupported(_) => "use a recent GGUF file of this model".into(),
             Problem::TensorType { .. } => {
-                let types = TensorType::ALL.map(|kind| kind.to_string()).join(", ");
+                let types = Vec::from_iter(TensorType::in_gguf().map(|it| it.to_string()));
+                let types = types.join(", ");
                 format!("use a file such as Q4_K_M or Q8_0, whose tensors are among {types}")
             }
             Problem::MissingPart { .. } => "put all the parts in one folder".into(),

@@ -4,11 +4,13 @@ mod blocks;
 mod file;
 mod gguf;
 mod metadata;
+mod packed;
 pub mod safetensors;
 mod tensor;
 
-pub use blocks::{TensorType, codebooks};
+pub use blocks::{Field, Grid, TensorType, codebooks};
 pub use file::{FileError, Problem, read_json};
 pub use gguf::{Gguf, SplitName};
 pub use metadata::{Metadata, Strings, Value};
+pub use packed::Packing;
 pub use tensor::Tensor;

@@ -8,7 +8,7 @@ use memmap2::Mmap;
 use serde_json::{Map, Value};
 
 use crate::file::{check_unique, map, place};
-use crate::{FileError, Problem, Tensor, TensorType, read_json};
+use crate::{FileError, Packing, Problem, Tensor, TensorType, read_json};
 
 /// The weights of a folder that is not sharded.
 pub const WHOLE_FILE: &str = "model.safetensors";
@@ -19,13 +19,28 @@ const MAX_HEADER_BYTES: u64 = 1 << 24;
 
 /// Maps a folder's weights. Shapes are reversed into GGUF's order.
 pub fn open_folder(folder: &Path) -> Result<Vec<Tensor>, FileError> {
-    let mut tensors = Vec::new();
+    open_packed(folder, None)
+}
+
+/// The same for a folder whose matrices may be packed into integers.
+pub fn open_packed(folder: &Path, packing: Option<&Packing>) -> Result<Vec<Tensor>, FileError> {
+    let (mut tensors, mut integers) = (Vec::new(), Vec::new());
     let shards = shards(folder)?;
     for (index, shard) in shards.iter().enumerate() {
         if shards.len() > 1 && !shard.exists() {
             return Err(Problem::MissingPart { part: index + 1, parts: shards.len() }.at(shard));
         }
-        tensors.extend(open_file(shard).map_err(|problem| problem.at(shard))?);
+        for stored in open_file(shard, packing.is_some()).map_err(|problem| problem.at(shard))? {
+            match stored {
+                Stored::Floats(tensor) => tensors.push(tensor),
+                Stored::Integers(tensor) => integers.push(tensor),
+            }
+        }
+    }
+    if let Some(packing) = packing {
+        let unique = check_unique(&tensors);
+        let unpacked = unique.and_then(|()| packing.unpack(tensors, integers));
+        tensors = unpacked.map_err(|problem| problem.at(folder))?;
     }
     check_unique(&tensors).map_err(|problem| problem.at(folder))?;
     Ok(tensors)
@@ -46,7 +61,13 @@ fn shards(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
     Ok(names.into_iter().map(|name| folder.join(name)).collect())
 }
 
-fn open_file(path: &Path) -> Result<Vec<Tensor>, Problem> {
+enum Stored {
+    Floats(Tensor),
+    /// Words of four bytes, under the type F32.
+    Integers(Tensor),
+}
+
+fn open_file(path: &Path, is_packed: bool) -> Result<Vec<Stored>, Problem> {
     let file = map(path)?;
     let len = match file.split_first_chunk() {
         Some((len, [b'{', ..])) => u64::from_le_bytes(*len),
@@ -67,16 +88,28 @@ fn open_file(path: &Path) -> Result<Vec<Tensor>, Problem> {
     let entries = header
         .iter()
         .filter(|(name, _)| *name != "__metadata__" && !name.ends_with(".position_ids"));
-    entries.map(|(name, entry)| tensor(&file, start, name, entry)).collect()
+    let stored = |(name, entry): (&String, &Value)| match entry["dtype"].as_str() {
+        Some("U32" | "I32") if is_packed => {
+            tensor(&file, start, name, entry, Some("F32")).map(Stored::Integers)
+        }
+        dtype => tensor(&file, start, name, entry, dtype).map(Stored::Floats),
+    };
+    entries.map(stored).collect()
 }
 
-fn tensor(file: &Arc<Mmap>, start: u64, name: &str, entry: &Value) -> Result<Tensor, Problem> {
+fn tensor(
+    file: &Arc<Mmap>,
+    start: u64,
+    name: &str,
+    entry: &Value,
+    dtype: Option<&str>,
+) -> Result<Tensor, Problem> {
     let numbers = |key: &str| -> Option<Vec<u64>> {
         entry[key].as_array()?.iter().map(Value::as_u64).collect()
     };
     let damaged = || Problem::Damaged(format!("tensor {name} has a wrong type, shape or range"));
     let (Some(dtype), Some(mut shape), Some([first, end])) = (
-        entry["dtype"].as_str(),
+        dtype,
         numbers("shape"),
         numbers("data_offsets").and_then(|range| <[u64; 2]>::try_from(range).ok()),
     ) else {

@@ -1,7 +1,8 @@
 //! A named, typed view of bytes in mapped files or in memory.
 
+use std::io::Write;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use memmap2::{Mmap, MmapMut};
@@ -13,6 +14,46 @@ enum Source {
     Mapped(Arc<Mmap>),
     Owned(Arc<[u8]>),
     Held(Arc<MmapMut>),
+    Deferred(Arc<Deferred>),
+}
+
+/// Bytes that take long to make, which describing a model does not need.
+struct Deferred {
+    make: Box<dyn Fn() -> Vec<u8> + Send + Sync + std::panic::RefUnwindSafe>,
+    made: OnceLock<Source>,
+}
+
+impl Source {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Mapped(file) => file,
+            Self::Owned(owned) => owned,
+            Self::Held(held) => held,
+            Self::Deferred(it) => it.made.get_or_init(|| Self::evictable((it.make)())).bytes(),
+        }
+    }
+
+    /// In a file without a name, if the disk has room for it.
+    fn evictable(bytes: Vec<u8>) -> Self {
+        let mapped = tempfile::tempfile().and_then(|mut file| {
+            file.write_all(&bytes)?;
+            // SAFETY: nothing else can open the file.
+            #[allow(unsafe_code)]
+            unsafe {
+                Mmap::map(&file)
+            }
+        });
+        mapped.map_or_else(|_| Self::Owned(bytes.into()), |file| Self::Mapped(file.into()))
+    }
+
+    #[cfg(unix)]
+    fn file(&self) -> Option<&Mmap> {
+        match self {
+            Self::Mapped(file) => Some(file),
+            Self::Deferred(it) => it.made.get()?.file(),
+            Self::Owned(_) | Self::Held(_) => None,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -57,6 +98,18 @@ impl Tensor {
         Self::of_pieces(name, kind, shape, vec![Piece { source: Source::Mapped(file), bytes }])
     }
 
+    /// A tensor without a name, whose bytes are made when they are first read.
+    pub(crate) fn deferred(
+        kind: TensorType,
+        shape: &[usize],
+        make: impl Fn() -> Vec<u8> + Send + Sync + std::panic::RefUnwindSafe + 'static,
+    ) -> Self {
+        let source =
+            Source::Deferred(Deferred { make: Box::new(make), made: OnceLock::new() }.into());
+        let bytes = 0..kind.bytes_for(shape.iter().product());
+        Self::of_pieces("", kind, shape, vec![Piece { source, bytes }])
+    }
+
     /// A stack of matrices that stay where they are, if they are of one shape and type.
     pub fn stack(name: &str, matrices: &[Self]) -> Option<Self> {
         let first = matrices.first()?;
@@ -64,7 +117,14 @@ impl Tensor {
         (first.shape.len() == 2 && matrices.iter().all(is_alike)).then(|| {
             let pieces = matrices.iter().map(|matrix| matrix.pieces[0].clone()).collect();
             let shape = [first.columns(), first.rows(), matrices.len()];
-            Self::of_pieces(name, first.kind, &shape, pieces)
+            let stack = Self::of_pieces(name, first.kind, &shape, pieces);
+            if matrices.iter().all(|it| it.factors.is_empty()) {
+                return stack;
+            }
+            Self {
+                factors: matrices.iter().map(|it| it.factor(0).unwrap_or(1.0)).collect(),
+                ..stack
+            }
         })
     }
 
@@ -83,7 +143,11 @@ impl Tensor {
     /// The tensor times one factor, or a stack times one for each matrix.
     pub fn scaled(&self, factors: &[f32]) -> Option<Self> {
         let fits = factors.len() == 1 || self.shape.get(2..) == Some(&[factors.len()]);
-        fits.then(|| Self { factors: factors.into(), ..self.clone() })
+        let count = factors.len().max(self.factors.len());
+        let at = |all: &[f32], index: usize| all.get(index * all.len() / count).copied();
+        let product =
+            |index| at(factors, index).into_iter().chain(at(&self.factors, index)).product::<f32>();
+        fits.then(|| Self { factors: (0..count).map(product).collect(), ..self.clone() })
     }
 
     /// A copy in one piece, on pages of its own, which a driver can pin. The original is evicted.
@@ -156,11 +220,8 @@ impl Tensor {
 
     /// The blocks of rows that adjoin, not aligned in any way.
     pub fn bytes(&self, rows: Range<usize>) -> &[u8] {
-        match self.piece(rows) {
-            (Source::Mapped(file), bytes) => &file[bytes],
-            (Source::Owned(owned), bytes) => &owned[bytes],
-            (Source::Held(held), bytes) => &held[bytes],
-        }
+        let (source, bytes) = self.piece(rows);
+        &source.bytes()[bytes]
     }
 
     /// What a row's blocks are to be multiplied by, if anything.
@@ -187,7 +248,9 @@ impl Tensor {
     #[cfg_attr(not(unix), allow(unused_variables))]
     pub fn evict(&self, rows: Range<usize>) {
         #[cfg(unix)]
-        if let (Source::Mapped(file), bytes) = self.piece(rows) {
+        if let (source, bytes) = self.piece(rows)
+            && let Some(file) = source.file()
+        {
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: the mapping is a read-only file, so dropped pages read back the same.
             #[allow(unsafe_code)]

@@ -119,7 +119,7 @@ fn bad_gguf_files_name_their_cause() {
         (with_entry(entry("t", &[4], 0, u64::MAX)), "absurdly large"),
         (with_entry(entry("t", &[1 << 60, 0], 0, 0)), "is empty"),
         (with_entry(entry("t", &[33], 8, 0)), "whole Q8_0 blocks"),
-        (with_entry(entry("t", &[256], 16, 0)), "tensor t has type IQ2_XXS"),
+        (with_entry(entry("t", &[256], 35, 0)), "tensor t has type TQ2_0"),
         (with_entry(entry("t", &[256], 999, 0)), "tensor t has type number 999"),
         (with_entry(entry("t", &[17], 0, 0)), "tensor t needs"),
         (gguf(&[], &[entry("t", &[1], 0, 0), entry("t", &[1], 0, 0)], &[0; 4]), "t occurs twice"),

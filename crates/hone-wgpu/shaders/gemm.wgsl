@@ -30,7 +30,7 @@ fn unpack(first_run: u32) {
     let item = me + i * THREADS;
     if item < ROWS * RUNS {
         let at = (TOKENS + row_of_run(item)) * PITCH + item / 8u % RUNS * RUN_QUADS;
-#if MATRIX and FORMATS[0].scale_quads
+#if MATRIX and FORMATS[0].is_quantised
         let codes = codes{{ T }}(raw_weights[i]);
         let scales = scales{{ T }}(raw_weights[i], me % 8u);
 #for j in range(4)

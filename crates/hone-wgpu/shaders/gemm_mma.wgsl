@@ -12,7 +12,7 @@
 #const OWN_QUADS = (4 * QUADS * TOKENS + THREADS - 1) // THREADS
 // An expert's batch is seldom full, so tokens are left out in groups of this many eights.
 #const GROUP = 4 if ROUTED else EIGHTS
-#set is_quantised = FORMATS[0].scale_quads
+#set is_quantised = FORMATS[0].is_quantised
 
 // Stages take turns in two halves.
 var<workgroup> inputs: array<vec4u, 2u * QUADS * PLANE>;

@@ -133,20 +133,20 @@ fn multiply{{ T }}(segment: vec4u, place: u32, expert: u32) -> vec4f {
         let run{{ a }} = {{ "remainder(place%d, p.runs)" | format(a) if MIXES else "place%d" | format(a) }};
         let offset{{ a }} = {{ "words[p.routes + 2u * choice_of(place%d)] * matrix_len" | format(a) if MIXES else "0u" }};
 #endfor
-#if f.scale_quads
+#if f.is_quantised
 #for a in range(AHEAD)
 #for s in range(STREAMS)
         let raw{{ a }}_{{ s }} = fetch{{ T }}(tiles[{{ s }}] + offset{{ a }}, p.runs, run{{ a }}, row);
 #endfor
 #endfor
 #endif
-        stage(first_run, {{ "true" if INTEGERS and f.scale_quads else "false" }}, vec2u(segment.y, matrix_len));
+        stage(first_run, {{ "true" if INTEGERS and f.is_quantised else "false" }}, vec2u(segment.y, matrix_len));
         workgroupBarrier();
 #for a in range(AHEAD)
         if first_run + {{ a }}u * SLOTS + me / 8u < run_count() {
             let first_half = 2u * ({{ a }}u * SLOTS + me / 8u);
 #for s in range(STREAMS)
-#if f.scale_quads
+#if f.is_quantised
             let codes{{ s }} = codes{{ T }}(raw{{ a }}_{{ s }});
             let scales{{ s }} = scales{{ T }}(raw{{ a }}_{{ s }}, row);
 #else
@@ -159,7 +159,7 @@ fn multiply{{ T }}(segment: vec4u, place: u32, expert: u32) -> vec4f {
                 let item = t * HALVES + first_half + {{ h }}u;
                 let fact = facts[item];
                 squares[t] += fact.z;
-#if INTEGERS and f.scale_quads
+#if INTEGERS and f.is_quantised
                 let x = staged[item];
 #else
 #for i in range(4)
@@ -167,7 +167,7 @@ fn multiply{{ T }}(segment: vec4u, place: u32, expert: u32) -> vec4f {
 #endfor
 #endif
 #for s in range(STREAMS)
-#if not f.scale_quads
+#if not f.is_quantised
                 sums[t][{{ s }}] += sum_of({% for i in range(4) %}{{ " + " if i else "" }}values{{ s }}[{{ 4 * h + i }}] * x{{ i }}{% endfor %});
 #elif INTEGERS
                 let dot{{ s }} = {% for i in range(4) %}{{ " + " if i else "" }}dot4I8Packed(codes{{ s }}[{{ 4 * h + i }}], x[{{ i }}]){% endfor %};

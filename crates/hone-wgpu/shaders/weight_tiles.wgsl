@@ -18,6 +18,7 @@ fn from_fp8(code: u32) -> f32 {
 
 #for f in FORMATS
 #set T = f.name
+#if not f.grid
 #set run_quads = 2 * f.bits + f.scale_quads
 struct Raw{{ T }} { codes: array<u32, {{ f.bits }}>, scale: u32, factor: u32 }
 
@@ -98,7 +99,10 @@ fn scales{{ T }}(raw: Raw{{ T }}, row: u32) -> vec4f {
     let own = raw.scale >> (row % 2u * 16u);
     let factors = unpack2x16float(raw.factor);
 #if f.scales == "HalfAndOffset"
-    return unpack2x16float(raw.scale).xxyy;
+    let both = unpack2x16float(raw.scale);
+    return vec2f(both.x, both.y{{ " + 128.0 * both.x" if f.bits == 8 else "" }}).xxyy;
+#elif f.scales == "NibblesAndMinimums"
+    return vec4f((vec4u(raw.scale) >> (vec4u(0u, 8u, 4u, 12u) + row % 2u * 16u)) & vec4u(15u)) * (factors * vec2f(1.0, -1.0)).xxyy;
 #elif f.scales == "ByteAndMinimum"
     return (vec2f(unpack4xU8(own).xy) * factors * vec2f(1.0, -1.0)).xxyy;
 #else
@@ -115,16 +119,17 @@ fn scales{{ T }}(raw: Raw{{ T }}, row: u32) -> vec4f {
 #endif
 }
 #endif
+#endif
 
 fn values{{ T }}(raw: Raw{{ T }}, row: u32) -> array<vec4f, 8> {
     var values: array<vec4f, 8>;
-#if f.scale_quads
+#if f.is_quantised
     let codes = codes{{ T }}(raw);
     let scales = scales{{ T }}(raw, row);
     let offsets = scales.zw - BYTE_BIAS * scales.xy;
 #endif
 #for i in range(8)
-#if f.scale_quads
+#if f.is_quantised
     values[{{ i }}] = biased_bytes(codes[{{ i }}]) * scales[{{ i // 4 }}] + offsets[{{ i // 4 }}];
 #elif T == "F32"
     values[{{ i }}] = bitcast<vec4f>(vec4u(raw.codes[{{ 4 * i }}], raw.codes[{{ 4 * i + 1 }}], raw.codes[{{ 4 * i + 2 }}], raw.codes[{{ 4 * i + 3 }}]));

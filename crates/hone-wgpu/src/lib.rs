@@ -12,6 +12,7 @@ mod chip;
 mod context;
 mod dispatcher;
 mod first_use_check;
+mod grid_tiles;
 mod keep_alive;
 mod kernel_cache;
 mod launch;

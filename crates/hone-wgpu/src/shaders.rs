@@ -22,10 +22,10 @@ macro_rules! kernels {
 }
 
 kernels! {
-    embed: weight_tiles;
-    gemv: weight_tiles fused_routing;
-    gemm: weight_tiles cooperative_matrix gemm_common;
-    gemm_mma: weight_tiles mma gemm_common;
+    embed: weight_tiles grid_tiles;
+    gemv: weight_tiles grid_tiles fused_routing;
+    gemm: weight_tiles grid_tiles cooperative_matrix gemm_common;
+    gemm_mma: weight_tiles grid_tiles mma gemm_common;
     heads: pool_addressing cache hadamard;
     attention_rows: pool_addressing cache attention;
     attention_tiles: pool_addressing cache cooperative_matrix attention;

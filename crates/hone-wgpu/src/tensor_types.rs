@@ -3,12 +3,15 @@
 //! A matrix is a header and then tiles of 8 rows, which are cut into runs of 32 columns. A tile
 //! holds each plane of the codes' bits, then the runs' scales, then a factor for every 8 runs.
 //! Within each of these the 8 rows adjoin, so that 8 threads read one stretch of memory.
+//! The types with a grid fill their tiles as `grid_tiles.rs` says.
 
 use std::ops::Range;
 
-use hone_weights::codebooks::{FP4, IQ3_GRID, IQ4};
+use hone_weights::codebooks::{FP4, IQ4};
 use hone_weights::{Tensor, TensorType};
 use minijinja::{Value, context};
+
+use crate::grid_tiles::GridTiles;
 
 pub const TILE_ROWS: usize = 8;
 pub const RUN: usize = 32;
@@ -19,12 +22,14 @@ const ONES: u32 = 0x0101_0101;
 /// How a run's scales are stored. `weight_tiles.wgsl` knows these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Scales {
-    /// The codes are floats.
+    /// The codes are floats, or the type has a grid.
     Absent,
     Half,
     HalfAndOffset,
     /// Two bytes, each under a factor.
     ByteAndMinimum,
+    /// Two nibbles for each half of the run, each under a factor.
+    NibblesAndMinimums,
     /// A signed byte for each half of the run, under a factor.
     Bytes,
     Bfloat16,
@@ -39,6 +44,7 @@ pub struct Format {
     /// Twice the code that stands for zero.
     twice_centre: usize,
     codebook: Option<&'static [i8; 16]>,
+    grid: Option<GridTiles>,
 }
 
 /// 32 columns of one row.
@@ -63,13 +69,16 @@ impl Format {
             TensorType::Q5K => (&[4, 1], Scales::ByteAndMinimum, 0, None),
             TensorType::Q6K => (&[4, 2], Scales::Bytes, 64, None),
             TensorType::Q3K => (&[2, 1], Scales::Bytes, 8, None),
-            TensorType::Iq3S => (&[4], Scales::Bytes, 15, None),
+            TensorType::Q2K => (&[2], Scales::NibblesAndMinimums, 0, None),
+            TensorType::Affine6 => (&[4, 2], Scales::HalfAndOffset, 0, None),
+            TensorType::Affine8 => (&[8], Scales::HalfAndOffset, 0, None),
             TensorType::Iq4Nl => (&[4], Scales::Half, 0, Some(&IQ4)),
             TensorType::Iq4Xs => (&[4], Scales::Bytes, 0, Some(&IQ4)),
             TensorType::Mxfp4 => (&[4], Scales::Bfloat16, 0, Some(&FP4)),
             TensorType::Nvfp4 => (&[4], Scales::Fp8, 0, Some(&FP4)),
+            _ => (&[], Scales::Absent, 0, None),
         };
-        Self { planes, scales, twice_centre, codebook }
+        Self { planes, scales, twice_centre, codebook, grid: kind.grid().map(GridTiles::of) }
     }
 
     pub fn for_template(&self, kind: TensorType) -> Value {
@@ -77,6 +86,8 @@ impl Format {
         let codebook = entries.as_chunks().0.iter().map(|&four| u32::from_le_bytes(four));
         context! {
             name => kind.to_string(),
+            is_quantised => self.is_quantised(),
+            grid => self.grid.as_ref().map(GridTiles::for_template),
             bits => self.bits(),
             planes => self.planes.to_vec(),
             scales => format!("{:?}", self.scales),
@@ -88,7 +99,7 @@ impl Format {
     }
 
     pub fn is_quantised(&self) -> bool {
-        self.scales != Scales::Absent
+        self.scales != Scales::Absent || self.grid.is_some()
     }
 
     fn bits(&self) -> usize {
@@ -101,11 +112,14 @@ impl Format {
     }
 
     fn has_factors(&self) -> bool {
-        matches!(self.scales, Scales::ByteAndMinimum | Scales::Bytes)
+        matches!(self.scales, Scales::ByteAndMinimum | Scales::NibblesAndMinimums | Scales::Bytes)
     }
 
     pub fn tile_words(&self, columns: usize) -> usize {
         let runs = columns / RUN;
+        if let Some(grid) = &self.grid {
+            return grid.tile_words(runs).next_multiple_of(32);
+        }
         let factors = if self.has_factors() { runs } else { 0 };
         (runs * (8 * self.bits() + 4 * self.scale_quads()) + factors).next_multiple_of(32)
     }
@@ -129,6 +143,10 @@ impl Format {
                 continue;
             }
             for (number, block) in bytes.chunks(kind.block_bytes()).enumerate() {
+                if let Some(grid) = &self.grid {
+                    grid.put(tile, runs, [row, number], block);
+                    continue;
+                }
                 for run in 0..runs_in_block {
                     let at = [row, number * runs_in_block + run];
                     self.put(tile, runs, at, &unpack(kind, block, run));
@@ -208,13 +226,13 @@ fn unpack(kind: TensorType, block: &[u8], run: usize) -> Run {
             let scale = word(4) >> (4 * run) & 15 | (half(2) >> (2 * run) & 3) << 4;
             run!(i => nibbles(8 + 16 * run, i), centred(scale) * 0x101, half(0))
         }
-        // The odd values from -15 to 15 are twice a nibble's distance from 7.5.
-        TensorType::Iq3S => {
-            let point = |i: usize| byte(2 + 8 * run + i) | (byte(66 + run) >> i & 1) << 8;
-            let code = |i| (IQ3_GRID[point(i) as usize] + 8 * ONES) ^ (bits(74 + 4 * run, i) * 15);
-            let scale = 4 * (word(106) >> (4 * run) & 15) + 2;
-            run!(i => code(i), scale * 0x101, half(0))
+        TensorType::Q2K => {
+            run!(i => field(16 + run / 4 * 32 + 4 * i, run % 4 * 2, 2), half(2 * run), word(80))
         }
+        TensorType::Affine6 => {
+            run!(i => nibbles(4, i) | field(20 + i % 2 * 4, i / 2 * 2, 2) << 4, word(0), 0)
+        }
+        TensorType::Affine8 => run!(i => word(4 + 4 * i), word(0), 0),
         TensorType::Mxfp4 => {
             let brain = if block[0] < 2 { 0x20 << block[0] } else { (byte(0) - 1) << 7 };
             run!(i => nibbles(1, i), brain, 0)
@@ -222,6 +240,6 @@ fn unpack(kind: TensorType, block: &[u8], run: usize) -> Run {
         TensorType::Nvfp4 => {
             run!(i => field(4 + 16 * run + i / 4 * 8 + i % 2 * 4, i / 2 % 2 * 4, 4), half(2 * run), 0)
         }
-        TensorType::F32 | TensorType::F16 | TensorType::Bf16 => unreachable!("not in blocks"),
+        _ => unreachable!("{kind} is not in planes"),
     }
 }

@@ -7,6 +7,7 @@ use hone_gpu::Result;
 use hone_graph::{Graph, Weight, parallel};
 
 use crate::context::{Buffer, Context};
+use crate::grid_tiles::POINTS;
 use crate::recorder::Recorder;
 use crate::tensor_types::{Format, HEADER_WORDS, TILE_ROWS};
 
@@ -17,6 +18,8 @@ const PIECES_IN_FLIGHT: usize = 48;
 pub struct Weights {
     matrices: HashMap<Weight, Matrix>,
     pub shard_words: Vec<usize>,
+    /// What each shard opens with: the grids' points, if the model needs them.
+    preamble: &'static [u32],
 }
 
 /// A dense matrix, or a stack with one for each expert.
@@ -47,7 +50,10 @@ struct Piece {
 impl Weights {
     /// In the order of the ops, so that what one dispatch reads is nearly always in one shard.
     pub fn lay_out(graph: &Graph, shard_bytes: usize) -> Self {
-        let mut weights = Self { matrices: HashMap::new(), shard_words: vec![0] };
+        let has_grids = graph.weights().iter().any(|it| it.kind().grid().is_some());
+        let preamble = if has_grids { &POINTS[..] } else { &[] };
+        let mut weights =
+            Self { matrices: HashMap::new(), shard_words: vec![preamble.len()], preamble };
         for op in graph.all_ops() {
             for (weight, count) in graph.stacks(op) {
                 if !weights.matrices.contains_key(&weight) {
@@ -65,9 +71,10 @@ impl Weights {
         let cut = |len: usize, most: usize| {
             (0..len).step_by(most).map(move |first| first..len.min(first + most))
         };
-        let tiles = ((most_words - HEADER_WORDS) / format.tile_words(columns)).max(1);
+        let (empty, room) = (self.preamble.len(), most_words - self.preamble.len());
+        let tiles = ((room - HEADER_WORDS) / format.tile_words(columns)).max(1);
         let rows_each = if count == 1 { tiles * TILE_ROWS } else { height };
-        let experts_each = (most_words / format.matrix_words(columns, height)).max(1);
+        let experts_each = (room / format.matrix_words(columns, height)).max(1);
         let mut parts = Vec::new();
         for rows in cut(height, rows_each) {
             for experts in cut(count, experts_each) {
@@ -75,9 +82,9 @@ impl Weights {
                 if self
                     .shard_words
                     .last()
-                    .is_some_and(|&used| used > 0 && used + words > most_words)
+                    .is_some_and(|&used| used > empty && used + words > most_words)
                 {
-                    self.shard_words.push(0);
+                    self.shard_words.push(empty);
                 }
                 let shard = self.shard_words.len() - 1;
                 let address = self.shard_words[shard] / 4;
@@ -96,6 +103,9 @@ impl Weights {
     pub fn upload(&self, graph: &Graph, context: &Context) -> Result<Vec<Buffer>> {
         let shards = self.shard_words.iter().map(|&words| context.buffer("the model", words));
         let shards = shards.collect::<Result<Vec<_>>>()?;
+        for shard in shards.iter().filter(|_| !self.preamble.is_empty()) {
+            context.write(shard, 0, self.preamble);
+        }
         for pieces in self.pieces(graph).chunks(PIECES_IN_FLIGHT) {
             parallel::map(
                 pieces,

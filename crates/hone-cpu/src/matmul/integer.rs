@@ -34,6 +34,8 @@ pub enum Codes {
     Signed,
     Offset(i32),
     WithMinimums,
+    /// The minimums must cancel [`Simd::SIGNED_BIAS`].
+    SignedWithMinimums,
 }
 
 impl Blocks {
@@ -46,11 +48,11 @@ impl Blocks {
     }
 
     const fn is_signed(self) -> bool {
-        matches!(self.codes, Codes::Signed)
+        matches!(self.codes, Codes::Signed | Codes::SignedWithMinimums)
     }
 
     const fn has_minimums(self) -> bool {
-        matches!(self.codes, Codes::WithMinimums)
+        matches!(self.codes, Codes::WithMinimums | Codes::SignedWithMinimums)
     }
 }
 
@@ -203,7 +205,9 @@ impl<U: Unpacker, Like: Unpacker> Format for Integer<U, Like> {
             *word = match U::BLOCKS.codes {
                 Codes::Signed => (-S::SIGNED_BIAS * (first + second)) as u32,
                 Codes::Offset(offset) => s.partial(-offset * first, -offset * second),
-                Codes::WithMinimums => (-(first + second) as f32).to_bits(),
+                Codes::WithMinimums | Codes::SignedWithMinimums => {
+                    (-(first + second) as f32).to_bits()
+                }
             };
         }
     }
@@ -215,9 +219,13 @@ impl<U: Unpacker, Like: Unpacker> Format for Integer<U, Like> {
         s.store_line(s.bits(minimum_factor), staged, 1);
         for run in 0..U::BLOCKS.runs() {
             let first = Unpacked::<U>::run_line(run);
-            for quad in 0..U::BLOCKS.run / 4 {
-                s.store_line(U::codes(s, block, run, quad), staged, first + quad);
-            }
+            // No store comes between two quads, so that a grid's point is looked up once for both.
+            unrolled!(for octet in 0..U::BLOCKS.run / 8 => {
+                let low = U::codes(s, block, run, 2 * octet);
+                let high = U::codes(s, block, run, 2 * octet + 1);
+                s.store_line(low, staged, first + 2 * octet);
+                s.store_line(high, staged, first + 2 * octet + 1);
+            });
             s.store_line(U::scale(s, block, run), staged, first + U::BLOCKS.run / 4);
             if U::BLOCKS.has_minimums() {
                 let minimum = s.bits(U::minimum(s, block, run));

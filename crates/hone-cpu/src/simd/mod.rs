@@ -154,10 +154,10 @@ pub unsafe trait Simd: Copy {
     }
     /// The table's entry for each lane. Most processors' own instruction for this is no faster.
     #[inline(always)]
-    fn gather<const N: usize>(self, table: &[u32; N], indices: Self::I) -> Self::I {
+    fn gather(self, table: &[u32], indices: Self::I) -> Self::I {
         let mut lanes: [u32; LANES] = reinterpret(&indices);
         for lane in &mut lanes {
-            *lane = table[*lane as usize % N];
+            *lane = table[*lane as usize % table.len()];
         }
         reinterpret(&lanes)
     }

@@ -130,14 +130,3 @@ impl Config {
         }
     }
 }
-
-pub(super) fn check_packing(config: &Json) -> Result<(), Reason> {
-    let packing = match &config["quantization_config"] {
-        _ if config["quantization"].is_object() => "MLX".into(),
-        Json::Object(packing) => {
-            packing.get("quant_method").and_then(Json::as_str).unwrap_or("this").to_uppercase()
-        }
-        _ => return Ok(()),
-    };
-    Err(Reason::Unsupported(format!("{packing} packing")))
-}

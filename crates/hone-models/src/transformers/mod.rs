@@ -1,4 +1,4 @@
-//! Presents a transformers folder under GGUF's names. No matrix is copied.
+//! Presents a transformers folder under GGUF's names. Only packed matrices are copied.
 
 mod bert;
 mod config;
@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use hone_graph::GraphError;
-use hone_weights::{Gguf, Tensor, read_json, safetensors};
+use hone_weights::{Gguf, Packing, Tensor, read_json, safetensors};
 
 pub use self::config::{Config, TransformersMapping};
 pub use self::text_encoder::{open as open_encoder, purpose};
@@ -23,9 +23,12 @@ const HEAD: &str = "output.weight";
 
 pub fn open(folder: &Path) -> Result<Gguf, ModelError> {
     let path = folder.join("config.json");
-    let (family, config) = configure(read_json(&path)?).map_err(|reason| reason.at(&path))?;
-    let mut tensors = translate(safetensors::open_folder(folder)?, &family.transformers)
-        .map_err(|reason| reason.at(folder))?;
+    let json = read_json(&path)?;
+    let packing = packing(&json).map_err(|reason| reason.at(&path))?;
+    let (family, config) = configure(json).map_err(|reason| reason.at(&path))?;
+    let mut tensors =
+        translate(safetensors::open_packed(folder, packing.as_ref())?, &family.transformers)
+            .map_err(|reason| reason.at(folder))?;
     match config.json["tie_word_embeddings"].as_bool() {
         Some(true) => tensors.retain(|tensor| tensor.name() != HEAD),
         Some(false) if tensors.iter().all(|it| it.name() != HEAD) => tensors.push(missing(HEAD)),
@@ -36,7 +39,6 @@ pub fn open(folder: &Path) -> Result<Gguf, ModelError> {
 }
 
 fn configure(json: serde_json::Value) -> Result<(&'static Family, Config), Reason> {
-    config::check_packing(&json)?;
     let kind =
         json["model_type"].as_str().ok_or_else(|| Reason::MissingKey("model_type".into()))?;
     let family = FAMILIES.into_iter().find(|family| family.transformers.types.contains(&kind));
@@ -44,9 +46,23 @@ fn configure(json: serde_json::Value) -> Result<(&'static Family, Config), Reaso
     Ok((family, Config::translate(json, family.name, &family.transformers)?))
 }
 
+fn packing(json: &serde_json::Value) -> Result<Option<Packing>, Reason> {
+    Packing::of(json).map_err(Reason::Unsupported)
+}
+
+/// MLX keeps a convolution's taps before its single input channel.
+fn is_mlx_convolution(tensor: &Tensor) -> bool {
+    let is_convolution =
+        [".conv1d.weight", ".conv.weight"].iter().any(|it| tensor.name().ends_with(it));
+    is_convolution && matches!(tensor.shape(), [1, _, _])
+}
+
 fn translate(stored: Vec<Tensor>, folder: &TransformersMapping) -> Result<Vec<Tensor>, Reason> {
     let (mut tensors, mut stacks) =
         (Vec::new(), BTreeMap::<String, BTreeMap<usize, Tensor>>::new());
+    // In the families with convolutions, MLX also adds the one to zero-centred norms.
+    let norms_have_one = stored.iter().any(is_mlx_convolution);
+    let lacks_one = |name: &str| !norms_have_one && (folder.is_zero_centred)(name);
     for tensor in stored {
         let Some((name, expert)) = names::translate(tensor.name(), folder) else { continue };
         let mapped = |change: fn(f32) -> f32| {
@@ -56,8 +72,11 @@ fn translate(stored: Vec<Tensor>, folder: &TransformersMapping) -> Result<Vec<Te
         match (expert, tensor.rows()) {
             (Some(expert), _) => _ = stacks.entry(name).or_default().insert(expert, tensor),
             (_, 1) if name.ends_with(".ssm_a") => tensors.push(mapped(|log| -log.exp())),
-            (_, 1) if name.ends_with("norm.weight") && (folder.is_zero_centred)(&name) => {
+            (_, 1) if name.ends_with("norm.weight") && lacks_one(&name) => {
                 tensors.push(mapped(|weight| weight + 1.0));
+            }
+            _ if is_mlx_convolution(&tensor) => {
+                tensors.push(Tensor::from_f32(&name, &tensor.shape()[1..], &tensor.to_f32()));
             }
             _ => tensors.push(tensor.renamed(&name)),
         }

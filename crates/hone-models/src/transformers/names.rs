@@ -41,9 +41,12 @@ const OF_LAYER: Names = &[
     ("attn_k_norm", &["self_attn.k_norm", "self_attn.k_layernorm"]),
     ("attn_gate", &["self_attn.gate_proj", "linear_attn.in_proj_z"]),
     // FFNs and experts.
-    ("ffn_gate", &["mlp.gate_proj", "feed_forward.w1"]),
-    ("ffn_up", &["mlp.up_proj", "feed_forward.w3", "mixer.up_proj"]),
-    ("ffn_down", &["mlp.down_proj", "feed_forward.w2", "mixer.down_proj"]),
+    ("ffn_gate", &["mlp.gate_proj", "feed_forward.gate_proj", "feed_forward.w1"]),
+    ("ffn_up", &["mlp.up_proj", "feed_forward.up_proj", "feed_forward.w3", "mixer.up_proj"]),
+    (
+        "ffn_down",
+        &["mlp.down_proj", "feed_forward.down_proj", "feed_forward.w2", "mixer.down_proj"],
+    ),
     ("ffn_gate_inp", &["mlp.gate", "feed_forward.gate", "mixer.gate", "router.proj"]),
     ("exp_probs_b.bias", &["feed_forward.expert_bias", "mixer.gate.e_score_correction_bias"]),
     ("ffn_gate_shexp", &["mlp.shared_expert.gate_proj"]),
@@ -79,8 +82,8 @@ const OF_LAYER: Names = &[
 /// Each is one tensor for each expert, or one for all.
 const OF_EXPERTS: Names = &[
     ("ffn_gate_exps", &["gate_proj", "w1"]),
-    ("ffn_up_exps", &["up_proj", "w3"]),
-    ("ffn_down_exps", &["down_proj", "w2"]),
+    ("ffn_up_exps", &["up_proj", "w3", "fc1"]),
+    ("ffn_down_exps", &["down_proj", "w2", "fc2"]),
     ("ffn_gate_up_exps", &["gate_up_proj"]),
 ];
 
@@ -96,8 +99,10 @@ pub fn translate(name: &str, folder: &TransformersMapping) -> Option<(String, Op
     let Some((layer, stem)) = stem.strip_prefix("layers.").and_then(|it| it.split_once('.')) else {
         return Some((format!("{}{suffix}", look_up(OF_MODEL, stem)), None));
     };
-    let Some((_, part)) = stem.split_once("experts.").filter(|it| !it.0.ends_with("shared_"))
-    else {
+    // MLX calls a stack of experts a switch.
+    let marks = ["switch_mlp.", "switch_glu.", "experts."];
+    let of_experts = marks.into_iter().find_map(|mark| stem.split_once(mark));
+    let Some((_, part)) = of_experts.filter(|it| !it.0.ends_with("shared_")) else {
         let is_ambiguous = stem == "post_attention_layernorm";
         let part = if is_ambiguous { folder.norm_after_attention } else { look_up(OF_LAYER, stem) };
         return Some((format!("blk.{layer}.{part}{suffix}"), None));

@@ -5,7 +5,7 @@ use std::path::Path;
 use hone_weights::{FileError, Gguf, Tensor, Value, read_json};
 use serde_json::Value as Json;
 
-use super::{HEAD, bert, config};
+use super::{HEAD, bert};
 use crate::families::qwen::QWEN3;
 use crate::text_encoder::{NORMALIZES, USUAL_LENGTH, pooling_type};
 use crate::{ModelError, Purpose, Reason};
@@ -36,7 +36,9 @@ pub fn purpose(folder: &Path) -> Purpose {
 pub fn open(folder: &Path) -> Result<Gguf, ModelError> {
     let (json, purpose) = (read_json(&folder.join("config.json"))?, purpose(folder));
     let refuse = |reason: Reason| reason.at(folder);
-    config::check_packing(&json).map_err(refuse)?;
+    if super::packing(&json).map_err(refuse)?.is_some() {
+        return Err(refuse(Reason::Unsupported("MLX or AWQ packing of a text encoder".into())));
+    }
     let kind = json["model_type"].as_str().unwrap_or_default().to_owned();
     let mut gguf = match bert::TYPES.into_iter().find(|(known, _)| *known == kind) {
         Some((_, architecture)) => bert::open(folder, json, architecture, purpose)?,

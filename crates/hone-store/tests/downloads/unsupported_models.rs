@@ -28,13 +28,13 @@ fn edited(mut bytes: Vec<u8>, marker: &str, distance: usize, new: &[u8]) -> Vec<
 }
 
 fn of_an_unknown_type(mebibytes: usize) -> Vec<u8> {
-    edited(file(mebibytes, &[]), "blk.0.attn_q.weight", 20, &[18])
+    edited(file(mebibytes, &[]), "blk.0.attn_q.weight", 20, &[34])
 }
 
 #[test]
 fn a_type_scaling_splitter_or_key_that_hone_lacks_is_refused_from_the_header() {
     let cases = [
-        (of_an_unknown_type(6), "has type IQ3_XXS"),
+        (of_an_unknown_type(6), "has type TQ1_0"),
         (file(6, &[("llama.rope.scaling.type", "yarn")]), "yarn RoPE scaling"),
         (edited(file(6, &[]), "tokenizer.ggml.pre", 12, b"novel"), "splitting rule \"novel\""),
         (file(6, &[("prism.hadamard.transform", "walsh")]), "prism.hadamard.transform"),

@@ -4,7 +4,7 @@ use hone_graph::{
     Activation, CacheFormat, Experts, Ffn, Graph, LmHead, Pairing, Router, Scoring, Value,
 };
 use hone_weights::Tensor;
-use hone_weights::TensorType::{self, Bf16, F16, F32, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
+use hone_weights::TensorType::{self, *};
 
 use super::test_model::{TestModel, VOCABULARY, heads};
 use super::{Load, Trial, tolerance};
@@ -13,6 +13,16 @@ use super::{Load, Trial, tolerance};
 const ROW_COUNTS: [usize; 9] = [1, 2, 3, 4, 5, 8, 17, 33, 83];
 /// For the graphs that are large.
 const FEW_ROWS: [usize; 3] = [1, 4, 19];
+
+/// `HONE_TENSOR_TYPES` narrows the sweeps to some names, for slow emulators.
+fn named_kinds() -> Option<Vec<TensorType>> {
+    let names = std::env::var("HONE_TENSOR_TYPES").ok()?;
+    Some(names.split(',').map(|name| TensorType::named(name).expect("a tensor type")).collect())
+}
+
+fn kinds() -> Vec<TensorType> {
+    named_kinds().unwrap_or(TensorType::ALL.into())
+}
 
 /// Whole blocks, but for small blocks no multiple of 64.
 fn ragged(kind: TensorType, width: usize) -> usize {
@@ -43,7 +53,7 @@ fn check(load: Load, name: String, graph: &Graph, row_counts: &[usize]) {
 
 /// One table of each type as both the embedding and the head.
 pub fn embeddings(load: Load) {
-    for kind in TensorType::ALL {
+    for kind in kinds() {
         let mut model = TestModel::new(ragged(kind, 288));
         let table = model.matrix(kind, &[model.width, VOCABULARY], 2.0);
         let (x, norm) = (model.g.embed(table, 1.0), model.norm(model.width));
@@ -63,7 +73,7 @@ pub fn projections(load: Load) {
         }
         finish_after_all_rows(model, x)
     };
-    for kind in TensorType::ALL {
+    for kind in kinds() {
         let branches = [(kind, ragged(kind, 160), kind), (kind, 32, F16), (kind, 64, F16)];
         let graph = there_and_back(ragged(kind, 96), &branches);
         check(load, format!("{kind} projections"), &graph, &ROW_COUNTS);
@@ -85,10 +95,13 @@ pub fn projections(load: Load) {
     }
 }
 
-/// Each type alone, then mixes that real files have.
+/// Each type alone, then mixes that real files have. The rarer types share FFNs, to save compiling.
 fn ffn_kinds() -> impl Iterator<Item = [TensorType; 3]> {
     let mixed = [[Q4K, Q4K, Q6K], [Q4K, Q5K, Q5_0], [Q8_0, F16, Q4K]];
-    TensorType::ALL.into_iter().map(|kind| [kind; 3]).chain(mixed)
+    let rare = [[Iq2Xxs, Iq1M, Q2K], [Iq1S, Iq2Xs, Iq3Xxs], [Iq2S, Affine6, Affine8]];
+    let is_named = named_kinds().is_some();
+    let alone = kinds().into_iter().filter(move |it| is_named || !rare.as_flattened().contains(it));
+    alone.map(|kind| [kind; 3]).chain(mixed).chain(rare)
 }
 
 /// Matrices with factors of their own: a gate and an up that are halves of one tensor, and a stack

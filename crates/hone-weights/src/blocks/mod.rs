@@ -1,10 +1,13 @@
 //! What can be asked of a tensor type.
 
 pub mod codebooks;
+mod grid_points;
+mod grids;
 mod tensor_types;
 
 use std::fmt;
 
+pub use self::grids::{Field, Grid};
 pub use self::tensor_types::TensorType;
 
 impl TensorType {

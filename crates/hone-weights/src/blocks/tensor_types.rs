@@ -2,7 +2,8 @@
 
 use half::{bf16, f16};
 
-use super::codebooks::{FP4, IQ3_GRID, IQ4};
+use super::codebooks::{FP4, IQ4};
+use super::grids;
 
 pub(super) struct Layout {
     pub name: &'static str,
@@ -12,8 +13,14 @@ pub(super) struct Layout {
     pub decode: fn(&[u8], &mut [f32]),
 }
 
+macro_rules! on_grid {
+    ($kind:ident) => {
+        grids::decode::<{ TensorType::$kind as usize }>
+    };
+}
+
 macro_rules! tensor_types {
-    ($($kind:ident: $name:literal, $values:literal in $bytes:literal, $scales:expr, $decode:ident;)*) => {
+    ($($kind:ident: $name:literal, $values:literal in $bytes:literal, $scales:expr, $decode:expr;)*) => {
         /// How a tensor's values are stored. A row is a whole number of blocks.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub enum TensorType { $($kind),* }
@@ -48,9 +55,19 @@ tensor_types! {
     Q3K: "Q3_K", 256 in 110, [108], q3_k;
     Iq4Nl: "IQ4_NL", 32 in 18, [0], iq4_nl;
     Iq4Xs: "IQ4_XS", 256 in 136, [0], iq4_xs;
-    Iq3S: "IQ3_S", 256 in 110, [0], iq3_s;
+    Iq3S: "IQ3_S", 256 in 110, [0], on_grid!(Iq3S);
     Mxfp4: "MXFP4", 32 in 17, [], mxfp4;
     Nvfp4: "NVFP4", 64 in 36, [], nvfp4;
+    Q2K: "Q2_K", 256 in 84, [80, 82], q2_k;
+    Iq3Xxs: "IQ3_XXS", 256 in 98, [0], on_grid!(Iq3Xxs);
+    Iq2S: "IQ2_S", 256 in 82, [0], on_grid!(Iq2S);
+    Iq2Xs: "IQ2_XS", 256 in 74, [0], on_grid!(Iq2Xs);
+    Iq2Xxs: "IQ2_XXS", 256 in 66, [0], on_grid!(Iq2Xxs);
+    Iq1M: "IQ1_M", 256 in 56, [], on_grid!(Iq1M);
+    Iq1S: "IQ1_S", 256 in 50, [0], on_grid!(Iq1S);
+    // GGUF lacks these two, which hold MLX's weights.
+    Affine6: "AFFINE6", 32 in 28, [0, 2], affine6;
+    Affine8: "AFFINE8", 32 in 36, [0, 2], affine8;
 }
 
 fn half_at(block: &[u8], offset: usize) -> f32 {
@@ -179,6 +196,34 @@ fn q3_k(block: &[u8], out: &mut [f32]) {
     }
 }
 
+/// A nibble of scale and one of minimum for each 16, two runs of 128 pairs of bits, and an f16
+/// factor for the scales and for the minimums.
+fn q2_k(block: &[u8], out: &mut [f32]) {
+    let factors = [80, 82].map(|at| half_at(block, at));
+    for (index, value) in out.iter_mut().enumerate() {
+        let [scale, min] = [block[index / 16] & 15, block[index / 16] >> 4].map(f32::from);
+        let code = block[16 + index / 128 * 32 + index % 32] >> (index / 32 % 4 * 2) & 3;
+        *value = factors[0] * scale * f32::from(code) - factors[1] * min;
+    }
+}
+
+/// An f16 scale and offset, 32 nibbles, and their top two bits.
+fn affine6(block: &[u8], out: &mut [f32]) {
+    let (scale, offset) = (half_at(block, 0), half_at(block, 2));
+    for (index, value) in out.iter_mut().enumerate() {
+        let top = block[20 + index % 8] >> (index / 8 * 2) & 3;
+        *value = scale * f32::from(nibble(&block[4..20], index) | top << 4) + offset;
+    }
+}
+
+/// An f16 scale and offset, then 32 signed bytes, each 128 less than its code.
+fn affine8(block: &[u8], out: &mut [f32]) {
+    let (scale, offset) = (half_at(block, 0), half_at(block, 2));
+    for (value, &code) in out.iter_mut().zip(&block[4..]) {
+        *value = scale * f32::from(code ^ 128) + offset;
+    }
+}
+
 /// Nibbles that name entries of a codebook.
 fn looked_up(codebook: &[i8; 16], scale: f32, nibbles: &[u8], out: &mut [f32]) {
     for (index, value) in out.iter_mut().enumerate() {
@@ -198,19 +243,6 @@ fn iq4_xs(block: &[u8], out: &mut [f32]) {
         let top = block[2 + group / 4] >> (group % 4 * 2) & 3;
         let scale = f32::from(nibble(&block[4 + group / 2..][..1], group % 2) | top << 4) - 32.0;
         looked_up(&IQ4, half_at(block, 0) * scale, &block[8 + group * 16..][..16], values);
-    }
-}
-
-/// An f16 factor, a byte of grid index for each four values, their ninth bits, a sign for each
-/// value, and a nibble for each 32 that stands for an odd scale.
-fn iq3_s(block: &[u8], out: &mut [f32]) {
-    for (index, value) in out.iter_mut().enumerate() {
-        let (quad, group) = (index / 4, index / 32);
-        let point = usize::from(block[2 + quad]) | usize::from(bit(&block[66..], quad)) << 8;
-        let magnitude = f32::from(2 * IQ3_GRID[point].to_le_bytes()[index % 4] + 1);
-        let scale = f32::from(2 * nibble(&block[106 + group / 2..][..1], group % 2) + 1);
-        let sign = if bit(&block[74..], index) == 1 { -1.0 } else { 1.0 };
-        *value = half_at(block, 0) * scale * magnitude * sign;
     }
 }
 

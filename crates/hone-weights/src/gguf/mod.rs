@@ -98,6 +98,13 @@ const TYPE_NAMES: [&str; 41] = [
     "", "", "MXFP4", "NVFP4",
 ];
 
+impl TensorType {
+    /// The types that a GGUF file can have.
+    pub fn in_gguf() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|kind| TYPE_NAMES.contains(&kind.to_string().as_str()))
+    }
+}
+
 /// The type with this number, or else what to call it.
 fn tensor_type(number: u32) -> Result<TensorType, String> {
     match TYPE_NAMES.get(number as usize) {

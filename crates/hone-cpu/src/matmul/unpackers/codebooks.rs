@@ -1,23 +1,19 @@
 //! The types whose codes name entries of a table.
 
 use hone_weights::TensorType;
-use hone_weights::codebooks::{FP4, IQ3_GRID, IQ4};
+use hone_weights::codebooks::{FP4, IQ4};
 
-use super::{Blocks, Codes, Unpacker, blocks, field, nibbles, number, spread_bits};
+use super::{Blocks, Codes, Unpacker, blocks, field, nibbles, number};
 use crate::simd::Simd;
 
 pub struct Iq4Nl;
 pub struct Iq4Xs;
-pub struct Iq3S;
 pub struct Mxfp4;
 pub struct Nvfp4;
 
 const FP4_OFFSET: i32 = 12;
-const IQ3_OFFSET: i32 = 15;
-/// For a magnitude of the grid, with its sign as the fourth bit.
-const ODD_NUMBERS: [i8; 16] = [1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15];
 
-const fn raised(codebook: [i8; 16], offset: i32) -> [u8; 16] {
+pub(super) const fn raised(codebook: [i8; 16], offset: i32) -> [u8; 16] {
     let (mut bytes, mut index) = ([0; 16], 0);
     while index < 16 {
         bytes[index] = (codebook[index] as i32 + offset) as u8;
@@ -54,25 +50,6 @@ impl Unpacker for Iq4Xs {
         let top = s.shift_left(number(s, s.line(block, 0), 16 + 2 * run, 2), 4);
         let scale = s.or(number(s, s.line(block, 1), 4 * run, 4), top);
         s.bits(s.sub(s.to_floats(scale), s.splat(32.0)))
-    }
-}
-
-impl Unpacker for Iq3S {
-    const BLOCKS: Blocks = blocks(TensorType::Iq3S, 32, Codes::Offset(IQ3_OFFSET));
-
-    #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
-        let low = number(s, s.line(block, 2 * run + quad / 4), quad % 4 * 8, 8);
-        let ninth = number(s, s.line(block, 16 + run / 4), run % 4 * 8 + quad, 1);
-        let magnitudes = s.gather(&IQ3_GRID, s.or(low, s.shift_left(ninth, 8)));
-        let signs = s.shift_left(spread_bits(s, s.line(block, 18 + run), quad), 3);
-        s.look_up(&const { raised(ODD_NUMBERS, IQ3_OFFSET) }, s.or(magnitudes, signs))
-    }
-
-    #[inline(always)]
-    fn scale<S: Simd>(s: S, block: &[u8], run: usize) -> S::I {
-        let doubled = s.shift_left(number(s, s.line(block, 26), 4 * run, 4), 1);
-        s.multiplier(s.or(doubled, s.splat_int(1)))
     }
 }
 

@@ -5,10 +5,35 @@ use hone_weights::TensorType;
 use super::{Blocks, Codes, Unpacker, blocks, field, number, top_field};
 use crate::simd::Simd;
 
+pub struct Q2K;
 pub struct Q3K;
 pub struct Q4K;
 pub struct Q5K;
 pub struct Q6K;
+
+impl Unpacker for Q2K {
+    const BLOCKS: Blocks = blocks(TensorType::Q2K, 16, Codes::WithMinimums);
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
+        s.half_pairs(s.line(block, 20))
+    }
+
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+        field(s, s.line(block, 4 + run / 8 * 8 + run % 2 * 4 + quad), run / 2 % 4 * 2, 2)
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(s: S, block: &[u8], run: usize) -> S::I {
+        s.multiplier(number(s, s.line(block, run / 4), run % 4 * 8, 4))
+    }
+
+    #[inline(always)]
+    fn minimum<S: Simd>(s: S, block: &[u8], run: usize) -> S::F {
+        s.to_floats(number(s, s.line(block, run / 4), run % 4 * 8 + 4, 4))
+    }
+}
 
 impl Unpacker for Q3K {
     const BLOCKS: Blocks =

@@ -1,13 +1,17 @@
 //! One unpacker for each quantised type. `hone_weights` describes the blocks; here, word `w` of a
 //! block is line `w`.
 
+mod affine;
 mod codebooks;
+mod grids;
 mod k_quants;
 mod legacy_quants;
 
 use hone_weights::TensorType;
 
+pub use self::affine::*;
 pub use self::codebooks::*;
+pub use self::grids::*;
 pub use self::k_quants::*;
 pub use self::legacy_quants::*;
 use super::integer::{Blocks, Codes, Unpacker};
@@ -44,6 +48,15 @@ macro_rules! with_format {
             TensorType::Iq3S => using!(Integer<Iq3S>),
             TensorType::Mxfp4 => using!(Integer<Mxfp4, Q4_0>),
             TensorType::Nvfp4 => using!(Integer<Nvfp4>),
+            TensorType::Q2K => using!(Integer<Q2K, Q5K>),
+            TensorType::Iq3Xxs => using!(Integer<Iq3Xxs, Iq4Xs>),
+            TensorType::Iq2S => using!(Integer<Iq2S>),
+            TensorType::Iq2Xs => using!(Integer<Iq2Xs, Iq2S>),
+            TensorType::Iq2Xxs => using!(Integer<Iq2Xxs, Iq4Xs>),
+            TensorType::Iq1M => using!(Integer<Iq1M, Q6K>),
+            TensorType::Iq1S => using!(Integer<Iq1S, Iq3S>),
+            TensorType::Affine6 => using!(Integer<Affine6, Affine8>),
+            TensorType::Affine8 => using!(Integer<Affine8>),
         }
     }};
 }

@@ -120,6 +120,7 @@ template <Floats T> T tanh(T);
 template <Floats T> T fma(T, T, T);
 template <Floats T, int N> T dot(vec<T, N>, vec<T, N>);
 template <Numbers T> T abs(T);
+uint popcount(uint);
 template <Numbers T> T min(T, T);
 template <Numbers T> T max(T, T);
 template <Numbers T> T clamp(T, T, T);

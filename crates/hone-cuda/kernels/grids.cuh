@@ -1,0 +1,123 @@
+// The types whose codes name points of a grid. `grids.rs` in hone-weights describes each, and
+// `GRID_BLOCKS` repeats that in these terms.
+#pragma once
+#include "weight_tiles.cuh"
+
+template <int WIDTH, int FIRST, int STEP, int RUN, int STRIDE>
+struct Field {
+    static constexpr int BITS = WIDTH;
+
+    static DEVICE u32 read(const u8* block, int index) {
+        int at = FIRST + index / RUN * STRIDE + index % RUN * STEP;
+        u32 next = at % 8 + BITS > 8 ? block[at / 8 + 1] : 0;
+        return (block[at / 8] | next << 8) >> at % 8 & ((1 << BITS) - 1);
+    }
+};
+
+// A code is its point's number, with its sign as bit 11.
+template <int BLOCK_BYTES, int POINT_WIDTH, int LARGEST_VALUE, int PER_SCALE, int DIVISOR,
+          class Low, class High, class Signs, class Scale, class Factor>
+struct GridBlock {
+    static constexpr int VALUES = 256, BYTES = BLOCK_BYTES;
+    static constexpr int WIDTH = POINT_WIDTH, LARGEST = LARGEST_VALUE;
+    // In IQ1 a point has one sign, which lowers all its values by two.
+    static constexpr bool POINT_SIGNS = Signs::BITS == 1;
+    static constexpr int HIGH_BITS = High::BITS + POINT_SIGNS;
+    typedef OddScales<32 / PER_SCALE, DIVISOR> Scales;
+
+    static DEVICE u32 factors(const u8* block) {
+        auto nibble = [&](int i) { return Factor::read(block, i) << 4 * i; };
+        return nibble(0) | nibble(1) | nibble(2) | nibble(3);
+    }
+    static DEVICE u32 scales(const u8* block, int group) {
+        if (PER_SCALE == 32) return Scale::read(block, group);
+        return Scale::read(block, 2 * group) | Scale::read(block, 2 * group + 1) << 4;
+    }
+    static DEVICE u32 code(const u8* block, int i) {
+        u32 signs = Signs::read(block, i / 8);
+        // The constant lists the parity of each nibble.
+        if (Signs::BITS == 7) signs |= 0x6996 >> ((signs ^ signs >> 4) & 15) << 7;
+        u32 sign = POINT_SIGNS ? signs : signs >> i % 8 & 1;
+        return Low::read(block, i / WIDTH) | High::read(block, i / WIDTH) << 8 | sign << 11;
+    }
+};
+
+// The points' values before their signs, four bytes to a word.
+#define GRID_QUADS(...)                           \
+    static DEVICE u32 quad(u32 index) {           \
+        static const u32 QUADS[] = {__VA_ARGS__}; \
+        return QUADS[index];                      \
+    }
+
+GRID_BLOCKS
+
+// Each half of a run is a point, or half of one that two lanes share. The planes hold the points'
+// low bytes, each value's sign, and the points' high bits.
+template <class Block>
+struct GridCodes {
+    static constexpr int HIGH_BITS = Block::HIGH_BITS, SHARING = Block::WIDTH / 4;
+    static constexpr int OWNERS = 32 / SHARING, SIGNS_AT = SLABS * OWNERS * 8;
+    static constexpr int HIGH_AT = SIGNS_AT + (Block::POINT_SIGNS ? 0 : 512);
+    static constexpr int BYTES = HIGH_AT + SLABS * OWNERS * HIGH_BITS, ODD_GAIN = 1;
+    static constexpr int MOST = Block::LARGEST, LEAST = -MOST;
+    static constexpr int CENTRE = Block::POINT_SIGNS ? MOST : 0;
+    typedef
+        typename Choose<HIGH_BITS == 4, u32, typename Choose<HIGH_BITS == 2, u16, u8>::Type>::Type
+            High;
+
+    uint2 low;
+    u32 signs, high;
+
+    template <class T>
+    static DEVICE T* of_owner(const u8* tile, int at, int slab) {
+        return (T*)(tile + at) + slab * OWNERS + lane_index() / SHARING;
+    }
+
+    DEVICE void load(const u8* tile, int slab) {
+        low = __ldg(of_owner<uint2>(tile, 0, slab));
+        if (!Block::POINT_SIGNS) signs = __ldg(of_lane<u32>(tile, SIGNS_AT, slab));
+        if (HIGH_BITS) high = __ldg(of_owner<High>(tile, HIGH_AT, slab));
+    }
+
+    DEVICE u32 unsigned_pair(int run, int pair, u32 exponents) const {
+        constexpr u32 HIGH_MASK = ((1 << (HIGH_BITS - Block::POINT_SIGNS)) - 1) << 8;
+        int half = 2 * run + pair / 2, up = 8 - half * HIGH_BITS;
+        u32 point = __byte_perm(half < 4 ? low.x : low.y, 0, 0x4440 + half % 4);
+        if (HIGH_BITS) point = mask_or(up >= 0 ? high << up : high >> -up, HIGH_MASK, point);
+        u32 bytes = Block::quad(point * SHARING + lane_index() % SHARING);
+        if (Block::POINT_SIGNS) bytes -= (high >> (4 * half + 3) & 1) * 0x02020202;
+        return spread(bytes, pair, exponents);
+    }
+
+    DEVICE u32 with_signs(u32 halves, int run, int pair) const {
+        if (Block::POINT_SIGNS) return halves;
+        return mask_or(signs << (15 - 4 * run - pair), 0x80008000, halves);
+    }
+
+    DEVICE u32 unscaled(int run, int pair) const {
+        return with_signs(unsigned_pair(run, pair, 0), run, pair);
+    }
+
+    DEVICE u32 centred(int run, int pair) const {
+        u32 halves = pair_sub(unsigned_pair(run, pair, PAIR_1024), PAIR_1024 + CENTRE * 0x10001);
+        return with_signs(halves, run, pair);
+    }
+
+    static DEVICE void store(u8* tile, int slab, const SlabCodes& codes) {
+        u32 low[2] = {}, signs = 0, high = 0;
+        UNROLL
+        for (int i = 0; i < 32; i++) {
+            u32 code = codes[i / 8][i % 8];
+            low[i / 16] |= (code & 255) << i / 4 % 4 * 8;
+            high |= (code >> 8 & ((1 << HIGH_BITS) - 1)) << i / 4 * HIGH_BITS;
+            signs |= code >> 11 << (i / 2 + i % 2 * 16);
+        }
+        if (!Block::POINT_SIGNS) *of_lane<u32>(tile, SIGNS_AT, slab) = signs;
+        if (lane_index() % SHARING) return;
+        *of_owner<uint2>(tile, 0, slab) = make_uint2(low[0], low[1]);
+        if (HIGH_BITS) *of_owner<High>(tile, HIGH_AT, slab) = high;
+    }
+};
+
+template <class Block>
+using OnGrid = Quantised<GridCodes<Block>, typename Block::Scales, Block>;
