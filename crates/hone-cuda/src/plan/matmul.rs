@@ -55,7 +55,9 @@ impl Matmul {
 
     /// The registers that a lane needs for one chunk of each matrix.
     pub fn chunk_registers(&self) -> usize {
-        self.matrices().map(|it| (it.tile_bytes() / 128 + 8).min(64)).sum()
+        // Lanes share a grid's codes and wait for its points, which takes what four bits do.
+        let least = |kind: TensorType| if kind.grid().is_some() { 26 } else { 0 };
+        self.matrices().map(|it| (it.tile_bytes() / 128 + 8).clamp(least(it.kind), 64)).sum()
     }
 
     fn blocks(&self, tiles: usize) -> usize {
