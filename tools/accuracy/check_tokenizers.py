@@ -41,6 +41,9 @@ TEMPLATES = [
     "HuggingFaceTB-SmolLM3*",
     "openbmb-MiniCPM5*",
     "muse-glimmer*",
+    "openai-gpt-oss*",
+    "mistralai-Ministral-3*",
+    "unsloth-mistral-Devstral*",
 ]
 # In a family's own vocabulary no token reaches past these. In one that stands in for it, some do.
 BLOCK_END = r"(</tool_call>|</TOOLCALL>|</atem:function_calls>)"
@@ -150,7 +153,14 @@ def templates(models: Path) -> list[Path]:
 def template_cases(models: Path) -> Iterator[Case]:
     for path in templates(models):
         for conversation in conversations():
-            variables = conversation | {"bos_token": "<s>", "add_generation_prompt": True}
+            tokens = {"bos_token": "<s>", "eos_token": "</s>"}
+            variables = conversation | tokens | {"add_generation_prompt": True}
+            if path.stem.startswith("openai"):
+                # It has one place for the reasoning and the text before a call.
+                variables["messages"] = [
+                    it | {"content": ""} if "tool_calls" in it else it
+                    for it in variables["messages"]
+                ]
             others = {key: value for key, value in variables.items() if key != "messages"}
             source = path.read_text()
             (expected,), _ = render_jinja_template(
@@ -195,6 +205,7 @@ def call_cases(models: Path) -> Iterator[Case]:
                 tools=[{"type": "function", "function": tools[0]}],
                 add_generation_prompt=len(messages) == 1,
                 enable_thinking=False,
+                eos_token="",
             )[0][0]
             for messages in (
                 [user],
@@ -202,7 +213,7 @@ def call_cases(models: Path) -> Iterator[Case]:
             )
         )
         shared = os.path.commonprefix([prompt, whole]).rstrip("<|")
-        reply = re.split(BLOCK_END, whole[len(shared) :])
+        reply = re.split(BLOCK_END, whole[len(shared) :].removesuffix("<|call|>"))
         conversation = {"messages": [{"User": [{"Text": "Go."}]}], "tools": tools, "effort": "none"}
         question = {"conversation": conversation, "reply": reply}
         for _ in range(2):

@@ -51,6 +51,8 @@ def types_of(
     model: presets.Model, tensors: list[layers.Tensor], quant: dict[str, Any]
 ) -> list[Type]:
     label = quant.get("mix", quant["label"])
+    if label == "MXFP4":
+        return recipes.choose_types(model, tensors, Type.MXFP4)
     change = dict(zip(MIXES["Q4_K"], MIXES[label.removeprefix("UD-")[:4]], strict=True))
     kinds = [change.get(kind, kind) for kind in recipes.choose_types(model, tensors, Type.Q4_K)]
     if not label.startswith("UD-"):

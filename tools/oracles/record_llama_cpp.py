@@ -24,6 +24,7 @@ SUBJECTS = [
     *((name, "f32") for name in TINY),
     *((name, "q4_k_m") for name in TINY if name not in VARIANTS),
     *((name, "mixed") for name in ("tiny-llama", "tiny-qwen35moe", "tiny-nemotron_h_moe")),
+    ("tiny-gpt-oss", "mxfp4"),
 ]
 
 
@@ -56,8 +57,10 @@ def store(preset: str, quant: str, folder: Path) -> None:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    for preset, quant in SUBJECTS:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", default=TINY, metavar="PRESET")
+    wanted = parser.parse_args().presets
+    for preset, quant in (subject for subject in SUBJECTS if subject[0] in wanted):
         with tempfile.TemporaryDirectory() as folder:
             store(preset, quant, Path(folder))
 

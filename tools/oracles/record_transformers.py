@@ -85,6 +85,17 @@ NEMOTRON: Fields = dict(
     ssm_state_size=32,
     time_step_min=1e-9,
 )
+YARN: Fields = dict(
+    rope_type="yarn", rope_theta=1e3, factor=128.0, original_max_position_embeddings=32
+)
+GPT_OSS: Fields = dict(
+    TWO_LAYERS,
+    intermediate_size=64,
+    num_local_experts=3,
+    num_experts_per_tok=2,
+    sliding_window=16,
+    rope_parameters=dict(YARN, factor=16.0, original_max_position_embeddings=256, truncate=False),
+)
 # For each layout: the model's class, its text settings, and its image encoder's if it has one.
 LAYOUTS: dict[str, tuple[str, Fields, Fields | None]] = {
     "llama": ("LlamaForCausalLM", dict(TWO_LAYERS, rope_parameters=LLAMA3_ROPE), None),
@@ -169,6 +180,23 @@ LAYOUTS: dict[str, tuple[str, Fields, Fields | None]] = {
         ),
         None,
     ),
+    # With YaRN on a quarter of each head, as for a window beyond the trained one.
+    "qwen3next": (
+        "Qwen3NextForCausalLM",
+        dict(QWEN35, shared_expert_intermediate_size=64, **EXPERTS)
+        | dict(rope_parameters=dict(YARN, partial_rotary_factor=0.25)),
+        None,
+    ),
+    "gpt-oss": ("GptOssForCausalLM", GPT_OSS, None),
+    "mistral3": (
+        "Mistral3ForConditionalGeneration",
+        dict(
+            TWO_LAYERS,
+            model_type="ministral3",
+            rope_parameters=dict(YARN, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.1),
+        ),
+        dict(VISION, image_size=32),
+    ),
     "muse-glimmer": (
         "MuseGlimmerForConditionalGeneration",
         dict(num_hidden_layers=4, head_dim=64, sliding_window=16, final_logit_softcapping=0.5),
@@ -209,7 +237,9 @@ def convert(llama_cpp: Path, folder: Path, target: Path) -> None:
     settings = conversion.ModelBase.load_hparams(folder, False)
     architecture = conversion.get_model_architecture(settings, conversion.ModelType.TEXT)
     converter = conversion.get_model_class(architecture)
-    converter.set_vocab, converter.no_mtp = lambda _: None, True
+    # Some hand their work to another.
+    for each in (conversion.get_model_class("LlamaForCausalLM"), converter):
+        each.set_vocab, each.no_mtp = lambda _: None, True
     tokenizer = {"model": {"vocab": [""] * VOCABULARY}, "added_tokens": []}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     converter(folder, gguf.LlamaFileType.ALL_F32, target).write()

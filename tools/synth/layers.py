@@ -70,9 +70,11 @@ def attention(m: Model, kind: str, index: int) -> Iterator[Tensor]:
     if owns_kv and not (kind == FULL and m.full_kv_heads):
         yield matrix("attn_v", m.dim, kv_width)
     yield matrix("attn_output", q_width, m.dim, gain=m.branch_gain)
-    if m.arch == "qwen2":
+    if m.arch == "gpt-oss":
+        yield from (bias("attn_output", m.dim), Tensor("attn_sinks.weight", (m.heads,), 2.0, 1.0))
+    if m.arch in ("qwen2", "gpt-oss"):
         yield from (bias("attn_q", q_width), bias("attn_k", kv_width), bias("attn_v", kv_width))
-    elif m.arch != "llama" and not m.is_nemotron:
+    elif m.arch not in ("llama", "mistral3") and not m.is_nemotron:
         # Gemma 4 does not scale attention scores, so its norm weights have to.
         gain = head_dim**-0.25 if m.arch == "gemma4" else 1.0
         yield norm("attn_q_norm", head_dim, gain=gain)
@@ -87,11 +89,15 @@ def step_bias(m: Model) -> Tensor:
 
 def delta_net(m: Model) -> Iterator[Tensor]:
     if m.fused:
-        yield matrix("attn_qkv_gate", m.dim, m.ssm_conv_channels + m.ssm_inner)
-        yield matrix("ssm_beta_alpha", m.dim, 2 * m.ssm_heads)
+        name = "ssm_in" if m.arch == "qwen3next" else "attn_qkv_gate"
+        yield matrix(name, m.dim, m.ssm_conv_channels + m.ssm_inner)
     else:
         yield matrix("attn_qkv", m.dim, m.ssm_conv_channels)
         yield matrix("attn_gate", m.dim, m.ssm_inner)
+    if m.fused or m.arch == "qwen3next":
+        name = "ssm_ba" if m.arch == "qwen3next" else "ssm_beta_alpha"
+        yield matrix(name, m.dim, 2 * m.ssm_heads)
+    else:
         yield matrix("ssm_alpha", m.dim, m.ssm_heads)
         yield matrix("ssm_beta", m.dim, m.ssm_heads)
     yield f32_matrix("ssm_conv1d", SSM_TAPS, m.ssm_conv_channels)
@@ -125,7 +131,9 @@ def mlp(m: Model, width: int, suffix: str = "", *stack: int) -> Iterator[Tensor]
         if not m.is_nemotron:
             yield matrix(f"ffn_gate{suffix}", m.dim, width, *stack)
         yield matrix(f"ffn_up{suffix}", m.dim, width, *stack)
-    yield matrix(f"ffn_down{suffix}", width, m.dim, *stack, gain=m.branch_gain)
+    # gpt-oss's biases make its hidden values large.
+    gain = m.branch_gain / (8 if m.arch == "gpt-oss" else 1)
+    yield matrix(f"ffn_down{suffix}", width, m.dim, *stack, gain=gain)
 
 
 def feed_forward(m: Model, index: int) -> Iterator[Tensor]:
@@ -136,6 +144,12 @@ def feed_forward(m: Model, index: int) -> Iterator[Tensor]:
         return
     yield f32_matrix("ffn_gate_inp", m.dim, m.experts)
     yield from mlp(m, m.expert_ff, "_exps", m.experts)
+    if m.arch == "gpt-oss":
+        yield bias("ffn_gate_inp", m.experts)
+        # Some of the first two reach the activation's limits.
+        for part, std in (("gate", 3.0), ("up", 3.0), ("down", 0.1)):
+            rows = m.dim if part == "down" else m.expert_ff
+            yield Tensor(f"ffn_{part}_exps.bias", (rows, m.experts), std=std)
     if m.shared_ff:
         yield from mlp(m, m.shared_ff, "_shexp")
     if m.is_qwen35:
@@ -169,7 +183,8 @@ def block(m: Model, kind: str, index: int) -> Iterator[Tensor]:
         yield from {DELTA_NET: delta_net, MAMBA: mamba, SHORT_CONV: short_conv}[kind](m)
     is_mtp = index == len(m.layers)
     if not m.is_nemotron or is_mtp:
-        yield norm("post_attention_norm" if m.is_qwen35 or is_mtp else "ffn_norm", m.dim)
+        is_named_apart = m.is_qwen35 or m.arch == "gpt-oss" or is_mtp
+        yield norm("post_attention_norm" if is_named_apart else "ffn_norm", m.dim)
     if not m.is_nemotron or is_mtp or kind == FFN_ONLY:
         yield from feed_forward(m, index)
     if m.is_gemma:

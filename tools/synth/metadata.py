@@ -49,12 +49,22 @@ def hyperparameters(m: Model) -> Metadata:
     if m.is_qwen35:
         keys["full_attention_interval"] = 4
         keys["rope.dimension_count"] = 64
+    if m.arch.startswith("qwen35"):
         keys["rope.dimension_sections"] = [11, 11, 10, 0]
     if m.is_gemma:
         keys["rope.freq_base_swa"] = 1e4
     if m.rope_stretch:
         keys["rope.scaling.type"] = "linear"
         keys["rope.scaling.factor"] = m.rope_stretch
+    if m.yarn_window:
+        keys["rope.scaling.type"] = "yarn"
+        keys["rope.scaling.factor"] = max(1.0, m.context / m.yarn_window)
+        keys["rope.scaling.original_context_length"] = m.yarn_window
+        # llama.cpp always does, even for gpt-oss.
+        keys["rope.scaling.yarn_truncate"] = True
+    if m.arch == "mistral3":
+        keys["rope.scaling.yarn_log_multiplier"] = 1.0
+        keys["attention.temperature_scale"] = 0.1
     if m.shared_kv_ff:
         keys["feed_forward_length"] = [m.ff_of(index) for index in range(len(m.layers))]
     if m.arch == "gemma4":

@@ -21,7 +21,7 @@ UNIT_RMS = {
     Type.Q4_0: 4.64, Type.Q5_0: 9.25, Type.Q8_0: 73.9, Type.Q3_K: 43.0, Type.Q4_K: 169.0,
     Type.Q5_K: 338.0, Type.Q6_K: 1366.0, Type.IQ3_S: 141.0, Type.IQ4_NL: 67.5, Type.IQ4_XS: 1248.0,
     Type.NVFP4: 2.93, Type.Q2_K: 13.9, Type.IQ3_XXS: 142.0, Type.IQ2_S: 56.4, Type.IQ2_XS: 55.8,
-    Type.IQ2_XXS: 53.3, Type.IQ1_M: 7.21, Type.IQ1_S: 7.21,
+    Type.IQ2_XXS: 53.3, Type.IQ1_M: 7.21, Type.IQ1_S: 7.21, Type.MXFP4: 2.93,
 }
 SCALE_JITTER = np.linspace(0.75, 1.25, 256)
 
@@ -36,6 +36,13 @@ def random_blocks(rng: np.random.Generator, kind: Type, weights: int, std: float
         # Four scales open the block. A byte's eighths are its binary exponent, and 56 means 1.
         middle = round(56 + 8 * math.log2(std / UNIT_RMS[kind]))
         blocks[:, :4] = max(middle - 4, 1) + blocks[:, :4] % 8
+        return blocks
+    if kind == Type.MXFP4:
+        # The scale is a power of two, and 127 means 1. Of the two around the right one, the larger
+        # comes as often as gives the right variance.
+        exponent = math.log2(std / UNIT_RMS[kind])
+        share = (4 ** (exponent % 1) - 1) / 3
+        blocks[:, 0] = 127 + math.floor(exponent) + (blocks[:, 0] < 256 * share)
         return blocks
     halves = blocks.view(np.float16)
     scales = SCALE_JITTER * std / UNIT_RMS[kind]
@@ -81,7 +88,8 @@ def contents(t: Tensor, kind: Type, seed: int) -> Iterator[NDArray[Any]]:
     for start, stop in itertools.pairwise(sorted(cuts)):
         count = (stop - start) * width
         std = t.std * (RARE_TOKEN_GAIN if start in t.damped_rows else 1.0)
-        if kind in UNIT_RMS:
+        # MXFP4 is quantised from real numbers, unless the tensor is so large that this is slow.
+        if kind in UNIT_RMS and (kind != Type.MXFP4 or rows * width > CHUNK_WEIGHTS):
             yield random_blocks(rng, kind, count, std)
             continue
         data = t.mean + std * rng.standard_normal(count, np.float32)

@@ -41,6 +41,7 @@ class Model:
     mtp: bool = False  # one next-token-prediction block after the last layer
     fused: bool = False  # Qwen3.5: DeltaNet's four input matrices are stored as two
     rope_stretch: float = 0  # Gemma 3: what the full-attention layers divide positions by
+    yarn_window: int = 0  # the original window, which YaRN stretches to `context`
     shared_kv_ff: int = 0  # Gemma 4: the FFN width of the layers that reuse a KV cache
     full_head_dim: int = 0  # Gemma 4: head size of the full-attention layers
     full_kv_heads: int = 0  # Gemma 4: their KV heads; when set, K also serves as V
@@ -53,7 +54,8 @@ class Model:
 
     @property
     def is_qwen35(self) -> bool:
-        return self.arch.startswith("qwen35")
+        """Qwen3-Next has the same layers."""
+        return self.arch.startswith("qwen35") or self.arch == "qwen3next"
 
     @property
     def is_lfm(self) -> bool:
@@ -110,6 +112,10 @@ GEMMA4: Fields = dict(vocab=262144, tied=True, head_dim=256, full_head_dim=512)
 LFM2: Fields = dict(
     dim=2048, vocab=65536, context=128000, tied=True, eps=1e-5, heads=32, kv_heads=8,
 )
+GPT_OSS: Fields = dict(
+    dim=2880, vocab=201088, context=131072, eps=1e-5, heads=64, kv_heads=8, rope_base=1.5e5,
+    window=128, yarn_window=4096, experts_used=4, expert_ff=2880,
+)
 
 PRESETS: dict[str, Model] = {
     "tiny-llama": Model("llama", "AAA", ff=512, eps=1e-5, rope_base=5e5),
@@ -131,6 +137,13 @@ PRESETS: dict[str, Model] = {
     "tiny-nemotron_h_moe": Model(
         "nemotron_h_moe", "MFMAFM", shared_ff=512, **TINY_MOE, **TINY_NEMOTRON,
     ),
+    "tiny-qwen3next": Model("qwen3next", "DDDA", shared_ff=256, **TINY_MOE, **TINY_QWEN35),
+    # As in the true shape, no type with blocks of 256 fits its rows.
+    "tiny-gpt-oss": Model(
+        "gpt-oss", "SASA", dim=160, rope_base=1e3, window=16, yarn_window=256, experts=6,
+        experts_used=2, expert_ff=160,
+    ),
+    "tiny-mistral3": Model("mistral3", "AAA", ff=512, rope_base=1e3, yarn_window=32),
     "llama-3.1-8b": Model(
         "llama", "A" * 32, dim=4096, vocab=128256, context=131072, eps=1e-5, heads=32, kv_heads=8,
         head_dim=128, rope_base=5e5, ff=14336,
@@ -189,12 +202,23 @@ PRESETS: dict[str, Model] = {
         "gemma3", "SSSSSA" * 5 + "SSSS", dim=2560, vocab=262144, context=131072, tied=True, heads=8,
         kv_heads=4, head_dim=256, window=1024, ff=10240, rope_stretch=8.0,
     ),
+    "qwen3-coder-next": Model(
+        "qwen3next", "DDDA" * 12, dim=2048, heads=16, kv_heads=2, ssm_heads=32, experts=512,
+        experts_used=10, expert_ff=512, shared_ff=512, **QWEN35 | dict(vocab=151936, rope_base=5e6),
+    ),
+    "gpt-oss-20b": Model("gpt-oss", "SA" * 12, experts=32, **GPT_OSS),
+    "gpt-oss-120b": Model("gpt-oss", "SA" * 18, experts=128, **GPT_OSS),
+    "devstral-small-2": Model(
+        "mistral3", "A" * 40, dim=5120, vocab=131072, context=393216, eps=1e-5, heads=32,
+        kv_heads=8, head_dim=128, rope_base=1e8, yarn_window=8192, ff=32768,
+    ),
 }
 # What only some sizes or conversions of a family have.
 VARIANTS: dict[str, Model] = {
     "tiny-gemma3-scaled": replace(PRESETS["tiny-gemma3"], rope_base=1e3, rope_stretch=8.0),
     "tiny-gemma4-doubled": replace(PRESETS["tiny-gemma4"], shared_kv_ff=1024),
     "tiny-qwen35-fused": replace(PRESETS["tiny-qwen35"], fused=True),
+    "tiny-qwen3next-fused": replace(PRESETS["tiny-qwen3next"], fused=True, mtp=False),
     "tiny-nemotron_h_moe-mtp": replace(PRESETS["tiny-nemotron_h_moe"], mtp=True),
 }
 PRESETS |= VARIANTS

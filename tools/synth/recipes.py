@@ -20,6 +20,7 @@ QUANTS = {
     "q4_0": (Type.Q4_0, gguf.LlamaFileType.MOSTLY_Q4_0),
     "q8_0": (Type.Q8_0, gguf.LlamaFileType.MOSTLY_Q8_0),
     "iq4_xs": (Type.IQ4_XS, gguf.LlamaFileType.MOSTLY_IQ4_XS),
+    "mxfp4": (Type.MXFP4, gguf.LlamaFileType.MOSTLY_MXFP4_MOE),
     "f32": (Type.F32, gguf.LlamaFileType.ALL_F32),
     "mixed": (None, gguf.LlamaFileType.GUESSED),
     **{it.name.lower(): (it, gguf.LlamaFileType[f"MOSTLY_{it.name}"]) for it in SMALL_TYPES},
@@ -63,6 +64,8 @@ def choose_types(m: Model, specs: list[Tensor], base: Type | None) -> list[Type]
             return Type.F32
         if t.name == "per_layer_model_proj.weight":
             return Type.BF16  # never quantised: it keeps the checkpoint's type
+        if base == Type.MXFP4:
+            return base if "_exps" in t.name else Type.Q8_0
         wanted = Type.Q6_K if t.name in six_bit else base
         fits = t.shape[0] % gguf.GGML_QUANT_SIZES[wanted][0] == 0
         return wanted if fits else SHORT_ROW_FALLBACK[wanted]

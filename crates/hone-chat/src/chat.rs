@@ -12,7 +12,7 @@ use crate::image_rows::{ImageRows, refuse_damaged};
 use crate::infill::InfillTokens;
 use crate::model_files::{ModelFiles, read_template};
 use crate::reply_rules::ReplyRules;
-use crate::syntax::{ADDRESS_END, BARE_JSON, Syntax};
+use crate::syntax::Syntax;
 use crate::template::{PromptRenderer, TokenEscaper};
 use crate::tokenizer::TokenKind;
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
 const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 /// Files often list only one of the tokens that end a turn.
-const TURN_ENDS: [&str; 12] = [
+const TURN_ENDS: [&str; 14] = [
     "<|im_end|>",
     "<|endoftext|>",
     "<|eot_id|>",
@@ -36,6 +36,8 @@ const TURN_ENDS: [&str; 12] = [
     "<|tool_response>",
     "<eos>",
     "<SPECIAL_12>",
+    "<|call|>",
+    "<|return|>",
 ];
 /// For a model without a template, if it has these tokens.
 const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}
@@ -247,7 +249,7 @@ impl Chat {
             })?;
 
         let mut rules = ReplyRules::of_tool_choice(&conversation)?;
-        rules.single_call |= conversation.single_call || *self.syntax.calls == BARE_JSON;
+        rules.single_call |= conversation.single_call || self.syntax.calls.has_one_call_a_turn();
         // A model that was never trained to call does not know when to stop, once it is made to.
         rules.single_call |= self.syntax.generic && rules.must_call;
         if !prefill.is_empty() && conversation.answer.is_some() {
@@ -269,9 +271,7 @@ impl Chat {
             let budget = conversation.reasoning_budget.or(by_effort.and_then(Effort::budget));
             rules.reasoning_budget = budget.filter(|_| !(is_closed || (is_open && is_off)));
         }
-        if self.syntax.is_addressed() && !prefill.is_empty() {
-            prompt += &format!(" to=user{ADDRESS_END}");
-        }
+        prompt.extend(self.syntax.answer_header().filter(|_| !prefill.is_empty()));
         let marker = self.syntax.calls.marker;
         match prefill.strip_suffix(marker).filter(|_| !rules.tools.is_empty()) {
             Some(before) => {

@@ -96,7 +96,10 @@ impl ModelFiles {
         let stops = ["eos", "eot", "eom"].into_iter().filter_map(token);
         let setting = |name: &str| metadata.float(&format!("general.sampling.{name}"));
         let usually_adds_bos = metadata.string("tokenizer.ggml.model") != Some("gpt2")
-            || matches!(metadata.string("tokenizer.ggml.pre"), Some("llama-bpe" | "lfm2"));
+            || matches!(
+                metadata.string("tokenizer.ggml.pre"),
+                Some("llama-bpe" | "lfm2" | "tekken")
+            );
         Ok(Self {
             architecture: metadata.string("general.architecture").unwrap_or_default().into(),
             infill: InfillTokens::find(&tokenizer, token),

@@ -40,6 +40,8 @@ impl Sampling {
             () if is("gemma") || is("muse") => (1.0, 0.95, 64, 1.0),
             () if is("lfm3") => (0.1, 1.0, 50, 1.1),
             () if is("lfm") => (0.1, 1.0, 50, 1.05),
+            () if is("gpt-oss") || is("gpt_oss") => (1.0, 1.0, 0, 1.0),
+            () if is("mistral") || is("ministral") => (0.15, 1.0, 0, 1.0),
             () if is("nemotron") => (1.0, 0.95, 0, 1.0),
             () => (0.6, 0.9, 0, 1.0),
         };

@@ -67,7 +67,7 @@ tests!(with_every_setting: projections ffns experts attention long_attention del
 tests!(with_every_setting: sliding_attention mamba masks value_sizes);
 tests!(with_every_setting: text_encoders image_encoders);
 tests!(with_defaults: sinks rope_positions embedded_rows biases routing);
-tests!(with_defaults: norms_and_gates short_convolutions entries);
+tests!(with_defaults: norms_and_gates short_convolutions entries scaled_attention clamped_swiglu);
 tests!(with_defaults: embeddings large_activations batching drafts snapshots pages pipelining);
 tests!(with_defaults: failures sampling pooling encoder_extremes);
 

@@ -1,6 +1,7 @@
 // What happens to single heads before and after attention. A warp holds a head, each lane a
 // consecutive part. Settings: the SIZE of the heads that a launch takes; WARPS_PER_HEAD; BIASED,
-// whether any input has a bias; AXES, whether pairs turn by several positions; SINKS; and those of
+// whether any input has a bias; AXES, whether pairs turn by several positions; SINKS; ROPE_GAIN,
+// whether that is not one; GROWTH_PERIOD, zero unless the scores' scale grows; and those of
 // kv_cache.cuh.
 #include "kv_cache.cuh"
 
@@ -77,8 +78,8 @@ struct Inputs {
 // count of heads may be zero.
 KERNEL(128)
 append(const View* view, const __grid_constant__ Inputs inputs, const float* frequencies,
-       u8* query_codes, float* query_scales, u64 cache_offset, float score_scale, int heads,
-       int kv_heads, int pairs, int adjacent) {
+       u8* query_codes, float* query_scales, u64 cache_offset, float score_scale, float growth_rate,
+       float rope_gain, int heads, int kv_heads, int pairs, int adjacent) {
     start_next_early();
     int index = blockIdx.y * 4 + warp_index(), first = lane_index() * EACH;
     if (index >= heads + 2 * kv_heads) return wait_for_inputs();
@@ -112,6 +113,7 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
             float turns = rintf(angle * 0.159154943f);
             angle = fmaf(turns, 1.74845553e-7f, fmaf(turns, -6.28318548f, angle));
             own[i] = __cosf(angle), crossed[i] = is_second ? __sinf(angle) : -__sinf(angle);
+            if (ROPE_GAIN) own[i] *= rope_gain, crossed[i] *= rope_gain;
         }
         if (norm) own[i] *= norm[at], crossed[i] *= norm[partners[i]];
         if (BIASED && source.bias)
@@ -135,6 +137,9 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
         for (int i = 0; i < EACH; i++) x[i] *= range.into;
         scale =
             range.back * encode<KEY_BITS>(x, query_codes + (row_index * heads + head) * KEY_BYTES);
+#if GROWTH_PERIOD
+        scale *= 1 + growth_rate * log1pf(row.position / GROWTH_PERIOD);
+#endif
         if (lane_index() == 0)
             query_scales[row_index * heads + head] = fmaxf(scale * score_scale * LOG2_E, 1e-30f);
         return;

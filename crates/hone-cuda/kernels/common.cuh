@@ -44,7 +44,8 @@ DEVICE float silu(float x) { return x * sigmoid(x); }
 DEVICE float softplus(float x) { return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
 // Numbered as `activation_code` in hone-gpu does it.
-enum Activation { UNCHANGED, SILU, GELU, RELU_SQUARED, SIGMOID, GELU_ERF };
+enum Activation { UNCHANGED, SILU, GELU, RELU_SQUARED, SIGMOID, GELU_ERF, CLAMPED_SWIGLU };
+constexpr float SWIGLU_SLOPE = 1.702f, SWIGLU_LIMIT = 7.0f;
 
 DEVICE float activate(int activation, float x) {
     switch (activation) {
@@ -61,9 +62,20 @@ DEVICE float activate(int activation, float x) {
             float y = x * x, rest = -3.097735e-4f + y * (-5.043685e-5f + y * 1.656015e-6f);
             return x * sigmoid(x * (1.5955985f + y * (0.07305241f + y * rest)));
         }
+        case CLAMPED_SWIGLU:
+            // Not `fminf`, which would swallow a NaN.
+            x = x > SWIGLU_LIMIT ? SWIGLU_LIMIT : x;
+            return x * sigmoid(SWIGLU_SLOPE * x);
         default:
             return x;
     }
+}
+
+// `x` through the activation of its `gate`.
+DEVICE float apply_gate(int activation, float gate, float x) {
+    if (activation == CLAMPED_SWIGLU)
+        x = (x > SWIGLU_LIMIT ? SWIGLU_LIMIT : x < -SWIGLU_LIMIT ? -SWIGLU_LIMIT : x) + 1;
+    return activate(activation, gate) * x;
 }
 
 // Over each aligned run of `LANES` lanes.

@@ -124,7 +124,8 @@ reduce_split_k(const float* planes, float* output, int len, int splits, int gate
     total(sum, 0, 1 + gated);
     if (gated) total(up, 1, 2);
     UNROLL
-    for (int i = 0; i < 4; i++) sum[i] = activate(activation, sum[i]) * (gated ? up[i] : 1.0f);
+    for (int i = 0; i < 4; i++)
+        sum[i] = gated ? apply_gate(activation, sum[i], up[i]) : activate(activation, sum[i]);
     store_floats(output + at, sum);
 }
 

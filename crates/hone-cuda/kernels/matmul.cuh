@@ -49,7 +49,7 @@ struct Factors {
 };
 
 DEVICE float activated(float sum, float up) {
-    return GATED ? activate(ACTIVATION, sum) * up : activate(ACTIVATION, sum);
+    return GATED ? apply_gate(ACTIVATION, sum, up) : activate(ACTIVATION, sum);
 }
 
 struct Matmuls {

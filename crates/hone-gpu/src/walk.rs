@@ -145,5 +145,6 @@ pub fn activation_code(activation: Option<Activation>) -> usize {
         Some(Activation::ReluSquared) => 3,
         Some(Activation::Sigmoid) => 4,
         Some(Activation::GeluErf) => 5,
+        Some(Activation::ClampedSwiglu) => 6,
     }
 }

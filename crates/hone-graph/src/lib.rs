@@ -27,7 +27,7 @@ pub use graph::Graph;
 pub use handle::{Entry, Value, Weight};
 pub use op::{
     Activation, Attention, DeltaNet, Experts, Ffn, LayerNorm, LmHead, Mamba, Mask, Norm, Op,
-    Pairing, Pooling, Recurrent, Rope, Router, Routes, Scoring, ShortConv, TAPS,
+    Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring, ShortConv, TAPS,
 };
 pub use part::Part;
 pub use sampling::{Penalties, Sampling};

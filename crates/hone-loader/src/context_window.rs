@@ -6,10 +6,10 @@ use hone_settings::LoadSettings;
 
 /// Before memory lowers it.
 pub fn wanted(id: &str, checkpoint: &Checkpoint, settings: &LoadSettings) -> Result<usize> {
-    let longest = longest(checkpoint);
+    let (reach, longest) = (reach(checkpoint), longest(checkpoint));
     match settings.context.map(usize::from) {
         None => Ok(checkpoint.context_length()),
-        Some(asked) if asked <= longest || settings.context_is_general => Ok(asked.min(longest)),
+        Some(asked) if asked <= reach || settings.context_is_general => Ok(asked.min(reach)),
         Some(asked) => Err(Error::new(format!(
             "{id} was trained for a window of {longest} tokens, and cannot answer at {asked}"
         ))
@@ -17,8 +17,20 @@ pub fn wanted(id: &str, checkpoint: &Checkpoint, settings: &LoadSettings) -> Res
     }
 }
 
-/// The trained window, or as far as the model's own scaling stretches its original one.
+/// Turns YaRN on if the model's own settings need it, and returns its factor. A window for all
+/// models is no reason to make this one worse on short texts.
+pub fn extend(checkpoint: &mut Checkpoint, settings: &LoadSettings) -> Option<usize> {
+    let asked = settings.context.filter(|_| !settings.context_is_general)?;
+    checkpoint.extend_window(asked.into())
+}
+
+/// The most that may be asked for.
 pub fn longest(checkpoint: &Checkpoint) -> usize {
+    checkpoint.longest_extension().unwrap_or_else(|| reach(checkpoint))
+}
+
+/// The trained window, or as far as the model's own scaling stretches its original one.
+fn reach(checkpoint: &Checkpoint) -> usize {
     let (metadata, family) = (checkpoint.metadata(), checkpoint.architecture());
     let key = |name| format!("{family}.rope.scaling.{name}");
     let number = |name| metadata.float(&key(name));

@@ -38,6 +38,8 @@ pub struct Plan {
     /// The window that the settings ask for, and the most that they could.
     pub wanted_window: usize,
     pub longest_window: usize,
+    /// If the settings have extended the model's window, which changes all that it computes.
+    pub yarn_factor: Option<usize>,
     /// The window that is worth a slower layout.
     aim: usize,
     pub(crate) files: Arc<FileWatcher>,
@@ -183,10 +185,12 @@ impl Plan {
         settings: LoadSettings,
     ) -> Result<Self> {
         let files = Arc::new(FileWatcher::new(&model.path));
-        let checkpoint = Checkpoint::open(&model.path)?;
+        let mut checkpoint = Checkpoint::open(&model.path)?;
         let own = Modelfile::of(model)?.context.map(|it| it.min(checkpoint.context_length()));
         let context = settings.context.or(own.and_then(std::num::NonZero::new));
         let settings = LoadSettings { context, ..settings };
+        let longest_window = context_window::longest(&checkpoint);
+        let yarn_factor = context_window::extend(&mut checkpoint, &settings);
         let graph = match settings.speculation {
             Some(false) => checkpoint.graph()?,
             _ => checkpoint.graph_with_mtp()?,
@@ -237,7 +241,6 @@ impl Plan {
         }
         let window = if layout.window > 0 { window.max(layout.window) } else { 0 };
         let (id, budget) = (model.id.clone(), Budget { window, ..Budget::of(&layout) });
-        let (wanted_window, longest_window) = (wanted, context_window::longest(&checkpoint));
         Ok(Self {
             id,
             model: model.clone(),
@@ -251,8 +254,9 @@ impl Plan {
             layout,
             budget,
             settings,
-            wanted_window,
+            wanted_window: wanted,
             longest_window,
+            yarn_factor,
             aim,
             files,
         })

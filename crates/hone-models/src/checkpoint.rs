@@ -10,7 +10,9 @@ use crate::builder::{MAX_HEAD_SIZE, ModelBuilder};
 use crate::families::{ENCODER_FAMILIES, FAMILIES};
 use crate::family::Family;
 use crate::keys::Keys;
-use crate::{ModelError, Purpose, Reason, TextEncoder, transformers, unknown_keys};
+use crate::{
+    ModelError, Purpose, Reason, TextEncoder, extended_window, transformers, unknown_keys,
+};
 
 pub const MAX_CONTEXT: usize = 1 << 27;
 
@@ -94,6 +96,16 @@ impl Checkpoint {
     /// The window that the model was trained for.
     pub fn context_length(&self) -> usize {
         self.context_length
+    }
+
+    /// How far its makers extend it with YaRN, if they do and the file does not.
+    pub fn longest_extension(&self) -> Option<usize> {
+        extended_window::longest(&self.metadata, self.family.name)
+    }
+
+    /// Turns YaRN on if `window` is within that extension, and returns its factor.
+    pub fn extend_window(&mut self, window: usize) -> Option<usize> {
+        extended_window::extend(&mut self.metadata, self.family.name, window)
     }
 
     /// The smallest format that `--kv auto` tries for this model.

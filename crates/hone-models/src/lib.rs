@@ -3,6 +3,7 @@
 mod builder;
 mod checkpoint;
 mod error;
+mod extended_window;
 mod families;
 mod family;
 mod keys;

@@ -40,7 +40,14 @@ const READ: &[&str] = &[
     "rope.local.freq_base",
     "rope.scale_linear",
     "rope.scaling.factor",
+    "rope.scaling.original_context_length",
     "rope.scaling.type",
+    "rope.scaling.yarn_attn_factor",
+    "rope.scaling.yarn_beta_fast",
+    "rope.scaling.yarn_beta_slow",
+    "rope.scaling.yarn_ext_factor",
+    "rope.scaling.yarn_log_multiplier",
+    "rope.scaling.yarn_truncate",
     "shortconv.l_cache",
     "ssm.group_count",
     "ssm.inner_size",
@@ -48,7 +55,7 @@ const READ: &[&str] = &[
     "ssm.time_step_rank",
 ];
 /// The starts of those that repeat what the tensors say, or that concern only images, sound,
-/// labels, or a kind of scaling that is refused where it is turned on.
+/// labels or training.
 const HARMLESS: &[&str] = &[
     "attention.recurrent_layers",
     "attention.value_length",
@@ -68,8 +75,6 @@ const HARMLESS: &[&str] = &[
     "rope.dimension_sections",
     "rope.mrope_",
     "rope.scaling.finetuned",
-    "rope.scaling.original_context_length",
-    "rope.scaling.yarn_",
     "rope.section_order",
     "ssm.conv_kernel",
     "tensor_data_layout",
@@ -91,6 +96,7 @@ pub fn check(metadata: &Metadata, architecture: &str) -> Result<(), Reason> {
             _ if is_off => false,
             Some((prefix, own)) if prefix == architecture => {
                 !(READ.contains(&own)
+                    || (prefix, own) == ("mistral3", "attention.temperature_scale")
                     || HARMLESS.iter().any(|start| own.starts_with(start))
                     || FACTORS.contains(&own) && is(1.0))
             }

@@ -74,7 +74,8 @@ fn absurd_hyperparameters_are_named() {
         ("llama.attention.layer_norm_rms_epsilon", Value::Float(f64::NAN), "epsilon is NaN"),
         ("llama.rope.freq_base", Value::Float(-1.0), "freq_base is -1.0"),
         ("llama.rope.dimension_count", Value::Integer(32), "rope_freqs.weight must hold 16"),
-        ("llama.rope.scaling.type", text("yarn"), "yarn RoPE scaling is not supported"),
+        ("llama.rope.scaling.type", text("longrope"), "longrope RoPE scaling is not supported"),
+        ("llama.rope.scaling.type", text("yarn"), "rope.scaling.factor"),
         ("llama.expert_count", Value::Integer(8), "llama with experts"),
     ];
     for (key, value, cause) in cases {
@@ -145,7 +146,8 @@ fn ollamas_names_for_gemmas_rope_bases_are_read() {
 
 #[test]
 fn any_value_of_any_key_gives_an_error_or_a_graph_that_runs() {
-    for name in ["tiny-llama", "tiny-qwen35moe"] {
+    for name in ["tiny-llama", "tiny-qwen35moe", "tiny-qwen3next", "tiny-gpt-oss", "tiny-mistral3"]
+    {
         let metadata = Gguf::open(&preset(name, "q4_k_m")).unwrap().metadata;
         let keys = metadata.iter().map(|(key, _)| key);
         for key in keys.filter(|key| key.starts_with(&name["tiny-".len()..])) {
@@ -250,4 +252,35 @@ fn folders_that_cannot_run_are_refused_by_name() {
     }
     let error = Checkpoint::open(tempdir().unwrap().path()).unwrap_err().to_string();
     assert!(error.contains("config.json"), "{error}");
+}
+
+#[test]
+fn a_window_is_extended_as_its_makers_say() {
+    let open = |keys: &[(&str, Value)]| {
+        let mut gguf = Gguf::open(&preset("tiny-qwen3moe", "f32")).unwrap();
+        for (key, value) in [("context_length", Value::Integer(40_960))].iter().chain(keys) {
+            gguf.metadata.insert(&format!("qwen3moe.{key}"), value.clone());
+        }
+        Checkpoint::from_gguf(Path::new("model.gguf"), gguf).unwrap()
+    };
+    let rope = |it: &Checkpoint| {
+        it.graph().unwrap().all_ops().iter().find_map(|op| Some(op.attention()?.rope.clone()))
+    };
+    let stated = |factor| {
+        open(&[
+            ("rope.scaling.type", Value::String("yarn".into())),
+            ("rope.scaling.factor", Value::Float(factor)),
+            ("rope.scaling.original_context_length", Value::Integer(32_768)),
+        ])
+    };
+    for (window, factor) in [(40_960, None), (65_536, Some(2)), (131_072, Some(4)), (131_073, None)]
+    {
+        let mut checkpoint = open(&[]);
+        assert_eq!(checkpoint.extend_window(window), factor);
+        assert_eq!(rope(&checkpoint), rope(&factor.map_or(open(&[]), |it| stated(it as f64))));
+    }
+    assert_ne!(rope(&stated(2.0)), rope(&open(&[])));
+    assert_eq!(open(&[]).longest_extension(), Some(131_072));
+    assert_eq!(stated(2.0).longest_extension(), None);
+    assert_eq!(open(&[("context_length", Value::Integer(8192))]).longest_extension(), None);
 }

@@ -67,6 +67,12 @@ fn planted_faults_do_not_match() {
         ("tiny-gemma3-scaled", "f32", "gemma3.rope.scaling.factor", Value::Float(4.0)),
         ("tiny-gemma4", "f32", "gemma4.rope.freq_base_swa", Value::Float(1.2e4)),
         ("tiny-gemma4-moe", "q4_k_m", "gemma4.attention.sliding_window", Value::Integer(15)),
+        ("tiny-qwen3next", "f32", "qwen3next.rope.dimension_count", Value::Integer(62)),
+        ("tiny-gpt-oss", "f32", "gpt-oss.attention.sliding_window", Value::Integer(17)),
+        ("tiny-gpt-oss", "f32", "gpt-oss.rope.scaling.factor", Value::Float(24.0)),
+        ("tiny-gpt-oss", "mxfp4", "gpt-oss.rope.scaling.yarn_truncate", Value::Integer(0)),
+        ("tiny-mistral3", "f32", "mistral3.attention.temperature_scale", Value::Float(0.05)),
+        ("tiny-mistral3", "f32", "mistral3.rope.scaling.yarn_beta_slow", Value::Float(2.0)),
         ("tiny-lfm2moe", "f32", "lfm2moe.expert_weights_scale", Value::Float(1.1)),
         ("tiny-nemotron_h_moe", "f32", "nemotron_h_moe.expert_weights_scale", Value::Float(2.4)),
     ];

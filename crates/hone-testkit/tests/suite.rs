@@ -193,6 +193,15 @@ fn faults_in_ops_are_caught() {
         in_attention(case::masks, edit);
     }
     in_attention(case::sinks, |it| it.sinks = None);
+    in_attention(case::scaled_attention, |it| it.rope.gain = 1.0);
+    in_attention(case::scaled_attention, |it| {
+        it.scale_growth.iter_mut().for_each(|growth| growth.period += 1);
+    });
+    with(case::clamped_swiglu, CacheFormat::F16, |op| {
+        if let Op::AddExperts { experts, .. } = op {
+            experts.routed.activation = Activation::Silu;
+        }
+    });
     in_attention(case::rope_positions, |it| it.rope.axes.swap(1, 2));
     in_attention(case::value_sizes, |it| it.scale = (it.value_size as f32).sqrt().recip());
     with(case::entries, CacheFormat::F16, |op| {

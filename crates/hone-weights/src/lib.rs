@@ -4,7 +4,9 @@ mod blocks;
 mod file;
 mod gguf;
 mod metadata;
+mod minifloats;
 mod packed;
+mod rearranged;
 pub mod safetensors;
 mod tensor;
 

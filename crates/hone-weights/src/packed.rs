@@ -40,6 +40,9 @@ impl Packing {
                 Err("AWQ packing without zero points".into())
             }
             Some("AWQ") => Ok(Some(Self::Awq)),
+            // These tensors say themselves what they are.
+            Some("MXFP4") => Ok(None),
+            Some("FP8") if other["weight_block_size"].is_null() => Ok(None),
             method => Err(format!("{} packing", method.unwrap_or("this"))),
         }
     }

@@ -115,11 +115,17 @@ fn tensor(
     ) else {
         return Err(damaged());
     };
-    let kind = TensorType::named(dtype)
+    let is_fp8 = dtype == "F8_E4M3";
+    let is_mxfp4 = dtype == "U8" && ["_blocks", "_scales"].iter().any(|it| name.ends_with(it));
+    let kind = TensorType::named(if is_fp8 || is_mxfp4 { "F16" } else { dtype })
         .ok_or_else(|| Problem::TensorType { tensor: name.into(), kind: dtype.into() })?;
     shape.reverse();
     shape.resize(shape.len().max(1), 1);
+    shape[0] /= if is_fp8 || is_mxfp4 { 2 } else { 1 };
     let tensor = place(file, name, kind, &shape, start.saturating_add(first))?;
     let fills_range = end.checked_sub(first) == Some(tensor.size() as u64);
-    if fills_range { Ok(tensor) } else { Err(damaged()) }
+    if !fills_range {
+        return Err(damaged());
+    }
+    Ok(if is_fp8 { Tensor::from_fp8(tensor) } else { tensor })
 }

@@ -192,7 +192,7 @@ fn bad_safetensors_files_name_their_cause() {
         (with("F32", &[3], 12), "truncated"),
         (with("F32", &[1], 8), "wrong type, shape or range"),
         (with("F32", &[1 << 40, 1 << 40], 8), "absurdly large"),
-        (with("F8_E4M3", &[8], 8), "tensor t has type F8_E4M3"),
+        (with("F8_E5M2", &[8], 8), "tensor t has type F8_E5M2"),
         (safetensors_file(json!({"t": 1}), &[]), "wrong type, shape or range"),
     ];
     let folder = tempdir().unwrap();

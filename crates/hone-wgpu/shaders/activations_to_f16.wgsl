@@ -19,7 +19,7 @@ const LARGEST_HALF = 1024.0;
 fn input(column: u32) -> vec4f {
     let at = group.x * p.width + column;
     if p.gate == NONE { return activate(p.activation, four_at(p.input + at)); }
-    return four_at(p.input + at) * activate(p.activation, four_at(p.gate + at));
+    return apply_gate(p.activation, four_at(p.gate + at), four_at(p.input + at));
 }
 
 fn gains(column: u32) -> vec4f {

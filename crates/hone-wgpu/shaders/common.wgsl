@@ -137,6 +137,15 @@ fn activate(activation: u32, x: vec4f) -> vec4f {
     }
 }
 
+// `x` through the activation of its `gate`. The clamped SwiGLU exists only here.
+fn apply_gate(activation: u32, gate: vec4f, x: vec4f) -> vec4f {
+    if activation != 6u { return x * activate(activation, gate); }
+    // Not `min` and `clamp`, which would swallow a NaN.
+    let limit = vec4f(7.0);
+    let capped = select(gate, limit, gate > limit);
+    return (select(x, sign(x) * limit, abs(x) > limit) + 1.0) * capped * sigmoid(1.702 * capped);
+}
+
 // Each element's sum, and its largest value, over the workgroup. All threads call, and all get it.
 var<workgroup> reduced: array<vec4u, THREADS / {{ 8 if SUBGROUPS else 1 }}u>;
 

@@ -18,5 +18,5 @@ fn run() {
     let at = group.x * p.width + column;
     var gates = vec4f(float_at(p.gate + at / p.run));
     if p.run == 1u { gates = four_at(p.gate + at); }
-    set_four(p.output + at, four_at(p.input + group.x * p.input_width + column) * activate(p.activation, gates));
+    set_four(p.output + at, apply_gate(p.activation, gates, four_at(p.input + group.x * p.input_width + column)));
 }

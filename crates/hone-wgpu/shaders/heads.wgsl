@@ -20,6 +20,7 @@ struct Parameters {
     pairs: u32,
     is_adjacent: u32,
     scale: f32,
+    growth_rate: f32,
     output: u32,
 }
 
@@ -94,6 +95,9 @@ fn run() {
     x = hadamard(x);
 #endif
     if is_query {
+#if GROWTH_PERIOD
+        x *= 1.0 + p.growth_rate * log(f32(1u + tables[row] / {{ GROWTH_PERIOD }}u));
+#endif
         set_four(p.output + (group.x * p.heads + head) * SIZE + 4u * me, x * p.scale);
     } else {
         append(x, is_key, head, tables[row + 1u + p.is_sliding], tables[row] % 64u);

@@ -8,7 +8,8 @@ use super::lark::{Lark, either, literal, pattern};
 use crate::json_schema::{CompiledSchema, Node};
 use crate::reply_rules::ReplyRules;
 use crate::syntax::{
-    ADDRESS_END, ADDRESS_START, ADDRESSED, Arguments, CallSyntax, Dialect, Syntax, Tags,
+    ADDRESS_END, ADDRESS_START, ADDRESSED, ANALYSIS, Arguments, CallSyntax, Dialect, HARMONY,
+    Syntax, Tags, harmony,
 };
 use crate::{AnswerSchema, Tool};
 
@@ -38,12 +39,16 @@ pub(super) fn call(
     let (Arguments::Literal(dialect) | Arguments::Tags(Tags { dialect, .. })) = syntax.arguments;
     lark.define_values(&compiled, dialect);
     let header = match &syntax.arguments {
-        Arguments::Literal(_) => format!("{}{}", tool.name, syntax.after_name),
-        Arguments::Tags(tags) => format!("{}{}{}<", tool.name, syntax.after_name, tags.gap),
+        Arguments::Literal(_) => {
+            lark.terminal(&format!("{} {}", literal(&tool.name), after_name(syntax)))
+        }
+        Arguments::Tags(tags) => {
+            literal(&format!("{}{}{}<", tool.name, syntax.after_name, tags.gap))
+        }
     };
     let ends = [Some(syntax.closing), syntax.separator.filter(|_| !last)].into_iter().flatten();
     let ends = either(ends.map(|end| literal(&[syntax.after_arguments, end].concat())));
-    (lark.finish(&format!("{} {} {ends}", literal(&header), either(options))), lark.relaxed)
+    (lark.finish(&format!("{header} {} {ends}", either(options))), lark.relaxed)
 }
 
 /// From a marker or a separator to the bracket after the name.
@@ -57,8 +62,12 @@ fn header_terminal(lark: &mut Lark, syntax: &CallSyntax, tools: &[Tool], listed:
     let start =
         if listed { "/ ?/".into() } else { literal(&[syntax.marker, syntax.opening].concat()) };
     let names = either(tools.iter().map(|tool| literal(&tool.name)));
-    let (before, after) = (literal(syntax.before_name), literal(syntax.after_name));
+    let (before, after) = (literal(syntax.before_name), after_name(syntax));
     lark.terminal(&format!("{start} {before} {names} {after}"))
+}
+
+fn after_name(syntax: &CallSyntax) -> String {
+    if *syntax == HARMONY { pattern(harmony::AFTER_NAME) } else { literal(syntax.after_name) }
 }
 
 /// What may open a part of a reply that must be a call or conform to a schema. Once something
@@ -73,9 +82,12 @@ pub(super) fn part(
     let answer = answer.filter(|_| !has_called && !rules.must_call);
     let mut lark = answer.map_or_else(Lark::default, |answer| answer.lark.clone());
     let mut options = Vec::from_iter(answer.map(|answer| answer.rule.clone()));
-    if !rules.tools.is_empty() {
-        options.push(header_terminal(&mut lark, syntax.calls, &rules.tools, false));
+    let call = (!rules.tools.is_empty())
+        .then(|| header_terminal(&mut lark, syntax.calls, &rules.tools, false));
+    if syntax.is_harmony() {
+        return harmony_message(lark, options.pop(), call, may_think);
     }
+    options.extend(call);
     let line_ends = lark.terminal(&pattern(r"\n{0,2}"));
     let mut lead = line_ends.clone();
     if syntax.is_addressed() {
@@ -90,6 +102,23 @@ pub(super) fn part(
     let opening = format!("{lead} {}", either(options));
     // Some families end their last call with a line end.
     lark.finish(&if has_called { format!("{opening} | {line_ends}") } else { opening })
+}
+
+/// Each kind of message has a header of its own.
+fn harmony_message(
+    mut lark: Lark,
+    answer: Option<String>,
+    call: Option<String>,
+    may_think: bool,
+) -> String {
+    let mut header =
+        |end: &str| lark.terminal(&format!("{} {end}", pattern(harmony::BEFORE_HEADER)));
+    let options = [
+        answer.map(|rule| format!("{} {rule}", header(&pattern(harmony::BEFORE_ANSWER)))),
+        call.map(|call| header(&format!("{} {call}", pattern(harmony::BEFORE_CALL)))),
+        may_think.then(|| header(&literal(ANALYSIS.open))),
+    ];
+    lark.finish(&either(options.into_iter().flatten()))
 }
 
 /// Refuses a strict schema that cannot be enforced. Of another, it names the relaxed keywords.

@@ -177,6 +177,27 @@ pub static ATEM: CallSyntax = CallSyntax {
     closing: "\n</atem:function_calls>",
 };
 
+/// Devstral and Ministral 3.
+pub static MISTRAL: CallSyntax = CallSyntax {
+    marker: "[TOOL_CALLS]",
+    opening: "",
+    before_name: "",
+    after_name: "[ARGS]{",
+    arguments: Arguments::Literal(Dialect::Json),
+    after_arguments: "",
+    separator: None,
+    closing: "",
+};
+
+/// gpt-oss. A call is a message of its own, and this is the end of that message's header.
+pub static HARMONY: CallSyntax = CallSyntax {
+    marker: "to=functions",
+    opening: ".",
+    after_name: " <|constrain|>json<|message|>{",
+    arguments: Arguments::Literal(Dialect::Json),
+    ..MISTRAL
+};
+
 impl CallSyntax {
     /// The calls as a model of this family writes them.
     pub fn write(&self, calls: &[Call]) -> String {
@@ -197,11 +218,15 @@ impl CallSyntax {
 
     /// Whether the marker by itself shows that a call begins.
     pub(crate) fn has_unambiguous_marker(&self) -> bool {
-        self.marker.ends_with('>')
+        self.marker.ends_with(['>', ']'])
+    }
+
+    pub(crate) fn has_one_call_a_turn(&self) -> bool {
+        *self == BARE_JSON || *self == HARMONY
     }
 
     pub(super) fn texts(&self) -> Vec<&'static str> {
-        let mut texts = vec![self.marker, self.before_name, self.closing];
+        let mut texts = vec![self.marker, self.before_name, self.after_name, self.closing];
         match &self.arguments {
             Arguments::Literal(Dialect::Gemma) => texts.push(GEMMA_QUOTE),
             Arguments::Literal(_) => {}

@@ -5,11 +5,11 @@ use super::prefix_match::NoMatch::{Mismatch, Partial};
 use super::prefix_match::{
     PrefixMatch, leading_whitespace, match_exact, match_ignoring_spaces, optional,
 };
-use super::{Arguments, BARE_JSON, CallSyntax, Dialect};
+use super::{Arguments, BARE_JSON, CallSyntax, Dialect, HARMONY, harmony};
 use crate::Tool;
 
 /// No header is longer, which bounds the text that is held back.
-const LONGEST: usize = 1024;
+pub(super) const LONGEST: usize = 1024;
 
 /// Offsets count from the start of the text.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -72,7 +72,10 @@ impl CallHeader {
         };
         self.name_at = Some(at);
         let rest = &text[at..];
-        let ends_name = |after: &str| after.starts_with(&syntax.after_name[..1]);
+        let is_harmony = *syntax == HARMONY;
+        let ends_name = |after: &str| {
+            after.starts_with(&syntax.after_name[..1]) || (is_harmony && after.starts_with('<'))
+        };
         self.tool =
             tools.iter().position(|tool| rest.strip_prefix(&tool.name).is_some_and(ends_name));
         let Some(tool) = self.tool else {
@@ -80,6 +83,9 @@ impl CallHeader {
             return Err(if may_follow { Partial } else { Mismatch });
         };
         at += tools[tool].name.len();
+        if is_harmony {
+            return Ok(at + harmony::match_after_name(&text[at..])?);
+        }
         at += match_ignoring_spaces(&text[at..], syntax.after_name)?;
         if syntax.arguments != Arguments::Literal(Dialect::Python) {
             return Ok(at);

@@ -1,7 +1,7 @@
 //! A model's markers for reasoning and its tool-call format, detected from its template.
 
 use super::call_formats::{
-    ATEM, BARE_JSON, CallSyntax, GEMMA, JSON, JSON_LIST, MINICPM, PYTHON, XML,
+    ATEM, BARE_JSON, CallSyntax, GEMMA, HARMONY, JSON, JSON_LIST, MINICPM, MISTRAL, PYTHON, XML,
 };
 use crate::Tokenizer;
 use crate::tokenizer::TokenKind;
@@ -27,6 +27,10 @@ pub const CHANNEL: ReasoningMarkers =
 /// A reply is a run of messages, each addressed to the model itself, a tool or the user.
 pub const ADDRESSED: ReasoningMarkers =
     ReasoningMarkers { open: "to=self<|message|>", close: "<|eom|>" };
+/// Harmony's channel for reasoning.
+pub const ANALYSIS: ReasoningMarkers =
+    ReasoningMarkers { open: "<|channel|>analysis<|message|>", close: "<|end|>" };
+pub const MISTRAL_THINK: ReasoningMarkers = ReasoningMarkers { open: "[THINK]", close: "[/THINK]" };
 pub(crate) const ADDRESS_START: &str = "<|start|>assistant";
 pub(crate) const ADDRESS_END: &str = "<|message|>";
 
@@ -37,6 +41,8 @@ impl Syntax {
         let has = |text| template.contains(text);
         let calls = match () {
             () if has("<atem:invoke") => Some(&ATEM),
+            () if has(ANALYSIS.open) && has("functions.") => Some(&HARMONY),
+            () if has(MISTRAL.marker) && has("[ARGS]") && !has("[CALL_ID]") => Some(&MISTRAL),
             () if has(GEMMA.marker) => Some(&GEMMA),
             () if has(XML.marker) && has("<function=") && has("<parameter=") => Some(&XML),
             () if has("<function name=") && has("<param name=") => Some(&MINICPM),
@@ -48,6 +54,8 @@ impl Syntax {
         };
         let reasoning = match () {
             () if has(ADDRESSED.open) => Some(ADDRESSED),
+            () if calls == Some(&HARMONY) => Some(ANALYSIS),
+            () if has(MISTRAL_THINK.open) => Some(MISTRAL_THINK),
             () if has(CHANNEL.open) => Some(CHANNEL),
             () => (has(THINK.close) || has(THINK.open) || has_token(THINK.open)).then_some(THINK),
         };
@@ -58,11 +66,29 @@ impl Syntax {
         self.reasoning == Some(ADDRESSED)
     }
 
+    pub(crate) fn is_harmony(&self) -> bool {
+        self.reasoning == Some(ANALYSIS)
+    }
+
+    /// Whether a reply is a run of messages, each with a header.
+    pub(crate) fn has_messages(&self) -> bool {
+        self.answer_header().is_some()
+    }
+
+    /// What opens the message to the user.
+    pub(crate) fn answer_header(&self) -> Option<&'static str> {
+        match self.reasoning? {
+            ADDRESSED => Some(" to=user<|message|>"),
+            ANALYSIS => Some("<|channel|>final<|message|>"),
+            _ => None,
+        }
+    }
+
     /// Whether a token of this spelling is part of the syntax, and so must reach the parser.
     pub(crate) fn uses(&self, spelling: &str) -> bool {
         let mut texts = self.calls.texts();
         texts.extend(self.reasoning.iter().flat_map(|markers| [markers.open, markers.close]));
-        texts.extend(self.is_addressed().then_some(ADDRESS_START));
+        texts.extend(self.has_messages().then_some(ADDRESS_START));
         texts.iter().any(|text| text.contains(spelling))
     }
 

@@ -3,14 +3,17 @@
 mod call_formats;
 mod call_header;
 mod detect;
+pub(crate) mod harmony;
 mod literal_arguments;
 mod parser;
 mod prefix_match;
 mod tagged_arguments;
 
-pub use call_formats::{ATEM, BARE_JSON, CallSyntax, GEMMA, JSON, JSON_LIST, MINICPM, PYTHON, XML};
+pub use call_formats::{
+    ATEM, BARE_JSON, CallSyntax, GEMMA, HARMONY, JSON, JSON_LIST, MINICPM, MISTRAL, PYTHON, XML,
+};
 pub(crate) use call_formats::{Arguments, Dialect, GEMMA_QUOTE, Tags};
 pub(crate) use detect::{ADDRESS_END, ADDRESS_START};
-pub use detect::{ADDRESSED, CHANNEL, ReasoningMarkers, Syntax, THINK};
+pub use detect::{ADDRESSED, ANALYSIS, CHANNEL, MISTRAL_THINK, ReasoningMarkers, Syntax, THINK};
 pub use parser::Parser;
 pub(crate) use parser::Stage;

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::call_header::CallHeader;
+use super::harmony::MessageHeader;
 use super::literal_arguments::LiteralParser;
 use super::prefix_match::NoMatch::{Mismatch, Partial};
 use super::prefix_match::{leading_whitespace, match_exact, match_ignoring_spaces, optional};
@@ -153,7 +154,7 @@ impl Parser {
     /// Returns the bytes used, or `None` to wait for more.
     fn step(&mut self, text: &str, more: EndOfInput, events: &mut Vec<Event>) -> Option<usize> {
         match &mut self.state {
-            State::Start => self.start(text, more),
+            State::Start => self.start(text, more, events),
             State::Thinking { begun: false } => {
                 text.trim_ascii_start().chars().next()?;
                 self.state = State::Thinking { begun: true };
@@ -187,10 +188,16 @@ impl Parser {
         Some(used)
     }
 
-    fn start(&mut self, text: &str, more: EndOfInput) -> Option<usize> {
+    fn start(&mut self, text: &str, more: EndOfInput, events: &mut Vec<Event>) -> Option<usize> {
         let at = leading_whitespace(text);
         let rest = &text[at..];
         let mut undecided = rest.is_empty();
+        if self.syntax.is_harmony() {
+            match MessageHeader::read(text, &self.tools) {
+                Ok(header) => return self.begin_message(header, events),
+                Err(miss) => undecided |= miss == Partial,
+            }
+        }
         let mut sees = |at: usize, expected| {
             let seen = match_exact(&text[at..], expected);
             undecided |= seen == Err(Partial);
@@ -227,10 +234,31 @@ impl Parser {
         Some(if self.part > 0 { indent } else { 0 })
     }
 
+    /// A header that never ends is dropped.
+    fn begin_message(&mut self, header: MessageHeader, events: &mut Vec<Event>) -> Option<usize> {
+        match header {
+            MessageHeader::Call { at, header } if header.end.is_some() => {
+                self.begin_call(header, at, events)
+            }
+            MessageHeader::Call { at, header } => {
+                self.call_stage = self.stage_of(header, at, true, false);
+                None
+            }
+            MessageHeader::Prose { at, is_reasoning } => {
+                let begun = false;
+                self.has_reasoned |= is_reasoning;
+                self.state =
+                    if is_reasoning { State::Thinking { begun } } else { State::Answer { begun } };
+                Some(at)
+            }
+            MessageHeader::Unfinished => None,
+        }
+    }
+
     /// Sends reasoning or text, up to what ends it.
     fn prose(&mut self, text: &str, more: EndOfInput, events: &mut Vec<Event>) -> Option<usize> {
         let thinking = self.is_thinking();
-        let reasoning = self.syntax.reasoning.filter(|_| thinking || self.syntax.is_addressed());
+        let reasoning = self.syntax.reasoning.filter(|_| thinking || self.syntax.has_messages());
         let calls = self.syntax.calls;
         let mut held = text.len();
         for (at, _) in text.match_indices(|c| c == '<' || calls.marker.starts_with(c)) {
@@ -247,7 +275,9 @@ impl Parser {
             }
             let leads = matches!(self.state, State::Answer { begun: false })
                 && at == leading_whitespace(text);
-            if self.tools.is_empty() || (self.calls_lead && !thinking && !leads) {
+            // Harmony's calls begin only in a message's header.
+            let has_no_calls = self.tools.is_empty() || self.syntax.is_harmony();
+            if has_no_calls || (self.calls_lead && !thinking && !leads) {
                 continue;
             }
             let Some(header) = CallHeader::of_block(&text[at..], calls, &self.tools) else {

@@ -14,11 +14,13 @@ pub(super) struct Capabilities {
     pub later_system: bool,
     /// Two messages in a row of one role.
     pub repeats: bool,
+    /// A user's message right after a tool's result.
+    pub user_after_result: bool,
     pub tools: bool,
     pub calls: bool,
     pub parallel_calls: bool,
     pub results: bool,
-    /// The text of a turn that calls, and before the results.
+    /// The text of a turn that reasons and calls, and before the results.
     pub preamble: bool,
     /// Reasoning from before the user's last message.
     pub old_reasoning: bool,
@@ -53,6 +55,8 @@ impl Capabilities {
         let result =
             json!({"role": "tool", "content": "probe_result", "tool_call_id": "probe0001"});
         let native = !syntax.generic;
+        let call = Call::from_json("probe0001".into(), "probe_a".into(), "");
+        let reasoned_call = assistant_message("probe_thought", "probe_text", &[call]);
         let with_image = |mut message: Value| {
             message["content"] = parts(["probe_before", "probe_after"]);
             message
@@ -79,8 +83,17 @@ impl Capabilities {
                 &["probe_a", "probe_b"],
             ),
             preamble: shows(
-                &[user(), calling(&["probe_a"]), result.clone()],
+                &[user(), reasoned_call, result.clone()],
                 &["probe_text", "probe_result"],
+            ),
+            user_after_result: shows(
+                &[
+                    user(),
+                    calling(&["probe_a"]),
+                    result.clone(),
+                    text_message("user", "probe_again"),
+                ],
+                &["probe_again"],
             ),
             old_reasoning: shows(
                 &[user(), assistant_message("probe_thought", "probe_text", &[]), user()],

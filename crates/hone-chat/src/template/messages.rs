@@ -33,6 +33,29 @@ impl MessageList {
     }
 }
 
+/// For a template that wants the user and the assistant's texts to alternate whatever calls and
+/// results lie between, and no text to be empty.
+pub(super) fn alternating(messages: Vec<Value>) -> Vec<Value> {
+    const FILLER: &str = "Understood.";
+    let (mut filled, mut users_turn) = (Vec::new(), true);
+    for mut message in messages {
+        let is_text = message["role"] == "assistant" && message.get("tool_calls").is_none();
+        if is_text && message["content"] == "" {
+            message["content"] = FILLER.into();
+        }
+        if is_text || message["role"] == "user" {
+            match (is_text, users_turn) {
+                (true, true) => filled.push(text_message("user", "")),
+                (false, false) => filled.push(text_message("assistant", FILLER)),
+                _ => {}
+            }
+            users_turn = is_text;
+        }
+        filled.push(message);
+    }
+    filled
+}
+
 fn extend(message: &mut Value, text: &str) {
     if let Value::String(content) = &mut message["content"] {
         append(content, text);

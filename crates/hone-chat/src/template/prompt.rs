@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::capabilities::Capabilities;
 use super::image_marks::ImageMarks;
-use super::messages::{MessageList, append, assistant_message, text_message};
+use super::messages::{MessageList, alternating, append, assistant_message, text_message};
 use super::tool_result_order::order_results;
 use super::{Template, TokenEscaper, json_text};
 use crate::syntax::Syntax;
@@ -36,7 +36,9 @@ impl PromptRenderer {
             Capabilities::probe(&template, syntax, images.as_ref().map(ImageLayout::placeholder));
         let mut this = Self { template, syntax, supports, images, efforts: Vec::new() };
         let mut prompts = Vec::new();
-        for effort in [Effort::Low, Effort::Medium, Effort::High, Effort::XHigh] {
+        // gpt-oss's template passes on any word, though the model knows three.
+        let highest = (!syntax.is_harmony()).then_some(Effort::XHigh);
+        for effort in [Effort::Low, Effort::Medium, Effort::High].into_iter().chain(highest) {
             let mut variables = hello.clone();
             set_effort(&mut variables, effort);
             if let Ok(prompt) = this.template.render(&variables) {
@@ -179,6 +181,7 @@ impl PromptRenderer {
                         continue;
                     }
                     // Gemma 4 would put the text behind the results, and end the turn there.
+                    // gpt-oss has one place for both.
                     if !supports.preamble {
                         append(&mut reasoning, &take(&mut text));
                     }
@@ -197,7 +200,8 @@ impl PromptRenderer {
                 }
             }
         }
-        out.messages
+        let is_strict = supports.results && !supports.user_after_result;
+        if is_strict { alternating(out.messages) } else { out.messages }
     }
 }
 

@@ -13,6 +13,16 @@ pub const WORDS: [&str; 16] = [
     "{}", "ed",
 ];
 
+pub const HARMONY_CONTROLS: [&str; 7] = [
+    "<|start|>",
+    "<|channel|>",
+    "<|constrain|>",
+    "<|message|>",
+    "<|end|>",
+    "<|call|>",
+    "<|return|>",
+];
+
 pub struct Family {
     pub calls: &'static CallSyntax,
     pub chat: Arc<Chat>,
@@ -25,10 +35,15 @@ fn family(calls: &'static CallSyntax, signs: &str, markers: &[&str]) -> Family {
     let template = format!("{{# {signs} #}}{CHATML}");
     let chat = Arc::new(scripted::chat(&template, &controls, &WORDS, &Settings::default()));
     assert_eq!(chat.syntax().calls, calls);
-    Family { calls, chat, lead: if *calls == syntax::ATEM { " to=edit<|message|>" } else { "" } }
+    let lead = match () {
+        () if *calls == syntax::ATEM => " to=edit<|message|>",
+        () if *calls == syntax::HARMONY => "<|channel|>commentary ",
+        () => "",
+    };
+    Family { calls, chat, lead }
 }
 
-pub static FAMILIES: LazyLock<[Family; 9]> = LazyLock::new(|| {
+pub static FAMILIES: LazyLock<[Family; 11]> = LazyLock::new(|| {
     let tags = ["<think>", "</think>", "<tool_call>", "</tool_call>"];
     let gemma = ["<|tool_call>", "<tool_call|>", "<|\"|>", "<|channel>", "<channel|>"];
     [
@@ -53,6 +68,12 @@ pub static FAMILIES: LazyLock<[Family; 9]> = LazyLock::new(|| {
             "<atem:invoke to=self<|message|>",
             &["<|start|>", "<|message|>", "<|eom|>"],
         ),
+        family(
+            &syntax::MISTRAL,
+            "[TOOL_CALLS] [ARGS] [THINK]",
+            &["[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]"],
+        ),
+        family(&syntax::HARMONY, "<|channel|>analysis<|message|> functions.", &HARMONY_CONTROLS),
     ]
 });
 

@@ -3,6 +3,7 @@
 mod calls;
 mod families;
 mod grammars;
+mod harmony;
 mod images;
 mod model_files;
 mod prompts;

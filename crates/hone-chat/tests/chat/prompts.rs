@@ -47,6 +47,33 @@ fn leading_system_messages_merge_and_later_ones_stay() {
 }
 
 #[test]
+fn a_template_that_counts_turns_gets_them_in_turn() {
+    // As Mistral's, it passes over calls and results, and refuses an empty text.
+    let chat = with_template(
+        "{# [TOOL_CALLS] [ARGS] #}{% set seen = namespace(count=0) %}{% for it in messages %}
+        {%- if it.role != 'tool' and not it.tool_calls %}
+            {%- if it.role != ['user', 'assistant'][seen.count % 2]
+                or it.role == 'assistant' and not it.content %}{{ raise_exception('no') }}{% endif %}
+            {%- set seen.count = seen.count + 1 %}
+        {%- endif %}{{ it.role[0] }}:{{ it.content }}
+        {%- for call in it.tool_calls or [] %}{{ call.function.name }}{% endfor %};{% endfor %}",
+    );
+    let (user, call) = (|text: &str| Message::User(text.into()), || assistant("", "", &["{}"]));
+    let said = |text| assistant("", text, &[]);
+    for (messages, expected) in [
+        (vec![user("1"), call(), result("2"), said("3"), user("4")], "u:1;a:edit;t:2;a:3;u:4;"),
+        (vec![user("1"), call(), result("2"), user("3")], "u:1;a:edit;t:2;a:Understood.;u:3;"),
+        (vec![user("1"), said(""), user("2")], "u:1;a:Understood.;u:2;"),
+        (
+            vec![user("1"), said("2"), call(), result("3"), said("4"), user("5")],
+            "u:1;a:2;a:edit;t:3;u:;a:4;u:5;",
+        ),
+    ] {
+        assert_eq!(prompt(&chat, talk(messages)), expected);
+    }
+}
+
+#[test]
 fn a_late_system_message_leaves_the_prompt_before_it_alone() {
     let mut messages = vec![Message::User("go".into())];
     let mut earlier = Vec::new();

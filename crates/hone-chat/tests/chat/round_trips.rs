@@ -1,7 +1,7 @@
 //! Seeded properties of every family's syntax.
 
 use fastrand::Rng;
-use hone_chat::syntax::{ATEM, BARE_JSON};
+use hone_chat::syntax::{BARE_JSON, HARMONY};
 use hone_chat::{Call, Finish};
 use serde_json::{Map, Value, json};
 
@@ -81,7 +81,7 @@ fn object(random: &mut Rng, depth: usize) -> (Value, Value) {
 }
 
 fn check(family: &Family, random: &mut Rng, with_grammar: bool) {
-    let count = if *family.calls == BARE_JSON { 1 } else { random.usize(1..3) };
+    let count = if [&BARE_JSON, &HARMONY].contains(&family.calls) { 1 } else { random.usize(1..3) };
     let (mut tools, mut calls, mut expected) = (Vec::new(), Vec::new(), Vec::new());
     for name in &["edit", "edit_all"][..count] {
         let (arguments, schema) = object(random, 0);
@@ -92,7 +92,7 @@ fn check(family: &Family, random: &mut Rng, with_grammar: bool) {
     let thought = family.chat.syntax().reasoning.filter(|_| random.bool());
     let mut script =
         thought.map_or(String::new(), |it| format!("{}\nI see.\n{}", it.open, it.close));
-    let said = if *family.calls == ATEM || random.bool() { "" } else { "On it." };
+    let said = if !family.lead.is_empty() || random.bool() { "" } else { "On it." };
     script += &format!("{}{said}\n{}", family.lead, family.calls.write(&calls));
 
     let reply = match with_grammar {

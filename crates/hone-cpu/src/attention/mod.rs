@@ -239,7 +239,7 @@ impl Layer<'_> {
         for (index, query) in part.queries.clone().enumerate() {
             let (row, head) = self.locate(part, query);
             self.prepare(s, QUERY, source, [row, head * self.attention.query_stride()], floats);
-            scale(floats, self.attention.scale * LOG2_E);
+            scale(floats, self.attention.scale_at(part.span.position + query / group) * LOG2_E);
             layout.prepare_query(s, floats, &mut queries[index * words..][..words]);
             Accumulator::start(&mut partials[index * stride..][..stride]);
         }

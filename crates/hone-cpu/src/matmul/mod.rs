@@ -18,7 +18,7 @@ pub use self::panel::{Panel, pack};
 use crate::memory::{Rows, Scratch};
 use crate::op_context::OpContext;
 use crate::setting::Setting;
-use crate::simd::math::{activate, scale, vectors_mut};
+use crate::simd::math::{activate, apply_gate, scale, vectors_mut};
 use crate::simd::{Floats, LANES, Simd, at_level};
 use crate::weights::Matrix;
 
@@ -201,10 +201,10 @@ impl MatmulKernel {
             let target = |row| unsafe { hidden.part(row, panel * LANES, LANES) };
             at_level!(setting.level, |s| {
                 for (index, (row, gate)) in batch.inputs.clone().zip(gates).enumerate() {
-                    let mut result = activate(s, ffn.activation, s.load(gate));
-                    if let Some(up) = ups.get(index) {
-                        result = s.mul(result, s.load(up));
-                    }
+                    let result = match ups.get(index) {
+                        Some(up) => apply_gate(s, ffn.activation, s.load(gate), s.load(up)),
+                        None => activate(s, ffn.activation, s.load(gate)),
+                    };
                     s.store(result, &mut vectors_mut(target(row))[0]);
                 }
             });

@@ -68,7 +68,27 @@ pub fn activate<S: Simd>(s: S, activation: Activation, x: S::F) -> S::F {
         }
         Activation::ReluSquared => s.mul(s.max(s.splat(0.0), x), x),
         Activation::Sigmoid => gated(s, s.splat(1.0), x),
+        Activation::ClampedSwiglu => {
+            let x = at_most(s, Activation::SWIGLU_LIMIT, x);
+            gated(s, x, s.mul(x, s.splat(Activation::SWIGLU_SLOPE)))
+        }
     }
+}
+
+/// `x` through the activation of its `gate`.
+#[inline(always)]
+pub fn apply_gate<S: Simd>(s: S, activation: Activation, gate: S::F, mut x: S::F) -> S::F {
+    if activation == Activation::ClampedSwiglu {
+        let limit = Activation::SWIGLU_LIMIT;
+        x = s.add(at_most(s, limit, s.max(s.splat(-limit), x)), s.splat(1.0));
+    }
+    s.mul(x, activate(s, activation, gate))
+}
+
+#[inline(always)]
+fn at_most<S: Simd>(s: S, limit: f32, x: S::F) -> S::F {
+    let zero = s.splat(0.0);
+    s.sub(zero, s.max(s.splat(-limit), s.sub(zero, x)))
 }
 
 #[inline(always)]

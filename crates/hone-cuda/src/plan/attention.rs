@@ -44,7 +44,11 @@ impl Planner<'_> {
             let launch = launch
                 .wide([weights.frequencies(&layer.rope), scratch.query_codes, scratch.query_scales])
                 .wide([self.cache_offset(layer, cache)])
-                .floats([layer.scale])
+                .floats([
+                    layer.scale,
+                    layer.scale_growth.map_or(0.0, |it| it.rate),
+                    layer.rope.gain,
+                ])
                 .ints([heads, kv_heads, layer.rope.frequencies.len()]);
             self.push(launch.ints([usize::from(layer.rope.pairing == Pairing::Adjacent)]));
         }
@@ -133,6 +137,8 @@ impl Planner<'_> {
             .with("WARPS_PER_HEAD", self.warps_per_head(layer));
         let kernel = kernel.with("AXES", u8::from(layer.rope.axes.iter().any(|&axis| axis > 0)));
         let kernel = kernel.with("SINKS", u8::from(layer.sinks.is_some())).with("SIZE", size);
+        let kernel = kernel.with("ROPE_GAIN", u8::from(layer.rope.gain != 1.0));
+        let kernel = kernel.with("GROWTH_PERIOD", layer.scale_growth.map_or(0, |it| it.period));
         kernel.with("BIASED", u8::from(layer.biases.iter().any(Option::is_some)))
     }
 }

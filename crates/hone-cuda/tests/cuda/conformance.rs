@@ -39,6 +39,7 @@ cases! {
     embeddings projections ffns experts large_activations attention long_attention delta_net
     norms_and_gates sliding_attention mamba short_convolutions entries
     masks sinks value_sizes rope_positions embedded_rows biases routing
+    scaled_attention clamped_swiglu
     text_encoders pooling image_encoders encoder_extremes
     batching drafts snapshots pages pipelining failures sampling
 }
@@ -57,4 +58,4 @@ macro_rules! again {
 }
 
 again!(on_a_geforce, GeForce: projections ffns experts large_activations biases attention long_attention masks value_sizes);
-again!(in_halves, Halves: projections ffns experts large_activations biases);
+again!(in_halves, Halves: projections ffns experts large_activations biases clamped_swiglu);

@@ -1,7 +1,7 @@
 //! The shapes that kernels rely on.
 
 use super::{Builder, VECTOR, encoder};
-use crate::{Attention, Ffn, Op, Recurrent, Router, TAPS, Value, Weight};
+use crate::{Activation, Attention, Ffn, Op, Recurrent, Router, TAPS, Value, Weight};
 
 /// Kernels read matrices in runs of this many columns.
 pub(super) const COLUMN_MULTIPLE: usize = 32;
@@ -48,6 +48,7 @@ impl Builder {
     }
 
     pub(super) fn expect_ffn(&mut self, ffn: Ffn, [from, to]: [usize; 2], count: usize) {
+        assert!(ffn.gate.is_some() || ffn.activation != Activation::ClampedSwiglu, "no gate");
         let hidden = self.weights[ffn.down.0].columns();
         for inward in ffn.gate.into_iter().chain([ffn.up]) {
             self.expect_matrix(inward, &[from, hidden, count]);

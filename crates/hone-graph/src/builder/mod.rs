@@ -158,7 +158,7 @@ impl Builder {
         gate: Value,
         activation: Activation,
     ) -> Value {
-        assert!(part < parts);
+        assert!(part < parts && activation != Activation::ClampedSwiglu);
         let output = self.value(input.width / parts);
         self.expect_run(input.width, output.width);
         if let Some(head_size) = output.width.checked_div(gate.width) {

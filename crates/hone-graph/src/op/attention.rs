@@ -14,6 +14,7 @@ pub struct Attention {
     pub value_size: usize,
     /// Multiplies the scores.
     pub scale: f32,
+    pub scale_growth: Option<ScaleGrowth>,
     /// What is first added to the queries, the keys and the values.
     pub biases: [Option<Weight>; 3],
     /// What each of their heads then passes, before queries and keys are rotated.
@@ -27,6 +28,13 @@ pub struct Attention {
     pub window: Option<usize>,
     /// For each query head, a score that takes its share of the softmax and has no value.
     pub sinks: Option<Weight>,
+}
+
+/// Sharpens late rows' attention: scores are times `1 + rate · ln(1 + ⌊position / period⌋)`.
+#[derive(Clone, Copy, Debug)]
+pub struct ScaleGrowth {
+    pub rate: f32,
+    pub period: usize,
 }
 
 /// Which later tokens a row sees. They are always of its own span. Kernels know these numbers.
@@ -48,6 +56,7 @@ impl Attention {
             head_size,
             value_size: head_size,
             scale: (head_size as f32).sqrt().recip(),
+            scale_growth: None,
             biases: [None; 3],
             norms: [None; 3],
             rope,
@@ -61,6 +70,14 @@ impl Attention {
     pub(super) fn vectors(&self) -> Vec<Weight> {
         let norms = self.norms.into_iter().flatten().map(|norm| norm.weight);
         norms.chain(self.biases.into_iter().flatten()).chain(self.sinks).collect()
+    }
+
+    /// What multiplies the scores of the row at `position`.
+    #[inline(always)]
+    pub fn scale_at(&self, position: usize) -> f32 {
+        self.scale_growth.map_or(self.scale, |ScaleGrowth { rate, period }| {
+            self.scale * (1.0 + rate * ((position / period) as f32).ln_1p())
+        })
     }
 
     /// The distance between query heads in the `query` value.
@@ -110,6 +127,8 @@ pub struct Rope {
     /// For each pair, which of a row's three positions turns it: time, row or column in M-RoPE.
     pub axes: Vec<usize>,
     pub pairing: Pairing,
+    /// Multiplies the rotated elements, as YaRN does.
+    pub gain: f32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,13 +142,15 @@ pub enum Pairing {
 impl Rope {
     /// Along the first axis.
     pub fn new(frequencies: Vec<f32>, pairing: Pairing) -> Self {
-        Self { axes: vec![0; frequencies.len()], frequencies, pairing }
+        Self { axes: vec![0; frequencies.len()], frequencies, pairing, gain: 1.0 }
     }
 
-    /// The sine and cosine of each pair's angle. The angle is an f32 product, as in training.
+    /// The sine and cosine of each pair's angle, times the gain. The angle is an f32 product, as in
+    /// training.
     pub fn sin_cos(&self, position: [u32; 3]) -> impl Iterator<Item = (f32, f32)> {
         let pairs = self.frequencies.iter().zip(&self.axes);
-        pairs.map(move |(frequency, &axis)| (position[axis] as f32 * frequency).sin_cos())
+        let turns = pairs.map(move |(frequency, &axis)| position[axis] as f32 * frequency);
+        turns.map(f32::sin_cos).map(|(sin, cos)| (self.gain * sin, self.gain * cos))
     }
 
     /// Rotates `head` by `sin_cos`.

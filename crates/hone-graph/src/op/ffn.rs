@@ -11,6 +11,14 @@ pub enum Activation {
     GeluErf,
     ReluSquared,
     Sigmoid,
+    /// Only for an FFN with a gate: `x · sigmoid(1.702 x)` of an `x` of at most 7. What it gates
+    /// is clamped to ±7, and gains one.
+    ClampedSwiglu,
+}
+
+impl Activation {
+    pub const SWIGLU_SLOPE: f32 = 1.702;
+    pub const SWIGLU_LIMIT: f32 = 7.0;
 }
 
 /// `down · (activation(gate · x) * (up · x))`, or without a gate `down · activation(up · x)`.

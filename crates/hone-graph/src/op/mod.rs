@@ -7,7 +7,7 @@ mod lm_head;
 mod norm;
 mod recurrent;
 
-pub use self::attention::{Attention, Mask, Pairing, Rope};
+pub use self::attention::{Attention, Mask, Pairing, Rope, ScaleGrowth};
 pub use self::encoder::{LayerNorm, Pooling};
 pub use self::ffn::{Activation, Experts, Ffn, Router, Routes, Scoring};
 pub use self::lm_head::LmHead;

@@ -61,7 +61,8 @@ impl Reference {
                             self.prepared(attention, QUERY, &queries[row], head, rotary);
                         (self.round)(&mut query);
                         let sink = sinks.as_ref().map(|sinks| sinks[head]);
-                        let mut mixed = rotated(format, mix(&query, seen, attention.scale, sink));
+                        let scale = attention.scale_at(position);
+                        let mut mixed = rotated(format, mix(&query, seen, scale, sink));
                         let stride = attention.query_stride();
                         let gate = &queries[row][head * stride..][size..stride];
                         mixed.iter_mut().zip(gate).for_each(|(x, &gate)| *x *= sigmoid(gate));

@@ -31,7 +31,18 @@ pub fn activate(activation: Activation, x: f32) -> f32 {
         // Not `max`, which would swallow a NaN.
         Activation::ReluSquared => x * x * f32::from(x > 0.0),
         Activation::Sigmoid => sigmoid(x),
+        Activation::ClampedSwiglu => {
+            let x = x.clamp(f32::MIN, Activation::SWIGLU_LIMIT);
+            x * sigmoid(Activation::SWIGLU_SLOPE * x)
+        }
     }
+}
+
+/// `x` through the activation of its `gate`.
+fn apply_gate(activation: Activation, gate: f32, x: f32) -> f32 {
+    let limit = Activation::SWIGLU_LIMIT;
+    let x = if activation == Activation::ClampedSwiglu { x.clamp(-limit, limit) + 1.0 } else { x };
+    x * activate(activation, gate)
 }
 
 /// By the series `x + x³/3 + x⁵/(3·5) + …`, whose terms never cancel.
@@ -174,7 +185,7 @@ pub(super) fn ffn(
     let mut gates = gates.iter().flatten().flatten();
     for x in hidden.iter_mut().flatten() {
         *x = match gates.next() {
-            Some(&gate) => *x * activate(ffn.activation, gate),
+            Some(&gate) => apply_gate(ffn.activation, gate, *x),
             None => activate(ffn.activation, *x),
         };
     }

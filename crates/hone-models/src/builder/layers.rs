@@ -1,8 +1,8 @@
 //! The parts of a model that several families have.
 
 use hone_graph::{
-    Activation, Attention, Experts, Ffn, Graph, LmHead, Norm, Pairing, Rope, Router, Scoring,
-    Value, Weight,
+    Activation, Attention, Experts, Ffn, Graph, LmHead, Norm, Pairing, Router, Scoring, Value,
+    Weight,
 };
 
 use super::{MAX_HEAD_SIZE, MAX_HEADS, MAX_LAYERS, ModelBuilder};
@@ -19,17 +19,26 @@ impl ModelBuilder<'_> {
     /// Plain causal attention with the layer's heads and rotation.
     pub fn attention(&mut self, pairing: Pairing) -> Result<Attention, Reason> {
         let heads = self.heads("attention.key_length")?;
-        Ok(Attention::new(heads, Rope::new(self.frequencies(heads[2], None)?, pairing)))
+        Ok(Attention::new(heads, self.rope(heads[2], pairing, None)?))
     }
 
-    /// The same, but over a window if this layer slides. Unless the file says otherwise, all but
-    /// the last of each `period` do, and rotate with `base`.
+    /// The same, but over a window if this layer slides. It then rotates with `base`, unless the
+    /// file says otherwise.
     pub fn mixed_attention(
         &mut self,
         pairing: Pairing,
         period: usize,
         base: f64,
     ) -> Result<Attention, Reason> {
+        let Some(window) = self.sliding_window(period)? else { return self.attention(pairing) };
+        let size = ["attention.key_length_swa", "attention.key_length"];
+        let heads = self.heads(size[usize::from(!self.keys.has(size[0]))])?;
+        let rope = self.rope(heads[2], pairing, Some(base))?;
+        Ok(Attention { window: Some(window), ..Attention::new(heads, rope) })
+    }
+
+    /// If this layer slides. Unless the file says otherwise, all but the last of each `period` do.
+    pub fn sliding_window(&self, period: usize) -> Result<Option<usize>, Reason> {
         let (keys, layer, key) =
             (self.keys, self.layer.unwrap_or(0), "attention.sliding_window_pattern");
         let slides = match keys.is_list(key) {
@@ -38,13 +47,7 @@ impl ModelBuilder<'_> {
                 .is_multiple_of(keys.optional_count(key, 1..=MAX_LAYERS)?.unwrap_or(period)),
         };
         let window = keys.optional_count("attention.sliding_window", 0..=MAX_WINDOW)?;
-        if !slides || window.unwrap_or(0) == 0 {
-            return self.attention(pairing);
-        }
-        let size = ["attention.key_length_swa", "attention.key_length"];
-        let heads = self.heads(size[usize::from(!keys.has(size[0]))])?;
-        let rope = Rope::new(self.frequencies(heads[2], Some(base))?, pairing);
-        Ok(Attention { window, ..Attention::new(heads, rope) })
+        Ok(window.filter(|&window| slides && window > 0))
     }
 
     fn heads(&self, size_key: &str) -> Result<[usize; 3], Reason> {

@@ -4,6 +4,7 @@ mod encoder;
 mod layers;
 mod mtp;
 mod rope;
+mod yarn;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::{Deref, DerefMut, Range};
@@ -12,6 +13,7 @@ use hone_graph::{Builder, Graph, GraphError, Norm, Weight};
 use hone_weights::Tensor;
 
 pub use self::rope::{ROPE_PATTERN, plain_frequencies};
+pub use self::yarn::{ORIGINAL_WINDOW, YARN_TRUNCATES};
 use crate::Reason;
 use crate::keys::Keys;
 
@@ -127,6 +129,31 @@ impl<'a> ModelBuilder<'a> {
             start = rows.end;
             let part = whole.part(&format!("{} {rows:?}", whole.name()), rows);
             self.builder.weight(part.as_ref().unwrap_or(&whole))
+        })
+    }
+
+    /// The same for a matrix whose rows repeat these proportions in each of `groups`. A part has
+    /// its first share of every group, then its second, and so on.
+    pub fn ungroup<const N: usize>(
+        &mut self,
+        name: &str,
+        groups: usize,
+        parts: [&[usize]; N],
+    ) -> [Weight; N] {
+        let (whole, total) = (self.matrix(name), parts.concat().iter().sum::<usize>());
+        let (unit, mut start) = (whole.rows() / (groups * total), 0);
+        if unit * groups * total != whole.rows() {
+            self.problems.push(format!("tensor {} does not divide as {parts:?}", whole.name()));
+        }
+        parts.map(|shares| {
+            let (name, mut rows) = (format!("{} from {start}", whole.name()), Vec::new());
+            for share in shares {
+                let firsts = (0..groups).map(|group| (group * total + start) * unit);
+                rows.extend(firsts.flat_map(|first| first..first + share * unit));
+                start += share;
+            }
+            let part = if rows.is_empty() { whole.clone() } else { whole.gathered(&name, rows) };
+            self.builder.weight(&part)
         })
     }
 

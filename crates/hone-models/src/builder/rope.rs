@@ -1,8 +1,9 @@
 //! A layer's rotation, from the model's keys.
 
-use hone_graph::GraphError;
+use hone_graph::{GraphError, Pairing, Rope};
 
 use super::ModelBuilder;
+use super::yarn::Yarn;
 use crate::Reason;
 
 /// For each layer, whether it rotates.
@@ -10,14 +11,15 @@ pub const ROPE_PATTERN: &str = "attention.rope_pattern";
 
 impl ModelBuilder<'_> {
     /// Sliding layers have a base of their own, `sliding_base` unless the file says, and no scaling.
-    pub(super) fn frequencies(
+    pub(super) fn rope(
         &mut self,
         head_size: usize,
+        pairing: Pairing,
         sliding_base: Option<f64>,
-    ) -> Result<Vec<f32>, Reason> {
+    ) -> Result<Rope, Reason> {
         let keys = self.keys;
         if keys.layer_count(ROPE_PATTERN, self.layer.unwrap_or(0), 0..=1)? == Some(0) {
-            return Ok(Vec::new());
+            return Ok(Rope::new(Vec::new(), pairing));
         }
         let rotated = match sliding_base {
             Some(_) => "rope.dimension_count_swa",
@@ -26,13 +28,20 @@ impl ModelBuilder<'_> {
         let pairs = keys.optional_count(rotated, 2..=head_size)?.unwrap_or(head_size) / 2;
         if let Some(base) = sliding_base {
             let base = self.base(["rope.freq_base_swa", "rope.local.freq_base"])?.unwrap_or(base);
-            return Ok(plain_frequencies(base, pairs).map(|it| it as f32).collect());
+            return Ok(Rope::new(
+                plain_frequencies(base, pairs).map(|it| it as f32).collect(),
+                pairing,
+            ));
         }
         let factor = |key| keys.optional_number(key, 0.0..=1e6);
         let stretch = match keys.string("rope.scaling.type") {
             Some("none") => None,
             None | Some("linear") => {
                 factor("rope.scaling.factor")?.or(factor("rope.scale_linear")?)
+            }
+            Some("yarn") => {
+                let Yarn { frequencies, gain } = Yarn::read(keys, self.rope_base()?, pairs)?;
+                return Ok(Rope { gain, ..Rope::new(frequencies, pairing) });
             }
             Some(other) => return Err(Reason::Unsupported(format!("{other} RoPE scaling"))),
         };
@@ -46,7 +55,8 @@ impl ModelBuilder<'_> {
             return Err(GraphError { problems: vec![problem] }.into());
         };
         let plain = plain_frequencies(self.rope_base()?, pairs);
-        Ok(plain.zip(divisors).map(|(it, divisor)| (it / stretch) as f32 / divisor).collect())
+        let scaled = plain.zip(divisors).map(|(it, divisor)| (it / stretch) as f32 / divisor);
+        Ok(Rope::new(scaled.collect(), pairing))
     }
 
     pub fn rope_base(&self) -> Result<f64, Reason> {

@@ -3,22 +3,26 @@
 pub mod bert;
 mod gemma3;
 mod gemma4;
+mod gpt_oss;
 mod lfm;
 mod llama;
+mod mistral3;
 mod muse_glimmer;
 mod nemotron_h;
 pub mod qwen;
 mod qwen35;
+mod qwen3next;
 mod smollm3;
 
 use crate::family::{EncoderFamily, Family};
 
-pub const FAMILIES: [&Family; 15] = [
+pub const FAMILIES: [&Family; 18] = [
     &llama::LLAMA,
     &smollm3::SMOLLM3,
     &qwen::QWEN2,
     &qwen::QWEN3,
     &qwen::QWEN3_MOE,
+    &qwen3next::QWEN3_NEXT,
     &qwen35::QWEN35,
     &qwen35::QWEN35_MOE,
     &gemma3::GEMMA3,
@@ -29,6 +33,8 @@ pub const FAMILIES: [&Family; 15] = [
     &nemotron_h::NEMOTRON_H,
     &nemotron_h::NEMOTRON_H_MOE,
     &muse_glimmer::MUSE_GLIMMER,
+    &gpt_oss::GPT_OSS,
+    &mistral3::MISTRAL3,
 ];
 
 pub const ENCODER_FAMILIES: [&EncoderFamily; 3] =

@@ -2,10 +2,12 @@
 //! experts, and in some files an MTP block.
 
 use hone_graph::{
-    Activation, Attention, CacheFormat, DeltaNet, Graph, Pairing, Recurrent, Router, Scoring, Value,
+    Activation, Attention, CacheFormat, DeltaNet, Graph, Pairing, Recurrent, Router, Scoring,
+    Value, Weight,
 };
 use hone_weights::Value::Integers;
 
+use super::qwen3next::{self, QWEN3_NEXT};
 use crate::Reason;
 use crate::builder::{MAX_HEAD_SIZE, MAX_HEADS, ModelBuilder};
 use crate::family::Family;
@@ -18,7 +20,7 @@ pub const QWEN35_MOE: Family = family("qwen35moe", &["qwen3_5_moe", "qwen3_5_moe
 const ROPE_SECTIONS: &str = "rope.dimension_sections";
 const USUAL_SECTIONS: [usize; 3] = [11, 11, 10];
 
-const fn family(name: &'static str, types: &'static [&str]) -> Family {
+pub const fn family(name: &'static str, types: &'static [&str]) -> Family {
     let transformers = TransformersMapping {
         types,
         defaults: r#"{"partial_rotary_factor": 0.25}"#,
@@ -59,7 +61,8 @@ fn add_block(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
 fn attention(g: &mut ModelBuilder) -> Result<Attention, Reason> {
     let mut attention = Attention { gated: true, ..g.attention(Pairing::Halves)? };
     // M-RoPE: pairs turn by time, row and column in turn, until a section is used up.
-    for (pair, axis) in attention.rope.axes.iter_mut().enumerate() {
+    let has_images = g.keys.architecture != QWEN3_NEXT.name;
+    for (pair, axis) in attention.rope.axes.iter_mut().enumerate().filter(|_| has_images) {
         let section = g.keys.layer_count(ROPE_SECTIONS, pair % 3, 0..=MAX_HEAD_SIZE)?;
         *axis = if pair / 3 < section.unwrap_or(USUAL_SECTIONS[pair % 3]) { pair % 3 } else { 0 };
     }
@@ -67,18 +70,29 @@ fn attention(g: &mut ModelBuilder) -> Result<Attention, Reason> {
 }
 
 fn add_delta_net(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
+    let is_next = g.keys.architecture == QWEN3_NEXT.name;
     // The keys are Mamba's, and their names mislead.
     let net = DeltaNet {
         key_heads: g.keys.count("ssm.group_count", 1..=MAX_HEADS)?,
         value_heads: g.keys.count("ssm.time_step_rank", 1..=MAX_HEADS)?,
         head_size: g.keys.count("ssm.state_size", 1..=MAX_HEAD_SIZE)?,
-        // Conversion to GGUF reorders the value heads.
-        tiled_heads: !g.is_folder,
+        // Conversion to GGUF reorders the value heads, but not Qwen3-Next's.
+        tiled_heads: !g.is_folder && !is_next,
         convolution: g.weight("ssm_conv1d"),
         decay: g.tensor("ssm_a"),
         alpha_bias: g.tensor("ssm_dt.bias"),
         norm: g.norm("ssm_norm"),
     };
+    let matrices =
+        if is_next { qwen3next::delta_net_inputs(g, &net) } else { delta_net_inputs(g, &net) };
+    let norm = g.norm("attn_norm");
+    let inputs = g.project(x, norm, matrices);
+    let mixed = g.recurrent(&inputs, Recurrent::DeltaNet(net));
+    g.add_output(x, mixed, "ssm_out", None);
+    Ok(())
+}
+
+fn delta_net_inputs(g: &mut ModelBuilder, net: &DeltaNet) -> [Weight; 4] {
     let [qkv, gate] = match g.has("attn_qkv_gate.") {
         true => g.split("attn_qkv_gate", [2 * net.key_heads + net.value_heads, net.value_heads]),
         false => g.weights(["attn_qkv", "attn_gate"]),
@@ -87,11 +101,7 @@ fn add_delta_net(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
         true => g.split("ssm_beta_alpha", [1, 1]),
         false => g.weights(["ssm_beta", "ssm_alpha"]),
     };
-    let norm = g.norm("attn_norm");
-    let inputs = g.project(x, norm, [qkv, gate, alpha, beta]);
-    let mixed = g.recurrent(&inputs, Recurrent::DeltaNet(net));
-    g.add_output(x, mixed, "ssm_out", None);
-    Ok(())
+    [qkv, gate, alpha, beta]
 }
 
 fn translate(config: &mut Config) -> Result<(), Reason> {

@@ -1,7 +1,9 @@
-//! Presents a transformers folder under GGUF's names. Only packed matrices are copied.
+//! Presents a transformers folder under GGUF's names. Only matrices that are stored in
+//! another form are copied.
 
 mod bert;
 mod config;
+mod gpt_oss;
 mod names;
 mod rope;
 mod text_encoder;
@@ -26,9 +28,12 @@ pub fn open(folder: &Path) -> Result<Gguf, ModelError> {
     let json = read_json(&path)?;
     let packing = packing(&json).map_err(|reason| reason.at(&path))?;
     let (family, config) = configure(json).map_err(|reason| reason.at(&path))?;
+    let mut stored = safetensors::open_packed(folder, packing.as_ref())?;
+    if family.name == "gpt-oss" {
+        stored = gpt_oss::plain_experts(&stored);
+    }
     let mut tensors =
-        translate(safetensors::open_packed(folder, packing.as_ref())?, &family.transformers)
-            .map_err(|reason| reason.at(folder))?;
+        translate(stored, &family.transformers).map_err(|reason| reason.at(folder))?;
     match config.json["tie_word_embeddings"].as_bool() {
         Some(true) => tensors.retain(|tensor| tensor.name() != HEAD),
         Some(false) if tensors.iter().all(|it| it.name() != HEAD) => tensors.push(missing(HEAD)),

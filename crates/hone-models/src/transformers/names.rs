@@ -16,6 +16,10 @@ const PREFIXES: [&str; 6] = [
 const UNUSED: [&str; 7] =
     ["vision", "visual", "connector", "audio", "multi_modal", "mtp.", "inv_freq"];
 
+/// What follows an FP8 matrix's name in those of its factors, in folders and in GGUF.
+const FP8_FACTORS: [(&str, &str); 2] =
+    [(".weight_scale_inv", ".scale"), (".activation_scale", ".input_scale")];
+
 /// GGUF's name, and the folders' names for it. A `.weight` or `.bias` after them is kept.
 pub type Names = &'static [(&'static str, &'static [&'static str])];
 
@@ -40,6 +44,7 @@ const OF_LAYER: Names = &[
     ("attn_q_norm", &["self_attn.q_norm", "self_attn.q_layernorm"]),
     ("attn_k_norm", &["self_attn.k_norm", "self_attn.k_layernorm"]),
     ("attn_gate", &["self_attn.gate_proj", "linear_attn.in_proj_z"]),
+    ("attn_sinks.weight", &["self_attn.sinks"]),
     // FFNs and experts.
     ("ffn_gate", &["mlp.gate_proj", "feed_forward.gate_proj", "feed_forward.w1"]),
     ("ffn_up", &["mlp.up_proj", "feed_forward.up_proj", "feed_forward.w3", "mixer.up_proj"]),
@@ -47,7 +52,7 @@ const OF_LAYER: Names = &[
         "ffn_down",
         &["mlp.down_proj", "feed_forward.down_proj", "feed_forward.w2", "mixer.down_proj"],
     ),
-    ("ffn_gate_inp", &["mlp.gate", "feed_forward.gate", "mixer.gate", "router.proj"]),
+    ("ffn_gate_inp", &["mlp.gate", "feed_forward.gate", "mixer.gate", "router.proj", "mlp.router"]),
     ("exp_probs_b.bias", &["feed_forward.expert_bias", "mixer.gate.e_score_correction_bias"]),
     ("ffn_gate_shexp", &["mlp.shared_expert.gate_proj"]),
     ("ffn_up_shexp", &["mlp.shared_expert.up_proj", "mixer.shared_experts.up_proj"]),
@@ -57,7 +62,8 @@ const OF_LAYER: Names = &[
     ("attn_qkv", &["linear_attn.in_proj_qkv"]),
     ("ssm_alpha", &["linear_attn.in_proj_a"]),
     ("ssm_beta", &["linear_attn.in_proj_b"]),
-    ("ssm_in", &["mixer.in_proj"]),
+    ("ssm_ba", &["linear_attn.in_proj_ba"]),
+    ("ssm_in", &["mixer.in_proj", "linear_attn.in_proj_qkvz"]),
     ("ssm_conv1d", &["linear_attn.conv1d", "mixer.conv1d"]),
     ("ssm_a", &["linear_attn.A_log", "mixer.A_log"]),
     ("ssm_d", &["mixer.D"]),
@@ -92,6 +98,12 @@ const OF_EXPERTS: Names = &[
 pub fn translate(name: &str, folder: &TransformersMapping) -> Option<(String, Option<usize>)> {
     if UNUSED.iter().any(|part| name.contains(part)) {
         return None;
+    }
+    for (stored, own) in FP8_FACTORS {
+        if let Some(matrix) = name.strip_suffix(stored) {
+            let (matrix, expert) = translate(matrix, folder)?;
+            return Some((matrix + own, expert));
+        }
     }
     let name = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
     let suffix = [".weight", ".bias"].into_iter().find(|it| name.ends_with(it)).unwrap_or("");

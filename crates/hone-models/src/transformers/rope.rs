@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::Config;
 use crate::Reason;
-use crate::builder::{MAX_HEAD_SIZE, plain_frequencies};
+use crate::builder::{MAX_HEAD_SIZE, ORIGINAL_WINDOW, YARN_TRUNCATES, plain_frequencies};
 
 impl Config {
     pub(super) fn translate_rope(&mut self) -> Result<(), Reason> {
@@ -20,11 +20,8 @@ impl Config {
         ]);
         self.expect("/rope_parameters/sliding_attention/rope_type", &["default"])?;
         let places = ["/rope_scaling", "/rope_parameters/full_attention", "/rope_parameters"];
-        let rope = places
-            .into_iter()
-            .find_map(|path| self.json.pointer(path))
-            .cloned()
-            .unwrap_or_default();
+        let place = places.into_iter().find(|path| self.json.pointer(path).is_some());
+        let rope = place.and_then(|path| self.json.pointer(path)).cloned().unwrap_or_default();
         let setting = |key: &str| self.metadata.float(&format!("{}.{key}", self.architecture));
         let by_width = || Some(setting("embedding_length")? / setting("attention.head_count")?);
         let head_size = setting("attention.key_length").or_else(by_width).unwrap_or(0.0);
@@ -42,9 +39,12 @@ impl Config {
                 "llama3" => {
                     llama3_divisors(&rope, setting("rope.freq_base").unwrap_or(1e4), pairs)?
                 }
-                kind @ ("default" | "linear") => {
-                    if kind == "linear" {
+                kind @ ("default" | "linear" | "yarn") => {
+                    if kind != "default" {
                         self.set("rope.scaling.factor", Value::Float(number(&rope, "factor")?));
+                    }
+                    if let Some(place) = place.filter(|_| kind == "yarn") {
+                        self.translate_yarn(place, &rope)?;
                     }
                     if share.is_some() {
                         self.set(
@@ -57,6 +57,30 @@ impl Config {
                 other => return Err(Reason::Unsupported(format!("{other} RoPE scaling"))),
             };
         self.rope_divisors = Some(Tensor::from_f32("rope_freqs.weight", &[pairs], &divisors));
+        Ok(())
+    }
+
+    /// `rope` is what is at `place`.
+    fn translate_yarn(&mut self, place: &str, rope: &Json) -> Result<(), Reason> {
+        self.set("rope.scaling.type", Value::String("yarn".into()));
+        self.set(YARN_TRUNCATES, Value::Integer(1));
+        self.copy(&[("/max_position_embeddings", ORIGINAL_WINDOW)]);
+        for (name, key) in [
+            ("original_max_position_embeddings", ORIGINAL_WINDOW),
+            ("truncate", YARN_TRUNCATES),
+            ("beta_fast", "rope.scaling.yarn_beta_fast"),
+            ("beta_slow", "rope.scaling.yarn_beta_slow"),
+            ("attention_factor", "rope.scaling.yarn_attn_factor"),
+            ("llama_4_scaling_beta", "attention.temperature_scale"),
+        ] {
+            self.copy(&[(&format!("{place}/{name}"), key)]);
+        }
+        // These two count only together, and GGUF has a key for just the second.
+        match ["mscale", "mscale_all_dim"].map(|name| rope[name].as_f64().unwrap_or(0.0)) {
+            [0.0, _] | [_, 0.0] => {}
+            [1.0, all] => self.set("rope.scaling.yarn_log_multiplier", Value::Float(all)),
+            _ => return Err(Reason::Unsupported("YaRN with an mscale other than one".into())),
+        }
         Ok(())
     }
 }

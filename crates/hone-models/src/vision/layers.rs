@@ -20,7 +20,7 @@ pub fn attention(keys: Keys, heads: [usize; 3], base: Option<f64>) -> Result<Att
     let pairs = base.into_iter().flat_map(|base| plain_frequencies(base, heads[2] / 4));
     let of_axis = Vec::from_iter(pairs.map(|it| it as f32));
     let axes = [0, 1].map(|axis| vec![axis; of_axis.len()]).concat();
-    let rope = Rope { frequencies: of_axis.repeat(2), axes, pairing: Pairing::Halves };
+    let rope = Rope { frequencies: of_axis.repeat(2), axes, pairing: Pairing::Halves, gain: 1.0 };
     Ok(Attention { mask: Mask::Bidirectional, ..Attention::new(heads, rope) })
 }
 

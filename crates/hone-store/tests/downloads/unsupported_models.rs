@@ -35,7 +35,7 @@ fn of_an_unknown_type(mebibytes: usize) -> Vec<u8> {
 fn a_type_scaling_splitter_or_key_that_hone_lacks_is_refused_from_the_header() {
     let cases = [
         (of_an_unknown_type(6), "has type TQ1_0"),
-        (file(6, &[("llama.rope.scaling.type", "yarn")]), "yarn RoPE scaling"),
+        (file(6, &[("llama.rope.scaling.type", "longrope")]), "longrope RoPE scaling"),
         (edited(file(6, &[]), "tokenizer.ggml.pre", 12, b"novel"), "splitting rule \"novel\""),
         (file(6, &[("prism.hadamard.transform", "walsh")]), "prism.hadamard.transform"),
     ];
@@ -65,10 +65,11 @@ fn the_refusal_names_the_nearest_file_that_runs() {
 
 #[test]
 fn a_long_header_is_read_to_its_end_through_faults() {
-    let long = [("llama.rope.scaling.type", "yarn"), ("general.description", &"x".repeat(2 * MIB))];
+    let long =
+        [("llama.rope.scaling.type", "longrope"), ("general.description", &"x".repeat(2 * MIB))];
     let (mock, store, _home) = set_up(&[("m.gguf", &file(9, &long))]);
     mock.plan(&[Fault::DropAfter(10), Fault::Status(503), Fault::IgnoreRange, Fault::IgnoreRange]);
-    assert_fails(&store, "hf:o/r", "yarn RoPE scaling");
+    assert_fails(&store, "hf:o/r", "longrope RoPE scaling");
     assert_eq!(mock.take_offsets(), [0, 0, 0, MIB]);
 }
 

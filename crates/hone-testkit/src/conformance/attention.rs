@@ -1,7 +1,7 @@
 //! Attention in every cache format.
 
 use hone_graph::Pairing::{Adjacent, Halves};
-use hone_graph::{Attention, CacheFormat, Graph, Mask, PAGE_TOKENS, PageId, Span};
+use hone_graph::{Attention, CacheFormat, Graph, Mask, PAGE_TOKENS, PageId, ScaleGrowth, Span};
 use hone_weights::Tensor;
 use hone_weights::TensorType::{F16, F32};
 
@@ -169,6 +169,21 @@ pub fn sinks(load: Load) {
             }
         });
     }
+}
+
+/// YaRN's gain on half of each head, and scores that grow with the position. A second layer shares
+/// the cache, and so scales the queries of the output rows alone.
+pub fn scaled_attention(load: Load) {
+    let mut model = TestModel::new(WIDTH);
+    let (x, mut attention) = (model.embed_signs(), heads([2, 1, 64], 32, Halves));
+    attention.rope.gain = 1.2;
+    attention.scale *= 0.5;
+    attention.scale_growth = Some(ScaleGrowth { rate: 0.4, period: 23 });
+    let [query] = model.project(x, [128]);
+    let first = model.attend(x, attention.clone());
+    let second = model.g.attend_shared(query, attention);
+    [first, second].into_iter().for_each(|mixed| model.add_back(x, mixed, 2.0));
+    check_formats(load, "scaled attention", &model.finish(x, F32), ragged_steps);
 }
 
 /// Values that are narrower than the keys, and wider.

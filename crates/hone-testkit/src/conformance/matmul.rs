@@ -154,6 +154,7 @@ pub fn experts(load: Load) {
     let others = [
         ([Q4K, Q4K, Q6K], F32, 3, 1, Some(Q8_0), &ROW_COUNTS[..]),
         ([Q8_0; 3], F32, 256, 8, Some(Q4_0), &ROW_COUNTS),
+        ([Q8_0; 3], F32, 512, 10, Some(Q8_0), &FEW_ROWS),
         ([F16; 3], F16, 7, 3, Some(F32), &ROW_COUNTS),
         ([Q4_0; 3], Q8_0, 4, 4, Some(Q5_0), &FEW_ROWS),
     ];
@@ -215,6 +216,25 @@ pub fn routing(load: Load) {
         model.g.add_experts(x, x, norm, Experts { routes, routed, shared });
     }
     check(load, "routing apart".into(), &finish_after_all_rows(model, x), &ROW_COUNTS);
+}
+
+/// Gates and what they multiply pass their limits about a third of the time. The dense FFN has
+/// no biases, and is wide enough for a split.
+pub fn clamped_swiglu(load: Load) {
+    for (kind, width) in [(F16, 96), (TensorType::Mxfp4, 1056)] {
+        let mut model = TestModel::new(width);
+        let (x, norm, weight) = model.embed_routed(F32, 4, 2);
+        let [routed, dense] = [4, 1].map(|count| {
+            let [gate, up] = [(); 2].map(|()| model.matrix(kind, &[width, 64, count], 8.0));
+            let down = model.matrix(kind, &[64, width, count], 0.03);
+            Ffn { gate: Some(gate), up, down, activation: Activation::ClampedSwiglu }
+        });
+        routed.matrices().zip([64, 64, width]).for_each(|(it, rows)| model.bias(it, &[rows, 4]));
+        model.add_experts(x, norm, Router::softmax(weight, 2), routed, None);
+        model.g.add_ffn(x, x, norm, dense);
+        let graph = finish_after_all_rows(model, x);
+        check(load, format!("{kind} with the clamped SwiGLU"), &graph, &ROW_COUNTS);
+    }
 }
 
 /// A bias on each kind of matmul, some of whose matrices also have a factor.

@@ -24,10 +24,12 @@ pub use self::entries::{embedded_rows, entries};
 pub use self::steps::{batching, drafts, failures, pages, pipelining, snapshots};
 
 pub use self::attention::{
-    attention, long_attention, masks, rope_positions, sinks, sliding_attention, value_sizes,
+    attention, long_attention, masks, rope_positions, scaled_attention, sinks, sliding_attention,
+    value_sizes,
 };
 pub use self::matmul::{
-    biases, embeddings, experts, ffns, large_activations, norms_and_gates, projections, routing,
+    biases, clamped_swiglu, embeddings, experts, ffns, large_activations, norms_and_gates,
+    projections, routing,
 };
 pub use self::recurrent::{delta_net, mamba, short_convolutions};
 pub use self::sampling::sampling;
@@ -49,6 +51,7 @@ macro_rules! with_cases {
             [embeddings projections ffns experts large_activations attention long_attention
              delta_net norms_and_gates sliding_attention mamba short_convolutions entries
              masks sinks value_sizes rope_positions embedded_rows biases routing
+             scaled_attention clamped_swiglu
              text_encoders pooling image_encoders encoder_extremes
              batching drafts snapshots pages pipelining failures sampling] $($argument)?
         }

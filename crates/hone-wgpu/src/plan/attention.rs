@@ -210,12 +210,14 @@ impl Planner<'_> {
             rope.pairing == hone_graph::Pairing::Adjacent,
             // The kernels work in powers of two.
             attention.scale * std::f32::consts::LOG2_E,
+            attention.scale_growth.map_or(0.0, |it| it.rate),
             output,
         ]);
         let grid = [self.rows, heads + fresh.map_or(0, |_| 2 * kv_heads), 1];
         for size in attention.sizes() {
             let kernel = self.on_cache(self.kernel("heads"), attention).with("SIZE", size);
-            let launch = kernel.launch(grid, parameters.clone());
+            let period = attention.scale_growth.map_or(0, |it| it.period);
+            let launch = kernel.with("GROWTH_PERIOD", period).launch(grid, parameters.clone());
             self.push(launch.binding(Binding::Pool { pool: pool_of(attention), layer: cache }));
         }
         output

@@ -1,7 +1,7 @@
 //! Linear layers and FFNs: by GEMV for a few tokens, and by GEMM for many.
 
 use hone_gpu::activation_code;
-use hone_graph::{Cost, Ffn, Weight};
+use hone_graph::{Activation, Cost, Ffn, Weight};
 
 use super::matmul::{Batch, Input, Matmul, Routing, Target};
 use super::planner::{Planner, Rows, phase};
@@ -33,13 +33,15 @@ impl Planner<'_> {
     }
 
     /// Whether one dispatch can take a part of the gate with each part of the other matrix.
-    /// Biases come after the dispatch, and so too late for a gate.
-    pub fn can_fuse_gate(&self, Ffn { gate, up, .. }: Ffn) -> bool {
+    /// Biases come after the dispatch, and so too late for a gate. Matmuls leave out the
+    /// clamped SwiGLU, whose one family has biases.
+    pub fn can_fuse_gate(&self, Ffn { gate, up, activation, .. }: Ffn) -> bool {
         let (graph, weights) = (&self.model.graph, &self.model.weights);
         let shards = |weight: Weight| weights[weight].parts.iter().map(|part| part.shard);
         gate.is_none_or(|gate| {
             let is_biased = graph.bias(gate).or(graph.bias(up)).is_some();
-            graph[gate].kind() == graph[up].kind() && shards(gate).eq(shards(up)) && !is_biased
+            let is_alike = graph[gate].kind() == graph[up].kind() && shards(gate).eq(shards(up));
+            is_alike && !is_biased && activation != Activation::ClampedSwiglu
         })
     }
 

@@ -61,6 +61,27 @@ fn a_models_own_scaling_stretches_its_window() {
 }
 
 #[test]
+fn only_a_models_own_context_turns_its_makers_yarn_on() {
+    let home = Home::with(&[]);
+    let file = hone_testkit::preset_with("tiny-qwen3moe", "q4_k_m", &["--context", "40960"]);
+    let (file, id) = (file.to_str().unwrap(), "tiny-qwen3moe-q4_k_m");
+    home.refuses(&["show", file, "--context=131073"], "window of 131072");
+    home.run(&["pull", file]);
+    // Each server saves the prompt's context, which the next must not take if it rotates otherwise.
+    let (general, own) = ("", format!("[models.{id}]\ncontext = 65536"));
+    for (settings, window, reuses) in
+        [(general, 40_960, false), (&own, 65_536, false), (&own, 65_536, true)]
+    {
+        home.configure(settings);
+        let server = home.serve(&[]);
+        assert_eq!(server.get(&format!("/v1/models/{id}")).json()["context_length"], window);
+        let reply = server.complete(id, &tokens(1, 1500), 1);
+        assert_eq!(cached(&reply) > 0, reuses, "{settings}");
+        home.run(&["stop", id]);
+    }
+}
+
+#[test]
 fn the_advice_for_a_long_prompt_is_one_that_would_help() {
     let home = home("");
     let advice = |id, words: usize, flag| {
