@@ -35,7 +35,7 @@ impl Yarn {
         if keys.optional_count(YARN_TRUNCATES, 0..=1)?.map_or(usually_truncates, |it| it == 1) {
             (first, last) = (first.floor(), last.ceil());
         }
-        let (first, last) = (first.max(0.0), last.min((2 * pairs - 1) as f64));
+        let (first, last) = (first.max(0.0), last.min(2.0 * pairs as f64 - 1.0));
         let blend = |(pair, frequency): (usize, f64)| {
             let slowed = ((pair as f64 - first) / (last - first).max(1e-3)).clamp(0.0, 1.0);
             (frequency * (1.0 - slowed + slowed / factor)) as f32
