@@ -74,6 +74,7 @@ impl SearchSpace {
             rows: match op {
                 Op::Attend { .. } => 64,
                 Op::Recurrent { .. } => 16,
+                _ if self.is_encoder => 256,
                 _ => 128,
             },
             chunk_kib: if is_mapped { 4 } else { 16 },

@@ -28,6 +28,19 @@ pub trait Tile {
         sums: &mut [Floats; T],
         prefetcher: &mut Prefetcher,
     );
+
+    /// The same for several blocks with their inputs, when many rows use them.
+    #[inline(always)]
+    fn accumulate_staged<'a, S: Simd, const T: usize>(
+        s: S,
+        blocks: impl Iterator<Item = (&'a [u8], &'a [u32])>,
+        sums: &mut [Floats; T],
+        prefetcher: &mut Prefetcher,
+    ) {
+        for (block, inputs) in blocks {
+            Self::accumulate(s, block, inputs, sums, prefetcher);
+        }
+    }
 }
 
 /// A tensor type.
@@ -101,16 +114,29 @@ impl<X: FloatType> Tile for Float<X> {
         prefetcher: &mut Prefetcher,
     ) {
         // Starting from zero makes blocks independent, so that their latencies overlap.
+        Self::accumulate_staged(s, std::iter::once((block, inputs)), sums, prefetcher);
+    }
+
+    /// Many rows hide the latency by themselves, so the totals stay in registers throughout.
+    #[inline(always)]
+    fn accumulate_staged<'a, S: Simd, const T: usize>(
+        s: S,
+        blocks: impl Iterator<Item = (&'a [u8], &'a [u32])>,
+        sums: &mut [Floats; T],
+        prefetcher: &mut Prefetcher,
+    ) {
         let mut totals = [s.splat(0.0); T];
         let pairs_per_step = Self::COLUMNS / 2 / Self::STEPS;
-        for step in 0..Self::STEPS {
-            prefetcher.step();
-            for pair in step * pairs_per_step..(step + 1) * pairs_per_step {
-                let (even, odd) = X::columns(s, block, pair);
-                for (weights, column) in [(even, 2 * pair), (odd, 2 * pair + 1)] {
-                    for (row, total) in totals.iter_mut().enumerate() {
-                        let x = f32::from_bits(inputs[row * Self::INPUT_WORDS + column]);
-                        *total = s.mul_add(weights, s.splat(x), *total);
+        for (block, inputs) in blocks {
+            for step in 0..Self::STEPS {
+                prefetcher.step();
+                for pair in step * pairs_per_step..(step + 1) * pairs_per_step {
+                    let (even, odd) = X::columns(s, block, pair);
+                    for (weights, column) in [(even, 2 * pair), (odd, 2 * pair + 1)] {
+                        for (row, total) in totals.iter_mut().enumerate() {
+                            let x = f32::from_bits(inputs[row * Self::INPUT_WORDS + column]);
+                            *total = s.mul_add(weights, s.splat(x), *total);
+                        }
                     }
                 }
             }

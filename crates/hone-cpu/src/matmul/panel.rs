@@ -175,7 +175,7 @@ struct Work<'a> {
     stride: usize,
 }
 
-impl Work<'_> {
+impl<'a> Work<'a> {
     /// Apart from its caller, so that it is compiled once for all types that unpack alike.
     #[inline(always)]
     fn staged_tiles<S: Simd, F: Tile>(
@@ -186,7 +186,10 @@ impl Work<'_> {
         prefetcher: &mut Prefetcher,
     ) {
         tiles!(s: S, sums.len(), setting.tile, [12, 8, 6, 4, 3, 2, 1], |row, T| {
-            self.tile::<S, F, T>(s, row, sums, prefetcher)
+            let sums = sums[row..].first_chunk_mut::<T>().expect("a whole tile");
+            let mut in_registers = *prefetcher;
+            F::accumulate_staged(s, self.blocks::<F, T>(row), sums, &mut in_registers);
+            *prefetcher = in_registers;
         });
     }
 
@@ -200,10 +203,24 @@ impl Work<'_> {
     ) {
         let sums = sums[row..].first_chunk_mut::<T>().expect("a whole tile");
         let mut in_registers = *prefetcher;
-        for (index, block) in self.chunk.chunks_exact(F::BYTES).enumerate() {
-            let inputs = &self.inputs[index * self.stride + row * F::INPUT_WORDS..];
-            F::accumulate(s, block, &inputs[..T * F::INPUT_WORDS], sums, &mut in_registers);
+        for (block, inputs) in self.blocks::<F, T>(row) {
+            F::accumulate(s, block, inputs, sums, &mut in_registers);
         }
         *prefetcher = in_registers;
+    }
+
+    /// Each with the inputs of `T` rows, from `row` on.
+    #[inline(always)]
+    fn blocks<F: Tile, const T: usize>(
+        self,
+        row: usize,
+    ) -> impl Iterator<Item = (&'a [u8], &'a [u32])> {
+        self.chunk.chunks_exact(F::BYTES).enumerate().map(
+            #[inline(always)]
+            move |(index, block)| {
+                let inputs = &self.inputs[index * self.stride + row * F::INPUT_WORDS..];
+                (block, &inputs[..T * F::INPUT_WORDS])
+            },
+        )
     }
 }

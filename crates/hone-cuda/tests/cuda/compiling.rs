@@ -104,6 +104,18 @@ fn options_that_no_family_uses() {
 }
 
 #[test]
+#[ignore = "needs NVRTC and nvdisasm"]
+fn encoders() {
+    let graph = hone_testkit::conformance::image_encoder();
+    let mut needed = needed(&vec![(graph, CacheFormat::F16, Candidates::Defaults)], RTX_3060);
+    needed.retain(|(variant, _)| {
+        ["encoder.cu", "ACTIVATION=5"].iter().any(|it| variant.to_string().contains(it))
+    });
+    assert!(needed.len() > 1);
+    assert_eq!(faults(&compiler(RTX_3060), &needed, true), [""; 0]);
+}
+
+#[test]
 fn wide_keys_with_narrow_values_are_refused_by_name() {
     assert_eq!(missing_kernel(&model_with_options(256)), None);
     let refusal = missing_kernel(&model_with_options(512)).expect("a refusal");
