@@ -54,13 +54,12 @@ pub struct SearchSpace {
     pub threads: usize,
     /// Those of them that performance cores can run.
     pub fast_threads: usize,
-    /// An encoder attends with another kernel.
+    /// An encoder attends with another kernel, and has defaults for long steps of float weights.
     pub is_encoder: bool,
 }
 
 impl SearchSpace {
     pub fn default_setting(self, op: &Op, phase: Phase) -> Setting {
-        let is_mapped = matches!(op, Op::AddExperts { .. });
         let wide = self.level == Level::Avx512;
         Setting {
             level: self.level,
@@ -77,7 +76,11 @@ impl SearchSpace {
                 _ if self.is_encoder => 256,
                 _ => 128,
             },
-            chunk_kib: if is_mapped { 4 } else { 16 },
+            chunk_kib: match op {
+                Op::AddExperts { .. } => 4,
+                _ if self.is_encoder => 8,
+                _ => 16,
+            },
             stage_from: if wide { 9 } else { 5 },
             prefetch: 8192,
             splits: 4,

@@ -66,11 +66,11 @@ impl AttentionKernel {
         cx.for_each(2 * attention.kv_heads * runs, &|task, _| {
             let (plane, first) = (task / runs, task % runs * PREPARED_ROWS);
             let part = [KEY, VALUE][plane % 2];
+            let own = plane * rows + first..plane * rows + rows.min(first + PREPARED_ROWS);
+            // SAFETY: these rows of this plane are this task's.
+            let targets = unsafe { shared.part(own.start * pitch..own.end * pitch) };
             at_level!(setting.level, |s| {
-                for row in first..rows.min(first + PREPARED_ROWS) {
-                    let start = (plane * rows + row) * pitch;
-                    // SAFETY: these rows of this plane are this task's.
-                    let target = unsafe { shared.part(start..start + pitch) };
+                for (row, target) in (first..).zip(targets.chunks_exact_mut(pitch)) {
                     layer.prepare(s, part, inputs[part], [row, plane / 2], target);
                 }
             });

@@ -232,11 +232,15 @@ fn add(
     let add_panel = |batch: &Batch, panel: usize, upcoming, scratch: &mut Scratch| {
         let at = (batch.expert * panels + panel, upcoming);
         let [sums] = multiply(&setting, inputs, batch, [matrix], at, scratch);
-        for (input, sums) in batch.inputs.clone().zip(sums) {
-            // SAFETY: a task has either a batch's own rows of a panel, or the whole panel.
-            let target = unsafe { residual.part(routing.rows[input], panel * LANES, LANES) };
-            target.iter_mut().zip(sums).for_each(|(x, sum)| *x += routing.shares[input] * sum);
-        }
+        // SAFETY: a task has either a batch's own rows of a panel, or the whole panel.
+        let target =
+            |input: usize| unsafe { residual.part(routing.rows[input], panel * LANES, LANES) };
+        at_level!(setting.level, |s| {
+            for (input, sums) in batch.inputs.clone().zip(sums) {
+                let (target, share) = (&mut vectors_mut(target(input))[0], routing.shares[input]);
+                s.store(s.mul_add(s.load(sums), s.splat(share), s.load(target)), target);
+            }
+        });
     };
     if routing.batches.iter().all(|batch| batch.expert == routing.batches[0].expert) {
         return cx.for_each(routing.batches.len() * panels, &|task, scratch| {
@@ -283,7 +287,8 @@ fn multiply<'a, const N: usize>(
             scale(sums.as_flattened_mut(), factor);
         }
         if let Some(bias) = matrix.bias.chunks(LANES).nth(panel) {
-            sums.iter_mut().flat_map(|row| row.iter_mut().zip(bias)).for_each(|(x, it)| *x += it);
+            let bias: Floats = std::array::from_fn(|lane| bias.get(lane).copied().unwrap_or(0.0));
+            sums.iter_mut().for_each(|row| *row = std::array::from_fn(|it| row[it] + bias[it]));
         }
         &*sums
     })
