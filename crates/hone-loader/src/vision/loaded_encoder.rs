@@ -9,6 +9,7 @@ use hone_messages::{Error, Result, Size, Slowdown, note, seconds};
 use hone_models::ImageEncoder;
 use hone_placement::{Backend, DeviceMemory};
 
+use crate::self_check::record::Fallback;
 use crate::{Plan, open_encoder};
 
 pub struct LoadedEncoder {
@@ -54,7 +55,7 @@ impl Plan {
             self.id, cause.message
         );
         let slowdown =
-            Slowdown::new(message, Some("free some of the GPU's memory, and load the model again"));
+            Slowdown::new(message, Some("free some of the GPU's memory, or see `hone doctor`"));
         slowdown.print();
         on_slowdown(slowdown);
         Ok(LoadedEncoder {
@@ -70,6 +71,14 @@ impl Plan {
         device: &DeviceMemory,
         room: usize,
     ) -> Result<OpenDevice> {
+        // What the model's self-check has found wrong with a device holds for its encoder too.
+        let mut settings = self.settings.clone();
+        match (self.record.fallback(device), device.backend) {
+            (Fallback::Tuned, _) => {}
+            (Fallback::Untuned, _) => settings.tune = Some(false),
+            (_, Backend::Cpu) => settings.cpu_level = Some("portable".into()),
+            _ => return Err(Error::new("the usual kernels have failed the self-check")),
+        }
         let needed = encoder_bytes(&encoder.graph, device);
         let needed = needed.ok_or_else(|| Error::new("the encoder lacks a kernel"))?;
         if needed > room {
@@ -78,7 +87,7 @@ impl Plan {
         }
         let name = format!("{}'s image encoder", self.id);
         let start = Instant::now();
-        let opened = open_encoder(&name, &encoder.graph, device, &self.settings, &mut |_| {})?;
+        let opened = open_encoder(&name, &encoder.graph, device, &settings, &mut |_| {})?;
         let time = seconds(start.elapsed().as_secs_f64());
         note!("Loaded {name} on {device} ({}) in {time}", opened.chip);
         Ok(opened)
