@@ -29,7 +29,8 @@ REPEAT_SECONDS, MOST_REPEATS = 3.0, 9
 
 def encode_once(context: Any, width: int, height: int) -> tuple[float, int]:
     """The seconds for a random image, and its tokens."""
-    pixels = (ctypes.c_uint8 * (3 * width * height)).from_buffer_copy(os.urandom(3 * width * height))
+    noise = os.urandom(3 * width * height)
+    pixels = (ctypes.c_uint8 * len(noise)).from_buffer_copy(noise)
     bitmap, marker = mtmd.mtmd_bitmap_init(width, height, pixels), mtmd.mtmd_default_marker()
     text, chunks = mtmd.mtmd_input_text(marker, len(marker)), mtmd.mtmd_input_chunks_init()
     start, tokens = time.perf_counter(), 0

@@ -44,6 +44,7 @@ HALVES: Fields = dict(image_mean=[0.5] * 3, image_std=[0.5] * 3)
 SMOL_TEXT: Fields = dict(model_type="llama", architectures=["VLlama3ForCausalLM"])
 TOWER: Fields = dict(num_hidden_layers=2, patch_size=8)
 GEMMA_TOWER: Fields = dict(TOWER, intermediate_size=112, position_embedding_size=210)
+SMALL_GEMMA: Fields = dict(hidden_size_per_layer_input=32, num_kv_shared_layers=2)
 GEMMA_IMAGES: Fields = dict(patch_size=8, max_soft_tokens=70)
 # These give 60 and 64 rows, which the tests can still ask all the logits of in one step.
 GEMMA_SIZES = [(340, 200), (90, 91)]
@@ -93,7 +94,7 @@ LAYOUTS = {
     "gemma4": Layout(
         "Gemma4",
         dict(
-            text_config=BASE | GEMMA4 | dict(hidden_size_per_layer_input=32, num_kv_shared_layers=2),
+            text_config=BASE | GEMMA4 | SMALL_GEMMA,
             vision_config=dict(
                 GEMMA_TOWER,
                 hidden_size=64,
@@ -160,8 +161,8 @@ def store(name: str, sizes: list[tuple[int, int]], model: Any, inputs: Fields) -
 def prompt(layout: Layout, processor: Any) -> Fields:
     """Random text around the images, and a random marker after each run of rows."""
     images = [picture(*size) for size in layout.sizes]
-    inputs = dict(processor(images, return_tensors="pt", return_row_col_info=True)
-                  if layout.family == "Idefics3" else processor(images, return_tensors="pt"))
+    options = dict(return_row_col_info=True) if layout.family == "Idefics3" else {}
+    inputs = dict(processor(images, return_tensors="pt", **options))
     if layout.family == "Idefics3":
         tiles = zip(inputs.pop("rows")[0], inputs.pop("cols")[0], strict=True)
         runs = [[9] * (int(rows * columns) + 1) for rows, columns in tiles]
@@ -249,9 +250,14 @@ def record(name: str, llama_cpp: Path, out: Path) -> None:
 def record_smolvlm(folder: Path) -> None:
     sizes = [(900, 410)]
     processor = transformers.AutoProcessor.from_pretrained(folder)
+    # The default, torchvision, rounds its filter's weights, and so moves one pixel in a hundred.
+    processor.image_processor = transformers.AutoImageProcessor.from_pretrained(
+        folder, backend="pil"
+    )
     text = (
         "<|im_start|>User:<image>What does this picture show?<end_of_utterance>\n"
-        "Assistant: It shows a pattern of small squares in many colours, which fade into each other."
+        "Assistant: It shows a pattern of small squares in many colours, "
+        "which fade into each other."
     )
     inputs = processor(text=text, images=[picture(*sizes[0])], return_tensors="pt")
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
