@@ -72,7 +72,7 @@ enum Speaker {
 struct Running {
     engine: Engine,
     recorder: Arc<SpeedRecorder>,
-    vision: Vision,
+    vision: Box<Vision>,
 }
 
 /// An answer as it is printed: reasoning on stderr, and the rest on stdout.
@@ -271,7 +271,7 @@ fn started<'a>(plan: &mut Plan, running: &'a mut Option<Running>) -> Result<&'a 
             let stopped = Arc::clone(&recorder);
             let engine =
                 plan.start_reloadable(loaded, plan.engine_config(), move |_| stopped.stop());
-            running.insert(Running { engine, recorder, vision: plan.vision(drop) })
+            running.insert(Running { engine, recorder, vision: plan.vision(drop).into() })
         }
     })
 }
