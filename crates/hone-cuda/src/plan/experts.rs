@@ -4,7 +4,8 @@ use hone_gpu::{Address, Fields, parameter};
 use hone_graph::{Experts, Router, Routes, Scoring, Value};
 
 use super::gemm::{Blocks, Gemm, gemm_parameters};
-use super::matmul::{Input, Matmul, cost, describe, even_warps, kernel, resident};
+use super::input::Input;
+use super::matmul::{Matmul, cost, describe, even_warps, kernel, resident};
 use super::planner::Planner;
 use crate::launch::Variant;
 use crate::scratch::SMALLEST_JOB;

@@ -3,8 +3,8 @@
 use hone_gpu::{Fields, ParameterSpec, activation_code, parameter};
 use hone_weights::TensorType;
 
-use super::matmul::{Input, MAX_BATCH, Matmul, kernel, resident};
-use super::packing::Packing;
+use super::input::{Input, MAX_BATCH, Packing};
+use super::matmul::{Matmul, kernel, resident};
 use super::planner::Planner;
 use crate::features::HOPPER;
 use crate::launch::{Launch, Variant};

@@ -4,32 +4,19 @@ use hone_gpu::{Address, Fields, ParameterSpec, activation_code, parameter};
 use hone_graph::{Activation, Cost, Ffn, Norm, Op, Value, Weight};
 use hone_weights::TensorType;
 
+use super::input::{Input, MAX_BATCH, Packing};
 use super::norms::Epilogue;
-use super::packing::Packing;
 use super::planner::Planner;
+use crate::features::HOPPER;
 use crate::launch::{Launch, Variant};
 use crate::scratch::Packed;
 use crate::weights::{Matrix, TILE_ROWS};
 
 /// The size of `Matmuls` in `matmul.cuh`.
 const MAX_MATMULS: usize = 4;
-/// Up to this many rows, weights are worth reading only once.
-pub const MAX_BATCH: usize = 32;
 
 /// What `gemv.cu` needs besides its weights.
 const VECTOR_REGISTERS: usize = 64;
-
-/// Rows of f32 that a matmul reads.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Input {
-    pub address: Address,
-    pub columns: usize,
-    /// The norm's weights, or zero.
-    pub norm: Address,
-    pub epsilon: f32,
-    /// Where the rows go if they have to be packed.
-    pub packed: Packed,
-}
 
 /// `activation(matrix · input)`, times `up · input` if there is that.
 #[derive(Clone, Copy)]
@@ -235,10 +222,13 @@ impl Planner<'_> {
         let held = matmuls.iter().map(Matmul::chunk_registers).max().unwrap_or(0);
         let blocks = |tiles| matmuls.iter().map(|it| self.rows * it.blocks(tiles)).sum::<usize>();
         let multiprocessors = self.model.chip.multiprocessors;
+        // Two tiles each of two matrices spill, which only the H100 has been timed with.
+        let may_spill = self.model.chip.architecture == HOPPER;
         // It is best if all blocks start at once, with as many warps as that allows.
         let at_once = |&(warps, tiles): &(usize, usize)| {
             let registers = tiles * held + VECTOR_REGISTERS;
-            registers <= 256 && blocks(tiles) <= multiprocessors * resident(warps, registers)
+            let fits = registers <= 256 && (tiles == 1 || may_spill || matmuls[0].up.is_none());
+            fits && blocks(tiles) <= multiprocessors * resident(warps, registers)
         };
         let (warps, tiles) = [(8, 1), (4, 1), (4, 2)].into_iter().find(at_once).unwrap_or((4, 1));
         let choices = [

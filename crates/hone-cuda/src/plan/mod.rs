@@ -6,6 +6,7 @@ mod elementwise;
 mod encoder;
 mod experts;
 mod gemm;
+mod input;
 mod matmul;
 mod norms;
 mod ops;

@@ -1,35 +1,11 @@
 //! Rounding the rows that a matmul reads to what the tensor cores take.
 
-use hone_gpu::{Address, Fields};
+use hone_gpu::Fields;
 
-use super::matmul::{Input, MAX_BATCH};
+use super::input::{Input, MAX_BATCH, Packing};
 use super::planner::Planner;
 use crate::launch::Variant;
-use crate::scratch::Packed;
 use crate::weights::TILE_COLUMNS;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Packing {
-    Halves,
-    Bytes,
-}
-
-impl Packing {
-    /// The rows, and their scales.
-    pub fn addresses(self, packed: Packed) -> [Address; 2] {
-        match self {
-            Self::Halves => [packed.halves, packed.scales],
-            Self::Bytes => [packed.bytes, packed.chunk_scales],
-        }
-    }
-
-    fn entry(self) -> &'static str {
-        match self {
-            Self::Halves => "pack",
-            Self::Bytes => "pack_bytes",
-        }
-    }
-}
 
 impl Planner<'_> {
     /// In a stage of its own, unless this op or its router has done so.

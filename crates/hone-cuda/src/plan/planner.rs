@@ -6,7 +6,7 @@ use std::ops::Deref;
 use hone_gpu::{Address, ParameterSpec, Walk};
 use hone_graph::Cost;
 
-use super::matmul::Input;
+use super::input::Input;
 use crate::launch::Launch;
 use crate::model::Model;
 use crate::shape::Shape;

@@ -1,0 +1,43 @@
+//! What a matmul reads, and the forms that the tensor cores take it in.
+
+use hone_gpu::Address;
+
+use crate::scratch::Packed;
+
+/// Up to this many rows, weights are worth reading only once.
+pub const MAX_BATCH: usize = 32;
+
+/// Rows of f32 that a matmul reads.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Input {
+    pub address: Address,
+    pub columns: usize,
+    /// The norm's weights, or zero.
+    pub norm: Address,
+    pub epsilon: f32,
+    /// Where the rows go if they have to be packed.
+    pub packed: Packed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Packing {
+    Halves,
+    Bytes,
+}
+
+impl Packing {
+    /// The rows, and their scales.
+    pub fn addresses(self, packed: Packed) -> [Address; 2] {
+        match self {
+            Self::Halves => [packed.halves, packed.scales],
+            Self::Bytes => [packed.bytes, packed.chunk_scales],
+        }
+    }
+
+    pub fn entry(self) -> &'static str {
+        match self {
+            Self::Halves => "pack",
+            Self::Bytes => "pack_bytes",
+        }
+    }
+}
