@@ -1,6 +1,6 @@
 //! Makes room in a prompt for its images: each placeholder becomes markers and runs of rows.
 
-use hone_image::{Image, ImageLayout, Piece, limits};
+use hone_image::{Image, ImageLayout, Piece, check_together};
 
 use crate::{Failure, PromptImage, Tokenizer};
 
@@ -30,7 +30,7 @@ impl ImageRows {
         images: Vec<Image>,
         tokenizer: &Tokenizer,
     ) -> Result<Vec<PromptImage>, Failure> {
-        limits::check_together(&images).map_err(|error| Failure::Invalid(error.to_string()))?;
+        check_together(&images).map_err(|error| Failure::Invalid(error.to_string()))?;
         let rendered = std::mem::take(prompt);
         let mut texts = rendered.split(|&token| token == self.placeholder);
         let places = texts.clone().count() - 1;

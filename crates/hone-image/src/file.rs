@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::ImageError;
-use crate::limits::{MAX_DECODED_BYTES, MAX_FILE_BYTES, MAX_PIXELS};
+use crate::limits::{MAX_DECODED_BYTES, MAX_FILE_BYTES, MAX_IMAGES, MAX_PIXELS, MAX_TOTAL_PIXELS};
 
 /// It is within the limits, and cheap to clone. It is serialised as its file, in base64.
 #[derive(Clone, Serialize, Deserialize)]
@@ -174,5 +174,14 @@ impl TryFrom<String> for Image {
 impl From<Image> for String {
     fn from(image: Image) -> Self {
         STANDARD.encode(&image.bytes)
+    }
+}
+
+/// The limits on all the images of one request.
+pub fn check_together<'a>(images: impl IntoIterator<Item = &'a Image>) -> Result<(), ImageError> {
+    let pixels = Vec::from_iter(images.into_iter().map(Image::pixels));
+    match pixels.len() <= MAX_IMAGES && pixels.iter().sum::<u64>() <= MAX_TOTAL_PIXELS {
+        true => Ok(()),
+        false => Err(ImageError::TooMany),
     }
 }

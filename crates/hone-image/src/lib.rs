@@ -9,7 +9,7 @@ mod patches;
 mod resize;
 
 pub use error::ImageError;
-pub use file::Image;
+pub use file::{Image, check_together};
 pub use image::RgbImage;
 pub use layout::{EncoderKind, ImageLayout, MAX_RUN_ROWS, Piece, Size, Sizing, encoder_metadata};
 pub use patches::{ChannelOrder, Patches};

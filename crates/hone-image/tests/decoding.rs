@@ -123,7 +123,7 @@ fn the_limits_hold_before_anything_is_decoded() {
     assert_eq!(claiming(8000, 6501), Err(ImageError::TooManyPixels { width: 8000, height: 6501 }));
     let (largest, smallest) = (claiming(8000, 6500).unwrap(), claiming(1, 1).unwrap());
     for (image, most) in [(largest, 19), (smallest, limits::MAX_IMAGES)] {
-        let together = |count| limits::check_together(std::iter::repeat_n(&image, count));
+        let together = |count| hone_image::check_together(std::iter::repeat_n(&image, count));
         assert_eq!([together(most), together(most + 1)], [Ok(()), Err(ImageError::TooMany)]);
     }
     assert_eq!(Image::new(vec![0; limits::MAX_FILE_BYTES + 1]), Err(ImageError::FileTooLarge));

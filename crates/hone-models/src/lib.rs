@@ -2,6 +2,7 @@
 
 mod builder;
 mod checkpoint;
+mod detect_purpose;
 mod error;
 mod extended_window;
 mod families;

@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Template;
-use super::image_marks::parts;
-use super::messages::{assistant_message, text_message};
+use super::messages::{assistant_message, parts, text_message};
 use crate::Call;
 use crate::syntax::Syntax;
 

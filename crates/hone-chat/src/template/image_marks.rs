@@ -2,10 +2,11 @@
 //! its message's text, until that is handed to the template.
 
 use hone_image::{EncoderKind, Image, ImageLayout};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::TokenEscaper;
 use super::capabilities::Capabilities;
+use super::messages::parts;
 use crate::{Content, Part};
 
 /// On both sides of an image's number. Escaped text never has two breaks in a row.
@@ -60,15 +61,6 @@ impl ImageMarks {
         }
         images
     }
-}
-
-/// These texts, with an image between each two.
-pub(super) fn parts<'a>(texts: impl IntoIterator<Item = &'a str>) -> Value {
-    let parts = texts.into_iter().flat_map(|text| {
-        let text = (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
-        [json!({"type": "image"})].into_iter().chain(text)
-    });
-    parts.skip(1).collect()
 }
 
 fn spelled_out(layout: &ImageLayout) -> &'static str {

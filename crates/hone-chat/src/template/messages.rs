@@ -89,3 +89,12 @@ pub(super) fn assistant_message(reasoning: &str, text: &str, calls: &[Call]) -> 
     }
     message
 }
+
+/// These texts, with an image between each two.
+pub(super) fn parts<'a>(texts: impl IntoIterator<Item = &'a str>) -> Value {
+    let parts = texts.into_iter().flat_map(|text| {
+        let text = (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
+        [json!({"type": "image"})].into_iter().chain(text)
+    });
+    parts.skip(1).collect()
+}

@@ -1,10 +1,14 @@
 //! The shapes that kernels rely on.
 
-use super::{Builder, VECTOR, encoder};
+use super::{Builder, VECTOR};
 use crate::{Activation, Attention, Ffn, Op, Recurrent, Router, TAPS, Value, Weight};
 
 /// Kernels read matrices in runs of this many columns.
 pub(super) const COLUMN_MULTIPLE: usize = 32;
+
+/// Kernels move an encoder's heads in runs of this many floats.
+const HEAD_MULTIPLE: usize = 8;
+const WIDEST_HEAD: usize = 256;
 
 /// Powers of two, since quantised caches rotate a whole head.
 pub const HEAD_SIZES: [usize; 4] = [64, 128, 256, 512];
@@ -74,7 +78,7 @@ impl Builder {
             (kv_heads, head_size, head_size),
             (kv_heads, value_size, value_size),
         ];
-        let sizes = self.encoder_rows.map_or(HEAD_SIZES.into(), |_| encoder::head_sizes());
+        let sizes = self.encoder_rows.map_or(HEAD_SIZES.into(), |_| encoder_head_sizes());
         for (part, (count, stride, size)) in parts.into_iter().enumerate() {
             self.expect_heads(heads, kv_heads, size, &sizes);
             let width = count.saturating_mul(stride);
@@ -166,4 +170,8 @@ impl Builder {
         let name = source.map_or("an activation", |(weight, _)| self.weights[weight.0].name());
         self.problem(format!("{name} gives {} values, but the heads need {expected}", value.width));
     }
+}
+
+fn encoder_head_sizes() -> Vec<usize> {
+    (HEAD_MULTIPLE..=WIDEST_HEAD).step_by(HEAD_MULTIPLE).collect()
 }

@@ -8,10 +8,6 @@ use super::checks::COLUMN_MULTIPLE;
 use super::{Builder, VECTOR};
 use crate::{Attention, Ffn, LayerNorm, MAX_ENCODER_ROWS, Mask, Norm, Op, Pooling, Value, Weight};
 
-/// Kernels move an encoder's heads in runs of this many floats.
-const HEAD_MULTIPLE: usize = 8;
-const WIDEST_HEAD: usize = 256;
-
 impl Builder {
     /// Starts an encoder whose steps have up to `max_rows`. A GPU takes memory for that many.
     pub fn encoder(max_rows: usize) -> Self {
@@ -114,10 +110,6 @@ impl Builder {
         assert!(self.encoder_rows.is_some(), "only an encoder has {op:?}");
         self.ops.push(op);
     }
-}
-
-pub(super) fn head_sizes() -> Vec<usize> {
-    (HEAD_MULTIPLE..=WIDEST_HEAD).step_by(HEAD_MULTIPLE).collect()
 }
 
 fn padded(matrix: &Tensor, columns: usize, rows: usize) -> Tensor {

@@ -12,14 +12,11 @@ use std::path::Path;
 use hone_weights::{FileError, Metadata, Problem};
 use serde::{Deserialize, Serialize};
 
+use self::sizing::MIN_RUN_ROWS;
 pub use self::sizing::{Size, Sizing};
 
 /// The most rows that one run may have, whatever a model's files allow.
 pub const MAX_RUN_ROWS: u32 = 4096;
-/// The prefix cache needs this many to tell images apart.
-const MIN_RUN_ROWS: u32 = 4;
-/// SmolVLM's vocabulary names no tile beyond.
-const MAX_TILES_A_SIDE: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EncoderKind {

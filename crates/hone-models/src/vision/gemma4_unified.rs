@@ -3,7 +3,7 @@
 use hone_graph::Span;
 use hone_image::{ChannelOrder, Patches};
 
-use super::{Architecture, Described, HostStages, Source, gemma4};
+use super::architecture::{Architecture, Described, HostStages, Source, gemma4};
 use crate::Reason;
 
 /// PyTorch's default, which no setting changes.

@@ -3,8 +3,8 @@
 use hone_graph::{Entry, Pooling, Span};
 use hone_image::Patches;
 
+use super::architecture::{Architecture, Described, HostStages, Source, layers, most_patches};
 use super::tensors::{Tensors, misshapen};
-use super::{Architecture, Described, HostStages, Source, layers, most_patches};
 use crate::Reason;
 
 pub const IDEFICS3: Architecture = Architecture {

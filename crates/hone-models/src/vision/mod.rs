@@ -1,5 +1,6 @@
 //! Image encoders: an `mmproj` file or a model's folder in, a graph and its steps out.
 
+mod architecture;
 mod gemma4;
 mod gemma4_unified;
 mod idefics3;
@@ -10,16 +11,13 @@ mod tensors;
 use std::path::Path;
 
 use hone_graph::{CacheFormat, Device, DeviceError, Entry, Graph, Span, Step, Workload};
-use hone_image::{ChannelOrder, EncoderKind, ImageLayout, Patches, RgbImage, Size, Sizing};
+use hone_image::{ChannelOrder, EncoderKind, ImageLayout, RgbImage, Size};
 use hone_weights::{FileError, Metadata};
 
-use self::tensors::{FolderNames, Tensors};
-use crate::builder::ModelBuilder;
+use self::architecture::{HostStages, Source, runs_in_step};
+use self::tensors::Tensors;
 use crate::keys::Keys;
 use crate::{ModelError, Reason};
-
-/// Tiles share steps of up to this many rows and spans, which keep a large GPU busy.
-const TILED_STEP: (usize, usize) = (8192, 16);
 
 /// The graph's first entry reads patches. Most have a second, which projects merged patches.
 pub struct ImageEncoder {
@@ -29,33 +27,6 @@ pub struct ImageEncoder {
     cutting: ImageLayout,
     order: ChannelOrder,
     host: Box<dyn HostStages>,
-}
-
-/// What an encoder's file provides.
-struct Architecture {
-    folder_names: FolderNames,
-    describe: fn(&mut Source) -> Result<Described, Reason>,
-}
-
-type Described = (Graph, Box<dyn HostStages>);
-
-/// What an encoder is described from. It changes the tensors and the cutting to suit its graph.
-struct Source<'a> {
-    keys: Keys<'a>,
-    tensors: Tensors,
-    is_folder: bool,
-    layout: ImageLayout,
-    order: ChannelOrder,
-}
-
-/// The work around the graph's entries.
-trait HostStages: Send {
-    fn span(&self, patches: Patches) -> Span;
-
-    /// The second entry's input. By default, the patches of a row are joined end to end.
-    fn merge(&self, patches: Vec<f32>) -> Vec<f32> {
-        patches
-    }
 }
 
 impl ImageEncoder {
@@ -117,27 +88,6 @@ impl ImageEncoder {
             ops.map(move |op| self.graph.cost(op, work, CacheFormat::F16).operations)
         });
         costs.sum()
-    }
-}
-
-impl Source<'_> {
-    fn builder(&self) -> Result<ModelBuilder<'_>, Reason> {
-        let rows = runs_in_step(&self.layout) * most_patches(&self.layout);
-        if rows > hone_graph::MAX_ENCODER_ROWS {
-            return Err(Reason::Unsupported(format!("an image of {rows} patches")));
-        }
-        ModelBuilder::encoder(&self.tensors, self.keys, self.is_folder, rows)
-    }
-}
-
-fn most_patches(layout: &ImageLayout) -> usize {
-    layout.most_run_rows() * layout.merge.pow(2) as usize
-}
-
-fn runs_in_step(layout: &ImageLayout) -> usize {
-    match layout.sizing {
-        Sizing::Tiles { .. } => (TILED_STEP.0 / most_patches(layout)).clamp(1, TILED_STEP.1),
-        _ => 1,
     }
 }
 

@@ -5,8 +5,8 @@ use hone_graph::{Activation, Entry, Ffn, Pooling, Span};
 use hone_image::Patches;
 use hone_weights::Tensor;
 
+use super::architecture::{Architecture, Described, HostStages, Source, layers};
 use super::tensors::misshapen;
-use super::{Architecture, Described, HostStages, Source, layers};
 use crate::Reason;
 
 pub const QWEN3_VL: Architecture = Architecture {

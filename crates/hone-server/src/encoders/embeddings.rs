@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use hone_embed::{Input, Task, TaskBuilder};
 use serde::Serialize;
 
-use super::{Heading, Writer, items, truncates};
+use super::fields::{Heading, Writer, items, truncates};
 use crate::error::Result;
 use crate::json::Field;
 

@@ -1,6 +1,7 @@
 //! The routes of embedding and reranking models.
 
 mod embeddings;
+mod fields;
 mod rerank;
 
 use std::sync::Arc;
@@ -11,32 +12,15 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::routing::{MethodRouter, post};
 use hone_chat::Failure;
-use hone_embed::{MAX_INPUTS, Purpose, Task, TaskBuilder};
-use serde::Serialize;
+use hone_embed::{Purpose, Task, TaskBuilder};
 use tokio::sync::mpsc::unbounded_channel;
 
+use self::fields::{Heading, Usage, Writer};
 use crate::error::{Result, json_response};
 use crate::inference::report_refusal;
 use crate::json::{Body, Field, read_body};
 use crate::model_list;
 use crate::state::{Server, Shared, blocking};
-
-/// Makes the reply's JSON from a vector for each of the task's sequences.
-type Writer = Box<dyn FnOnce(Heading, Vec<Vec<f32>>) -> serde_json::Result<String> + Send>;
-
-/// What every reply has.
-#[derive(Serialize)]
-struct Heading {
-    object: &'static str,
-    model: String,
-    usage: Usage,
-}
-
-#[derive(Serialize)]
-struct Usage {
-    prompt_tokens: usize,
-    total_tokens: usize,
-}
 
 pub(crate) fn route(purpose: Purpose) -> MethodRouter<Arc<Server>> {
     post(async move |State(server): Shared, headers: HeaderMap, body| {
@@ -79,17 +63,4 @@ async fn run(server: &Server, model: String, task: Task) -> Result<Vec<Vec<f32>>
     let _running = blocking(move || Ok(models.encode(&model, task, sink)?)).await?;
     let lost = || Failure::Internal("the model stopped in mid-reply".into());
     Ok(outcome.recv().await.ok_or_else(lost)??)
-}
-
-/// Whether over-long texts are to be cut, under Ollama's name for that or Jina's.
-fn truncates(body: &Field) -> Result<bool> {
-    body.refuse(&["truncate_prompt_tokens", "max_tokens_per_doc"])?;
-    body.first(&["truncate", "truncation"]).or_default()
-}
-
-fn items<'a>(list: &Field<'a>) -> Result<Vec<Field<'a>>> {
-    match Vec::from_iter(list.items()?.take(MAX_INPUTS + 1)) {
-        items if items.len() <= MAX_INPUTS => Ok(items),
-        _ => Err(list.invalid(&format!("may have {MAX_INPUTS} items: send fewer at once"))),
-    }
 }

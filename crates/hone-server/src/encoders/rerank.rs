@@ -3,7 +3,7 @@
 use hone_embed::{Task, TaskBuilder};
 use serde::Serialize;
 
-use super::{Heading, Writer, items, truncates};
+use super::fields::{Heading, Writer, items, truncates};
 use crate::error::Result;
 use crate::json::Field;
 

@@ -13,5 +13,6 @@ pub mod run;
 pub mod serve;
 pub mod service;
 pub mod show;
+mod show_fact;
 mod show_text_encoder;
 pub mod tune;

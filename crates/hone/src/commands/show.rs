@@ -1,6 +1,5 @@
 //! `hone show`
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use clap::Args;
@@ -14,6 +13,7 @@ use hone_settings::{Config, LoadSettings, store};
 use hone_store::Model;
 use serde_json::{Value, json};
 
+use super::show_fact::{Fact, count, size, tensor_types, text};
 use super::show_text_encoder;
 
 #[derive(Args)]
@@ -26,9 +26,6 @@ pub struct Arguments {
     #[command(flatten)]
     load: LoadSettings,
 }
-
-/// Its name in JSON, its title, its value, and how that reads.
-pub(super) type Fact = (&'static str, &'static str, Value, String);
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let store = store();
@@ -162,28 +159,4 @@ fn of_entry(entry: &Entry) -> Vec<Fact> {
         text("licence", "Licence", &entry.licence),
         ("scores", "Scores", json!(entry.scores), Vec::from_iter(scores).join("; ")),
     ]
-}
-
-/// For people, with each one's share of the bytes.
-pub(super) fn tensor_types(graph: &Graph) -> Fact {
-    let mut bytes = BTreeMap::<String, usize>::new();
-    for tensor in graph.weights() {
-        *bytes.entry(tensor.kind().to_string()).or_default() += tensor.size();
-    }
-    let share = |bytes: usize| 100.0 * bytes as f64 / graph.weight_bytes() as f64;
-    let shares = bytes.iter().map(|(name, &bytes)| format!("{name} ({:.1}%)", share(bytes)));
-    let names = Vec::from_iter(bytes.keys().map(String::as_str)).join(", ");
-    ("tensor_types", "Tensor types", names.into(), Vec::from_iter(shares).join(", "))
-}
-
-pub(super) fn text(name: &'static str, title: &'static str, value: impl ToString) -> Fact {
-    (name, title, value.to_string().into(), value.to_string())
-}
-
-pub(super) fn count(name: &'static str, title: &'static str, value: usize) -> Fact {
-    (name, title, value.into(), value.to_string())
-}
-
-pub(super) fn size(name: &'static str, title: &'static str, bytes: usize) -> Fact {
-    (name, title, bytes.into(), Size(bytes).to_string())
 }

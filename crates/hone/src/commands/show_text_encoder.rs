@@ -7,7 +7,7 @@ use hone_settings::{Config, LoadSettings};
 use hone_store::Model;
 use serde_json::json;
 
-use super::show::{Fact, count, size, tensor_types, text};
+use super::show_fact::{Fact, count, size, tensor_types, text};
 
 pub fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
     let plan = TextEncoderPlan::new(model, Config::read()?.resolve(Some(&model.id), flags))?;
