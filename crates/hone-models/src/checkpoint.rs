@@ -9,12 +9,10 @@ use hone_weights::{Gguf, Metadata, Tensor, TensorType};
 use crate::builder::{MAX_HEAD_SIZE, ModelBuilder};
 use crate::families::{ENCODER_FAMILIES, FAMILIES};
 use crate::family::Family;
-use crate::keys::Keys;
+use crate::keys::{Keys, MAX_CONTEXT};
 use crate::{
     ModelError, Purpose, Reason, TextEncoder, extended_window, transformers, unknown_keys,
 };
-
-pub const MAX_CONTEXT: usize = 1 << 27;
 
 /// A GGUF file, or a safetensors folder presented under GGUF's names.
 #[derive(Debug)]

@@ -5,8 +5,8 @@ use std::path::Path;
 use hone_weights::Gguf;
 
 use crate::families::ENCODER_ONLY;
+use crate::keys::pooling_type;
 use crate::purpose::Purpose;
-use crate::text_encoder::pooling_type;
 use crate::transformers;
 
 impl Purpose {

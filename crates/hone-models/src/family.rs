@@ -6,6 +6,10 @@ use crate::Reason;
 use crate::builder::ModelBuilder;
 use crate::transformers::TransformersMapping;
 
+/// For a text encoder, which of a row's three positions is its place in the text, and which its token type.
+pub(crate) const POSITION_AXIS: usize = 0;
+pub(crate) const TOKEN_TYPE_AXIS: usize = 1;
+
 #[derive(Debug)]
 pub struct Family {
     /// GGUF's `general.architecture`.

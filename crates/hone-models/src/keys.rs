@@ -7,6 +7,20 @@ use hone_weights::{Metadata, Value};
 
 use crate::Reason;
 
+pub const MAX_CONTEXT: usize = 1 << 27;
+
+/// GGUF's numbers.
+pub(crate) mod pooling_type {
+    pub const MEAN: i64 = 1;
+    pub const FIRST: i64 = 2;
+    pub const LAST: i64 = 3;
+    pub const RANK: i64 = 4;
+}
+
+/// What only a sentence-transformers folder says, as keys beside GGUF's.
+pub(crate) const NORMALIZES: &str = "normalizes";
+pub(crate) const USUAL_LENGTH: &str = "usual_length";
+
 /// The keys under one architecture's prefix.
 #[derive(Clone, Copy)]
 pub struct Keys<'a> {

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use hone_weights::{Field, Grid, TensorType};
 use minijinja::{Value, context};
 
-use crate::tensor_types::{RUN, TILE_ROWS};
+use crate::tile_size::{RUN, TILE_ROWS};
 
 const RUNS_IN_BLOCK: usize = 8;
 

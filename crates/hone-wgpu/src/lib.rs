@@ -32,6 +32,7 @@ mod shape;
 mod state_layout;
 mod tables;
 mod tensor_types;
+mod tile_size;
 mod timing;
 mod weights;
 

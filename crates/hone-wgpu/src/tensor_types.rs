@@ -12,9 +12,8 @@ use hone_weights::{Tensor, TensorType};
 use minijinja::{Value, context};
 
 use crate::grid_tiles::GridTiles;
+use crate::tile_size::{RUN, TILE_ROWS};
 
-pub const TILE_ROWS: usize = 8;
-pub const RUN: usize = 32;
 pub const HEADER_WORDS: usize = 32;
 /// The lowest bit of each byte of a word.
 const ONES: u32 = 0x0101_0101;

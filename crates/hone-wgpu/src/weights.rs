@@ -9,7 +9,8 @@ use hone_graph::{Graph, Weight, parallel};
 use crate::context::{Buffer, Context};
 use crate::grid_tiles::POINTS;
 use crate::recorder::Recorder;
-use crate::tensor_types::{Format, HEADER_WORDS, TILE_ROWS};
+use crate::tensor_types::{Format, HEADER_WORDS};
+use crate::tile_size::TILE_ROWS;
 
 /// One thread repacks this much at a time, and this many such pieces are on their way at most.
 const PIECE_WORDS: usize = 1 << 19;

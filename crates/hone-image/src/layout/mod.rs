@@ -17,6 +17,8 @@ pub use self::sizing::{Size, Sizing};
 
 /// The most rows that one run may have, whatever a model's files allow.
 pub const MAX_RUN_ROWS: u32 = 4096;
+/// SmolVLM's vocabulary names no tile beyond.
+const MAX_TILES_A_SIDE: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EncoderKind {

@@ -5,8 +5,6 @@ use serde::{Deserialize, Serialize};
 
 /// The prefix cache needs this many to tell images apart.
 pub(super) const MIN_RUN_ROWS: u32 = 4;
-/// SmolVLM's vocabulary names no tile beyond.
-pub(super) const MAX_TILES_A_SIDE: u32 = 6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {

@@ -5,8 +5,7 @@ use hone_graph::{Activation, Attention, Ffn, Mask, Pairing, Rope, Value};
 
 use crate::Reason;
 use crate::builder::ModelBuilder;
-use crate::family::EncoderFamily;
-use crate::text_encoder::{POSITION_AXIS, TOKEN_TYPE_AXIS};
+use crate::family::{EncoderFamily, POSITION_AXIS, TOKEN_TYPE_AXIS};
 
 pub const BERT: EncoderFamily = EncoderFamily { name: "bert", describe };
 pub const NOMIC_BERT: EncoderFamily = EncoderFamily { name: "nomic-bert", describe };

@@ -10,26 +10,10 @@ use hone_weights::{Gguf, Tensor};
 
 use self::classifier::Classifier;
 use crate::builder::ModelBuilder;
-use crate::checkpoint::MAX_CONTEXT;
 use crate::families::{ENCODER_FAMILIES, ENCODER_ONLY};
-use crate::keys::Keys;
+use crate::family::{POSITION_AXIS, TOKEN_TYPE_AXIS};
+use crate::keys::{Keys, MAX_CONTEXT, NORMALIZES, USUAL_LENGTH, pooling_type};
 use crate::{ModelError, Purpose, Reason, transformers, unknown_keys};
-
-/// Which of a row's three positions is its place in the text, and which its token type.
-pub(crate) const POSITION_AXIS: usize = 0;
-pub(crate) const TOKEN_TYPE_AXIS: usize = 1;
-
-/// GGUF's numbers.
-pub(crate) mod pooling_type {
-    pub const MEAN: i64 = 1;
-    pub const FIRST: i64 = 2;
-    pub const LAST: i64 = 3;
-    pub const RANK: i64 = 4;
-}
-
-/// What only a sentence-transformers folder says, as keys beside GGUF's.
-pub(crate) const NORMALIZES: &str = "normalizes";
-pub(crate) const USUAL_LENGTH: &str = "usual_length";
 
 #[derive(Clone, Debug)]
 pub struct TextEncoder {

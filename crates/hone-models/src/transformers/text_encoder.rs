@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::{HEAD, bert};
 use crate::families::qwen::QWEN3;
-use crate::text_encoder::{NORMALIZES, USUAL_LENGTH, pooling_type};
+use crate::keys::{NORMALIZES, USUAL_LENGTH, pooling_type};
 use crate::{ModelError, Purpose, Reason};
 
 /// Each mode's name, its older flag, and GGUF's number.

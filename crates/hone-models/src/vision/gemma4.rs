@@ -5,7 +5,8 @@ use hone_graph::{Activation, Attention, Entry, Graph, Pooling, Span, Value, Weig
 use hone_image::{ChannelOrder, Patches};
 use hone_weights::Tensor;
 
-use super::architecture::{Architecture, Described, HostStages, Source, layers};
+use super::architecture::{Architecture, Described, HostStages, Source};
+use super::layers;
 use super::tensors::{Tensors, gather_rows, misshapen};
 use crate::Reason;
 use crate::builder::ModelBuilder;

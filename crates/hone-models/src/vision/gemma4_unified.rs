@@ -3,7 +3,8 @@
 use hone_graph::Span;
 use hone_image::{ChannelOrder, Patches};
 
-use super::architecture::{Architecture, Described, HostStages, Source, gemma4};
+use super::architecture::{Architecture, Described, HostStages, Source};
+use super::gemma4;
 use crate::Reason;
 
 /// PyTorch's default, which no setting changes.

@@ -3,7 +3,8 @@
 use hone_graph::{Entry, Pooling, Span};
 use hone_image::Patches;
 
-use super::architecture::{Architecture, Described, HostStages, Source, layers, most_patches};
+use super::architecture::{Architecture, Described, HostStages, Source, most_patches};
+use super::layers;
 use super::tensors::{Tensors, misshapen};
 use crate::Reason;
 

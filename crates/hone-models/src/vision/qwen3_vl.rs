@@ -5,7 +5,8 @@ use hone_graph::{Activation, Entry, Ffn, Pooling, Span};
 use hone_image::Patches;
 use hone_weights::Tensor;
 
-use super::architecture::{Architecture, Described, HostStages, Source, layers};
+use super::architecture::{Architecture, Described, HostStages, Source};
+use super::layers;
 use super::tensors::misshapen;
 use crate::Reason;
 

@@ -6,7 +6,7 @@ use hone_graph::{Activation, Norm, Value, Weight};
 use super::planner::{Planner, Rows};
 use crate::launch::{Binding, words};
 use crate::model::Model;
-use crate::tensor_types::RUN;
+use crate::tile_size::RUN;
 
 impl Planner<'_> {
     pub fn embed(&mut self, table: Weight, scale: f32, output: Value) {

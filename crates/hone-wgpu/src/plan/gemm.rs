@@ -7,7 +7,8 @@ use super::planner::{Planner, Sorting};
 use crate::chip::{Chip, Feature, MOST_THREADS};
 use crate::launch::{Binding, words};
 use crate::shaders::Variant;
-use crate::tensor_types::{Format, RUN, TILE_ROWS};
+use crate::tensor_types::Format;
+use crate::tile_size::{RUN, TILE_ROWS};
 
 pub const LEAST_TILE_TOKENS: usize = 32;
 /// More would not fit in registers.

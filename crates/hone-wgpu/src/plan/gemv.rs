@@ -6,7 +6,8 @@ use hone_weights::TensorType;
 use super::matmul::{CODEBOOK_BYTES, Fusion, Matmul, Target};
 use super::planner::Planner;
 use crate::launch::{Binding, words};
-use crate::tensor_types::{Format, RUN, TILE_ROWS};
+use crate::tensor_types::Format;
+use crate::tile_size::{RUN, TILE_ROWS};
 use crate::weights::Part;
 
 /// In one dispatch.

@@ -5,13 +5,13 @@ use std::io::{self, Write};
 use clap::Args;
 use hone_catalog::{Entry, Quant, look_up, look_up_text_encoder};
 use hone_embed::Purpose;
-use hone_graph::{CacheFormat, Graph, PAGE_TOKENS};
+use hone_graph::{CacheFormat, PAGE_TOKENS};
 use hone_loader::{CheckSummary, Plan, layout_text};
-use hone_messages::{Result, Size, printer};
+use hone_messages::{Result, printer};
 use hone_placement::Footprint;
 use hone_settings::{Config, LoadSettings, store};
 use hone_store::Model;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::show_fact::{Fact, count, size, tensor_types, text};
 use super::show_text_encoder;
