@@ -22,7 +22,7 @@ DEVICE void multiply(Products& products, const Matmul& part, int tile, const uin
     wait_for_inputs();
 
     // Inputs come from L2, so they too are loaded ahead, as far as registers allow.
-    constexpr int HELD = OCTETS == 1 ? 8 : OCTETS == 2 ? 4 : 2;
+    constexpr int HELD = OCTETS == 1 ? 8 : OCTETS == 2 ? 4 : SPARING == 2 ? 1 : 2;
     uint4 held[HELD][OCTETS];
     auto hold = [&](int chunk, int group) {
         UNROLL
