@@ -154,7 +154,7 @@ def template_cases(models: Path) -> Iterator[Case]:
     for path in templates(models):
         for conversation in conversations():
             tokens = {"bos_token": "<s>", "eos_token": "</s>"}
-            variables = conversation | tokens | {"add_generation_prompt": True}
+            variables: dict[str, Any] = conversation | tokens | {"add_generation_prompt": True}
             if path.stem.startswith("openai"):
                 # It has one place for the reasoning and the text before a call.
                 variables["messages"] = [

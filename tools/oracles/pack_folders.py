@@ -35,7 +35,7 @@ def older_keys(config: dict[str, Any]) -> dict[str, Any]:
     """Keys that published folders have and mlx-lm reads, but that transformers no longer writes."""
     text = config.get("text_config", config)
     rope = text.get("rope_parameters") or {}
-    wide = next(iter(text.get("per_layer_config", {}).values()), {})
+    wide: dict[str, Any] = next(iter(text.get("per_layer_config", {}).values()), {})
     keys = {
         "block_dim": text["hidden_size"],
         "num_experts": text.get("num_local_experts"),

@@ -112,6 +112,7 @@ GEMMA4: Fields = dict(vocab=262144, tied=True, head_dim=256, full_head_dim=512)
 LFM2: Fields = dict(
     dim=2048, vocab=65536, context=128000, tied=True, eps=1e-5, heads=32, kv_heads=8,
 )
+QWEN3_NEXT: Fields = QWEN35 | dict(vocab=151936, rope_base=5e6)
 GPT_OSS: Fields = dict(
     dim=2880, vocab=201088, context=131072, eps=1e-5, heads=64, kv_heads=8, rope_base=1.5e5,
     window=128, yarn_window=4096, experts_used=4, expert_ff=2880,
@@ -204,7 +205,7 @@ PRESETS: dict[str, Model] = {
     ),
     "qwen3-coder-next": Model(
         "qwen3next", "DDDA" * 12, dim=2048, heads=16, kv_heads=2, ssm_heads=32, experts=512,
-        experts_used=10, expert_ff=512, shared_ff=512, **QWEN35 | dict(vocab=151936, rope_base=5e6),
+        experts_used=10, expert_ff=512, shared_ff=512, **QWEN3_NEXT,
     ),
     "gpt-oss-20b": Model("gpt-oss", "SA" * 12, experts=32, **GPT_OSS),
     "gpt-oss-120b": Model("gpt-oss", "SA" * 18, experts=128, **GPT_OSS),
