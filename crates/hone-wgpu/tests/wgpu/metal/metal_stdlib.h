@@ -117,6 +117,7 @@ template <Floats T> T log(T);
 template <Floats T> T rint(T);
 template <Floats T> T rsqrt(T);
 template <Floats T> T tanh(T);
+template <Floats T> T sign(T);
 template <Floats T> T fma(T, T, T);
 template <Floats T, int N> T dot(vec<T, N>, vec<T, N>);
 template <Numbers T> T abs(T);
