@@ -79,7 +79,9 @@ fn the_longest_span() {
 
 #[test]
 fn whole_models_match_the_oracle() {
-    with_defaults(oracle::check);
+    for level in levels() {
+        oracle::check_rounded(&|graph, cache| Box::new(load(graph, cache, level)));
+    }
     with_defaults(hone_testkit::text_encoders::check);
 }
 

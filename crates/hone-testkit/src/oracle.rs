@@ -22,6 +22,9 @@ const MATCHING_POSITIONS: usize = 99;
 /// reference's choice of experts, and then held to its limit here at every position.
 pub const ROUNDING_SENSITIVE: [(&str, f64); 3] =
     [("tiny-qwen3moe-f32", 3e-3), ("folders/gemma4-moe", 2e-2), ("folders/gemma4-unified", 2e-2)];
+/// Rounding activations to bytes flips one of their few experts, which outweighs all other errors.
+/// So devices that do it meet the same rule with the reference's choice of experts.
+pub const TIES_IN_BYTES: [&str; 2] = ["tiny-nemotron_h_moe-q4_k_m", "tiny-gpt-oss-mxfp4"];
 /// In whole steps, with the device's own choice.
 const MATCHING_SENSITIVE_POSITIONS: usize = 80;
 pub(crate) const MAX_RELATIVE_ERROR: f64 = 1e-2;
@@ -36,7 +39,12 @@ pub fn check(load: Load) {
     report(stored().iter().flat_map(|name| verdicts(load, name)));
 }
 
-/// The same for a device that rounds the operands of its matmuls to f16.
+/// The same for a device that rounds activations to bytes.
+pub fn check_rounded(load: LoadPart) {
+    report(stored().iter().flat_map(|name| rounded_verdicts(load, name)));
+}
+
+/// The same for one that also rounds the operands of its matmuls to f16.
 pub fn check_gpu(load: LoadPart) {
     report(stored().iter().flat_map(|name| gpu_verdicts(load, name)));
 }
@@ -55,24 +63,42 @@ pub fn verdicts(load: Load, name: &str) -> Vec<Verdict> {
     }
 }
 
+fn rounded_verdicts(load: LoadPart, name: &str) -> Vec<Verdict> {
+    match TIES_IN_BYTES.contains(&name) {
+        true => replayed_verdicts(load, name, |oracle, logits| oracle.compare(logits)),
+        false => verdicts(&|graph, format| load(graph, format), name),
+    }
+}
+
 pub fn gpu_verdicts(load: LoadPart, name: &str) -> Vec<Verdict> {
     let whole: Load = &|graph, format| load(graph, format);
     let Some(&(_, limit)) = ROUNDING_SENSITIVE.iter().find(|it| it.0 == name) else {
-        return verdicts(whole, name);
+        return rounded_verdicts(load, name);
     };
+    let replayed = replayed_verdicts(load, name, |oracle, logits| {
+        let worst = oracle.errors(logits).into_iter().fold(0.0, f64::max);
+        let figure = format!("relative error {worst:.2e} at the worst position");
+        if worst < limit { Ok(figure) } else { Err(figure) }
+    });
     let oracle = Oracle { matching: MATCHING_SENSITIVE_POSITIONS, ..Oracle::read(name) };
+    [judge_model(whole, &model_of(name), name, &oracle), replayed].concat()
+}
+
+/// With the reference's choice of experts.
+fn replayed_verdicts(
+    load: LoadPart,
+    name: &str,
+    judge: impl Fn(&Oracle, &[Vec<f32>]) -> Verdict,
+) -> Vec<Verdict> {
+    let oracle = Oracle::read(name);
     let graph = Checkpoint::open(&model_of(name)).and_then(|it| it.graph()).expect("a valid model");
     let replay = Replay::record(&graph, CacheFormat::F16, &oracle.tokens);
     let mut device = load(graph, CacheFormat::F16);
-    let replayed = CHUNKS.map(|chunk| {
+    let verdicts = CHUNKS.map(|chunk| {
         let logits = replay.logits_of(&mut *device, iter::repeat(chunk)).expect("valid steps");
-        let worst = oracle.errors(&logits).into_iter().fold(0.0, f64::max);
-        let figure = format!("relative error {worst:.2e} at the worst position");
-        let verdict = if worst < limit { Ok(figure) } else { Err(figure) };
-        named(&format!("{name} replayed in steps of {chunk}"), verdict)
+        named(&format!("{name} replayed in steps of {chunk}"), judge(&oracle, &logits))
     });
-    drop(device);
-    [judge_model(whole, &model_of(name), name, &oracle), replayed.into()].concat()
+    verdicts.into()
 }
 
 fn model_of(name: &str) -> PathBuf {
