@@ -80,7 +80,8 @@ impl Plan {
             _ => return Err(Error::new("the usual kernels have failed the self-check")),
         }
         let needed = encoder_bytes(&encoder.graph, device);
-        let needed = needed.ok_or_else(|| Error::new("the encoder lacks a kernel"))?;
+        let needed =
+            needed.ok_or_else(|| Error::new("the encoder lacks a kernel, or outgrows a buffer"))?;
         if needed > room {
             let cause = format!("the encoder needs {}, but {} is free", Size(needed), Size(room));
             return Err(Error::new(cause).hint("close other programs, or use a smaller model"));
