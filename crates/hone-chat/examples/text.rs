@@ -3,6 +3,7 @@
 //! `{"model": PATH, "text": TEXT}` gives the tokens, `{"template": SOURCE, "variables": {…}}` the
 //! rendering, and `{"model": PATH, "settings": {…}, "conversation": {…}}` the prompt's tokens. With
 //! a `"reply"` in pieces, it gives the calls in that, if the grammar allows each piece's tokens.
+//! For `check_infill.py`, an `"infill"` takes the place of the conversation.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -44,7 +45,10 @@ fn answer(mut question: Value, opened: &mut HashMap<String, Arc<Chat>>) -> Resul
     if let Some(text) = question["text"].as_str() {
         return Ok(chat.tokenizer().encode(text).into());
     }
-    let input = Input::Conversation(from_value(question["conversation"].take())?);
+    let input = match from_value(question["infill"].take())? {
+        Some(infill) => Input::Infill(infill),
+        None => Input::Conversation(from_value(question["conversation"].take())?),
+    };
     let job = chat.prepare(Request { input, options: Options::default() }, usize::MAX)?;
     match from_value::<Option<Vec<String>>>(question["reply"].take())? {
         Some(reply) => calls_in(chat, job, &reply),

@@ -31,6 +31,7 @@ macro_rules! agent {
             use super::*;
             test!(agent_finishes_a_tool_loop, random_model, session::connected, $client);
             test!(agent_is_launched, random_model, session::launched, $client);
+            test!(agent_shows_a_screenshot, seeing_model, session::shows_a_screenshot, $client);
             test!(agent_stays_local_once_connected, random_model, local::connected, $client);
             test!(agent_stays_local_when_launched, random_model, local::launched, $client);
             $($more)?
@@ -42,6 +43,7 @@ const CLAUDE_CODE: Client = Client {
     name: "claude-code",
     command: &["claude", "--permission-mode", "acceptEdits", "-p"],
     write: |path, text| call("Write", json!({"file_path": path, "content": text})),
+    view: |path| call("Read", json!({"file_path": path})),
 };
 const CODEX: Client = Client {
     name: "codex",
@@ -52,31 +54,37 @@ const CODEX: Client = Client {
             json!({"input": format!("*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch")}),
         )
     },
+    view: |path| call("view_image", json!({"path": path})),
 };
 const OPENCODE: Client = Client {
     name: "opencode",
     command: &["opencode", "run"],
     write: |path, text| call("write", json!({"filePath": path, "content": text})),
+    view: |path| call("read", json!({"filePath": path})),
 };
 const PI: Client = Client {
     name: "pi",
     command: &["pi", "-p"],
     write: |path, text| call("write", json!({"path": path, "content": text})),
+    view: |path| call("read", json!({"path": path})),
 };
 const OH_MY_PI: Client = Client {
     name: "oh-my-pi",
     command: &["omp", "-p"],
     write: |path, text| call("write", json!({"i": "Writing", "path": path, "content": text})),
+    view: |path| call("read", json!({"i": "Looking", "path": path})),
 };
 const CLINE: Client = Client {
     name: "cline",
     command: &["cline", "--act", "--auto-approve", "true"],
     write: |path, text| call("editor", json!({"path": path, "new_text": text})),
+    view: |path| call("read_files", json!({"files": [{"path": path}]})),
 };
 const HERMES: Client = Client {
     name: "hermes",
     command: &["hermes", "chat", "-Q", "-q"],
     write: |path, text| call("write_file", json!({"path": path, "content": text})),
+    view: |path| call("vision_analyze", json!({"image_url": path, "question": "What is it?"})),
 };
 const OPENCLAW: Client = Client {
     name: "openclaw",

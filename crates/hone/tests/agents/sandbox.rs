@@ -57,6 +57,10 @@ pub fn random_model() -> PathBuf {
     hone_testkit::preset_with("tiny-qwen35moe", "q4_k_m", &["--context", "500000"])
 }
 
+pub fn seeing_model() -> PathBuf {
+    hone_testkit::preset_with("tiny-qwen35", "q4_k_m", &["--context", "500000", "--sees"])
+}
+
 pub fn real_model() -> PathBuf {
     downloaded("SmolLM2-135M-Instruct")
 }

@@ -8,7 +8,9 @@ use hone_chat::{Chat, Failure, Job, Settings};
 use hone_cpu::{Cpu, Options};
 use hone_engine::{Engine, Event, Grammar};
 use hone_graph::CacheFormat;
+use hone_image::Image;
 use hone_server::{ModelInfo, Models, Sink};
+use hone_store::Model;
 
 use crate::session::has_tools;
 
@@ -42,6 +44,7 @@ pub type Script = Box<dyn Fn(&str) -> String + Send + Sync>;
 pub struct Exchange {
     pub prompt: String,
     pub tokens: Arc<[u32]>,
+    pub images: Vec<Image>,
     pub cached: usize,
     pub is_finished: bool,
 }
@@ -60,7 +63,9 @@ impl Server {
     pub fn start(file: &Path, template: Template, window: usize, script: Script) -> Arc<Self> {
         let source = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&source, template.source()).unwrap();
-        let settings = Settings { template: Some(source.path().into()), ..Settings::default() };
+        let images = Model { id: String::new(), path: file.into() }.image_layout().unwrap();
+        let settings =
+            Settings { template: Some(source.path().into()), images, ..Settings::default() };
         let chat = Arc::new(Chat::open(file, &settings).unwrap());
         let graph = hone_testkit::conformance::tiny_hybrid(chat.tokenizer().vocabulary_size());
         let (cache, id) = (CacheFormat::K8V4, file.file_stem().unwrap().to_str().unwrap().into());
@@ -114,13 +119,14 @@ impl Models for Server {
         }
         let mut reply = tokenizer.encode(&(self.script)(&prompt));
         reply.extend(tokenizer.encode("<|im_end|>"));
+        let images = job.images.iter().map(|it| it.image.clone()).collect();
         let (mut request, mut reader) = self.chat.begin(job);
         request.grammar =
             Some(Box::new(Scripted { reply, said: 0, grammar: request.grammar.take() }));
 
         let (exchanges, mut log) = (self.exchanges.clone(), self.exchanges.lock().unwrap());
         let number = log.len();
-        log.push(Exchange { prompt, tokens, cached: 0, is_finished: false });
+        log.push(Exchange { prompt, tokens, images, cached: 0, is_finished: false });
         drop(log);
         let ticket = self.engine.submit(request, move |event| {
             match &event {

@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use hone_image::RgbImage;
 use serde_json::Value;
 
 use crate::sandbox::{Sandbox, read};
@@ -21,6 +22,8 @@ pub struct Client {
     pub command: &'static [&'static str],
     /// The call that creates a file.
     pub write: fn(path: &str, text: &str) -> String,
+    /// The call that looks at an image's file.
+    pub view: fn(path: &str) -> String,
 }
 
 /// In Qwen3.5's syntax.
@@ -124,6 +127,21 @@ pub fn connected(client: &Client, sandbox: &Sandbox) {
 pub fn launched(client: &Client, sandbox: &Sandbox) {
     let launch = ["hone", "launch", client.name, "--url", "127.0.0.1:10100", "--"];
     tool_loop(client, sandbox, &[&launch, &client.command[1..]].concat());
+}
+
+pub fn shows_a_screenshot(client: &Client, sandbox: &Sandbox) {
+    let file = sandbox.work("screenshot.png");
+    RgbImage::from_pixel(320, 192, [200, 0, 0].into()).save(&file).unwrap();
+    connect(client, sandbox);
+    let view = (client.view)(file.to_str().unwrap());
+    let server = serve(sandbox, Template::DropsReasoning, move |_| vec![view.clone()]);
+    let output = sandbox.run(&[client.command, &[&task(1)]].concat());
+    assert!(output.contains("DONE-1.") && !output.contains("Note from hone"), "{output}");
+    let last = server.exchanges().into_iter().rfind(|it| has_tools(&it.prompt)).unwrap();
+    let [image] = &last.images[..] else { panic!("{:?} in {}", last.images, last.prompt) };
+    // An agent may encode it again.
+    let pixels = image.decode().unwrap();
+    assert!(pixels.dimensions() == (320, 192) && pixels[(9, 9)][0].abs_diff(200) < 9, "{image:?}");
 }
 
 /// Nothing is scripted here: `hone launch` starts the server, and trained weights answer.

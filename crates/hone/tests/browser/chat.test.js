@@ -156,3 +156,47 @@ scenario("a full window is marked, and a refused question is handed back", SMALL
   await button("New chat").click();
   assert.equal((await say(page, "Hello.")).sent.messages.length, 1);
 });
+
+scenario("images are attached or pasted", { ...ONE, refusals: true }, async (tab) => {
+  const { page, home, go, button, sees } = tab;
+  const seeing = (await home.run("pull", process.env.HONE_SEEING_MODEL)).trim();
+  const buffer = await page.screenshot({ clip: { x: 0, y: 0, width: 200, height: 120 } });
+  const file = (name) => ({ name, mimeType: "image/png", buffer });
+  await go("Chat");
+  await page.getByLabel("Model", { exact: true }).selectOption(seeing);
+  const chooser = page.waitForEvent("filechooser");
+  await button("Attach images").click();
+  await (await chooser).setFiles([file(`${MARKUP}.png`), file("wrong.png")]);
+  await button("Remove wrong.png").click();
+  const paste = async () => {
+    await page.evaluate(
+      (bytes) => {
+        const image = new Blob([new Uint8Array(bytes)], { type: "image/png" });
+        return navigator.clipboard.write([new ClipboardItem({ "image/png": image })]);
+      },
+      [...buffer],
+    );
+    await composer(page).press("ControlOrMeta+V");
+    await button("Remove image.png").waitFor();
+  };
+  await paste();
+  await inspect(page, "chat-attachments");
+
+  const { reply, sent } = await say(page, "What are these?");
+  const [first, second, text] = sent.messages[0].content;
+  assert.equal(first.image_url.url, `data:image/png;base64,${buffer.toString("base64")}`);
+  assert.deepEqual([second.type, text.text], ["image_url", "What are these?"]);
+  await sees("Yes", reply);
+  const widths = (images) => images.map((it) => it.naturalWidth);
+  assert.deepEqual(await page.locator("main img").evaluateAll(widths), [200, 200]);
+  await inspect(page, "chat-images");
+  assert.deepEqual((await say(page, "More?")).sent.messages[0], sent.messages[0]);
+
+  await button("New chat").click();
+  await page.getByLabel("Model", { exact: true }).selectOption("first");
+  await button("Attach images").waitFor({ state: "detached" });
+  await paste();
+  await sees("not supported by this model", (await say(page, "And this?")).reply);
+  await button("Remove image.png").click();
+  await button("New chat").click();
+});

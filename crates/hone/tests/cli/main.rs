@@ -15,6 +15,8 @@ mod engine;
 #[cfg(target_os = "linux")]
 mod gpu_memory;
 mod image_encoding;
+mod images;
+mod infill;
 mod lifecycle;
 mod n_choices;
 mod owner_token;
