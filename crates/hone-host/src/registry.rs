@@ -72,6 +72,10 @@ impl ModelRegistry {
 
     /// Every model's setup. Settings are read afresh, since `hone connect` changes them.
     pub fn setups(&self) -> Vec<ModelConfig> {
+        self.setups_of(|_| true)
+    }
+
+    fn setups_of(&self, is_wanted: impl Fn(&Model) -> bool) -> Vec<ModelConfig> {
         let config = self.config();
         let mut stored = Store::new(&hone_store::home()).list().unwrap_or_default();
         stored.retain(|it| !self.named.iter().any(|named| named.id.eq_ignore_ascii_case(&it.id)));
@@ -85,11 +89,11 @@ impl ModelRegistry {
             id: model.id,
             path: model.path,
         };
-        self.named.iter().cloned().chain(stored).map(setup).collect()
+        self.named.iter().cloned().chain(stored).filter(is_wanted).map(setup).collect()
     }
 
     pub fn setup(&self, id: &str) -> Result<ModelConfig> {
-        let found = self.setups().into_iter().find(|setup| setup.id == id);
+        let found = self.setups_of(|model| model.id == id).pop();
         found.ok_or_else(|| Error::new(format!("{id} has just been removed")))
     }
 

@@ -1,5 +1,6 @@
 //! Which file holds a model's image encoder, told from names alone.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,7 +31,7 @@ pub fn beside(model: &Path) -> Option<PathBuf> {
         select(model, &paths).map(|name| folder.join(name))
     };
     // Repositories keep the parts of a large model in a folder that is named for its type.
-    let has_type_folder = || folder.file_name()?.to_str().filter(|it| words(it).is_empty());
+    let has_type_folder = || folder.file_name()?.to_str().filter(|it| is_only_a_type(it));
     in_folder(folder, name).or_else(|| has_type_folder().and(in_folder(folder.parent()?, name)))
 }
 
@@ -39,7 +40,13 @@ pub fn published(model: &str, listing: &[RemoteFile]) -> Vec<String> {
     let paths = Vec::from_iter(listing.iter().map(|file| file.path.as_str()));
     let files = match model {
         CONFIG_FILE => PROCESSOR_FILES.into_iter().filter(|it| paths.contains(it)).collect(),
-        _ => Vec::from_iter(select(model, &paths)),
+        _ => {
+            // A tuned model's repository often keeps the name of the original's encoder.
+            let any = || best(paths.iter().copied().filter(|it| is_encoder(it)));
+            Vec::from_iter(
+                select(model, &paths).or_else(|| any().filter(|_| is_alone(model, &paths))),
+            )
+        }
     };
     files.into_iter().map(String::from).collect()
 }
@@ -53,16 +60,30 @@ pub fn is_for_images(path: &str) -> bool {
 /// model serves only that. One such as `mmproj-F16.gguf` serves where there is no other model.
 fn select<'a>(model: &str, paths: &[&'a str]) -> Option<&'a str> {
     let own = words(model_id(model));
-    let mut models = paths.iter().filter(|it| is_gguf_model(it)).map(|it| words(model_id(it)));
-    let is_alone = models.all(|other| other.is_subset(&own) || own.is_subset(&other));
-    let fits = |path: &&str| {
-        let named = words(model_id(path));
-        is_encoder(path) && if named.is_empty() { is_alone } else { named.is_subset(&own) }
+    let fits = |path: &&str| match words(model_id(path)) {
+        named if named.is_empty() => is_alone(model, paths),
+        named => named.is_subset(&own),
     };
-    paths.iter().copied().filter(fits).min_by_key(|&path| {
+    best(paths.iter().copied().filter(|it| is_encoder(it)).filter(fits))
+}
+
+/// The one with the fullest name, in the preferred type.
+fn best<'a>(encoders: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    encoders.min_by_key(|&path| {
         let rank = PREFERRED.iter().position(|label| has_label(path, label));
-        (own.len() - words(model_id(path)).len(), rank.unwrap_or(PREFERRED.len()), path)
+        (Reverse(words(model_id(path)).len()), rank.unwrap_or(PREFERRED.len()), path)
     })
+}
+
+/// Whether the other models among `paths` are only its other quantisations and variants.
+fn is_alone(model: &str, paths: &[&str]) -> bool {
+    let own = words(model_id(model));
+    let mut others = paths.iter().filter(|it| is_gguf_model(it)).map(|it| words(model_id(it)));
+    others.all(|other| other.is_subset(&own) || own.is_subset(&other))
+}
+
+fn is_only_a_type(name: &str) -> bool {
+    words(name).is_empty() && name.to_lowercase().split(['-', '_']).any(is_type_name)
 }
 
 fn is_encoder(path: &str) -> bool {

@@ -47,7 +47,8 @@ fn a_download_brings_its_encoder_which_goes_with_the_last_model_that_has_it() {
 #[test]
 fn a_model_of_the_first_release_opens_and_gains_its_encoder() {
     let own = encoder("gemma4v");
-    for (published, expected) in [("mmproj-F16.gguf", Some(own.clone())), ("README.md", None)] {
+    for (published, expected) in [("mmproj-base-F16.gguf", Some(own.clone())), ("README.md", None)]
+    {
         let (mock, store, home) = set_up(&[("m-Q4_K_M.gguf", &weights()), (published, &own)]);
         let origin = json!({"repo": "o/r", "revision": "c0ffee", "files": ["m-Q4_K_M.gguf"]});
         let record =
@@ -136,7 +137,7 @@ fn an_encoder_beside_a_file_serves_only_the_model_that_it_can_be_meant_for() {
         ("Q8_0/m-Q8_0-00001-of-00002", "mmproj-F16", &["m-Q4_0"]),
         ("Qwen3.6-27B-Q4_K_M", "", &["mmproj-Qwen3.5-27B-F16"]),
         ("Qwen3.6-27B-Q4_K_M", "", &["Qwen3.5-27B-Q4_K_M", "mmproj-F16"]),
-        ("own/m-Q4_K_M", "", &["mmproj-F16"]),
+        ("gguf/m-Q4_K_M", "", &["mmproj-F16"]),
     ];
     for (name, expected, others) in cases {
         let (_mock, store, home) = set_up(&[]);
