@@ -20,6 +20,9 @@ pub struct Entry {
     pub scores: Vec<Score>,
     /// Without any, the file's or the family's apply.
     pub sampling: Option<Sampling>,
+    /// The weights of its image encoder, if it sees.
+    #[serde(default)]
+    pub encoder_bytes: u64,
     /// The first is the default.
     pub quants: Vec<Quant>,
 }

@@ -208,9 +208,14 @@ impl Plan {
         let wanted = context_window::wanted(&model.id, &checkpoint, &settings)?;
         // Context beyond an agent's needs is not worth a slower layout, unless it was asked for.
         let aim = if settings.context.is_some() { wanted } else { wanted.min(AGENT_CONTEXT) };
+        let encoder_bytes = model.encoder_bytes();
         let lay_out = |devices: &DeviceSet, format| -> Result<(Footprint, Layout)> {
-            let footprint = footprint_on(&checkpoint, &graph, format, &settings, devices)?;
+            let mut footprint = footprint_on(&checkpoint, &graph, format, &settings, devices)?;
+            let text_only = devices.lay_out(&footprint.needs, aim, wanted);
+            footprint.needs.encoder_bytes = encoder_bytes;
             let layout = devices.lay_out(&footprint.needs, aim, wanted);
+            // An encoder keeps no model from loading.
+            let layout = if layout.window == 0 { text_only } else { layout };
             Ok((footprint, layout))
         };
         let plan = |devices: &DeviceSet| -> Result<(Footprint, Layout)> {

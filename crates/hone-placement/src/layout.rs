@@ -193,12 +193,15 @@ impl MemoryNeeds {
         self.on(device).map(|memory| memory.at(window))
     }
 
-    /// On all of a layout's devices, with `window` tokens of context, whether those fit or not.
+    /// On all of a layout's devices, with `window` tokens of context, whether those fit or not, and
+    /// with the image encoder.
     pub fn memory_bytes(&self, layout: &Layout, window: usize) -> usize {
-        match self.whole_bytes(&layout.main().device, window).filter(|_| !layout.is_split()) {
+        let device = &layout.main().device;
+        let bytes = match self.whole_bytes(device, window).filter(|_| !layout.is_split()) {
             Some(bytes) => bytes,
             None => layout.sum(|it| it.fixed_bytes) + Context::of(&self.layers()).bytes(window),
-        }
+        };
+        bytes + if device.backend == Backend::Cpu { 0 } else { self.encoder_bytes }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use hone_catalog::Quant;
+use hone_catalog::{Quant, look_up};
 use hone_graph::{CacheFormat, Cost, Entry, Graph, Op, Workload};
 use hone_models::Checkpoint;
 use serde::{Deserialize, Serialize};
@@ -74,8 +74,12 @@ impl Footprint {
     /// Built in, so it needs no file.
     pub fn in_catalog(quant: &Quant) -> &'static Self {
         static ALL: LazyLock<HashMap<String, Footprint>> = LazyLock::new(|| {
-            serde_json::from_str(include_str!("../../data/footprints.json"))
-                .expect("tested figures")
+            let figures = serde_json::from_str(include_str!("../../data/footprints.json"));
+            let mut all: HashMap<String, Footprint> = figures.expect("tested figures");
+            for (name, Footprint { needs, .. }) in &mut all {
+                needs.encoder_bytes = look_up(name).map_or(0, |it| it.0.encoder_bytes as usize);
+            }
+            all
         });
         &ALL[&quant.name]
     }

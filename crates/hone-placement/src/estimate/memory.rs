@@ -41,6 +41,10 @@ pub struct MemoryNeeds {
     /// than the estimate allows for.
     #[serde(skip)]
     pub wgpu_bytes: usize,
+    /// The weights of its image encoder. Only the processor keeps room for them: a GPU that has
+    /// none to spare leaves images to the processor, so that text is no slower.
+    #[serde(skip)]
+    pub encoder_bytes: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,7 +122,16 @@ impl MemoryNeeds {
         };
         let layers = hone_split::layers(graph, format).into_iter().map(number).collect();
         let (weight_bytes, table_bytes) = (graph.weight_bytes(), table_bytes(graph));
-        Self { weight_bytes, table_bytes, host, cuda, kinds, layers, wgpu_bytes: 0 }
+        Self {
+            weight_bytes,
+            table_bytes,
+            host,
+            cuda,
+            kinds,
+            layers,
+            wgpu_bytes: 0,
+            encoder_bytes: 0,
+        }
     }
 
     pub fn runs_on(&self, backend: Backend) -> bool {
@@ -130,7 +143,8 @@ impl MemoryNeeds {
         if device.backend != Backend::Cuda {
             let fixed =
                 self.repacked(device.backend, self.host.fixed) - self.left_in_file(device.backend);
-            return Some(Memory { fixed, ..self.host.clone() });
+            let encoder = if device.backend == Backend::Cpu { self.encoder_bytes } else { 0 };
+            return Some(Memory { fixed: fixed + encoder, ..self.host.clone() });
         }
         let CudaNeeds { memory, sizes } = self.cuda.as_ref()?;
         let left = sizes.allowance(device).saturating_sub(sizes.weight_bytes);

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use hone_image::ImageLayout;
+use hone_models::ImageEncoder;
 use hone_weights::{FileError, Problem};
 
 use super::fetch::{listing, source_of};
@@ -30,6 +31,12 @@ impl Model {
 
     pub fn sees_images(&self) -> bool {
         matches!(self.image_layout(), Ok(Some(_)))
+    }
+
+    /// The weights of its encoder, if it has one that loads.
+    pub fn encoder_bytes(&self) -> usize {
+        let encoder = self.encoder().and_then(|path| ImageEncoder::open(&path).ok());
+        encoder.map_or(0, |it| it.graph.weight_bytes())
     }
 }
 

@@ -128,7 +128,11 @@ fn this_machine(preference: Preference, flags: &LoadSettings) -> Result<Recommen
 fn judge_named(arguments: &Arguments, situation: &Recommender, store: &Store) -> Result<()> {
     let judge = |name: &String| -> Result<(String, Footprint, Assessment)> {
         let (id, footprint) = match (store.find(name)?, look_up(name)) {
-            (Some(model), _) => (model.id, read_footprint(&model.path)?),
+            (Some(model), _) => {
+                let mut footprint = read_footprint(&model.path)?;
+                footprint.needs.encoder_bytes = model.encoder_bytes();
+                (model.id, footprint)
+            }
             (None, Some((_, quant))) => (quant.name.clone(), Footprint::in_catalog(quant).clone()),
             (None, None) => return Err(store.not_found(name).into()),
         };

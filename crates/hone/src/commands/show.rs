@@ -136,7 +136,7 @@ fn of_download(quant: &Quant) -> Vec<Fact> {
     let names = [text("id", "Model", name), ("path", "Path", json!(null), next)];
     let file = [
         text("quantisation", "Quantisation", &quant.label),
-        size("download_bytes", "Download", bytes),
+        size("download_bytes", "Download", bytes + footprint.needs.encoder_bytes),
     ];
     [&names[..], &of_shape(footprint), &file].concat()
 }

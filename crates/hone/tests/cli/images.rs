@@ -89,3 +89,27 @@ fn the_official_clients_show_a_picture_on_each_api() {
     let (url, picture) = (format!("http://127.0.0.1:{}", server.port), home.path("red.png"));
     hone_testkit::run_with_clients("check_images", &[&url, SEEING, picture.to_str().unwrap()]);
 }
+
+#[test]
+fn the_estimates_count_the_encoder() {
+    let home = home();
+    let model = hone_testkit::preset_with("tiny-qwen35", "q4_k_m", &["--sees"]);
+    let encoder =
+        fs::metadata(model.with_file_name(format!("mmproj-{SEEING}.gguf"))).unwrap().len();
+    fs::copy(model, home.path("alone.gguf")).unwrap();
+    let show = |model: &str, flags: &[&str], fact: &str| {
+        home.json(&[&["show", model], flags].concat())[fact].as_u64().unwrap_or(0)
+    };
+    let memory = |model, window| show(model, &["--context", window], "full_window_memory_bytes");
+    let added = memory(SEEING, "4096") - memory("./alone.gguf", "4096");
+    assert!(added.abs_diff(encoder) < encoder / 10, "{added} for {encoder}");
+    let windows = |limit: u64| {
+        [SEEING, "./alone.gguf"].map(|it| {
+            show(it, &["--context", "4096", "--memory", &limit.to_string()], "context_length")
+        })
+    };
+    assert_eq!(windows(memory(SEEING, "2048"))[0], 2048);
+    assert!(windows(memory(SEEING, "2048"))[1] > 2048);
+    assert_eq!(windows(memory("./alone.gguf", "1024")), [1024; 2]);
+    assert_eq!(show("qwen3.5-9b", &[], "download_bytes"), 6_135_034_208 + 922_000_000);
+}
