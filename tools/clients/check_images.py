@@ -1,7 +1,8 @@
 """Shows pictures to a model on each of a server's APIs, with the official clients.
 
-Every reply is validated strictly against the clients' own types, and a second turn must be at least
-95% cached. With FILE=WORD, each description of the file must hold that word.
+Every reply is validated strictly against the clients' own types, and a second turn must find at
+least 95% of the first one's prompt cached. With FILE=WORD, each description of
+the file must hold that word.
 """
 
 import argparse
@@ -68,7 +69,7 @@ def main() -> None:
             later = [{"role": "assistant", "content": text}, {"role": "user", "content": FOLLOW_UP}]
             _, tokens, cached = ask(client, args.model, *file, later)
             print(f"{ask.__name__}: {text!r}; {first} tokens, then {cached} of {tokens} cached")
-            assert word.lower() in text.lower() and cached >= 0.95 * tokens
+            assert word.lower() in text.lower() and cached >= 0.95 * first, text
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ pub fn launched(client: &Client, sandbox: &Sandbox) {
 
 pub fn shows_a_screenshot(client: &Client, sandbox: &Sandbox) {
     let file = sandbox.work("screenshot.png");
-    RgbImage::from_pixel(320, 192, [200, 0, 0].into()).save(&file).unwrap();
+    RgbImage::from_pixel(640, 384, [200, 0, 0].into()).save(&file).unwrap();
     connect(client, sandbox);
     let view = (client.view)(file.to_str().unwrap());
     let server = serve(sandbox, Template::DropsReasoning, move |_| vec![view.clone()]);
@@ -141,7 +141,7 @@ pub fn shows_a_screenshot(client: &Client, sandbox: &Sandbox) {
     let [image] = &last.images[..] else { panic!("{:?} in {}", last.images, last.prompt) };
     // An agent may encode it again.
     let pixels = image.decode().unwrap();
-    assert!(pixels.dimensions() == (320, 192) && pixels[(9, 9)][0].abs_diff(200) < 9, "{image:?}");
+    assert!(pixels.dimensions() == (640, 384) && pixels[(9, 9)][0].abs_diff(200) < 9, "{image:?}");
 }
 
 /// Nothing is scripted here: `hone launch` starts the server, and trained weights answer.

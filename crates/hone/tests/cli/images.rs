@@ -3,6 +3,7 @@
 use std::fs;
 
 use hone_image::RgbImage;
+use hone_models::ImageEncoder;
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -95,14 +96,14 @@ fn the_estimates_count_the_encoder() {
     let home = home();
     let model = hone_testkit::preset_with("tiny-qwen35", "q4_k_m", &["--sees"]);
     let encoder =
-        fs::metadata(model.with_file_name(format!("mmproj-{SEEING}.gguf"))).unwrap().len();
+        ImageEncoder::open(&model.with_file_name(format!("mmproj-{SEEING}.gguf"))).unwrap();
     fs::copy(model, home.path("alone.gguf")).unwrap();
     let show = |model: &str, flags: &[&str], fact: &str| {
         home.json(&[&["show", model], flags].concat())[fact].as_u64().unwrap_or(0)
     };
     let memory = |model, window| show(model, &["--context", window], "full_window_memory_bytes");
     let added = memory(SEEING, "4096") - memory("./alone.gguf", "4096");
-    assert!(added.abs_diff(encoder) < encoder / 10, "{added} for {encoder}");
+    assert_eq!(added as usize, encoder.graph.weight_bytes());
     let windows = |limit: u64| {
         [SEEING, "./alone.gguf"].map(|it| {
             show(it, &["--context", "4096", "--memory", &limit.to_string()], "context_length")

@@ -1,5 +1,7 @@
 //! Completion in the middle, as an editor asks for it.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -42,10 +44,12 @@ fn a_keystroke_cancels_the_old_request_and_reuses_its_prefix() {
                 (id.into(), limit.into(), true.into());
             body
         };
-        let written = server.metric(id, "generated_tokens_total");
-        let old = server.open("POST", route, &typing("5", 1 << 20).to_string());
-        wait_until("the model writes", || server.metric(id, "generated_tokens_total") > written);
-        drop(old);
+        let mut endless = typing("5", 1 << 20);
+        endless["stream"] = true.into();
+        // Its connection closes once the model writes.
+        let is_text = |line: &str| line.starts_with("data:") && !line.contains(r#":"""#);
+        let old = BufReader::new(server.open("POST", route, &endless.to_string()));
+        old.lines().map(Result::unwrap).find(|line| is_text(line)).unwrap();
         let new = server.post(route, &typing("56", 2)).json();
         assert!(cached(&new) as usize >= before.len(), "{id} {route}: {new}");
         wait_until("the old request ends", || server.metric(id, "requests_running") == 0.0);
