@@ -65,7 +65,12 @@ def requests() -> Iterator[Json]:
             for n in range(chance.randrange(3))
         ]
         prefix, suffix = code(600) + chance.choice(["", SPELLED_TOKENS]), code(400)
-        yield {"input_prefix": prefix, "prompt": code(20), "input_suffix": suffix, "input_extra": files}
+        yield {
+            "input_prefix": prefix,
+            "prompt": code(20),
+            "input_suffix": suffix,
+            "input_extra": files,
+        }
 
 
 def own_prompts(example: Path, model: Path) -> list[list[int]]:
@@ -115,7 +120,12 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     failures = 0
-    for name, adds_bos in [("qwen2", False), ("qwen35", False), ("starcoder", False), ("refact", True)]:
+    for name, adds_bos in [
+        ("qwen2", False),
+        ("qwen35", False),
+        ("starcoder", False),
+        ("refact", True),
+    ]:
         with tempfile.TemporaryDirectory() as scratch:
             model = Path(scratch) / f"{name}.gguf"
             write_model(model, args.models / f"ggml-vocab-{name}.gguf", adds_bos)

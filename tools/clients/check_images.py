@@ -63,7 +63,10 @@ def main() -> None:
     gpt = openai.OpenAI(base_url=f"{args.url}/v1", **strict)
     claude = anthropic.Anthropic(base_url=args.url, **strict)
     for name, _, word in (picture.partition("=") for picture in args.pictures):
-        file = mimetypes.guess_type(name)[0] or "", base64.b64encode(Path(name).read_bytes()).decode()
+        file = (
+            mimetypes.guess_type(name)[0] or "",
+            base64.b64encode(Path(name).read_bytes()).decode(),
+        )
         for ask, client in [(chat, gpt), (responses, gpt), (messages, claude)]:
             text, first, _ = ask(client, args.model, *file, [])
             later = [{"role": "assistant", "content": text}, {"role": "user", "content": FOLLOW_UP}]

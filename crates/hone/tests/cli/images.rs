@@ -109,8 +109,7 @@ fn the_estimates_count_the_encoder() {
             show(it, &["--context", "4096", "--memory", &limit.to_string()], "context_length")
         })
     };
-    assert_eq!(windows(memory(SEEING, "2048"))[0], 2048);
-    assert!(windows(memory(SEEING, "2048"))[1] > 2048);
+    assert_eq!(windows(memory("./alone.gguf", "2048")), [1024, 2048]);
     assert_eq!(windows(memory("./alone.gguf", "1024")), [1024; 2]);
     assert_eq!(show("qwen3.5-9b", &[], "download_bytes"), 6_135_034_208 + 922_000_000);
 }
