@@ -134,3 +134,8 @@ pub fn cut_short(tokens: &[u32], len: usize) -> Option<usize> {
     let start = tokens[..len].iter().rposition(|&token| is_text(token)).map_or(0, |last| last + 1);
     (start < len && tokens.get(len).is_none_or(|&next| !is_text(next))).then_some(start)
 }
+
+/// Where text last follows media.
+pub fn last_media_end(tokens: &[u32]) -> Option<usize> {
+    (1..tokens.len()).rfind(|&at| !is_text(tokens[at - 1]) && is_text(tokens[at]))
+}

@@ -24,6 +24,8 @@ pub(super) struct Capabilities {
     pub preamble: bool,
     /// Reasoning from before the user's last message.
     pub old_reasoning: bool,
+    /// A space before the assistant's text, which in a reply the model has to write itself.
+    pub space_before_reply: bool,
     /// An image part in a user's message, and in a tool's result.
     pub images: bool,
     pub result_images: bool,
@@ -63,7 +65,12 @@ impl Capabilities {
         };
         let shows_image =
             |messages: &[Value]| image.is_some_and(|it| shows(messages, &["probe_before", it]));
+        let asking = template.render(&json!({"messages": [user()]})).unwrap_or_default();
         Self {
+            space_before_reply: shows(
+                &[user(), assistant_message("", "probe_text", &[]), user()],
+                &[&format!("{asking} probe_text")],
+            ),
             images: shows_image(&[with_image(user())]),
             result_images: shows_image(&[
                 user(),

@@ -127,6 +127,10 @@ impl PromptRenderer {
             Message::User(content) => Message::User(marks.mark(content, escaper)),
             Message::Assistant { reasoning, text, calls } => {
                 let (reasoning, text) = self.syntax.split_reasoning(reasoning, text);
+                let text = text
+                    .strip_prefix(' ')
+                    .filter(|_| self.supports.space_before_reply)
+                    .unwrap_or(text);
                 let call = |call: &Call| Call {
                     id: escaper.escape(&call.id),
                     name: escaper.escape(&call.name),

@@ -116,3 +116,18 @@ fn an_image_is_never_dropped_in_silence() {
         assert!(failure.contains(cause), "{failure}");
     }
 }
+
+/// As SmolVLM's does. A second space would part the prompt from what is cached.
+#[test]
+fn a_template_that_puts_a_space_before_a_reply_does_not_double_the_models_own() {
+    let template = "{% for it in messages %}{{ it.role }}: {{ it.content }};{% endfor %}assistant:";
+    let said =
+        Message::Assistant { reasoning: String::new(), text: " A".into(), calls: Vec::new() };
+    let messages = vec![Message::User("Q".into()), said, Message::User("R".into())];
+    let prompts = [template.into(), template.replace("%}assistant:", "%}assistant: ")]
+        .map(|it: String| render(&seeing(&it, &CONTROLS), messages.clone()).0);
+    assert_eq!(
+        prompts,
+        ["user: Q;assistant: A;user: R;assistant:", "user: Q;assistant:  A;user: R;assistant: "]
+    );
+}

@@ -6,6 +6,7 @@ use hone_graph::{DeviceError, PageId};
 
 use super::disk::{BATCH_PAGES, Entry, Urgency};
 use super::{CacheManager, CachedSnapshot, SnapshotKind};
+use crate::media::last_media_end;
 
 /// The wait after the disk has refused idle context.
 const SAVE_RETRY: Duration = Duration::from_secs(5);
@@ -104,6 +105,11 @@ impl CacheManager {
             is_saved &= self.save_snapshot(cached, urgency)?;
         }
         self.snapshots.extend(inside);
+        // The disk matches whole entries, and a match that ends inside media does not count.
+        if let Some(end) = last_media_end(&self.tree[page].tokens).filter(|_| !self.is_recurrent())
+        {
+            is_saved &= self.save_page(page, end, urgency)?;
+        }
         Ok(self.save_page(page, self.tree[page].tokens.len(), urgency)? && is_saved)
     }
 

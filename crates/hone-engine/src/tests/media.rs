@@ -63,6 +63,24 @@ fn an_image_is_cached_by_its_content_in_memory_and_on_disk() {
     }
 }
 
+/// Every page ends inside a tile, and the next prompt parts from this one soon after the last.
+#[test]
+fn a_tiled_image_comes_whole_from_disk_whatever_follows_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let ask_once = |ending| {
+        let (folder, model, identity) = (folder.path().into(), "m".into(), "a".into());
+        let disk =
+            DiskConfig { folder, model, identity, max_bytes: 1 << 20, save_after: Duration::MAX };
+        let mut harness = Harness::with(KINDS[0], Config { disk: Some(disk), ..KINDS[0].config() });
+        let media = (0..4).map(|tile| image(tile as u64, 5 + 66 * tile..69 + 66 * tile)).collect();
+        let prompt = [text(1, 275), text(ending, 9)].concat();
+        let summary = harness.run(Request { media, ..ask(&prompt, 3) }).summary();
+        harness.scheduler.shut_down().unwrap();
+        (summary.cached_tokens, summary.fetched_media)
+    };
+    assert_eq!([ask_once(2), ask_once(3)], [(0, 4), (267, 0)]);
+}
+
 /// Two images could agree in their first rows' share of the hash, as these are made to.
 #[test]
 fn a_match_that_ends_inside_an_image_does_not_count() {
