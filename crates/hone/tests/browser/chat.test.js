@@ -5,8 +5,9 @@ import { MARKUP, QUICK, scenario } from "./rig.js";
 const ROUTE = "**/v1/chat/completions";
 const ONE = { models: ["first"] };
 const TWO = { models: ["first", "second"] };
-/** A random model never stops by itself, so a schema says what it answers. */
+/** A random model never stops by itself, so it may not reason, and a schema says its answer. */
 const answering = (text) => ({
+  reasoning_effort: "none",
   response_format: {
     type: "json_schema",
     json_schema: { name: "a", schema: { type: "string", const: text } },
