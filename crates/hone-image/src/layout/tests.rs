@@ -7,7 +7,7 @@ fn layout(kind: EncoderKind, merge: u32, sizing: Sizing) -> ImageLayout {
 /// Those of Qwen3.5, Gemma 4 and SmolVLM-256M.
 fn released() -> [ImageLayout; 3] {
     [
-        layout(EncoderKind::Qwen3Vl, 2, Sizing::Within { least: 64, most: MAX_RUN_ROWS }),
+        layout(EncoderKind::Qwen3Vl, 2, Sizing::Within { least: 64, most: 4096 }),
         layout(EncoderKind::Gemma4, 3, Sizing::Fill { rows: 280 }),
         layout(EncoderKind::Idefics3, 4, Sizing::Tiles { tile: 512, longest: 2048 }),
     ]
