@@ -65,6 +65,10 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let [prefill, decode] = [arguments.prefill, arguments.decode].map(|it| it.get() as usize);
     let model = fetch(&arguments.model)?;
     if model.purpose() != Purpose::Chat {
+        if !arguments.image.is_empty() {
+            let problem = format!("{} has no image encoder", model.id);
+            return Err(Error::new(problem).hint("leave --image out"));
+        }
         let plan = TextEncoderPlan::with_flags(&model, &arguments.load)?;
         return encoder_throughput::run(plan, prefill, arguments.json);
     }

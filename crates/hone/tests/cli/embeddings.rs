@@ -204,7 +204,9 @@ fn commands_know_them_and_offer_none_for_chat() {
 #[test]
 fn bench_reports_speed_and_its_share_of_the_limit() {
     let home = Home::with(&[]);
-    let line = home.json(&["bench", file("tiny-nomic-bert").to_str().unwrap(), "--prefill", "3"]);
+    let model = file("tiny-nomic-bert");
+    home.refuses(&["bench", model.to_str().unwrap(), "--image", "9x9"], "no image encoder");
+    let line = home.json(&["bench", model.to_str().unwrap(), "--prefill", "3"]);
     let [texts, tokens, share] =
         ["texts_s", "tok_s", "share_of_limit"].map(|key| line[key].as_f64().unwrap());
     assert!(texts > 0.0 && (tokens / texts - 3.0).abs() < 0.1 && share > 0.0, "{line}");
