@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hone_weights::{FileError, Metadata, read_json};
+use hone_weights::{FileError, Metadata, read_json, read_optional_json};
 use serde_json::{Value, json};
 
 use crate::infill::InfillTokens;
@@ -119,10 +119,7 @@ impl ModelFiles {
     }
 
     fn from_folder(folder: &Path) -> Result<Self, OpenError> {
-        let optional = |name: &str| match folder.join(name) {
-            path if path.exists() => read_json(&path),
-            _ => Ok(Value::Null),
-        };
+        let optional = |name: &str| read_optional_json(&folder.join(name));
         let path = folder.join("tokenizer.json");
         let description = read_json(&path)?;
         let tokenizer = Tokenizer::from_json(&description)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hone_chat::{OpenError, Tokenizer, WordPiece};
-use hone_weights::{Metadata, read_json};
+use hone_weights::{Metadata, read_json, read_optional_json};
 use serde_json::Value;
 
 use crate::Sequence;
@@ -37,8 +37,7 @@ impl EncoderTokenizer {
                 .map_err(|problem| OpenError::Tokenizer { path: path.into(), problem });
         }
         let is_qwen = read_json(&path.join("config.json"))?["model_type"] == "qwen3";
-        let settings = Some(path.join("sentence_bert_config.json")).filter(|it| it.exists());
-        let settings = settings.as_deref().map(read_json).transpose()?.unwrap_or_default();
+        let settings = read_optional_json(&path.join("sentence_bert_config.json"))?;
         let path = path.join("tokenizer.json");
         let tokenizer = Self::from_json(&read_json(&path)?, is_qwen)
             .map_err(|problem| OpenError::Tokenizer { path, problem })?;

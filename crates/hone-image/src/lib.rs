@@ -1,4 +1,4 @@
-//! Decoding users' images within limits, and resizing them.
+//! Decoding users' images within limits, and sizing them and cutting them into patches.
 
 mod damage;
 mod error;
@@ -11,5 +11,5 @@ mod resize;
 pub use error::ImageError;
 pub use file::{Image, check_together};
 pub use image::RgbImage;
-pub use layout::{EncoderKind, ImageLayout, MAX_RUN_ROWS, Piece, Size, Sizing, encoder_metadata};
+pub use layout::{EncoderKind, ImageLayout, Piece, Size, Sizing, encoder_metadata};
 pub use patches::{ChannelOrder, Patches};

@@ -1,79 +1,14 @@
-//! What both readers share: mapping a file, placing tensors in it, and saying what is wrong.
+//! What both readers share: mapping a file, and placing tensors in it.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use memmap2::Mmap;
 
-use crate::{Tensor, TensorType};
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", .path.display())]
-pub struct FileError {
-    pub path: PathBuf,
-    pub problem: Problem,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Problem {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("the file is empty")]
-    Empty,
-    #[error("not a {expected} file{}", .found.map_or(String::new(), |it| format!(", but {it}")))]
-    Foreign { expected: &'static str, found: Option<&'static str> },
-    #[error("the file is truncated: it has {len} bytes, and {what} needs {needed}")]
-    Truncated { what: String, needed: u64, len: u64 },
-    #[error("the file is damaged: {0}")]
-    Damaged(String),
-    #[error("{0} is not supported")]
-    Unsupported(String),
-    #[error("tensor {tensor} has type {kind}, which is not supported")]
-    TensorType { tensor: String, kind: String },
-    #[error("part {part} of {parts} is missing")]
-    MissingPart { part: usize, parts: usize },
-}
-
-impl Problem {
-    pub(crate) fn at(self, path: &Path) -> FileError {
-        FileError { path: path.to_owned(), problem: self }
-    }
-
-    /// Names the things that end up under a model's name by mistake.
-    pub(crate) fn foreign(expected: &'static str, bytes: &[u8]) -> Self {
-        let signatures: [(&[u8], _); 4] = [
-            (b"version https://git-lfs", "a Git LFS pointer"),
-            (b"<", "a web page"),
-            (b"PK\x03\x04", "a ZIP archive or PyTorch checkpoint"),
-            (b"GGUF", "a GGUF file"),
-        ];
-        let found = signatures.into_iter().find(|(start, _)| bytes.starts_with(start));
-        Self::Foreign { expected, found: found.map(|(_, name)| name) }
-    }
-}
-
-impl FileError {
-    /// The user's next step.
-    pub fn hint(&self) -> Option<String> {
-        Some(match self.problem {
-            Problem::Io(_) => return None,
-            Problem::Foreign { .. } => "name a GGUF file or a safetensors folder".into(),
-            Problem::Empty | Problem::Truncated { .. } | Problem::Damaged(_) => {
-                "download the model again".into()
-            }
-            Problem::Unsupported(_) => "use a recent GGUF file of this model".into(),
-            Problem::TensorType { .. } => {
-                let types = Vec::from_iter(TensorType::in_gguf().map(|it| it.to_string()));
-                let types = types.join(", ");
-                format!("use a file such as Q4_K_M or Q8_0, whose tensors are among {types}")
-            }
-            Problem::MissingPart { .. } => "put all the parts in one folder".into(),
-        })
-    }
-}
+use crate::{Problem, Tensor, TensorType};
 
 pub(crate) fn map(path: &Path) -> Result<Arc<Mmap>, Problem> {
     // Checked before opening, which would wait for ever on a pipe.
@@ -87,16 +22,6 @@ pub(crate) fn map(path: &Path) -> Result<Arc<Mmap>, Problem> {
     #[allow(unsafe_code)]
     let mapped = unsafe { Mmap::map(&File::open(path)?) }?;
     Ok(Arc::new(mapped))
-}
-
-/// Reads a JSON file that stands beside the weights.
-pub fn read_json(path: &Path) -> Result<serde_json::Value, FileError> {
-    let file = map(path).map_err(|problem| problem.at(path))?;
-    let text = hone_files::text::without_byte_order_mark(&file);
-    // Python writes this word, which JSON lacks, into Nemotron's configurations.
-    let finite = || String::from_utf8_lossy(text).replace("Infinity", "1e308");
-    (serde_json::from_slice(text).or_else(|_| serde_json::from_str(&finite())))
-        .map_err(|error| Problem::Damaged(error.to_string()).at(path))
 }
 
 /// The tensor at `offset`, once it is known to lie inside `file`.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hone_weights::{FileError, Metadata, Value, read_json};
+use hone_weights::{FileError, Metadata, Value, read_json, read_optional_json};
 use serde_json::{Value as Json, json};
 
 /// Paths in the folder's settings, with their keys under `clip.vision`. A later one wins.
@@ -68,10 +68,7 @@ pub fn metadata(folder: &Path) -> Result<Option<Metadata>, FileError> {
 
 /// Newer folders keep these settings inside those of the whole processor.
 fn processor(folder: &Path) -> Result<Json, FileError> {
-    let read = |name| match folder.join(name) {
-        path if path.exists() => read_json(&path),
-        _ => Ok(Json::Null),
-    };
+    let read = |name| read_optional_json(&folder.join(name));
     match &read("processor_config.json")?["image_processor"] {
         Json::Null => read("preprocessor_config.json"),
         nested => Ok(nested.clone()),

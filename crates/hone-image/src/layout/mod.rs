@@ -17,7 +17,7 @@ pub use self::sizing::{Size, Sizing};
 
 /// The most rows that one run may have, whatever a model's files allow. With more, the activations
 /// of Qwen's larger encoder outgrow one buffer on Vulkan and Metal.
-pub const MAX_RUN_ROWS: u32 = 3072;
+const MAX_RUN_ROWS: u32 = 3072;
 /// SmolVLM's vocabulary names no tile beyond.
 const MAX_TILES_A_SIDE: u32 = 6;
 

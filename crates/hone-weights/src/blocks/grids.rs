@@ -5,7 +5,7 @@
 
 use half::f16;
 
-use super::{TensorType, grid_points};
+use super::grid_points;
 
 /// Where a block has a series of small numbers, in bits. They come in runs.
 #[derive(Clone, Copy, Debug)]
@@ -77,7 +77,7 @@ const fn with_signs(magnitudes: [i8; 8]) -> [i8; 16] {
     values
 }
 
-const IQ2_XXS: Grid = Grid {
+pub(super) const IQ2_XXS: Grid = Grid {
     points: &grid_points::IQ2_XXS,
     width: 8,
     values: with_signs([8, 25, 43, 0, 0, 0, 0, 0]),
@@ -90,7 +90,7 @@ const IQ2_XXS: Grid = Grid {
     factor: Field::at(0, 4),
 };
 
-const IQ2_XS: Grid = Grid {
+pub(super) const IQ2_XS: Grid = Grid {
     points: &grid_points::IQ2_XS,
     low: Field::at(16, 8).every(16),
     high: Field::at(24, 1).every(16),
@@ -100,7 +100,7 @@ const IQ2_XS: Grid = Grid {
     ..IQ2_XXS
 };
 
-const IQ2_S: Grid = Grid {
+pub(super) const IQ2_S: Grid = Grid {
     points: &grid_points::IQ2_S,
     low: Field::at(16, 8),
     signs: Field::at(272, 8),
@@ -109,7 +109,7 @@ const IQ2_S: Grid = Grid {
     ..IQ2_XS
 };
 
-const IQ3_XXS: Grid = Grid {
+pub(super) const IQ3_XXS: Grid = Grid {
     points: &grid_points::IQ3_XXS,
     width: 4,
     values: with_signs([4, 12, 20, 28, 36, 44, 52, 62]),
@@ -120,7 +120,7 @@ const IQ3_XXS: Grid = Grid {
     ..IQ2_XXS
 };
 
-const IQ3_S: Grid = Grid {
+pub(super) const IQ3_S: Grid = Grid {
     points: &grid_points::IQ3_S,
     values: with_signs([1, 3, 5, 7, 9, 11, 13, 15]),
     high: Field::at(528, 1),
@@ -131,7 +131,7 @@ const IQ3_S: Grid = Grid {
 };
 
 /// The digits stand for -1, 0 and 1, and the sign is that of an eighth which is added to them.
-const IQ1_S: Grid = Grid {
+pub(super) const IQ1_S: Grid = Grid {
     points: &grid_points::IQ1,
     values: [-7, -9, 1, -1, 9, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0],
     low: Field::at(16, 8),
@@ -141,7 +141,7 @@ const IQ1_S: Grid = Grid {
     ..IQ2_XXS
 };
 
-const IQ1_M: Grid = Grid {
+pub(super) const IQ1_M: Grid = Grid {
     low: Field::at(0, 8),
     high: Field::at(256, 3).every(4),
     signs: Field::at(259, 1).every(4),
@@ -150,21 +150,6 @@ const IQ1_M: Grid = Grid {
     factor: Field::at(396, 4).every(16),
     ..IQ1_S
 };
-
-impl TensorType {
-    pub const fn grid(self) -> Option<&'static Grid> {
-        Some(match self {
-            Self::Iq1S => &IQ1_S,
-            Self::Iq1M => &IQ1_M,
-            Self::Iq2Xxs => &IQ2_XXS,
-            Self::Iq2Xs => &IQ2_XS,
-            Self::Iq2S => &IQ2_S,
-            Self::Iq3Xxs => &IQ3_XXS,
-            Self::Iq3S => &IQ3_S,
-            _ => return None,
-        })
-    }
-}
 
 impl Grid {
     pub const fn largest(&self) -> i8 {
@@ -193,7 +178,7 @@ impl Grid {
         (0..4).map(|nibble| (self.factor.read(block, nibble) as u16) << (4 * nibble)).sum()
     }
 
-    fn decode(&self, block: &[u8], out: &mut [f32]) {
+    pub(super) fn decode(&self, block: &[u8], out: &mut [f32]) {
         let factor = f16::from_bits(self.factor_of(block)).to_f32() / self.divisor as f32;
         let point = |at| (self.low.read(block, at) | self.high.read(block, at) << 8) as usize;
         for (octet, values) in out.chunks_exact_mut(8).enumerate() {
@@ -213,9 +198,4 @@ impl Grid {
             }
         }
     }
-}
-
-/// The decoder of the type with this number.
-pub(super) fn decode<const KIND: usize>(block: &[u8], out: &mut [f32]) {
-    const { TensorType::ALL[KIND].grid().expect("a type with a grid") }.decode(block, out);
 }

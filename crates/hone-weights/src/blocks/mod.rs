@@ -30,6 +30,20 @@ impl TensorType {
         self.layout().f16_scales
     }
 
+    /// For a type whose codes name points of a grid.
+    pub const fn grid(self) -> Option<&'static Grid> {
+        Some(match self {
+            Self::Iq1S => &grids::IQ1_S,
+            Self::Iq1M => &grids::IQ1_M,
+            Self::Iq2Xxs => &grids::IQ2_XXS,
+            Self::Iq2Xs => &grids::IQ2_XS,
+            Self::Iq2S => &grids::IQ2_S,
+            Self::Iq3Xxs => &grids::IQ3_XXS,
+            Self::Iq3S => &grids::IQ3_S,
+            _ => return None,
+        })
+    }
+
     /// The size of `len` values, which must fill whole blocks.
     pub const fn bytes_for(self, len: usize) -> usize {
         len / self.block_len() * self.block_bytes()

@@ -14,8 +14,8 @@ pub(super) struct Layout {
 }
 
 macro_rules! on_grid {
-    ($kind:ident) => {
-        grids::decode::<{ TensorType::$kind as usize }>
+    ($grid:ident) => {
+        |block, out| grids::$grid.decode(block, out)
     };
 }
 
@@ -55,16 +55,16 @@ tensor_types! {
     Q3K: "Q3_K", 256 in 110, [108], q3_k;
     Iq4Nl: "IQ4_NL", 32 in 18, [0], iq4_nl;
     Iq4Xs: "IQ4_XS", 256 in 136, [0], iq4_xs;
-    Iq3S: "IQ3_S", 256 in 110, [0], on_grid!(Iq3S);
+    Iq3S: "IQ3_S", 256 in 110, [0], on_grid!(IQ3_S);
     Mxfp4: "MXFP4", 32 in 17, [], mxfp4;
     Nvfp4: "NVFP4", 64 in 36, [], nvfp4;
     Q2K: "Q2_K", 256 in 84, [80, 82], q2_k;
-    Iq3Xxs: "IQ3_XXS", 256 in 98, [0], on_grid!(Iq3Xxs);
-    Iq2S: "IQ2_S", 256 in 82, [0], on_grid!(Iq2S);
-    Iq2Xs: "IQ2_XS", 256 in 74, [0], on_grid!(Iq2Xs);
-    Iq2Xxs: "IQ2_XXS", 256 in 66, [0], on_grid!(Iq2Xxs);
-    Iq1M: "IQ1_M", 256 in 56, [], on_grid!(Iq1M);
-    Iq1S: "IQ1_S", 256 in 50, [0], on_grid!(Iq1S);
+    Iq3Xxs: "IQ3_XXS", 256 in 98, [0], on_grid!(IQ3_XXS);
+    Iq2S: "IQ2_S", 256 in 82, [0], on_grid!(IQ2_S);
+    Iq2Xs: "IQ2_XS", 256 in 74, [0], on_grid!(IQ2_XS);
+    Iq2Xxs: "IQ2_XXS", 256 in 66, [0], on_grid!(IQ2_XXS);
+    Iq1M: "IQ1_M", 256 in 56, [], on_grid!(IQ1_M);
+    Iq1S: "IQ1_S", 256 in 50, [0], on_grid!(IQ1_S);
     // GGUF lacks these two, which hold MLX's weights.
     Affine6: "AFFINE6", 32 in 28, [0, 2], affine6;
     Affine8: "AFFINE8", 32 in 36, [0, 2], affine8;
