@@ -188,7 +188,7 @@ impl Chat {
             Input::Conversation(conversation) => {
                 options.stop.extend(self.is_transcript.then(|| TRANSCRIPT_STOP.into()));
                 let (prompt, rules);
-                (prompt, images, rules) = self.rules(conversation)?;
+                (prompt, images, rules) = self.render(conversation)?;
                 (self.escaper.encode(&self.tokenizer, &prompt), Some(rules))
             }
             Input::Infill(infill) => {
@@ -216,7 +216,7 @@ impl Chat {
     }
 
     /// The escaped prompt, its images, and what its reply may hold.
-    fn rules(
+    fn render(
         &self,
         mut conversation: Conversation,
     ) -> Result<(String, Vec<Image>, ReplyRules), Failure> {

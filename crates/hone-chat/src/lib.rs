@@ -2,7 +2,7 @@
 //! tool-call syntax, and grammars. Knows nothing of wire formats or devices.
 //!
 //! [`Chat::prepare`] turns a [`Request`] into a [`Job`] without any weights. Beside the engine,
-//! [`Chat::begin`] turns that into the engine's request and a [`OutputProcessor`] of its events.
+//! [`Chat::begin`] turns that into the engine's request and an [`OutputProcessor`] of its events.
 
 mod chat;
 mod content;

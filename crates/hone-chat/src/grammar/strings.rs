@@ -6,10 +6,9 @@ use serde_json::json;
 use super::compile::check;
 use super::lark::{Lark, literal, pattern};
 use super::regex_set::RegexSet;
-use crate::json_schema::{CountRange, Pattern, StringRules};
+use crate::json_schema::{ANYTHING, CountRange, Pattern, StringRules};
 use crate::syntax::{Dialect, GEMMA_QUOTE};
 
-pub(super) const ANYTHING: &str = "(?s:.*)";
 /// One character, with a pair of surrogates as one.
 const JSON_CHARACTER: &str = concat!(
     r#"([^"\\\x00-\x1F\x7F]|\\["\\/bfnrt]|\\u([0-9a-cA-CefEF][0-9a-fA-F]{3}|[dD][0-7][0-9a-fA-F]{2}"#,

@@ -5,9 +5,8 @@ use serde_json::Value;
 
 use super::lark::{Lark, either, literal};
 use super::object_members::{Member, Members};
-use super::strings::ANYTHING;
 use super::values::constant;
-use crate::json_schema::{CompiledSchema, JsonTypes, Node, Object, StringRules, UnionId};
+use crate::json_schema::{ANYTHING, CompiledSchema, JsonTypes, Node, Object, StringRules, UnionId};
 use crate::syntax::{Dialect, Tags};
 
 impl Lark {

@@ -18,6 +18,6 @@ pub(crate) use nodes::{
     UnionId,
 };
 pub(crate) use number::{Bound, Decimal, Range};
-pub(crate) use pattern::Pattern;
+pub(crate) use pattern::{ANYTHING, Pattern};
 pub(crate) use type_set::JsonTypes;
 pub(crate) use validate::ArgumentSchema;

@@ -3,6 +3,8 @@
 use llguidance::derivre::{Regex, RegexBuilder};
 use regex_syntax::hir::{Hir, HirKind, Look};
 
+/// Matches every text.
+pub(crate) const ANYTHING: &str = "(?s:.*)";
 const MAX_BYTES: usize = 8192;
 /// Ends a match that would take long.
 const FUEL: u64 = 1_000_000;
@@ -43,7 +45,6 @@ impl Pattern {
 
 /// Recurses no deeper than the 250 levels that regex-syntax parses.
 fn whole_text(regex: &Hir) -> Option<String> {
-    const ANYTHING: &str = "(?s:.*)";
     let parts = match regex.kind() {
         HirKind::Alternation(branches) => {
             let branches: Vec<String> = branches.iter().map(whole_text).collect::<Option<_>>()?;

@@ -5,7 +5,7 @@ use super::prefix_match::NoMatch::{Mismatch, Partial};
 use super::prefix_match::{
     PrefixMatch, leading_whitespace, match_exact, match_ignoring_spaces, optional,
 };
-use super::{Arguments, BARE_JSON, CallSyntax, Dialect, HARMONY, harmony};
+use super::{ADDRESS_END, Arguments, BARE_JSON, CallSyntax, Dialect, HARMONY};
 use crate::Tool;
 
 /// No header is longer, which bounds the text that is held back.
@@ -84,7 +84,7 @@ impl CallHeader {
         };
         at += tools[tool].name.len();
         if is_harmony {
-            return Ok(at + harmony::match_after_name(&text[at..])?);
+            return Ok(at + match_after_harmony_name(&text[at..])?);
         }
         at += match_ignoring_spaces(&text[at..], syntax.after_name)?;
         if syntax.arguments != Arguments::Literal(Dialect::Python) {
@@ -98,4 +98,11 @@ impl CallHeader {
             _ => Err(Mismatch),
         }
     }
+}
+
+/// From the end of a call's name, past a channel and a type of content in any order, to the bracket
+/// that opens its arguments.
+fn match_after_harmony_name(text: &str) -> PrefixMatch {
+    let end = text.find(ADDRESS_END).ok_or(Partial)? + ADDRESS_END.len();
+    Ok(end + match_ignoring_spaces(&text[end..], "{")?)
 }

@@ -3,7 +3,7 @@
 
 use super::call_header::{CallHeader, LONGEST};
 use super::prefix_match::NoMatch::{self, Mismatch, Partial};
-use super::prefix_match::{PrefixMatch, leading_whitespace, match_exact, match_ignoring_spaces};
+use super::prefix_match::{leading_whitespace, match_exact};
 use super::{ADDRESS_END, ANALYSIS, HARMONY};
 use crate::Tool;
 
@@ -50,10 +50,4 @@ impl MessageHeader {
         let is_reasoning = words.contains(ANALYSIS.open.trim_end_matches(ADDRESS_END));
         Ok(Self::Prose { at: end + ADDRESS_END.len(), is_reasoning })
     }
-}
-
-/// From the end of a call's name to the bracket that opens its arguments.
-pub(super) fn match_after_name(text: &str) -> PrefixMatch {
-    let end = text.find(ADDRESS_END).ok_or(Partial)? + ADDRESS_END.len();
-    Ok(end + match_ignoring_spaces(&text[end..], "{")?)
 }

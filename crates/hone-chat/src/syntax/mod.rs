@@ -2,6 +2,7 @@
 
 mod call_formats;
 mod call_header;
+mod call_writer;
 mod detect;
 pub(crate) mod harmony;
 mod literal_arguments;
