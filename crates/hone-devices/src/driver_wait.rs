@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hone_messages::ProgressLine;
 
-use crate::executable::Subprocess;
+use crate::subprocess::Subprocess;
 
 const TIMEOUT_VARIABLE: &str = "HONE_DRIVER_TIMEOUT";
 const TIMEOUT_SECONDS: u64 = 120;

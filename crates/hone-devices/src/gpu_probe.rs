@@ -1,7 +1,5 @@
 //! Finding and timing the GPUs. A process of its own asks the driver, which may hang or crash.
 
-use std::fs;
-use std::path::Path;
 use std::sync::mpsc::RecvTimeoutError;
 
 use hone_cuda::{Cuda, Gpu, GpuInfo, Unavailable};
@@ -12,11 +10,10 @@ use hone_tune::Tunable;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::executable::Subprocess;
+use crate::pci_bus::{NVIDIA, unreported_gpus};
+use crate::subprocess::Subprocess;
 use crate::zero_model::ZeroModel;
 use crate::{driver_wait, wgpu_adapters};
-
-const NVIDIA: &str = "an NVIDIA GPU";
 
 /// What the probe knows so far. The last one counts.
 #[derive(Default, Serialize, Deserialize)]
@@ -48,7 +45,7 @@ pub fn collect(probe: Subprocess) -> (Vec<DeviceProfile>, Vec<UnusedGpu>) {
     let told = usable.chain(found.unused.iter().map(|it| &it.name));
     let told = Vec::from_iter(told.map(String::as_str)).join(" ");
     let has_cuda = found.usable.iter().any(|it| it.backend == Backend::Cuda);
-    found.unused.extend(unreported_gpus(Path::new("/sys/bus/pci/devices"), &told, has_cuda));
+    found.unused.extend(unreported_gpus(&told, has_cuda));
     (found.usable, found.unused)
 }
 
@@ -112,56 +109,4 @@ fn time(number: usize, facts: &GpuInfo) -> Result<DeviceProfile> {
     let device = DeviceMemory::gpu(Backend::Cuda, number, facts.memory, facts.integrated);
     let overlaps_kernels = facts.overlaps_kernels();
     Ok(DeviceProfile { overlaps_kernels, ..DeviceProfile::new(&facts.name, device, limits) })
-}
-
-/// Whether one is on the bus, with or without a driver. Only Linux tells.
-pub fn has_nvidia_card() -> bool {
-    unreported_gpus(Path::new("/sys/bus/pci/devices"), "", false)
-        .iter()
-        .any(|gpu| gpu.name == NVIDIA)
-}
-
-/// The GPUs whose maker is not among the names that drivers have `told`.
-fn unreported_gpus(bus: &Path, told: &str, has_cuda: bool) -> Vec<UnusedGpu> {
-    let is_told = |names: &[&str]| names.iter().any(|name| told.contains(name));
-    let describe = |folder: fs::DirEntry| {
-        let read = |name: &str| fs::read_to_string(folder.path().join(name)).unwrap_or_default();
-        let no_vulkan = match has_cuda {
-            true => "CUDA comes first, unless --device names vulkan too",
-            false => "no Vulkan driver offers it to this process",
-        };
-        let (name, reason) = match read("vendor").trim() {
-            _ if !read("class").starts_with("0x03") => return None,
-            "0x1002" if !is_told(&["AMD", "Radeon"]) => ("an AMD GPU", no_vulkan),
-            "0x8086" if !is_told(&["Intel"]) => ("an Intel GPU", no_vulkan),
-            "0x10de" if !has_cuda && !is_told(&["NVIDIA", "Tesla", "Quadro"]) => {
-                (NVIDIA, "no NVIDIA driver offers it to this process")
-            }
-            _ => return None,
-        };
-        Some(UnusedGpu::new(name, read("mem_info_vram_total").trim().parse().ok(), reason))
-    };
-    fs::read_dir(bus).into_iter().flatten().flatten().filter_map(describe).collect()
-}
-
-#[cfg(target_os = "linux")]
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_card_that_the_driver_told_of_is_not_listed_again() {
-        let bus = tempfile::tempdir().unwrap();
-        let devices = [("0x030000", "0x10de"), ("0x040300", "0x10de"), ("0x030000", "0x1002")];
-        for (slot, (class, vendor)) in devices.into_iter().enumerate() {
-            let folder = bus.path().join(slot.to_string());
-            fs::create_dir(&folder).unwrap();
-            fs::write(folder.join("class"), format!("{class}\n")).unwrap();
-            fs::write(folder.join("vendor"), format!("{vendor}\n")).unwrap();
-        }
-        assert_eq!(unreported_gpus(bus.path(), "", false).len(), 2);
-        assert!(unreported_gpus(bus.path(), "NVIDIA L4 AMD Radeon 780M", false).is_empty());
-        let listed = unreported_gpus(bus.path(), "NVIDIA L4", true);
-        assert_eq!(Vec::from_iter(listed.iter().map(|it| &it.name)), ["an AMD GPU"]);
-    }
 }

@@ -7,7 +7,7 @@ use hone_placement::{Backend, UnusedGpu};
 use hone_settings::LoadSettings;
 
 use crate::discovery::cuda_gpus;
-use crate::{gpu_probe, profile, wgpu_adapters, wgpu_check};
+use crate::{pci_bus, profile, wgpu_adapters, wgpu_check};
 
 /// Why `auto` cannot use a faster back end than `best`, which is the best that it was offered.
 pub fn passed_over(settings: &LoadSettings, best: Backend, graph: &Graph) -> Option<Slowdown> {
@@ -30,7 +30,7 @@ pub fn passed_over(settings: &LoadSettings, best: Backend, graph: &Graph) -> Opt
         Err(unavailable) => unavailable,
     };
     let is_absent = matches!(unavailable, Unavailable::NoDriver | Unavailable::NoGpu(_));
-    if !is_absent || gpu_probe::has_nvidia_card() {
+    if !is_absent || pci_bus::has_nvidia_card() {
         return since(&unavailable.to_string(), unavailable.hint());
     }
     if best != Backend::Cpu || !wgpu_adapters::may_be_present() {

@@ -11,8 +11,8 @@ use hone_settings::LoadSettings;
 use hone_store::json_cache;
 
 use crate::errors::no_such_device;
-use crate::executable::Subprocess;
 use crate::fingerprint::{chip_names, identity};
+use crate::subprocess::Subprocess;
 use crate::{cpu_probe, gpu_probe, wgpu_adapters};
 
 const PROFILE_FILE: &str = "hardware.json";

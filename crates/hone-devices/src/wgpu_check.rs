@@ -7,7 +7,7 @@ use hone_messages::Result;
 use hone_placement::{DeviceMemory, DeviceProfile};
 use hone_wgpu::Adapter;
 
-use crate::executable::Subprocess;
+use crate::subprocess::Subprocess;
 use crate::{driver_wait, profile, wgpu_adapters};
 
 const PASSED: &str = "passed";

@@ -3,7 +3,7 @@
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
-use hone_devices::executable::Subprocess;
+use hone_devices::Subprocess;
 use hone_messages::Result;
 use hone_placement::Backend;
 
