@@ -10,7 +10,6 @@ use hone_graph::{
 
 use crate::Level;
 use crate::cores::performance_threads;
-use crate::encoder;
 use crate::executor::{Executor, Sequence};
 use crate::recurrent::RecurrentState;
 use crate::setting::{PHASES, SearchSpace, Setting, phase_index};
@@ -60,12 +59,25 @@ impl Cpu {
     fn encode(&mut self, step: Step) -> Result<(), DeviceError> {
         step.check(&self.graph, self.max_rows()).map_err(DeviceError::InvalidStep)?;
         let ops = self.graph.entry(step.entry);
-        for part in encoder::divide(step, MAX_ROWS) {
+        for part in divide(step, MAX_ROWS) {
             self.begin(part)?;
             self.advance(ops.clone())?;
         }
         self.finish(0..0)
     }
+}
+
+/// An encoder's spans do not depend on each other. So a step runs in smaller ones of up to
+/// `most_rows`, whose activations stay in the caches. A longer span runs alone.
+fn divide(step: Step, most_rows: usize) -> Vec<Step> {
+    let mut parts: Vec<Step> = Vec::new();
+    for span in step.spans {
+        match parts.last_mut().filter(|last| last.rows() + span.tokens.len() <= most_rows) {
+            Some(last) => last.spans.push(span),
+            None => parts.push(Step { entry: step.entry, spans: vec![span] }),
+        }
+    }
+    parts
 }
 
 fn allowed_space(options: Options, is_encoder: bool) -> Result<SearchSpace, String> {

@@ -1,4 +1,4 @@
-//! An encoder's steps, and the light ops that only encoders have.
+//! The light ops that only encoders have.
 
 use hone_graph::{LayerNorm, Pooling, Step};
 
@@ -7,19 +7,6 @@ use crate::op_context::OpContext;
 use crate::rowwise::for_each_row;
 use crate::simd::math::{rms_norm, vectors};
 use crate::simd::{Simd, at_level};
-
-/// Spans do not depend on each other. So a step runs in smaller ones of up to `most_rows`, whose
-/// activations stay in the caches. A longer span runs alone.
-pub fn divide(step: Step, most_rows: usize) -> Vec<Step> {
-    let mut parts: Vec<Step> = Vec::new();
-    for span in step.spans {
-        match parts.last_mut().filter(|last| last.rows() + span.tokens.len() <= most_rows) {
-            Some(last) => last.spans.push(span),
-            None => parts.push(Step { entry: step.entry, spans: vec![span] }),
-        }
-    }
-    parts
-}
 
 pub fn add_positions(cx: &mut OpContext, table: &[f32], positions: &[u32], residual: &mut Rows) {
     for_each_row(cx, residual, &|row, residual| {

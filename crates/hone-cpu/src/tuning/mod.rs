@@ -2,6 +2,7 @@
 
 mod limits;
 mod trial;
+mod trials;
 
 use std::time::Duration;
 
@@ -9,8 +10,9 @@ use hone_graph::{DeviceError, Graph};
 use hone_tune::{Kernel, Limits, Phase, Tunable};
 use hone_weights::Tensor;
 
-pub use self::trial::Trials;
-use self::trial::{Expected, Shape, workload};
+use self::trial::{Expected, workload};
+use self::trials::Shape;
+pub use self::trials::Trials;
 use crate::Cpu;
 use crate::cores::chip_name;
 use crate::setting::{Setting, phase_index};
