@@ -10,6 +10,7 @@ mod python;
 mod random;
 pub mod split;
 pub mod text_encoders;
+pub mod tuning;
 
 pub use self::python::{run_clients, run_with_clients};
 pub use compare::{kl_divergence, logits, relative_error};

@@ -1,67 +1,22 @@
 //! Holds each value of each tuning parameter to the reference.
 
 use hone_cuda::Gpu;
-use hone_graph::reference::Reference;
-use hone_graph::{CacheFormat, Device, Graph, Output, Span, Step, Workload};
+use hone_graph::{CacheFormat, Graph, Workload};
 use hone_models::Checkpoint;
-use hone_testkit::{Random, preset, relative_error};
+use hone_testkit::preset;
+use hone_testkit::tuning::Script;
 use hone_tune::{Phase, Tunable, candidates};
 use hone_weights::TensorType;
 
 use crate::Prefill::{GeForce, Halves, OwnCard};
-use crate::model::{VOCABULARY, model, other_model};
+use crate::model::{model, other_model};
 
 const PROMPT: usize = 331;
 /// Sequences, and the rows of each: one for every kind of block.
 const STEPS: [(usize, usize); 6] = [(1, PROMPT), (1, 1), (7, 1), (13, 1), (29, 1), (1, 41)];
 
-/// The last row's logits of every span, and of every seventh row.
-fn play(device: &mut dyn Device) -> Vec<Vec<f32>> {
-    let (mut random, mut positions, mut logits) = (Random::new(2), [0; 32], Vec::new());
-    for (sequences, rows) in STEPS {
-        let span = |slot: usize| {
-            let position = positions[slot];
-            positions[slot] += rows;
-            let wanted = (0..rows).filter(|row| (rows - 1 - row) % 7 == 0);
-            Span {
-                slot,
-                position,
-                tokens: random.tokens(rows, VOCABULARY),
-                pages: if slot == 0 { vec![36, 33, 38, 32, 35, 34, 37] } else { vec![slot as u32] },
-                outputs: wanted
-                    .map(|row| Output { row, logits: true, ..Output::default() })
-                    .collect(),
-                ..Span::default()
-            }
-        };
-        let output = device.run(Step::decode((0..sequences).map(span).collect())).unwrap();
-        logits.extend(output.rows.into_iter().map(|row| row.logits));
-    }
-    logits
-}
-
 fn check(graph: Graph, format: CacheFormat, gpu: Gpu, limit: f64) {
-    let expected = play(&mut Reference::new(graph.clone(), format));
-    let mut cuda = crate::load_on(gpu, graph, format);
-    for round in 0.. {
-        let mut tried = Vec::new();
-        for (sequences, rows) in STEPS {
-            cuda.focus(Workload { sequences, rows_each: rows, depth: 0 });
-            for (index, kernel) in cuda.kernels().iter().enumerate() {
-                if let Some(setting) = candidates(&kernel.parameters).get(round) {
-                    cuda.apply(index, setting);
-                    tried.push(format!("{} {setting:?}", kernel.name));
-                }
-            }
-        }
-        if tried.is_empty() {
-            return assert!(round > 8, "there are more candidates than this");
-        }
-        for (row, (actual, expected)) in play(&mut cuda).iter().zip(&expected).enumerate() {
-            let error = relative_error(actual, expected);
-            assert!(error < limit, "output {row} is off by {error:.4} with {tried:#?}");
-        }
-    }
+    Script::new(&graph, format, &STEPS).check_candidates(crate::load_on(gpu, graph, format), limit);
 }
 
 #[test]
@@ -126,7 +81,7 @@ fn of_the_other_ops() {
 #[ignore = "needs an NVIDIA card"]
 fn chosen_kernels_run_after_the_candidates_are_unloaded() {
     let (graph, format) = (model(TensorType::Q6K, 128), CacheFormat::F16);
-    let expected = play(&mut Reference::new(graph.clone(), format));
+    let script = Script::new(&graph, format, &STEPS);
     let mut cuda = crate::load_on(crate::gpu().precise(), graph, format);
     cuda.focus(Workload { sequences: 1, rows_each: 1, depth: 0 });
     for (index, kernel) in cuda.kernels().iter().enumerate() {
@@ -135,9 +90,7 @@ fn chosen_kernels_run_after_the_candidates_are_unloaded() {
         cuda.apply(index, &setting);
     }
     cuda.compile_ahead().unwrap();
-    for (actual, expected) in play(&mut cuda).iter().zip(&expected) {
-        assert!(relative_error(actual, expected) < 1e-2);
-    }
+    assert!(script.error(&mut cuda) < 1e-2);
 }
 
 #[test]
