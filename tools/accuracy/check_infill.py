@@ -10,14 +10,10 @@ prompt's tokens, so it reads its own prompt and then hone's, which must come who
 import argparse
 import json
 import random
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +21,7 @@ from typing import Any
 import gguf
 
 from tools import PROJECT
+from tools.serving.server import Server, listening
 from tools.synth.presets import PRESETS
 from tools.synth.vocabulary import TOKEN_TYPES, TOKENS, borrowed_tokenizer
 from tools.synth.write_gguf import write
@@ -36,6 +33,7 @@ QWEN_TOKENS = ["fim_prefix", "fim_middle", "fim_suffix", "fim_pad", "repo_name",
 FIRST_QWEN_TOKEN = 151_659
 SPELLED_TOKENS = "<|fim_middle|><fim_suffix><|endoftext|> é🦀\r\n"
 CASES = 40
+PEER_FLAGS = "--host 127.0.0.1 -c 4096 -np 1 -t 1 --cache-ram 0"
 
 
 def write_model(path: Path, vocabulary: Path, adds_bos: bool) -> None:
@@ -84,31 +82,10 @@ def own_prompts(example: Path, model: Path) -> list[list[int]]:
     return [json.loads(line)["answer"] for line in output.splitlines()]
 
 
-@contextmanager
-def serving(program: Path, model: Path) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    flags = f"--host 127.0.0.1 --port {port} -c 4096 -np 1 -t 1 --cache-ram 0".split()
-    with subprocess.Popen([program, "-m", model, *flags], stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                try:
-                    urllib.request.urlopen(f"http://127.0.0.1:{port}/health").close()
-                    break
-                except OSError:
-                    time.sleep(0.5)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.kill()
-
-
-def agrees(url: str, request: Json, prompt: list[int]) -> bool:
-    def post(route: str, body: Json) -> Any:
-        data = json.dumps(body | {"n_predict": 1, "grammar": 'root ::= "a"'}).encode()
-        with urllib.request.urlopen(url + route, data) as reply:
-            return json.load(reply)
-
-    theirs, ours = post("/infill", request), post("/completion", {"prompt": prompt})
+def agrees(server: Server, request: Json, prompt: list[int]) -> bool:
+    one_token = {"n_predict": 1, "grammar": 'root ::= "a"'}
+    theirs = server.post("/infill", **request, **one_token)
+    ours = server.post("/completion", prompt=prompt, **one_token)
     # The last token is always read again, so only the text shows it.
     same_tokens = ours["timings"]["cache_n"] + 1 == theirs["tokens_evaluated"] == len(prompt)
     return bool(same_tokens and ours["prompt"] == theirs["prompt"])
@@ -130,8 +107,9 @@ def main() -> None:
             model = Path(scratch) / f"{name}.gguf"
             write_model(model, args.models / f"ggml-vocab-{name}.gguf", adds_bos)
             pairs = zip(requests(), own_prompts(args.example, model), strict=True)
-            with serving(args.server, model) as url:
-                passes = sum(agrees(url, request, prompt) for request, prompt in pairs)
+            command = [args.server, "-m", model, *PEER_FLAGS.split()]
+            with listening(command, model, log=Path(scratch, "log")) as server:
+                passes = sum(agrees(server, request, prompt) for request, prompt in pairs)
         print(f"{passes} of {CASES}  {name}")
         failures += CASES - passes
     sys.exit(failures > 0)

@@ -20,7 +20,8 @@ import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from tools import PROJECT
-from tools.gpu.common import Server, expect, listening
+from tools.checks import expect
+from tools.serving.server import Server, listening
 
 LEAST_COSINE = 0.9999
 MAX_LOGIT_ERROR = 0.02
@@ -42,7 +43,7 @@ def check_embeddings(server: Server, name: str) -> None:
     expected = SentenceTransformer(name, device="cpu").encode(inputs)
 
     def embed(batch: list[str]) -> list[Any]:
-        reply = json.load(server.open("/v1/embeddings", input=batch, truncate=True))
+        reply = server.post("/v1/embeddings", input=batch, truncate=True)
         return [entry["embedding"] for entry in reply["data"]]
 
     for how, vectors in ("in a batch", embed(inputs)), ("alone", [embed([it])[0] for it in inputs]):

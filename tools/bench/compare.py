@@ -7,12 +7,12 @@ Needs the native build of llama-cpp-python that llama_cpp_bench.py describes.
 
 from __future__ import annotations
 
-import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
+
+from tools.bench.rounds import build_hone, median_and_range, new_parser
 
 PHASES = ("prefill", "decode")
 # Tokens a second, by depth and phase.
@@ -27,39 +27,23 @@ def measure(command: list[str]) -> Rates:
     return {(line["depth"], phase): line[f"{phase}_tok_s"] for line in lines for phase in PHASES}
 
 
-def build_hone() -> str:
-    build = ["cargo", "build", "--release", "--package", "hone", "--message-format", "json"]
-    messages = map(json.loads, subprocess.check_output(build).splitlines())
-    return next(str(it["executable"]) for it in messages if it.get("executable"))
-
-
 def report(sessions: int, rounds: list[tuple[Rates, Rates]]) -> None:
     print("| Sequences x depth | Phase | hone | llama.cpp | Ratio |\n|---|---|---|---|---|")
     for key in rounds[0][0]:
         ours, theirs = (statistics.median(it[side][key] for it in rounds) for side in (0, 1))
         ratios = [hone[key] / peer[key] for hone, peer in rounds]
-        ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+        ratio = median_and_range(ratios)
         print(f"| {sessions} x {key[0]} | {key[1]} | {ours:.1f} | {theirs:.1f} | {ratio} |")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
-    add("model", metavar="FILE.gguf")
     add("--depth", default="0", help="context depths, such as 0,4096")
     add("--prefill", type=int, default=512)
     add("--decode", type=int, default=32)
     add("--sessions", type=int, default=1)
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    add("--threads", type=int, default=cores, help="for both engines")
-    add("--rounds", type=int, default=3)
-    add("--device", default="cpu", help="hone's; the peer uses what it was built for")
-    add("--hone", help="the program to measure; by default, a release build of this project")
     args = parser.parse_args()
-    if args.rounds < 1:
-        parser.error("--rounds must be positive")
 
     shared = ("depth", "prefill", "decode", "sessions", "threads")
     work = [args.model, *(f"--{name}={getattr(args, name)}" for name in shared)]

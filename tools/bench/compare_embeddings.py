@@ -7,7 +7,6 @@ Both get the same requests, of pieces of the project's source, from two clients 
 from __future__ import annotations
 
 import argparse
-import json
 import random
 import shlex
 import statistics
@@ -17,7 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tools import PROJECT
-from tools.gpu.common import Server, listening
+from tools.serving.server import Server, listening
 
 CLIENTS = 2
 TEXTS_IN_REQUEST = 32
@@ -39,7 +38,7 @@ def requests(count: int) -> list[list[str]]:
 
 def tokens_per_second(server: Server, batches: list[list[str]]) -> float:
     def embed(batch: list[str]) -> int:
-        reply = json.load(server.open("/v1/embeddings", input=batch, encoding_format="base64"))
+        reply = server.post("/v1/embeddings", input=batch, encoding_format="base64")
         assert len(reply["data"]) == len(batch)
         return int(reply["usage"]["prompt_tokens"])
 

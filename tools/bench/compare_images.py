@@ -21,7 +21,7 @@ import llama_cpp as ll
 from llama_cpp import mtmd_cpp as mtmd
 from llama_cpp._logger import set_verbose
 
-from tools.bench.compare import build_hone
+from tools.bench.rounds import build_hone, median_and_range, new_parser
 
 # As in `hone bench`: an image is encoded again until this much time has passed, or this often.
 REPEAT_SECONDS, MOST_REPEATS = 3.0, 9
@@ -67,21 +67,12 @@ def time_peer(args: argparse.Namespace, model: Any, flash_attention: bool, token
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = new_parser(__doc__)
     add = parser.add_argument
-    add("model", metavar="FILE.gguf")
     add("mmproj", metavar="MMPROJ.gguf", help="the file that hone finds beside the model")
     add("--image", default="1280x720", metavar="WIDTHxHEIGHT")
     add("--exact-tokens", type=int, default=0, help="llama.cpp's budget: 280 for Gemma 4")
-    add("--threads", type=int, default=os.cpu_count(), help="for both engines")
-    add("--rounds", type=int, default=3)
-    add("--device", default="cpu", help="hone's; the peer uses what it was built for")
-    add("--hone", help="the program to measure; by default, a release build of this project")
     args = parser.parse_args()
-    if args.rounds < 1:
-        parser.error("--rounds must be positive")
 
     set_verbose(False)
     ll.llama_backend_init()
@@ -96,7 +87,7 @@ def main() -> None:
         on, off = (1e3 * time_peer(args, model, flash, ours["tokens"]) for flash in (True, False))
         ratios.append(min(on, off) / (ours["prepare_ms"] + ours["encode_ms"]))
         print(json.dumps(ours | {"llama_cpp_ms": {"on": round(on, 1), "off": round(off, 1)}}))
-    print(f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})")
+    print(f"ratio {median_and_range(ratios)}")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tools.gpu.common import KIT, card_bytes, expected_cache, generated, serving, use_wheels
+from tools.gpu.card import card_bytes
+from tools.gpu.kit import KIT, expected_cache, generated, serving, use_wheels
 
 CONTEXT, FIRST_PROMPT, DECODE = 65536, 13000, 24
 PREFILL = {"cpu": 512, "cuda": 4096}

@@ -18,26 +18,22 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.gpu.common import (
+from tools.checks import expect, run
+from tools.gpu.card import GIB, OtherProgram, card_bytes, peak_card_bytes
+from tools.gpu.crowded import Crowded
+from tools.gpu.kit import (
     DENSE,
-    GIB,
     KIT,
     LARGE_DENSE,
     MOE,
     SPLIT_CAP,
     UNTUNED_K8V4,
-    OtherProgram,
-    Server,
-    card_bytes,
-    expect,
     expected_cache,
     generated,
-    peak_card_bytes,
-    run,
     serving,
     use_kit,
 )
-from tools.gpu.crowded import Crowded
+from tools.serving.server import Server
 
 # Named, since what the self-check picks for random weights says nothing of a trained model.
 CACHE = "--kv=k8v4"
@@ -174,7 +170,7 @@ class Steps:
         """Prints a model's untuned speed. Returns its decode's tokens and bytes a second."""
         options = ["--device", self.device, "--no-tune", "--prefill", "4096", "--decode", "64"]
         row = run(KIT / "hone", "bench", path, expected_cache(path), *options).splitlines()[-1]
-        prefill, decode, gigabytes = map(float, row.split()[2:])
+        prefill, decode, gigabytes = map(float, row.split()[2:5])
         share = gigabytes * 1e9 / H100_LIMIT
         rates = f"{prefill:.0f} / {decode:.0f} tok/s"
         print(f"{path.stem}: {rates}, {share:.1%} of an H100's limit", flush=True)

@@ -14,7 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tools.gpu.common import GIB, MIB, UNTUNED_K8V4, OtherProgram, Server, expect, run, serving
+from tools.checks import expect, run
+from tools.gpu.card import GIB, MIB, OtherProgram
+from tools.gpu.kit import UNTUNED_K8V4, serving
+from tools.serving.server import Server
 
 # The API names no token ids. These tokens' ids are their characters' codes, so a reply that is
 # held to them can be read again as a prompt.
@@ -122,7 +125,7 @@ class Crowded:
         for _ in range(4):
             prompt, count = letters(self.sizes.prompt_tokens), self.sizes.decode_tokens
             body = {"prompt": prompt, "max_tokens": count, "temperature": 1.0, "ignore_eos": True}
-            rounds.append(json.load(server.open("/v1/completions", **body))["timings"])
+            rounds.append(server.post("/v1/completions", **body)["timings"])
         return {
             phase: statistics.median(1000 * it[f"{key}_n"] / it[f"{key}_ms"] for it in rounds[1:])
             for phase, key in [("prefill", "prompt"), ("decode", "predicted")]

@@ -21,7 +21,7 @@ import tokenizers
 import torch
 import transformers
 
-from tools.gpu.common import KIT, serving, use_kit
+from tools.gpu.kit import KIT, serving, use_kit
 
 VOCABULARY, BYTES, PAGE = 1024, 256, 64
 # The scores' standard deviation. At 60,000 tokens, a head then takes most of its result from a few.

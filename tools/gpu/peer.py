@@ -13,21 +13,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from tools.gpu.common import (
-    DENSE,
-    KIT,
-    LARGE_DENSE,
-    MOE,
-    SPLIT_CAP,
-    Server,
-    card_bytes,
-    generated,
-    listening,
-    peak_card_bytes,
-    run,
-    serving,
-    use_kit,
-)
+from tools.checks import run
+from tools.gpu.card import card_bytes, peak_card_bytes
+from tools.gpu.kit import DENSE, KIT, LARGE_DENSE, MOE, SPLIT_CAP, generated, serving, use_kit
+from tools.serving.server import Server, listening
 
 WINDOW, DEPTH, PREFILL, DECODE = 65536, 16384, 4096, 64
 # llama.cpp reserves its context, so each workload gets just the slots and tokens that it needs.
@@ -102,7 +91,7 @@ def time_deep(server: Server) -> Any:
 
     def reply(prompt: list[int]) -> Any:
         body = {"prompt": prompt, "n_predict": DECODE, "return_tokens": True}
-        return json.load(server.open("/completion", **body, **settings))
+        return server.post("/completion", **body, **settings)
 
     first = reply(tokens[:DEPTH])
     return reply(tokens[:DEPTH] + first["tokens"] + tokens[DEPTH + 1 :])["timings"]

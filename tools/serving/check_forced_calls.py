@@ -11,11 +11,12 @@ import json
 import statistics
 import sys
 import time
-import urllib.request
 from collections import Counter
 from typing import Any
 
 from jsonschema import Draft202012Validator
+
+from tools.serving.server import Server
 
 Json = dict[str, Any]
 TEXT: Json = {"type": "string"}
@@ -96,27 +97,20 @@ def tool(name: str, parameters: Json, description: str = "") -> Json:
     return {"type": "function", "function": function}
 
 
-class Server:
-    def __init__(self, url: str, model: str) -> None:
-        self.url, self.model = url, model
+def chat(server: Server, text: str, **more: Any) -> Any:
+    return server.post("/v1/chat/completions", messages=[{"role": "user", "content": text}], **more)
 
-    def chat(self, text: str, **more: Any) -> Json:
-        body = {"model": self.model, "messages": [{"role": "user", "content": text}], **more}
-        route = f"{self.url}/v1/chat/completions"
-        with urllib.request.urlopen(route, json.dumps(body).encode()) as response:
-            reply: Json = json.load(response)
-        return reply
 
-    def task(self, index: int, **more: Any) -> tuple[Json, Json]:
-        name, (text, schema) = [*TASKS.items()][index % len(TASKS)]
-        request = {"tool_choice": "required", "max_tokens": 400, "seed": index} | more
-        return self.chat(text, tools=[tool(name, schema)], **request), schema
+def run_task(server: Server, index: int, **more: Any) -> tuple[Json, Json]:
+    name, (text, schema) = [*TASKS.items()][index % len(TASKS)]
+    request = {"tool_choice": "required", "max_tokens": 400, "seed": index} | more
+    return chat(server, text, tools=[tool(name, schema)], **request), schema
 
 
 def validate(server: Server, count: int) -> Counter[str]:
     outcomes: Counter[str] = Counter()
     for index in range(count):
-        reply, schema = server.task(index)
+        reply, schema = run_task(server, index)
         choice = reply["choices"][0]
         calls = [call["function"] for call in choice["message"].get("tool_calls", [])]
         checker = Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
@@ -136,9 +130,9 @@ def decode_ratio(server: Server, pairs: int) -> float:
     """Time for a forced call over time for as many free tokens after the same prompt."""
     ratios = []
     for index in range(pairs):
-        forced = server.task(index, max_tokens=60)[0]["timings"]
+        forced = run_task(server, index, max_tokens=60)[0]["timings"]
         tokens = forced["predicted_n"]
-        free = server.task(index, tool_choice="none", ignore_eos=True, max_tokens=tokens)[0]
+        free = run_task(server, index, tool_choice="none", ignore_eos=True, max_tokens=tokens)[0]
         ratios.append(forced["predicted_ms"] / free["timings"]["predicted_ms"])
     return float(statistics.median(ratios))
 
@@ -149,7 +143,7 @@ def overhead_ms(server: Server, tools: list[Json]) -> float:
     for _ in range(6):
         started = time.perf_counter()
         choice = {"tool_choice": "required"} if tools else {}
-        timings = server.chat("Go.", tools=tools, max_tokens=2, **choice)["timings"]
+        timings = chat(server, "Go.", tools=tools, max_tokens=2, **choice)["timings"]
         elapsed = (time.perf_counter() - started) * 1e3
         times.append(elapsed - timings["prompt_ms"] - timings["predicted_ms"])
     return float(statistics.median(times[1:]))

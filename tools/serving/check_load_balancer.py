@@ -23,6 +23,7 @@ from dataclasses import dataclass
 
 from tools import PROJECT
 from tools.serving.check_workloads import Json, Server, serve
+from tools.serving.server import free_port
 
 SYSTEM = "Follow the rules of the house. " * 30
 CONVERSATIONS, TURNS = 9, 16
@@ -115,8 +116,7 @@ def replica(args: argparse.Namespace) -> Iterator[Server]:
 
 @contextmanager
 def route(replicas: list[Server]) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     script = PROJECT / "router/run"
     command = [str(script), *(f"127.0.0.1:{it.port}" for it in replicas)]
     with subprocess.Popen(command, env=os.environ | {"HONE_ROUTER": f"127.0.0.1:{port}"}) as it:
