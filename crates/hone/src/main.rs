@@ -11,8 +11,8 @@ use hone_devices::{check_gpu, probe_gpus};
 use hone_host::run_worker;
 
 use crate::commands::{
-    app, completions, connect, doctor, hardware, launch, models, ps_stop, recommend, run, serve,
-    service, show, tune,
+    app, completions, connect, disconnect, doctor, hardware, launch, models, ps_stop, recommend,
+    run, serve, service, show, tune,
 };
 
 #[derive(Parser)]
@@ -45,7 +45,7 @@ enum Command {
     /// Point a coding agent at hone, or list the agents
     Connect(connect::Arguments),
     /// Restore an agent's own settings
-    Disconnect(connect::Disconnect),
+    Disconnect(disconnect::Arguments),
     /// Run a coding agent on a local model, with none of its files changed
     Launch(launch::Arguments),
     /// Look for what keeps an agent from working; with --report, test each device
@@ -98,7 +98,7 @@ fn main() -> ExitCode {
         Command::Clear => models::clear(),
         Command::ModelProcess => run_worker(),
         Command::Connect(arguments) => connect::run(arguments),
-        Command::Disconnect(arguments) => connect::disconnect(arguments),
+        Command::Disconnect(arguments) => disconnect::run(&arguments),
         Command::Launch(arguments) => launch::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Service(arguments) => service::run(arguments),

@@ -56,6 +56,11 @@ const OVERRIDES: [&str; 12] = [
     "CLAUDE_CODE_USE_VERTEX",
 ];
 
+/// Also stands in the settings themselves, which are all that is left once hone has been removed.
+const UNDO_BY_HAND: &str = "Claude Code needs hone running, also for cloud models. If hone is \
+    removed before `hone disconnect --all`, edit Claude Code's settings.json: delete `model`, any \
+    `fallbackModel`, and the keys under `env` that begin with ANTHROPIC_ or CLAUDE_.";
+
 /// A key for hone takes the place of the user's login, and must not be relayed.
 fn is_local_only(target: &Target) -> bool {
     target.local_only || target.api_key.is_some()
@@ -67,6 +72,7 @@ fn keys(context: &KeyContext) -> Vec<Vec<Key>> {
     let route = if is_local_only(target) { "" } else { "/proxies/claude-code" };
     let mut keys = vec![
         context.model_key(&["model"], PREFIX),
+        variable("HONE_NOTE", &UNDO_BY_HAND),
         variable("ANTHROPIC_BASE_URL", &format!("{}/inference/anthropic{route}", target.url)),
         context.model_key(&["env", "ANTHROPIC_CUSTOM_MODEL_OPTION"], PREFIX),
         variable("CLAUDE_CODE_ENABLE_GATEWAY_MODEL_DISCOVERY", &1),
@@ -159,5 +165,6 @@ fn notes(target: &Target) -> Vec<&'static str> {
     vec![
         cloud,
         "Auto permission mode does not work with a local model: choose another with Shift+Tab.",
+        UNDO_BY_HAND,
     ]
 }

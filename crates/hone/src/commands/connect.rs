@@ -1,4 +1,4 @@
-//! `hone connect` and `hone disconnect`
+//! `hone connect`
 
 use std::io::{self, Write};
 
@@ -24,12 +24,6 @@ pub struct Arguments {
     json: bool,
     #[command(flatten)]
     target: TargetFlags,
-}
-
-#[derive(Args)]
-pub struct Disconnect {
-    #[arg(value_parser = by_name(), ignore_case = true)]
-    agent: &'static Agent,
 }
 
 pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Result<()> {
@@ -122,18 +116,4 @@ fn list(as_json: bool) -> Result<()> {
         return Ok(printer::json(&Value::from(entries))?);
     }
     Ok(printer::table(["Agent", "Installed", "Connected to", "At"], rows)?)
-}
-
-pub fn disconnect(Disconnect { agent }: Disconnect) -> Result<()> {
-    let undone = connections().disconnect(agent)?;
-    for file in &undone {
-        note!("Restored {}", file.path.display());
-        file.kept.iter().for_each(|key| note!("note: {key} was changed since, and stays as it is"));
-    }
-    note!(
-        "{} {}",
-        agent.title,
-        if undone.is_empty() { "is not connected" } else { "is disconnected" }
-    );
-    Ok(())
 }

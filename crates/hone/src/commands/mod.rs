@@ -3,6 +3,7 @@
 pub mod app;
 pub mod completions;
 pub mod connect;
+pub mod disconnect;
 pub mod doctor;
 pub mod hardware;
 pub mod launch;

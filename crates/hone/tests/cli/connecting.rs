@@ -177,6 +177,22 @@ fn one_damaged_record_fails_alone() {
 }
 
 #[test]
+fn disconnecting_all_goes_on_past_a_damaged_record() {
+    let user = User::new(Home::new());
+    user.run(&["disconnect"], 2, &["--all"]);
+    user.run(&["disconnect", "--all"], 0, &["No agent is connected"]);
+    assert!(!user.home.path("connections").exists());
+    for agent in ["claude-code", "codex", "pi"] {
+        user.run(&["connect", agent, "--model", DENSE], 0, &[]);
+    }
+    assert!(user.read("user/.claude/settings.json").contains("If hone is removed"));
+    fs::write(user.home.path("connections/codex.json"), "{").unwrap();
+    let said = ["Claude Code is disconnected", "Pi is disconnected", "Codex is still connected"];
+    user.run(&["disconnect", "--all"], 1, &said);
+    assert!(!user.home.path("user/.claude").exists() && !user.home.path("user/.pi").exists());
+}
+
+#[test]
 fn connecting_again_keeps_the_model_and_local_only() {
     let user = User::new(Home::new());
     user.run(&["connect", "claude-code", "--model", HYBRID, "--local-only"], 0, &[]);
