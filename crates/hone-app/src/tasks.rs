@@ -144,6 +144,7 @@ impl Tasks {
         let model = store().cancelled_by(pause).fetch(name, &mut self.reporter(name))?;
         model.check()?;
         store().add(&model)?;
+        hone_client::add_to_pickers(|_, _| None);
         self.0.lock().insert(name.into(), Task::Loading(model.id.clone()));
         Ok(model.id)
     }

@@ -1,5 +1,6 @@
 //! Finding the server that runs from this home, and talking to it.
 
+use std::env::consts::EXE_SUFFIX;
 use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -14,6 +15,8 @@ use serde_json::{Value, json};
 use ureq::http::Response;
 use ureq::{Agent, Body, RequestBuilder};
 
+use crate::other_version::Program;
+
 const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +28,8 @@ pub struct LocalServer {
     pub has_app: bool,
     /// Names its lock, since the next server may take the port while this one still saves.
     run: u64,
+    #[serde(default)]
+    program: Program,
 }
 
 /// Tells other commands of a server. It counts only while its lock is held, so a server that was
@@ -39,6 +44,8 @@ impl Registration {
     pub fn new(server: &LocalServer) -> io::Result<Self> {
         let (path, run) = (folder().join(format!("{}.json", server.address.port())), server.run);
         let _lock = Lock::acquire(&lock_path(run))?;
+        // Clears away what a killed server has left, while its record still leads to that.
+        LocalServer::find(None);
         // A file that is replaced keeps its mode, and this one must be private.
         let _ = fs::remove_file(&path);
         replace(&path, &[&serde_json::to_vec(server)?], Durability::Cache)?;
@@ -51,7 +58,7 @@ impl Drop for Registration {
         if LocalServer::read(&self.path).is_some_and(|server| server.run == self.run) {
             let _ = fs::remove_file(&self.path);
         }
-        let _ = fs::remove_file(lock_path(self.run));
+        remove_files_of(self.run);
     }
 }
 
@@ -72,22 +79,60 @@ fn lock_path(run: u64) -> PathBuf {
     folder().join(format!("{run:016x}.lock"))
 }
 
+fn program_path(run: u64) -> PathBuf {
+    folder().join(format!("hone-{run:016x}{EXE_SUFFIX}"))
+}
+
+fn remove_files_of(run: u64) {
+    let _ = fs::remove_file(program_path(run));
+    let _ = fs::remove_file(lock_path(run));
+}
+
+fn record_paths() -> impl Iterator<Item = PathBuf> {
+    let files = fs::read_dir(folder()).into_iter().flatten().flatten().map(|it| it.path());
+    files.filter(|path| path.extension().is_some_and(|it| it == "json"))
+}
+
 impl LocalServer {
     /// The one that is about to serve on `address`.
     pub fn starting(address: SocketAddr, config: &hone_server::Config, has_app: bool) -> Self {
         let api_key = config.api_key.clone().filter(|key| !key.trim().is_empty());
         let (address, token) = (reachable(address), config.admin_token.as_str().into());
-        Self { address, api_key, token, has_app, run: fastrand::u64(..) }
+        Self {
+            address,
+            api_key,
+            token,
+            has_app,
+            run: fastrand::u64(..),
+            program: Program::running(),
+        }
+    }
+
+    /// Where it may keep a copy of its program, which goes with its registration.
+    pub fn program_copy(&self) -> PathBuf {
+        program_path(self.run)
     }
 
     /// The running servers of this home in order of port, or just the one on `port`.
     pub fn find(port: Option<u16>) -> Vec<Self> {
-        let files = fs::read_dir(folder()).into_iter().flatten().flatten().map(|it| it.path());
-        let records = files.filter(|path| path.extension().is_some_and(|it| it == "json"));
-        let mut servers = Vec::from_iter(records.filter_map(|path| Self::read(&path)));
+        let mut servers = Vec::from_iter(record_paths().filter_map(|path| Self::read(&path)));
         servers.retain(|it| port.is_none_or(|port| port == it.address.port()) && it.is_running());
         servers.sort_by_key(|it| it.address.port());
         servers
+    }
+
+    /// One for each running server that an upgrade has left behind.
+    pub fn version_mismatches() -> Vec<Error> {
+        let mismatch = |path: PathBuf| match Self::read(&path) {
+            Some(server) if server.is_running() => server.program.mismatch(server.address.port()),
+            Some(_) => None,
+            // The first release's server locks its record itself.
+            None => {
+                fs::File::open(&path).ok()?.try_lock().err()?;
+                Program::default().mismatch(path.file_stem()?.to_str()?.parse().ok()?)
+            }
+        };
+        record_paths().filter_map(mismatch).collect()
     }
 
     fn read(path: &Path) -> Option<Self> {
@@ -98,7 +143,7 @@ impl LocalServer {
         let path = lock_path(self.run);
         match path.exists().then(|| Lock::try_acquire(&path)) {
             Some(Ok(None)) => return true,
-            Some(Ok(Some(_lock))) => drop(fs::remove_file(&path)),
+            Some(Ok(Some(_lock))) => remove_files_of(self.run),
             _ => {}
         }
         false

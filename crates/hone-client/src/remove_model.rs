@@ -9,6 +9,7 @@ use hone_settings::{agents_using, store};
 use hone_store::{Model, saved_context};
 
 use crate::LocalServer;
+use crate::pickers::remove_from_pickers;
 
 /// The stored model that `name` stands for, even if its files are gone.
 pub fn find_stored(name: &str) -> Result<Model> {
@@ -41,6 +42,7 @@ pub fn remove_model(model: &Model) -> Result<Vec<&'static Agent>> {
     // A request may have loaded it again meanwhile, and it saves its context as it unloads.
     unload(model)?;
     saved_context::forget(model)?;
+    remove_from_pickers(model);
     Ok(agents_using(model))
 }
 

@@ -20,10 +20,10 @@ use crate::{
 const RECORD_VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
-struct Record {
-    version: u32,
-    target: Target,
-    changes: Vec<FileChange>,
+pub(crate) struct Record {
+    pub version: u32,
+    pub target: Target,
+    pub changes: Vec<FileChange>,
 }
 
 pub struct Connections {
@@ -35,6 +35,8 @@ pub struct Connections {
 pub struct PlannedChange {
     change: FileChange,
     current: Option<String>,
+    /// What the file is given.
+    text: String,
     /// All that changes, with every credential hidden.
     pub edits: Vec<Edit>,
     /// The user's own keys inside hone's entry, which stay.
@@ -42,12 +44,16 @@ pub struct PlannedChange {
 }
 
 impl PlannedChange {
+    pub(crate) fn writing(change: FileChange, current: String, text: String) -> Self {
+        Self { change, current: Some(current), text, edits: Vec::new(), kept: Vec::new() }
+    }
+
     pub fn path(&self) -> &Path {
         &self.change.path
     }
 
     pub fn changes_file(&self) -> bool {
-        self.current.as_ref() != Some(&self.change.after)
+        self.current.as_ref() != Some(&self.text)
     }
 }
 
@@ -128,7 +134,8 @@ impl Connections {
                 keys,
                 created_folders,
             };
-            Ok(PlannedChange { kept: change.additions(&after)?, change, current, edits })
+            let (kept, text) = (change.additions(&after)?, change.after.clone());
+            Ok(PlannedChange { change, current, text, edits, kept })
         };
         let files = paths.iter().zip(self.keys(agent, target, &paths)?);
         files.filter(|(_, keys)| !keys.is_empty()).map(plan).collect()
@@ -162,14 +169,25 @@ impl Connections {
         target: &Target,
     ) -> Result<Vec<PlannedChange>, ConnectError> {
         let _lock = self.lock()?;
-        let (plans, earlier) = (self.plan(agent, target)?, self.record(agent)?);
+        let plans = self.plan(agent, target)?;
+        self.write(agent, (RECORD_VERSION, target.clone()), &plans).map(|()| plans)
+    }
+
+    /// The caller holds the lock.
+    pub(crate) fn write(
+        &self,
+        agent: &Agent,
+        (version, target): (u32, Target),
+        plans: &[PlannedChange],
+    ) -> Result<(), ConnectError> {
+        let earlier = self.record(agent)?;
         let mut changes = earlier.as_ref().map_or(Vec::new(), |record| record.changes.clone());
         let outdated = changes.len();
         changes.extend(plans.iter().map(|plan| plan.change.clone()));
-        let mut record = Record { version: RECORD_VERSION, target: target.clone(), changes };
+        let mut record = Record { version, target, changes };
         self.save(agent, Some(&record))?;
         for (index, plan) in plans.iter().enumerate() {
-            if let Err(error) = SettingsFile(plan.path()).write(Some(&plan.change.after)) {
+            if let Err(error) = SettingsFile(plan.path()).write(Some(&plan.text)) {
                 for done in &plans[..index] {
                     SettingsFile(done.path()).write(done.current.as_deref())?;
                 }
@@ -181,8 +199,7 @@ impl Connections {
         let is_replaced =
             |change: &mut FileChange| plans.iter().any(|plan| plan.path() == change.path);
         record.changes.extract_if(..outdated, is_replaced).for_each(drop);
-        self.save(agent, Some(&record))?;
-        Ok(plans)
+        self.save(agent, Some(&record))
     }
 
     /// Gives nothing if the agent was not connected.
@@ -225,7 +242,7 @@ impl Connections {
         self.hone_home.join("connections").join(agent.name).with_extension("json")
     }
 
-    fn record(&self, agent: &Agent) -> Result<Option<Record>, ConnectError> {
+    pub(crate) fn record(&self, agent: &Agent) -> Result<Option<Record>, ConnectError> {
         let path = self.record_path(agent);
         let Some(text) = SettingsFile(&path).read()? else { return Ok(None) };
         let record = serde_json::from_str::<Record>(&text).ok();

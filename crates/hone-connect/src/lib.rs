@@ -12,6 +12,7 @@ mod key;
 mod key_diff;
 mod key_inputs;
 mod launch;
+mod picker;
 mod provider_entry;
 mod settings_file;
 mod symlinks;

@@ -31,6 +31,30 @@ pub fn merge(now: &Value, old: &Value, new: &Value) -> Value {
     if new.is_array() { merged.into_values().collect() } else { merged.into() }
 }
 
+/// `now`, with the changes from `old` to `new` wherever the user has made none. `None` stands for
+/// no such key.
+pub fn carry_over(now: Option<&Value>, old: Option<&Value>, new: Option<&Value>) -> Option<Value> {
+    if now == old {
+        return new.cloned();
+    }
+    let now = now?;
+    // An entry that is withdrawn goes with its edited values, but not with keys of the user's own.
+    if new.is_none() && now.is_object() && old.is_some_and(|old| additions("", now, old).is_empty())
+    {
+        return None;
+    }
+    let (Some((present, wanted)), Some(old)) =
+        (new.and_then(|it| alike(now, it)), old.and_then(parts))
+    else {
+        return Some(now.clone());
+    };
+    let names = present.keys().chain(wanted.keys().filter(|name| !present.contains_key(*name)));
+    let merged = names.filter_map(|name| {
+        Some((name.clone(), carry_over(present.get(name), old.get(name), wanted.get(name))?))
+    });
+    Some(if now.is_array() { merged.map(|it| it.1).collect() } else { merged.collect() })
+}
+
 /// The parts of two maps, or of two lists of models.
 fn alike(a: &Value, b: &Value) -> Option<(Map<String, Value>, Map<String, Value>)> {
     parts(a).zip(parts(b)).filter(|_| a.is_array() == b.is_array())

@@ -93,5 +93,6 @@ pub fn run_checks() -> Result<Vec<Check>> {
         state => Err(state.problem(&local)),
     };
     checks.push(check("server", verdict));
+    checks.extend(LocalServer::version_mismatches().into_iter().map(|it| check("server", Err(it))));
     Ok(checks)
 }

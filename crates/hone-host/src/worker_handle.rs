@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use hone_devices::executable;
 use hone_embed::Purpose;
 use hone_engine::Stats;
-use hone_messages::{Slowdown, note};
+use hone_messages::{Slowdown, write_to_stderr};
 use hone_server::{Sink, VectorSink};
 use serde_json::{Value, json};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
@@ -90,7 +90,8 @@ impl Worker {
         let mut child = hone_process::spawn_bound(hone_process::detach(&mut command))?;
         if let Some(stderr) = child.stderr.take() {
             let lines = BufReader::new(stderr).split(b'\n').map_while(Result::ok);
-            thread::spawn(|| lines.for_each(|line| note!("{}", String::from_utf8_lossy(&line))));
+            let pass_on = |line: Vec<u8>| write_to_stderr(&(String::from_utf8_lossy(&line) + "\n"));
+            thread::spawn(move || lines.for_each(pass_on));
         }
         let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("two pipes");
         let (orders, outbox) = mpsc::channel::<ToWorker>();

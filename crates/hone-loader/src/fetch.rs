@@ -15,8 +15,27 @@ pub fn fetch(name: &str) -> Result<Model> {
     Ok(model)
 }
 
-/// For a model that was stored without its encoder. It is of use even if the hub is out of reach.
-pub fn fetch_encoder(model: &Model) -> Result<()> {
+/// Fetches what has changed in a stored model's repository, and an encoder that the model lacks.
+/// It is of use even if the hub is out of reach.
+pub fn update(stored: &Model) -> Result<Model> {
+    let id = &stored.id;
+    let model = match with_progress(id, |report| store().find_update(stored, report)) {
+        Ok((Some(update), _)) => {
+            let (model, fetched) = with_progress(id, |report| store().update(update, report))?;
+            note!("Updated {id} {}", fetched.unwrap_or("without a download".into()));
+            model
+        }
+        Ok((None, _)) => stored.clone(),
+        Err(error) if error.is_unanswered() => {
+            note!("warning: {id} stays as it is stored: {error}");
+            return Ok(stored.clone());
+        }
+        Err(error) => return Err(error.into()),
+    };
+    fetch_encoder(&model).map(|()| model)
+}
+
+fn fetch_encoder(model: &Model) -> Result<()> {
     let name = format!("the image encoder of {}", model.id);
     match with_progress(&name, |report| store().fetch_encoder(model, report)) {
         Ok(((), Some(fetched))) => note!("Fetched {name} {fetched}"),

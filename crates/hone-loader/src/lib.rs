@@ -21,7 +21,7 @@ mod tuning_gains;
 mod vision;
 
 pub use encoder_device::open_encoder;
-pub use fetch::{fetch, fetch_encoder};
+pub use fetch::{fetch, update};
 pub use memory_budget::Budget;
 pub use plan::Plan;
 pub use reload::Reload;

@@ -44,7 +44,16 @@ impl Error {
     }
 
     pub fn print(&self) {
-        note!("error: {}", self.message);
+        self.print_as("error");
+    }
+
+    /// For what does not stop the command.
+    pub fn warn(&self) {
+        self.print_as("warning");
+    }
+
+    fn print_as(&self, kind: &str) {
+        note!("{kind}: {}", self.message);
         self.hint.iter().for_each(|hint| note!("hint: {hint}"));
     }
 }

@@ -1,6 +1,7 @@
-//! What users read: errors with hints, progress lines, tables and sizes. Knows no back end.
+//! What users read: errors with hints, progress lines, tables, sizes and the log. Knows no back end.
 
 mod error;
+pub mod log;
 pub mod printer;
 mod size;
 mod slowdown;

@@ -3,12 +3,18 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-/// Like `eprintln!`, but in one write, and without a panic when nobody reads any more.
+/// Like `eprintln!`, but in one write, and without a panic when nobody reads any more. In a
+/// server it is also [logged](crate::log), so it must quote no prompt.
 #[macro_export]
 macro_rules! note {
     ($($arguments:tt)*) => {
-        $crate::printer::write_to_stderr(&(format!($($arguments)*) + "\n"))
+        $crate::printer::write_note(format!($($arguments)*))
     };
+}
+
+pub fn write_note(text: String) {
+    crate::log::record(&text);
+    write_to_stderr(&(text + "\n"));
 }
 
 pub fn write_to_stderr(text: &str) {

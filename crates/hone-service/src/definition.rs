@@ -11,12 +11,12 @@ pub struct Definition {
     pub text: String,
     pub start: Vec<Vec<String>>,
     pub stop: Vec<Vec<String>>,
+    pub restart: Vec<Vec<String>>,
 }
 
 /// What the service runs.
 pub struct Launch {
     pub program: String,
-    pub home: String,
     pub variables: Vec<(String, String)>,
 }
 
@@ -46,6 +46,8 @@ pub fn systemd(launch: &Launch, environment: &Environment) -> Definition {
             &["systemctl", "--user", "enable", "--now", "hone.service"],
         ]),
         stop: commands(&[&["systemctl", "--user", "disable", "--now", "hone.service"]]),
+        // A package's unit has the same name.
+        restart: commands(&[&["systemctl", "--user", "restart", "hone.service"]]),
     }
 }
 
@@ -63,7 +65,6 @@ pub fn launchd(launch: &Launch, environment: &Environment) -> Definition {
          <key>Label</key><string>hone.serve</string>\n\
          <key>ProgramArguments</key><array>{}<string>serve</string></array>\n\
          <key>EnvironmentVariables</key><dict>{}</dict>\n\
-         <key>StandardErrorPath</key>{}\n\
          <key>ProcessType</key><string>Interactive</string>\n\
          <key>ExitTimeOut</key><integer>90</integer>\n\
          <key>RunAtLoad</key><true/>\n\
@@ -71,11 +72,11 @@ pub fn launchd(launch: &Launch, environment: &Environment) -> Definition {
          </dict></plist>\n",
         string(&launch.program),
         launch.variables.iter().map(setting).collect::<String>(),
-        string(&format!("{}/service.log", launch.home)),
     );
     let path = environment.home.join("Library/LaunchAgents/hone.serve.plist");
     let order = |verb| commands(&[&["launchctl", verb, &path.to_string_lossy()]]);
-    Definition { start: order("load"), stop: order("unload"), path, text }
+    let restart = [order("unload"), order("load")].concat();
+    Definition { start: order("load"), stop: order("unload"), restart, path, text }
 }
 
 /// A script in the Startup folder, which needs no administrator. It takes effect at the next
@@ -93,6 +94,7 @@ pub fn log_on_script(launch: &Launch, environment: &Environment) -> Definition {
         ),
         start: Vec::new(),
         stop: Vec::new(),
+        restart: Vec::new(),
     }
 }
 
@@ -104,7 +106,7 @@ mod tests {
     fn paths_stay_text_in_every_definition() {
         let home = "/a <b> & 100%";
         let variables = vec![("HONE_HOME".into(), home.into())];
-        let launch = Launch { program: format!("{home}/hone"), home: home.into(), variables };
+        let launch = Launch { program: format!("{home}/hone"), variables };
         let text = |define: fn(&Launch, &Environment) -> Definition| {
             define(&launch, &Environment::default()).text
         };
@@ -119,7 +121,7 @@ mod tests {
 
     #[test]
     fn launchd_does_not_throttle_the_server() {
-        let launch = Launch { program: "hone".into(), home: "/h".into(), variables: Vec::new() };
+        let launch = Launch { program: "hone".into(), variables: Vec::new() };
         let text = launchd(&launch, &Environment::default()).text;
         assert!(text.contains("<key>ProcessType</key><string>Interactive</string>"));
     }

@@ -8,6 +8,7 @@ use std::process::Command;
 use hone_connect::Environment;
 use hone_files::{Durability, replace, text};
 use hone_messages::{Error, Result, note};
+use hone_store::model_files::is_same_file;
 
 use crate::definition::{self, Definition, Launch};
 
@@ -40,17 +41,19 @@ impl Service {
         let mut variables = kept_variables();
         variables.insert("HONE_HOME".into(), home.clone());
         let variables = variables.into_iter().collect();
-        let launch = Launch {
-            program: std::env::current_exe()?.display().to_string(),
-            home: home.clone(),
-            variables,
-        };
+        let (environment, running) = (Environment::of_process(), std::env::current_exe()?);
+        // A package manager's link outlasts an upgrade, and the version's folder behind it does not.
+        let on_path = environment
+            .find_program("hone")
+            .filter(|it| it.is_absolute() && is_same_file(it, &running));
+        let launch =
+            Launch { program: on_path.unwrap_or(running).display().to_string(), variables };
         let define = match std::env::consts::OS {
             "macos" => definition::launchd,
             "windows" => definition::log_on_script,
             _ => definition::systemd,
         };
-        let definition = define(&launch, &Environment::of_process());
+        let definition = define(&launch, &environment);
         let installed =
             match File::open(&definition.path).map_err(Into::into).and_then(text::read_exactly) {
                 Err(error) if error.is_not_found() => None,
@@ -79,6 +82,15 @@ impl Service {
             Err(error
                 .hint("without a service manager, keep `hone serve` running, or use `hone launch`"))
         })
+    }
+
+    /// Running replies finish first.
+    pub fn restart(&self) -> Result<()> {
+        let restarted = match &self.definition.restart[..] {
+            [] => Err(Error::new("no service manager runs hone on this system")),
+            commands => manage(commands),
+        };
+        restarted.map_err(|error| error.hint("stop the server with Ctrl-C, and run `hone serve`"))
     }
 
     pub fn uninstall(&self) -> Result<()> {

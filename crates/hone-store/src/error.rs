@@ -26,6 +26,10 @@ pub enum StoreError {
     OtherRevision { revision: String, latest: String },
     #[error("{repo} no longer has the revision that this model comes from")]
     PinGone { repo: String, label: String },
+    #[error("{repo} no longer has {file}")]
+    Withdrawn { repo: String, file: String },
+    #[error("{id} stays as it is, since hone cannot run its new revision: {problem}")]
+    UnusableUpdate { id: String, problem: String },
     #[error("{url} is in a gated repository")]
     Gated { url: String },
     #[error("{url} answered 429: there have been too many requests")]
@@ -70,10 +74,15 @@ impl MissingModel {
 impl StoreError {
     /// The hub could not be reached, or would not give what was asked for.
     pub fn is_unanswered(&self) -> bool {
-        use StoreError::{Gated, Network, PinGone, RateLimited, Status};
+        use StoreError::{Gated, Network, PinGone, RateLimited, Status, Withdrawn};
         matches!(
             self,
-            Network { .. } | Status { .. } | RateLimited { .. } | Gated { .. } | PinGone { .. }
+            Network { .. }
+                | Status { .. }
+                | RateLimited { .. }
+                | Gated { .. }
+                | PinGone { .. }
+                | Withdrawn { .. }
         )
     }
 
@@ -114,6 +123,10 @@ impl StoreError {
             }
             Self::NotStored(name) => format!("`hone pull {name}` fetches it"),
             Self::PinGone { repo, label } => format!("hf:{repo}{label} names the latest one"),
+            Self::Withdrawn { repo, .. } => {
+                format!("hf:{repo}:QUANT names one of its present files")
+            }
+            Self::UnusableUpdate { .. } => "upgrade hone, or try again later".into(),
             Self::Gated { .. } => {
                 "accept its terms on the repository's page, and run `hf auth login` or set HF_TOKEN"
                     .into()

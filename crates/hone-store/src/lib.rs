@@ -34,3 +34,4 @@ pub use progress::Progress;
 pub use store::inventory::ListEntry;
 pub use store::open::Store;
 pub use store::unfinished_downloads::UnfinishedDownload;
+pub use store::update::Update;

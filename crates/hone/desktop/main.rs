@@ -42,7 +42,7 @@ fn run() -> Result<()> {
     let sender = events.create_proxy();
     instance.listen(sender.clone());
     let mut window = Window::new(&events, &folder, sender.clone())?;
-    server_process::start(folder.join("server.log"), sender.clone());
+    server_process::start(sender.clone());
     let mut icon = None;
     events.run(move |event, _, flow| {
         *flow = ControlFlow::Wait;

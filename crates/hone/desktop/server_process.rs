@@ -1,13 +1,11 @@
 //! Runs the server, and starts it again when it ends.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use hone_files::text;
+use hone_messages::log::Log;
 
 use crate::shared::{Message, Sender};
 
@@ -15,14 +13,14 @@ use crate::shared::{Message, Sender};
 const BACK_OFF: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(16));
 
 /// The server drains and saves when its input closes, which happens however this program ends.
-pub fn start(log: PathBuf, sender: Sender) {
+pub fn start(sender: Sender) {
     thread::spawn(move || {
         let mut wait = BACK_OFF.0;
         loop {
-            let started = Instant::now();
-            match serve(&log, &sender) {
+            let (started, mut log) = (Instant::now(), Log::of_home().follow());
+            match serve(&sender) {
                 Ok(true) => {}
-                Ok(false) => report(text::read_file(&log).unwrap_or_default(), &sender),
+                Ok(false) => report(log.last_error().unwrap_or_default(), &sender),
                 Err(error) => report(format!("error: cannot run hone: {error}"), &sender),
             }
             wait =
@@ -37,10 +35,10 @@ fn report(log: String, sender: &Sender) {
 }
 
 /// Returns when the server has ended, and tells whether it ever served.
-fn serve(log: &Path, sender: &Sender) -> io::Result<bool> {
+fn serve(sender: &Sender) -> io::Result<bool> {
     let mut command = hone()?;
     command.arg("serve-for-desktop").stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child = command.stderr(File::create(log)?).spawn()?;
+    let mut child = command.stderr(Stdio::null()).spawn()?;
     let mut has_served = false;
     for url in BufReader::new(child.stdout.take().expect("a pipe")).lines().map_while(Result::ok) {
         has_served = true;

@@ -2,17 +2,20 @@
 
 mod agent_flags;
 mod commands;
+mod pickers;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use hone_bench::{quality, sessions, throughput};
+use hone_client::LocalServer;
 use hone_devices::{check_gpu, probe_gpus};
 use hone_host::run_worker;
+use hone_messages::{Error, log};
 
 use crate::commands::{
-    app, completions, connect, disconnect, doctor, hardware, launch, models, ps_stop, recommend,
-    run, serve, service, show, tune,
+    app, completions, connect, disconnect, doctor, hardware, launch, logs, models, ps_stop,
+    recommend, run, serve, service, show, tune,
 };
 
 #[derive(Parser)]
@@ -28,7 +31,7 @@ enum Command {
     Hardware(hardware::Arguments),
     /// Show which models fit this machine and how fast they would run, and pick one
     Recommend(recommend::Arguments),
-    /// Download a model, or list a file as a stored model
+    /// Download or update a model, or list a file as a stored model
     Pull(models::Pull),
     /// List the stored models, and those that other programs hold
     List(models::List),
@@ -40,6 +43,8 @@ enum Command {
     Ps(ps_stop::Ps),
     /// Unload a model from the server, and save its context
     Stop(ps_stop::Stop),
+    /// Show what the server has logged
+    Logs(logs::Arguments),
     /// Delete the context that is saved on disk
     Clear,
     /// Point a coding agent at hone, or list the agents
@@ -76,9 +81,33 @@ enum Command {
     ServeForLaunch(serve::Arguments),
 }
 
+impl Command {
+    /// `doctor` has a check of its own.
+    fn relies_on_server(&self) -> bool {
+        use Command::{App, Connect, Launch, Logs, Ps, Pull, Rm, Run, Serve, Stop};
+        matches!(
+            self,
+            App(_)
+                | Connect(_)
+                | Launch(_)
+                | Logs(_)
+                | Ps(_)
+                | Pull(_)
+                | Rm(_)
+                | Run(_)
+                | Serve(_)
+                | Stop(_)
+        )
+    }
+}
+
 fn main() -> ExitCode {
     hone_process::refuse_power_throttling();
-    let result = match Command::parse() {
+    let command = Command::parse();
+    if command.relies_on_server() {
+        LocalServer::version_mismatches().iter().for_each(Error::warn);
+    }
+    let result = match command {
         Command::Run(arguments) => run::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
         Command::App(arguments) => app::run(arguments),
@@ -95,8 +124,12 @@ fn main() -> ExitCode {
         Command::Rm(arguments) => models::remove(&arguments),
         Command::Ps(arguments) => ps_stop::ps(&arguments),
         Command::Stop(arguments) => ps_stop::stop(&arguments),
+        Command::Logs(arguments) => logs::run(&arguments),
         Command::Clear => models::clear(),
-        Command::ModelProcess => run_worker(),
+        Command::ModelProcess => {
+            log::start();
+            run_worker()
+        }
         Command::Connect(arguments) => connect::run(arguments),
         Command::Disconnect(arguments) => disconnect::run(&arguments),
         Command::Launch(arguments) => launch::run(arguments),

@@ -8,7 +8,7 @@ use hone_models::ImageEncoder;
 use hone_weights::{FileError, Problem};
 
 use super::fetch::{listing, source_of};
-use super::records::{Record, repo_folder};
+use super::records::Record;
 use crate::download::{self, Download};
 use crate::file_selection::CONFIG_FILE;
 use crate::hub::{RemoteFile, Revision};
@@ -73,7 +73,7 @@ impl Store {
             return Ok(());
         }
         let _lock = self.wait_for_lock(&revision, source.repo, &first.path)?;
-        let folder = &self.root.join(repo_folder(source.repo));
+        let folder = &self.root.join(record.folder());
         let (name, progress) = (&model.id, download::plan(folder, &files)?);
         let mut download = Download { revision: &revision, folder, name, progress, report };
         files.iter().try_for_each(|file| download.fetch(file))

@@ -177,6 +177,12 @@ impl Store {
         let _lock = self.lock_records()?;
         let mut others = self.records()?;
         others.retain(|it| it.keeps_id() && it.path != path && Some(&it.path) != copy);
+        // An update has moved a download, but it is still the same one.
+        let is_same = |old: &Origin| {
+            old.repo.eq_ignore_ascii_case(&origin.repo) && old.files.first() == origin.files.first()
+        };
+        others
+            .retain(|it| it.revision_folder.is_none() || !it.origin.as_ref().is_some_and(is_same));
         let id = first_free(ids, |id| others.iter().any(|record| record.is_called(id)));
         let mut record = Record::new(&id, copy.cloned().unwrap_or(path));
         *if copy.is_some() { &mut record.copy_of } else { &mut record.origin } = Some(origin);

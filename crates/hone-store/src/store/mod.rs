@@ -1,4 +1,5 @@
-//! The stored models: one record each under `models/records`, and downloads under `models/files`.
+//! The stored models: one record each under `models/records`, and downloads under `models/files`
+//! or, once updated, `models/revisions`.
 
 pub mod encoders;
 pub mod fetch;
@@ -9,3 +10,4 @@ pub mod records;
 pub mod stored_models;
 pub mod unfinished_downloads;
 pub mod unique_ids;
+pub mod update;

@@ -11,7 +11,7 @@ use crate::{Model, Store, StoreError};
 
 const VERSION: u64 = 1;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     version: u64,
     pub id: String,
@@ -25,6 +25,12 @@ pub struct Record {
     /// What its repository has for its images. `None` until the hub has been asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encoder_files: Option<Vec<String>>,
+    /// Where an update has put its downloads, relative to the store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision_folder: Option<PathBuf>,
+    /// The downloads from before an update that are still to be deleted, likewise.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub superseded: Vec<PathBuf>,
     /// It is a model of Ollama's, whose weights alone would be another model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_manifest: bool,
@@ -33,7 +39,7 @@ pub struct Record {
     pub is_whole: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Origin {
     pub repo: String,
     pub revision: String,
@@ -42,7 +48,8 @@ pub struct Origin {
 
 impl Record {
     pub fn new(id: &str, path: PathBuf) -> Self {
-        let (origin, copy_of, encoder_files, has_manifest) = Default::default();
+        let (origin, copy_of, encoder_files, revision_folder, superseded, has_manifest) =
+            Default::default();
         Self {
             version: VERSION,
             id: id.into(),
@@ -50,6 +57,8 @@ impl Record {
             origin,
             copy_of,
             encoder_files,
+            revision_folder,
+            superseded,
             has_manifest,
             is_whole: true,
         }
@@ -67,6 +76,12 @@ impl Record {
 
     pub fn source(&self) -> Option<&Origin> {
         self.origin.as_ref().or(self.copy_of.as_ref())
+    }
+
+    /// Where its downloads lie as they do in their repository, relative to the store.
+    pub fn folder(&self) -> PathBuf {
+        let usual = || self.source().map(|origin| repo_folder(&origin.repo));
+        self.revision_folder.clone().or_else(usual).unwrap_or_default()
     }
 }
 
@@ -120,14 +135,13 @@ impl Store {
     }
 
     pub(super) fn encoder_downloads(&self, record: &Record) -> Vec<PathBuf> {
-        let Some(Origin { repo, .. }) = record.source() else { return Vec::new() };
-        let files = record.encoder_files.iter().flatten();
-        files.map(|file| self.root.join(repo_folder(repo)).join(file)).collect()
+        let files = record.source().and(record.encoder_files.as_ref()).into_iter().flatten();
+        files.map(|file| self.root.join(record.folder()).join(file)).collect()
     }
 
     fn model_downloads(&self, record: &Record) -> Vec<PathBuf> {
-        let Some(Origin { repo, files, .. }) = &record.origin else { return Vec::new() };
-        files.iter().map(|file| self.root.join(repo_folder(repo)).join(file)).collect()
+        let Some(Origin { files, .. }) = &record.origin else { return Vec::new() };
+        files.iter().map(|file| self.root.join(record.folder()).join(file)).collect()
     }
 
     fn is_whole(&self, record: &Record) -> bool {

@@ -10,6 +10,7 @@ mod ollama;
 mod paused_and_missing;
 mod text_encoders;
 mod unsupported_models;
+mod updates;
 
 use std::fs;
 use std::process::Command;

@@ -41,6 +41,8 @@ pub struct Request {
 #[derive(Default)]
 pub struct State {
     pub files: Vec<(String, Vec<u8>)>,
+    /// How often they have been replaced.
+    pub commits: usize,
     pub faults: VecDeque<Fault>,
     /// For requests to the API.
     pub api_faults: VecDeque<Fault>,
@@ -68,9 +70,8 @@ impl Mock {
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [url, files_url] =
             listeners.each_ref().map(|it| format!("http://{}", it.local_addr().unwrap()));
-        let files = files.iter().map(|(name, bytes)| (name.to_string(), bytes.to_vec())).collect();
         let mock = Self {
-            state: Arc::new(Mutex::new(State { files, ..State::default() })),
+            state: Arc::new(Mutex::new(State { files: owned(files), ..State::default() })),
             url,
             files_url,
         };
@@ -97,6 +98,13 @@ impl Mock {
             piece_bytes: 1 << 20,
             cancelled: Arc::default(),
         }
+    }
+
+    /// A new commit, with these files alone.
+    pub fn publish(&self, files: &[(&str, &[u8])]) {
+        let mut state = self.state.lock().unwrap();
+        state.files = owned(files);
+        state.commits += 1;
     }
 
     pub fn plan(&self, faults: &[Fault]) {
@@ -155,7 +163,7 @@ impl Mock {
         } else if path.contains("absent") {
             (401, String::new(), Value::Null)
         } else if path.ends_with("/revision/main") {
-            (200, String::new(), json!({"sha": "c0ffee"}))
+            (200, String::new(), json!({"sha": format!("{:x}", 0xc0ffee + state.commits)}))
         } else if path.ends_with("?recursive=true") {
             (200, "link: </page2>; rel=\"next\"\r\n".into(), listing(&state, 0..1))
         } else {
@@ -164,6 +172,10 @@ impl Mock {
         let body = body.to_string();
         let _ = write!(stream, "{}{headers}\r\n{body}", head(status, body.len()));
     }
+}
+
+fn owned(files: &[(&str, &[u8])]) -> Vec<(String, Vec<u8>)> {
+    files.iter().map(|(name, bytes)| (name.to_string(), bytes.to_vec())).collect()
 }
 
 fn head(status: u16, len: usize) -> String {

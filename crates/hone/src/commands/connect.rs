@@ -10,6 +10,7 @@ use hone_settings::{ConfigFile, LoadSettings, connections, flags_set, store};
 use serde_json::{Value, json};
 
 use crate::agent_flags::{TargetFlags, by_name, warn_of_small_window};
+use crate::pickers;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -55,6 +56,7 @@ pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Resu
             note!("Wrote {}", plan.path().display());
         }
         note!("Connected {} to {} at {}", agent.title, target.model.id, target.url);
+        pickers::add_new_models();
     }
     for key in plans.iter().flat_map(|plan| &plan.kept) {
         note!("note: {key} is your own, and stays");

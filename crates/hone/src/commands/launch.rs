@@ -1,7 +1,6 @@
 //! `hone launch`
 
 use std::ffi::OsString;
-use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::{self, Child, Command, Stdio};
 use std::thread;
@@ -10,6 +9,7 @@ use std::time::Duration;
 use clap::Args;
 use hone_client::{ApiServer, ServerState};
 use hone_connect::{Agent, LaunchOverrides, Target};
+use hone_messages::log::Log;
 use hone_messages::{Error, Result, note};
 use hone_settings::{LoadSettings, connections, flags_set};
 use hone_store::Model;
@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use super::serve;
 use crate::agent_flags::{TargetFlags, by_name, warn_of_small_window};
+use crate::pickers;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -38,6 +39,7 @@ pub fn run(Arguments { agent, target: flags, rest }: Arguments) -> Result<()> {
     })?;
     let flags = flags.or_as_connected(agent)?;
     let (mut target, file) = flags.resolve(true)?;
+    pickers::add_new_models();
     warn_of_small_window(agent, &target.model);
     let server = ApiServer::of(&target);
     let is_usual = flags.url.is_some() || flags_set(&flags.load).is_empty();
@@ -72,8 +74,7 @@ fn warn(warnings: &[String]) {
 fn start_server(target: &mut Target, model: &Model, flags: &LoadSettings) -> Result<Child> {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
     target.url = format!("http://127.0.0.1:{port}");
-    let log = hone_store::home().join("launch/server.log");
-    fs::create_dir_all(log.parent().unwrap_or(&log))?;
+    let mut log = Log::of_home().follow();
 
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["serve-for-launch", "--host=127.0.0.1", &format!("--port={port}"), "--model"]);
@@ -84,17 +85,18 @@ fn start_server(target: &mut Target, model: &Model, flags: &LoadSettings) -> Res
     // Ctrl-C is meant for the agent. Nor is it bound to this process: it saves after that has gone.
     hone_process::detach(&mut command);
     let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
 
     let server = ApiServer::of(target);
     while !matches!(server.state(), ServerState::Serving(_)) {
-        if child.try_wait()?.is_some() {
-            let said = fs::read_to_string(&log)?;
-            return Err(Error::new(format!("the server did not start: {}", said.trim_end())));
+        if let Some(status) = child.try_wait()? {
+            let said = log.last_error().unwrap_or(status.to_string());
+            let cause = said.trim_start_matches("error: ");
+            return Err(Error::new(format!("the server did not start: {cause}")));
         }
         thread::sleep(Duration::from_millis(50));
     }
-    note!("Started a server for {} at {}; its log is {}", model.id, target.url, log.display());
+    note!("Started a server for {} at {}; `hone logs` shows its log", model.id, target.url);
     Ok(child)
 }
 

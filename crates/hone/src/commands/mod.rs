@@ -7,6 +7,7 @@ pub mod disconnect;
 pub mod doctor;
 pub mod hardware;
 pub mod launch;
+pub mod logs;
 pub mod models;
 pub mod ps_stop;
 pub mod recommend;

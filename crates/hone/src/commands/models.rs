@@ -8,15 +8,17 @@ use hone_client::{find_stored, remove_model};
 use hone_connect::Agent;
 use hone_devices::nvrtc;
 use hone_embed::Purpose;
-use hone_loader::{Plan, TextEncoderPlan, fetch, fetch_encoder};
+use hone_loader::{Plan, TextEncoderPlan, fetch, update};
 use hone_messages::{Result, Size, note, printer};
 use hone_settings::{Config, LoadSettings, store};
 use hone_store::{ListEntry, Model, model_files, saved_context};
 use serde_json::json;
 
+use crate::pickers;
+
 #[derive(Args)]
 pub struct Pull {
-    /// A catalogue id, hf:OWNER/REPO[:QUANT] or its address to download, or a file or folder to list in place
+    /// A catalogue id, hf:OWNER/REPO[:QUANT] or its address to download or update, or a file or folder to list in place
     model: String,
     #[command(flatten)]
     load: LoadSettings,
@@ -39,13 +41,12 @@ pub struct Remove {
 pub fn pull(Pull { model: name, load: flags }: &Pull) -> Result<()> {
     let (config, stored) = (Config::read()?, store().list()?);
     let is_path = std::path::Path::new(&canonical_name(name)).exists();
-    let model = fetch(name)?;
+    let found = fetch(name)?;
+    // Before the check, since a new revision may mend a model that does not run.
+    let model = if stored.contains(&found) { update(&found)? } else { found };
     model.check()?;
     store().add(&model)?;
     let was_here = is_path || stored.contains(&model);
-    if was_here {
-        fetch_encoder(&model)?;
-    }
     if !was_here && !model.path.starts_with(hone_store::home()) {
         note!("Using {} where it is", model.path.display());
     }
@@ -57,6 +58,7 @@ pub fn pull(Pull { model: name, load: flags }: &Pull) -> Result<()> {
     {
         note!("warning: it is stored, but not tuned: {error}");
     }
+    pickers::add_new_models();
     Ok(writeln!(io::stdout(), "{}", model.id)?)
 }
 

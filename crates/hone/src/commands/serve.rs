@@ -7,13 +7,15 @@ use std::{process, thread};
 use clap::Parser;
 use hone_app::App;
 use hone_client::{ApiServer, LocalServer, Registration, admin_token};
-use hone_devices::nvrtc;
+use hone_devices::{executable, nvrtc};
 use hone_embed::Purpose;
 use hone_host::{Host, ModelRegistry};
 use hone_loader::fetch;
-use hone_messages::{Error, Result, note};
+use hone_messages::{Error, Result, log, note};
 use hone_settings::{Config, DEFAULT_PORT, LoadSettings, ServerSettings, ServingSettings, store};
 use hone_store::Model;
+
+use crate::pickers;
 
 #[derive(Parser)]
 pub struct Arguments {
@@ -45,6 +47,8 @@ pub fn exit_on_stdin_close() {
 
 /// With `on_app` it serves the app too, and tells of itself just before it does.
 pub fn start(arguments: Arguments, on_app: Option<fn(LocalServer)>) -> Result<()> {
+    log::start();
+    log::record(concat!("Starting hone ", env!("CARGO_PKG_VERSION")));
     let config = Config::read()?;
     let settings = config.resolve(None, &arguments.server);
     let mut named: Vec<Model> = Vec::new();
@@ -56,6 +60,9 @@ pub fn start(arguments: Arguments, on_app: Option<fn(LocalServer)>) -> Result<()
     }
     nvrtc::offer(&config.resolve(None, &arguments.load));
     let required = named.len();
+    if required > 0 && on_app.is_some() {
+        pickers::add_new_models();
+    }
     let registry = ModelRegistry::new(named, (arguments.load, arguments.served), config);
     let setups = registry.setups();
     for (index, setup) in setups.iter().enumerate() {
@@ -93,6 +100,9 @@ pub fn start(arguments: Arguments, on_app: Option<fn(LocalServer)>) -> Result<()
     let _announcement = Registration::new(&record).inspect_err(|error| {
         note!("warning: other hone commands will not find this server: {error}")
     });
+    if let Err(error) = executable::keep_copy(record.program_copy()) {
+        note!("warning: after an upgrade, this server will load no model: {error}");
+    }
     let host = Arc::new(Host::start(registry)?);
     match &setups[..] {
         [] => note!("Serving at http://{address}, with no model yet; `hone pull` fetches one"),
@@ -106,5 +116,6 @@ pub fn start(arguments: Arguments, on_app: Option<fn(LocalServer)>) -> Result<()
     }
     let served = hone_server::serve(listener, host.clone(), server);
     host.unload(None);
+    log::record(&format!("Stopped serving at http://{address}"));
     Ok(served?)
 }

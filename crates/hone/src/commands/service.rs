@@ -22,6 +22,7 @@ pub struct Arguments {
 enum Action {
     Install,
     Uninstall,
+    Restart,
     Status,
 }
 
@@ -37,6 +38,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Action::Uninstall => {
             service.uninstall()?;
             note!("Removed {path}");
+        }
+        Action::Restart => {
+            service.restart()?;
+            note!("Restarted the service");
         }
         Action::Status => {
             let server = ApiServer::local(&Config::read()?)?;

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::rig::{DENSE, HYBRID, Home, model};
+use crate::rig::{DENSE, HYBRID, Home, long_model, model};
 
 struct User {
     home: Home,
@@ -128,6 +128,7 @@ fn launching_starts_a_server_that_ends_with_the_agent() {
     let ask = format!("cd servers; set -- *.json; HONE_PORT=${{1%.json}} '{hone}' service status");
     user.install("pi", &format!("echo \"$PI_CODING_AGENT_DIR:$2\"; {ask}; exit 7"));
     user.run(&launch, 7, &["Started a server", "launch/pi:a b", "hone is running"]);
+    user.run(&["logs"], 0, &["Serving", "Stopped serving"]);
     let settings: Value = serde_json::from_str(&user.read("launch/pi/models.json")).unwrap();
     let url = settings["providers"]["hone"]["baseUrl"].as_str().unwrap();
     assert!(TcpStream::connect(url.split('/').nth(2).unwrap()).is_err());
@@ -193,6 +194,22 @@ fn disconnecting_all_goes_on_past_a_damaged_record() {
 }
 
 #[test]
+fn a_model_that_comes_or_goes_does_so_in_the_pickers_of_this_machines_agents() {
+    let user = User::new(Home::with(&[DENSE]));
+    user.run(&["connect", "opencode"], 0, &[]);
+    let elsewhere = ["--url", "127.0.0.1:1", "--model", "theirs", "--context", "32k"];
+    user.run(&[&["connect", "pi"], &elsewhere[..]].concat(), 0, &[]);
+    let before = [OPENCODE, "user/.pi/agent/models.json"].map(|file| user.read(file));
+    user.run(&["pull", long_model(HYBRID).to_str().unwrap()], 0, &["OpenCode's picker"]);
+    let settings: Value = serde_json::from_str(&user.read(OPENCODE)).unwrap();
+    assert_eq!(settings["provider"]["hone"]["models"][HYBRID]["limit"]["context"], 500_000);
+    assert_eq!(user.read("user/.pi/agent/models.json"), before[1]);
+    user.run(&["rm", HYBRID], 0, &["OpenCode's picker"]);
+    let value = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+    assert_eq!(value(&user.read(OPENCODE)), value(&before[0]));
+}
+
+#[test]
 fn connecting_again_keeps_the_model_and_local_only() {
     let user = User::new(Home::new());
     user.run(&["connect", "claude-code", "--model", HYBRID, "--local-only"], 0, &[]);
@@ -245,8 +262,9 @@ fn the_service_is_a_systemd_unit() {
     user.run(&["service", "install"], 0, &["Installed"]);
     assert!(user.read(unit).contains(&format!("HONE_PORT={}", user.port)));
     user.run(&["service", "status", "--json"], 0, &["\"installed\":true,\"running\":false"]);
+    user.run(&["service", "restart"], 0, &["Restarted"]);
     user.run(&["service", "uninstall"], 0, &["Removed"]);
     user.run(&["service", "status"], 0, &["is not installed"]);
-    let calls = "--user daemon-reload\n--user enable --now hone.service\n--user disable --now hone.service\n";
+    let calls = "--user daemon-reload\n--user enable --now hone.service\n--user restart hone.service\n--user disable --now hone.service\n";
     assert_eq!(user.read("calls"), calls);
 }

@@ -1,9 +1,9 @@
 //! Models come and go, and processes die.
 #![cfg(unix)]
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 use sysinfo::{Pid, ProcessStatus, ProcessesToUpdate, System};
@@ -94,7 +94,7 @@ fn under_nohup_a_hangup_changes_nothing() {
 }
 
 #[test]
-fn readiness_is_true_when_the_program_is_replaced_or_deleted() {
+fn a_server_outlasts_an_upgrade_and_the_next_command_says_so() {
     let home = Home::new();
     let program = home.path("hone");
     assert!(
@@ -108,14 +108,51 @@ fn readiness_is_true_when_the_program_is_replaced_or_deleted() {
     let mut command = Command::new(&program);
     command.args(["serve", "--port=0"]).env_clear().env("HONE_HOME", home.path(""));
     let server = home.serve_with(command);
+    assert_eq!(home.output(&["ps"], "").1, "");
     std::fs::remove_file(&program).unwrap();
     for _ in 0..2 {
         let reply = server.post("/v1/completions", &completion(DENSE, &[1], 1));
         let statuses = [server.get("/ready").status, reply.status];
-        assert_eq!(statuses, if cfg!(target_os = "linux") { [200, 200] } else { [503, 500] });
-        home.run(&["stop"]);
+        assert_eq!(statuses, [200, 200]);
+        let (_, said, code) = home.output(&["stop"], "");
+        assert!(
+            said.contains("started before hone was upgraded\nhint: ") && code == Some(0),
+            "{said}"
+        );
         std::fs::write(&program, "another version").unwrap();
     }
+    assert!(home.output(&["doctor"], "").0.contains("fix: run `hone service restart`"));
+    drop(server);
+    assert_eq!(home.output(&["ps"], "").1, "No server is running.\n");
+
+    let first_release = std::fs::File::create(home.path("servers/7.json")).unwrap();
+    first_release.lock_shared().unwrap();
+    assert!(home.output(&["ps"], "").1.contains("the server on port 7 runs an earlier hone"));
+}
+
+#[test]
+fn the_log_is_private_holds_no_prompt_and_can_be_followed() {
+    use std::os::unix::fs::PermissionsExt;
+    let home = Home::with(&[DENSE]);
+    assert!(home.output(&["logs"], "").1.contains("Nothing is logged"));
+    let server = home.serve(&[]);
+    let mut follower = home.command(&["logs", "-f"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("Serving")));
+    let parameters = json!({"properties": {"a": {"type": "array", "uniqueItems": true}}});
+    let tools =
+        json!([{"type": "function", "function": {"name": "PLUM", "parameters": parameters}}]);
+    let messages = json!([{"role": "user", "content": "PLUM"}]);
+    let body = json!({"model": DENSE, "messages": messages, "tools": tools, "tool_choice": "required", "max_tokens": 30});
+    assert_eq!(server.post("/v1/chat/completions", &body).status, 200);
+    home.configure("system = 'PLUM");
+    server.get("/v1/models");
+    assert!(lines.any(|line| line.contains("Loaded")));
+    follower.kill().and_then(|()| follower.wait()).unwrap();
+    assert!(server.log().contains("PLUM") && !home.run(&["logs"]).contains("PLUM"));
+    let last = home.run(&["logs", "-n1"]);
+    assert!(last.contains("config.toml") && last.lines().count() == 1, "{last}");
+    assert_eq!(home.path("logs/server.log").metadata().unwrap().permissions().mode() & 0o077, 0);
 }
 
 /// With connections open that have sent only these starts of a request.
