@@ -25,7 +25,12 @@ pub fn update(stored: &Model) -> Result<Model> {
             note!("Updated {id} {}", fetched.unwrap_or("without a download".into()));
             model
         }
-        Ok((None, _)) => stored.clone(),
+        Ok((None, _)) => {
+            if store().is_download(stored) {
+                note!("{id} is up to date");
+            }
+            stored.clone()
+        }
         Err(error) if error.is_unanswered() => {
             note!("warning: {id} stays as it is stored: {error}");
             return Ok(stored.clone());

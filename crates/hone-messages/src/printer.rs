@@ -23,12 +23,32 @@ pub fn write_to_stderr(text: &str) {
 
 /// Without a terminal nothing is asked, and the answer is no.
 pub fn confirm(question: &str) -> bool {
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return false;
+    ask(&format!("{question} [Y/n] ")).is_some_and(|answer| is_yes(&answer))
+}
+
+/// The index of one of `choices`, of which the first is the default. `None` without a terminal.
+pub fn choose(question: &str, choices: &[String]) -> Option<usize> {
+    match choices {
+        [] => return None,
+        [only] => return confirm(&format!("{only}\nGo ahead?")).then_some(0),
+        _ => {}
     }
-    write_to_stderr(&format!("{question} [Y/n] "));
-    let answer = io::stdin().lines().next().and_then(Result::ok);
-    answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "" | "y" | "yes"))
+    let lines = choices.iter().zip(1..).map(|(choice, number)| format!("{number:2}. {choice}\n"));
+    let answer = ask(&format!("{}{question} [1] ", String::from_iter(lines)))?;
+    let number = if is_yes(&answer) { 1 } else { answer.parse().ok()? };
+    (1..=choices.len()).contains(&number).then(|| number - 1)
+}
+
+fn ask(question: &str) -> Option<String> {
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return None;
+    }
+    write_to_stderr(question);
+    Some(io::stdin().lines().next()?.ok()?.trim().to_lowercase())
+}
+
+fn is_yes(answer: &str) -> bool {
+    matches!(answer, "" | "y" | "yes")
 }
 
 /// A line of progress: redrawn on a terminal, and elsewhere repeated now and then.

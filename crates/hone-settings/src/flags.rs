@@ -20,11 +20,11 @@ pub struct LoadSettings {
     /// auto, cpu, cuda, vulkan, metal, or a list such as cuda:0,cuda:1,cpu [default: auto]
     #[arg(long, value_name = "DEVICES")]
     pub device: Option<DeviceList>,
-    /// The format of the attention cache [default: auto]
+    /// The format of the KV cache [default: auto]
     #[arg(long, ignore_case = true)]
     #[serde(deserialize_with = "choice")]
     pub kv: Option<KvChoice>,
-    /// The window in tokens, such as 32k [default: the model's own, as far as memory holds it]
+    /// The context window in tokens, such as 32k [default: the model's own, as far as memory holds it]
     #[arg(long, value_name = "N", value_parser = token_count::tokens::<NonZero<usize>>)]
     #[serde(deserialize_with = "token_count::deserialize_tokens")]
     pub context: Option<NonZero<usize>>,
@@ -38,7 +38,7 @@ pub struct LoadSettings {
     /// Use the kernels' default settings, and neither tune nor run the self-check
     #[arg(long = "no-tune", num_args = 0, default_missing_value = "false")]
     pub tune: Option<bool>,
-    /// Do not draft tokens
+    /// Turn off speculative decoding and MTP
     #[arg(long = "no-speculation", num_args = 0, default_missing_value = "false")]
     pub speculation: Option<bool>,
     /// The highest instruction set to use, such as portable or avx2 [default: the best]

@@ -1,7 +1,7 @@
 //! The flags of `connect` and `launch`, and the server and model that they point an agent at.
 
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use hone_catalog::is_download;
 use hone_client::{ApiServer, ServerState, root_url};
 use hone_connect::{AGENTS, Agent, ServedModel, Target};
@@ -12,12 +12,12 @@ use hone_messages::{Error, Result, note};
 use hone_settings::{Config, LoadSettings, connections, flags_set, store};
 use hone_store::Model;
 
-use crate::commands::recommend::top_pick;
+use crate::model_choice::choose_model;
 
 #[derive(Args)]
 pub struct TargetFlags {
     /// The agent's model: a catalogue or stored id, hf:OWNER/REPO[:QUANT], a GGUF file or a
-    /// safetensors folder [default: the connected one, the only stored one, or else the top pick]
+    /// safetensors folder [default: the connected one, the only stored one, or else your choice]
     #[arg(long)]
     pub model: Option<String>,
     /// A hone on another machine, such as http://workstation:10100
@@ -121,7 +121,7 @@ impl TargetFlags {
                 only.clone()
             }
             (Some(name), _) => obtain(name, may_fetch)?,
-            (None, _) => obtain(&top_pick(&self.load, "--model")?, may_fetch)?,
+            (None, _) => obtain(&choose_model(&self.load, "--model")?, may_fetch)?,
         };
         nvrtc::offer(&config.resolve(Some(&file.id), &self.load));
         // A stored model that cannot run stays out of the picker, and `doctor` says why.
@@ -173,13 +173,12 @@ fn obtain(name: &str, may_fetch: bool) -> Result<Model> {
     }
 }
 
-/// Parses `AGENT`.
+/// Parses `AGENT`, for which its program's name may stand.
 pub fn by_name() -> impl TypedValueParser<Value = &'static Agent> {
-    PossibleValuesParser::new(AGENTS.map(|agent| agent.name)).try_map(|name| {
-        AGENTS
-            .into_iter()
-            .find(|agent| agent.name.eq_ignore_ascii_case(&name))
-            .ok_or("no such agent")
+    let values = AGENTS.map(|agent| PossibleValue::new(agent.name).alias(agent.program));
+    PossibleValuesParser::new(values).try_map(|name| {
+        let is_named = |it: &&Agent| [it.name, it.program].contains(&&*name.to_lowercase());
+        AGENTS.into_iter().find(is_named).ok_or("no such agent")
     })
 }
 

@@ -2,6 +2,7 @@
 
 mod agent_flags;
 mod commands;
+mod model_choice;
 mod pickers;
 
 use std::process::ExitCode;
@@ -14,7 +15,7 @@ use hone_host::run_worker;
 use hone_messages::{Error, log};
 
 use crate::commands::{
-    app, completions, connect, disconnect, doctor, hardware, launch, logs, models, ps_stop,
+    app, completions, connect, disconnect, doctor, hardware, launch, logs, models, ps_stop, pull,
     recommend, run, serve, service, show, tune,
 };
 
@@ -23,7 +24,7 @@ use crate::commands::{
 enum Command {
     /// Answer a prompt, or chat; fetches and tunes the model if need be
     Run(run::Arguments),
-    /// Serve every stored model over the OpenAI and Anthropic protocols
+    /// Serve every stored model over OpenAI's, Anthropic's and Ollama's APIs
     Serve(serve::Arguments),
     /// Open the app, in its own window or in the browser
     App(app::Arguments),
@@ -32,8 +33,9 @@ enum Command {
     /// Show which models fit this machine and how fast they would run, and pick one
     Recommend(recommend::Arguments),
     /// Download or update a model, or list a file as a stored model
-    Pull(models::Pull),
+    Pull(pull::Arguments),
     /// List the stored models, and those that other programs hold
+    #[command(alias = "ls")]
     List(models::List),
     /// Show a model's shape, window and memory needs
     Show(show::Arguments),
@@ -63,10 +65,16 @@ enum Command {
     Bench(throughput::Arguments),
     /// Time agents' workloads on any OpenAI-compatible server, or compare two
     SessionBench(sessions::Arguments),
-    /// Measure what each cache format costs a model, against f16
+    /// Measure what each KV cache format costs a model, against f16
     Quality(quality::Arguments),
     /// Print the script that completes hone's commands in a shell
     Completions(completions::Arguments),
+    /// Ollama's commands, which get a pointer to what hone has in their place
+    #[command(hide = true, alias = "cp")]
+    Create {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        _arguments: Vec<String>,
+    },
     #[command(hide = true)]
     ServeForDesktop(app::Arguments),
     #[command(hide = true)]
@@ -118,13 +126,17 @@ fn main() -> ExitCode {
         Command::ProbeGpus => probe_gpus(),
         Command::CheckGpu { number } => check_gpu(number),
         Command::CheckDevice(arguments) => doctor::check_device(&arguments),
-        Command::Pull(arguments) => models::pull(&arguments),
+        Command::Pull(arguments) => pull::run(&arguments),
         Command::List(arguments) => models::list(&arguments),
         Command::Show(arguments) => show::run(&arguments),
         Command::Rm(arguments) => models::remove(&arguments),
         Command::Ps(arguments) => ps_stop::ps(&arguments),
         Command::Stop(arguments) => ps_stop::stop(&arguments),
         Command::Logs(arguments) => logs::run(&arguments),
+        Command::Create { .. } => Err(Error::new("hone neither creates nor copies models").hint(
+            "`hone pull FILE` adds a GGUF file, and a model's table in config.toml takes `system`, \
+             `aliases` and sampling defaults",
+        )),
         Command::Clear => models::clear(),
         Command::ModelProcess => {
             log::start();

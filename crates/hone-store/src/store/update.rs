@@ -32,6 +32,11 @@ pub struct Update {
 }
 
 impl Store {
+    /// Only such a model is ever updated.
+    pub fn is_download(&self, model: &Model) -> bool {
+        self.record_of(model).is_some_and(|record| record.origin.is_some())
+    }
+
     /// Asks the hub. `None` for a model that is up to date, or is no download of hone's. One of the
     /// catalogue follows the revision that the catalogue names.
     pub fn find_update(

@@ -11,7 +11,7 @@ use hone_client::{ApiServer, ServerState};
 use hone_connect::{Agent, LaunchOverrides, Target};
 use hone_messages::log::Log;
 use hone_messages::{Error, Result, note};
-use hone_settings::{LoadSettings, connections, flags_set};
+use hone_settings::{LoadSettings, connections, flags_set, store};
 use hone_store::Model;
 use serde_json::Value;
 
@@ -78,8 +78,10 @@ fn start_server(target: &mut Target, model: &Model, flags: &LoadSettings) -> Res
 
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["serve-for-launch", "--host=127.0.0.1", &format!("--port={port}"), "--model"]);
+    // Ollama's weights are named by their hash, so only the id leads back to such a model.
+    let is_found_by_id = store().find(&model.id)?.as_ref() == Some(model);
     command
-        .arg(&model.path)
+        .arg(if is_found_by_id { model.id.as_ref() } else { model.path.as_os_str() })
         .args(flags_set(flags).iter().map(|(name, value)| as_flag(name, value)));
     command.envs(target.api_key.as_ref().map(|key| ("HONE_API_KEY", key)));
     // Ctrl-C is meant for the agent. Nor is it bound to this process: it saves after that has gone.

@@ -10,6 +10,7 @@ pub mod launch;
 pub mod logs;
 pub mod models;
 pub mod ps_stop;
+pub mod pull;
 pub mod recommend;
 pub mod run;
 pub mod serve;

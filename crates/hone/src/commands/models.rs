@@ -1,28 +1,15 @@
-//! `hone pull`, `list`, `rm` and `clear`
+//! `hone list`, `rm` and `clear`
 
 use std::io::{self, Write};
 
 use clap::Args;
-use hone_catalog::canonical_name;
 use hone_client::{find_stored, remove_model};
 use hone_connect::Agent;
-use hone_devices::nvrtc;
 use hone_embed::Purpose;
-use hone_loader::{Plan, TextEncoderPlan, fetch, update};
 use hone_messages::{Result, Size, note, printer};
-use hone_settings::{Config, LoadSettings, store};
-use hone_store::{ListEntry, Model, model_files, saved_context};
+use hone_settings::store;
+use hone_store::{ListEntry, model_files, saved_context};
 use serde_json::json;
-
-use crate::pickers;
-
-#[derive(Args)]
-pub struct Pull {
-    /// A catalogue id, hf:OWNER/REPO[:QUANT] or its address to download or update, or a file or folder to list in place
-    model: String,
-    #[command(flatten)]
-    load: LoadSettings,
-}
 
 #[derive(Args)]
 pub struct List {
@@ -36,37 +23,6 @@ pub struct Remove {
     /// Stored models, or unfinished downloads
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<String>,
-}
-
-pub fn pull(Pull { model: name, load: flags }: &Pull) -> Result<()> {
-    let (config, stored) = (Config::read()?, store().list()?);
-    let is_path = std::path::Path::new(&canonical_name(name)).exists();
-    let found = fetch(name)?;
-    // Before the check, since a new revision may mend a model that does not run.
-    let model = if stored.contains(&found) { update(&found)? } else { found };
-    model.check()?;
-    store().add(&model)?;
-    let was_here = is_path || stored.contains(&model);
-    if !was_here && !model.path.starts_with(hone_store::home()) {
-        note!("Using {} where it is", model.path.display());
-    }
-    let settings = config.resolve(Some(&model.id), flags);
-    nvrtc::offer(&settings);
-    if !was_here
-        && settings.tune != Some(false)
-        && let Err(error) = tune(&model, settings)
-    {
-        note!("warning: it is stored, but not tuned: {error}");
-    }
-    pickers::add_new_models();
-    Ok(writeln!(io::stdout(), "{}", model.id)?)
-}
-
-fn tune(model: &Model, settings: LoadSettings) -> Result<()> {
-    match model.purpose() {
-        Purpose::Chat => Plan::new(model, settings)?.load().map(drop),
-        _ => TextEncoderPlan::new(model, settings)?.load(&mut |_| {}).map(drop),
-    }
 }
 
 pub fn list(arguments: &List) -> Result<()> {
@@ -88,7 +44,9 @@ pub fn list(arguments: &List) -> Result<()> {
         let purpose = it.purpose.filter(|&it| it != Purpose::Chat).map(|it| it.to_string());
         [it.id.clone(), size(it), it.path.clone(), state.or(purpose).unwrap_or_default()]
     };
-    printer::table(["MODEL", ">SIZE", "PATH", ""], own.into_iter().map(row).collect())?;
+    if !own.is_empty() || others.is_empty() {
+        printer::table(["MODEL", ">SIZE", "PATH", ""], own.iter().copied().map(row).collect())?;
+    }
     if others.is_empty() {
         return Ok(());
     }
@@ -102,7 +60,9 @@ pub fn list(arguments: &List) -> Result<()> {
         };
         [it.id.clone(), size(it), it.held_by.map_or(String::new(), |it| it.to_string()), state]
     };
-    writeln!(io::stdout())?;
+    if !own.is_empty() {
+        writeln!(io::stdout())?;
+    }
     Ok(printer::table(
         ["OTHER MODEL", ">SIZE", "HELD BY", ""],
         others.into_iter().map(row).collect(),

@@ -1,4 +1,4 @@
-//! `hone recommend`, and the top pick for a command that names no model.
+//! `hone recommend`
 
 use std::io::{self, Write};
 use std::num::NonZero;
@@ -9,7 +9,7 @@ use clap::Args;
 use hone_catalog::{INDEX, Score, look_up};
 use hone_devices::{profile, read_footprint};
 use hone_loader::layout_text;
-use hone_messages::{Error, Result, Size, note, printer};
+use hone_messages::{Error, Result, Size, printer};
 use hone_placement::{DeviceList, Footprint, Hardware};
 use hone_recommend::{
     Assessment, FIRST_PROMPT_TOKENS, Figure, Measurements, Preference, Recommendation,
@@ -94,33 +94,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Asks before anything is fetched. Without a terminal, the error makes the offer.
-pub fn top_pick(flags: &LoadSettings, usage: &str) -> Result<String> {
-    let Recommendations { pick, models } =
-        this_machine(Preference::BALANCED, flags)?.recommend(&store().catalogued()?);
-    let stored = store().chat_models()?.into_iter().map(|model| model.id);
-    let others = match stored.collect::<Vec<_>>().join(", ") {
-        none if none.is_empty() => "`hone recommend` compares the models".into(),
-        ids => format!("the stored models are {ids}"),
-    };
-    let Some((pick, top)) = pick.zip(models.first()) else {
-        return Err(Error::new("no model was named, and no ranked one fits").hint(others));
-    };
-    let size = Size(top.best.download_bytes as usize);
-    if top.best.stored.is_some() {
-        note!("Using {}, the top pick for this machine", pick.name);
-        return Ok(pick.name);
-    }
-    let question =
-        format!("{}\nFetch {} ({size}, licence: {})?", pick.reason, pick.name, top.licence);
-    if printer::confirm(&question) {
-        return Ok(pick.name);
-    }
-    let offer = format!("`{usage} {}` fetches the top pick for this machine ({size})", pick.name);
-    Err(Error::new("no model was named").hint(format!("{offer}; {others}")))
-}
-
-fn this_machine(preference: Preference, flags: &LoadSettings) -> Result<Recommender> {
+pub fn this_machine(preference: Preference, flags: &LoadSettings) -> Result<Recommender> {
     let settings = Config::read()?.resolve(None, flags);
     profile::recommender(profile_offering_nvrtc()?, preference, &settings)
 }

@@ -105,7 +105,10 @@ pub fn start(arguments: Arguments, on_app: Option<fn(LocalServer)>) -> Result<()
     }
     let host = Arc::new(Host::start(registry)?);
     match &setups[..] {
-        [] => note!("Serving at http://{address}, with no model yet; `hone pull` fetches one"),
+        [] => note!(
+            "Serving at http://{address}, with no model yet; `hone pull MODEL` fetches one, \
+             and `hone pull --existing` adds Ollama's and LM Studio's"
+        ),
         [only] => note!("Serving {} at http://{address}", only.id),
         all => note!("Serving {} models at http://{address}", all.len()),
     }

@@ -230,6 +230,25 @@ fn launching_with_no_model_takes_the_stored_one_or_offers_the_top_pick() {
 }
 
 #[test]
+fn a_model_of_ollamas_is_offered_launched_and_added_under_its_name() {
+    let user = User::new(Home::with(&[]));
+    let root = user.home.path("user/.ollama/models");
+    let manifest = root.join("manifests/registry.ollama.ai/library/tiny/1b");
+    fs::create_dir_all(manifest.parent().unwrap()).unwrap();
+    fs::create_dir(root.join("blobs")).unwrap();
+    fs::copy(long_model(DENSE), root.join("blobs/sha256-ab")).unwrap();
+    let layer = r#"{"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:ab"}"#;
+    fs::write(manifest, format!("{{\"layers\": [{layer}]}}")).unwrap();
+    user.run(&["connect", "claude"], 1, &["already on this machine: ", "tiny-1b"]);
+    user.install("pi", "");
+    user.run(&["launch", "pi", "--model", "tiny:1b"], 0, &[]);
+    user.run(&["logs"], 0, &["Serving tiny-1b at"]);
+    user.run(&["pull", "--existing"], 0, &["tiny-1b\n"]);
+    user.run(&["ls", "--json"], 0, &["\"stored\":true"]);
+    user.run(&["create", "mine", "-f", "Modelfile"], 1, &["config.toml"]);
+}
+
+#[test]
 fn a_kill_at_any_moment_can_be_undone() {
     let user = User::new(Home::new());
     let (files, own) =

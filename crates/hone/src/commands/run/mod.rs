@@ -20,7 +20,7 @@ use hone_settings::{Config, LoadSettings};
 use self::prompt::{read_images, read_prompt};
 use self::reply_flags::Thinking;
 use self::speaker::Speaker;
-use super::recommend::top_pick;
+use crate::model_choice::choose_model;
 use crate::pickers;
 
 #[derive(Args)]
@@ -42,7 +42,7 @@ pub struct Arguments {
     /// Makes sampling repeatable
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// The system text [default: the model's own]
+    /// The system prompt [default: the model's own]
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
     /// Reason before answering: true, false, minimal, low, medium, high or xhigh [default: the model's own]
@@ -63,7 +63,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let config = Config::read()?;
     let Arguments { max_tokens, temperature, seed, .. } = arguments;
     let schema = arguments.format.as_deref().map(reply_flags::answer_schema).transpose()?;
-    let name = arguments.model.map_or_else(|| top_pick(&arguments.load, "hone run"), Ok)?;
+    let name = arguments.model.map_or_else(|| choose_model(&arguments.load, "hone run"), Ok)?;
     let images = read_images(&arguments.images)?;
     let prompt = read_prompt(arguments.prompt)?;
     let model = fetch(&name)?;
