@@ -54,15 +54,15 @@ impl Config {
             section::<ServingSettings>(),
             section::<hone_chat::Settings>(),
         ];
-        check(&general, &sections)?;
+        check(&mut general, &sections)?;
         let mut models = BTreeMap::<_, Table>::new();
         for (id, table) in tables {
             if let Some(whole) = dotted_name(&id, &table) {
                 let problem = format!("the dot in [models.{whole}] divides the model's name");
                 return Err(Error::new(problem).hint(quoting(&whole)));
             }
-            let table = normalised(table);
-            check(&table, &sections[1..])
+            let mut table = normalised(table);
+            check(&mut table, &sections[1..])
                 .map_err(|it| Error { message: format!("model {id}: {}", it.message), ..it })?;
             models.entry(id.to_lowercase()).or_default().extend(table);
         }
@@ -129,7 +129,8 @@ fn section<T: Default + Serialize + DeserializeOwned>() -> Section {
     (fields(&T::default()), |table| serde_json::from_value::<T>(table).map(drop))
 }
 
-fn check(table: &Table, sections: &[Section]) -> Result<()> {
+/// A number or a boolean in quotes is taken without them, where text will not do.
+fn check(table: &mut Table, sections: &[Section]) -> Result<()> {
     for (key, value) in table {
         let Some((_, check)) = sections.iter().find(|(names, _)| names.contains_key(key)) else {
             let names: Vec<&str> =
@@ -137,8 +138,12 @@ fn check(table: &Table, sections: &[Section]) -> Result<()> {
             let hint = format!("the settings there are {}", names.join(", "));
             return Err(Error::new(format!("unknown setting `{key}`")).hint(hint));
         };
-        let alone = Table::from_iter([(key.clone(), value.clone())]);
-        check(alone.into()).map_err(|error| Error::new(format!("`{key}`: {}", plain(&error))))?;
+        let check = |value: &Value| check(Table::from_iter([(key.clone(), value.clone())]).into());
+        let Err(error) = check(value) else { continue };
+        let unquoted = value.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+        let unquoted =
+            unquoted.filter(|it| (it.is_number() || it.is_boolean()) && check(it).is_ok());
+        *value = unquoted.ok_or_else(|| Error::new(format!("`{key}`: {}", plain(&error))))?;
     }
     Ok(())
 }
@@ -272,6 +277,16 @@ mod tests {
     fn a_window_may_be_written_in_thousands() {
         let config = Config::parse("context = '32k'").unwrap();
         assert_eq!(config.resolve(None, &LoadSettings::default()).context, NonZero::new(32768));
+    }
+
+    #[test]
+    fn numbers_and_booleans_may_stand_in_quotes() {
+        let config =
+            Config::parse("api_key = '7'\n[models.a]\nthreads = '2'\ntune = 'false'").unwrap();
+        let load = config.resolve(Some("a"), &LoadSettings::default());
+        assert_eq!((load.threads, load.tune), (NonZero::new(2), Some(false)));
+        assert_eq!(config.resolve(None, &ServerSettings::default()).api_key.unwrap(), "7");
+        assert!(Config::parse("threads = '0'").is_err() && Config::parse("tune = 'null'").is_err());
     }
 
     #[test]
