@@ -1,4 +1,4 @@
-//! `hone connect` and `hone disconnect`
+//! `hone connect`
 
 use std::io::{self, Write};
 
@@ -10,6 +10,7 @@ use hone_settings::{ConfigFile, LoadSettings, connections, flags_set, store};
 use serde_json::{Value, json};
 
 use crate::agent_flags::{TargetFlags, by_name, warn_of_small_window};
+use crate::pickers;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,12 +25,6 @@ pub struct Arguments {
     json: bool,
     #[command(flatten)]
     target: TargetFlags,
-}
-
-#[derive(Args)]
-pub struct Disconnect {
-    #[arg(value_parser = by_name(), ignore_case = true)]
-    agent: &'static Agent,
 }
 
 pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Result<()> {
@@ -61,6 +56,7 @@ pub fn run(Arguments { agent, dry_run, json, target: flags }: Arguments) -> Resu
             note!("Wrote {}", plan.path().display());
         }
         note!("Connected {} to {} at {}", agent.title, target.model.id, target.url);
+        pickers::add_new_models();
     }
     for key in plans.iter().flat_map(|plan| &plan.kept) {
         note!("note: {key} is your own, and stays");
@@ -122,18 +118,4 @@ fn list(as_json: bool) -> Result<()> {
         return Ok(printer::json(&Value::from(entries))?);
     }
     Ok(printer::table(["Agent", "Installed", "Connected to", "At"], rows)?)
-}
-
-pub fn disconnect(Disconnect { agent }: Disconnect) -> Result<()> {
-    let undone = connections().disconnect(agent)?;
-    for file in &undone {
-        note!("Restored {}", file.path.display());
-        file.kept.iter().for_each(|key| note!("note: {key} was changed since, and stays as it is"));
-    }
-    note!(
-        "{} {}",
-        agent.title,
-        if undone.is_empty() { "is not connected" } else { "is disconnected" }
-    );
-    Ok(())
 }

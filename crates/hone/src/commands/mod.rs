@@ -3,11 +3,14 @@
 pub mod app;
 pub mod completions;
 pub mod connect;
+pub mod disconnect;
 pub mod doctor;
 pub mod hardware;
 pub mod launch;
+pub mod logs;
 pub mod models;
 pub mod ps_stop;
+pub mod pull;
 pub mod recommend;
 pub mod run;
 pub mod serve;
