@@ -11,6 +11,7 @@ use hone_graph::{
 use crate::Level;
 use crate::cores::performance_threads;
 use crate::executor::{Executor, Sequence};
+use crate::matmul::matrix_unit;
 use crate::recurrent::RecurrentState;
 use crate::setting::{PHASES, SearchSpace, Setting, phase_index};
 use crate::tuning::Trials;
@@ -93,7 +94,8 @@ fn allowed_space(options: Options, is_encoder: bool) -> Result<SearchSpace, Stri
     }
     let fast_threads = performance_threads().filter(|_| options.threads.is_none());
     let fast_threads = fast_threads.unwrap_or(threads).min(threads);
-    Ok(SearchSpace { level, threads, fast_threads, is_encoder })
+    let has_matrix_unit = matrix_unit::is_present(level);
+    Ok(SearchSpace { level, threads, fast_threads, is_encoder, has_matrix_unit })
 }
 
 impl Part for Cpu {

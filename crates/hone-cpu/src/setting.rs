@@ -4,6 +4,7 @@ use hone_graph::{Op, Recurrent};
 use hone_tune::{Parameter, Phase};
 
 use crate::Level;
+use crate::matmul::matrix_unit;
 
 pub const PHASES: [Phase; 3] = [Phase::Decode, Phase::Batch, Phase::Prefill];
 
@@ -44,6 +45,8 @@ pub struct Setting {
     pub prefetch: usize,
     /// The parts of attention for each thread.
     pub splits: usize,
+    /// Whether quantised matrices are multiplied with AMX or i8mm.
+    pub matrix_unit: bool,
 }
 
 /// What the machine and the user allow.
@@ -56,6 +59,7 @@ pub struct SearchSpace {
     pub fast_threads: usize,
     /// An encoder attends with another kernel, and has defaults for long steps of float weights.
     pub is_encoder: bool,
+    pub has_matrix_unit: bool,
 }
 
 impl SearchSpace {
@@ -84,6 +88,7 @@ impl SearchSpace {
             stage_from: if wide { 9 } else { 5 },
             prefetch: 8192,
             splits: 4,
+            matrix_unit: false,
         }
     }
 
@@ -99,6 +104,11 @@ impl SearchSpace {
         };
         let widest = self.level.max_tile();
         let tiles = |all: &[usize]| Vec::from_iter(all.iter().copied().filter(|&it| it <= widest));
+        if self.has_matrix_unit && phase == Phase::Prefill && !op.matrices().is_empty() {
+            let mut is_used = 0;
+            tune(matrix_unit::NAME, &mut is_used, &[0, 1]);
+            it.matrix_unit = is_used == 1;
+        }
         match (op, phase) {
             _ if !is_tuned(op) => return (parameters, it),
             (Op::Attend { .. }, _) if self.is_encoder => {

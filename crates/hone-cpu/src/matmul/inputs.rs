@@ -4,7 +4,7 @@
 
 use hone_weights::TensorType;
 
-use super::format::Format;
+use super::matrix_unit::{SPARE_INPUT_ROWS, UnitFormat};
 use super::panel::Prepared;
 use super::unpackers::with_format;
 use crate::memory::{Rows, Shared};
@@ -12,20 +12,26 @@ use crate::op_context::OpContext;
 use crate::simd::at_level;
 
 impl Prepared {
-    fn fill<F: Format>(&mut self, cx: &mut OpContext, source: &Rows, rows: &[usize]) {
+    fn fill<F: UnitFormat>(&mut self, cx: &mut OpContext, source: &Rows, rows: &[usize]) {
         self.rows = rows.len();
-        let len = rows.len() * source.width() / F::COLUMNS * F::INPUT_WORDS;
+        let unit = F::ON_UNIT.filter(|_| cx.setting.matrix_unit);
+        let input_words = unit.map_or(F::INPUT_WORDS, |unit| unit.input_words);
+        let len = (rows.len() * source.width() / F::COLUMNS + SPARE_INPUT_ROWS) * input_words;
         let words = Shared::new(self.words.take(len));
         let level = cx.setting.level;
         cx.for_each_row(rows.len(), source.width(), &|row, _| {
             let target = |block: usize| {
-                let start = (block * rows.len() + row) * F::INPUT_WORDS;
+                let start = (block * rows.len() + row) * input_words;
                 // SAFETY: each row has its own words in each block.
-                unsafe { words.part(start..start + F::INPUT_WORDS) }
+                unsafe { words.part(start..start + input_words) }
             };
             at_level!(level, |s| {
                 for (block, floats) in source.row(rows[row]).chunks_exact(F::COLUMNS).enumerate() {
-                    F::prepare(s, floats, target(block));
+                    match unit {
+                        Some(_) => F::prepare_for_unit(s, floats, target(block)),
+                        // A constant length lets the loops unroll.
+                        None => F::prepare(s, floats, &mut target(block)[..F::INPUT_WORDS]),
+                    }
                 }
             });
         });

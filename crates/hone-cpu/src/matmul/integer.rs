@@ -39,11 +39,11 @@ pub enum Codes {
 }
 
 impl Blocks {
-    const fn runs(self) -> usize {
+    pub const fn runs(self) -> usize {
         self.columns / self.run
     }
 
-    const fn quads(self) -> usize {
+    pub const fn quads(self) -> usize {
         self.columns / 4
     }
 
@@ -51,7 +51,7 @@ impl Blocks {
         matches!(self.codes, Codes::Signed | Codes::SignedWithMinimums)
     }
 
-    const fn has_minimums(self) -> bool {
+    pub const fn has_minimums(self) -> bool {
         matches!(self.codes, Codes::WithMinimums | Codes::SignedWithMinimums)
     }
 }
@@ -136,37 +136,17 @@ impl<U: Unpacker, Like> Integer<U, Like> {
             }
         });
     }
-}
 
-impl<U: Unpacker, Like> Tile for Integer<U, Like> {
-    const COLUMNS: usize = U::BLOCKS.columns;
-    const BYTES: usize = U::BLOCKS.bytes;
-    const INPUT_WORDS: usize = U::BLOCKS.quads() + U::BLOCKS.runs() + 1;
-    const STEPS: usize = U::BLOCKS.columns / 32;
-
+    /// Applies the block's factors and minimums to its totals, and adds those to the sums.
     #[inline(always)]
-    fn accumulate<S: Simd, const T: usize>(
+    pub fn add_totals<S: Simd, const T: usize>(
         s: S,
         block: &[u8],
         inputs: &[u32],
+        totals: [S::I; T],
         sums: &mut [Floats; T],
-        prefetcher: &mut Prefetcher,
     ) {
         let (blocks, words) = (U::BLOCKS, Self::INPUT_WORDS);
-        let mut totals = [s.splat_int(0); T];
-        // With one row, unpacking is most of the work, and constant shifts halve it.
-        if const { T == 1 && U::BLOCKS.packed && S::MAX_TILE > 1 } {
-            unrolled!(for step in 0..Self::STEPS => {
-                prefetcher.step();
-                Self::add_step(s, block, inputs, step, &mut totals);
-            });
-        } else {
-            for step in 0..Self::STEPS {
-                prefetcher.step();
-                Self::add_step(s, block, inputs, step, &mut totals);
-            }
-        }
-
         let (factor, minimum_factor) = U::factors(s, block);
         let mut minimums = [s.splat(0.0); T];
         for run in 0..if blocks.has_minimums() { blocks.runs() } else { 0 } {
@@ -189,6 +169,37 @@ impl<U: Unpacker, Like> Tile for Integer<U, Like> {
             let input_scale = s.splat(f32::from_bits(inputs[row * words + words - 1]));
             s.store(s.mul_add(total, input_scale, s.load(sum)), sum);
         }
+    }
+}
+
+impl<U: Unpacker, Like> Tile for Integer<U, Like> {
+    const COLUMNS: usize = U::BLOCKS.columns;
+    const BYTES: usize = U::BLOCKS.bytes;
+    const INPUT_WORDS: usize = U::BLOCKS.quads() + U::BLOCKS.runs() + 1;
+    const STEPS: usize = U::BLOCKS.columns / 32;
+
+    #[inline(always)]
+    fn accumulate<S: Simd, const T: usize>(
+        s: S,
+        block: &[u8],
+        inputs: &[u32],
+        sums: &mut [Floats; T],
+        prefetcher: &mut Prefetcher,
+    ) {
+        let mut totals = [s.splat_int(0); T];
+        // With one row, unpacking is most of the work, and constant shifts halve it.
+        if const { T == 1 && U::BLOCKS.packed && S::MAX_TILE > 1 } {
+            unrolled!(for step in 0..Self::STEPS => {
+                prefetcher.step();
+                Self::add_step(s, block, inputs, step, &mut totals);
+            });
+        } else {
+            for step in 0..Self::STEPS {
+                prefetcher.step();
+                Self::add_step(s, block, inputs, step, &mut totals);
+            }
+        }
+        Self::add_totals(s, block, inputs, totals, sums);
     }
 }
 
@@ -240,7 +251,7 @@ impl<U: Unpacker, Like: Unpacker> Format for Integer<U, Like> {
 pub struct Unpacked<U>(PhantomData<U>);
 
 impl<U: Unpacker> Unpacked<U> {
-    const fn run_line(run: usize) -> usize {
+    pub const fn run_line(run: usize) -> usize {
         2 + run * (U::BLOCKS.run / 4 + 1 + U::BLOCKS.has_minimums() as usize)
     }
 }

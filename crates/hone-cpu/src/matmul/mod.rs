@@ -2,9 +2,11 @@
 
 #![allow(unsafe_code)]
 
+mod chunk;
 mod format;
 mod inputs;
 mod integer;
+pub mod matrix_unit;
 mod panel;
 mod unpackers;
 

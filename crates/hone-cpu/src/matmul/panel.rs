@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use hone_weights::TensorType;
 
+use super::chunk::Chunk;
 use super::format::{Format, Tile};
+use super::matrix_unit::UnitFormat;
 use super::unpackers::with_format;
 use crate::memory::Buffer;
 use crate::setting::Setting;
@@ -114,7 +116,7 @@ const fn packing_steps<F: Format>() -> usize {
 }
 
 #[inline(always)]
-fn multiply<S: Simd, F: Format>(
+fn multiply<S: Simd, F: UnitFormat>(
     s: S,
     panel: Panel<'_>,
     setting: &Setting,
@@ -124,9 +126,13 @@ fn multiply<S: Simd, F: Format>(
     [packing, staging]: &mut [Buffer; 2],
 ) {
     let (rows, blocks) = (sums.len(), panel.bytes.len() / F::BYTES);
-    let staged = rows >= setting.stage_from;
+    let unit = F::ON_UNIT.filter(|_| setting.matrix_unit);
+    let staged = rows >= setting.stage_from || unit.is_some();
     // A chunk of weights stays in the first-level cache while all rows pass it.
-    let chunk_bytes = if staged { F::Staged::BYTES } else { F::BYTES };
+    let (chunk_bytes, input_words, tile) = match unit {
+        Some(unit) => (unit.block_bytes, unit.input_words, unit.rows),
+        None => (if staged { F::Staged::BYTES } else { F::BYTES }, F::INPUT_WORDS, setting.tile),
+    };
     let chunk_blocks = (setting.chunk_kib << 10).div_ceil(chunk_bytes);
     let ahead = match (panel.packed, staged) {
         (false, _) => panel.bytes.len().max(setting.prefetch),
@@ -134,13 +140,13 @@ fn multiply<S: Simd, F: Format>(
         (true, false) => setting.prefetch,
     };
     let upcoming = panel.upcoming.map_or(panel.bytes.as_ptr().wrapping_add(ahead), <[u8]>::as_ptr);
-    let stride = inputs.rows * F::INPUT_WORDS;
+    let stride = inputs.rows * input_words;
     for first in (0..blocks).step_by(chunk_blocks) {
         let count = chunk_blocks.min(blocks - first);
         let mut chunk = &panel.bytes[first * F::BYTES..][..count * F::BYTES];
         let wanted = if ahead > 0 { chunk.len() } else { 0 };
         let packing_steps = if panel.packed { 0 } else { packing_steps::<F>() };
-        let steps = count * (packing_steps + F::STEPS * rows.div_ceil(setting.tile));
+        let steps = count * (packing_steps + F::STEPS * rows.div_ceil(tile));
         let prefetcher =
             &mut Prefetcher::new(upcoming.wrapping_add(first * F::BYTES), wanted, steps);
         if !panel.packed {
@@ -148,79 +154,22 @@ fn multiply<S: Simd, F: Format>(
             *prefetcher = pack_blocks::<S, F>(s, panel.bytes, first, packed, *prefetcher);
             chunk = packed;
         }
-        let inputs = &inputs.words.get()[first * stride + first_row * F::INPUT_WORDS..];
-        if staged {
+        let inputs = &inputs.words.get()[first * stride + first_row * input_words..];
+        let chunk = Chunk { weights: chunk, inputs, stride };
+        if unit.is_some() {
+            F::accumulate_on_unit(s, chunk, staging, sums, prefetcher);
+        } else if staged {
             let unpacked = staging.take(count * F::Staged::BYTES);
             let targets = unpacked.chunks_exact_mut(F::Staged::BYTES);
-            for (block, target) in chunk.chunks_exact(F::BYTES).zip(targets) {
+            for (block, target) in chunk.weights.chunks_exact(F::BYTES).zip(targets) {
                 F::stage(s, block, target);
             }
-            let work = Work { chunk: unpacked, inputs, stride };
-            work.staged_tiles::<S, F::Staged>(s, setting, sums, prefetcher);
+            let chunk = Chunk { weights: unpacked, ..chunk };
+            chunk.staged_tiles::<S, F::Staged>(s, tile, sums, prefetcher);
         } else {
-            let work = Work { chunk, inputs, stride };
-            tiles!(s: S, rows, setting.tile, [8, 4, 3, 2, 1], |row, T| {
-                work.tile::<S, F, T>(s, row, sums, prefetcher)
+            tiles!(s: S, rows, tile, [8, 4, 3, 2, 1], |row, T| {
+                chunk.tile::<S, F, T>(s, row, sums, prefetcher)
             });
         }
-    }
-}
-
-/// Consecutive blocks of a panel, and the inputs for the first of them.
-#[derive(Clone, Copy)]
-struct Work<'a> {
-    chunk: &'a [u8],
-    inputs: &'a [u32],
-    /// The distance to the next block's inputs.
-    stride: usize,
-}
-
-impl<'a> Work<'a> {
-    /// Apart from its caller, so that it is compiled once for all types that unpack alike.
-    #[inline(always)]
-    fn staged_tiles<S: Simd, F: Tile>(
-        self,
-        s: S,
-        setting: &Setting,
-        sums: &mut [Floats],
-        prefetcher: &mut Prefetcher,
-    ) {
-        tiles!(s: S, sums.len(), setting.tile, [12, 8, 6, 4, 3, 2, 1], |row, T| {
-            let sums = sums[row..].first_chunk_mut::<T>().expect("a whole tile");
-            let mut in_registers = *prefetcher;
-            F::accumulate_staged(s, self.blocks::<F, T>(row), sums, &mut in_registers);
-            *prefetcher = in_registers;
-        });
-    }
-
-    #[inline(always)]
-    fn tile<S: Simd, F: Tile, const T: usize>(
-        self,
-        s: S,
-        row: usize,
-        sums: &mut [Floats],
-        prefetcher: &mut Prefetcher,
-    ) {
-        let sums = sums[row..].first_chunk_mut::<T>().expect("a whole tile");
-        let mut in_registers = *prefetcher;
-        for (block, inputs) in self.blocks::<F, T>(row) {
-            F::accumulate(s, block, inputs, sums, &mut in_registers);
-        }
-        *prefetcher = in_registers;
-    }
-
-    /// Each with the inputs of `T` rows, from `row` on.
-    #[inline(always)]
-    fn blocks<F: Tile, const T: usize>(
-        self,
-        row: usize,
-    ) -> impl Iterator<Item = (&'a [u8], &'a [u32])> {
-        self.chunk.chunks_exact(F::BYTES).enumerate().map(
-            #[inline(always)]
-            move |(index, block)| {
-                let inputs = &self.inputs[index * self.stride + row * F::INPUT_WORDS..];
-                (block, &inputs[..T * F::INPUT_WORDS])
-            },
-        )
     }
 }

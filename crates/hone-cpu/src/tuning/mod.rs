@@ -26,6 +26,12 @@ impl Cpu {
         Ok(())
     }
 
+    /// For tests that run AMX's instructions when the CPU refuses them.
+    #[doc(hidden)]
+    pub fn assume_matrix_unit(&mut self) {
+        self.space.has_matrix_unit = true;
+    }
+
     fn setting(&self, kernel: usize, values: &[u32]) -> Setting {
         let (shape, phase) = self.trials.kernels[kernel];
         self.space.tuned(&self.trials.shapes[shape].op, phase, values).1

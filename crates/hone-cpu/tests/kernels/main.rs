@@ -1,5 +1,8 @@
 //! Holds the kernels to the reference, at every level that this processor has.
 
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod amx_emulator;
+
 use hone_cpu::{Cpu, Level, Options};
 use hone_graph::{CacheFormat, Device, DeviceError, Graph};
 use hone_models::Checkpoint;
@@ -70,6 +73,42 @@ tests!(with_defaults: sinks rope_positions embedded_rows biases routing);
 tests!(with_defaults: norms_and_gates short_convolutions entries scaled_attention clamped_swiglu);
 tests!(with_defaults: embeddings large_activations batching drafts snapshots pages pipelining);
 tests!(with_defaults: failures sampling pooling encoder_extremes);
+
+/// With the least and the largest chunk. Linux on x86-64 can emulate the unit.
+#[test]
+#[ignore = "needs AMX or i8mm, or their slow emulation"]
+fn matmuls_on_the_matrix_unit() {
+    let is_unit = |parameter: &Parameter| ["amx", "i8mm"].contains(&parameter.name);
+    let with = |level, chunk_kib| {
+        move |graph, cache| -> Box<dyn Device> {
+            let mut cpu = load(graph, cache, level);
+            #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+            if !cpu.kernels().iter().any(|it| it.parameters.iter().any(is_unit)) {
+                amx_emulator::install();
+                cpu.assume_matrix_unit();
+            }
+            let value = |parameter: &Parameter| match parameter.name {
+                "chunk_kib" => chunk_kib,
+                _ => parameter.default.max(is_unit(parameter).into()),
+            };
+            let mut kernels = Vec::from_iter(cpu.kernels().into_iter().enumerate());
+            kernels.retain(|(_, kernel)| kernel.parameters.iter().any(is_unit));
+            assert!(!kernels.is_empty(), "this CPU has no matrix unit");
+            for (index, kernel) in kernels {
+                cpu.apply(index, &Vec::from_iter(kernel.parameters.iter().map(value)));
+            }
+            Box::new(cpu)
+        }
+    };
+    // The best comes first, since only that asks the system for real tiles.
+    for level in levels().into_iter().rev().filter(|&it| it != Level::Portable) {
+        conformance::projections(&with(level, 4));
+    }
+    let best = with(*levels().last().unwrap(), 128);
+    for case in [conformance::ffns, conformance::experts, conformance::biases] {
+        case(&best);
+    }
+}
 
 #[test]
 #[ignore = "takes a minute"]
