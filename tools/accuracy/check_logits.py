@@ -27,9 +27,10 @@ Figures = dict[str, float]
 
 def hone_logits(model: Path, tokens: list[int], cache: str) -> Logits:
     # hone-cpu is optimised in every profile, so this shares the tests' build.
-    example = ["cargo", "run", "--quiet", "--package", "hone-cpu", "--example", "logits", "--"]
+    build = ["cargo", "build", "--quiet", "--workspace", "--example", "logits"]
+    subprocess.run(build, cwd=PROJECT, check=True)
     output = subprocess.check_output(
-        [*example, str(model.absolute()), cache],
+        [f"{PROJECT}/target/debug/examples/logits", str(model.absolute()), cache],
         input=" ".join(map(str, tokens)).encode(),
         cwd=PROJECT,
     )
