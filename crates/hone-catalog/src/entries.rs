@@ -137,10 +137,14 @@ impl Entry {
 
 impl Quant {
     /// The original's perplexity over this file's, as llama.cpp's authors measured it on Llama 3
-    /// 8B for this many bits. It is typical, and not this model's own.
+    /// 8B for this many bits (`tools/perplexity/README.md`). It is typical, and not this model's own.
     pub fn accuracy(&self) -> f64 {
         match self.bits() {
-            ..=4 => 0.973,
+            // Files under four bits have an importance matrix. These are IQ1_M, Q2_K and Q3_K_M.
+            ..=1 => 0.244,
+            2 => 0.721,
+            3 => 0.926,
+            4 => 0.973,
             5 => 0.991,
             6 => 0.997,
             _ => 0.9998,

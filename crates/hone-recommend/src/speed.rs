@@ -47,6 +47,10 @@ const CUDA: FittedConstants = FittedConstants {
 /// [`FittedConstants::call_seconds`] on a GPU whose kernels cannot overlap.
 const UNOVERLAPPED_CALL_SECONDS: f64 = 7.5e-6;
 
+/// Smaller types take as much longer to unpack as they save in reading, so a model's weights are
+/// taken to cost at least Q4_K's bits. It is not fitted.
+const LEAST_BITS: f64 = 4.5;
+
 /// What PCIe 4 carries a second on 16 lanes. It is not measured.
 const BUS_BYTES: f64 = 20e9;
 /// For a row to reach the host and come back.
@@ -157,11 +161,13 @@ fn stage_seconds(
     let shares = model.parameters_by_block.map(|it| it as f64 / model.shape.parameters as f64);
     let multiplying =
         operations * shares.iter().zip(rates.operations).map(|(a, b)| a / b).sum::<f64>();
+    let bits = 8.0 * model.weight_bytes as f64 / model.shape.parameters as f64;
+    let unpacking = reading * (LEAST_BITS / bits).max(1.0);
     // A matmul reads its next weights while it multiplies.
     let work = match stage.kind {
-        Kind::Matmul => reading.max(multiplying),
+        Kind::Matmul => unpacking.max(multiplying),
         Kind::Experts => {
-            let reading = reading / constants.expert_bytes;
+            let reading = unpacking / constants.expert_bytes;
             if rows == 1 { reading } else { reading + multiplying / constants.expert_operations }
         }
         Kind::Attention => {
