@@ -51,12 +51,8 @@ impl TensorType {
 
     /// Decodes whole blocks.
     pub fn decode(self, blocks: &[u8], values: &mut [f32]) {
-        let layout = self.layout();
         assert_eq!(blocks.len(), self.bytes_for(values.len()));
-        let blocks = blocks.chunks_exact(layout.bytes);
-        for (block, values) in blocks.zip(values.chunks_exact_mut(layout.values)) {
-            (layout.decode)(block, values);
-        }
+        (self.layout().decode)(blocks, values);
     }
 }
 

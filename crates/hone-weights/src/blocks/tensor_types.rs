@@ -10,6 +10,7 @@ pub(super) struct Layout {
     pub values: usize,
     pub bytes: usize,
     pub f16_scales: &'static [usize],
+    /// Of any number of blocks.
     pub decode: fn(&[u8], &mut [f32]),
 }
 
@@ -31,7 +32,8 @@ macro_rules! tensor_types {
             pub(super) const fn layout(self) -> Layout {
                 match self {$(
                     Self::$kind => Layout {
-                        name: $name, values: $values, bytes: $bytes, f16_scales: &$scales, decode: $decode
+                        name: $name, values: $values, bytes: $bytes, f16_scales: &$scales,
+                        decode: |blocks, out| each_block::<$values, $bytes>(blocks, out, $decode),
                     },
                 )*}
             }
@@ -68,6 +70,16 @@ tensor_types! {
     // GGUF lacks these two, which hold MLX's weights.
     Affine6: "AFFINE6", 32 in 28, [0, 2], affine6;
     Affine8: "AFFINE8", 32 in 36, [0, 2], affine8;
+}
+
+/// A loop for each type, since a call for each float would cost more than decoding it.
+fn each_block<const VALUES: usize, const BYTES: usize>(
+    blocks: &[u8],
+    out: &mut [f32],
+    decode: impl Fn(&[u8], &mut [f32]),
+) {
+    let outs = out.as_chunks_mut::<VALUES>().0;
+    blocks.as_chunks::<BYTES>().0.iter().zip(outs).for_each(|(block, out)| decode(block, out));
 }
 
 fn half_at(block: &[u8], offset: usize) -> f32 {
