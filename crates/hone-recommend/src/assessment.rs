@@ -66,7 +66,7 @@ impl Recommender {
     pub fn assess(&self, id: &str, model: &Footprint) -> Assessment {
         let wanted = self.requirements.context.min(model.shape.context_length);
         let layout = self.devices.lay_out(&model.needs, wanted, wanted);
-        self.assess_layout(id, model, &layout).expect("rooms are the hardware's devices")
+        self.assess_layout(id, model, &layout).expect("its devices are the hardware's")
     }
 
     /// `None` if the layout has a device that was not measured.
