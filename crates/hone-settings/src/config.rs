@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::request_settings::RequestSettings;
 use crate::{LoadSettings, ServerSettings, ServingSettings};
 
 type Table = Map<String, Value>;
@@ -53,6 +54,7 @@ impl Config {
             section::<LoadSettings>(),
             section::<ServingSettings>(),
             section::<hone_chat::Settings>(),
+            section::<RequestSettings>(),
         ];
         check(&mut general, &sections)?;
         let mut models = BTreeMap::<_, Table>::new();
@@ -118,7 +120,8 @@ impl Config {
         });
         let sampling = settings.sampling.or(own.sampling).or(sampling.unwrap_or_default());
         let images = model.image_layout().unwrap_or_default();
-        hone_chat::Settings { template, sampling, defaults: own.defaults, images, ..settings }
+        let defaults = self.resolve(Some(id), &RequestSettings::default()).over(own.defaults);
+        hone_chat::Settings { template, sampling, defaults, images, ..settings }
     }
 }
 
@@ -263,6 +266,7 @@ mod tests {
             fields(&LoadSettings::default()),
             fields(&ServingSettings::default()),
             fields(&hone_chat::Settings::default()),
+            fields(&RequestSettings::default()),
         ];
         let types = ["usize", "u16", "u32", "u64", "f32", "nonzero", "sequence"];
         for key in sections.iter().flat_map(Table::keys) {

@@ -4,6 +4,7 @@ mod config;
 mod config_editor;
 mod flags;
 mod home_state;
+mod request_settings;
 pub mod token_count;
 
 pub use config::{Config, flags_set};

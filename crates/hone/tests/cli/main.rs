@@ -24,6 +24,7 @@ mod prompts;
 mod python_clients;
 mod recommend;
 mod report;
+mod request_defaults;
 mod rig;
 mod saved_context;
 mod self_check;
