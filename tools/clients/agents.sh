@@ -3,6 +3,8 @@
 #
 #   tools/clients/agents.sh [--long | --trained] [AGENT...]     all eight by default
 #
+# In place of an agent, agents-sdk runs OpenAI's Agents SDK, and ollama runs programs that speak
+# Ollama's API: its JavaScript client, its command line (which needs micromamba), and llm-ollama.
 # --long adds the 20-turn sessions, and an answer from real weights, which it downloads.
 # --trained has Pi, Codex, OpenCode and Claude Code do a task with nothing scripted, on SmolLM3-3B or
 # on the model whose absolute path is in HONE_TRAINED_MODEL.
@@ -14,19 +16,27 @@ cd "$(dirname "$0")/../.."
 clients=$PWD/target/clients
 mkdir -p "$clients/bin"
 
-# from_npm PACKAGE@VERSION PROGRAM
+# from_npm PACKAGE@VERSION [PROGRAM]. A library's folder is linked under its name.
 from_npm() {
   local folder=$clients/${1##*/}
   [ -e "$folder/installed" ] || PATH=$clients/bin:$PATH npm install --prefix "$folder" \
     --no-audit --no-fund --no-package-lock --loglevel error "$1"
   touch "$folder/installed"
-  ln -sf "$folder/node_modules/.bin/$2" "$clients/bin/$2"
+  if [ $# = 1 ]; then ln -sfn "$folder" "$clients/${1%@*}"
+  else ln -sf "$folder/node_modules/.bin/$2" "$clients/bin/$2"; fi
 }
 
 from_pypi() {
   local folder=$clients/${1/==/-}
   [ -e "$folder/installed" ] || { python3 -m venv "$folder" && "$folder/bin/pip" install --quiet "$1"; }
   touch "$folder/installed"
+  if [ $# = 1 ]; then ln -sfn "$folder" "$clients/${1%==*}"
+  else ln -sf "$folder/bin/$2" "$clients/bin/$2"; fi
+}
+
+from_conda_forge() {
+  local folder=$clients/conda-$2
+  [ -e "$folder/bin/$2" ] || micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$1"
   ln -sf "$folder/bin/$2" "$clients/bin/$2"
 }
 
@@ -46,6 +56,8 @@ for agent in "$@"; do
     cline) from_npm cline@3.0.76 cline ;;
     hermes) from_pypi hermes-agent==0.19.0 hermes ;;
     openclaw) from_npm openclaw@2026.9.6 openclaw ;;
+    agents-sdk) from_pypi openai-agents==0.30.0 ;;
+    ollama) from_npm ollama@0.6.4; from_pypi llm-ollama==0.19.1 llm; from_conda_forge 'ollama=0.24.0=cpu*' ollama ;;
     *) echo "error: $agent is not an agent that hone connects" >&2; exit 2 ;;
   esac
 done

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import ollama._types as ollama_types
 import typing_extensions
 from anthropic.types import message_count_tokens_params, message_create_params
 from anthropic.types.beta import message_count_tokens_params as beta_count_params
@@ -61,9 +62,15 @@ DEFAULTS = (
     ".clear_at=never",
     ".thread[create]",
     ".resumption[disabled]",
+    ".think=true",
+    ".store=true",
 )
+# The samples name no model and no response.
+UNKNOWN_NAMES = ("there is no model", "previous_response_id was not found")
 # These differ between two replies to one request, or only speak of what was ignored.
 INCIDENTAL = {"id", "item_id", "call_id", "created", "timings", "notices"}
+INCIDENTAL |= {"created_at", "total_duration", "load_duration"}
+INCIDENTAL |= {"prompt_eval_duration", "eval_duration"}
 
 
 @dataclass
@@ -74,6 +81,20 @@ class Api:
     route: str
     requests: list[Any]
     base: dict[str, Any]
+
+
+def ollama_fields(model: Any) -> Any:
+    """A class of Ollama's client in the form that the other clients' types have."""
+    hints = {key: it.annotation for key, it in model.model_fields.items()}
+    # check_ollama.py tries these.
+    for key in ("messages", "tools", "images", "keep_alive", "stream"):
+        hints.pop(key, None)
+    if "options" in hints:
+        hints["options"] = ollama_fields(ollama_types.Options)
+        hints["format"] = typing.Literal["json"] | dict[str, Any]
+        hints["think"] = bool | typing.Literal["low", "high"]
+    typed_dict: Any = typing_extensions.TypedDict
+    return typed_dict(model.__name__, hints, total=False)
 
 
 APIS = [
@@ -106,6 +127,8 @@ APIS = [
         ],
         {"messages": [HELLO], "tools": TOOLS, "max_tokens": 8, "thinking": {"type": "adaptive"}},
     ),
+    Api("Ollama", "/api/chat", [ollama_fields(ollama_types.ChatRequest)], {"messages": [HELLO]}),
+    Api("Ollama", "/api/generate", [ollama_fields(ollama_types.GenerateRequest)], {"prompt": "?"}),
 ]
 
 
@@ -180,7 +203,8 @@ def without_incidental(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     # A response repeats its request's settings, whether they had an effect or not.
-    keys = ["output", "status"] if value.get("object") == "response" else value.keys() - INCIDENTAL
+    is_response = value.get("object") == "response"
+    keys = ["output", "status", "store"] if is_response else value.keys() - INCIDENTAL
     return {key: without_incidental(value[key]) for key in keys}
 
 
@@ -224,7 +248,8 @@ class Walk:
                 )
                 self.outcomes[body] = [job, without_incidental(reply)]
             else:
-                self.outcomes[body] = json.loads(text)["error"]["message"]
+                error = json.loads(text)["error"]
+                self.outcomes[body] = error if isinstance(error, str) else error["message"]
             if self.api.route == "/v1/messages" and "max_tokens" in request:
                 counted = self.send(f"{self.api.route}/count_tokens", body)
                 if status == 200:
@@ -283,7 +308,7 @@ class Walk:
                 r'(\w+)(?:\[\d+\])?(?: is "(\w+)", which)? is not supported', outcome
             )
             is_named = refused and set(refused.groups()) & set(re.findall(r"\w+", name))
-            if not is_named and not outcome.startswith("there is no model"):
+            if not is_named and not outcome.startswith(UNKNOWN_NAMES):
                 self.problems.append(f"{name} is refused, but not by name: {outcome}")
             return True
         return (self.object(name, form, put) if form.fields else False) or matters

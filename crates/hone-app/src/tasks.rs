@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use hone_devices::nvrtc;
 use hone_host::Host;
 use hone_messages::{Error, Result};
+use hone_server::Models;
 use hone_settings::store;
 use hone_store::{Progress, UnfinishedDownload};
 use parking_lot::Mutex;

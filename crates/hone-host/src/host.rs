@@ -4,21 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hone_chat::{Chat, Event, Failure, Input, Job, Options, Request};
 use hone_connect::{ServedModel, codex_catalogue};
 use hone_devices::executable;
 use hone_embed::{Purpose, Task, TaskBuilder};
 use hone_messages::Result;
-use hone_server::{ModelInfo, Models, Sink, VectorSink};
+use hone_server::{LoadedModel, ModelDetails, ModelInfo, Models, Sink, VectorSink};
 use serde_json::{Value, json};
 
 use crate::activity_log::{ActivityLog, End};
 use crate::protocol::{JobId, ToWorker};
 use crate::supervisor::{self, Message, PendingJob, Supervisor};
 use crate::worker_handle::{Caller, Worker};
-use crate::{ModelConfig, ModelRegistry, ServableModel, WorkerStatus, metrics};
+use crate::{ModelConfig, ModelRegistry, ServableModel, WorkerStatus, metrics, model_details};
 
 pub struct Host {
     pub registry: Arc<ModelRegistry>,
@@ -38,27 +38,6 @@ impl Host {
         let activity = supervisor.activity.clone();
         thread::spawn(move || supervisor.run(&inbox));
         Ok(Self { registry, activity, messages, next_job: AtomicU64::new(0) })
-    }
-
-    /// Loads a model, and tunes it if need be, by having it read one token. An unload
-    /// meanwhile ends that, and is no failure.
-    pub fn load(&self, id: &str) -> Result<(), Failure> {
-        let (offer, job_id) = (self.offer(id)?, self.next_job());
-        let order = if offer.purpose == Purpose::Chat {
-            let options = Options { max_tokens: Some(0), ..Options::default() };
-            let request = Request { input: Input::Tokens(vec![0]), options };
-            ToWorker::Run(job_id, self.chat(id)?.prepare(request, usize::MAX)?.into())
-        } else {
-            ToWorker::Encode(job_id, Task { sequences: vec![vec![0].into()], dimensions: None })
-        };
-        let (sender, events) = mpsc::channel();
-        let sink = Box::new(move |it| drop(sender.send(it)));
-        let caller = Caller { sink, vectors: None, arrival: None, only_loads: true };
-        let _running = self.submit(PendingJob { id: job_id, offer, order, caller });
-        match events.iter().find(Event::is_last) {
-            Some(Event::Failed(failure)) => Err(failure),
-            _ => Ok(()),
-        }
     }
 
     pub fn loaded(&self) -> Vec<WorkerStatus> {
@@ -183,6 +162,41 @@ impl Models for Host {
         let offered =
             self.registry.setups().into_iter().map(|it| json!({"id": it.id, "stamp": it.stamp}));
         json!({"models": loaded, "offered": Vec::from_iter(offered)})
+    }
+
+    fn loaded_models(&self) -> Vec<LoadedModel> {
+        let staying = |process: &&Worker| !process.is_quitting;
+        self.ask(move |it| it.processes.values().filter(staying).map(Worker::as_loaded).collect())
+    }
+
+    fn details(&self, id: &str) -> ModelDetails {
+        let Ok(setup) = self.registry.setup(id) else { return ModelDetails::default() };
+        let offer = self.registry.offer(&setup);
+        offer.map_or_else(|_| model_details::of_files(&setup), |it| it.details.clone())
+    }
+
+    /// The model reads one token.
+    fn load(&self, id: &str) -> Result<(), Failure> {
+        let (offer, job_id) = (self.offer(id)?, self.next_job());
+        let order = if offer.purpose == Purpose::Chat {
+            let options = Options { max_tokens: Some(0), ..Options::default() };
+            let request = Request { input: Input::Tokens(vec![0]), options };
+            ToWorker::Run(job_id, self.chat(id)?.prepare(request, usize::MAX)?.into())
+        } else {
+            ToWorker::Encode(job_id, Task { sequences: vec![vec![0].into()], dimensions: None })
+        };
+        let (sender, events) = mpsc::channel();
+        let sink = Box::new(move |it| drop(sender.send(it)));
+        let caller = Caller { sink, vectors: None, arrival: None, only_loads: true };
+        let _running = self.submit(PendingJob { id: job_id, offer, order, caller });
+        match events.iter().find(Event::is_last) {
+            Some(Event::Failed(failure)) => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    fn set_idle_unload(&self, id: &str, time: Duration) {
+        let _ = self.messages.send(Message::SetIdleUnload(id.into(), time));
     }
 
     fn stop(&self, id: &str) -> Result<(), Failure> {

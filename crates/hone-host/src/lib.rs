@@ -7,6 +7,7 @@ mod encoder_worker;
 mod glibc_malloc;
 mod host;
 mod metrics;
+mod model_details;
 mod protocol;
 mod registry;
 mod supervisor;

@@ -10,11 +10,12 @@ use hone_loader::{Budget, CheckRecord, Plan, TextEncoderPlan};
 use hone_messages::{Error, Result, Slowdown, note};
 use hone_models::TextEncoder;
 use hone_placement::Layout;
+use hone_server::ModelDetails;
 use hone_settings::{Config, LoadSettings, ServingSettings};
 use hone_store::{Model, Modelfile, Store, model_files};
 use parking_lot::Mutex;
 
-use crate::{ModelConfig, glibc_malloc};
+use crate::{ModelConfig, glibc_malloc, model_details};
 
 /// An embedding or reranking model with no more weights than this stays beside any chat model.
 const SMALL_ENCODER_BYTES: usize = 2 << 30;
@@ -42,6 +43,7 @@ pub struct ServableModel {
     pub format: CacheFormat,
     pub budget: Budget,
     pub slowdowns: Vec<Slowdown>,
+    pub(crate) details: ModelDetails,
 }
 
 impl ServableModel {
@@ -50,12 +52,14 @@ impl ServableModel {
         let purpose = model.purpose();
         if purpose == Purpose::Chat {
             let plan = Plan::keeping_window(&model, settings, told_window)?;
+            let details = model_details::of_chat_model(&setup, &plan.graph, &plan.footprint.shape);
             let (slowdowns, Plan { layout, format, budget, .. }) = (plan.slowdowns(), plan);
-            return Ok(Self { setup, purpose, layout, format, budget, slowdowns });
+            return Ok(Self { setup, purpose, layout, format, budget, slowdowns, details });
         }
         let plan = TextEncoderPlan::new(&model, settings)?;
+        let details = model_details::of_encoder(&setup, &plan.encoder);
         let (budget, TextEncoderPlan { layout, slowdowns, .. }) = (plan.budget(), plan);
-        Ok(Self { setup, purpose, layout, format: CacheFormat::F16, budget, slowdowns })
+        Ok(Self { setup, purpose, layout, format: CacheFormat::F16, budget, slowdowns, details })
     }
 
     pub(crate) fn is_small_encoder(&self) -> bool {

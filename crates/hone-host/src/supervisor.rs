@@ -44,6 +44,8 @@ pub enum Message {
     /// A tokenizer was used.
     Chatted,
     Ask(StateQuery),
+    /// For a model that is loaded, in place of its setting.
+    SetIdleUnload(String, Duration),
     /// Unloads a model, or all of them. The sender is dropped when that is done.
     Stop(Option<String>, Sender<()>),
 }
@@ -137,6 +139,11 @@ impl Supervisor {
             Message::Ask(question) => {
                 self.processes.values_mut().for_each(Worker::poll);
                 self.questions.push((Instant::now() + POLL_WAIT, question));
+            }
+            Message::SetIdleUnload(model, time) => {
+                if let Some(process) = self.processes.get_mut(&model) {
+                    process.idle_unload = time;
+                }
             }
             Message::Stop(model, done) => {
                 let is_meant = |id: &String| model.as_ref().is_none_or(|model| model == id);

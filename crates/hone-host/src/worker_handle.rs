@@ -12,7 +12,8 @@ use hone_devices::executable;
 use hone_embed::Purpose;
 use hone_engine::Stats;
 use hone_messages::{Slowdown, write_to_stderr};
-use hone_server::{Sink, VectorSink};
+use hone_placement::{Backend, DeviceShare};
+use hone_server::{LoadedModel, Sink, VectorSink};
 use serde_json::{Value, json};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -47,6 +48,8 @@ pub struct Worker {
     pub started: Instant,
     /// When its last job came or ended.
     pub last_used: Instant,
+    /// How long after that it is unloaded. [`Duration::MAX`] for never.
+    pub idle_unload: Duration,
     /// When the poll that it has not answered was sent.
     pub polled: Option<Instant>,
     pub last_progress: Instant,
@@ -107,6 +110,10 @@ impl Worker {
             }
             notify(None);
         });
+        let idle_unload = match offer.setup.served.idle_unload.unwrap_or(IDLE_UNLOAD_SECONDS) {
+            0 => Duration::MAX,
+            seconds => Duration::from_secs(seconds.into()),
+        };
         let now = Instant::now();
         Ok(Self {
             slowdowns: offer.slowdowns.clone(),
@@ -122,6 +129,7 @@ impl Worker {
             stats: Stats::default(),
             started: now,
             last_used: now,
+            idle_unload,
             polled: None,
             last_progress: now,
         })
@@ -165,9 +173,7 @@ impl Worker {
 
     /// When it is to be unloaded, if nothing comes until then.
     pub fn unloads_at(&self) -> Option<Instant> {
-        let seconds = self.offer.setup.served.idle_unload.unwrap_or(IDLE_UNLOAD_SECONDS);
-        (seconds > 0 && !self.is_busy())
-            .then(|| self.last_used + Duration::from_secs(seconds.into()))
+        self.last_used.checked_add(self.idle_unload).filter(|_| !self.is_busy())
     }
 
     pub fn restart_clocks(&mut self) {
@@ -222,6 +228,24 @@ impl Worker {
             resident_bytes: self.resident_bytes() as usize,
             context_bytes: self.stats.context_bytes,
             unloads_at: self.unloads_at(),
+        }
+    }
+
+    pub fn as_loaded(&self) -> LoadedModel {
+        let ServableModel { setup, layout, budget, .. } = &*self.offer;
+        let is_gpu = |share: &DeviceShare| share.device.backend != Backend::Cpu;
+        let context_bytes = self.stats.context_bytes;
+        let gpu_bytes: usize =
+            layout.active_shares().filter(|it| is_gpu(it)).map(|it| it.fixed_bytes).sum();
+        let all_bytes: usize = layout.active_shares().map(|it| it.fixed_bytes).sum();
+        let idle = if self.is_busy() { Duration::ZERO } else { self.last_used.elapsed() };
+        LoadedModel {
+            id: setup.id.clone(),
+            window: budget.window,
+            memory_bytes: all_bytes + context_bytes,
+            gpu_bytes: gpu_bytes + if gpu_bytes > 0 { context_bytes } else { 0 },
+            unloads_in: (self.idle_unload < Duration::MAX)
+                .then(|| self.idle_unload.saturating_sub(idle)),
         }
     }
 

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use subtle::ConstantTimeEq;
 
+use crate::secret::secret;
+
 const SECRET_BYTES: usize = 32;
 /// Time enough for a browser's first start.
 const CODE_LIFE: Duration = Duration::from_secs(120);
@@ -18,7 +20,7 @@ pub struct AdminToken {
 impl Default for AdminToken {
     /// With a new token.
     fn default() -> Self {
-        Self { token: secret(), codes: Mutex::default() }
+        Self { token: secret::<SECRET_BYTES>(), codes: Mutex::default() }
     }
 }
 
@@ -40,7 +42,7 @@ impl AdminToken {
     /// A code that can be traded for the token once. It is for a browser's command line, which
     /// every user can read.
     pub fn issue_code(&self) -> String {
-        let code = secret();
+        let code = secret::<SECRET_BYTES>();
         self.codes().push((code.clone(), Instant::now() + CODE_LIFE));
         code
     }
@@ -58,10 +60,4 @@ impl AdminToken {
         codes.retain(|(_, expiry)| *expiry > Instant::now());
         codes
     }
-}
-
-fn secret() -> String {
-    let mut bytes = [0; SECRET_BYTES];
-    getrandom::fill(&mut bytes).expect("the system has random bytes");
-    bytes.map(|byte| format!("{byte:02x}")).concat()
 }

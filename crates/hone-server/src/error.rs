@@ -9,13 +9,17 @@ use serde_json::{Value, json};
 pub(crate) enum Protocol {
     OpenAi,
     Anthropic,
+    Ollama,
 }
 
 impl Protocol {
     pub fn of_path(path: &str) -> Self {
-        match path.starts_with("/inference/anthropic") || path.starts_with("/v1/messages") {
-            true => Self::Anthropic,
-            false => Self::OpenAi,
+        if path.starts_with("/inference/anthropic") || path.starts_with("/v1/messages") {
+            Self::Anthropic
+        } else if path.starts_with("/api/") {
+            Self::Ollama
+        } else {
+            Self::OpenAi
         }
     }
 }
@@ -51,7 +55,7 @@ impl ApiError {
             (404, Protocol::Anthropic) => "not_found_error",
             (413, Protocol::Anthropic) => "request_too_large",
             (..500, _) => "invalid_request_error",
-            (_, Protocol::OpenAi) => "server_error",
+            (_, Protocol::OpenAi | Protocol::Ollama) => "server_error",
             (503, Protocol::Anthropic) => "overloaded_error",
             (504, Protocol::Anthropic) => "timeout_error",
             (_, Protocol::Anthropic) => "api_error",
@@ -63,6 +67,7 @@ impl ApiError {
             Protocol::Anthropic => {
                 json!({"type": "error", "error": {"type": kind, "message": message}})
             }
+            Protocol::Ollama => json!({"error": message}),
         }
     }
 

@@ -1,4 +1,4 @@
-//! hone over HTTP: three protocols as thin translations to `hone-chat`'s conversation, and the
+//! hone over HTTP: each protocol as a thin translation to `hone-chat`'s conversation, and the
 //! gateway for Claude Code. Knows nothing of how a model is loaded or run.
 
 mod admin_token;
@@ -6,17 +6,21 @@ mod anthropic;
 mod app;
 mod app_routes;
 mod auth;
+mod body_end;
 mod config;
 mod conversation_builder;
 mod encoders;
 mod error;
 mod gateway;
+mod handler;
 mod inference;
-mod infill;
 mod json;
+mod llama_cpp;
+mod logprobs;
 mod model_list;
 mod models;
 mod notices;
+mod ollama;
 mod omission;
 mod openai;
 mod readiness;
@@ -24,6 +28,7 @@ mod reply;
 mod reply_writer;
 mod routes;
 mod sampling_options;
+mod secret;
 mod serve;
 mod shutdown;
 mod signals;
@@ -35,6 +40,6 @@ pub use admin_token::AdminToken;
 pub use app::App;
 pub use config::Config;
 pub use inference::{Api, requests_in};
-pub use models::{ModelInfo, Models, Sink, VectorSink};
+pub use models::{LoadedModel, ModelDetails, ModelInfo, Models, Sink, VectorSink};
 pub use serve::{bind, serve, serve_forever};
 pub use signals::request_stop;

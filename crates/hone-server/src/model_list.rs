@@ -10,6 +10,9 @@ use crate::{ModelInfo, Models};
 /// How Claude Code's gateway names a local model.
 pub(crate) const LOCAL_PREFIX: &str = "anthropic-local/";
 
+/// The tag that Ollama's clients add to a name that has none.
+pub(crate) const LATEST: &str = ":latest";
+
 const PURPOSES: [Purpose; 3] = [Purpose::Chat, Purpose::Embedding, Purpose::Reranking];
 
 /// Explains the name of a model that is for something else.
@@ -22,7 +25,7 @@ pub(crate) fn find_for(
         Err(error) => error,
         found => return found,
     };
-    let is_named = |it: &ModelInfo| name.is_some_and(|name| it.id.eq_ignore_ascii_case(name));
+    let is_named = |it: &ModelInfo| name.is_some_and(|name| has_id(it, name));
     for other in PURPOSES {
         match source.list_for(other).into_iter().find(is_named) {
             // One that cannot be served passes for a chat model, and using it tells why.
@@ -41,7 +44,7 @@ pub(crate) fn find_for(
 /// A model of any purpose.
 pub(crate) fn find_any(source: &dyn Models, name: &str) -> Result<ModelInfo> {
     let encoders = PURPOSES[1..].iter().flat_map(|&purpose| source.list_for(purpose));
-    let mut named = encoders.filter(|model| model.id.eq_ignore_ascii_case(name));
+    let mut named = encoders.filter(|model| has_id(model, name));
     named.next().map_or_else(|| find(source.list(), Some(name)), Ok)
 }
 
@@ -49,7 +52,8 @@ pub(crate) fn find_any(source: &dyn Models, name: &str) -> Result<ModelInfo> {
 pub(crate) fn find(mut models: Vec<ModelInfo>, name: Option<&str>) -> Result<ModelInfo> {
     let name = name.map_or("", |name| name.strip_prefix(LOCAL_PREFIX).unwrap_or(name));
     let is_default = models.len() == 1 && (name.is_empty() || name.starts_with("claude-"));
-    if let Some(found) = position(&models, name).or(is_default.then_some(0)) {
+    let found = position(&models, name).or_else(|| position(&models, without_latest(name)));
+    if let Some(found) = found.or(is_default.then_some(0)) {
         return Ok(models.swap_remove(found));
     }
     let ids: Vec<&str> = models.iter().map(|model| model.id.as_str()).collect();
@@ -63,6 +67,19 @@ pub(crate) fn find(mut models: Vec<ModelInfo>, name: Option<&str>) -> Result<Mod
     let problem =
         format!("there is no model {:?}: {advice}", &name[..name.floor_char_boundary(200)]);
     Err(ApiError::new(StatusCode::NOT_FOUND, problem).with_code("model_not_found"))
+}
+
+fn has_id(model: &ModelInfo, name: &str) -> bool {
+    model.id.eq_ignore_ascii_case(without_latest(name))
+}
+
+fn without_latest(name: &str) -> &str {
+    name.strip_suffix(LATEST).unwrap_or(name)
+}
+
+/// A reply says which model answered, in the client's own form if that is the model's id.
+pub(crate) fn name_in_reply<'a>(asked: Option<&'a str>, id: &'a str) -> &'a str {
+    asked.filter(|name| without_latest(name).ends_with(id)).unwrap_or(id)
 }
 
 /// Of the model that has this id or alias.

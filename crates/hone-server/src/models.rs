@@ -1,6 +1,7 @@
 //! What the server needs of whoever loads and runs its models.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use hone_chat::{Chat, Event, Failure, Job};
 use hone_embed::{Outcome, Purpose, Task, TaskBuilder};
@@ -46,6 +47,25 @@ pub trait Models: Send + Sync {
     /// The loaded models, for `hone ps`.
     fn ps(&self) -> serde_json::Value;
 
+    /// The same, for clients.
+    fn loaded_models(&self) -> Vec<LoadedModel> {
+        Vec::new()
+    }
+
+    /// Loads no weights.
+    fn details(&self, _id: &str) -> ModelDetails {
+        ModelDetails::default()
+    }
+
+    /// Loads a model, and tunes it if need be. An unload meanwhile ends that, and is no failure.
+    fn load(&self, _id: &str) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Sets how long a loaded model may be idle, until it is next unloaded. [`Duration::MAX`] is
+    /// for ever. It never blocks.
+    fn set_idle_unload(&self, _id: &str, _time: Duration) {}
+
     /// Unloads a model.
     fn stop(&self, id: &str) -> Result<(), Failure>;
 
@@ -72,4 +92,32 @@ pub struct ModelInfo {
     /// What the model is served with, loaded or not.
     pub window: usize,
     pub sees_images: bool,
+}
+
+/// What a model's files say of it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ModelDetails {
+    /// Such as `gguf`.
+    pub format: &'static str,
+    pub file_bytes: usize,
+    pub modified: Option<SystemTime>,
+    /// Hexadecimal digits that change when the files do.
+    pub stamp: String,
+    pub architecture: String,
+    pub parameters: usize,
+    pub layers: usize,
+    pub width: usize,
+    /// The type that most bytes of its weights have.
+    pub tensor_type: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LoadedModel {
+    pub id: String,
+    pub window: usize,
+    pub memory_bytes: usize,
+    /// Of those.
+    pub gpu_bytes: usize,
+    /// If no more requests come. `None` for never.
+    pub unloads_in: Option<Duration>,
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use hone_chat::{Conversation, Event, Message, ToolChoice};
 
-use crate::reply_writer::{ReplyWriter, SseBuffer};
+use crate::reply_writer::{EventBuffer, ReplyWriter};
 
 const OPENING: &str = "[Note from hone: ";
 const CLOSING: char = ']';
@@ -74,7 +74,7 @@ impl Notices {
         Self { choices: vec![choice; count], ..self }
     }
 
-    pub fn write_listed(&self, writer: &mut dyn ReplyWriter, out: &mut SseBuffer) {
+    pub fn write_listed(&self, writer: &mut dyn ReplyWriter, out: &mut EventBuffer) {
         self.listed.iter().for_each(|notice| writer.event(0, Event::Notice(notice.clone()), out));
     }
 
@@ -84,7 +84,7 @@ impl Notices {
         writer: &mut dyn ReplyWriter,
         index: usize,
         event: Event,
-        out: &mut SseBuffer,
+        out: &mut EventBuffer,
     ) {
         match &event {
             Event::Notice(notice) => {
@@ -118,7 +118,7 @@ impl Notices {
         writer.event(index, event, out);
     }
 
-    fn show_waiting(&mut self, writer: &mut dyn ReplyWriter, index: usize, out: &mut SseBuffer) {
+    fn show_waiting(&mut self, writer: &mut dyn ReplyWriter, index: usize, out: &mut EventBuffer) {
         let choice = &mut self.choices[index];
         for notice in std::mem::take(&mut choice.waiting) {
             if self.may_add_text && !choice.shown.contains(&notice) {

@@ -31,6 +31,12 @@ impl Omission {
                  sent. hone fetches nothing.",
         refusal: Some("hone fetches no image by URL or file id: send the image itself, in base64"),
     };
+    pub const EARLIER_IMAGE: Self = Self {
+        note_to_model: "[An image is left out here, because only the text of earlier turns is kept.]",
+        notice: "The model no longer sees an earlier image, since a context holds only text. Send \
+                 it again.",
+        refusal: None,
+    };
     pub const ENCRYPTED: Self = Self {
         note_to_model: "[Part of the conversation is left out here, since another provider \
                         encrypted it.]",

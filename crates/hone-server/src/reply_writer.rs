@@ -1,4 +1,4 @@
-//! The trait that turns a reply's events into one protocol's JSON and server-sent events.
+//! The trait that turns a reply's events into one protocol's JSON, whole or as a stream.
 
 use std::fmt::Write;
 use std::time::SystemTime;
@@ -10,32 +10,48 @@ use crate::error::ApiError;
 
 /// Writes one protocol's reply. It sees the same events whether the reply is streamed or not.
 pub(crate) trait ReplyWriter: Send {
-    fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, out: &mut SseBuffer);
-    fn event(&mut self, choice: usize, event: Event, out: &mut SseBuffer);
+    fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, out: &mut EventBuffer);
+    fn event(&mut self, choice: usize, event: Event, out: &mut EventBuffer);
     /// Adds text of hone's own to the answer.
-    fn insert(&mut self, choice: usize, text: String, out: &mut SseBuffer) {
+    fn insert(&mut self, choice: usize, text: String, out: &mut EventBuffer) {
         self.event(choice, Event::Text(text), out);
     }
     /// A real event, since several clients take no notice of comments.
-    fn keep_alive(&mut self, out: &mut SseBuffer);
+    fn keep_alive(&mut self, out: &mut EventBuffer);
     /// Follows the last choice's `Done`.
-    fn close(&mut self, out: &mut SseBuffer);
-    fn fail(&mut self, error: &ApiError, out: &mut SseBuffer);
+    fn close(&mut self, out: &mut EventBuffer);
+    fn fail(&mut self, error: &ApiError, out: &mut EventBuffer);
     /// The body of a reply that is not streamed, once it has been closed.
     fn whole(&self) -> String;
 }
 
-#[derive(Default)]
-pub(crate) struct SseBuffer(pub String);
+/// How a stream separates its events.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Framing {
+    #[default]
+    ServerSentEvents,
+    JsonLines,
+}
 
-impl SseBuffer {
+#[derive(Default)]
+pub(crate) struct EventBuffer {
+    pub framing: Framing,
+    pub text: String,
+}
+
+impl EventBuffer {
     pub fn data(&mut self, data: impl std::fmt::Display) {
-        let _ = write!(self.0, "data: {data}\n\n");
+        let _ = match self.framing {
+            Framing::ServerSentEvents => write!(self.text, "data: {data}\n\n"),
+            Framing::JsonLines => writeln!(self.text, "{data}"),
+        };
     }
 
     /// An event that is named after its `type`.
     pub fn named(&mut self, event: &Value) {
-        let _ = writeln!(self.0, "event: {}", event["type"].as_str().unwrap_or_default());
+        if self.framing == Framing::ServerSentEvents {
+            let _ = writeln!(self.text, "event: {}", event["type"].as_str().unwrap_or_default());
+        }
         self.data(event);
     }
 }

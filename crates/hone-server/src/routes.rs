@@ -3,18 +3,23 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
+use axum::http::{Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, get};
 use hone_embed::Purpose;
 use serde_json::json;
 
 use crate::error::{ApiError, Protocol, Result, json_response};
-use crate::json::{Body, Field, read_body};
+use crate::handler::{post_json, read_json};
+use crate::openai::responses_socket;
 use crate::readiness::Readiness;
 use crate::state::{Server, Shared, blocking};
-use crate::{Api, Config, Models, app_routes, auth, encoders, gateway, inference, model_list};
+use crate::{
+    Api, Config, Models, app_routes, auth, encoders, gateway, inference, llama_cpp, model_list,
+    ollama,
+};
 
 pub(crate) fn router(
     models: Arc<dyn Models>,
@@ -22,7 +27,7 @@ pub(crate) fn router(
     readiness: Arc<Readiness>,
 ) -> Router {
     config.api_key.take_if(|key| key.trim().is_empty());
-    let server = Arc::new(Server { models, config });
+    let server = Arc::new(Server { models, config, responses: Default::default() });
     let listings =
         Router::new().route("/v1/models", get(list)).route("/v1/models/{*id}", get(describe));
     let openai = Router::new()
@@ -30,7 +35,8 @@ pub(crate) fn router(
         .route("/v1/completions", answer(Api::Completions))
         .route("/v1/embeddings", encoders::route(Purpose::Embedding))
         .route("/v1/rerank", encoders::route(Purpose::Reranking))
-        .route("/v1/responses", answer(Api::Responses));
+        .route("/v1/responses", answer(Api::Responses).get(responses_socket::upgrade))
+        .route("/v1/responses/input_tokens", answer(Api::InputTokens));
     let anthropic = Router::new()
         .route("/v1/messages", answer(Api::Messages))
         .route("/v1/messages/count_tokens", answer(Api::CountTokens));
@@ -39,12 +45,16 @@ pub(crate) fn router(
         .nest("/inference/anthropic", listings.clone().merge(anthropic.clone()))
         .merge(listings.merge(openai).merge(anthropic))
         .merge(gateway::router(&server.config))
+        .merge(ollama::router())
         .route("/infill", answer(Api::Infill))
+        .route("/tokenize", post_json(llama_cpp::tokens::tokenize))
+        .route("/detokenize", post_json(llama_cpp::tokens::detokenize))
+        .route("/props", get(llama_cpp::props::props))
         .route("/health", get(async || json_response(&json!({"status": "ok"}))))
         .route("/ready", get(async move || readiness.answer()))
         .route("/metrics", get(metrics))
         .route("/hone/ps", get(ps))
-        .route("/hone/stop", post(stop))
+        .route("/hone/stop", post_json(stop))
         .merge(server.config.app.as_ref().map(app_routes::router).unwrap_or_default())
         .fallback(async |method: Method, uri: Uri| no_route(StatusCode::NOT_FOUND, &method, &uri))
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
@@ -55,12 +65,7 @@ pub(crate) fn router(
 }
 
 fn answer(api: Api) -> MethodRouter<Arc<Server>> {
-    post(async move |State(server): Shared, uri: Uri, headers: HeaderMap, body| {
-        let body = read_body(&headers, body).await;
-        let body = body.inspect_err(|error| server.models.note_refusal("", &error.message));
-        let answered = async { inference::handle(server, api, body?).await };
-        answered.await.unwrap_or_else(|error| error.response(Protocol::of_path(uri.path())))
-    })
+    post_json(move |server, body| inference::handle(server, api, body))
 }
 
 async fn list(State(server): Shared) -> Result<Response> {
@@ -76,14 +81,9 @@ async fn ps(State(server): Shared) -> Result<Response> {
     blocking(move || Ok(json_response(&server.models.ps()))).await
 }
 
-async fn stop(
-    State(server): Shared,
-    headers: HeaderMap,
-    body: axum::body::Body,
-) -> Result<Response> {
-    let body = read_body(&headers, body).await?;
-    blocking(move || {
-        let name: String = Field::root(&Body::new(&body)?).get("model").required()?;
+async fn stop(server: Arc<Server>, body: Bytes) -> Result<Response> {
+    read_json(&server, body, |server, body| {
+        let name: String = body.get("model").required()?;
         // A model whose files are gone is listed no longer, but may still be loaded.
         let ps = server.models.ps();
         let id = match ps["models"].as_array().into_iter().flatten().any(|it| it["id"] == name) {

@@ -72,7 +72,7 @@ async fn accept(
     let router = routes::router(models, config, readiness.clone())
         .layer(axum::middleware::from_fn_with_state(in_flight.clone(), shutdown::track));
     let (close, closing) = oneshot::channel();
-    let finished = async move {
+    let finished = async {
         stop.await;
         readiness.report_not_ready().await;
         let _ = close.send(());
@@ -80,8 +80,14 @@ async fn accept(
     };
     let closing = async move { closing.await.unwrap_or_default() };
     let service = router.into_make_service_with_connect_info::<SocketAddr>();
+    let served = async {
+        axum::serve(listener, service).with_graceful_shutdown(closing).await?;
+        // axum does not wait for the connections that became WebSockets.
+        in_flight.none_left().await;
+        Ok(())
+    };
     tokio::select! {
-        served = axum::serve(listener, service).with_graceful_shutdown(closing) => served,
+        served = served => served,
         () = finished => Ok(()),
     }
 }

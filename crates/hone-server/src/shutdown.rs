@@ -1,15 +1,15 @@
 //! Graceful shutdown: tracks the requests in flight, so that they can finish.
 
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::HttpBody;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
+
+use crate::body_end::{at_end, hold_while_streaming};
 
 /// How long a request may take to arrive whole, and a finished reply to leave.
 const GRACE: Duration = Duration::from_secs(2);
@@ -19,10 +19,19 @@ const GRACE: Duration = Duration::from_secs(2);
 pub(crate) struct InFlight(watch::Sender<()>);
 
 impl InFlight {
+    /// Counts one request until the result is dropped.
+    pub fn count(&self) -> watch::Receiver<()> {
+        self.0.subscribe()
+    }
+
+    pub async fn none_left(&self) {
+        self.0.closed().await;
+    }
+
     /// Waits until the only connections left are those whose clients stall in mid-request.
     pub async fn finish(&self) {
         loop {
-            self.0.closed().await;
+            self.none_left().await;
             tokio::time::sleep(GRACE).await;
             if self.0.is_closed() {
                 return;
@@ -36,25 +45,15 @@ pub(crate) async fn track(
     mut request: Request,
     next: Next,
 ) -> Response {
+    // A WebSocket counts its own requests.
+    request.extensions_mut().insert(in_flight.clone());
     let counted = Arc::new(OnceLock::new());
     let slot = Arc::clone(&counted);
-    let arrive = move || _ = slot.set(in_flight.0.subscribe());
+    let arrive = move || _ = slot.set(in_flight.count());
     if request.body().is_end_stream() {
         arrive();
     } else {
         request = request.map(|body| at_end(body, arrive));
     }
-    next.run(request).await.map(|body| match body.size_hint().exact() {
-        Some(_) => body,
-        None => at_end(body, move || drop(counted)),
-    })
-}
-
-fn at_end(body: Body, action: impl FnOnce() + Send + 'static) -> Body {
-    let mut action = Some(action);
-    let end = stream::poll_fn(move |_| {
-        action.take().into_iter().for_each(|action| action());
-        Poll::Ready(None)
-    });
-    Body::from_stream(body.into_data_stream().chain(end))
+    hold_while_streaming(next.run(request).await, counted)
 }

@@ -6,11 +6,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 
 use crate::error::{ApiError, Result};
+use crate::openai::responses_store::ResponseStore;
 use crate::{Config, Models};
 
 pub(crate) struct Server {
     pub models: Arc<dyn Models>,
     pub config: Config,
+    pub responses: ResponseStore,
 }
 
 pub(crate) type Shared = State<Arc<Server>>;

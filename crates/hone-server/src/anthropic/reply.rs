@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Protocol};
-use crate::reply_writer::{ReplyWriter, SseBuffer, add_notice, new_id};
+use crate::reply_writer::{EventBuffer, ReplyWriter, add_notice, new_id};
 
 /// Marks thinking as hone's, so that the gateway can keep it from an upstream that would refuse it.
 pub(crate) const SIGNATURE: &str = "aG9uZS10aGlua2luZy12MQ==";
@@ -52,7 +52,7 @@ impl MessageWriter {
         Self { message, inputs: Vec::new(), open: None, blocks: 0, thinks, pings: 0 }
     }
 
-    fn begin(&mut self, kind: Kind, json: Value, out: &mut SseBuffer) {
+    fn begin(&mut self, kind: Kind, json: Value, out: &mut EventBuffer) {
         self.end(out);
         out.named(
             &json!({"type": "content_block_start", "index": self.blocks, "content_block": json}),
@@ -60,11 +60,11 @@ impl MessageWriter {
         self.open = Some(Block { kind, json, text: String::new() });
     }
 
-    fn delta(&self, delta: Value, out: &mut SseBuffer) {
+    fn delta(&self, delta: Value, out: &mut EventBuffer) {
         out.named(&json!({"type": "content_block_delta", "index": self.blocks, "delta": delta}));
     }
 
-    fn extend(&mut self, kind: Kind, text: &str, out: &mut SseBuffer) {
+    fn extend(&mut self, kind: Kind, text: &str, out: &mut EventBuffer) {
         let (empty, delta) = match kind {
             Kind::Thinking => (
                 json!({"type": "thinking", "thinking": "", "signature": ""}),
@@ -82,7 +82,7 @@ impl MessageWriter {
         self.delta(delta, out);
     }
 
-    fn end(&mut self, out: &mut SseBuffer) {
+    fn end(&mut self, out: &mut EventBuffer) {
         let Some(Block { kind, mut json, text }) = self.open.take() else { return };
         match kind {
             Kind::Thinking => {
@@ -102,7 +102,7 @@ impl MessageWriter {
         self.blocks += 1;
     }
 
-    fn finish(&mut self, summary: &Summary, out: &mut SseBuffer) {
+    fn finish(&mut self, summary: &Summary, out: &mut EventBuffer) {
         self.end(out);
         let (reason, sequence) = match &summary.finish {
             Finish::Answered => ("end_turn", None),
@@ -134,12 +134,12 @@ fn usage(prompt: usize, cached: usize, generated: usize) -> Value {
 }
 
 impl ReplyWriter for MessageWriter {
-    fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, out: &mut SseBuffer) {
+    fn open(&mut self, prompt_tokens: usize, cached_tokens: usize, out: &mut EventBuffer) {
         self.message["usage"] = usage(prompt_tokens, cached_tokens, 0);
         out.named(&json!({"type": "message_start", "message": self.message}));
     }
 
-    fn event(&mut self, _: usize, event: Event, out: &mut SseBuffer) {
+    fn event(&mut self, _: usize, event: Event, out: &mut EventBuffer) {
         match event {
             Event::Reasoning(text) => self.extend(Kind::Thinking, &text, out),
             Event::Text(text) => self.extend(Kind::Text, &text, out),
@@ -156,7 +156,7 @@ impl ReplyWriter for MessageWriter {
         }
     }
 
-    fn keep_alive(&mut self, out: &mut SseBuffer) {
+    fn keep_alive(&mut self, out: &mut EventBuffer) {
         out.named(&json!({"type": "ping"}));
         self.pings += 1;
         let opens = self.blocks == 0 && (self.thinks || self.pings > PINGS_ALONE);
@@ -166,11 +166,11 @@ impl ReplyWriter for MessageWriter {
         }
     }
 
-    fn close(&mut self, out: &mut SseBuffer) {
+    fn close(&mut self, out: &mut EventBuffer) {
         out.named(&json!({"type": "message_stop"}));
     }
 
-    fn fail(&mut self, error: &ApiError, out: &mut SseBuffer) {
+    fn fail(&mut self, error: &ApiError, out: &mut EventBuffer) {
         out.named(&error.body(Protocol::Anthropic));
     }
 

@@ -1,49 +1,43 @@
 //! The routes of embedding and reranking models.
 
 mod embeddings;
-mod fields;
+pub(crate) mod fields;
 mod rerank;
 
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::State;
-use axum::http::HeaderMap;
 use axum::response::Response;
-use axum::routing::{MethodRouter, post};
+use axum::routing::MethodRouter;
 use hone_chat::Failure;
 use hone_embed::{Purpose, Task, TaskBuilder};
 use tokio::sync::mpsc::unbounded_channel;
 
 use self::fields::{Heading, Usage, Writer};
 use crate::error::{Result, json_response};
-use crate::inference::report_refusal;
-use crate::json::{Body, Field, read_body};
+use crate::handler::{post_json, read_model_request};
+use crate::json::Field;
 use crate::model_list;
-use crate::state::{Server, Shared, blocking};
+use crate::state::{Server, blocking};
 
 pub(crate) fn route(purpose: Purpose) -> MethodRouter<Arc<Server>> {
-    post(async move |State(server): Shared, headers: HeaderMap, body| {
-        handle(server, purpose, read_body(&headers, body).await?).await
-    })
+    let parse = if purpose == Purpose::Reranking { rerank::parse } else { embeddings::parse };
+    post_json(move |server, body| handle(server, purpose, parse, body))
 }
 
-async fn handle(server: Arc<Server>, purpose: Purpose, body: Bytes) -> Result<Response> {
-    let (models, sent) = (server.models.clone(), body.clone());
-    let (model, task, write) = blocking(move || {
-        let body = Body::new(&body)?;
-        let body = Field::root(&body);
+pub(crate) async fn handle(
+    server: Arc<Server>,
+    purpose: Purpose,
+    parse: fn(&Field, &TaskBuilder) -> Result<(Task, Writer)>,
+    body: Bytes,
+) -> Result<Response> {
+    let (model, (task, write)) = read_model_request(&server, body, move |server, body| {
         let name: Option<String> = body.get("model").optional()?;
-        let model = model_list::find_for(&*models, name.as_deref(), purpose)?.id;
-        let parse: fn(&Field, &TaskBuilder) -> Result<(Task, Writer)> = match purpose {
-            Purpose::Reranking => rerank::parse,
-            _ => embeddings::parse,
-        };
-        let (task, write) = parse(&body, &*models.task_builder(&model)?)?;
-        Ok((model, task, write))
+        let model = model_list::find_for(&*server.models, name.as_deref(), purpose)?.id;
+        let builder = server.models.task_builder(&model)?;
+        Ok((model, parse(body, &builder)?))
     })
-    .await
-    .inspect_err(|error| report_refusal(server.clone(), sent, error.message.clone()))?;
+    .await?;
     let usage = Usage { prompt_tokens: task.tokens(), total_tokens: task.tokens() };
     let vectors = run(&server, model.clone(), task).await?;
     blocking(move || {

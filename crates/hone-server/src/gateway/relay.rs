@@ -14,7 +14,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use super::strip_thinking::without_own_thinking;
 use crate::Config;
 use crate::error::{ApiError, Protocol, Result};
-use crate::reply_writer::SseBuffer;
+use crate::reply_writer::EventBuffer;
 use crate::state::Server;
 
 pub(super) const BASE: &str = "/inference/anthropic/proxies/claude-code";
@@ -128,9 +128,10 @@ fn forward_body(mut body: impl Read, is_events: bool, sender: &mpsc::Sender<io::
         }
     };
     let last = if is_events {
-        let mut frames = SseBuffer(if between_events { "" } else { "\n\n" }.into());
+        let text = if between_events { "" } else { "\n\n" }.into();
+        let mut frames = EventBuffer { text, ..EventBuffer::default() };
         frames.named(&failure(&error.into()).body(Protocol::Anthropic));
-        Ok(frames.0.into())
+        Ok(frames.text.into())
     } else {
         Err(error)
     };

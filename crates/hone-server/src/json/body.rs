@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use crate::error::{ApiError, Result};
 
-const MAX_BODY_BYTES: usize = 64 << 20;
+pub(crate) const MAX_BODY_BYTES: usize = 64 << 20;
 /// Far more than fits in any model's window.
 pub(crate) const MAX_VALUES: usize = 250_000;
 

@@ -132,6 +132,11 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// Its JSON text, as it was sent.
+    pub fn source(&self) -> &'a str {
+        self.json
+    }
+
     /// The value as it was sent, for a reply that repeats it, unless that would cost too much.
     pub fn echo(&self) -> Option<Value> {
         let is_small = Size::of(self.json).values <= MAX_VALUES / 10;
@@ -172,17 +177,19 @@ impl<'a> Field<'a> {
         Ok(items.into_iter().enumerate().map(item))
     }
 
-    /// A setting that hone lacks must be absent, empty or off.
-    pub fn refuse(&self, keys: &[&str]) -> Result<()> {
-        let is_set = |field: &Self| match field.json {
+    /// Whether it is neither absent, empty nor off.
+    pub fn is_set(&self) -> bool {
+        match self.json {
             "null" | "false" | r#""""# => false,
-            json if field.is_array() || field.is_object() => members(json).next().is_some(),
+            json if self.is_array() || self.is_object() => members(json).next().is_some(),
             _ => true,
-        };
-        keys.iter()
-            .map(|key| self.get(key))
-            .find(is_set)
-            .map_or(Ok(()), |it| Err(it.unsupported_field()))
+        }
+    }
+
+    /// For settings that hone lacks.
+    pub fn refuse(&self, keys: &[&str]) -> Result<()> {
+        let set = keys.iter().map(|key| self.get(key)).find(Self::is_set);
+        set.map_or(Ok(()), |it| Err(it.unsupported_field()))
     }
 
     pub fn unsupported_field(&self) -> ApiError {

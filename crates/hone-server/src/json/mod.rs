@@ -3,5 +3,5 @@
 mod body;
 mod field;
 
-pub(crate) use body::{Body, model_in, read_body};
+pub(crate) use body::{Body, MAX_BODY_BYTES, model_in, read_body};
 pub(crate) use field::Field;

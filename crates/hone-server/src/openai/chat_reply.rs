@@ -4,7 +4,7 @@ use hone_chat::{Event, Logprob};
 use serde_json::{Value, json};
 
 use super::choices::Content;
-use super::logprobs::logprob_json;
+use crate::logprobs::logprob_json;
 use crate::reply_writer::new_id;
 
 #[derive(Clone, Default)]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::error::{ApiError, Protocol, Result};
 use crate::json::Field;
-use crate::reply_writer::{ReplyWriter, SseBuffer, add_notice, new_id, now};
+use crate::reply_writer::{EventBuffer, ReplyWriter, add_notice, new_id, now};
 use crate::timings::timings;
 
 const MAX_CHOICES: usize = 128;
@@ -121,12 +121,12 @@ impl<C: Content> ChoicesWriter<C> {
 }
 
 impl<C: Content> ReplyWriter for ChoicesWriter<C> {
-    fn open(&mut self, _: usize, _: usize, out: &mut SseBuffer) {
+    fn open(&mut self, _: usize, _: usize, out: &mut EventBuffer) {
         let Some(delta) = C::first_delta() else { return };
         (0..self.choices.len()).for_each(|index| out.data(self.chunk(index, delta.clone())));
     }
 
-    fn event(&mut self, index: usize, event: Event, out: &mut SseBuffer) {
+    fn event(&mut self, index: usize, event: Event, out: &mut EventBuffer) {
         let choice = &mut self.choices[index];
         match event {
             Event::Notice(notice) => self.notices.push(notice),
@@ -149,19 +149,19 @@ impl<C: Content> ReplyWriter for ChoicesWriter<C> {
         }
     }
 
-    fn keep_alive(&mut self, out: &mut SseBuffer) {
+    fn keep_alive(&mut self, out: &mut EventBuffer) {
         let index = self.choices.iter().position(|choice| choice.summary.is_none()).unwrap_or(0);
         out.data(self.chunk(index, C::empty_delta()));
     }
 
-    fn close(&mut self, out: &mut SseBuffer) {
+    fn close(&mut self, out: &mut EventBuffer) {
         if self.usage_chunk {
             out.data(self.with_usage(self.head.clone()));
         }
         out.data("[DONE]");
     }
 
-    fn fail(&mut self, error: &ApiError, out: &mut SseBuffer) {
+    fn fail(&mut self, error: &ApiError, out: &mut EventBuffer) {
         out.data(error.body(Protocol::OpenAi));
     }
 

@@ -4,7 +4,7 @@ use hone_chat::{Event, Logprob};
 use serde_json::{Map, Value, json};
 
 use super::choices::Content;
-use super::logprobs::token_text;
+use crate::logprobs::token_text;
 
 #[derive(Clone, Default)]
 pub(super) struct CompletionText(String);

@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use hone_chat::{Event, Finish, Summary};
 use serde_json::{Value, json};
 
-use super::logprobs::TextLogprobs;
 use super::request_fields::INPUT;
 use super::responses_input::ClientTool;
+use super::responses_store::PendingTurn;
 use crate::error::ApiError;
 use crate::json::Field;
-use crate::reply_writer::{ReplyWriter, SseBuffer, add_notice, new_id, now};
+use crate::logprobs::TextLogprobs;
+use crate::reply_writer::{EventBuffer, ReplyWriter, add_notice, new_id, now};
+use crate::secret::secret;
 
 pub(super) struct ResponseWriter {
     /// Its `output` holds the items that are done.
@@ -22,6 +24,9 @@ pub(super) struct ResponseWriter {
     text_logprobs: TextLogprobs,
     items: usize,
     sequence: usize,
+    turn: Option<PendingTurn>,
+    /// The request asks for no output, so it is complete without any.
+    only_prefills: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,9 +86,16 @@ impl Kind {
 }
 
 impl ResponseWriter {
-    pub fn new(body: &Field, model: &str, declared: HashMap<String, ClientTool>) -> Self {
+    pub fn new(
+        body: &Field,
+        model: &str,
+        declared: HashMap<String, ClientTool>,
+        turn: Option<PendingTurn>,
+        only_prefills: bool,
+    ) -> Self {
         let mut response = json!({
-            "id": new_id("resp_"),
+            // Whoever knows it can go on with the conversation.
+            "id": format!("resp_{}", secret::<16>()),
             "object": "response",
             "created_at": now(),
             "status": "in_progress",
@@ -92,13 +104,13 @@ impl ResponseWriter {
             "error": null,
             "incomplete_details": null,
             "usage": null,
-            "store": false,
+            "store": turn.as_ref().is_some_and(|turn| turn.is_public),
             "tools": [],
             "tool_choice": "auto",
             "parallel_tool_calls": true,
         });
         let echoed = "instructions tools tool_choice parallel_tool_calls max_output_tokens \
-                      temperature top_p reasoning text metadata";
+                      temperature top_p reasoning text metadata previous_response_id";
         for key in echoed.split(' ') {
             if let Some(value) = body.get(key).echo() {
                 response[key] = value;
@@ -108,10 +120,20 @@ impl ResponseWriter {
         let summarises = summary.is_string() && !summary.is("none");
         let reasoning = if summarises { Kind::Summary } else { Kind::Reasoning };
         let text_logprobs = TextLogprobs::default();
-        Self { response, declared, reasoning, text_logprobs, open: None, items: 0, sequence: 0 }
+        Self {
+            response,
+            declared,
+            reasoning,
+            text_logprobs,
+            open: None,
+            items: 0,
+            sequence: 0,
+            turn,
+            only_prefills,
+        }
     }
 
-    fn send(&mut self, name: &str, fields: Value, out: &mut SseBuffer) {
+    fn send(&mut self, name: &str, fields: Value, out: &mut EventBuffer) {
         let mut event =
             json!({"type": format!("response.{name}"), "sequence_number": self.sequence});
         self.sequence += 1;
@@ -121,12 +143,12 @@ impl ResponseWriter {
         out.named(&event);
     }
 
-    fn send_response(&mut self, name: &str, out: &mut SseBuffer) {
+    fn send_response(&mut self, name: &str, out: &mut EventBuffer) {
         self.send(name, json!({"response": self.response}), out);
     }
 
     /// An event about the text or the part of the open item.
-    fn send_inner(&mut self, name: &str, mut fields: Value, out: &mut SseBuffer) {
+    fn send_inner(&mut self, name: &str, mut fields: Value, out: &mut EventBuffer) {
         let Some(Item { kind, json, .. }) = &self.open else { return };
         (fields["item_id"], fields["output_index"]) = (json["id"].clone(), self.items.into());
         if let Some((_, list, _)) = kind.part("") {
@@ -135,7 +157,7 @@ impl ResponseWriter {
         self.send(name, fields, out);
     }
 
-    fn begin(&mut self, kind: Kind, mut json: Value, out: &mut SseBuffer) {
+    fn begin(&mut self, kind: Kind, mut json: Value, out: &mut EventBuffer) {
         self.end("completed", out);
         json["status"] = "in_progress".into();
         self.send("output_item.added", json!({"output_index": self.items, "item": json}), out);
@@ -153,7 +175,7 @@ impl ResponseWriter {
         }
     }
 
-    fn prose(&mut self, kind: Kind, text: &str, logprobs: Vec<Value>, out: &mut SseBuffer) {
+    fn prose(&mut self, kind: Kind, text: &str, logprobs: Vec<Value>, out: &mut EventBuffer) {
         if self.open.as_ref().is_none_or(|item| item.kind != kind) {
             let item = match kind {
                 Kind::Message => {
@@ -168,7 +190,7 @@ impl ResponseWriter {
         self.extend(text, logprobs, out);
     }
 
-    fn call(&mut self, name: &str, out: &mut SseBuffer) {
+    fn call(&mut self, name: &str, out: &mut EventBuffer) {
         let ClientTool { namespace, name, is_custom } =
             self.declared.get(name).cloned().unwrap_or_default();
         let (kind, type_name, prefix) = match is_custom {
@@ -183,7 +205,7 @@ impl ResponseWriter {
         self.begin(kind, item, out);
     }
 
-    fn extend(&mut self, text: &str, logprobs: Vec<Value>, out: &mut SseBuffer) {
+    fn extend(&mut self, text: &str, logprobs: Vec<Value>, out: &mut EventBuffer) {
         let Some(item) = &mut self.open else { return };
         let text = if item.kind == Kind::Custom { item.input_in(text) } else { text.into() };
         if !text.is_empty() {
@@ -195,7 +217,7 @@ impl ResponseWriter {
         }
     }
 
-    fn end(&mut self, status: &str, out: &mut SseBuffer) {
+    fn end(&mut self, status: &str, out: &mut EventBuffer) {
         let Some(Item { kind, json, text, logprobs, .. }) = &self.open else { return };
         let (kind, mut item, text, logprobs) =
             (*kind, json.clone(), text.clone(), logprobs.clone());
@@ -219,11 +241,12 @@ impl ResponseWriter {
         (self.open, self.items) = (None, self.items + 1);
     }
 
-    fn finish(&mut self, summary: &Summary, out: &mut SseBuffer) {
-        let status = if summary.finish == Finish::Length { "incomplete" } else { "completed" };
+    fn finish(&mut self, summary: &Summary, out: &mut EventBuffer) {
+        let is_cut_off = summary.finish == Finish::Length && !self.only_prefills;
+        let status = if is_cut_off { "incomplete" } else { "completed" };
         self.end(status, out);
         self.response["status"] = status.into();
-        if summary.finish == Finish::Length {
+        if is_cut_off {
             self.response["incomplete_details"] = json!({"reason": "max_output_tokens"});
         }
         self.response["usage"] = json!({
@@ -233,6 +256,13 @@ impl ResponseWriter {
             "output_tokens_details": {"reasoning_tokens": summary.reasoning_tokens},
             "total_tokens": summary.prompt_tokens + summary.generated_tokens,
         });
+        if let Some(turn) = self.turn.take() {
+            let output = self.response["output"].as_array().into_iter().flatten();
+            turn.keep(
+                self.response["id"].as_str().unwrap_or_default(),
+                output.map(Value::to_string),
+            );
+        }
         self.send_response(status, out);
     }
 }
@@ -261,12 +291,12 @@ impl Item {
 }
 
 impl ReplyWriter for ResponseWriter {
-    fn open(&mut self, _: usize, _: usize, out: &mut SseBuffer) {
+    fn open(&mut self, _: usize, _: usize, out: &mut EventBuffer) {
         self.send_response("created", out);
         self.send_response("in_progress", out);
     }
 
-    fn event(&mut self, _: usize, event: Event, out: &mut SseBuffer) {
+    fn event(&mut self, _: usize, event: Event, out: &mut EventBuffer) {
         if matches!(event, Event::Reasoning(_) | Event::Arguments(_) | Event::CallEnd) {
             self.text_logprobs.discard();
         }
@@ -286,17 +316,19 @@ impl ReplyWriter for ResponseWriter {
         }
     }
 
-    fn insert(&mut self, _: usize, text: String, out: &mut SseBuffer) {
-        self.prose(Kind::Message, &text, Vec::new(), out);
+    fn insert(&mut self, _: usize, text: String, out: &mut EventBuffer) {
+        if !self.only_prefills {
+            self.prose(Kind::Message, &text, Vec::new(), out);
+        }
     }
 
-    fn keep_alive(&mut self, out: &mut SseBuffer) {
+    fn keep_alive(&mut self, out: &mut EventBuffer) {
         self.send_response("in_progress", out);
     }
 
-    fn close(&mut self, _: &mut SseBuffer) {}
+    fn close(&mut self, _: &mut EventBuffer) {}
 
-    fn fail(&mut self, error: &ApiError, out: &mut SseBuffer) {
+    fn fail(&mut self, error: &ApiError, out: &mut EventBuffer) {
         self.response["status"] = "failed".into();
         self.response["error"] = json!({"code": "server_error", "message": error.message});
         self.send_response("failed", out);

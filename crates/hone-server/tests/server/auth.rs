@@ -57,6 +57,7 @@ fn every_path_but_health_needs_the_key() {
     let token = config.admin_token.as_str().to_owned();
     let server = Server::new(Script::default(), config);
     let paths = "/ /metrics /hone/ps /hone/stop /v1/models /v1/messages /v1/responses /inference/v1/models \
+                 /api/chat /api/tags /api/version /api/pull /tokenize /props \
                  /inference/anthropic/proxies/claude-code/v1/messages /health/../v1/models /unknown";
     for (path, method) in paths.split(' ').flat_map(|path| [(path, "GET"), (path, "POST")]) {
         for headers in [&[][..], &[("authorization", "Bearer secre")], &[("x-api-key", "")]] {

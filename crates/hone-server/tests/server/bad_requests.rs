@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use hone_server::Api;
 use serde_json::json;
 
 use crate::support::*;
@@ -77,7 +78,7 @@ fn malformed_requests_and_unsupported_features_get_a_400_that_names_the_cause() 
 #[test]
 fn unknown_routes_and_methods_get_json() {
     let server = saying("");
-    for (path, status) in [("/api/tags", 404), (CHAT, 405), ("/inference/v1/responses", 405)] {
+    for (path, status) in [("/v2/models", 404), (CHAT, 405), ("/inference/v1/embeddings", 405)] {
         let answer = server.send("GET", path, &[], "");
         assert!(answer.status == status && answer.message().contains("no route GET"), "{answer:?}");
     }
@@ -154,11 +155,25 @@ fn no_mutation_of_a_request_panics() {
         json!(1e300),
         json!("tool"),
     ];
-    let apis = [hone_server::Api::Chat, hone_server::Api::Responses, hone_server::Api::Messages];
+    let with_tools = |route| {
+        request(route, "hi", json!({"tools": [tool(route)], "tool_choice": {"type": "auto"}}))
+    };
+    let seed = |json: &str| serde_json::from_str::<serde_json::Value>(json).unwrap();
+    let bodies = [
+        (Api::Chat, with_tools(CHAT)),
+        (Api::Responses, with_tools(RESPONSES)),
+        (Api::Messages, with_tools(MESSAGES)),
+        (Api::OllamaChat, seed(include_str!("../../../../fuzz/seeds/requests/ollama-chat.json"))),
+        (
+            Api::OllamaGenerate,
+            seed(include_str!("../../../../fuzz/seeds/requests/ollama-generate.json")),
+        ),
+    ];
+    for (api, body) in &bodies {
+        hone_server::requests_in(*api, body.to_string().as_bytes()).unwrap();
+    }
     let mut accepted = 0;
-    for (route, api) in CONVERSATIONS.into_iter().zip(apis).cycle().take(3000) {
-        let mut body =
-            request(route, "hi", json!({"tools": [tool(route)], "tool_choice": {"type": "auto"}}));
+    for (api, mut body) in bodies.into_iter().cycle().take(5000) {
         let mut place = &mut body;
         while random.usize(..5) > 0 {
             let pick = random.usize(..);
@@ -174,5 +189,5 @@ fn no_mutation_of_a_request_panics() {
         *place = random.choice(&junk).unwrap().clone();
         accepted += usize::from(hone_server::requests_in(api, body.to_string().as_bytes()).is_ok());
     }
-    assert!((100..2900).contains(&accepted));
+    assert!((100..4800).contains(&accepted));
 }

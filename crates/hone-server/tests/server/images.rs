@@ -30,7 +30,7 @@ fn answering() -> Server {
     seeing(Script::saying("</think>A cat."))
 }
 
-fn file(width: u32, height: u32, format: ImageFormat) -> Vec<u8> {
+pub fn file(width: u32, height: u32, format: ImageFormat) -> Vec<u8> {
     let mut bytes = Cursor::new(Vec::new());
     let image = RgbImage::from_fn(width, height, |x, y| [(x * y) as u8; 3].into());
     image.write_to(&mut bytes, format).unwrap();

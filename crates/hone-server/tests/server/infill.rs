@@ -9,10 +9,10 @@ use crate::scripted::{Fault, Script, Scripted};
 use crate::support::*;
 
 const INFILL: &str = "/infill";
-const TOKENS: [&str; 5] =
+pub const TOKENS: [&str; 5] =
     ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>"];
 
-fn coder(script: Script, tokens: &[&str]) -> Server {
+pub fn coder(script: Script, tokens: &[&str]) -> Server {
     let controls = [&scripted::CONTROLS, tokens].concat();
     let chat = scripted::chat(scripted::TEMPLATE, &controls, &[], &Settings::default());
     let model = Scripted::with_chat(chat, WINDOW, move |_| script.clone());

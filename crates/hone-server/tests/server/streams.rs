@@ -23,6 +23,7 @@ fn headers_and_real_events_come_while_the_model_is_silent() {
         (CHAT, r#""delta":{}"#),
         (COMPLETIONS, r#""text":"""#),
         (RESPONSES, "event: response.in_progress"),
+        (OLLAMA_CHAT, r#""content":""},"done":false"#),
         (MESSAGES, "event: ping"),
         (MESSAGES, r#"{"type":"thinking_delta","thinking":""}"#),
     ];

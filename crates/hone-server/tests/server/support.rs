@@ -15,6 +15,8 @@ pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
 pub const RESPONSES: &str = "/v1/responses";
 pub const MESSAGES: &str = "/v1/messages";
+pub const OLLAMA_CHAT: &str = "/api/chat";
+pub const GENERATE: &str = "/api/generate";
 pub const CONVERSATIONS: [&str; 3] = [CHAT, RESPONSES, MESSAGES];
 
 pub struct Server {
@@ -48,7 +50,7 @@ pub fn call(name: &str, key: &str, value: &str) -> String {
 pub fn request(route: &str, text: &str, more: Value) -> Value {
     let messages = json!([{"role": "user", "content": text}]);
     let mut body = match route {
-        COMPLETIONS => json!({"prompt": text}),
+        COMPLETIONS | GENERATE => json!({"prompt": text}),
         RESPONSES => json!({"input": text}),
         MESSAGES => {
             json!({"messages": messages, "max_tokens": 500, "thinking": {"type": "adaptive"}})

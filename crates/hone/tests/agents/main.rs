@@ -3,7 +3,9 @@
 
 mod local;
 mod long;
+mod ollama;
 mod provider;
+mod responses_state;
 mod sandbox;
 mod server;
 mod session;
@@ -16,17 +18,17 @@ use self::server::Template;
 use self::session::{Client, SUB_AGENT, call};
 
 macro_rules! test {
-    ($name:ident, $model:ident, $run:path, $subject:expr) => {
+    ($name:ident, $model:ident, $run:path $(, $subject:expr)?) => {
         #[test]
         #[ignore = "needs the real agent: run tools/clients/agents.sh"]
         fn $name() {
-            sandbox::isolated(sandbox::$model, |sandbox| $run(&$subject, &sandbox));
+            sandbox::isolated(sandbox::$model, |sandbox| $run($(&$subject,)? &sandbox));
         }
     };
 }
 
 macro_rules! agent {
-    ($module:ident, $client:expr $(, $more:item)?) => {
+    ($module:ident, $client:expr $(, $more:item)*) => {
         mod $module {
             use super::*;
             test!(agent_finishes_a_tool_loop, random_model, session::connected, $client);
@@ -34,7 +36,7 @@ macro_rules! agent {
             test!(agent_shows_a_screenshot, seeing_model, session::shows_a_screenshot, $client);
             test!(agent_stays_local_once_connected, random_model, local::connected, $client);
             test!(agent_stays_local_when_launched, random_model, local::launched, $client);
-            $($more)?
+            $($more)*
         }
     };
 }
@@ -169,13 +171,28 @@ const LONG_OPENCODE: Long = Long {
 };
 
 agent!(with_claude_code, CLAUDE_CODE, test!(long_session, random_model, long::converse, LONG_CLAUDE_CODE););
-agent!(with_codex, CODEX, test!(long_session, random_model, long::converse, LONG_CODEX););
+agent!(with_codex, CODEX, test!(long_session, random_model, long::converse, LONG_CODEX);,
+    test!(agent_uses_a_websocket, random_model, responses_state::codex_over_a_websocket, CODEX););
 agent!(with_opencode, OPENCODE, test!(long_session, random_model, long::converse, LONG_OPENCODE););
 agent!(with_pi, PI, test!(real_weights_answer, real_model, session::answered, PI););
 agent!(with_oh_my_pi, OH_MY_PI);
 agent!(with_cline, CLINE);
 agent!(with_hermes, HERMES);
 agent!(with_openclaw, OPENCLAW);
+
+mod with_agents_sdk {
+    use super::*;
+
+    test!(agent_sends_only_what_is_new, random_model, responses_state::agents_sdk);
+}
+
+mod with_ollama {
+    use super::*;
+
+    test!(agent_is_the_javascript_client, seeing_and_embedding_models, ollama::javascript_client);
+    test!(agent_is_the_command_line, seeing_and_embedding_models, ollama::command_line);
+    test!(agent_is_llm, seeing_and_embedding_models, ollama::llm);
+}
 
 mod with_trained_weights {
     use super::*;

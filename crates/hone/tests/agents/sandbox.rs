@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/clients/bin");
+pub const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/clients/bin");
 const PATIENCE: Duration = Duration::from_secs(400);
 /// Holds the model's path inside the namespaces.
 const INSIDE: &str = "HONE_AGENT_TEST_MODEL";
@@ -59,6 +59,16 @@ pub fn random_model() -> PathBuf {
 
 pub fn seeing_model() -> PathBuf {
     hone_testkit::preset_with("tiny-qwen35", "q4_k_m", &["--context", "500000", "--sees"])
+}
+
+pub fn embedding_model() -> PathBuf {
+    hone_testkit::text_encoders::folder("tiny-bert")
+}
+
+/// Makes both, and gives the first.
+pub fn seeing_and_embedding_models() -> PathBuf {
+    embedding_model();
+    seeing_model()
 }
 
 pub fn real_model() -> PathBuf {

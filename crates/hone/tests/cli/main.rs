@@ -19,6 +19,7 @@ mod images;
 mod infill;
 mod lifecycle;
 mod n_choices;
+mod ollama_api;
 mod owner_token;
 mod prompts;
 mod python_clients;
@@ -34,3 +35,5 @@ mod settings;
 mod splits;
 mod stored_models;
 mod upgrading;
+#[cfg(unix)]
+mod websocket;

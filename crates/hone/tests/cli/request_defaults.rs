@@ -20,7 +20,9 @@ fn they_apply_to_a_request_that_has_none_of_its_own() {
     let [none, long, short] = [None, Some(pirate), Some("No.")].map(|it| usage(it, 5.into())[0]);
     assert!(none != long && long != short);
 
-    home.configure(&format!("max_tokens = '2k'\n[models.{DENSE}]\nsystem = '{pirate}'\nmax_tokens = 3"));
+    home.configure(&format!(
+        "max_tokens = '2k'\n[models.{DENSE}]\nsystem = '{pirate}'\nmax_tokens = 3"
+    ));
     assert_eq!(usage(None, Value::Null), [long, 3]);
     assert_eq!(usage(Some("No."), 5.into()), [short, 5]);
 

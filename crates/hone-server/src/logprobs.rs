@@ -1,9 +1,9 @@
-//! Log-probabilities, as Chat Completions and Responses give them.
+//! Log-probabilities, as Chat Completions, Responses and Ollama give them.
 
 use hone_chat::Logprob;
 use serde_json::{Value, json};
 
-pub(super) fn logprob_json(Logprob { token, logprob, top }: &Logprob) -> Value {
+pub(crate) fn logprob_json(Logprob { token, logprob, top }: &Logprob) -> Value {
     let entry = |bytes: &[u8], logprob| json!({"token": token_text(bytes), "logprob": logprob, "bytes": bytes});
     let mut json = entry(token, *logprob);
     json["top_logprobs"] =
@@ -13,7 +13,7 @@ pub(super) fn logprob_json(Logprob { token, logprob, top }: &Logprob) -> Value {
 
 /// Picks out the tokens of an answer's text from those of its reasoning, calls and markers.
 #[derive(Default)]
-pub(super) struct TextLogprobs {
+pub(crate) struct TextLogprobs {
     /// The tokens that have given no text yet.
     waiting: Vec<Logprob>,
     is_in_text: bool,
@@ -45,7 +45,7 @@ impl TextLogprobs {
 }
 
 /// As OpenAI spells a token that is no whole text.
-pub(super) fn token_text(bytes: &[u8]) -> String {
+pub(crate) fn token_text(bytes: &[u8]) -> String {
     let escaped = || bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
     str::from_utf8(bytes).map_or_else(|_| format!("bytes:{}", escaped()), str::to_owned)
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::error::{ApiError, Protocol, Result};
 use crate::json::Field;
 use crate::reply::ParsedRequest;
-use crate::reply_writer::{ReplyWriter, SseBuffer};
+use crate::reply_writer::{EventBuffer, ReplyWriter};
 use crate::sampling_options::options;
 use crate::timings::timings;
 
@@ -89,9 +89,9 @@ impl InfillWriter {
 }
 
 impl ReplyWriter for InfillWriter {
-    fn open(&mut self, _: usize, _: usize, _: &mut SseBuffer) {}
+    fn open(&mut self, _: usize, _: usize, _: &mut EventBuffer) {}
 
-    fn event(&mut self, index: usize, event: Event, out: &mut SseBuffer) {
+    fn event(&mut self, index: usize, event: Event, out: &mut EventBuffer) {
         match event {
             Event::Text(text) => {
                 self.completions[index].0 += &text;
@@ -105,13 +105,13 @@ impl ReplyWriter for InfillWriter {
         }
     }
 
-    fn keep_alive(&mut self, out: &mut SseBuffer) {
+    fn keep_alive(&mut self, out: &mut EventBuffer) {
         self.event(0, Event::Text(String::new()), out);
     }
 
-    fn close(&mut self, _: &mut SseBuffer) {}
+    fn close(&mut self, _: &mut EventBuffer) {}
 
-    fn fail(&mut self, error: &ApiError, out: &mut SseBuffer) {
+    fn fail(&mut self, error: &ApiError, out: &mut EventBuffer) {
         out.data(error.body(Protocol::OpenAi));
     }
 
