@@ -20,6 +20,7 @@ use crate::recurrent::{self, RecurrentState};
 use crate::rowwise::{self, normalise};
 use crate::setting::{SearchSpace, Setting};
 use crate::sliding_window::Windows;
+use crate::span_convolution;
 use crate::thread_pool::ThreadPool;
 use crate::weights::Weights;
 
@@ -224,13 +225,22 @@ impl Executor {
                 recurrent::run(cx, layer, step, &inputs, states, snapshots, &mut result);
                 buffers[at(output)] = result;
             }
+            Op::AddConvolution { residual, input, filter } => {
+                let mut sum = take(&mut buffers[at(residual)]);
+                let inputs = [input, &filter.changes].map(|it| &buffers[at(it)]);
+                span_convolution::add(cx, *filter, inputs, step.spans[0].tokens.len(), &mut sum);
+                buffers[at(residual)] = sum;
+            }
             Op::KeepOutputRows { values } => {
                 let kept: Vec<_> = step.outputs().map(|(.., row)| row).collect();
                 values.iter().for_each(|value| buffers[at(value)].keep(&kept));
                 self.rows = kept.len();
             }
             Op::Logits { input, head } => {
-                normalise(cx, &[(&buffers[at(input)], head.norm)], normed);
+                match head.norm {
+                    Some(norm) => normalise(cx, &[(&buffers[at(input)], norm)], normed),
+                    None => rowwise::copy(cx, &buffers[at(input)], normed),
+                }
                 matmul.project(cx, normed, &mut [(head.weight, &mut self.logits)]);
                 head.cap.inspect(|&cap| rowwise::cap(cx, cap, &mut self.logits));
             }
@@ -290,7 +300,7 @@ impl Executor {
                 result.hidden = self.normed.row(index).to_vec();
             }
             if let Some(sampling) = &output.sampling {
-                result.token = sampling.sample(logits, span.position + output.row, fed(span));
+                result.token = sampling.sample(logits, span.noise_position(output.row), fed(span));
             }
         });
         for ((span, output, _), result) in wanted.iter().zip(&rows) {

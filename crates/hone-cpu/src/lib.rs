@@ -18,6 +18,7 @@ mod rowwise;
 mod setting;
 mod simd;
 mod sliding_window;
+mod span_convolution;
 mod thread_pool;
 mod tuning;
 mod weights;

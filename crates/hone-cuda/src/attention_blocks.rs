@@ -1,5 +1,7 @@
 //! The sizes of attention's blocks.
 
+use std::cmp::Reverse;
+
 use hone_gpu::{ParameterSpec, parameter};
 use hone_graph::{Attention, CacheFormat, Op, PAGE_TOKENS};
 
@@ -61,9 +63,11 @@ impl Model {
         layers.filter(move |layer| layer.window.is_some() == slides)
     }
 
-    /// The layer that limits the blocks of all that slide, or of all others.
+    /// The layer that limits the blocks of all that slide, or of all others. Among equals it is the
+    /// model's own, and not its drafter's.
     pub fn widest_attention(&self, slides: bool) -> Option<&Attention> {
-        self.attention_layers(slides).max_by_key(|layer| layer.head_size + layer.value_size)
+        self.attention_layers(slides)
+            .min_by_key(|layer| Reverse(layer.head_size + layer.value_size))
     }
 
     fn has_hopper_blocks(&self, layer: &Attention, list: usize) -> bool {

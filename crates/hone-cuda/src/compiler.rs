@@ -23,7 +23,8 @@ const SOURCES: &[(&str, &str)] = &sources! {
     "hopper.cuh" "hopper_attention.cu"
     "hopper_gemm.cu" "integer_gemm.cu" "integer_gemm.cuh" "kv_cache.cuh" "mamba.cu" "matmul.cuh"
     "norms.cu" "norms.cuh" "ptx.cuh" "repack.cu" "routing.cu" "sampling.cu" "scales.cuh"
-    "sliding_window.cu" "small_gemm.cu" "step.cuh" "tensor_types.cuh" "weight_tiles.cuh"
+    "sliding_window.cu" "small_gemm.cu" "span_convolution.cu" "step.cuh" "tensor_types.cuh"
+    "weight_tiles.cuh"
 };
 
 const MOST_SPARING: u32 = 2;

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use hone_gpu::{Address, Fields, Result};
 use hone_graph::{
-    CacheFormat, CacheShape, Entry, Graph, PAGE_TOKENS, PageId, PageMemory, SlidingWindows, Slot,
-    Step,
+    CacheFormat, CacheShape, Graph, PAGE_TOKENS, PageId, PageMemory, SlidingWindows, Slot, Step,
 };
 
 use crate::launch::{Launch, Variant};
@@ -49,7 +48,7 @@ impl Windows {
 
     /// The step with these pages in place of the engine's, if it has sliding layers.
     pub fn begin(&mut self, step: &Step) -> Result<Option<Step>> {
-        if !self.are_used_by(step) {
+        if self.held.tokens == 0 {
             return Ok(None);
         }
         self.held.begin(step)?;
@@ -64,14 +63,12 @@ impl Windows {
 
     /// Lets go of what a queued step slides past. Whoever takes it next is queued later.
     pub fn finish(&mut self, step: &Step) {
-        if self.are_used_by(step) {
-            self.held.finish(step);
-        }
+        self.held.finish(step);
     }
 
     /// Frees what a refused step has taken, and every other page that can be done without.
     pub fn abandon(&mut self, step: &Step) {
-        if self.are_used_by(step) {
+        if self.held.tokens > 0 {
             self.held.abandon(step);
             self.free_spare(0);
         }
@@ -96,10 +93,6 @@ impl Windows {
     /// A launch of the kernel that those need.
     pub fn copier(heads: usize) -> Launch {
         Variant::of("sliding_window.cu").launch("copy_window", [heads, 1, 1], 256)
-    }
-
-    fn are_used_by(&self, step: &Step) -> bool {
-        self.held.tokens > 0 && step.entry == Entry::DECODE
     }
 
     fn free_spare(&mut self, kept: usize) {

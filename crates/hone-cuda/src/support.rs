@@ -11,18 +11,12 @@ const MAX_USED_EXPERTS: usize = 128;
 
 /// The first thing in `graph` that has no kernel.
 pub fn missing_kernel(graph: &Graph) -> Option<String> {
-    let lacking = |(index, op): (usize, &Op)| match op {
+    let lacking = |op: &Op| match op {
         Op::AddExperts { experts, .. } if experts.routes.count > MAX_EXPERTS => {
             Some(format!("over {MAX_EXPERTS} experts"))
         }
         Op::AddExperts { experts, .. } if experts.routes.used > MAX_USED_EXPERTS => {
             Some(format!("over {MAX_USED_EXPERTS} experts a token"))
-        }
-        // A wrong draft would slide the window past tokens that the sequence still sees.
-        Op::Attend { attention, .. }
-            if attention.window.is_some() && index >= graph.ops().len() =>
-        {
-            Some("a sliding layer outside decoding".into())
         }
         Op::Attend { attention: it, .. }
             if it.head_size != it.value_size && it.head_size.max(it.value_size) > WIDEST_RESULT =>
@@ -31,5 +25,5 @@ pub fn missing_kernel(graph: &Graph) -> Option<String> {
         }
         _ => None,
     };
-    graph.all_ops().iter().enumerate().find_map(lacking)
+    graph.all_ops().iter().find_map(lacking)
 }

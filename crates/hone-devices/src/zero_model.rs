@@ -51,7 +51,7 @@ impl ZeroModel {
             g.add_projection(x, mixed, output);
             g.add_ffn(x, x, norm, Ffn { gate: Some(gate), up, down, activation: Activation::Silu });
         }
-        g.logits(x, LmHead { norm, weight: table, cap: None });
+        g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
         g.finish().expect("a well-formed graph")
     }
 }

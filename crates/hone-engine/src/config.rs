@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hone_graph::{CacheFormat, Entry, Graph, MAX_OUTPUTS, Mask, Op, PAGE_TOKENS};
+use hone_graph::{CacheFormat, Drafting, Graph, MAX_OUTPUTS, Mask, Op, PAGE_TOKENS};
 
 use crate::MAX_BOUNDARIES;
 
@@ -31,8 +31,8 @@ pub struct Config {
     /// The most requests that wait beside them.
     pub max_waiting: usize,
     pub speculation: bool,
-    /// Whether the graph has a draft entry.
-    pub has_mtp: bool,
+    /// How the graph's own entries draft, if they do.
+    pub drafting: Option<Drafting>,
     /// Whether the rows of an image see each other, and so must lie in one step.
     pub has_bidirectional_media: bool,
     pub disk: Option<DiskConfig>,
@@ -78,7 +78,7 @@ impl Config {
             max_running: 32,
             max_waiting: 96,
             speculation: true,
-            has_mtp: graph.input_width(Entry::DRAFT).is_some(),
+            drafting: graph.drafting().cloned(),
             has_bidirectional_media: (graph.ops().iter().filter_map(Op::attention))
                 .any(|it| it.mask == Mask::BidirectionalInRanges),
             disk: None,

@@ -18,6 +18,7 @@ mod step_budget;
 mod tests;
 
 pub use config::{Config, DiskConfig, ModelFiles};
+pub use drafters::{Proposal, Proposed, propose};
 pub use engine::{Engine, Generation, RequestHandle};
 pub use event::{CacheHit, Event, Failure, Finish, Logprobs, Summary};
 pub use media::{Embeddings, Media};

@@ -107,29 +107,36 @@ impl StepBudget {
         best.0
     }
 
-    /// How many rounds of drafting for all streams do so, when each is right at its rate.
-    pub fn rounds(&self, rates: &[f64], streams: usize) -> usize {
+    /// How many drafts for each stream do so, when each is right at its rate and a round of
+    /// drafting on the device makes `per_round` of them.
+    pub fn paying_drafts(&self, rates: &[f64], streams: usize, per_round: usize) -> usize {
         if !self.plain.contains_key(&streams) {
             return 0;
         }
-        let round = self.round_costs.get(&streams).unwrap_or(&DRAFT_COST);
+        let round = self.round_cost(streams);
         let (mut tokens, mut chance, mut best) = (1.0, 1.0, (0, DRAFT_MARGIN));
-        for (rounds, rate) in (1..).zip(rates) {
+        for (drafts, rate) in (1_usize..).zip(rates) {
             chance *= rate;
             tokens += chance;
-            let speed =
-                tokens / (self.step_cost(streams, rounds * streams) + round * rounds as f64);
+            let drafting = round * drafts.div_ceil(per_round) as f64;
+            let speed = tokens / (self.step_cost(streams, drafts * streams) + drafting);
             if speed > best.1 {
-                best = (rounds, speed);
+                best = (drafts, speed);
             }
         }
         best.0
     }
 
-    pub fn observe_round(&mut self, streams: usize, elapsed: Duration) {
+    /// In plain steps.
+    pub fn round_cost(&self, streams: usize) -> f64 {
+        *self.round_costs.get(&streams).unwrap_or(&DRAFT_COST)
+    }
+
+    /// A round that takes a step for each of its `drafts` can never pay, so no more is counted.
+    pub fn observe_round(&mut self, streams: usize, elapsed: Duration, drafts: usize) {
         let Some(plain) = self.plain.get(&streams) else { return };
         let cost = self.round_costs.entry(streams).or_insert(DRAFT_COST);
-        *cost += ((elapsed.as_secs_f64() / plain).min(1.0) - *cost) / 3.0;
+        *cost += ((elapsed.as_secs_f64() / plain).min(drafts as f64) - *cost) / 3.0;
     }
 
     pub fn observe(&mut self, work: StepLoad, elapsed: Duration) {

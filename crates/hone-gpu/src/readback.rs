@@ -23,7 +23,7 @@ pub fn rows<'a>(model: &'a Model, step: &'a Step) -> impl Iterator<Item = Transf
     let (Model { graph, activations, .. }, mut end) = (model, MAX_OUTPUTS);
     let rows = step.outputs().enumerate().flat_map(|(index, (_, output, _))| {
         let logits = (activations.logits, graph.vocabulary(), output.logits);
-        let hidden = (activations.hidden_states, graph.hidden_width(), output.hidden);
+        let hidden = (activations.hidden_states, graph.hidden_width(step.entry), output.hidden);
         [logits, hidden]
             .into_iter()
             .filter(|it| it.2)

@@ -80,7 +80,7 @@ impl Tables {
                         if last == Some(index) { last_token(number, span) } else { null },
                         mask.map_or(null, |mask| self.append(mask.iter().copied())),
                         self.append(counts.iter().flat_map(|&(token, count)| [token, count])),
-                        sampling.noise_key(span.position + output.row) as usize,
+                        sampling.noise_key(span.noise_position(output.row)) as usize,
                     ])
                     .ints([rows.start + output.row, output.sampling.is_some().into()])
                     .ints([mask.map_or(0, <[u32]>::len), counts.len()])

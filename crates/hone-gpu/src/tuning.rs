@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hone_graph::{
-    Cost, Device, DeviceError, Entry, PAGE_TOKENS, Part, Step, Workload, random_step,
+    Cost, Device, DeviceError, Drafting, Entry, PAGE_TOKENS, Part, Step, Workload, random_step,
 };
 use hone_tune::{Kernel, Limits, Phase, Tunable, agree};
 
@@ -80,8 +80,12 @@ impl<B: Benchmark> Runtime<B> {
             ],
         };
         let all = model.graph.entries().flat_map(|entry| usual.iter().map(move |&it| (it, entry)));
-        // Drafts come a token at a time.
-        let all = all.filter(|&(it, entry)| entry != Entry::DRAFT || it.rows_each == 1);
+        // Drafts come a token at a time, or in blocks about as large as the batch.
+        let all = all.filter(|&(it, entry)| match (entry, model.graph.drafting()) {
+            (Entry::DRAFT, Some(Drafting::Block(_))) => it.sequences > 1,
+            (Entry::DRAFT | Entry::MARKOV, _) => it.rows_each == 1,
+            _ => true,
+        });
         self.trial.only.map_or(all.collect(), |only| vec![(only, Entry::DECODE)])
     }
 

@@ -95,6 +95,7 @@ impl Graph {
             Op::AddPositions { .. } => "positions".into(),
             Op::LayerNorm { .. } => "layer norm".into(),
             Op::Clamp { .. } => "clamp".into(),
+            Op::AddConvolution { .. } => "span convolution".into(),
             Op::Slice { .. } => "slice".into(),
             Op::Output { .. } => "output".into(),
             Op::Project { .. } => matrices("project", all_rows(), &dense),

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use hone_weights::{Tensor, TensorType};
 
 use crate::{
-    CacheFormat, CacheShape, Entry, MAX_ENCODER_ROWS, MAX_ENCODER_SPANS, Op, PAGE_TOKENS, Pooling,
-    Recurrent, Step, Value, Weight,
+    CacheFormat, CacheShape, Drafting, Entry, MAX_ENCODER_ROWS, MAX_ENCODER_SPANS, Op, PAGE_TOKENS,
+    Pooling, Recurrent, Step, Value, Weight,
 };
 
 /// A model as every device runs it. Made by [`crate::Builder`], which has checked its shapes.
@@ -23,22 +23,29 @@ pub struct Graph {
     inputs: Vec<Value>,
     weights: Vec<Tensor>,
     encoder_rows: Option<usize>,
+    pub(crate) drafting: Option<Drafting>,
     whole: Arc<Whole>,
 }
 
 /// What all parts of a divided graph share.
 #[derive(Debug)]
 struct Whole {
-    /// Each with the width of its [`Op::Input`].
-    entries: Vec<(Entry, Option<usize>)>,
+    entries: Vec<EntryShape>,
     biases: HashMap<Weight, Vec<f32>>,
     buffer_of_value: Vec<usize>,
     buffer_widths: Vec<usize>,
     /// For each value, how often ops name it.
     uses: Vec<usize>,
     vocabulary: usize,
-    hidden_width: usize,
     embedding_width: usize,
+}
+
+#[derive(Debug)]
+struct EntryShape {
+    name: Entry,
+    /// That of its [`Op::Input`].
+    input_width: Option<usize>,
+    hidden_width: usize,
 }
 
 impl Graph {
@@ -81,30 +88,30 @@ impl Graph {
         let (names, starts): (Vec<_>, Vec<_>) =
             [(Entry::DECODE, 0)].iter().chain(later_entries).copied().unzip();
         let ends = [&starts[1..], &[ops.len()]].concat();
-        let input_widths = starts.iter().zip(&ends).map(|(&start, &end)| {
+        let shape = |(name, (&start, &end)): (Entry, (&usize, &usize))| {
             let input = ops[start..end].iter().find(|op| matches!(op, Op::Input { .. }));
-            input.map(|op| op.outputs()[0].width)
-        });
-        let (vocabulary, input) = match ops[..] {
-            [.., Op::Logits { input, head }] => (weights[head.weight.0].rows(), input),
-            [Op::Embed { table, .. }, .., Op::Output { input, .. }] => {
-                (weights[table.0].rows(), input)
-            }
-            [.., Op::Output { input, .. }] => (1, input),
-            _ => unreachable!("the builder ends every entry"),
+            let hidden_width = match ops[end - 1] {
+                Op::Logits { input, head } if head.norm.is_some() => input.width,
+                _ => 0,
+            };
+            EntryShape { name, input_width: input.map(|op| op.outputs()[0].width), hidden_width }
+        };
+        let vocabulary = match ops[..] {
+            [.., Op::Logits { head, .. }] => weights[head.weight.0].rows(),
+            [Op::Embed { table, .. }, ..] => weights[table.0].rows(),
+            _ => 1,
         };
         let whole = Whole {
-            entries: names.into_iter().zip(input_widths).collect(),
+            entries: names.into_iter().zip(starts.iter().zip(&ends)).map(shape).collect(),
             biases,
             buffer_of_value: assigned.into_iter().flatten().collect(),
             buffer_widths: buffers.iter().map(|value| value.width).collect(),
             uses,
             vocabulary,
-            hidden_width: input.width,
             embedding_width: ops[0].values()[0].width,
         };
-        let (pauses, inputs) = Default::default();
-        Self { ops, ends, pauses, inputs, weights, encoder_rows, whole: whole.into() }
+        let (pauses, inputs, drafting) = Default::default();
+        Self { ops, ends, pauses, inputs, weights, encoder_rows, drafting, whole: whole.into() }
     }
 
     /// The same encoder, for steps of up to so many rows.
@@ -168,7 +175,8 @@ impl Graph {
         let weight = |(at, tensor)| if used.contains(&Weight(at)) { tensor } else { &absent };
         let weights = self.weights.iter().enumerate().map(weight).cloned().collect();
         pauses.sort_unstable();
-        Self { ops, ends, pauses, inputs, weights, encoder_rows: None, whole: self.whole.clone() }
+        let (drafting, whole) = (self.drafting.clone(), self.whole.clone());
+        Self { ops, ends, pauses, inputs, weights, encoder_rows: None, drafting, whole }
     }
 
     /// If the graph has this weight.
@@ -189,7 +197,11 @@ impl Graph {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
-        self.whole.entries.iter().map(|&(entry, _)| entry)
+        self.whole.entries.iter().map(|it| it.name)
+    }
+
+    pub fn drafting(&self) -> Option<&Drafting> {
+        self.drafting.as_ref()
     }
 
     /// Which of [`Self::all_ops`] are an entry's.
@@ -247,7 +259,7 @@ impl Graph {
 
     /// The width of the entry's [`Op::Input`], if it has one.
     pub fn input_width(&self, entry: Entry) -> Option<usize> {
-        self.whole.entries.iter().find(|it| it.0 == entry)?.1
+        self.whole.entries.iter().find(|it| it.name == entry)?.input_width
     }
 
     /// The width of what an [`crate::EMBEDDED_TOKEN`] stands for.
@@ -260,8 +272,9 @@ impl Graph {
         self.whole.biases.get(&matrix).map(Vec::as_slice)
     }
 
-    pub fn hidden_width(&self) -> usize {
-        self.whole.hidden_width
+    /// That of the entry's [hidden states](crate::Output::hidden). Zero if it gives none.
+    pub fn hidden_width(&self, entry: Entry) -> usize {
+        self.whole.entries.iter().find(|it| it.name == entry).map_or(0, |it| it.hidden_width)
     }
 
     /// In a part, those of the other parts are empty.

@@ -7,8 +7,10 @@ pub struct Entry(pub &'static str);
 impl Entry {
     /// Every graph's first, also an encoder's. Only its steps change a slot's recurrent state and pending drafts.
     pub const DECODE: Self = Self("decode");
-    /// Guesses the token after the next, from a token and the hidden state before it.
+    /// Guesses further tokens, as the graph's [`crate::Drafting`] says.
     pub const DRAFT: Self = Self("draft");
+    /// Gives the bias that a drafted token puts on the logits for the next.
+    pub const MARKOV: Self = Self("markov");
     /// Takes an image encoder's merged rows to the width of the text model.
     pub const PROJECT: Self = Self("project");
 }

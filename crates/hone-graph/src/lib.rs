@@ -5,6 +5,7 @@ mod builder;
 pub mod cache;
 mod cost;
 mod device;
+mod drafting;
 mod graph;
 mod handle;
 mod op;
@@ -23,11 +24,13 @@ pub use builder::{Builder, GraphError};
 pub use cache::{CacheFormat, CacheShape, PAGE_TOKENS};
 pub use cost::{Cost, Workload};
 pub use device::{DESKTOP_RESERVE_BYTES, Device, DeviceError, LEAST_FREE_BYTES};
+pub use drafting::{Block, BlockBias, Drafting, Selector};
 pub use graph::Graph;
 pub use handle::{Entry, Value, Weight};
 pub use op::{
     Activation, Attention, DeltaNet, Experts, Ffn, LayerNorm, LmHead, Mamba, Mask, Norm, Op,
-    Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring, ShortConv, TAPS,
+    Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring, ShortConv, SpanFilter,
+    TAPS,
 };
 pub use part::Part;
 pub use sampling::{Penalties, Sampling};

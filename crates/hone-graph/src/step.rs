@@ -62,6 +62,9 @@ pub struct Span {
     /// Positions of this span that see each other under [`crate::Mask::BidirectionalInRanges`], in
     /// increasing order.
     pub bidirectional: Vec<Range<usize>>,
+    /// The position whose noise the first row samples with, if not its own. A draft takes that of
+    /// the row that will check it.
+    pub noise_position: Option<usize>,
 }
 
 /// What is wanted from one row of a span.
@@ -186,6 +189,10 @@ impl Span {
 
     pub fn rope_position(&self, row: usize) -> [u32; 3] {
         self.rope_positions.get(row).copied().unwrap_or([(self.position + row) as u32; 3])
+    }
+
+    pub fn noise_position(&self, row: usize) -> usize {
+        self.noise_position.unwrap_or(self.position) + row
     }
 
     /// The bidirectional range that holds this position, or else the position alone.

@@ -18,6 +18,14 @@ impl Step {
             rule(len == Some(span.embeddings.len()), "a span's embeddings do not fit its rows")?;
         }
         self.check_spans(graph.vocabulary(), max_rows)?;
+        let wants_hidden = self.outputs().any(|(_, output, _)| output.hidden);
+        rule(!wants_hidden || graph.hidden_width(self.entry) > 0, "the entry has no hidden state")?;
+        if self.entry != Entry::DECODE {
+            let ops = &graph.all_ops()[graph.entry(self.entry)];
+            let convolves = ops.iter().any(|op| matches!(op, Op::AddConvolution { .. }));
+            let is_even = self.spans.iter().all(|it| it.tokens.len() == self.spans[0].tokens.len());
+            rule(is_even || !convolves, "the spans of a convolution differ in length")?;
+        }
         if graph.is_encoder() { self.check_encoder_spans(graph) } else { Ok(()) }
     }
 

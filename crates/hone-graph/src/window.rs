@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use crate::{DeviceError, Entry, Graph, MAX_DRAFTS, PAGE_TOKENS, PageId, Slot, Span, Step};
+use crate::{DeviceError, Entry, Graph, PAGE_TOKENS, PageId, Slot, Span, Step};
 
 /// Where a device keeps those pages.
 pub trait PageMemory {
@@ -30,23 +30,26 @@ impl<Memory: PageMemory> SlidingWindows<Memory> {
         Self { memory, tokens: graph.window_tokens(), held, free, page_count: 0 }
     }
 
-    /// Commits the pages that a step reads and writes.
+    /// Commits the pages that a step reads and writes. Only decoding slides a window: other entries
+    /// read what that has left, and may write beyond it.
     pub fn begin(&mut self, step: &Step) -> Result<(), DeviceError> {
-        // The next ordinary step may start before the draft entry's rows.
-        let margin = MAX_DRAFTS * usize::from(step.entry == Entry::DRAFT);
         step.spans.iter().try_for_each(|span| {
-            self.commit(span.slot, span.position.saturating_sub(margin)..span.end())
+            if step.entry == Entry::DECODE {
+                return self.commit(span.slot, span.position..span.end());
+            }
+            self.take(span.slot, span.position / PAGE_TOKENS..span.end().div_ceil(PAGE_TOKENS));
+            self.commit_held(span.slot)
         })
     }
 
     /// Lets go of what a step has slid past.
     pub fn finish(&mut self, step: &Step) {
-        step.spans.iter().for_each(|it| self.hold(it.slot, it.committed_end()..it.end()));
+        decoding(step).for_each(|it| self.hold(it.slot, it.committed_end()..it.end()));
     }
 
     /// Lets go of what a step has taken that will not run.
     pub fn abandon(&mut self, step: &Step) {
-        step.spans.iter().for_each(|it| self.hold(it.slot, it.position..it.position));
+        decoding(step).for_each(|it| self.hold(it.slot, it.position..it.position));
     }
 
     pub fn release(&mut self, slot: Slot) {
@@ -56,8 +59,7 @@ impl<Memory: PageMemory> SlidingWindows<Memory> {
     /// Commits the pages that these rows read and write, and lets go of the slot's others.
     pub fn commit(&mut self, slot: Slot, rows: Range<usize>) -> Result<(), DeviceError> {
         self.hold(slot, rows);
-        let pages = self.held.get(&slot).into_iter().flat_map(BTreeMap::values);
-        self.memory.commit_pages(&Vec::from_iter(pages.copied()))
+        self.commit_held(slot)
     }
 
     /// The slot's pages, indexed as a span's are. Places before the window repeat its first page.
@@ -80,6 +82,11 @@ impl<Memory: PageMemory> SlidingWindows<Memory> {
         rows.start.saturating_sub(self.tokens) / PAGE_TOKENS..rows.end.div_ceil(PAGE_TOKENS)
     }
 
+    fn commit_held(&mut self, slot: Slot) -> Result<(), DeviceError> {
+        let pages = self.held.get(&slot).into_iter().flat_map(BTreeMap::values);
+        self.memory.commit_pages(&Vec::from_iter(pages.copied()))
+    }
+
     fn hold(&mut self, slot: Slot, rows: Range<usize>) {
         if self.tokens == 0 {
             return;
@@ -88,13 +95,21 @@ impl<Memory: PageMemory> SlidingWindows<Memory> {
         let left = held.extract_if(.., |place, _| !places.contains(place));
         let mut released: Vec<PageId> = left.map(|(_, page)| page).collect();
         self.free.extend(&released);
-        for place in places {
-            held.entry(place).or_insert_with(|| {
+        self.take(slot, places);
+        released.retain(|page| self.free.contains(page));
+        self.memory.release_pages(&released);
+    }
+
+    fn take(&mut self, slot: Slot, places: Range<usize>) {
+        for place in places.filter(|_| self.tokens > 0) {
+            self.held.entry(slot).or_default().entry(place).or_insert_with(|| {
                 self.page_count += PageId::from(self.free.is_empty());
                 self.free.pop_first().unwrap_or(self.page_count - 1)
             });
         }
-        released.retain(|page| self.free.contains(page));
-        self.memory.release_pages(&released);
     }
+}
+
+fn decoding(step: &Step) -> impl Iterator<Item = &Span> {
+    step.spans.iter().filter(|_| step.entry == Entry::DECODE)
 }

@@ -25,7 +25,7 @@ fn graph(width: usize, edit: impl Fn(&mut Attention)) -> Result<Graph, GraphErro
         let mixed = g.attend(qkv, attention.clone());
         g.add_projection(x, mixed, outward);
     }
-    g.logits(x, LmHead { norm, weight: table, cap: None });
+    g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
     g.finish()
 }
 
@@ -62,7 +62,7 @@ fn a_bias_must_fit_its_matrix_and_costs_an_addition() {
         let x = g.embed(table, 1.0);
         g.logits(
             x,
-            LmHead { norm: Norm { weight: norm, epsilon: 1e-6 }, weight: table, cap: None },
+            LmHead { norm: Some(Norm { weight: norm, epsilon: 1e-6 }), weight: table, cap: None },
         );
         g.finish()
     };

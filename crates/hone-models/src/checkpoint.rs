@@ -11,7 +11,8 @@ use crate::families::{ENCODER_FAMILIES, FAMILIES};
 use crate::family::Family;
 use crate::keys::{Keys, MAX_CONTEXT};
 use crate::{
-    ModelError, Purpose, Reason, TextEncoder, extended_window, transformers, unknown_keys,
+    DrafterFile, ModelError, Purpose, Reason, TextEncoder, extended_window, transformers,
+    unknown_keys,
 };
 
 /// A GGUF file, or a safetensors folder presented under GGUF's names.
@@ -79,11 +80,20 @@ impl Checkpoint {
         self.describe(true)
     }
 
+    /// The same, with a drafter from another file in place of that. Errors name the drafter's file.
+    pub fn graph_with_drafter(&self, drafter: &DrafterFile) -> Result<Graph, ModelError> {
+        let joined = self.builder(false).and_then(|it| drafter.join(it));
+        joined.and_then(self.family.describe).map_err(|reason| reason.at(drafter.path()))
+    }
+
     fn describe(&self, wants_mtp: bool) -> Result<Graph, ModelError> {
+        let described = self.builder(wants_mtp).and_then(self.family.describe);
+        described.map_err(|reason| reason.at(&self.path))
+    }
+
+    fn builder(&self, wants_mtp: bool) -> Result<ModelBuilder<'_>, Reason> {
         let keys = Keys::new(&self.metadata, self.family.name);
         ModelBuilder::new(&self.tensors, keys, self.is_folder, wants_mtp)
-            .and_then(self.family.describe)
-            .map_err(|reason| reason.at(&self.path))
     }
 
     /// GGUF's name for the family.
@@ -137,6 +147,9 @@ impl ModelError {
             }
             Reason::NotForChat(purpose) => {
                 format!("name a chat model; `hone serve` offers this one at {}", purpose.route())
+            }
+            Reason::DrafterArchitecture(_) | Reason::OtherTarget(_) => {
+                "use a DFlash, DFlash2, DSpark or Gemma assistant file made for this model".into()
             }
             Reason::NoPooler => "use the model's safetensors folder".into(),
             Reason::Unsupported(_) | Reason::UnknownKey(_) => {

@@ -25,6 +25,10 @@ pub enum Reason {
     NotForChat(Purpose),
     #[error("the cross-encoder lacks its pooler (cls.weight), without which its scores are wrong")]
     NoPooler,
+    #[error("the architecture {0:?} is not that of a drafter which hone supports")]
+    DrafterArchitecture(String),
+    #[error("it is a drafter for another model: {0}")]
+    OtherTarget(String),
     #[error("{0} is not supported")]
     Unsupported(String),
     #[error("the key {0} is not supported, and ignoring it could change the results")]

@@ -33,6 +33,11 @@ impl<'a> Keys<'a> {
         Self { metadata, architecture }
     }
 
+    /// The same file's keys under another prefix.
+    pub fn under(self, prefix: &'a str) -> Self {
+        Self { architecture: prefix, ..self }
+    }
+
     pub fn count(self, key: &str, range: RangeInclusive<usize>) -> Result<usize, Reason> {
         self.optional_count(key, range)?.ok_or_else(|| self.missing(key))
     }
@@ -78,6 +83,13 @@ impl<'a> Keys<'a> {
 
     pub fn has(self, key: &str) -> bool {
         self.metadata.get(&self.full(key)).is_some()
+    }
+
+    /// A list of counts, with at least one.
+    pub fn counts(self, key: &str, range: RangeInclusive<usize>) -> Result<Vec<usize>, Reason> {
+        let len = self.metadata.integers(&self.full(key)).map_or(0, <[i64]>::len).max(1);
+        let count = |at| self.layer_count(key, at, range.clone())?.ok_or_else(|| self.missing(key));
+        (0..len).map(count).collect()
     }
 
     pub fn is_list(self, key: &str) -> bool {

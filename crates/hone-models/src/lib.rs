@@ -3,6 +3,7 @@
 mod builder;
 mod checkpoint;
 mod detect_purpose;
+mod drafters;
 mod error;
 mod extended_window;
 mod families;
@@ -15,6 +16,7 @@ mod unknown_keys;
 mod vision;
 
 pub use checkpoint::Checkpoint;
+pub use drafters::DrafterFile;
 pub use error::{ModelError, Reason};
 pub use purpose::Purpose;
 pub use text_encoder::TextEncoder;

@@ -3,6 +3,8 @@
 
 mod compare;
 pub mod conformance;
+pub mod drafted_replies;
+pub mod drafter_oracle;
 pub mod image_oracle;
 pub mod oracle;
 mod presets;
@@ -13,5 +15,7 @@ pub mod text_encoders;
 
 pub use self::python::{run_clients, run_with_clients};
 pub use compare::{kl_divergence, logits, relative_error};
-pub use presets::{catalog_graphs, folder, generated, mmproj, preset, preset_graph, preset_with};
+pub use presets::{
+    catalog_graphs, drafter, folder, generated, mmproj, preset, preset_graph, preset_with,
+};
 pub use random::Random;

@@ -12,7 +12,7 @@ use hone_models::Checkpoint;
 use crate::conformance::{Load, LoadPart};
 use crate::presets::oracles;
 
-use crate::{folder, kl_divergence, logits, preset, relative_error};
+use crate::{drafter_oracle, folder, kl_divergence, logits, preset, relative_error};
 
 const POSITIONS: usize = 100;
 /// Rounding may flip an expert at one position in a hundred.
@@ -52,14 +52,17 @@ pub fn check_gpu(load: LoadPart) {
 /// The name of every oracle, such as `tiny-llama-f32` or `folders/gemma3`.
 pub fn stored() -> Vec<String> {
     let within = |prefix| names(prefix).into_iter().map(move |name| format!("{prefix}{name}"));
-    ["", "folders/", "drafts/"].into_iter().flat_map(within).collect()
+    ["", "folders/", "drafts/", "drafters/"].into_iter().flat_map(within).collect()
 }
 
 /// Runs an oracle's model.
 pub fn verdicts(load: Load, name: &str) -> Vec<Verdict> {
-    match name.strip_prefix("drafts/") {
-        Some(model) => vec![named(name, judge_drafts(load, model, &Oracle::read(name)))],
-        None => judge_model(load, &model_of(name), name, &Oracle::read(name)),
+    match name.split_once('/') {
+        Some(("drafts", model)) => {
+            vec![named(name, judge_drafts(load, model, &Oracle::read(name)))]
+        }
+        Some(("drafters", drafter)) => vec![named(name, drafter_oracle::verdict(load, drafter))],
+        _ => judge_model(load, &model_of(name), name, &Oracle::read(name)),
     }
 }
 

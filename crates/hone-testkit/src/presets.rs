@@ -22,6 +22,12 @@ pub fn preset_with(name: &str, quant: &str, arguments: &[&str]) -> PathBuf {
     generated_from(generator_parts(), "synth.write_gguf", &arguments, &output)
 }
 
+/// The file of a drafter's preset, such as `tiny-dflash`, in `f32` or `q8_0`.
+pub fn drafter(name: &str, quant: &str) -> PathBuf {
+    let (arguments, output) = (["--quant", quant, name], format!("{name}-{quant}.gguf"));
+    generated_from(generator_parts(), "synth.write_drafter", &arguments, &output)
+}
+
 /// The digest of the modules that the generator imports.
 pub(crate) fn generator_parts() -> u64 {
     let files = fs::read_dir(project().join("tools/synth")).expect("tools/synth");

@@ -73,7 +73,10 @@ fn rebuilt(
                 )
             }
             Op::Concat { inputs, .. } => _ = g.concat(inputs),
-            Op::StoreKv { kv, attention, .. } => g.store_kv(kv, attention),
+            Op::StoreKv { kv, attention, .. } => _ = g.store_kv(kv, attention),
+            Op::AddConvolution { residual, input, filter } => {
+                g.add_convolution(residual, input, filter)
+            }
             Op::Attend { query, kv: Some([key, value]), attention, .. } => {
                 _ = g.attend([query, key, value], attention)
             }
@@ -209,6 +212,11 @@ fn faults_in_ops_are_caught() {
             kv.reverse();
         }
     });
+    with(case::span_convolutions, CacheFormat::F16, |op| {
+        if let Op::AddConvolution { residual, input, .. } = op {
+            *input = *residual;
+        }
+    });
 }
 
 #[test]
@@ -312,6 +320,7 @@ fn faults_in_steps_are_caught() {
     with(case::rope_positions, |span| span.rope_positions.retain(|&it| it != [16; 3]));
     with(case::embedded_rows, |span| span.embeddings.iter_mut().for_each(|x| *x *= 3.0));
     with(case::entries, |span| span.embeddings.reverse());
+    with(case::span_convolutions, |span| span.noise_position = None);
     with(case::pages, |span| span.pages.sort_unstable());
     with(case::pipelining, |span| span.tokens[0] = span.tokens[0].min(76));
     with(case::sampling, |span| span.tokens[0] = span.tokens[0].min(76));

@@ -14,6 +14,26 @@ impl Tensor {
         self.factor(0).and_then(|factor| copy.scaled(&[factor])).unwrap_or(copy).renamed(name)
     }
 
+    /// A matrix as `count` equal ones that lie side by side. `None` unless each has whole blocks.
+    pub fn column_parts(&self, count: usize) -> Option<Vec<Self>> {
+        let &[columns, rows] = self.shape() else { return None };
+        if columns == 0 || !columns.is_multiple_of(count * self.kind().block_len()) {
+            return None;
+        }
+        let part = |index: usize| {
+            let (source, len) = (self.clone(), self.row_bytes() / count);
+            let copy = Self::deferred(self.kind(), &[columns / count, rows], move || {
+                let parts = (0..rows).map(|row| &source.bytes(row..row + 1)[index * len..][..len]);
+                let bytes = Vec::from_iter(parts).concat();
+                source.evict(0..source.adjoining_rows());
+                bytes
+            });
+            let name = format!("{} part {index}", self.name());
+            self.factor(0).and_then(|factor| copy.scaled(&[factor])).unwrap_or(copy).renamed(&name)
+        };
+        Some((0..count).map(part).collect())
+    }
+
     /// Every `step`th column from `first` on, as the rows of each matrix of a stack. `None` unless
     /// it is a stack of plain numbers whose columns divide so.
     pub fn transposed(&self, name: &str, first: usize, step: usize) -> Option<Self> {

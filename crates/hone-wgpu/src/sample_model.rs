@@ -96,6 +96,6 @@ pub fn sample_model(width: usize, head_size: usize) -> Graph {
     let inputs = m.g.project(x, norm, weights);
     let (mixed, back) = (m.g.attend(inputs, attention), m.matrix(Q4K, &[4 * head_size, width]));
     m.g.add_projection(x, mixed, back);
-    m.g.logits(x, LmHead { norm, weight: table, cap: None });
+    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
     m.g.finish().expect("a well-formed graph")
 }

@@ -40,7 +40,7 @@ kernels! {
     sample: sampling;
     peak_flops: cooperative_matrix;
     add_bias:; soft_cap:; combine_experts:; peak_bandwidth:; count:; fill:; gate:; gated_norm:;
-    keep_output_rows:; normalise:; activations_to_f16:; route:; sort_experts:;
+    keep_output_rows:; normalise:; activations_to_f16:; route:; sort_experts:; span_convolution:;
     add_positions:; layer_norm:; clamp:; slice:; pool_rows:;
 }
 

@@ -79,7 +79,7 @@ fn an_overflow_is_the_devices_fault_unless_the_reference_has_it_too() {
 fn a_near_tie_of_experts_is_no_fault() {
     let router = |nudge: f32| {
         edited("tiny-qwen3moe", "q4_k_m", "ffn_gate_inp.", |values| {
-            let width = preset_graph("tiny-qwen3moe", "q4_k_m").hidden_width();
+            let width = preset_graph("tiny-qwen3moe", "q4_k_m").embedding_width();
             let (first, rest) = values.split_at_mut(width);
             let others = rest.len() - width;
             for (at, value) in rest[..others].iter_mut().enumerate() {

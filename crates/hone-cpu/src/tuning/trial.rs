@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use hone_graph::reference::math::route;
 use hone_graph::reference::{Reference, Rows};
 use hone_graph::{
-    CacheFormat, CacheShape, DeviceError, Graph, Op, Output, PAGE_TOKENS, PageId, Router, Slot,
-    Step, StepOutput, Value, Workload, noise_page, random_step, single_sequence_step,
+    CacheFormat, CacheShape, DeviceError, Graph, Mask, Op, Output, PAGE_TOKENS, PageId, Router,
+    Slot, Step, StepOutput, Value, Workload, noise_page, random_step, single_sequence_step,
 };
 use hone_tune::{Phase, agree};
 
@@ -86,6 +86,12 @@ pub fn workload(graph: &Graph, phase: Phase) -> Workload {
 
 /// Whether the op has anything to tune in this phase.
 fn occurs(graph: &Graph, op: &Op, phase: Phase) -> bool {
+    // A trial writes its own cache, in steps that would cut a drafter's block.
+    if let Op::Attend { kv, attention, .. } = op
+        && (kv.is_none() || attention.mask == Mask::Bidirectional && !graph.is_encoder())
+    {
+        return false;
+    }
     let is_prefill = phase == Phase::Prefill;
     is_tuned(op) && if is_prefill { !matches!(op, Op::Logits { .. }) } else { !graph.is_encoder() }
 }

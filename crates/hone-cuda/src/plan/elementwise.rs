@@ -1,7 +1,7 @@
 //! The ops without matmuls: from embedding a step's rows to sampling its outputs.
 
 use hone_gpu::{Fields, activation_code};
-use hone_graph::{Activation, LmHead, Value, Weight};
+use hone_graph::{Activation, LmHead, SpanFilter, Value, Weight};
 
 use super::planner::Planner;
 use crate::launch::Variant;
@@ -46,6 +46,17 @@ impl Planner<'_> {
         self.push(launch.ints([input.width, output.width, run, activation_code(Some(activation))]));
     }
 
+    pub fn add_convolution(&mut self, residual: Value, input: Value, filter: SpanFilter) {
+        let (adds, base) = (self.walk.adds_to(residual), self.model.weights.vector(filter.base));
+        self.begin_plain("span convolution", (2 + filter.taps) * self.rows * input.width);
+        let grid = [self.rows, input.width.div_ceil(256), 1];
+        let launch = Variant::of("span_convolution.cu").launch("add_convolution", grid, 256);
+        let launch =
+            launch.wide([self.at(input), base, self.at(filter.changes), self.at(residual)]);
+        let span_rows = self.rows / self.shape.spans;
+        self.push(launch.ints([input.width, filter.taps, filter.groups(), span_rows, adds.into()]));
+    }
+
     pub fn keep_output_rows(&mut self, values: &[Value]) {
         let outputs = self.shape.outputs;
         for &value in values {
@@ -64,11 +75,7 @@ impl Planner<'_> {
     pub fn logits(&mut self, input: Value, LmHead { norm, weight, cap }: LmHead) {
         let Model { base, scratch, weights, tables, .. } = self.model;
         let (graph, activations) = (&base.graph, &base.activations);
-        self.multiply(
-            self.input(input, Some(norm)),
-            &[self.matmul(weight, activations.logits)],
-            false,
-        );
+        self.multiply(self.input(input, norm), &[self.matmul(weight, activations.logits)], false);
         if let Some(cap) = cap {
             let len = self.rows * graph.vocabulary();
             self.begin_plain("cap logits", 2 * len);
@@ -76,7 +83,7 @@ impl Planner<'_> {
                 Variant::of("elementwise.cu").launch("cap_logits", [len.div_ceil(256), 1, 1], 256);
             self.push(launch.wide([activations.logits]).ints([len]).floats([cap]));
         }
-        if self.shape.wants_hidden {
+        if let Some(norm) = norm.filter(|_| self.shape.wants_hidden) {
             self.begin_plain("normalise", 2 * self.rows * input.width);
             let launch = Variant::of("elementwise.cu").launch("normalise", [self.rows, 1, 1], 256);
             let launch = launch.wide([

@@ -76,6 +76,9 @@ impl Planner<'_> {
             Op::Recurrent { inputs, layer, state, output } => {
                 self.recurrent(inputs, layer, *state, *output)
             }
+            Op::AddConvolution { residual, input, filter } => {
+                self.add_convolution(*residual, *input, *filter)
+            }
             Op::KeepOutputRows { values } => self.keep_output_rows(values),
             Op::Logits { input, head } => self.logits(*input, *head),
             Op::AddPositions { residual, table, axis } => {

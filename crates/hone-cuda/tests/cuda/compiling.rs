@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use hone_cuda::{Candidates, Compiler, Launch, Variant, kernels, missing_kernel};
 use hone_graph::{CacheFormat, Graph, parallel};
-use hone_testkit::catalog_graphs;
+use hone_testkit::{catalog_graphs, drafter_oracle};
 use hone_weights::TensorType;
 
 use crate::cubin::Cubin;
@@ -113,6 +113,21 @@ fn encoders() {
     });
     assert!(needed.len() > 1);
     assert_eq!(faults(&compiler(RTX_3060), &needed, true), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs NVRTC and nvdisasm"]
+fn drafters() {
+    let models = drafter_oracle::DRAFTERS.map(|(name, _)| drafter_oracle::graph(name));
+    let models = models.map(|graph| (graph, CacheFormat::K8V4, Candidates::Defaults)).into();
+    for card in [RTX_3060, H100] {
+        let mut needed = needed(&models, card);
+        needed.retain(|(variant, _)| {
+            ["span_convolution.cu", "MASK=1"].iter().any(|it| variant.to_string().contains(it))
+        });
+        assert!(needed.len() > 1);
+        assert_eq!(faults(&compiler(card), &needed, true), [""; 0]);
+    }
 }
 
 #[test]

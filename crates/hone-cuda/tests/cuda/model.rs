@@ -99,7 +99,7 @@ pub fn model(kind: TensorType, head_size: usize) -> Graph {
     let (mixed, back) =
         (m.g.attend(inputs, attention([4, 1, head_size])), m.matrix(&[4 * head_size, WIDTH]));
     m.g.add_projection(x, mixed, back);
-    m.g.logits(x, LmHead { norm, weight: table, cap: None });
+    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
     m.g.finish().expect("a well-formed graph")
 }
 
@@ -158,7 +158,7 @@ pub fn other_model(kind: TensorType) -> Graph {
     let [query] = m.project(x, norm, [256]);
     let mixed = m.g.attend_shared(query, sliding);
     m.add_output(x, mixed);
-    m.g.logits(x, LmHead { norm, weight: table, cap: Some(3.0) });
+    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: Some(3.0) });
     m.g.finish().expect("a well-formed graph")
 }
 
@@ -176,7 +176,7 @@ pub fn wide_ffns() -> Graph {
         let [up, down] = [[WIDTH, HIDDEN], [HIDDEN, WIDTH]].map(|shape| m.matrix(&shape));
         m.g.add_ffn(x, x, norm, Ffn { gate: None, up, down, activation: Activation::ReluSquared });
     }
-    m.g.logits(x, LmHead { norm, weight: table, cap: None });
+    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
     m.g.finish().expect("a well-formed graph")
 }
 
@@ -204,7 +204,7 @@ pub fn model_with_options(head_size: usize) -> Graph {
         let mixed = m.g.attend(inputs, layer);
         m.add_output(x, mixed);
     }
-    m.g.logits(x, LmHead { norm, weight: table, cap: None });
+    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
     m.g.finish().expect("a well-formed graph")
 }
 

@@ -1,8 +1,8 @@
 //! Every family against outside logits, in shares that compile their kernels in parallel.
 
-use hone_testkit::image_oracle;
 use hone_testkit::oracle::{self, ROUNDING_SENSITIVE};
 use hone_testkit::split::LoadPart;
+use hone_testkit::{drafted_replies, drafter_oracle, image_oracle};
 
 macro_rules! shares {
     ($($share:ident)*) => {
@@ -35,6 +35,25 @@ fn text_encoders() {
 #[ignore = "needs an NVIDIA card"]
 fn images() {
     image_oracle::check(&|graph, format| Box::new(crate::load(graph, format)));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn drafters() {
+    judge(oracle::stored().iter().map(String::as_str).filter(|it| it.starts_with("drafters/")));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn replies_are_the_same_with_a_drafter() {
+    for (name, _) in drafter_oracle::DRAFTERS {
+        let (load, folder): (LoadPart, _) =
+            (&|graph, format| Box::new(crate::load(graph, format)), tempfile::tempdir().unwrap());
+        println!(
+            "{}",
+            drafted_replies::check(&|graph, format| load(graph, format), name, folder.path())
+        );
+    }
 }
 
 fn check(share: &str) {

@@ -41,10 +41,13 @@ pub fn note_hits(
     actual: &[u32],
 ) {
     for (index, (guessed, actual)) in guessed.iter().zip(actual).enumerate() {
-        let rate = &mut rates[rate_of(index)];
-        *rate += (f64::from(guessed == actual) - *rate) / 24.0;
+        note_hit(&mut rates[rate_of(index)], guessed == actual);
         if guessed != actual {
             break;
         }
     }
+}
+
+pub fn note_hit(rate: &mut f64, is_hit: bool) {
+    *rate += (f64::from(is_hit) - *rate) / 24.0;
 }

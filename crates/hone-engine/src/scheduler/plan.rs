@@ -1,6 +1,6 @@
 //! Putting the next step together.
 
-use hone_graph::{DeviceError, MAX_OUTPUTS, PAGE_TOKENS, Step};
+use hone_graph::{DeviceError, Drafting, MAX_OUTPUTS, PAGE_TOKENS, Step};
 
 use super::{Plan, Scheduler};
 use crate::cache::SnapshotKind;
@@ -131,7 +131,8 @@ impl Scheduler {
         }
         let mut span = sequence.span(rows, sequence.draft.tokens[..drafts].to_vec());
         for output in span.outputs.iter_mut().filter(|it| it.sampling.is_some()) {
-            output.hidden = self.cache.config.has_mtp;
+            output.hidden =
+                self.cache.config.drafting.as_ref().is_some_and(Drafting::reads_hidden_state);
         }
         span.pages = sequence.allocation.pages[..span.end().div_ceil(PAGE_TOKENS)].to_vec();
         for (&len, _) in sequence.planned_snapshots.range(start + 1..=end) {

@@ -193,8 +193,8 @@ fn positions_after_a_grid_hold_for_replies_drafts_and_cached_turns() {
         9..17 => [6, 6 + (row - 9) / 2, 6 + (row - 9) % 2],
         _ => [row - 7; 3],
     };
-    for kind in KINDS {
-        let mut harness = Harness::with(kind, Config { has_mtp: true, ..kind.config() });
+    for (kind, drafting) in KINDS.into_iter().flat_map(|kind| [(kind, MTP), (kind, BLOCKS)]) {
+        let mut harness = Harness::with(kind, Config { drafting, ..kind.config() });
         harness.model.machine().spans = Some(Vec::new());
         for len in [100, 140] {
             let media = vec![grid(1, 2..8, 3), grid(2, 9..17, 2)];

@@ -73,8 +73,10 @@ fn cached_weights_go_first_then_idle_context_and_last_the_plan() {
 
 #[test]
 fn replies_go_on_after_a_reload_with_no_token_lost_or_repeated() {
-    for (kind, has_mtp) in KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
-        let (mut harness, reloader) = watched(kind, Config { has_mtp, ..kind.config() });
+    for (kind, drafting) in
+        KINDS.into_iter().flat_map(|kind| [None, MTP, BLOCKS].map(|it| (kind, it)))
+    {
+        let (mut harness, reloader) = watched(kind, Config { drafting, ..kind.config() });
         let requests = || [sampled(1, &text(1, 100), 400), ask(&text(2, 300), 400)];
         let constrained = ask(&text(3, 70), 400);
         let mut expected = Vec::from(requests().map(|it| plain_run(&it, None)));

@@ -64,10 +64,12 @@ pub struct MockState {
     pub spans: Option<Vec<(Entry, Span)>>,
     /// Steps that were submitted while another was uncollected.
     pub overlapped: usize,
-    /// Rows of the draft entry.
+    /// Spans of the draft entry.
     pub guesses: usize,
     /// The draft entry is wrong always, and not for one row in eight.
     pub guesses_wildly: bool,
+    /// Added to each of its steps.
+    pub guessing_delay: Duration,
     sequences: HashMap<Slot, Sequence>,
     /// Each with its time, which passes while it is waited for.
     finished: VecDeque<(StepOutput, Duration)>,
@@ -91,18 +93,30 @@ impl MockState {
         self.sequences.len()
     }
 
-    /// The hidden state is the hash. What this leaves in the page spoils any row that reads it.
-    fn guess(&mut self, span: &Span) -> RowOutput {
-        let hash = chain(span.embeddings[0].to_bits(), span.tokens[0]);
-        let page = self.pages.entry(span.pages[span.position / PAGE_TOKENS]);
-        page.or_insert_with(|| vec![0; PAGE_TOKENS])[span.position % PAGE_TOKENS] = NAN;
-        let sampling = span.outputs[0].sampling.as_ref().unwrap();
-        let token = sampling.sample(&mut logits(hash, span.tokens[0]), span.position, None);
-        let is_wrong = self.guesses_wildly || (hash >> 16).is_multiple_of(8);
-        let token = token.map(|token| (token + u32::from(is_wrong)) % POISON);
-        self.sequences.entry(span.slot).or_default().sampled = token.unwrap_or(0);
+    /// The hidden state is the hash, which a block finds in the page. What this leaves there spoils
+    /// any row that reads it.
+    fn guess(&mut self, span: &Span) -> Vec<RowOutput> {
+        let before = span.position - 1;
+        let cached = || self.pages[&span.pages[before / PAGE_TOKENS]][before % PAGE_TOKENS];
+        let mut hash = span.embeddings.first().map_or_else(cached, |it| it.to_bits());
+        for position in span.position..span.end() {
+            let page = self.pages.entry(span.pages[position / PAGE_TOKENS]);
+            page.or_insert_with(|| vec![0; PAGE_TOKENS])[position % PAGE_TOKENS] = NAN;
+        }
+        let (mut last, mut rows) = (span.tokens[0], Vec::new());
+        for output in &span.outputs {
+            hash = chain(hash, last);
+            let (sampling, noise) =
+                (output.sampling.as_ref().unwrap(), span.noise_position(output.row));
+            let token = sampling.sample(&mut logits(hash, last), noise, None);
+            let is_wrong = self.guesses_wildly || (hash >> 16).is_multiple_of(8);
+            let token = token.map(|token| (token + u32::from(is_wrong)) % POISON);
+            last = token.unwrap_or(0);
+            rows.push(RowOutput { token, logits: Vec::new(), hidden: vec![f32::from_bits(hash)] });
+        }
+        self.sequences.entry(span.slot).or_default().sampled = last;
         self.guesses += 1;
-        RowOutput { token, logits: Vec::new(), hidden: vec![f32::from_bits(hash)] }
+        rows
     }
 
     fn run(&mut self, span: &Span, output: &mut StepOutput) -> Duration {
@@ -189,8 +203,8 @@ impl Device for MockDevice {
         }
         let mut output = StepOutput::default();
         let time = if step.entry == Entry::DRAFT {
-            output.rows.extend(step.spans.iter().map(|span| machine.guess(span)));
-            Duration::from_millis(4)
+            output.rows.extend(step.spans.iter().flat_map(|span| machine.guess(span)));
+            Duration::from_millis(4) + machine.guessing_delay
         } else {
             machine.steps.push(step.rows());
             let spans = step.spans.iter().map(|span| machine.run(span, &mut output));

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use hone_graph::{Penalties, Sampling};
+use hone_graph::{Block, BlockBias, Drafting, Penalties, Sampling};
 
 use self::mock_device::{MockDevice, PAGE_BYTES, POISON, STATE_BYTES, VOCABULARY, chain, logits};
 use crate::scheduler::Scheduler;
@@ -25,6 +25,10 @@ struct Kind {
     is_recurrent: bool,
     is_asynchronous: bool,
 }
+
+const MTP: Option<Drafting> = Some(Drafting::Mtp);
+const BLOCKS: Option<Drafting> =
+    Some(Drafting::Block(Block { rows: 8, mask_token: 0, first_row: 1, bias: BlockBias::None }));
 
 const KINDS: [Kind; 4] = [
     Kind { is_recurrent: false, is_asynchronous: false },
@@ -46,7 +50,7 @@ impl Kind {
             max_running: 16,
             max_waiting: 4,
             speculation: true,
-            has_mtp: false,
+            drafting: None,
             has_bidirectional_media: false,
             disk: None,
             files: None,

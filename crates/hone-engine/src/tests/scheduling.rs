@@ -52,9 +52,9 @@ fn drafts_save_steps_and_change_no_token() {
 
 #[test]
 fn the_models_own_guesses_save_time_where_right_and_cost_little_where_wrong() {
-    for kind in KINDS {
-        let seconds = |has_mtp, guesses_wildly| {
-            let mut harness = Harness::with(kind, Config { has_mtp, ..kind.config() });
+    for (kind, own) in KINDS.into_iter().flat_map(|kind| [(kind, MTP), (kind, BLOCKS)]) {
+        let seconds = |drafting, guesses_wildly| {
+            let mut harness = Harness::with(kind, Config { drafting, ..kind.config() });
             harness.model.machine().guesses_wildly = guesses_wildly;
             // Too hot for earlier text to be any guide.
             let mut request = ask(&text(1, 20), 1500);
@@ -63,9 +63,23 @@ fn the_models_own_guesses_save_time_where_right_and_cost_little_where_wrong() {
             harness.model.machine().time.as_secs_f64()
         };
         let [plain, right, wrong] =
-            [seconds(false, false), seconds(true, false), seconds(true, true)];
+            [seconds(None, false), seconds(own.clone(), false), seconds(own, true)];
         assert!(right < plain / 2.0 && wrong < plain * 1.03, "{plain} {right} {wrong}");
     }
+}
+
+#[test]
+fn a_block_that_is_right_but_too_slow_is_hardly_drafted() {
+    let seconds = |drafting| {
+        let mut harness = Harness::with(KINDS[0], Config { drafting, ..KINDS[0].config() });
+        harness.model.machine().guessing_delay = Duration::from_millis(200);
+        let mut request = ask(&text(1, 20), 1500);
+        request.sampler = Sampler { temperature: 20.0, seed: Some(1), ..request.sampler };
+        harness.run(request);
+        harness.model.machine().time.as_secs_f64()
+    };
+    let [plain, slow] = [None, BLOCKS].map(seconds);
+    assert!(slow < plain * 1.03, "{plain} {slow}");
 }
 
 #[test]

@@ -39,9 +39,16 @@ fn simulate(kind: Kind, seed: u64) {
         save_after: Duration::from_secs(5),
     });
     let memory = PAGE_BYTES * [20, 40, 30][seed as usize % 3];
-    let has_mtp = seed >= 4;
+    let drafting = if seed < 4 {
+        None
+    } else if seed.is_multiple_of(3) {
+        BLOCKS
+    } else {
+        MTP
+    };
+    let guesses = drafting.is_some();
     let mut harness =
-        Harness::with(kind, Config { memory, max_snapshots: 4, disk, has_mtp, ..kind.config() });
+        Harness::with(kind, Config { memory, max_snapshots: 4, disk, drafting, ..kind.config() });
     let (mut histories, mut calls) = (vec![text(0, 200)], Vec::new());
     while calls.len() < 300 {
         if harness.scheduler.stats().waiting < 6 {
@@ -80,7 +87,7 @@ fn simulate(kind: Kind, seed: u64) {
     }
     let stats = harness.scheduler.stats();
     assert!(cached > 0 && stats.accepted_drafts > 0, "{stats:?}");
-    assert_eq!(harness.model.machine().guesses > 0, has_mtp);
+    assert_eq!(harness.model.machine().guesses > 0, guesses);
     assert_eq!((stats.held_pages, harness.model.machine().slots()), (0, 0));
     while harness.scheduler.cache.evict().unwrap() {}
     assert_eq!(

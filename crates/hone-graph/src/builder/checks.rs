@@ -99,8 +99,12 @@ impl Builder {
             self.problem("gated queries cannot have a bias".into());
         }
         let earlier = self.ops.iter().find_map(|op| op.attention()?.window);
-        if attention.window.is_some_and(|window| window < 2 || window != earlier.unwrap_or(window))
-        {
+        // A later entry may read less than decoding keeps.
+        let fits = |window: usize| match earlier {
+            Some(kept) if self.later_entries.is_empty() => window == kept,
+            kept => window <= kept.unwrap_or(window),
+        };
+        if attention.window.is_some_and(|window| window < 2 || !fits(window)) {
             self.problem("all sliding layers must have one window, of two tokens or more".into());
         }
     }

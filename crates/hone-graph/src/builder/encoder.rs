@@ -28,7 +28,7 @@ impl Builder {
         assert!(columns.end <= input.width);
         [columns.start, columns.end].into_iter().for_each(|it| self.expect_run(it, VECTOR));
         let output = self.value(columns.len());
-        self.push_encoder_op(Op::Slice { input, groups: 1, first: columns.start, output });
+        self.ops.push(Op::Slice { input, groups: 1, first: columns.start, output });
         output
     }
 

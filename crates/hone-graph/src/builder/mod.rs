@@ -11,8 +11,8 @@ use hone_weights::Tensor;
 pub use self::checks::HEAD_SIZES;
 pub use self::error::GraphError;
 use crate::{
-    Activation, Attention, Entry, Experts, Ffn, Graph, LmHead, Mask, Norm, Op, Recurrent, Router,
-    Routes, Value, Weight,
+    Activation, Attention, Drafting, Entry, Experts, Ffn, Graph, LmHead, Mask, Norm, Op, Recurrent,
+    Router, Routes, SpanFilter, Value, Weight,
 };
 
 /// Kernels read heads and groups in vectors of this many floats.
@@ -30,6 +30,7 @@ pub struct Builder {
     value_count: usize,
     /// The most in a step, if this is an encoder.
     encoder_rows: Option<usize>,
+    drafting: Option<Drafting>,
     problems: Vec<String>,
 }
 
@@ -179,7 +180,7 @@ impl Builder {
         output
     }
 
-    /// Attends to a new cache; or, in a later entry, to the one that [`Self::store_kv`] made.
+    /// Attends to a new cache; or, in a later entry, to the last that [`Self::store_kv`] made.
     pub fn attend(&mut self, [query, key, value]: [Value; 3], attention: Attention) -> Value {
         self.expect_attention([query, key, value].map(Some), &attention);
         let cache = match self.later_entries.is_empty() {
@@ -197,9 +198,29 @@ impl Builder {
         self.push_attend(query, None, attention, cache)
     }
 
-    pub fn store_kv(&mut self, kv: [Value; 2], attention: Attention) {
+    /// Returns the new cache's number.
+    pub fn store_kv(&mut self, kv: [Value; 2], attention: Attention) -> usize {
         self.expect_attention([None, Some(kv[0]), Some(kv[1])], &attention);
-        self.ops.push(Op::StoreKv { kv, cache: self.new_cache(&attention), attention });
+        let cache = self.new_cache(&attention);
+        self.ops.push(Op::StoreKv { kv, cache, attention });
+        cache
+    }
+
+    /// Attends to the cache that [`Self::store_kv`] made with the same `attention`.
+    pub fn attend_stored(&mut self, qkv: [Value; 3], attention: Attention, cache: usize) -> Value {
+        self.expect_attention(qkv.map(Some), &attention);
+        self.push_attend(qkv[0], Some([qkv[1], qkv[2]]), attention, cache)
+    }
+
+    pub fn add_convolution(&mut self, residual: Value, input: Value, filter: SpanFilter) {
+        assert!(!self.later_entries.is_empty(), "decoding cuts sequences into spans at will");
+        self.expect_width(input, residual.width);
+        self.expect_shape(filter.base, &[input.width, filter.taps]);
+        let groups = filter.groups();
+        if groups * filter.taps != filter.changes.width || !input.width.is_multiple_of(groups) {
+            self.problem(format!("{} channels cannot share {groups} filters", input.width));
+        }
+        self.ops.push(Op::AddConvolution { residual, input, filter });
     }
 
     pub fn recurrent(&mut self, inputs: &[Value], layer: Recurrent) -> Value {
@@ -213,11 +234,8 @@ impl Builder {
 
     /// Ends an entry.
     pub fn logits(&mut self, input: Value, head: LmHead) {
-        self.expect_shape(head.norm.weight, &[input.width]);
+        head.norm.inspect(|norm| self.expect_shape(norm.weight, &[input.width]));
         self.expect_matrix(head.weight, &[input.width, self.vocabulary().unwrap_or(0)]);
-        if let Some(&(_, second)) = self.later_entries.first() {
-            self.expect_width(input, self.ops[second - 1].values()[0].width);
-        }
         self.ops.push(Op::Logits { input, head });
         self.drop_unread_rows();
     }
@@ -228,19 +246,20 @@ impl Builder {
         self.later_entries.push((entry, self.ops.len()));
     }
 
+    /// Says how the later entries are to be used.
+    pub fn set_drafting(&mut self, drafting: Drafting) {
+        self.drafting = Some(drafting);
+    }
+
     pub fn finish(self) -> Result<Graph, GraphError> {
         self.assert_entry_has_ended();
-        match self.problems.is_empty() {
-            true => Ok(Graph::new(
-                self.ops,
-                &self.later_entries,
-                self.weights,
-                self.biases,
-                self.value_count,
-                self.encoder_rows,
-            )),
-            false => Err(GraphError { problems: self.problems }),
+        if !self.problems.is_empty() {
+            return Err(GraphError { problems: self.problems });
         }
+        let Self { ops, later_entries, weights, biases, value_count, encoder_rows, .. } = self;
+        let mut graph = Graph::new(ops, &later_entries, weights, biases, value_count, encoder_rows);
+        graph.drafting = self.drafting;
+        Ok(graph)
     }
 
     fn assert_entry_has_ended(&self) {
@@ -256,6 +275,7 @@ impl Builder {
     fn drop_unread_rows(&mut self) {
         let needs_all_rows = |op: &Op| match op {
             Op::Attend { kv, attention, .. } => kv.is_some() || attention.mask != Mask::Causal,
+            Op::AddConvolution { .. } => true,
             _ => matches!(
                 op,
                 Op::Embed { .. } | Op::Input { .. } | Op::StoreKv { .. } | Op::Recurrent { .. }
@@ -313,7 +333,7 @@ impl Builder {
         Some(self.rows(table))
     }
 
-    fn rows(&self, weight: Weight) -> usize {
+    pub fn rows(&self, weight: Weight) -> usize {
         self.weights[weight.0].rows()
     }
 

@@ -1,6 +1,7 @@
 //! The ops that models are made of. `reference` spells out what each one computes.
 
 mod attention;
+mod convolution;
 mod encoder;
 mod ffn;
 mod lm_head;
@@ -8,6 +9,7 @@ mod norm;
 mod recurrent;
 
 pub use self::attention::{Attention, Mask, Pairing, Rope, ScaleGrowth};
+pub use self::convolution::SpanFilter;
 pub use self::encoder::{LayerNorm, Pooling};
 pub use self::ffn::{Activation, Experts, Ffn, Router, Routes, Scoring};
 pub use self::lm_head::LmHead;
@@ -55,6 +57,11 @@ pub enum Op {
     },
     /// Runs each sequence's rows in order through its recurrent state number `state`.
     Recurrent { inputs: Vec<Value>, layer: Recurrent, state: usize, output: Value },
+    /// `residual += filter(input)`, over the rows of each span.
+    AddConvolution { residual: Value, input: Value, filter: SpanFilter },
+    /// Takes both values in `groups`. Each of the output is the input's from column `first` on, cut
+    /// to fit or padded with zeros.
+    Slice { input: Value, groups: usize, first: usize, output: Value },
     /// Keeps only the step's output rows of these values. Later ops run on those rows alone.
     KeepOutputRows { values: Vec<Value> },
     /// The last op of a decoder's entry.
@@ -66,9 +73,6 @@ pub enum Op {
     LayerNorm { input: Value, norm: LayerNorm, output: Value },
     /// `output = input`, kept between the least and the most. A NaN stays.
     Clamp { input: Value, bounds: [f32; 2], output: Value },
-    /// Takes both values in `groups`. Each of the output is the input's from column `first` on, cut
-    /// to fit or padded with zeros.
-    Slice { input: Value, groups: usize, first: usize, output: Value },
     /// The last op of an encoder's entry. Its rows become [`crate::StepOutput::values`].
     Output { input: Value, pooling: Pooling },
 }
@@ -184,6 +188,10 @@ impl Op {
             Self::Recurrent { ref inputs, layer, output, .. } => {
                 (it.inputs, it.outputs, it.vectors) =
                     (inputs.clone(), vec![output], layer.vectors());
+            }
+            Self::AddConvolution { residual, input, filter } => {
+                (it.residual, it.vectors) = (Some(residual), vec![filter.base]);
+                it.inputs = vec![input, filter.changes];
             }
             Self::KeepOutputRows { ref values } => it.inputs.extend(values),
             Self::Logits { input, head } => {

@@ -1,8 +1,10 @@
-//! The ops that treat each row alone, and the functions that they are made of.
+//! The ops that keep nothing between steps, and the functions that they are made of.
 
 use hone_weights::Tensor;
 
-use crate::{Activation, Experts, Ffn, Graph, LayerNorm, Norm, Router, Scoring, Weight};
+use crate::{
+    Activation, Experts, Ffn, Graph, LayerNorm, Norm, Router, Scoring, SpanFilter, Weight,
+};
 
 /// One vector for each row of the step.
 pub type Rows = Vec<Vec<f32>>;
@@ -219,4 +221,22 @@ pub(super) fn experts(
         mix_in(shared, WHOLE, (0..input.len()).map(share).collect());
     }
     output
+}
+
+/// The rows of one span.
+pub fn convolve(
+    graph: &Graph,
+    filter: SpanFilter,
+    input: &[Vec<f32>],
+    changes: &[Vec<f32>],
+) -> Rows {
+    let (base, width, groups) = (graph[filter.base].to_f32(), input[0].len(), filter.groups());
+    let element = |row: usize, channel: usize| {
+        let term = |tap: usize| {
+            let change = changes[row][tap * groups + channel / (width / groups)];
+            (base[tap * width + channel] + change) * input[row - tap][channel]
+        };
+        (0..filter.taps.min(row + 1)).map(term).sum()
+    };
+    (0..input.len()).map(|row| (0..width).map(|channel| element(row, channel)).collect()).collect()
 }

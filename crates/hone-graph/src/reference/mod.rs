@@ -156,6 +156,14 @@ impl Reference {
                 let snapshots = &mut result.snapshots;
                 buffers[at(output)] = self.recurrent(step, &inputs, layer, *state, snapshots);
             }
+            Op::AddConvolution { residual, input, filter } => {
+                let (input, changes) = (&buffers[at(input)], &buffers[at(&filter.changes)]);
+                let filtered = step.spans_with_rows().flat_map(|(_, rows)| {
+                    math::convolve(graph, *filter, &input[rows.clone()], &changes[rows])
+                });
+                let change = filtered.collect();
+                add(&mut buffers[at(residual)], &change);
+            }
             Op::KeepOutputRows { values } => {
                 for value in values {
                     let rows = &mut buffers[at(value)];
@@ -163,7 +171,7 @@ impl Reference {
                 }
             }
             Op::Logits { input, head } => {
-                let hidden = normalise(graph, head.norm, &buffers[at(input)]);
+                let hidden = normed(head.norm, &buffers[at(input)]);
                 let mut logits = multiply(head.weight, &hidden);
                 if let Some(cap) = head.cap {
                     logits.iter_mut().flatten().for_each(|x| *x = cap * (*x / cap).tanh());
@@ -214,7 +222,7 @@ impl Reference {
             let first_token = tokens[row - wanted.row] as u32;
             let uncounted = (span.tokens[0] == SAMPLED_TOKEN).then_some(first_token);
             let token = wanted.sampling.as_ref().and_then(|sampling| {
-                let position = span.position + wanted.row;
+                let position = span.noise_position(wanted.row);
                 let token = sampling.sample(&mut logits.clone(), position, uncounted);
                 self.sequences.entry(span.slot).or_default().sampled = token.unwrap_or(0);
                 token

@@ -175,12 +175,16 @@ impl ModelBuilder<'_> {
         let norm = if self.has("token_embd_norm.") { "token_embd_norm" } else { "output_norm" };
         let norm = self.scaled_norm(&format!("{norm}.weight"), scale as f32);
         let cap = self.keys.optional_number("final_logit_softcapping", 0.0..=1e6)?;
-        Ok(LmHead { norm, weight, cap: cap.filter(|&cap| cap > 0.0).map(|cap| cap as f32) })
+        let cap = cap.filter(|&cap| cap > 0.0).map(|cap| cap as f32);
+        Ok(LmHead { norm: Some(norm), weight, cap })
     }
 
-    /// Ends the graph with the logits of `x`.
+    /// Ends the graph with the logits of `x`, and then the entries of a separate drafter.
     pub fn finish_with_logits(mut self, x: Value) -> Result<Graph, Reason> {
         let head = self.head()?;
+        if self.drafter.is_some() {
+            return self.finish_with_drafter(x, head);
+        }
         self.logits(x, head);
         self.finish()
     }

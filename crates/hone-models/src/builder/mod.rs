@@ -1,9 +1,11 @@
 //! What family files are written with: a graph builder that finds tensors by name.
 
 mod encoder;
+mod frequencies;
 mod layers;
 mod mtp;
 mod rope;
+mod separate_drafter;
 mod yarn;
 
 use std::collections::{BTreeMap, HashSet};
@@ -12,7 +14,9 @@ use std::ops::{Deref, DerefMut, Range};
 use hone_graph::{Builder, Graph, GraphError, Norm, Weight};
 use hone_weights::Tensor;
 
-pub use self::rope::{ROPE_PATTERN, plain_frequencies};
+pub use self::frequencies::plain_frequencies;
+pub use self::rope::ROPE_PATTERN;
+pub use self::separate_drafter::{DescribeDrafter, SeparateDrafter, Target};
 pub use self::yarn::{ORIGINAL_WINDOW, YARN_TRUNCATES};
 use crate::Reason;
 use crate::keys::Keys;
@@ -30,6 +34,7 @@ pub struct ModelBuilder<'a> {
     pub keys: Keys<'a>,
     /// Whether to describe the MTP block, if the file has one.
     wants_mtp: bool,
+    drafter: Option<SeparateDrafter<'a>>,
     pub epsilon: f32,
     layer: Option<usize>,
     /// A tensor that nothing asks for, such as a bias, means that we would run another model.
@@ -59,13 +64,14 @@ impl<'a> ModelBuilder<'a> {
             Some(epsilon) => epsilon,
             None => keys.number("attention.layer_norm_rms_epsilon", range)?,
         } as f32;
-        let (wants_mtp, layer, accounted_for, problems) = Default::default();
+        let (wants_mtp, drafter, layer, accounted_for, problems) = Default::default();
         Ok(Self {
             builder,
             tensors,
             is_folder,
             keys,
             wants_mtp,
+            drafter,
             epsilon,
             layer,
             accounted_for,
@@ -194,10 +200,7 @@ impl<'a> ModelBuilder<'a> {
     }
 
     pub fn finish(mut self) -> Result<Graph, Reason> {
-        let names = self.tensors.keys();
-        let unknown = names.filter(|name| !self.accounted_for.contains(name.as_str()));
-        let unknown = unknown.map(|name| format!("tensor {name} is not part of this architecture"));
-        self.problems.extend(unknown);
+        self.report_unused_tensors();
         let problems = match self.builder.finish() {
             Ok(graph) if self.problems.is_empty() => return Ok(graph),
             Ok(_) => self.problems,
@@ -206,8 +209,15 @@ impl<'a> ModelBuilder<'a> {
         Err(GraphError { problems }.into())
     }
 
+    fn report_unused_tensors(&mut self) {
+        let names = self.tensors.keys();
+        let unknown = names.filter(|name| !self.accounted_for.contains(name.as_str()));
+        let unknown = unknown.map(|name| format!("tensor {name} is not part of this architecture"));
+        self.problems.extend(unknown);
+    }
+
     /// With the factors that NVFP4 files and Gemma's experts keep beside a matrix.
-    fn matrix(&mut self, name: &str) -> Tensor {
+    pub fn matrix(&mut self, name: &str) -> Tensor {
         let [weight, scale] = ["weight", "scale"].map(|part| format!("{name}.{part}"));
         let is_claimed = self.accounted_for.contains(self.full(&scale).as_str());
         let factors = self.find(&scale).filter(|_| !is_claimed);
@@ -227,8 +237,8 @@ impl<'a> ModelBuilder<'a> {
     }
 
     fn find_exactly(&mut self, name: &str) -> Option<&'a Tensor> {
-        let tensor = self.tensors.get(name)?;
-        self.accounted_for.insert(tensor.name());
+        let (name, tensor) = self.tensors.get_key_value(name)?;
+        self.accounted_for.insert(name);
         Some(tensor)
     }
 

@@ -1,6 +1,6 @@
 //! Multi-token prediction (MTP): a block after the last layer that drafts further tokens.
 
-use hone_graph::{Attention, Entry, Graph, LmHead, Recurrent, Value};
+use hone_graph::{Attention, Drafting, Entry, Graph, LmHead, Recurrent, Value};
 
 use super::ModelBuilder;
 use crate::Reason;
@@ -29,7 +29,7 @@ impl ModelBuilder<'_> {
             g.project(both, None, [weight])[0]
         };
         let hidden = self.zeros(x.width);
-        self.add_normed(hidden, x, head.norm, 1.0);
+        self.add_normed(hidden, x, head.norm.expect("a model's final norm"), 1.0);
         let before = self.recurrent(&[hidden], Recurrent::Delay { width: x.width });
         let (y, attention) = (block_input(&mut self, before), attention(&mut self)?);
         let (norm, [_, key, value]) = (self.norm("attn_norm"), self.qkv(&attention));
@@ -41,8 +41,9 @@ impl ModelBuilder<'_> {
         let hidden_input = self.input(x.width);
         let y = block_input(&mut self, hidden_input);
         add_block(&mut self, y)?;
-        let norm = self.optional_norm("nextn.shared_head_norm").unwrap_or(head.norm);
+        let norm = self.optional_norm("nextn.shared_head_norm").or(head.norm);
         self.logits(y, LmHead { norm, ..head });
+        self.set_drafting(Drafting::Mtp);
         self.finish()
     }
 }

@@ -3,6 +3,7 @@
 use hone_graph::{GraphError, Pairing, Rope};
 
 use super::ModelBuilder;
+use super::frequencies::plain_frequencies;
 use super::yarn::Yarn;
 use crate::Reason;
 
@@ -68,9 +69,4 @@ impl ModelBuilder<'_> {
         let [usual, other] = names.map(|name| self.keys.optional_number(name, 1.0..=1e15));
         Ok(usual?.or(other?))
     }
-}
-
-/// Radians per position for each pair, before any scaling.
-pub fn plain_frequencies(base: f64, pairs: usize) -> impl Iterator<Item = f64> {
-    (0..pairs).map(move |pair| base.powf(-(pair as f64) / pairs as f64))
 }

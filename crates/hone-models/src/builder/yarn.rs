@@ -3,7 +3,7 @@
 
 use std::f64::consts::TAU;
 
-use super::plain_frequencies;
+use super::frequencies::plain_frequencies;
 use crate::Reason;
 use crate::keys::Keys;
 

@@ -33,7 +33,7 @@ fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let (width, layers) = (g.keys.count("embedding_length", 1..=MAX_WIDTH)?, g.layers()?);
     let x = g.embedding((width as f32).sqrt());
     for layer in layers.clone() {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         let attention = g.mixed_attention(Pairing::Halves, 6, 1e4)?;
         let usual = if layers.len() == LAYERS_OF_27B {
             width / attention.heads

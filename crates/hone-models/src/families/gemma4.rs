@@ -41,7 +41,7 @@ fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let is_bidirectional = stated.map_or(per_layer.is_none(), |it| it == 1);
     let sliding_mask = if is_bidirectional { Mask::BidirectionalInRanges } else { Mask::Causal };
     for layer in layers.clone() {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         add_attention(&mut g, x, sliding_mask, layer + sharing.unwrap_or(0) >= layers.len())?;
         let scale = g.scalar("layer_output_scale.weight").unwrap_or(1.0);
         let (branch, norm) = (ffn(&mut g, x)?, g.norm("post_ffw_norm"));

@@ -22,7 +22,7 @@ pub const GPT_OSS: Family = Family {
 fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let x = g.embedding(1.0);
     for layer in g.layers()? {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         // Sliding layers rotate as the others do, YaRN included.
         let window = g.sliding_window(2)?;
         let biases = ["attn_q", "attn_k", "attn_v"].map(|it| Some(g.tensor(&format!("{it}.bias"))));

@@ -26,7 +26,7 @@ const fn family(name: &'static str, types: &'static [&str]) -> Family {
 fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let x = g.embedding(1.0);
     for layer in g.layers()? {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         let [after_mixer, after_ffn] =
             ["post_attention_norm", "post_ffw_norm"].map(|it| g.optional_norm(it));
         if g.has("shortconv.") {

@@ -28,7 +28,7 @@ pub fn decoder(mut g: ModelBuilder, rotates: fn(usize) -> bool) -> Result<Graph,
 
     let x = g.embedding(1.0);
     for layer in g.layers()? {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         let mut attention = g.attention(pairing)?;
         if !rotates(layer) && !g.keys.has(ROPE_PATTERN) {
             attention.rope.frequencies.clear();

@@ -31,7 +31,7 @@ fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
 
     let x = g.embedding(1.0);
     for layer in g.layers()? {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         let attention = Attention { scale_growth, ..g.attention(pairing)? };
         g.add_attention(x, attention, None);
         g.add_dense_block(x, Activation::Silu, None);

@@ -11,7 +11,6 @@ mod muse_glimmer;
 mod nemotron_h;
 pub mod qwen;
 mod qwen35;
-mod qwen3next;
 mod smollm3;
 
 use crate::family::{EncoderFamily, Family};
@@ -22,7 +21,7 @@ pub const FAMILIES: [&Family; 18] = [
     &qwen::QWEN2,
     &qwen::QWEN3,
     &qwen::QWEN3_MOE,
-    &qwen3next::QWEN3_NEXT,
+    &qwen35::QWEN3_NEXT,
     &qwen35::QWEN35,
     &qwen35::QWEN35_MOE,
     &gemma3::GEMMA3,

@@ -33,7 +33,7 @@ fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     g.add_normed(x, embedding, norm, 1.0);
     let epsilon = g.keys.optional_number(POST_NORM_EPSILON, 1e-15..=0.1)?.unwrap_or(1e-8) as f32;
     for layer in g.layers()? {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         let mut attention = g.mixed_attention(pairing, 4, g.rope_base()?)?;
         if attention.window.is_none() {
             attention.rope.frequencies.clear();

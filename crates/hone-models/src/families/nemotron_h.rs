@@ -26,7 +26,7 @@ const MEAN_COPIES: usize = 32;
 fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let (x, layers) = (g.embedding(1.0), g.layers()?);
     for layer in layers.clone() {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         if g.has("ssm_") {
             add_mamba(&mut g, x)?;
         } else if g.has("ffn_gate_inp.") || g.has("ffn_down_exps.") {

@@ -40,7 +40,7 @@ fn encode(g: &mut ModelBuilder) -> Result<Value, Reason> {
 fn layers(g: &mut ModelBuilder) -> Result<Value, Reason> {
     let x = g.embedding(1.0);
     for layer in g.layers()? {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         let attention = g.attention(Pairing::Halves)?;
         let attention = if g.keys.architecture == QWEN2.name {
             let biases = ["attn_q.bias", "attn_k.bias", "attn_v.bias"].map(|it| Some(g.tensor(it)));

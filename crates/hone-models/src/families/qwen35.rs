@@ -1,5 +1,5 @@
 //! Qwen3.5 and later: three Gated DeltaNet layers to each of gated attention, with dense FFNs or
-//! experts, and in some files an MTP block.
+//! experts, and in some files an MTP block. Qwen3-Next and Qwen3-Coder-Next have the same layers.
 
 use hone_graph::{
     Activation, Attention, CacheFormat, DeltaNet, Graph, Pairing, Recurrent, Router, Scoring,
@@ -7,7 +7,6 @@ use hone_graph::{
 };
 use hone_weights::Value::Integers;
 
-use super::qwen3next::{self, QWEN3_NEXT};
 use crate::Reason;
 use crate::builder::{MAX_HEAD_SIZE, MAX_HEADS, ModelBuilder};
 use crate::family::Family;
@@ -15,12 +14,13 @@ use crate::transformers::{Config, TransformersMapping};
 
 pub const QWEN35: Family = family("qwen35", &["qwen3_5", "qwen3_5_text"]);
 pub const QWEN35_MOE: Family = family("qwen35moe", &["qwen3_5_moe", "qwen3_5_moe_text"]);
+pub const QWEN3_NEXT: Family = family("qwen3next", &["qwen3_next"]);
 
 /// How many pairs turn by each of the three positions.
 const ROPE_SECTIONS: &str = "rope.dimension_sections";
 const USUAL_SECTIONS: [usize; 3] = [11, 11, 10];
 
-pub const fn family(name: &'static str, types: &'static [&str]) -> Family {
+const fn family(name: &'static str, types: &'static [&str]) -> Family {
     let transformers = TransformersMapping {
         types,
         defaults: r#"{"partial_rotary_factor": 0.25}"#,
@@ -34,7 +34,7 @@ pub const fn family(name: &'static str, types: &'static [&str]) -> Family {
 fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
     let (x, layers) = (g.embedding(1.0), g.layers()?);
     for layer in layers.clone() {
-        g.enter(layer);
+        g.enter_layer(layer, x);
         add_block(&mut g, x)?;
     }
     g.finish_with_mtp(x, layers.end, attention, add_block)
@@ -84,7 +84,7 @@ fn add_delta_net(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
         norm: g.norm("ssm_norm"),
     };
     let matrices =
-        if is_next { qwen3next::delta_net_inputs(g, &net) } else { delta_net_inputs(g, &net) };
+        if is_next { grouped_delta_net_inputs(g, &net) } else { delta_net_inputs(g, &net) };
     let norm = g.norm("attn_norm");
     let inputs = g.project(x, norm, matrices);
     let mixed = g.recurrent(&inputs, Recurrent::DeltaNet(net));
@@ -92,6 +92,7 @@ fn add_delta_net(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
     Ok(())
 }
 
+/// The matrices for queries, keys and values together, the gate, alpha and beta.
 fn delta_net_inputs(g: &mut ModelBuilder, net: &DeltaNet) -> [Weight; 4] {
     let [qkv, gate] = match g.has("attn_qkv_gate.") {
         true => g.split("attn_qkv_gate", [2 * net.key_heads + net.value_heads, net.value_heads]),
@@ -101,6 +102,18 @@ fn delta_net_inputs(g: &mut ModelBuilder, net: &DeltaNet) -> [Weight; 4] {
         true => g.split("ssm_beta_alpha", [1, 1]),
         false => g.weights(["ssm_beta", "ssm_alpha"]),
     };
+    [qkv, gate, alpha, beta]
+}
+
+/// The same in Qwen3-Next, whose fused matrices are grouped by key head.
+fn grouped_delta_net_inputs(g: &mut ModelBuilder, net: &DeltaNet) -> [Weight; 4] {
+    let (groups, values) = (net.key_heads, (net.value_heads / net.key_heads).max(1));
+    // Only folders and old GGUF files have the first two as one.
+    let [qkv, gate] = match g.has("ssm_in.") {
+        true => g.ungroup("ssm_in", groups, [&[1, 1, values], &[values]]),
+        false => g.weights(["attn_qkv", "attn_gate"]),
+    };
+    let [beta, alpha] = g.ungroup("ssm_ba", groups, [&[1], &[1]]);
     [qkv, gate, alpha, beta]
 }
 

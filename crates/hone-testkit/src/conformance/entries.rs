@@ -2,7 +2,8 @@
 
 use hone_graph::Pairing::Halves;
 use hone_graph::{
-    CacheFormat, DeviceError, EMBEDDED_TOKEN, Entry, Graph, Recurrent, Span, Step, Value,
+    CacheFormat, DeviceError, EMBEDDED_TOKEN, Entry, Graph, LmHead, Output, Recurrent, Sampling,
+    Span, SpanFilter, Step, Value,
 };
 use hone_weights::TensorType::{F16, F32};
 
@@ -106,6 +107,48 @@ pub fn entries(load: Load) {
             },
         );
     }
+}
+
+/// With a head that has no norm, and rows that sample with another position's noise.
+pub fn span_convolutions(load: Load) {
+    const CHANNELS: usize = 288;
+    let mut model = TestModel::new(CHANNELS);
+    let (x, head) = (model.embed_signs(), model.head(F32));
+    model.g.logits(x, head);
+    model.g.entry(Entry::DRAFT);
+    let (x, y) = (model.embed_signs(), model.g.zeros(CHANNELS));
+    for (taps, groups, residual, input) in [(2, 18, y, x), (5, 3, x, y)] {
+        let [changes] = model.project(x, [taps * groups]);
+        let base = model.matrix(F32, &[CHANNELS, taps], 8.0);
+        model.g.add_convolution(residual, input, SpanFilter { taps, base, changes });
+    }
+    let (name, graph) =
+        ("span convolutions".into(), &model.finish_with(x, LmHead { norm: None, ..head }));
+    let sampling = Sampling { temperature: 100.0, seed: 3, ..Sampling::GREEDY };
+    Trial { name, graph, format: CacheFormat::F16, tolerance: tolerance::COARSE }.check(
+        load,
+        |driver| {
+            (driver.entry, driver.follows_tokens) = (Entry::DRAFT, false);
+            for (spans, rows) in [(1, 1), (1, 8), (3, 3), (5, 16)] {
+                let span = |slot| {
+                    let (tokens, sampling) = (driver.tokens(rows), Some(sampling.clone()));
+                    let outputs =
+                        vec![Output { row: rows - 1, sampling, logits: true, hidden: false }];
+                    Span { outputs, noise_position: Some(1000), ..driver.span(slot, &tokens) }
+                };
+                let spans = (0..spans).map(span).collect();
+                for mut row in driver.run(spans).rows {
+                    assert_eq!(row.token, sampling.sample(&mut row.logits, 999 + rows, None));
+                }
+            }
+            let bare = |span| Span { outputs: Vec::new(), ..span };
+            let uneven = vec![bare(driver.span(0, &[1])), bare(driver.span(1, &[1, 2]))];
+            for spans in [uneven, vec![driver.span(2, &[1])]] {
+                let result = driver.device.submit(Step { entry: Entry::DRAFT, spans });
+                assert!(matches!(result, Err(DeviceError::InvalidStep(_))), "{result:?}");
+            }
+        },
+    );
 }
 
 /// Embeddings in place of some tokens. They are not scaled, and a second table gives token 0.

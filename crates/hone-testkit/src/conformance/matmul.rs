@@ -57,7 +57,7 @@ pub fn embeddings(load: Load) {
         let mut model = TestModel::new(ragged(kind, 288));
         let table = model.matrix(kind, &[model.width, VOCABULARY], 2.0);
         let (x, norm) = (model.g.embed(table, 1.0), model.norm(model.width));
-        let graph = model.finish_with(x, LmHead { norm, weight: table, cap: None });
+        let graph = model.finish_with(x, LmHead { norm: Some(norm), weight: table, cap: None });
         check(load, format!("tied {kind} embedding"), &graph, &ROW_COUNTS);
     }
 }

@@ -17,10 +17,11 @@ mod steps;
 mod test_graph;
 mod test_model;
 
+pub(crate) use self::driver::only;
 pub use self::encoders::{
     encoder_extremes, image_encoder, image_encoders, pooling, text_encoders, the_longest_span,
 };
-pub use self::entries::{embedded_rows, entries};
+pub use self::entries::{embedded_rows, entries, span_convolutions};
 pub use self::steps::{batching, drafts, failures, pages, pipelining, snapshots};
 
 pub use self::attention::{
@@ -51,7 +52,7 @@ macro_rules! with_cases {
             [embeddings projections ffns experts large_activations attention long_attention
              delta_net norms_and_gates sliding_attention mamba short_convolutions entries
              masks sinks value_sizes rope_positions embedded_rows biases routing
-             scaled_attention clamped_swiglu
+             scaled_attention clamped_swiglu span_convolutions
              text_encoders pooling image_encoders encoder_extremes
              batching drafts snapshots pages pipelining failures sampling] $($argument)?
         }

@@ -226,7 +226,11 @@ impl TestModel {
 
     pub fn head(&mut self, kind: TensorType) -> LmHead {
         let norm = self.norm(self.width);
-        LmHead { norm, weight: self.matrix(kind, &[self.width, self.vocabulary], 2.0), cap: None }
+        LmHead {
+            norm: Some(norm),
+            weight: self.matrix(kind, &[self.width, self.vocabulary], 2.0),
+            cap: None,
+        }
     }
 
     pub fn finish_with(mut self, x: Value, head: LmHead) -> Graph {

@@ -1,7 +1,7 @@
 //! The ops without matmuls.
 
 use hone_gpu::activation_code;
-use hone_graph::{Activation, Norm, Value, Weight};
+use hone_graph::{Activation, Norm, SpanFilter, Value, Weight};
 
 use super::planner::{Planner, Rows};
 use crate::launch::{Binding, words};
@@ -76,6 +76,22 @@ impl Planner<'_> {
         let parameters =
             words![input.at, input.width, gate.at, run, activation, output.at, output.width];
         self.push(self.kernel("gate").launch([rows, output.width.div_ceil(256), 1], parameters));
+    }
+
+    pub fn add_convolution(&mut self, residual: Value, input: Value, filter: SpanFilter) {
+        self.begin_plain("span convolution");
+        let parameters = words![
+            self.at(input),
+            self.vector(filter.base),
+            self.at(filter.changes),
+            self.at(residual),
+            input.width,
+            filter.taps,
+            filter.groups(),
+            self.rows / self.shape.spans,
+        ];
+        let grid = [self.rows, input.width.div_ceil(256), 1];
+        self.push(self.kernel("span_convolution").launch(grid, parameters));
     }
 
     pub fn keep_output_rows(&mut self, values: &[Value]) {

@@ -120,6 +120,9 @@ impl Planner<'_> {
             Op::Recurrent { ref inputs, ref layer, state, output } => {
                 self.recurrent(inputs, layer, state, output);
             }
+            Op::AddConvolution { residual, input, filter } => {
+                self.add_convolution(residual, input, filter);
+            }
             Op::KeepOutputRows { ref values } => self.keep_output_rows(values),
             Op::Logits { input, head } => self.logits(input, head),
             Op::AddPositions { residual, table, axis } => self.add_positions(residual, table, axis),
@@ -135,12 +138,12 @@ impl Planner<'_> {
     fn logits(&mut self, input: Value, head: LmHead) {
         let (activations, vocabulary) = (&self.model.activations, self.model.graph.vocabulary());
         let (rows, target) = (self.rows, Target::new(head.weight, activations.logits));
-        if self.shape.wants_hidden {
+        if let Some(norm) = head.norm.filter(|_| self.shape.wants_hidden) {
             self.begin_plain("norm");
             let hidden = Rows { at: activations.hidden_states, width: input.width };
-            self.normalise(self.rows_of(input), hidden, head.norm, 1, None);
+            self.normalise(self.rows_of(input), hidden, norm, 1, None);
         }
-        let input = Input::new(self.at(input), Some(head.norm));
+        let input = Input::new(self.at(input), head.norm);
         self.multiply(Batch::dense(rows), input, &[target], false);
         if let Some(cap) = head.cap {
             self.begin_plain("cap");

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use hone_testkit::conformance::{CASES, run_all};
 use hone_testkit::split::LoadPart;
-use hone_testkit::{image_oracle, oracle};
+use hone_testkit::{drafted_replies, drafter_oracle, image_oracle, oracle};
 use hone_tune::Tunable;
 use hone_wgpu::{Adapter, Chip, Wgpu};
 
@@ -45,6 +45,27 @@ fn every_familys_logits() {
     let load: LoadPart = &|graph, format| Box::new(load(lean, graph, format));
     let judge = |name| oracle::gpu_verdicts(load, &format!("folders/{name}"));
     oracle::report(oracle::layouts().into_iter().flat_map(judge));
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn drafters_match_their_oracles() {
+    let load: LoadPart = &|graph, format| Box::new(load(lean, graph, format));
+    let judge = |(name, _)| oracle::gpu_verdicts(load, &format!("drafters/{name}"));
+    oracle::report(drafter_oracle::DRAFTERS.into_iter().flat_map(judge));
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn replies_are_the_same_with_a_drafter() {
+    let load: LoadPart = &|graph, format| Box::new(load(lean, graph, format));
+    for (name, _) in drafter_oracle::DRAFTERS {
+        let folder = tempfile::tempdir().unwrap();
+        println!(
+            "{}",
+            drafted_replies::check(&|graph, format| load(graph, format), name, folder.path())
+        );
+    }
 }
 
 #[test]

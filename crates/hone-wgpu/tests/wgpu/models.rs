@@ -38,7 +38,7 @@ fn model_of(kind: TensorType) -> Graph {
     let norm =
         Norm { weight: g.weight(&Tensor::from_f32("norm", &[256], &[0.0; 256])), epsilon: 1.0 };
     let x = g.embed(table, 1.0);
-    g.logits(x, LmHead { norm, weight: table, cap: None });
+    g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
     g.finish().unwrap()
 }
 
@@ -61,7 +61,7 @@ pub fn with_rare_attention() -> Models {
         let inputs = g.project(x, norm, [wide, wide, values]);
         g.attend(inputs, attention);
     }
-    g.logits(x, LmHead { norm, weight: table, cap: None });
+    g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
     vec![(g.finish().unwrap(), CacheFormat::K8V4)]
 }
 

@@ -1,0 +1,28 @@
+//! Replies with the separate drafters, on one processor and on splits.
+
+use hone_cpu::{Cpu, Options};
+use hone_graph::{CacheFormat, Graph, Part};
+use hone_testkit::drafted_replies::check;
+use hone_testkit::drafter_oracle::DRAFTERS;
+use hone_testkit::split::Cut;
+
+fn cpu(graph: Graph, cache: CacheFormat) -> Box<dyn Part> {
+    Box::new(Cpu::load(graph, Options { cache, threads: Some(1), level: None }).unwrap())
+}
+
+#[test]
+fn replies_are_the_same_with_a_drafter() {
+    for (name, _) in DRAFTERS {
+        let folder = tempfile::tempdir().unwrap();
+        println!("{}", check(&|graph, format| cpu(graph, format), name, folder.path()));
+    }
+}
+
+#[test]
+fn and_on_a_split() {
+    for ((name, _), cut) in DRAFTERS.into_iter().zip(Cut::ALL.into_iter().rev()) {
+        let (load, folder) =
+            (|graph, format| cut.load([&cpu, &cpu], graph, format), tempfile::tempdir().unwrap());
+        println!("{cut:?}, {}", check(&load, name, folder.path()));
+    }
+}
