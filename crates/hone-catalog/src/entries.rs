@@ -23,8 +23,17 @@ pub struct Entry {
     /// The weights of its image encoder, if it sees.
     #[serde(default)]
     pub encoder_bytes: u64,
+    pub drafter: Option<Drafter>,
     /// The first is the default.
     pub quants: Vec<Quant>,
+}
+
+/// A small model in a repository of its own, which drafts tokens for every quantisation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Drafter {
+    pub repo: String,
+    pub revision: String,
+    pub file: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

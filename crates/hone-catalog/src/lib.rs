@@ -6,8 +6,8 @@ mod name;
 mod text_encoders;
 
 pub use entries::{
-    Entry, INDEX, Quant, Sampling, Score, catalog, catalog_ids, is_download, look_up, nearest,
-    nearest_catalogued,
+    Drafter, Entry, INDEX, Quant, Sampling, Score, catalog, catalog_ids, is_download, look_up,
+    nearest, nearest_catalogued,
 };
 pub use name::{canonical_name, without_separators};
 pub use text_encoders::{TextEncoderEntry, look_up_text_encoder, text_encoders};

@@ -116,7 +116,7 @@ impl Audit<'_> {
         let mut position = self.tokens.len() - LATER_STEPS.iter().sum::<usize>();
         let mut steps = vec![single_sequence_step(0, &self.tokens[..position], Vec::new())];
         for rows in LATER_STEPS {
-            let outputs = (0..rows).map(|row| Output { row, logits: true, ..Output::default() });
+            let outputs = (0..rows).map(Output::logits_of);
             steps.push(single_sequence_step(
                 position,
                 &self.tokens[position..][..rows],

@@ -85,7 +85,7 @@ impl Pass {
         for (index, chunk) in tokens.chunks(PAGE_TOKENS).enumerate() {
             let (position, began) = (index * PAGE_TOKENS, Instant::now());
             let compared = (0..chunk.len()).filter(|_| position >= FIRST_COMPARED);
-            let outputs = compared.map(|row| Output { row, logits: true, ..Output::default() });
+            let outputs = compared.map(Output::logits_of);
             let output = device.run(single_sequence_step(position, chunk, outputs.collect()))?;
             fastest = fastest.min(began.elapsed());
             rows.extend(output.rows.into_iter().map_while(|row| log_softmax(row.logits)));

@@ -68,8 +68,7 @@ fn run<'a>(
 ) -> Result<Vec<Vec<f32>>, DeviceError> {
     let (mut routers, mut logits) = (Routers { graph, units, position: 0, visit }, Vec::new());
     for tokens in chunks {
-        let outputs =
-            (0..tokens.len()).map(|row| Output { row, logits: true, ..Output::default() });
+        let outputs = (0..tokens.len()).map(Output::logits_of);
         let step = single_sequence_step(routers.position, tokens, outputs.collect());
         let output = run_op_by_op((graph, units), &mut [&mut *device], &step, &mut routers)?;
         logits.extend(output.rows.into_iter().map(|row| row.logits));

@@ -21,7 +21,7 @@ pub struct Routing<'a> {
 struct ClosestPair {
     weakest_chosen: usize,
     strongest_other: usize,
-    /// By how much the holder leads, in standard deviations of the ranks.
+    /// By how much the chosen one leads, in standard deviations of the ranks.
     margin: f32,
     deviation: f32,
 }

@@ -49,7 +49,7 @@ impl Samples<'_> {
         let gather =
             |input: usize| self.samples.iter().flat_map(|it| it.inputs[input].clone()).collect();
         let rows = self.samples.iter().map(|it| it.outputs.len()).sum();
-        let outputs = (0..rows).map(|row| Output { row, logits: true, ..Output::default() });
+        let outputs = (0..rows).map(Output::logits_of);
         let step = single_sequence_step(0, &vec![0; rows], outputs.collect());
         let inputs = (0..self.unit.inputs.len()).map(gather).collect();
         let mut all = self.run(&mut reference, &step, inputs).into_iter();

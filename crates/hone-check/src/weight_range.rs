@@ -16,11 +16,15 @@ const PIECE: usize = 1 << 22;
 /// Reads every matrix and table. Gives the largest magnitude, with a tensor's own factor or without
 /// it, and that tensor's name. What is not finite counts as the largest number. Under
 /// [`LARGE_WEIGHT`] the result is not exact.
-pub fn largest_weight(graph: &Graph, threads: usize) -> (f32, String) {
+pub fn largest_weight(
+    graph: &Graph,
+    is_skipped: fn(&Tensor) -> bool,
+    threads: usize,
+) -> (f32, String) {
     let stacks = graph.all_ops().iter().flat_map(|op| graph.stacks(op));
     let matrices: HashSet<Weight> = stacks.map(|(weight, _)| weight).collect();
     let mut pieces = Vec::new();
-    for tensor in matrices.into_iter().map(|weight| &graph[weight]) {
+    for tensor in matrices.into_iter().map(|weight| &graph[weight]).filter(|it| !is_skipped(it)) {
         let (run, most) = (tensor.adjoining_rows(), PIECE.div_ceil(tensor.columns()));
         for first in (0..tensor.rows()).step_by(run) {
             let starts = (first..first + run).step_by(most);

@@ -23,5 +23,5 @@ pub use engine::{Engine, Generation, RequestHandle};
 pub use event::{CacheHit, Event, Failure, Finish, Logprobs, Summary};
 pub use media::{Embeddings, Media};
 pub use reloader::Reloader;
-pub use request::{Grammar, MAX_BOUNDARIES, MAX_LOGPROBS, Refusal, Request, Sampler};
+pub use request::{Grammar, MAX_BOUNDARIES, Refusal, Request, Sampler};
 pub use stats::Stats;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::media::{MIN_MEDIA_ROWS, Media};
 
 /// The most alternatives that a request may ask for at each position.
-pub const MAX_LOGPROBS: usize = 20;
+const MAX_LOGPROBS: usize = 20;
 /// The most [`Request::boundaries`] that are used.
 pub const MAX_BOUNDARIES: usize = 4;
 

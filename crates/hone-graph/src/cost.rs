@@ -1,15 +1,6 @@
 //! What an op costs, and a name for its shape.
 
-use crate::{CacheFormat, Graph, Mask, Op, Recurrent, Weight};
-
-/// A step of equal spans.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Workload {
-    pub sequences: usize,
-    pub rows_each: usize,
-    /// The tokens that each sequence already holds.
-    pub depth: usize,
-}
+use crate::{CacheFormat, Graph, Mask, Op, Recurrent, Weight, Workload};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
@@ -17,12 +8,6 @@ pub struct Cost {
     pub bytes: f64,
     /// A multiply-add counts as two.
     pub operations: f64,
-}
-
-impl Workload {
-    pub fn rows(self) -> usize {
-        self.sequences * self.rows_each
-    }
 }
 
 impl Graph {

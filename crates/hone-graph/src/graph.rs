@@ -6,10 +6,8 @@ use std::sync::Arc;
 
 use hone_weights::{Tensor, TensorType};
 
-use crate::{
-    CacheFormat, CacheShape, Drafting, Entry, MAX_ENCODER_ROWS, MAX_ENCODER_SPANS, Op, PAGE_TOKENS,
-    Pooling, Recurrent, Step, Value, Weight,
-};
+use crate::buffers::Buffers;
+use crate::{CacheFormat, Drafting, Entry, MAX_ENCODER_ROWS, Op, Pooling, Step, Value, Weight};
 
 /// A model as every device runs it. Made by [`crate::Builder`], which has checked its shapes.
 #[derive(Clone, Debug)]
@@ -32,10 +30,7 @@ pub struct Graph {
 struct Whole {
     entries: Vec<EntryShape>,
     biases: HashMap<Weight, Vec<f32>>,
-    buffer_of_value: Vec<usize>,
-    buffer_widths: Vec<usize>,
-    /// For each value, how often ops name it.
-    uses: Vec<usize>,
+    buffers: Buffers,
     vocabulary: usize,
     embedding_width: usize,
 }
@@ -58,33 +53,6 @@ impl Graph {
         value_count: usize,
         encoder_rows: Option<usize>,
     ) -> Self {
-        let (mut last_use, mut uses) = (vec![0; value_count], vec![0; value_count]);
-        for (index, op) in ops.iter().enumerate() {
-            for Value { id, .. } in op.values() {
-                (last_use[id], uses[id]) = (index, uses[id] + 1);
-            }
-        }
-        // Layers repeat, so reusing only buffers of equal width wastes little.
-        // Experts' numbers share with no floats, so that a kernel that is timed alone finds some.
-        let routers = ops.iter().filter(|op| matches!(op, Op::Route { .. }));
-        let choices: HashSet<usize> = routers.map(|op| op.outputs()[0].id).collect();
-        let kind = |it: &Value| (it.width, choices.contains(&it.id));
-        let mut buffers: Vec<Value> = Vec::new();
-        let mut assigned = vec![None; value_count];
-        for (index, op) in ops.iter().enumerate() {
-            for value in op.values() {
-                assigned[value.id].get_or_insert_with(|| {
-                    let free =
-                        |held: &Value| kind(held) == kind(&value) && last_use[held.id] < index;
-                    let buffer = buffers.iter().position(free).unwrap_or_else(|| {
-                        buffers.push(value);
-                        buffers.len() - 1
-                    });
-                    buffers[buffer] = value;
-                    buffer
-                });
-            }
-        }
         let (names, starts): (Vec<_>, Vec<_>) =
             [(Entry::DECODE, 0)].iter().chain(later_entries).copied().unzip();
         let ends = [&starts[1..], &[ops.len()]].concat();
@@ -104,9 +72,7 @@ impl Graph {
         let whole = Whole {
             entries: names.into_iter().zip(starts.iter().zip(&ends)).map(shape).collect(),
             biases,
-            buffer_of_value: assigned.into_iter().flatten().collect(),
-            buffer_widths: buffers.iter().map(|value| value.width).collect(),
-            uses,
+            buffers: Buffers::assign(&ops, value_count),
             vocabulary,
             embedding_width: ops[0].values()[0].width,
         };
@@ -282,18 +248,18 @@ impl Graph {
         &self.weights
     }
 
-    /// The width of each activation buffer. Values that are never alive together share one.
+    /// The width of each activation buffer.
     pub fn buffer_widths(&self) -> &[usize] {
-        &self.whole.buffer_widths
+        &self.whole.buffers.widths
     }
 
     pub fn buffer(&self, value: Value) -> usize {
-        self.whole.buffer_of_value[value.id]
+        self.whole.buffers.of_value[value.id]
     }
 
     /// How often the ops of all parts name a value, the one that makes it included.
     pub fn uses(&self, value: Value) -> usize {
-        self.whole.uses[value.id]
+        self.whole.buffers.uses[value.id]
     }
 
     pub fn vocabulary(&self) -> usize {
@@ -303,74 +269,6 @@ impl Graph {
     /// The logits in a row: the vocabulary, or none for a part without the head.
     pub fn logit_count(&self) -> usize {
         if let Some(Op::Logits { .. }) = self.ops().last() { self.vocabulary() } else { 0 }
-    }
-
-    /// The attention caches that lie in a step's pages, by number.
-    pub fn caches(&self) -> impl Iterator<Item = CacheShape> {
-        self.written_caches(false)
-    }
-
-    /// The sliding layers' caches, by number.
-    pub fn sliding_caches(&self) -> impl Iterator<Item = CacheShape> {
-        self.written_caches(true)
-    }
-
-    fn written_caches(&self, sliding: bool) -> impl Iterator<Item = CacheShape> {
-        let (ops, mut count) = (if self.is_encoder() { self.all_ops() } else { self.ops() }, 0);
-        ops.iter().filter_map(move |op| match op {
-            Op::StoreKv { attention, cache, .. }
-            | Op::Attend { kv: Some(_), attention, cache, .. }
-                if attention.window.is_some() == sliding && *cache == count =>
-            {
-                count += 1;
-                Some(attention.cache_shape())
-            }
-            _ => None,
-        })
-    }
-
-    /// The recurrent layers, by state number.
-    pub fn states(&self) -> impl Iterator<Item = &Recurrent> {
-        self.ops.iter().filter_map(|op| match op {
-            Op::Recurrent { layer, .. } => Some(layer),
-            _ => None,
-        })
-    }
-
-    /// The caches again, each with the offset at which it starts in a page.
-    pub fn cache_offsets(&self, format: CacheFormat) -> impl Iterator<Item = (usize, CacheShape)> {
-        CacheShape::offsets(self.caches(), format)
-    }
-
-    /// The size of one page, over all caches.
-    pub fn page_bytes(&self, format: CacheFormat) -> usize {
-        self.caches().map(|cache| cache.page_bytes(format)).sum()
-    }
-
-    /// The most that an encoder's steps take of a GPU's pages. Zero for a decoder.
-    pub fn scratch_page_bytes(&self) -> usize {
-        let pages = |rows: usize| rows.min(rows / PAGE_TOKENS + MAX_ENCODER_SPANS);
-        self.encoder_rows.map_or(0, pages) * self.page_bytes(CacheFormat::F16)
-    }
-
-    /// How many earlier tokens the sliding layers see. Zero if there are none.
-    pub fn window_tokens(&self) -> usize {
-        self.ops.iter().find_map(|op| op.attention()?.window).map_or(0, |window| window - 1)
-    }
-
-    /// What the sliding layers hold for each of those tokens, and for each row of a running step.
-    pub fn sliding_token_bytes(&self) -> usize {
-        self.sliding_caches().map(|it| it.page_bytes(CacheFormat::F16) / PAGE_TOKENS).sum()
-    }
-
-    /// The floats that the recurrent layers have of a snapshot.
-    pub fn recurrent_len(&self) -> usize {
-        self.states().map(Recurrent::state_len).sum()
-    }
-
-    /// The floats in one sequence's state, which is also a snapshot's length.
-    pub fn state_len(&self) -> usize {
-        self.recurrent_len() + self.window_tokens() * self.sliding_token_bytes() / 4
     }
 
     /// The table or the matrices of an op, each with the number of slices that it stacks.

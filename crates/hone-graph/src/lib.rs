@@ -1,8 +1,10 @@
 //! The fused ops, their plain reference, and the contract that every device keeps.
 //! Knows no model family and no device.
 
+mod buffers;
 mod builder;
 pub mod cache;
+mod context_sizes;
 mod cost;
 mod device;
 mod drafting;
@@ -22,7 +24,7 @@ mod workload;
 
 pub use builder::{Builder, GraphError};
 pub use cache::{CacheFormat, CacheShape, PAGE_TOKENS};
-pub use cost::{Cost, Workload};
+pub use cost::Cost;
 pub use device::{DESKTOP_RESERVE_BYTES, Device, DeviceError, LEAST_FREE_BYTES};
 pub use drafting::{Block, BlockBias, Drafting, Selector};
 pub use graph::Graph;
@@ -40,4 +42,4 @@ pub use step::{
 };
 pub use step_size::{largest_step_within, part_scratch_limit, whole_scratch_limit};
 pub use window::{PageMemory, SlidingWindows};
-pub use workload::{first_pages, noise_page, random_step, single_sequence_step};
+pub use workload::{Workload, first_pages, noise_page, random_step, single_sequence_step};

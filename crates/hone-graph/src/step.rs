@@ -78,6 +78,12 @@ pub struct Output {
     pub hidden: bool,
 }
 
+impl Output {
+    pub fn logits_of(row: usize) -> Self {
+        Self { row, logits: true, ..Self::default() }
+    }
+}
+
 /// Each list is in the order in which the step asked.
 #[derive(Clone, Debug, Default)]
 pub struct StepOutput {

@@ -1,6 +1,6 @@
 //! Made-up steps and pages, for planning, timing and checking.
 
-use crate::{CacheFormat, CacheShape, Output, PAGE_TOKENS, PageId, Sampling, Span, Step, Workload};
+use crate::{CacheFormat, CacheShape, Output, PAGE_TOKENS, PageId, Sampling, Span, Step};
 
 /// Enough for so many tokens.
 pub fn first_pages(tokens: usize) -> Vec<PageId> {
@@ -13,7 +13,20 @@ pub fn single_sequence_step(position: usize, tokens: &[u32], outputs: Vec<Output
     Step::decode(vec![Span { position, tokens, pages, outputs, ..Span::default() }])
 }
 
+/// A step of equal spans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Workload {
+    pub sequences: usize,
+    pub rows_each: usize,
+    /// The tokens that each sequence already holds.
+    pub depth: usize,
+}
+
 impl Workload {
+    pub fn rows(self) -> usize {
+        self.sequences * self.rows_each
+    }
+
     /// How many its [`random_step`] has.
     pub fn pages(self) -> PageId {
         (self.sequences * (self.depth + self.rows_each).div_ceil(PAGE_TOKENS)) as PageId

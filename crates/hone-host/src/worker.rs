@@ -175,7 +175,7 @@ fn disk(setup: &ModelConfig, model: &Model, plan: &Plan) -> Option<DiskConfig> {
     let devices = Vec::from_iter(devices).join(", ");
     // A block that drafts has a cache of its own in each page.
     let caches = plan.graph.caches().count();
-    let weights = format!("{weights} with YaRN {:?}", plan.yarn_factor);
+    let weights = format!("{weights}{} with YaRN {:?}", plan.drafter_hash()?, plan.yarn_factor);
     Some(DiskConfig {
         folder: saved_context::folder(),
         model: saved_context::name(model),

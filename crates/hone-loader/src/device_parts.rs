@@ -9,7 +9,7 @@ use crate::Plan;
 
 /// A model on the devices of its layout, before those work as one.
 pub struct Shards {
-    pub division: Option<Partition>,
+    pub partition: Option<Partition>,
     pub opened: Vec<OpenDevice>,
 }
 
@@ -32,9 +32,9 @@ impl Plan {
 
     /// Reads the weights. Each device has its default settings.
     pub(crate) fn open(&self, format: CacheFormat) -> Result<Shards> {
-        let mut division = self.partition();
-        division.iter_mut().try_for_each(Partition::hold_streamed_weights)?;
-        let graphs = division.as_ref().map_or_else(|| self.graphs(), |it| it.parts.clone());
+        let mut partition = self.partition();
+        partition.iter_mut().try_for_each(Partition::hold_streamed_weights)?;
+        let graphs = partition.as_ref().map_or_else(|| self.graphs(), |it| it.parts.clone());
         let places = self.layout.shares.iter().map(|share| &share.device).zip(graphs);
         let open = |(device, graph)| {
             // With all the capacity that is free, of which the layout may have planned for less.
@@ -48,13 +48,13 @@ impl Plan {
                 self.record.fallback(device).kernels(),
             )
         };
-        Ok(Shards { division, opened: places.map(open).collect::<Result<_>>()? })
+        Ok(Shards { partition, opened: places.map(open).collect::<Result<_>>()? })
     }
 
     pub(crate) fn join(&self, mut parts: Shards, format: CacheFormat) -> Result<Box<dyn Device>> {
-        let Some(division) = parts.division else { return Ok(parts.opened.remove(0).device) };
+        let Some(partition) = parts.partition else { return Ok(parts.opened.remove(0).device) };
         let parts = parts.opened.into_iter().map(|it| it.device as Box<dyn Part>).collect();
-        let mut split = Split::new(division, parts, format);
+        let mut split = Split::new(partition, parts, format);
         split.measure_streaming()?;
         if self.layout.caches_weights() {
             split.keep_up_to(usize::MAX);

@@ -21,14 +21,15 @@ struct Watched {
 
 impl FileWatcher {
     /// To be called before the weights are mapped.
-    pub fn new(model: &Path) -> Self {
+    pub fn new(model: &Path, drafter: Option<&Path>) -> Self {
         let has_weights =
             |path: &PathBuf| !model.is_dir() || path.extension() == Some("safetensors".as_ref());
         let open = |path: PathBuf| {
             let file = File::open(&path).ok()?;
             Some(Watched { seen: file.metadata().ok()?, path, file })
         };
-        let files = model_files::files(model).into_iter().filter(has_weights).filter_map(open);
+        let files = model_files::files(model).into_iter().filter(has_weights);
+        let files = files.chain(drafter.map(Path::to_owned)).filter_map(open);
         Self(Mutex::new(Some(files.collect())))
     }
 }

@@ -3,12 +3,14 @@
 
 pub mod context_window;
 mod device_parts;
+mod drafter;
 mod encoder_device;
 mod fetch;
 mod file_watcher;
 pub mod layout_text;
 mod load;
 mod memory_budget;
+mod memory_guard;
 mod plan;
 mod reload;
 mod self_check;

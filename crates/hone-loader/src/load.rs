@@ -8,7 +8,7 @@ use hone_placement::{Backend, DeviceMemory};
 use hone_tune::Report;
 
 use crate::device_parts::Shards;
-use crate::memory_budget::MemoryGuard;
+use crate::memory_guard::MemoryGuard;
 use crate::self_check;
 use crate::tuning::{self, CheckScope};
 use crate::{Plan, layout_text};

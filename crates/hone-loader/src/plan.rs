@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hone_devices::{allowed_devices, footprint_on, free_memory, nvrtc, profile, usable_devices};
 use hone_graph::{CacheFormat, Graph};
 use hone_messages::{Error, Result, note};
-use hone_models::Checkpoint;
+use hone_models::{Checkpoint, DrafterFile};
 use hone_placement::{
     AGENT_CONTEXT, Backend, DeviceMemory, DeviceSet, DeviceShare, Footprint, Layout,
 };
@@ -13,6 +13,7 @@ use hone_recommend::{Assessment, Recommender, Requirements};
 use hone_settings::{Config, KvChoice, LoadSettings};
 use hone_store::{Model, Modelfile};
 
+use crate::drafter::Drafter;
 use crate::file_watcher::FileWatcher;
 use crate::self_check::summary;
 use crate::{Budget, CheckRecord, context_window, fetch, layout_text};
@@ -27,6 +28,7 @@ pub struct Plan {
     /// Whether a measurement may yet find a smaller cache format to be enough.
     pub may_shrink_cache: bool,
     pub graph: Graph,
+    pub(crate) drafter: Drafter,
     pub format: CacheFormat,
     pub footprint: Footprint,
     constraints: Constraints,
@@ -58,6 +60,8 @@ struct Constraints {
     told_window: Option<usize>,
     /// The cache format and the window of the engine that the plan is for.
     running: Option<(CacheFormat, usize)>,
+    /// That of the running engine, or none after one has failed to load.
+    drafter: Option<Drafter>,
 }
 
 impl Constraints {
@@ -124,6 +128,7 @@ impl Plan {
         let mut constraints = Constraints {
             measured: Vec::new(),
             running: Some(running),
+            drafter: Some(self.drafter.clone()),
             ..self.constraints.clone()
         };
         // The next plan reserves no more context than this, so it is weights that have to go.
@@ -143,7 +148,7 @@ impl Plan {
     }
 
     /// Runs `load` on a plan for the memory that is free now, and on smaller ones for as long as a
-    /// GPU refuses an allocation.
+    /// GPU refuses an allocation. After any failure, the drafter goes first.
     pub(crate) fn within_free_memory<T>(
         &mut self,
         load: &mut dyn FnMut(&mut Self) -> Result<T>,
@@ -153,6 +158,11 @@ impl Plan {
         }
         loop {
             let error = match load(self) {
+                Err(error) if self.may_drop_drafter() => {
+                    self.constraints.drafter = Some(Drafter::failed(&self.id, &error.message));
+                    self.replan()?;
+                    continue;
+                }
                 Err(error)
                     if error.is_out_of_memory
                         && self.layout.main().device.backend != Backend::Cpu =>
@@ -165,6 +175,11 @@ impl Plan {
             self.constraints.lower_ceilings(&self.layout, |it| it.fixed_bytes / 8 * 7);
             self.plan_for_free_memory()?;
         }
+    }
+
+    /// A running engine's pages hold its drafter's cache, so that one has to stay.
+    pub(crate) fn may_drop_drafter(&self) -> bool {
+        self.drafter.path().is_some() && self.constraints.drafter.is_none()
     }
 
     fn plan_for_free_memory(&mut self) -> Result<()> {
@@ -184,16 +199,39 @@ impl Plan {
         model: &Model,
         settings: LoadSettings,
     ) -> Result<Self> {
-        let files = Arc::new(FileWatcher::new(&model.path));
+        let with = |drafter| {
+            Self::build_with(drafter, record.clone(), constraints.clone(), model, settings.clone())
+        };
+        if let Some(settled) = &constraints.drafter {
+            return with(settled.clone());
+        }
+        let wanted = Drafter::wanted(model, &settings);
+        if wanted.path().is_none() {
+            return with(wanted);
+        }
+        let plain = with(Drafter::None)?;
+        let least_window = plain.aim.max(constraints.told_window.unwrap_or(0));
+        Ok(plain.or_drafted(with(wanted), least_window))
+    }
+
+    fn build_with(
+        drafter: Drafter,
+        record: CheckRecord,
+        constraints: Constraints,
+        model: &Model,
+        settings: LoadSettings,
+    ) -> Result<Self> {
+        let files = Arc::new(FileWatcher::new(&model.path, drafter.path()));
         let mut checkpoint = Checkpoint::open(&model.path)?;
         let own = Modelfile::of(model)?.context.map(|it| it.min(checkpoint.context_length()));
         let context = settings.context.or(own.and_then(std::num::NonZero::new));
         let settings = LoadSettings { context, ..settings };
         let longest_window = context_window::longest(&checkpoint);
         let yarn_factor = context_window::extend(&mut checkpoint, &settings);
-        let graph = match settings.speculation {
-            Some(false) => checkpoint.graph()?,
-            _ => checkpoint.graph_with_mtp()?,
+        let graph = match drafter.path() {
+            Some(path) => checkpoint.graph_with_drafter(&DrafterFile::open(path)?)?,
+            None if settings.speculation == Some(false) => checkpoint.graph()?,
+            None => checkpoint.graph_with_mtp()?,
         };
         let is_safe_only = checkpoint.cache_format() == CacheFormat::F16;
         let named = constraints.running.map(|it| it.0).or(settings.kv.and_then(KvChoice::format));
@@ -252,6 +290,7 @@ impl Plan {
             record,
             may_shrink_cache,
             graph,
+            drafter,
             format,
             footprint,
             constraints,

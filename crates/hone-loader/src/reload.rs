@@ -49,7 +49,7 @@ impl Plan {
 
 impl PlanReloader {
     fn has_same_files(&self) -> bool {
-        model_files::stamp(&self.plan.model.path) == self.stamp
+        model_files::stamp(&self.plan.model.path) == self.stamp && self.plan.drafter.is_unchanged()
     }
 }
 

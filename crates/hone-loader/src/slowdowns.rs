@@ -22,6 +22,7 @@ impl Plan {
             .chain(faults)
             .chain(offered.and_then(|gpu| self.weights_on_host(gpu)))
             .chain(given_up.flatten().cloned())
+            .chain(self.drafter.slowdown())
             .chain(self.unheld_window())
             .collect()
     }

@@ -1,6 +1,8 @@
 //! The settings, each of which is both a flag and a key of `config.toml`.
 
+use std::io;
 use std::num::NonZero;
+use std::path::{self, PathBuf};
 
 use clap::{Args, ValueEnum};
 use hone_graph::CacheFormat;
@@ -11,6 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::token_count;
 
 pub const DEFAULT_PORT: u16 = 10100;
+pub const NO_DRAFTER: &str = "none";
 
 /// How a model is loaded, wherever that happens.
 #[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +44,9 @@ pub struct LoadSettings {
     /// Do not draft tokens
     #[arg(long = "no-speculation", num_args = 0, default_missing_value = "false")]
     pub speculation: Option<bool>,
+    /// A drafter's GGUF file that was trained for the model, or none [default: the catalogue's]
+    #[arg(long, value_name = "FILE", value_parser = drafter)]
+    pub drafter: Option<PathBuf>,
     /// The highest instruction set to use, such as portable or avx2 [default: the best]
     #[arg(long, env = "HONE_CPU_LEVEL", value_name = "LEVEL")]
     pub cpu_level: Option<String>,
@@ -121,6 +127,11 @@ impl KvChoice {
             Self::F16 => Some(CacheFormat::F16),
         }
     }
+}
+
+/// A relative path would start from the folder of `config.toml`.
+fn drafter(typed: &str) -> io::Result<PathBuf> {
+    if typed == NO_DRAFTER { Ok(typed.into()) } else { path::absolute(typed) }
 }
 
 fn choice<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<Option<T>, D::Error> {

@@ -8,5 +8,7 @@ pub mod token_count;
 
 pub use config::{Config, flags_set};
 pub use config_editor::ConfigFile;
-pub use flags::{DEFAULT_PORT, KvChoice, LoadSettings, ServerSettings, ServingSettings};
+pub use flags::{
+    DEFAULT_PORT, KvChoice, LoadSettings, NO_DRAFTER, ServerSettings, ServingSettings,
+};
 pub use home_state::{agents_using, connections, store};

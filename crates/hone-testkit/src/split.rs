@@ -40,11 +40,11 @@ impl Cut {
         };
         let (parts, hosted) = (0..count).map(place).unzip();
         let streams = matches!(self, Self::StreamedFfns | Self::KeptFfn);
-        let mut division = Partition::new(&graph, &Placement { parts, hosted }, |_| streams);
-        division.hold_streamed_weights().expect("room for a test model");
+        let mut partition = Partition::new(&graph, &Placement { parts, hosted }, |_| streams);
+        partition.hold_streamed_weights().expect("room for a test model");
         let load = |(part, graph): (usize, &Graph)| if part == HOST { host } else { gpu }(graph.clone(), format);
-        let parts = division.parts.iter().enumerate().map(load).collect();
-        let mut split = Split::new(division, parts, format);
+        let parts = partition.parts.iter().enumerate().map(load).collect();
+        let mut split = Split::new(partition, parts, format);
         split.stream_from(3);
         split.keep_up_to(matches!(self, Self::KeptFfn).into());
         Box::new(split)

@@ -98,12 +98,12 @@ fn in_a_split_the_fault_is_laid_on_its_part() {
     let graph = preset_graph("tiny-gemma4-moe", "q4_k_m");
     let layers = hone_split::layers(&graph, FORMAT).len();
     let parts = (0..layers).map(|layer| 1 + usize::from(layer > 0)).collect();
-    let division =
+    let partition =
         Partition::new(&graph, &Placement { parts, hosted: vec![true; layers] }, |_| false);
     for wrong in [None, Some(0), Some(1), Some(2)] {
         let is_wrong = |op: &Op, _| matches!(op, Op::Project { .. } | Op::Embed { .. });
         let factor = |part| if Some(part) == wrong { 1.2 } else { 1.0 };
-        let parts = division.parts.iter().enumerate();
+        let parts = partition.parts.iter().enumerate();
         let mut parts = Vec::from_iter(parts.map(|(at, it)| planted(it, is_wrong, factor(at))));
         let parts = &mut Vec::from_iter(parts.iter_mut().map(|it| it as &mut dyn Part));
         match audit(&graph, parts, Duration::ZERO) {

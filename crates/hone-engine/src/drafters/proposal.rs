@@ -2,6 +2,9 @@
 
 use hone_graph::{Output, PAGE_TOKENS, PageId, Sampling, Slot, Span};
 
+/// How the draft of this number is chosen, after those of the earlier ones that are known.
+type DraftSampling<'a> = Box<dyn Fn(usize, &[u32]) -> Sampling + 'a>;
+
 /// The device has decoded the sequence up to its last token, and no step is running.
 pub struct Proposal<'a> {
     pub slot: Slot,
@@ -14,8 +17,7 @@ pub struct Proposal<'a> {
     pub rope_position: u32,
     /// The model's hidden state before the token, for drafters that read it.
     pub hidden: Vec<f32>,
-    /// How the draft of this number is chosen, after those of the earlier ones that are known.
-    pub sampling: Box<dyn Fn(usize, &[u32]) -> Sampling + 'a>,
+    pub sampling: DraftSampling<'a>,
     pub wants_logits: bool,
 }
 

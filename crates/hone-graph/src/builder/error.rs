@@ -9,6 +9,12 @@ pub struct GraphError {
     pub problems: Vec<String>,
 }
 
+impl GraphError {
+    pub fn new(problem: impl Into<String>) -> Self {
+        Self { problems: vec![problem.into()] }
+    }
+}
+
 fn summarise(problems: &[String]) -> String {
     let shown = problems[..problems.len().min(PROBLEMS_SHOWN)].join("; ");
     match problems.len().saturating_sub(PROBLEMS_SHOWN) {

@@ -38,7 +38,7 @@ pub fn measure(
         // Two copies would not fit.
         last = None;
         let mut parts = plan.open(pass.format)?;
-        if parts.division.is_some() {
+        if parts.partition.is_some() {
             return Ok(pass.run(&mut *plan.join(parts, pass.format)?, tokens, time, compiles)?);
         }
         let predictions = pass.run(&mut *parts.opened[0].device, tokens, time, compiles)?;

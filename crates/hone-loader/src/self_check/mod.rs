@@ -11,6 +11,7 @@ use hone_check::{Audit, Finding, LARGE_WEIGHT, TEXT_TOKENS};
 use hone_devices::cpu_probe;
 use hone_graph::Part;
 use hone_messages::{Error, ProgressLine, Result, note, seconds};
+use hone_models::DrafterFile;
 use hone_placement::{Backend, DeviceMemory};
 use hone_settings::Config;
 use hone_tune::Report;
@@ -90,6 +91,10 @@ impl SelfCheck<'_> {
             return Ok(Some((parts, reports)));
         };
         drop(parts);
+        // What is recorded holds for the model, so the fault must show without the drafter too.
+        if self.plan.may_drop_drafter() {
+            return Err(Error::new(format!("the self-check fails on {device}: {fault}")));
+        }
         let fallback = self.plan.record.fallback(&device).safer();
         if fallback == Fallback::Unused && device.backend == Backend::Cpu {
             self.has_news = false;
@@ -117,7 +122,7 @@ impl SelfCheck<'_> {
             let (size, name) = record.largest_weight.get_or_insert_with(|| {
                 let mut line = ProgressLine::default();
                 line.show(|| format!("Checking {id}: reading its weights"));
-                hone_check::largest_weight(graph, threads)
+                hone_check::largest_weight(graph, DrafterFile::is_source_of, threads)
             });
             let (fallback, what) = match *size {
                 ..LARGE_WEIGHT => continue,
@@ -139,16 +144,15 @@ impl SelfCheck<'_> {
         if !self.plan.may_shrink_cache || !is_due {
             return self.plan.open(self.plan.format);
         }
-        let (start, tokens, layout) = (Instant::now(), self.tokens(), self.plan.layout.key());
+        let key = |plan: &Plan| plan.layout.key() + plan.drafter.stamp();
+        let (start, tokens, measured) = (Instant::now(), self.tokens(), key(self.plan));
         let (costs, last) = kv_cache::measure(self.plan, &tokens, self.scope)?;
         let time = seconds(start.elapsed().as_secs_f64());
         note!("Compared cache formats in {time}: {}", summary::of_cache(&costs));
         (self.plan.record.cache, self.has_measured_cache, self.has_news) =
             (Some(costs), true, true);
         self.plan.replan()?;
-        match last
-            .filter(|(format, _)| *format == self.plan.format && layout == self.plan.layout.key())
-        {
+        match last.filter(|(format, _)| *format == self.plan.format && measured == key(self.plan)) {
             Some((_, parts)) => Ok(parts),
             None => self.plan.open(self.plan.format),
         }
@@ -205,9 +209,9 @@ impl SelfCheck<'_> {
 
     /// For each working part. Another model's tuning can change the settings of shared kernels.
     fn fingerprints(&self, parts: &Shards) -> Vec<(usize, DeviceMemory, String)> {
-        let Plan { layout, format, record, .. } = &*self.plan;
+        let Plan { layout, format, record, drafter, .. } = &*self.plan;
         let working = layout.shares.iter().enumerate().filter(|(_, share)| share.is_active());
-        let mut described = String::new();
+        let mut described = drafter.stamp().to_owned();
         for (part, share) in working.clone() {
             let device = &*parts.opened[part].device;
             let is_tuned = record.fallback(&share.device) == Fallback::Tuned;

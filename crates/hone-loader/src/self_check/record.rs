@@ -44,7 +44,7 @@ pub struct DeviceResult {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Passed {
-    /// A hash of the kernels, their settings, the cache format and the layout.
+    /// A hash of the kernels, their settings, the cache format, the layout and the drafter.
     pub fingerprint: String,
     pub ops: usize,
     pub largest_error: f32,

@@ -11,6 +11,11 @@ use crate::Reason;
 pub const ROPE_PATTERN: &str = "attention.rope_pattern";
 
 impl ModelBuilder<'_> {
+    /// Conversion to GGUF interleaves the two halves of each of Llama's query and key heads.
+    pub fn llama_pairing(&self) -> Pairing {
+        if self.is_folder { Pairing::Halves } else { Pairing::Adjacent }
+    }
+
     /// Sliding layers have a base of their own, `sliding_base` unless the file says, and no scaling.
     pub(super) fn rope(
         &mut self,
@@ -53,7 +58,7 @@ impl ModelBuilder<'_> {
         };
         let Some(divisors) = divisors.filter(|all| all.iter().all(|&divisor| divisor > 0.0)) else {
             let problem = format!("tensor rope_freqs.weight must hold {pairs} positive numbers");
-            return Err(GraphError { problems: vec![problem] }.into());
+            return Err(GraphError::new(problem).into());
         };
         let plain = plain_frequencies(self.rope_base()?, pairs);
         let scaled = plain.zip(divisors).map(|(it, divisor)| (it / stretch) as f32 / divisor);

@@ -36,10 +36,9 @@ fn filters(g: &mut ModelBuilder, normed: Value, part: &str) -> Result<[SpanFilte
     let (taps, name) =
         (g.keys.count("conv_kernel_size", 1..=MAX_TAPS)?, format!("{part}_conv_base"));
     let shape = [normed.width, taps, 2];
-    let whole =
-        g.host_tensor(&name).filter(|it| it.shape() == shape).ok_or_else(|| GraphError {
-            problems: vec![format!("each layer's tensor {name} must have the shape {shape:?}")],
-        })?;
+    let whole = g.host_tensor(&name).filter(|it| it.shape() == shape).ok_or_else(|| {
+        GraphError::new(format!("each layer's tensor {name} must have the shape {shape:?}"))
+    })?;
     let (values, matrices) = (whole.to_f32(), g.split(&format!("{part}_conv_proj"), [1, 1]));
     let changes = g.project(normed, None, matrices);
     Ok([0, 1].map(|side| {

@@ -24,7 +24,7 @@ pub fn taps(
     let whole = ModelBuilder::of_drafter(tensors, keys)?.matrix("fc");
     let parts = whole.column_parts(layers.len()).ok_or_else(|| {
         let problem = format!("tensor fc.weight is missing, or is not for {} layers", layers.len());
-        GraphError { problems: vec![problem] }
+        GraphError::new(problem)
     })?;
     Ok(layers.into_iter().zip(parts).collect())
 }
@@ -109,8 +109,8 @@ fn selecting_head(
     let rank = g.keys.count("selector_rank", 1..=width)?;
     let mut tensor = |name: &str, shape: [usize; 2], factor: f32| {
         let found = Some(g.matrix(name)).filter(|it| it.shape() == shape);
-        found.and_then(|it| it.scaled(&[factor])).ok_or_else(|| GraphError {
-            problems: vec![format!("tensor {name}.weight must have the shape {shape:?}")],
+        found.and_then(|it| it.scaled(&[factor])).ok_or_else(|| {
+            GraphError::new(format!("tensor {name}.weight must have the shape {shape:?}"))
         })
     };
     let selector = Selector {

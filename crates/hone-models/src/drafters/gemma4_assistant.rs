@@ -19,8 +19,8 @@ pub fn describe(g: &mut ModelBuilder, target: Target) -> Result<(), Reason> {
     let widening = g.weight("nextn.post_projection");
     g.add_projection(hidden, own_hidden, widening);
 
-    let halves = g.matrix("nextn.pre_projection").column_parts(2).ok_or_else(|| GraphError {
-        problems: vec!["tensor nextn.pre_projection.weight is missing, or has no halves".into()],
+    let halves = g.matrix("nextn.pre_projection").column_parts(2).ok_or_else(|| {
+        GraphError::new("tensor nextn.pre_projection.weight is missing, or has no halves")
     })?;
     let [for_token, for_hidden] = [0, 1].map(|half| Builder::weight(g, &halves[half]));
     let token = g.embed(target.embeddings, (model_width as f32).sqrt());

@@ -13,6 +13,8 @@ use crate::builder::{DescribeDrafter, MAX_WIDTH, ModelBuilder, SeparateDrafter};
 use crate::keys::Keys;
 use crate::{ModelError, Reason};
 
+const PREFIX: &str = "drafter.";
+
 /// A drafter's GGUF file, opened but not read. Its keys are not vetted as a model's are, since no
 /// draft can change a reply.
 #[derive(Debug)]
@@ -32,10 +34,15 @@ impl DrafterFile {
     pub fn from_gguf(path: &Path, Gguf { metadata, tensors }: Gguf) -> Self {
         let named = |tensor: Tensor| {
             let name = tensor.name().to_owned();
-            let tensor = tensor.renamed(&format!("drafter.{name}"));
+            let tensor = tensor.renamed(&format!("{PREFIX}{name}"));
             (name, tensor)
         };
         Self { path: path.to_owned(), metadata, tensors: tensors.into_iter().map(named).collect() }
+    }
+
+    /// Whether a graph has this tensor from a drafter's file.
+    pub fn is_source_of(tensor: &Tensor) -> bool {
+        tensor.name().starts_with(PREFIX)
     }
 
     pub fn path(&self) -> &Path {

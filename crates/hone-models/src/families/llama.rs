@@ -1,6 +1,6 @@
 //! Llama: a pre-norm decoder of grouped-query attention and a gated FFN.
 
-use hone_graph::{Activation, CacheFormat, Graph, Pairing};
+use hone_graph::{Activation, CacheFormat, Graph};
 
 use crate::Reason;
 use crate::builder::{ModelBuilder, ROPE_PATTERN};
@@ -23,8 +23,7 @@ fn describe(g: ModelBuilder) -> Result<Graph, Reason> {
 
 /// `rotates` tells whether the layer with this number has RoPE, unless the file says.
 pub fn decoder(mut g: ModelBuilder, rotates: fn(usize) -> bool) -> Result<Graph, Reason> {
-    // Conversion to GGUF interleaves the two halves of each query and key head.
-    let pairing = if g.is_folder { Pairing::Halves } else { Pairing::Adjacent };
+    let pairing = g.llama_pairing();
 
     let x = g.embedding(1.0);
     for layer in g.layers()? {

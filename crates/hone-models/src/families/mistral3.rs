@@ -1,7 +1,7 @@
 //! Mistral 3, as in Devstral Small 2: Llama with YaRN, and scores that grow with each further
 //! multiple of the original window.
 
-use hone_graph::{Activation, Attention, CacheFormat, Graph, Pairing, ScaleGrowth};
+use hone_graph::{Activation, Attention, CacheFormat, Graph, ScaleGrowth};
 
 use crate::Reason;
 use crate::builder::{ModelBuilder, ORIGINAL_WINDOW};
@@ -19,8 +19,7 @@ pub const MISTRAL3: Family = Family {
 };
 
 fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
-    // Conversion to GGUF interleaves the two halves of each query and key head.
-    let pairing = if g.is_folder { Pairing::Halves } else { Pairing::Adjacent };
+    let pairing = g.llama_pairing();
     let scale_growth = match g.keys.optional_number("attention.temperature_scale", 0.0..=10.0)? {
         None | Some(0.0) => None,
         Some(rate) => {

@@ -1,7 +1,7 @@
 //! Muse Glimmer: gated attention with norms on both sides of each block. Three sliding layers,
 //! which rotate, precede each global one, which does not.
 
-use hone_graph::{Activation, CacheFormat, Graph, Norm, Pairing};
+use hone_graph::{Activation, CacheFormat, Graph, Norm};
 
 use crate::Reason;
 use crate::builder::ModelBuilder;
@@ -26,8 +26,7 @@ const POST_NORM_EPSILON: &str = "attention.post_norm_epsilon";
 const QUERY_GAIN: &str = "attention.query_gain";
 
 fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
-    // Conversion to GGUF interleaves the two halves of each query and key head.
-    let pairing = if g.is_folder { Pairing::Halves } else { Pairing::Adjacent };
+    let pairing = g.llama_pairing();
     let embedding = g.embedding(1.0);
     let (x, norm) = (g.zeros(embedding.width), g.plain_norm(embedding.width, 1.0));
     g.add_normed(x, embedding, norm, 1.0);

@@ -51,7 +51,7 @@ impl Dense {
         width: usize,
         heights: &[usize],
     ) -> Result<Self, Reason> {
-        let problem = |text| Reason::from(GraphError { problems: vec![text] });
+        let problem = |text: String| Reason::from(GraphError::new(text));
         let matrix = g.host_tensor(&format!("{name}.weight"));
         let matrix = matrix.ok_or_else(|| problem(format!("tensor {name}.weight is missing")))?;
         let height = matrix.rows();

@@ -125,7 +125,7 @@ impl Config {
     /// Refuses a feature that `path` turns on.
     pub fn refuse(&self, path: &str, feature: &str) -> Result<(), Reason> {
         match self.json.pointer(path) {
-            None | Some(Json::Bool(false)) => Ok(()),
+            None | Some(Json::Null | Json::Bool(false)) => Ok(()),
             Some(_) => Err(Reason::Unsupported(feature.into())),
         }
     }

@@ -91,7 +91,7 @@ fn translate(stored: Vec<Tensor>, folder: &TransformersMapping) -> Result<Vec<Te
         let stack =
             Tensor::stack(&name, &Vec::from_iter(experts.into_values())).filter(|_| is_whole);
         let problem = format!("some experts of {name} are missing, or differ in shape or type");
-        tensors.push(stack.ok_or(GraphError { problems: vec![problem] })?);
+        tensors.push(stack.ok_or(GraphError::new(problem))?);
     }
     Ok(tensors)
 }

@@ -109,7 +109,7 @@ pub fn misshapen(tensor: &Tensor) -> Reason {
 }
 
 fn problem(problem: String) -> Reason {
-    GraphError { problems: vec![problem] }.into()
+    GraphError::new(problem).into()
 }
 
 /// `None` if it is not the encoder's. An unknown name is kept, so that it can be reported.

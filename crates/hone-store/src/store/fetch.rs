@@ -26,8 +26,8 @@ use crate::{Model, Progress, Store, StoreError, encoder_files};
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
 impl Store {
-    /// Finds a model, and downloads it with its encoder if need be. `report` is called only while
-    /// files are fetched or checked.
+    /// Finds a model, and downloads it with its encoder and drafter if need be. `report` is called
+    /// only while files are fetched or checked.
     pub fn fetch(
         &self,
         typed: &str,
@@ -51,8 +51,16 @@ impl Store {
             }
             outcome => outcome?,
         };
-        self.fetch_encoder(&model, &mut |progress| report(progress.after(earlier)))?;
-        Ok(model)
+        let mut with_encoder = earlier;
+        self.fetch_encoder(&model, &mut |progress| {
+            with_encoder = if progress.checking { with_encoder } else { progress.after(earlier) };
+            report(progress.after(earlier));
+        })?;
+        match self.fetch_drafter(&model, &mut |progress| report(progress.after(with_encoder))) {
+            Err(StoreError::Cancelled) => Err(StoreError::Cancelled),
+            // The model runs without its drafter, and each load says that it does.
+            _ => Ok(model),
+        }
     }
 
     /// The size of what `model` would fetch, by the hub's listing.

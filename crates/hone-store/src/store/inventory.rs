@@ -47,7 +47,9 @@ impl Store {
                 self.missing_model(record).as_ref().map(MissingModel::error).or(checked.err());
             let holder = external.iter().find(|it| is_same_file(&it.model.path, &model.path));
             let encoder = self.encoder(model).filter(|it| *it != model.path);
-            let bytes = [&model.path].into_iter().chain(&encoder).map(|it| model_files::size(it));
+            let drafter = self.drafter_download(record);
+            let files = [&model.path].into_iter().chain(&encoder).chain(&drafter);
+            let bytes = files.map(|it| model_files::size(it));
             all.push(ListEntry {
                 bytes: bytes.sum::<usize>() as u64,
                 stored: true,

@@ -1,6 +1,7 @@
 //! The stored models: one record each under `models/records`, and downloads under `models/files`
 //! or, once updated, `models/revisions`.
 
+pub mod drafters;
 pub mod encoders;
 pub mod fetch;
 pub mod find;

@@ -62,10 +62,10 @@ impl Store {
         let _lock = self.lock_records()?;
         let (removed, others): (Vec<_>, Vec<_>) =
             self.records()?.into_iter().partition(|record| self.model(record) == *model);
-        let needed: Vec<PathBuf> = others.iter().flat_map(|it| self.downloads(it)).collect();
+        let needed: Vec<PathBuf> = others.iter().flat_map(|it| self.all_downloads(it)).collect();
         for record in &removed {
             let superseded = record.superseded.iter().map(|path| self.root.join(path));
-            let own = self.downloads(record).into_iter().chain(superseded);
+            let own = self.all_downloads(record).into_iter().chain(superseded);
             let own = own.filter(|it| !needed.contains(it));
             let own = own.flat_map(|path| partial_files(&path).into_iter().chain([path]));
             own.chain([self.record_path(&record.id)]).try_for_each(|path| delete(&path))?;

@@ -8,6 +8,7 @@ use hone_catalog::{TextEncoderEntry, canonical_name, catalog, text_encoders};
 use hone_files::Lock;
 use hone_weights::SplitName;
 
+use super::drafters::is_drafter;
 use super::records::{Record, repo_folder};
 use super::stored_models::{delete, fetched_from};
 use crate::download::partial::{PartialState, partial_files};
@@ -41,9 +42,9 @@ impl Store {
         let names: Vec<(String, String)> = paths.iter().filter_map(|it| split(&root, it)).collect();
         let (records, mut all) = (self.records()?, Vec::<UnfinishedDownload>::new());
         for (repo, name) in &names {
-            // An encoder is fetched once its model is stored, and goes with that.
+            // An encoder or a drafter is fetched once its model is stored, and goes with that.
             let file = name.strip_suffix(".partial").filter(|it| !is_for_images(it));
-            let Some(file) = file else { continue };
+            let Some(file) = file.filter(|it| !is_drafter(repo, it)) else { continue };
             let beside = names.iter().filter(|it| it.0 == *repo);
             let files = files_of_model(file, beside.map(|it| it.1.trim_end_matches(".partial")));
             if all.iter().all(|it| it.repo != *repo || it.files != files) {
@@ -84,7 +85,7 @@ impl Store {
     /// Deletes these files of a repository, whole or partial, unless a stored model has them.
     pub(super) fn delete_unneeded(&self, repo: &str, files: &[String]) -> Result<(), StoreError> {
         let stored = self.records()?.into_iter().filter(|record| record.is_whole);
-        let needed: Vec<PathBuf> = stored.flat_map(|record| self.downloads(&record)).collect();
+        let needed: Vec<PathBuf> = stored.flat_map(|record| self.all_downloads(&record)).collect();
         for path in files.iter().map(|file| self.root.join(repo_folder(repo)).join(file)) {
             partial_files(&path).iter().try_for_each(|it| delete(it))?;
             if !needed.contains(&path) {

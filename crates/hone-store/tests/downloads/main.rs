@@ -1,6 +1,7 @@
 //! The store against a hub on loopback.
 
 mod archive;
+mod drafters;
 mod encoders;
 mod external_models;
 mod faults;

@@ -93,7 +93,9 @@ fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
         })
     });
     let (speeds, checked) = (speeds.as_ref().map_or(&[][..], |it| it), of_self_check(model, &plan));
-    Ok([&names[..], &of_shape(footprint), &of_encoder(model), &loaded, speeds, &checked].concat())
+    let mut additions = of_encoder(model);
+    additions.extend(plan.drafter_path().map(|path| text("drafter", "Drafter", path.display())));
+    Ok([&names[..], &of_shape(footprint), &additions, &loaded, speeds, &checked].concat())
 }
 
 fn of_encoder(model: &Model) -> Vec<Fact> {

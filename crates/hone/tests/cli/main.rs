@@ -8,6 +8,7 @@ mod commands;
 mod connecting;
 mod context_window;
 mod devices;
+mod drafters;
 #[cfg(target_os = "linux")]
 mod drivers;
 mod embeddings;
