@@ -25,7 +25,7 @@ from tools.accuracy.metrics import Logits
 from tools.oracles.fixture import FIXTURES, TOKENS
 from tools.synth.write_drafter import DRAFTERS, MASK_TOKEN, Drafter, write
 
-# Within the first window, with a block across a page's border, and with a window that starts on one.
+# In the first window, with a block across a page's border, and with a window that starts on one.
 POSITIONS = (5, 30, 60, 79, 98)
 KEPT_LOGITS = 48
 # Of a selector's candidates. Rounding could change the last ones.

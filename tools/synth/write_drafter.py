@@ -90,7 +90,8 @@ def dflash_tensors(d: Drafter) -> Iterator[Tensor]:
         yield from (matrix("conf_proj", m.dim + rank, 1), bias("conf_proj", 1))
     if rank := d.selector_rank:
         yield matrix("selector_predecessor", rank, m.vocab, gain=rank**0.5)
-        yield from (matrix("selector_successor", rank, m.vocab), matrix("selector_hidden", m.dim, rank))
+        yield matrix("selector_successor", rank, m.vocab)
+        yield matrix("selector_hidden", m.dim, rank)
     for index, kind in enumerate(m.layers):
         yield from in_layer(index, dflash_layer(d, kind, index))
 
@@ -131,7 +132,8 @@ def write(path: Path, name: str, quant: str) -> None:
     if d.target_layers:
         architecture, keys, specs = "dflash", dflash_keys(d), list(dflash_tensors(d))
     else:
-        architecture, keys, specs = "gemma4-assistant", assistant_keys(d), list(assistant_tensors(d))
+        architecture = "gemma4-assistant"
+        keys, specs = assistant_keys(d), list(assistant_tensors(d))
     base = gguf.GGMLQuantizationType[quant.upper()]
     kinds = [base if it.quantised else gguf.GGMLQuantizationType.F32 for it in specs]
     writer = gguf.GGUFWriter(path, architecture)

@@ -83,9 +83,9 @@ impl Plan {
 
     /// Chooses between this plan without a drafter and one with it. A drafter may shorten the
     /// window to `least_window`. Only one that the user has named may take weights off a GPU.
-    pub(crate) fn or_drafted(self, drafted: Result<Self>, least_window: usize) -> Self {
+    pub(crate) fn or_drafted(mut self, drafted: Result<Self>, least_window: usize) -> Self {
         let (id, plain) = (&self.id, &self.layout);
-        let drafter = match drafted {
+        self.drafter = match drafted {
             Err(error) => Drafter::failed(id, &error.message),
             Ok(_) if plain.window == 0 => Drafter::None,
             Ok(drafted) if drafted.layout.window < plain.window.min(least_window) => {
@@ -104,7 +104,7 @@ impl Plan {
             }
             Ok(drafted) => return drafted,
         };
-        Self { drafter, ..self }
+        self
     }
 }
 
