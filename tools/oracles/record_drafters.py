@@ -48,7 +48,7 @@ class Context:
         settings.ctx_other = target and target.handle
         if is_mtp:
             settings.ctx_type = peer.LLAMA_CONTEXT_TYPE_MTP
-        self.handle = peer.llama_init_from_model(model, settings)
+        self.handle: Any = peer.llama_init_from_model(model, settings)
         self.width: int = target.width if target else peer.llama_model_n_embd(model)
         self.vocabulary: int = peer.llama_vocab_n_tokens(peer.llama_model_get_vocab(model))
         peer.llama_set_embeddings_nextn(self.handle, True, False)

@@ -15,8 +15,8 @@ pub fn fetch(name: &str) -> Result<Model> {
     Ok(model)
 }
 
-/// Fetches what has changed in a stored model's repository, and an encoder that the model lacks.
-/// It is of use even if the hub is out of reach.
+/// Fetches what has changed in a stored model's repository, and an encoder or a drafter that the
+/// model lacks. It is of use even if the hub is out of reach.
 pub fn update(stored: &Model) -> Result<Model> {
     let id = &stored.id;
     let model = match with_progress(id, |report| store().find_update(stored, report)) {
@@ -32,7 +32,17 @@ pub fn update(stored: &Model) -> Result<Model> {
         }
         Err(error) => return Err(error.into()),
     };
-    fetch_encoder(&model).map(|()| model)
+    fetch_encoder(&model)?;
+    fetch_drafter(&model);
+    Ok(model)
+}
+
+fn fetch_drafter(model: &Model) {
+    let name = format!("the drafter of {}", model.id);
+    match with_progress(&name, |report| store().fetch_drafter(model, report)) {
+        Ok(((), fetched)) => fetched.iter().for_each(|it| note!("Fetched {name} {it}")),
+        Err(error) => note!("warning: {name} is not fetched: {error}"),
+    }
 }
 
 fn fetch_encoder(model: &Model) -> Result<()> {

@@ -26,7 +26,7 @@ pub struct Speaker {
 
 enum Source {
     /// The model is loaded when it is first needed, so a prompt that is refused is refused quickly.
-    Own { plan: Box<Plan>, chat: Arc<Chat>, running: Option<Running> },
+    Own { plan: Box<Plan>, chat: Arc<Chat>, running: Option<Box<Running>> },
     Server {
         server: LocalServer,
         id: String,
@@ -38,7 +38,7 @@ enum Source {
 struct Running {
     engine: Engine,
     recorder: Arc<SpeedRecorder>,
-    vision: Box<Vision>,
+    vision: Vision,
 }
 
 impl Speaker {
@@ -120,7 +120,7 @@ fn refusal(failure: Failure, plan: &Plan) -> Error {
     Error::new(failure).hint(format!("shorten the prompt, or {advice}"))
 }
 
-fn started<'a>(plan: &mut Plan, running: &'a mut Option<Running>) -> Result<&'a Running> {
+fn started<'a>(plan: &mut Plan, running: &'a mut Option<Box<Running>>) -> Result<&'a Running> {
     Ok(match running {
         Some(running) => running,
         None => {
@@ -129,7 +129,7 @@ fn started<'a>(plan: &mut Plan, running: &'a mut Option<Running>) -> Result<&'a 
             let stopped = Arc::clone(&recorder);
             let engine =
                 plan.start_reloadable(loaded, plan.engine_config(), move |_| stopped.stop());
-            running.insert(Running { engine, recorder, vision: plan.vision(drop).into() })
+            running.insert(Box::new(Running { engine, recorder, vision: plan.vision(drop) }))
         }
     })
 }
