@@ -1,10 +1,13 @@
 //! The fused ops, their plain reference, and the contract that every device keeps.
 //! Knows no model family and no device.
 
+mod buffers;
 mod builder;
 pub mod cache;
+mod context_sizes;
 mod cost;
 mod device;
+mod drafting;
 mod graph;
 mod handle;
 mod op;
@@ -21,13 +24,15 @@ mod workload;
 
 pub use builder::{Builder, GraphError};
 pub use cache::{CacheFormat, CacheShape, PAGE_TOKENS};
-pub use cost::{Cost, Workload};
+pub use cost::Cost;
 pub use device::{DESKTOP_RESERVE_BYTES, Device, DeviceError, LEAST_FREE_BYTES};
+pub use drafting::{Block, BlockBias, Drafting, Selector};
 pub use graph::Graph;
 pub use handle::{Entry, Value, Weight};
 pub use op::{
     Activation, Attention, DeltaNet, Experts, Ffn, LayerNorm, LmHead, Mamba, Mask, Norm, Op,
-    Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring, ShortConv, TAPS,
+    Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring, ShortConv, SpanFilter,
+    TAPS,
 };
 pub use part::Part;
 pub use sampling::{Penalties, Sampling};
@@ -37,4 +42,4 @@ pub use step::{
 };
 pub use step_size::{largest_step_within, part_scratch_limit, whole_scratch_limit};
 pub use window::{PageMemory, SlidingWindows};
-pub use workload::{first_pages, noise_page, random_step, single_sequence_step};
+pub use workload::{Workload, first_pages, noise_page, random_step, single_sequence_step};

@@ -62,6 +62,9 @@ pub struct Span {
     /// Positions of this span that see each other under [`crate::Mask::BidirectionalInRanges`], in
     /// increasing order.
     pub bidirectional: Vec<Range<usize>>,
+    /// The position whose noise the first row samples with, if not its own. A draft takes that of
+    /// the row that will check it.
+    pub noise_position: Option<usize>,
 }
 
 /// What is wanted from one row of a span.
@@ -73,6 +76,12 @@ pub struct Output {
     pub logits: bool,
     /// The hidden state after the final norm.
     pub hidden: bool,
+}
+
+impl Output {
+    pub fn logits_of(row: usize) -> Self {
+        Self { row, logits: true, ..Self::default() }
+    }
 }
 
 /// Each list is in the order in which the step asked.
@@ -186,6 +195,10 @@ impl Span {
 
     pub fn rope_position(&self, row: usize) -> [u32; 3] {
         self.rope_positions.get(row).copied().unwrap_or([(self.position + row) as u32; 3])
+    }
+
+    pub fn noise_position(&self, row: usize) -> usize {
+        self.noise_position.unwrap_or(self.position) + row
     }
 
     /// The bidirectional range that holds this position, or else the position alone.

@@ -79,7 +79,7 @@ fn an_overflow_is_the_devices_fault_unless_the_reference_has_it_too() {
 fn a_near_tie_of_experts_is_no_fault() {
     let router = |nudge: f32| {
         edited("tiny-qwen3moe", "q4_k_m", "ffn_gate_inp.", |values| {
-            let width = preset_graph("tiny-qwen3moe", "q4_k_m").hidden_width();
+            let width = preset_graph("tiny-qwen3moe", "q4_k_m").embedding_width();
             let (first, rest) = values.split_at_mut(width);
             let others = rest.len() - width;
             for (at, value) in rest[..others].iter_mut().enumerate() {
@@ -98,12 +98,12 @@ fn in_a_split_the_fault_is_laid_on_its_part() {
     let graph = preset_graph("tiny-gemma4-moe", "q4_k_m");
     let layers = hone_split::layers(&graph, FORMAT).len();
     let parts = (0..layers).map(|layer| 1 + usize::from(layer > 0)).collect();
-    let division =
+    let partition =
         Partition::new(&graph, &Placement { parts, hosted: vec![true; layers] }, |_| false);
     for wrong in [None, Some(0), Some(1), Some(2)] {
         let is_wrong = |op: &Op, _| matches!(op, Op::Project { .. } | Op::Embed { .. });
         let factor = |part| if Some(part) == wrong { 1.2 } else { 1.0 };
-        let parts = division.parts.iter().enumerate();
+        let parts = partition.parts.iter().enumerate();
         let mut parts = Vec::from_iter(parts.map(|(at, it)| planted(it, is_wrong, factor(at))));
         let parts = &mut Vec::from_iter(parts.iter_mut().map(|it| it as &mut dyn Part));
         match audit(&graph, parts, Duration::ZERO) {

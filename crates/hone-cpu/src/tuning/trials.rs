@@ -1,6 +1,6 @@
 //! The ops that the tuner can ask about, and what trying them needs.
 
-use hone_graph::{CacheFormat, DeviceError, Graph, Op};
+use hone_graph::{CacheFormat, DeviceError, Graph, Mask, Op};
 use hone_tune::Phase;
 
 use super::trial::{Expected, Trial};
@@ -61,6 +61,12 @@ impl Trials {
 
 /// Whether the op has anything to tune in this phase.
 fn occurs(graph: &Graph, op: &Op, phase: Phase) -> bool {
+    // A trial writes its own cache, in steps that would cut a drafter's block.
+    if let Op::Attend { kv, attention, .. } = op
+        && (kv.is_none() || attention.mask == Mask::Bidirectional && !graph.is_encoder())
+    {
+        return false;
+    }
     let is_prefill = phase == Phase::Prefill;
     is_tuned(op) && if is_prefill { !matches!(op, Op::Logits { .. }) } else { !graph.is_encoder() }
 }
