@@ -19,12 +19,14 @@ pub const CLOSE: Icon = Icon("m6 6 12 12M18 6 6 18");
 pub const COMPASS: Icon = Icon("M12 3a9 9 0 1 0 .1 0M15.5 8.5l-2 5-5 2 2-5z");
 pub const COPY: Icon = Icon("M9 9h11v11H9zM5 15H4V4h11v1");
 pub const DOWNLOAD: Icon = Icon("M12 4v11M7 10l5 5 5-5M5 20h14");
+pub const HISTORY: Icon = Icon("M12 3a9 9 0 1 0 .1 0M12 7v5l3.5 2");
 pub const IMAGE: Icon = Icon("M4 5h16v14H4zM4 16l5-5 4 4 2.5-2.5L20 17M15.5 9v.1");
 pub const KEY: Icon = Icon("M7.5 12a4 4 0 1 0 .1 0M10.5 13 20 4M16 8l3 3");
 pub const MEMORY: Icon =
     Icon("M3 6h18v10H3zM8 10v2M12 10v2M16 10v2M6 16v3M10 16v3M14 16v3M18 16v3");
 pub const MODELS: Icon = Icon("m12 3 8 4.5v9L12 21l-8-4.5v-9zM4 7.5l8 4.5 8-4.5M12 12v9");
 pub const PAUSE: Icon = Icon("M9 5v14M15 5v14");
+pub const PENCIL: Icon = Icon("M4 20l1-5L16 4l4 4L9 19zM13.5 6.5l4 4");
 pub const PLAY: Icon = Icon("M8 5v14l11-7z");
 pub const PLUG: Icon = Icon("M9 3v5M15 3v5M6 8h12v3a6 6 0 0 1-12 0zM12 17v4");
 pub const SEND: Icon = Icon("M12 19V5M6 11l6-6 6 6");

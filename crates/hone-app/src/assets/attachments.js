@@ -39,7 +39,7 @@ on("change", "#image-files", async (element) => {
   input.value = "";
 });
 // For a model that cannot see, the server's refusal says why.
-on("paste", "#composer textarea", (_, { clipboardData }) => {
+on("paste", "#message", (_, { clipboardData }) => {
   // Text that is copied from an office program comes with a picture of itself.
   if (!clipboardData || clipboardData.types.includes("text/rtf")) return;
   add([...clipboardData.files].filter((file) => file.type.startsWith("image/")));
@@ -56,7 +56,7 @@ function thumbnail(image) {
   button.ariaLabel = `Remove ${image.name}`;
   button.addEventListener("click", () => {
     attach(waiting.filter((it) => it !== image));
-    part(document, "#composer textarea").focus();
+    part(document, "#message").focus();
   });
   return frame;
 }

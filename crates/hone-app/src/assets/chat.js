@@ -1,28 +1,25 @@
-// The Chat page's conversation, with its model and draft. They outlive a visit to another page,
-// but not a reload.
+// What the Chat page's controls do. The address names the conversation on show.
 
-import { attach, attached, mountAttachments, picture } from "./attachments.js";
-import { copyOf, on, part, patch } from "./dom.js";
-import { call, explain, post, Refusal } from "./server.js";
+import { address, replaceFields } from "./address.js";
+import { attach, attached, mountAttachments } from "./attachments.js";
+import { complete } from "./completion.js";
+import { present } from "./controls.js";
+import * as conversations from "./conversations.js";
+import { copyOf, on, part } from "./dom.js";
+import { drawHistory, linkTo } from "./history.js";
+import { drawReply, drawTranscript, scrollToEnd, transcript } from "./transcript.js";
 
 /**
- * @typedef {{role: string, content: string, reasoning_content?: string}} Message
  * @typedef {import("./attachments.js").Attachment} Attachment
- * @typedef {Message & {images?: Attachment[]}} Turn
- * @typedef {{cache_n: number, prompt_n: number, prompt_ms: number, predicted_n: number,
- *   predicted_ms: number}} Timings
- * @typedef {{choices?: {delta: Partial<Message>, finish_reason?: string | null}[],
- *   timings?: Timings, error?: {message: string, code?: string}}} Chunk
- * @typedef {{summary?: string, isFull?: boolean, error?: unknown}} Ending
+ * @typedef {import("./database.js").Question} Question
+ * @typedef {import("./database.js").Reply} Reply
  */
 
-/** How far from the end the user may have scrolled, and still be taken along. */
-const FOLLOW_PIXELS = 120;
-const transcript = document.createElement("div");
-/** @type {Turn[]} */
-let messages = [];
-/** @type {AbortController | null} */
-let running = null;
+/** The most of a running reply that a reload loses. */
+const SAVE_MS = 2000;
+let current = new conversations.Conversation("");
+/** What the address named last. It differs from the current id after a fork. */
+let addressed = "";
 let model = "";
 let draft = "";
 
@@ -43,37 +40,208 @@ export function mountChat() {
   }
   model = chosenModel();
   mountAttachments();
-  if (transcript.isConnected) return;
-  place.append(transcript);
-  setDraft(draft);
-  scrollToEnd();
-  part(document, "#composer textarea").focus();
+  const isEntered = !transcript.isConnected;
+  if (isEntered) {
+    place.append(transcript);
+    setDraft(draft);
+  }
+  if (!followAddress() && !isEntered) return;
+  draw();
+  goToComposer();
 }
+
+conversations.watchConversations(draw);
 
 on("input", "#chat-model", () => {
   model = chosenModel();
 });
-on("input", "#composer textarea", (input) => {
+on("input", "#message", (input) => {
   draft = /** @type {HTMLTextAreaElement} */ (input).value;
 });
+on("keydown", "#chat textarea", (input, event) => {
+  const { form } = /** @type {HTMLTextAreaElement} */ (input);
+  if (event.isComposing) return;
+  if (event.key === "Escape" && form?.matches(".editor")) closeEditor();
+  if (event.key !== "Enter" || event.shiftKey) return;
+  event.preventDefault();
+  form?.requestSubmit();
+});
 on("submit", "#composer", () => {
-  if (running || !draft.trim()) return;
-  ask(draft, attached());
+  if (current.running || !draft.trim()) return;
+  send(newQuestion(draft, attached()));
   attach([]);
   setDraft("");
 });
-on("keydown", "#composer textarea", (_, event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  part(document, "#send").click();
+on("click", "[data-opener]", (it) => current.running || send(newQuestion(it.textContent, [])));
+on("click", "#stop", () => current.running?.abort());
+on("click", "#new-chat", startAnother);
+
+on("click", ".reply .retry", () => {
+  const question = current.turns.at(-2);
+  if (!current.running && question?.role === "user") ask(question, current.turns.length - 2);
 });
-on("click", "[data-opener]", (button) => running || ask(button.textContent, []));
-on("click", "#stop", () => running?.abort());
-on("click", "#new-chat", () => {
-  running?.abort();
-  messages = [];
-  transcript.replaceChildren();
+on("click", ".question .edit", (button) => {
+  const { id, content } = questionOf(button);
+  current.edit = { id, text: content };
+  draw();
+  part(transcript, "textarea").focus();
 });
+on("input", ".editor textarea", (input) => {
+  if (current.edit) current.edit.text = /** @type {HTMLTextAreaElement} */ (input).value;
+});
+on("click", ".editor .cancel", closeEditor);
+on("submit", ".editor", async (form) => {
+  const [conversation, { edit }, old] = [current, current, questionOf(form)];
+  if (conversation.running || !edit?.text.trim()) return;
+  conversation.edit = null;
+  if (await ask(newQuestion(edit.text, old.images), conversation.turns.indexOf(old))) return;
+  conversation.edit = edit;
+  draw();
+});
+
+on("click", ".question .delete", (button) => {
+  const [conversation, { id, content }] = [current, questionOf(button)];
+  confirmDeletion("delete-question", content, () => {
+    const { turns } = conversation;
+    conversation.turns = turns.filter((turn, at) => turn.id !== id && turns[at - 1]?.id !== id);
+    conversations.save(conversation);
+  });
+});
+on("click", "#history .delete", (button) => {
+  const id = idOf(button);
+  confirmDeletion("delete-conversation", button.previousElementSibling?.textContent ?? "", () => {
+    conversations.remove(id);
+    if (id === current.id) startAnother();
+  });
+});
+
+/** @returns {boolean} Whether the address has led to another conversation. */
+function followAddress() {
+  const { page, fields } = address();
+  if (page !== "chat") return false;
+  const wanted = fields.get("conversation") || addressed || crypto.randomUUID();
+  const isOther = wanted !== addressed;
+  if (isOther) current = conversations.open(wanted);
+  addressed = current.id;
+  fields.set("conversation", addressed);
+  if (current.turns.length && !fields.has("model")) fields.set("model", model);
+  replaceFields(fields);
+  return isOther;
+}
+
+function draw() {
+  if (!transcript.isConnected) return;
+  followAddress();
+  drawTranscript(current);
+  drawHistory(conversations.summaries(), current.id);
+  const notice = conversations.storageProblem() || (current.isFork ? "fork" : "");
+  const place = part(document, "#storage-notice");
+  if (place.firstElementChild?.id === `${notice}-notice`) return;
+  place.replaceChildren(notice && copyOf(`${notice}-notice`));
+}
+
+/** @param {Question} question If it is refused, it returns to the input box. */
+async function send(question) {
+  const conversation = current;
+  if (await ask(question, conversation.turns.length)) return;
+  conversation.unsent.unshift(question);
+  if (conversation !== current) return;
+  if (!draft) setDraft(question.content);
+  attach([...question.images, ...attached()]);
+  draw();
+  scrollToEnd();
+}
+
+/**
+ * Puts `question` and its reply in the place of the turns from `index` on. The reply goes on when
+ * another conversation is opened.
+ * @param {Question} question
+ * @param {number} index
+ * @returns {Promise<boolean>} False if it was refused, which leaves the turns as they were: such a
+ *   question would have every later one refused too.
+ */
+async function ask(question, index) {
+  const [conversation, before, running] = [current, current.turns, new AbortController()];
+  const prompt = [...before.slice(0, index), question];
+  const [id, model] = [crypto.randomUUID(), chosenModel()];
+  /** @type {Reply} */
+  const reply = { id, role: "assistant", model, content: "", reasoning: "", ending: "unfinished" };
+  Object.assign(conversation, { turns: [...prompt, reply], unsent: [], running });
+  conversations.save(conversation);
+  draw();
+  goToComposer();
+  let savedAt = Date.now();
+  await complete(prompt, reply, running.signal, () => {
+    drawReply(conversation, reply);
+    if (Date.now() - savedAt < SAVE_MS) return;
+    savedAt = Date.now();
+    conversations.save(conversation);
+  });
+  const isDeleted = conversation.running !== running;
+  if (isDeleted) return true;
+  const isRefused = !reply.content && ["failed", "overflow"].includes(reply.ending);
+  if (isRefused) Object.assign(conversation, { turns: before, unsent: [reply] });
+  conversation.running = null;
+  conversations.save(conversation);
+  draw();
+  return !isRefused;
+}
+
+/**
+ * @param {string} content
+ * @param {Attachment[]} images
+ * @returns {Question}
+ */
+function newQuestion(content, images) {
+  return { id: crypto.randomUUID(), role: "user", content, images };
+}
+
+function startAnother() {
+  location.hash = linkTo(crypto.randomUUID(), chosenModel());
+  draw();
+  goToComposer();
+}
+
+function closeEditor() {
+  const article = transcript.querySelector("article:has(.editor)");
+  current.edit = null;
+  conversations.synchronize();
+  draw();
+  if (article) part(article, ".edit").focus();
+}
+
+/**
+ * @param {string} template
+ * @param {string} text What would be deleted.
+ * @param {() => void} remove
+ */
+function confirmDeletion(template, text, remove) {
+  const dialog = /** @type {HTMLDialogElement} */ (copyOf(template));
+  part(dialog, ".clipped").textContent = text;
+  dialog.addEventListener("submit", () => {
+    dialog.close();
+    remove();
+    draw();
+    document.getElementById("message")?.focus();
+  });
+  present(dialog);
+}
+
+/**
+ * @param {HTMLElement} control
+ * @returns {string} That of the turn or conversation that it belongs to.
+ */
+function idOf(control) {
+  return control.closest("[data-id]")?.getAttribute("data-id") ?? "";
+}
+
+/**
+ * @param {HTMLElement} control
+ * @returns {Question}
+ */
+function questionOf(control) {
+  return /** @type {Question} */ (current.turns.find((turn) => turn.id === idOf(control)));
+}
 
 /** @returns {string} */
 function chosenModel() {
@@ -83,184 +251,11 @@ function chosenModel() {
 /** @param {string} text */
 function setDraft(text) {
   draft = text;
-  const input = document.querySelector("#composer textarea");
+  const input = document.getElementById("message");
   if (input instanceof HTMLTextAreaElement) input.value = text;
 }
 
-/**
- * @param {string} content
- * @param {Attachment[]} images
- */
-async function ask(content, images) {
-  const [question, reply] = [copyOf("question"), copyOf("reply")];
-  const [history, asked] = [messages, { role: "user", content, images }];
-  const turns = alternating([...history, asked]).map(withParts);
-  const body = { model: chosenModel(), messages: turns, stream: true };
-  const answer = { role: "assistant", content: "", reasoning_content: "" };
-  const draw = drawer(reply, answer);
-  question.append(...images.map(picture), content);
-  reply.ariaBusy = "true";
-  transcript.append(question, reply);
+function goToComposer() {
   scrollToEnd();
-  part(document, "#composer textarea").focus();
-  running = new AbortController();
-  const { signal } = running;
-  const ending = await receive(body, signal, answer, draw).catch((error) =>
-    signal.aborted ? { summary: "Stopped" } : { error },
-  );
-  const { summary, isFull, error } = /** @type {Ending} */ (ending);
-  // A question that was refused would have every later one refused too.
-  const isRefused = Boolean(error) && !answer.content;
-  if (!isRefused) history.push(asked);
-  else if (!draft) setDraft(content);
-  if (isRefused) attach([...images, ...attached()]);
-  if (answer.content) history.push(answer);
-  running = null;
-  const isTooLong = error instanceof Refusal && error.code === "context_length_exceeded";
-  const problem = error && !isTooLong ? await inWords(error) : "";
-  await draw();
-  keepingTheEndInView(() => {
-    question.classList.toggle("unsent", isRefused);
-    part(reply, ".problem").append(problem);
-    part(reply, ".full").hidden = !isFull && !isTooLong;
-    part(reply, "footer span").textContent = [body.model, isRefused ? "Not sent" : summary]
-      .filter(Boolean)
-      .join(" · ");
-    part(reply, "footer [data-copy]").dataset.copy = answer.content;
-    reply.ariaBusy = null;
-  });
-}
-
-/**
- * A question that was stopped before its first word has no answer, and joins the next one. Many
- * templates refuse two turns of one role in a row.
- * @param {Turn[]} turns
- * @returns {Turn[]}
- */
-function alternating(turns) {
-  /** @type {Turn[]} */
-  const joined = [];
-  for (const turn of turns) {
-    const last = joined.at(-1);
-    if (last?.role === turn.role) {
-      last.content += `\n\n${turn.content}`;
-      last.images = [...(last.images ?? []), ...(turn.images ?? [])];
-    } else joined.push({ ...turn });
-  }
-  return joined;
-}
-
-/**
- * @param {Turn} turn
- * @returns {object} The API's message.
- */
-function withParts({ images = [], ...message }) {
-  if (!images.length) return message;
-  const parts = images.map(({ url }) => ({ type: "image_url", image_url: { url } }));
-  return { ...message, content: [...parts, { type: "text", text: message.content }] };
-}
-
-/**
- * Streams the reply into `answer`.
- * @param {object} body
- * @param {AbortSignal} signal
- * @param {Required<Message>} answer
- * @param {() => void} draw
- * @returns {Promise<Ending>}
- */
-async function receive(body, signal, answer, draw) {
-  let [summary, reason] = ["", ""];
-  for await (const chunk of chunks(await post("/v1/chat/completions", body, signal))) {
-    if (chunk.error) throw new Refusal(500, chunk.error.message, chunk.error.code);
-    const choice = chunk.choices?.[0];
-    answer.content += choice?.delta.content ?? "";
-    answer.reasoning_content += choice?.delta.reasoning_content ?? "";
-    reason = choice?.finish_reason ?? reason;
-    if (chunk.timings) summary = describe(chunk.timings);
-    draw();
-  }
-  if (!reason) throw new Refusal(500, "the reply broke off before its end");
-  // The page sets no limit of its own.
-  return { summary, isFull: reason === "length" };
-}
-
-/**
- * @param {unknown} error
- * @returns {Promise<Node | string>}
- */
-async function inWords(error) {
-  const message = explain(error);
-  return call({ message }).catch(() => message);
-}
-
-/**
- * Gives a function that brings `reply` up to date. Calls that come faster than the server draws
- * Markdown are merged.
- * @param {HTMLElement} reply
- * @param {Required<Message>} answer
- * @returns {() => Promise<void>}
- */
-function drawer(reply, answer) {
-  const [markdown, reasoning] = [part(reply, ".markdown"), part(reply, ".reasoning")];
-  let drawn = "";
-  let queue = Promise.resolve();
-  const drawText = async () => {
-    if (drawn === answer.content) return;
-    drawn = answer.content;
-    const html = await call({ markdown: drawn }).catch(() => null);
-    for (const table of html?.querySelectorAll("table") ?? []) table.tabIndex = 0;
-    keepingTheEndInView(() => (html ? patch(markdown, html) : markdown.replaceChildren(drawn)));
-  };
-  return () => {
-    keepingTheEndInView(() => {
-      reasoning.hidden = !answer.reasoning_content.trim();
-      part(reasoning, "div").textContent = answer.reasoning_content.trim();
-    });
-    queue = queue.then(drawText);
-    return queue;
-  };
-}
-
-/**
- * @param {Response} response Server-sent events.
- * @returns {AsyncGenerator<Chunk>}
- */
-async function* chunks(response) {
-  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let next = await reader?.read(); next && !next.done; next = await reader?.read()) {
-    const lines = (rest + next.value).split("\n");
-    rest = lines.pop() ?? "";
-    for (const line of lines) {
-      if (line.startsWith("data: {")) yield JSON.parse(line.slice("data: ".length));
-    }
-  }
-}
-
-/**
- * @param {Timings} timings
- * @returns {string}
- */
-function describe({ cache_n, prompt_n, prompt_ms, predicted_n, predicted_ms }) {
-  // The first token comes with the prompt.
-  const speed = (1000 * (predicted_n - 1)) / predicted_ms;
-  return [
-    speed > 0 && `${speed.toFixed(speed < 10 ? 1 : 0)} tokens a second`,
-    `${predicted_n} written`,
-    `${cache_n} of ${cache_n + prompt_n} prompt tokens cached`,
-    `first token in ${(prompt_ms / 1000).toFixed(2)} s`,
-  ]
-    .filter(Boolean)
-    .join(" · ");
-}
-
-/** @param {() => void} change */
-function keepingTheEndInView(change) {
-  const left = document.documentElement.scrollHeight - innerHeight - scrollY;
-  change();
-  if (left < FOLLOW_PIXELS && transcript.isConnected) scrollToEnd();
-}
-
-function scrollToEnd() {
-  scrollTo(0, document.documentElement.scrollHeight);
+  part(document, "#message").focus();
 }

@@ -70,8 +70,8 @@ function failure(error) {
   return toast;
 }
 
-/** @param {Element} answer */
-function present(answer) {
+/** @param {Element} answer A dialog or a notice. */
+export function present(answer) {
   if (answer instanceof HTMLDialogElement) {
     document.body.append(answer);
     answer.addEventListener("close", () => answer.remove());

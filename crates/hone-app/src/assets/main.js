@@ -1,9 +1,11 @@
 // Shows the page that the address names, and keeps it fresh.
 
+import { address, replaceFields } from "./address.js";
 import { chatFields, mountChat } from "./chat.js";
 import { enableControls } from "./controls.js";
 import { copyOf, on, part, patch } from "./dom.js";
 import { valuesOf } from "./forms.js";
+import { preference, setPreference } from "./preferences.js";
 import { call, explain, Refusal } from "./server.js";
 import { applyTheme } from "./theme.js";
 
@@ -13,16 +15,6 @@ let timer = 0;
 let isFetching = false;
 /** Whether something has changed since the running request was made. */
 let isOutdated = false;
-
-/**
- * As in `#chat?model=ID`.
- * @returns {{page: string, fields: URLSearchParams}}
- */
-function address() {
-  const [name, query] = location.hash.slice(1).split("?");
-  const isPage = links.some((link) => link.getAttribute("href") === `#${name}`);
-  return { page: isPage && name ? name : "discover", fields: new URLSearchParams(query) };
-}
 
 /** One request runs at a time, so a dragged slider never queues up work. */
 async function refresh() {
@@ -53,7 +45,7 @@ function failedPage(error) {
   if (!(error instanceof Refusal)) return [copyOf("offline")];
   if (error.code === "invalid_owner_token") return [copyOf("stranger")];
   const page = copyOf(error.status === 401 ? "locked" : "refused");
-  if (error.status === 401) part(page, "#wrong-key").hidden = !localStorage.getItem("key");
+  if (error.status === 401) part(page, "#wrong-key").hidden = !preference("key");
   else part(page, "p").textContent = explain(error);
   return [page];
 }
@@ -77,11 +69,11 @@ function navigate() {
  * @param {string} value
  */
 function setField(name, value) {
-  const { page, fields } = address();
+  const { fields } = address();
   fields.set(name, value);
   // The slider's pick takes the place of a model that was chosen by hand.
   if (name === "prefer") fields.delete("model");
-  history.replaceState(null, "", `#${page}?${fields}`);
+  replaceFields(fields);
   refresh();
 }
 
@@ -93,7 +85,7 @@ on("input", "input[data-field], select[data-field]", (control) => {
 on("click", "[data-keeps]", (button) => setField("model", button.dataset.keeps ?? ""));
 on("submit", "#key-form", (form) => {
   // The key is kept for this origin alone. A cookie would go to every port of localhost.
-  localStorage.setItem("key", String(valuesOf(/** @type {HTMLFormElement} */ (form)).key));
+  setPreference("key", String(valuesOf(/** @type {HTMLFormElement} */ (form)).key));
   refresh();
 });
 addEventListener("hashchange", navigate);

@@ -1,6 +1,7 @@
 // Requests to hone.
 
 import { parse } from "./dom.js";
+import { preference } from "./preferences.js";
 import { ownerToken } from "./token.js";
 
 /** The server answered, but with an error. */
@@ -25,7 +26,7 @@ export class Refusal extends Error {
  */
 export async function post(route, body, signal = null) {
   // A header holds bytes, one for each character.
-  const key = String.fromCharCode(...new TextEncoder().encode(localStorage.getItem("key") ?? ""));
+  const key = String.fromCharCode(...new TextEncoder().encode(preference("key")));
   const token = await ownerToken();
   const headers = { "content-type": "application/json", "x-hone-key": key, "x-hone-token": token };
   const json = JSON.stringify(body);

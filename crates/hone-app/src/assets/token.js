@@ -1,5 +1,7 @@
 // The owner's token, which `hone app` passes on in the address, itself or as a code for it.
 
+import { preference, setPreference } from "./preferences.js";
+
 let arrival = takeFromAddress();
 addEventListener("hashchange", () => {
   arrival = Promise.all([arrival, takeFromAddress()]).then(() => {});
@@ -8,7 +10,7 @@ addEventListener("hashchange", () => {
 /** @returns {Promise<string>} */
 export async function ownerToken() {
   await arrival;
-  return localStorage.getItem("token") ?? "";
+  return preference("token");
 }
 
 /** The server gives the token for either, so a wrong address cannot displace a right token. */
@@ -18,5 +20,5 @@ async function takeFromAddress() {
   history.replaceState(null, "", location.pathname);
   const request = { method: "POST", headers: { "x-hone-token": secret } };
   const response = await fetch("/hone/token", request).catch(() => null);
-  if (response?.ok) localStorage.setItem("token", (await response.json()).token);
+  if (response?.ok) setPreference("token", (await response.json()).token);
 }

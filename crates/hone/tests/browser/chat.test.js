@@ -1,56 +1,10 @@
 import assert from "node:assert/strict";
+import { answering, composer, hold, say, script, send } from "./chatting.js";
 import { inspect } from "./inspect.js";
 import { MARKUP, QUICK, scenario } from "./rig.js";
 
-const ROUTE = "**/v1/chat/completions";
 const ONE = { models: ["first"] };
 const TWO = { models: ["first", "second"] };
-/** A random model never stops by itself, so it may not reason, and a schema says its answer. */
-const answering = (text) => ({
-  reasoning_effort: "none",
-  response_format: {
-    type: "json_schema",
-    json_schema: { name: "a", schema: { type: "string", const: text } },
-  },
-});
-
-const composer = (page) => page.getByLabel("Message");
-const ended = (reply) => reply.and(reply.page().locator(":not([aria-busy])")).waitFor();
-
-/** Sends `text` with `fields` laid over its request. Gives the reply, and what the page sent. */
-async function say(page, text, fields = answering("Yes")) {
-  let sent;
-  const steer = (route) => {
-    sent = route.request().postDataJSON();
-    return route.continue({ postData: { ...sent, ...fields } });
-  };
-  await page.route(ROUTE, steer, { times: 1 });
-  return { reply: await send(page, text), sent };
-}
-
-async function send(page, text) {
-  const reply = page.locator(".reply").nth(await page.locator(".reply").count());
-  await composer(page).fill(text);
-  await composer(page).press("Enter");
-  await ended(reply);
-  return reply;
-}
-
-/** The next request is answered with these events. */
-function script(page, events) {
-  const body = events.map((it) => `data: ${JSON.stringify(it)}\n\n`).join("");
-  return page.route(ROUTE, (route) => route.fulfill({ body }), { times: 1 });
-}
-
-/** The next request waits. Gives a function that returns its route, once it has been made. */
-async function hold(page) {
-  let held;
-  const route = new Promise((resolve) => {
-    held = resolve;
-  });
-  await page.route(ROUTE, held, { times: 1 });
-  return () => route;
-}
 
 scenario("a chat answers, and the model's HTML stays text", ONE, async ({ page, go, sees }) => {
   await go("Chat");
@@ -147,7 +101,7 @@ scenario("a full window is marked, and a refused question is handed back", SMALL
   const { page, button, go, sees } = app;
   await go("Chat");
   const { reply } = await say(page, "Hello.", { ignore_eos: true });
-  await sees("window is full", reply);
+  await sees("cut off", reply);
   const question = "More, please. ".repeat(40);
   const refused = await send(page, question);
   await sees("window is full", refused);

@@ -12,7 +12,17 @@ macro_rules! scripts {
     )*};
 }
 
-scripts!(access, activity, chat, connections, downloads, first_start, models, settings);
+scripts!(
+    access,
+    activity,
+    chat,
+    connections,
+    conversations,
+    downloads,
+    first_start,
+    models,
+    settings
+);
 
 fn run(script: &str) {
     let mut node = Command::new("node");
