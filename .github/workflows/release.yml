@@ -1,4 +1,5 @@
-# Builds every package for a tag such as v0.1.0, and attaches them to a draft release.
+# Builds every package for a tag such as v0.1.0, and attaches them to a draft release, with the
+# install script, the Dockerfile and the Homebrew formula that fetch them.
 name: Release
 
 on:
@@ -66,13 +67,26 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
-      - run: |
-          sums=$(sha256sum -- *)
-          echo "$sums" > SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --draft --generate-notes -- *
+          path: release
+      - run: >-
+          packaging/release/assemble.sh release "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+          "$GITHUB_REF_NAME" > notes.md
+      # A draft's files cannot be downloaded yet, so they come from loopback.
+      - name: Both images build, by way of the install script
+        run: |
+          python3 -m http.server 8000 --bind 127.0.0.1 --directory release &
+          curl -fsS --retry 10 --retry-connrefused http://127.0.0.1:8000/SHA256SUMS
+          for target in cpu cuda; do
+            docker build --network host --build-arg RELEASE=http://127.0.0.1:8000 \
+              --target "$target" --tag hone - < release/Dockerfile
+            docker run --rm hone list
+          done
+          kill $!
+      - run: gh release create "$GITHUB_REF_NAME" --draft --notes-file notes.md release/*
         env:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}

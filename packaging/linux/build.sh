@@ -27,9 +27,20 @@ for tool in objdump dpkg-shlibdeps rpmbuild; do
   command -v $tool >/dev/null || fail "$tool is missing" "install binutils, dpkg-dev and rpm"
 done
 
-# package NAME SUMMARY DEB_FIELDS RPM_FIELDS: packs what lies under $work/NAME/usr.
+# on_removal FILE ARGUMENT: a script that prints FILE if it is given ARGUMENT, as it is on removal
+# but not on an upgrade. It runs as root, so it cannot itself disconnect each user's agents.
+on_removal() {
+  cat <<SCRIPT
+#!/bin/sh
+[ "\$1" != $2 ] || cat <<'TEXT'
+$(cat "$1")
+TEXT
+SCRIPT
+}
+
+# package NAME SUMMARY DEB_FIELDS RPM_FIELDS [REMOVAL_NOTICE]: packs what lies under $work/NAME/usr.
 package() {
-  local name=$1 summary=$2 root=$work/$1
+  local name=$1 summary=$2 notice=${5:-} root=$work/$1
   install -Dm644 LICENSE "$root/usr/share/doc/$name/copyright"
   cat >"$root.spec" <<SPEC
 Name: $name
@@ -42,8 +53,9 @@ $4
 $summary.
 %install
 cp -a "$root/usr" %{buildroot}
+$([ -z "$notice" ] || { echo %postun; on_removal "$notice" 0; })
 %files
-%dir /usr/share/doc/$name
+$(find "$root/usr/share/doc" -mindepth 1 -type d -printf '%%dir /usr/share/doc/%P\n')
 $(find "$root" -type f -printf '/%P\n')
 SPEC
   rpmbuild --quiet -bb --define "_topdir $work/rpm" --define "_rpmdir $out" \
@@ -61,6 +73,7 @@ Installed-Size: $(du -sk "$root" | cut -f1)
 $3
 Description: $summary
 CONTROL
+  [ -z "$notice" ] || on_removal "$notice" remove | install -m755 /dev/stdin "$root/DEBIAN/postrm"
   dpkg-deb --root-owner-group --build "$root" "$out" >/dev/null
 }
 
@@ -85,19 +98,15 @@ cargo build --release --locked --package hone "${features[@]}"
 rm -rf "$out"
 
 usr=$work/hone/usr
-install -Ds "$target/release/hone" "$usr/bin/hone"
+packaging/layout.sh "$target/release/hone" "$usr"
+strip "$usr/bin/hone"
 needed=$(objdump -p "$usr/bin/hone" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -1)
 [ "$(printf '%s\n' "$needed" "GLIBC_$glibc" | sort -V | tail -1)" = "GLIBC_$glibc" ] ||
   fail "hone needs $needed, but must run on glibc $glibc" "build on Debian 12"
 install -Dm644 $here/hone.service "$usr/lib/systemd/user/hone.service"
-install -Dm644 -t "$usr/share/doc/hone" README.md ARCHITECTURE.md
-install -Dm644 -t "$usr/share/doc/hone/docs" docs/*.*
-for pair in bash:bash-completion/completions/hone fish:fish/vendor_completions.d/hone.fish \
-  zsh:zsh/site-functions/_hone zsh:zsh/vendor-completions/_hone; do
-  "$usr/bin/hone" completions "${pair%%:*}" | install -Dm644 /dev/stdin "$usr/share/${pair#*:}"
-done
 package hone "Runs open-weight language models for coding agents" \
-  "Depends: $(libraries "$usr/bin/hone"), ca-certificates" "Requires: ca-certificates"
+  "Depends: $(libraries "$usr/bin/hone"), ca-certificates" "Requires: ca-certificates" \
+  packaging/removal.txt
 tarball hone hone
 
 if [ ${#features[@]} -gt 0 ]; then

@@ -33,7 +33,8 @@ apt-get install -y -qq --no-install-recommends "$packages"/*.deb >/dev/null
 id=$(/usr/bin/hone pull "$model" --no-tune)
 check /usr
 before=$(find .hone -type f -exec sha256sum {} +)
-dpkg --purge hone-desktop hone >/dev/null
+removal=$(dpkg --purge hone-desktop hone)
+grep -q "hone disconnect --all" <<<"$removal"
 test ! -e /usr/bin/hone
 sha256sum --check --quiet <<<"$before"
 

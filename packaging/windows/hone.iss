@@ -23,6 +23,7 @@ WizardStyle=modern
 Source: "target\release\hone.exe"; DestDir: "{app}"; Flags: ignoreversion
 Source: "target\release\hone-desktop.exe"; DestDir: "{app}"; Flags: ignoreversion
 Source: "packaging\windows\hone.ico"; DestDir: "{app}"
+Source: "packaging\removal.txt"; DestDir: "{app}"
 Source: "LICENSE"; DestDir: "{app}"
 
 [Icons]
@@ -51,7 +52,27 @@ begin
   if Step = ssPostInstall then SetPath(True);
 end;
 
+function RunHone(Arguments: String): Boolean;
+var
+  Code: Integer;
+begin
+  Result := Exec(ExpandConstant('{app}\hone.exe'), Arguments, '', SW_HIDE, ewWaitUntilTerminated, Code);
+  if Result then Result := Code = 0;
+end;
+
+// Connected agents, and the start at log-on, would be left pointing at nothing.
+procedure Disconnect;
+var
+  Notice: AnsiString;
+begin
+  RunHone('service uninstall');
+  if RunHone('disconnect --all') then Exit;
+  LoadStringFromFile(ExpandConstant('{app}\removal.txt'), Notice);
+  SuppressibleMsgBox('Not all agents could be disconnected.' + #10#10 + String(Notice), mbError, MB_OK, IDOK);
+end;
+
 procedure CurUninstallStepChanged(Step: TUninstallStep);
 begin
+  if Step = usUninstall then Disconnect;
   if Step = usPostUninstall then SetPath(False);
 end;

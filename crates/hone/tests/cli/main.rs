@@ -17,6 +17,7 @@ mod gpu_memory;
 mod image_encoding;
 mod images;
 mod infill;
+mod installing;
 mod lifecycle;
 mod n_choices;
 mod ollama_api;
