@@ -29,6 +29,7 @@ pub struct Field {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Text,
+    Lines,
     Secret,
     List,
     Size,
@@ -50,7 +51,7 @@ impl Field {
     pub fn parse(&self, text: &str) -> Result<Value> {
         let wrong = |kind: String| Error::new(format!("{text:?} is not {kind}"));
         Ok(match self.kind {
-            Kind::Text | Kind::Secret | Kind::Choice(_) => text.into(),
+            Kind::Text | Kind::Lines | Kind::Secret | Kind::Choice(_) => text.into(),
             Kind::Switch => (text == "on").into(),
             Kind::List => text.split(',').map(str::trim).filter(|it| !it.is_empty()).collect(),
             Kind::Size => text.parse::<Size>().map(|_| text).map_err(Error::new)?.into(),
@@ -129,6 +130,8 @@ pub const GROUPS: [Group; 5] = [
         note: "For requests that do not say.",
         scope: Scope::Both,
         fields: &[
+            field("system", "System prompt", "For conversations that have none.", OWN, Kind::Lines),
+            field("max_tokens", "Reply limit", "In tokens, such as 4k.", OWN, Kind::Tokens),
             field("reasoning_effort", "Reasoning effort", "For models that reason.", OWN, EFFORTS),
             field("temperature", "Temperature", "0 takes the likeliest token.", OWN, Kind::Number(0.0, 100.0)),
             field("top_p", "Top P", "The share of probability to draw from.", OWN, Kind::Number(0.0, 1.0)),

@@ -65,7 +65,8 @@ export function patch(old, next) {
     place = removeUpTo(place, match)?.nextSibling ?? null;
     if (match instanceof Element && wanted instanceof Element) {
       patchAttributes(match, wanted);
-      if (!match.hasAttribute("data-own")) patch(match, wanted);
+      if (match instanceof HTMLTextAreaElement) patchText(match, wanted.textContent);
+      else if (!match.hasAttribute("data-own")) patch(match, wanted);
     } else if (match.nodeValue !== wanted.nodeValue) {
       match.nodeValue = wanted.nodeValue;
     }
@@ -98,6 +99,16 @@ function removeUpTo(first, kept) {
     node = after;
   }
   return kept;
+}
+
+/**
+ * @param {HTMLTextAreaElement} field
+ * @param {string} text
+ */
+function patchText(field, text) {
+  if (field.defaultValue === text) return;
+  field.defaultValue = text;
+  if (!field.closest("[data-edited]")) field.value = text;
 }
 
 /** What the user or a script sets, and the server never does. */

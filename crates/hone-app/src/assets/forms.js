@@ -2,7 +2,7 @@
 
 import { on, part } from "./dom.js";
 
-/** @typedef {HTMLInputElement | HTMLSelectElement} Field */
+/** @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Field */
 
 // A field that differs from what the server drew is the user's: refreshes leave it alone.
 on("input", "form[data-sends-edits] [name]", (element) => {

@@ -12,8 +12,8 @@ const OPENERS: [&str; 3] = [
     "Compare TCP and UDP in a short table.",
 ];
 const IMAGE_TYPES: &str = "image/png,image/jpeg,image/webp,image/gif";
-const CUT: &str = "The reply was cut off: the model's window is full, or its limit in Settings is \
-                   reached.";
+const CUT: &str = "The reply was cut off: the model's window is full, or the reply limit in Settings \
+                   is reached.";
 const OVERFLOW: &str = "The model's window is full. Delete earlier questions, or start a new chat.";
 const STORAGE_NOTICES: [(&str, &str); 4] = [
     (

@@ -55,7 +55,11 @@ scenario("what is typed survives refreshes, and Enter saves it", { config: "" },
   await page.keyboard.press("Enter");
   await sees("Saved.");
   assert.equal(home.read(CONFIG).trim(), "context = 32768\nidle_unload = 900");
+  await save(app, { "System prompt": `Be brief.\n${MARKUP}`, "Reply limit": "4k" });
+  assert.match(home.read(CONFIG), /Be brief\.\n<img.*\nmax_tokens = 4096/);
   await inspect(page, "settings");
+  home.write(CONFIG, "system = 'Be kind.'");
+  await page.waitForFunction(() => document.querySelector("textarea").value === "Be kind.");
 });
 
 scenario("a stale tab saves only what was changed in it", {}, async (app) => {

@@ -97,6 +97,10 @@ fn row(field: &Field, file: &ConfigFile, model: Option<&str>) -> Markup {
             @match kind {
                 Kind::Choice(choices) => (select(choices)),
                 Kind::Switch => (select(&["on", "off"])),
+                Kind::Lines => {
+                    textarea id=(key) name=(key) placeholder=(default)
+                        aria-describedby=(widgets::mistake_id(key)) { (value) }
+                }
                 _ => {
                     input id=(key) name=(key) value=(value) placeholder=(default) autocomplete="off"
                         type=(if kind == Kind::Secret { "password" } else { "text" }) spellcheck="false"
