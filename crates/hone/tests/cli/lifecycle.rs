@@ -10,11 +10,18 @@ use sysinfo::{Pid, ProcessStatus, ProcessesToUpdate, System};
 
 use crate::rig::*;
 
-/// The resident memory of a process that is still there.
-fn memory(process: u32) -> Option<u64> {
+fn is_running(process: u32) -> bool {
     let (mut system, pid) = (System::new(), Pid::from_u32(process));
     system.refresh_processes(ProcessesToUpdate::Some(&[pid]), true);
-    system.process(pid).filter(|it| it.status() != ProcessStatus::Zombie).map(|it| it.memory())
+    system.process(pid).is_some_and(|it| it.status() != ProcessStatus::Zombie)
+}
+
+/// Without the pages of the program's file, of which the system maps more or fewer as it likes.
+#[cfg(target_os = "linux")]
+fn allocated_kib(process: u32) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let mut words = status.split_whitespace().skip_while(|&word| word != "RssAnon:");
+    words.nth(1).unwrap().parse().unwrap()
 }
 
 #[test]
@@ -25,7 +32,8 @@ fn an_idle_model_is_unloaded_and_its_conversation_resumes() {
         let reply = server.complete(HYBRID, &tokens(1, 300 + 20 * turn), 2);
         assert_eq!(cached(&reply), if turn == 0 { 0 } else { 279 + 20 * turn as u64 });
         wait_until("the model is unloaded", || server.loaded().is_empty());
-        assert!(memory(server.process.id()) < Some(50 << 20));
+        #[cfg(target_os = "linux")]
+        assert!(allocated_kib(server.process.id()) < 16 << 10);
     }
 }
 
@@ -197,7 +205,7 @@ fn a_killed_or_hung_process_fails_its_requests_and_is_replaced() {
         let reply = Reply::read(stream);
         assert!(reply.status == 500 && reply.error().contains(cause), "{reply:?}");
         server.complete(DENSE, &[1], 2);
-        assert_eq!(memory(process), None);
+        assert!(!is_running(process));
     }
 }
 
@@ -220,7 +228,7 @@ fn a_killed_server_leaves_no_orphan() {
     let server = home.serve(&[]);
     let (_stream, process) = (server.occupy(DENSE), server.model_process());
     drop(server);
-    wait_until("the model's process ends", || memory(process).is_none());
+    wait_until("the model's process ends", || !is_running(process));
     assert_eq!(home.json(&["ps"]), json!([]));
 }
 
