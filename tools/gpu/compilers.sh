@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Puts the kernels through the compilers of GPUs that are not here, and looks for spills.
 #
-#   tools/gpu/compilers.sh         the commonest kernels
-#   tools/gpu/compilers.sh all     those of every model and tuner setting, which takes long
+#   tools/gpu/compilers.sh         the commonest kernels, for one GPU of each maker
+#   tools/gpu/compilers.sh all     those of every model, tuner setting and GPU, which takes hours
 #
 # Needs Debian 12 on x86-64 with clang-19 and mesa-vulkan-drivers, Python and micromamba. The rest
 # is installed under target/ci.
@@ -37,12 +37,12 @@ if [ ! -e "$tools/installed" ]; then
 fi
 export PATH=$tools/bin:$PATH HONE_NVRTC=$tools/python/nvidia/cuda_nvrtc/lib XDG_RUNTIME_DIR=$tools
 
-skipped=(--skip thorough --skip every_candidate)
-[ "${1-}" != all ] || skipped=()
+skipped=(--skip thorough --skip every_candidate) radeons=(navi31)
+[ "${1-}" != all ] || { skipped=() radeons=(navi21 navi31 gfx1201); }
 run() { cargo test --workspace --test "$1" -- --ignored "${skipped[@]}" "${@:2}"; }
 
 run wgpu metal:: spirv::
-for chip in navi21 navi31 gfx1201; do
+for chip in "${radeons[@]}"; do
   LD_LIBRARY_PATH=$tools/mesa/usr/lib/x86_64-linux-gnu RADV_FORCE_FAMILY=$chip \
     VK_DRIVER_FILES=$tools/mesa/usr/share/vulkan/icd.d/radeon_icd.json run wgpu radeon::
 done

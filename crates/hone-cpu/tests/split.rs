@@ -22,14 +22,27 @@ fn every_case() {
     }
 }
 
+/// Each model is cut in `ways` ways, which begin one later than the last model's.
+fn check_oracles(ways: usize) {
+    // Only a single device can be given the reference's experts.
+    let mut names = oracle::stored();
+    names.retain(|name| !oracle::TIES_IN_BYTES.contains(&name.as_str()));
+    for (number, name) in names.iter().enumerate() {
+        for cut in Cut::ALL.into_iter().cycle().skip(number).take(ways) {
+            println!("{cut:?}");
+            let load = |graph, format| cut.load([&cpu, &cpu], graph, format);
+            oracle::report(oracle::verdicts(&load, name));
+        }
+    }
+}
+
 #[test]
 fn logits_match_the_oracle() {
-    for cut in Cut::ALL {
-        println!("{cut:?}");
-        let load = |graph, format| cut.load([&cpu, &cpu], graph, format);
-        // Only a single device can be given the reference's experts.
-        let mut names = oracle::stored();
-        names.retain(|name| !oracle::TIES_IN_BYTES.contains(&name.as_str()));
-        oracle::report(names.iter().flat_map(|name| oracle::verdicts(&load, name)));
-    }
+    check_oracles(1);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn thorough_logits_match_the_oracle_with_every_cut() {
+    check_oracles(Cut::ALL.len());
 }

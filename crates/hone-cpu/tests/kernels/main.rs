@@ -118,10 +118,17 @@ fn the_longest_span() {
 
 #[test]
 fn whole_models_match_the_oracle() {
+    let level = *levels().last().unwrap();
+    oracle::check_rounded(&|graph, cache| Box::new(load(graph, cache, level)));
+    with_defaults(hone_testkit::text_encoders::check);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn thorough_whole_models_match_the_oracle_at_every_level() {
     for level in levels() {
         oracle::check_rounded(&|graph, cache| Box::new(load(graph, cache, level)));
     }
-    with_defaults(hone_testkit::text_encoders::check);
 }
 
 #[test]

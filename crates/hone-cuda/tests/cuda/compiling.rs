@@ -91,14 +91,14 @@ fn of_every_kind() -> Models {
 #[test]
 #[ignore = "needs NVRTC and nvdisasm"]
 fn defaults() {
-    check(&CARDS, &of_catalog(&["qwen3.6-35b-a3b"]), false);
+    check(&[RTX_3060], &of_catalog(&["qwen3.6-35b-a3b"]), false);
     let others = vec![(other_model(TensorType::Q4K), CacheFormat::K8V4, Candidates::Defaults)];
     check(&[H100], &others, true);
 }
 
 #[test]
-#[ignore = "needs NVRTC and nvdisasm"]
-fn options_that_no_family_uses() {
+#[ignore = "needs NVRTC and nvdisasm, and takes minutes"]
+fn thorough_options_that_no_family_uses() {
     let models = vec![(model_with_options(128), CacheFormat::K8V4, Candidates::Defaults)];
     check(&[RTX_3060, H100], &models, true);
 }

@@ -1,5 +1,5 @@
 //! The kernels in AMD's compiler, which Mesa runs without a card for the chip that
-//! `RADV_FORCE_FAMILY` names. `tools/gpu/compilers.sh` runs this for each of RDNA 2, 3 and 4.
+//! `RADV_FORCE_FAMILY` names. `tools/gpu/compilers.sh all` runs this for RDNA 2, 3 and 4.
 //!
 //! wgpu cannot open a device that has no memory, so this asks Vulkan itself.
 #![allow(unsafe_code)]
