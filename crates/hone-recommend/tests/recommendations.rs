@@ -1,4 +1,4 @@
-//! The picks for typical machines. Each was written down, with its reason, before the ranking ran.
+//! The picks for typical machines, each with its reason.
 
 use std::collections::HashMap;
 
@@ -83,12 +83,16 @@ fn a_desktop_with_32_gb_and_no_gpu() {
     check(&machine(device("cpu", 32, 60.0, 2.0), &[]), picks);
 }
 
-/// The 35B leaves about half of its experts to the CPU, which reads only 0.3 GB of them for a
-/// token, so it still writes some fifty a second. The dense 27B leaves 7 GB there and writes five.
+/// At four bits, the dense 27B leaves half of its FFNs to the CPU and writes seven tokens a second.
+/// At three it nearly fits and writes over twenty, for a twentieth of its accuracy. The 35B is twice
+/// as fast, but scores little more than half. Two bits lose a quarter, and gain no speed.
 #[test]
 fn a_card_with_16_gb() {
     let hardware = machine(device("cpu", 32, 45.0, 1.2), &[device("cuda", 16, 450.0, 50.0)]);
-    check(&hardware, [("qwen3.6-35b-a3b", "cuda+cpu"), ("qwen3.8-27b", "cuda+cpu")]);
+    check(&hardware, [("qwen3.8-27b", "cuda+cpu"); 2]);
+    let picks = [Preference::BALANCED, Preference::INTELLIGENCE]
+        .map(|preference| rank(&hardware, preference).pick.unwrap().name);
+    assert_eq!(picks, ["qwen3.8-27b-q3", "qwen3.8-27b"]);
 }
 
 /// On its CPU, everything fits, and the dense 27B writes about five tokens a second, which is

@@ -247,10 +247,9 @@ impl Tensor {
     /// readable.
     #[cfg_attr(not(unix), allow(unused_variables))]
     pub fn evict(&self, rows: Range<usize>) {
+        let (source, bytes) = self.piece(rows);
         #[cfg(unix)]
-        if let (source, bytes) = self.piece(rows)
-            && let Some(file) = source.file()
-        {
+        if let Some(file) = source.file() {
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: the mapping is a read-only file, so dropped pages read back the same.
             #[allow(unsafe_code)]
