@@ -4,7 +4,8 @@
 #   tools/clients/agents.sh [--long | --trained] [AGENT...]     all eight by default
 #
 # In place of an agent, agents-sdk runs OpenAI's Agents SDK, and ollama runs programs that speak
-# Ollama's API: its JavaScript client, its command line (which needs micromamba), and llm-ollama.
+# Ollama's API: its JavaScript client, its command line (which needs micromamba), llm-ollama and
+# ollama-chat.
 # --long adds the 20-turn sessions, and an answer from real weights, which it downloads.
 # --trained has Pi, Codex, OpenCode and Claude Code do a task with nothing scripted, on SmolLM3-3B or
 # on the model whose absolute path is in HONE_TRAINED_MODEL.
@@ -57,7 +58,12 @@ for agent in "$@"; do
     hermes) from_pypi hermes-agent==0.19.0 hermes ;;
     openclaw) from_npm openclaw@2026.9.6 openclaw ;;
     agents-sdk) from_pypi openai-agents==0.30.0 ;;
-    ollama) from_npm ollama@0.6.4; from_pypi llm-ollama==0.19.1 llm; from_conda_forge 'ollama=0.24.0=cpu*' ollama ;;
+    ollama)
+      from_npm ollama@0.6.4
+      from_conda_forge 'ollama=0.24.0=cpu*' ollama
+      from_pypi llm-ollama==0.19.1 llm
+      from_pypi ollama-chat==1.6.0 ollama-chat
+      ;;
     *) echo "error: $agent is not an agent that hone connects" >&2; exit 2 ;;
   esac
 done

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hone_chat::{Options, Sampling};
 
-use crate::error::{ApiError, Result};
+use crate::error::Result;
 use crate::json::Field;
 
 /// Settings of OpenAI and of other servers that would change the answer.
@@ -20,7 +20,6 @@ const UNSUPPORTED: [&str; 6] = [
 /// Also reads the settings that llama.cpp adds, where a negative number means none.
 pub(crate) fn options(body: &Field) -> Result<Options> {
     body.refuse(&UNSUPPORTED)?;
-    let count = |field: Field| Ok::<_, ApiError>(field.optional::<i64>()?.map(usize::try_from));
     let limit = body.first(&["max_completion_tokens", "max_output_tokens", "max_tokens"]);
     if limit.required::<i64>().is_ok_and(|limit| limit < -1) {
         return Err(limit.invalid("must not be negative"));
@@ -32,10 +31,11 @@ pub(crate) fn options(body: &Field) -> Result<Options> {
     };
     let stop = body.first(&["stop", "stop_sequences"]);
     Ok(Options {
-        max_tokens: count(limit)?.and_then(|limit| limit.ok()),
+        max_tokens: limit.optional::<i64>()?.and_then(|limit| limit.try_into().ok()),
         sampling: Sampling {
             temperature: body.get("temperature").optional()?,
-            top_k: count(body.get("top_k"))?.map(|top_k| top_k.unwrap_or(0)),
+            // A slider in a Python program sends 40.0.
+            top_k: body.get("top_k").optional::<f64>()?.map(|top_k| top_k as usize),
             top_p: body.get("top_p").optional()?,
             min_p: body.get("min_p").optional()?,
             repetition_penalty: body.first(&["repetition_penalty", "repeat_penalty"]).optional()?,

@@ -4,12 +4,12 @@ use hone_chat::{Call, Conversation, Input, Message};
 
 use super::reply::Shape;
 use super::request_fields::{content, parsed, settings};
+use super::tools::tool;
 use crate::conversation_builder::ConversationBuilder;
 use crate::error::Result;
 use crate::inference::TargetModel;
 use crate::json::Field;
 use crate::reply::ParsedRequest;
-use crate::tool_definitions::read_tool;
 
 /// Bounds the search for the call that a result answers.
 const MAX_CALLS_IN_A_TURN: usize = 1024;
@@ -20,11 +20,8 @@ pub(crate) fn parse(body: &Field, model: &TargetModel) -> Result<ParsedRequest> 
         let message = message(&entry.object()?, &mut builder, &mut unanswered)?;
         builder.messages.push(message);
     }
-    for tool in body.get("tools").items()? {
-        if !matches!(&*tool.kind()?, "" | "function") {
-            return Err(tool.get("type").unsupported_value());
-        }
-        builder.add_tool(read_tool(&tool.get("function"), "parameters")?, false)?;
+    for entry in body.get("tools").items()? {
+        builder.add_tool(tool(&entry)?, false)?;
     }
     let continues = matches!(builder.messages.last(), Some(Message::Assistant { calls, .. }) if calls.is_empty());
     let (conversation, notices) = builder.finish(Conversation { continues, ..settings(body)? })?;

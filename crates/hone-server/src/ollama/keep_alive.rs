@@ -9,7 +9,7 @@ use axum::response::Response;
 use hone_embed::Purpose;
 use serde_json::json;
 
-use super::timestamp::FOREVER;
+use super::duration::duration;
 use super::{embed, reply};
 use crate::body_end::hold_while_streaming;
 use crate::error::{Result, json_response};
@@ -114,22 +114,4 @@ impl Drop for SetIdleUnload {
     fn drop(&mut self) {
         self.0.set_idle_unload(&self.1, self.2);
     }
-}
-
-/// Seconds, or a text such as `1h30m`. A negative one is for ever.
-fn duration(field: &Field) -> Result<Option<Duration>> {
-    if !field.is_given() {
-        return Ok(None);
-    }
-    let text = if field.is_string() { field.string()? } else { field.source().into() };
-    let size = text.strip_prefix('-').unwrap_or(&text);
-    let time = match size.parse::<f64>() {
-        Ok(seconds) if seconds >= 0.0 => {
-            Some(Duration::from_secs_f64(seconds.min(FOREVER.as_secs_f64())))
-        }
-        _ => humantime::parse_duration(size).ok(),
-    };
-    let time = time.ok_or_else(|| field.invalid(r#"must be seconds, or a time such as "10m""#))?;
-    let is_endless = time >= FOREVER || text.starts_with('-') && !time.is_zero();
-    Ok(Some(if is_endless { Duration::MAX } else { time }))
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod chat_request;
 mod context;
+mod duration;
 mod embed;
 pub(crate) mod generate_request;
 mod keep_alive;
@@ -10,6 +11,7 @@ mod refused_routes;
 mod reply;
 mod request_fields;
 mod timestamp;
+mod tools;
 
 use std::sync::Arc;
 

@@ -160,20 +160,19 @@ impl OllamaWriter {
 
     fn end_call(&mut self, out: &mut EventBuffer) {
         let Some((name, json)) = self.open_call.take() else { return };
-        let Ok(arguments) = RawValue::from_string(json) else {
-            return self
-                .notices
-                .push(format!("A call of {name} is left out, since it is not whole."));
-        };
+        let Ok(arguments) = RawValue::from_string(json) else { return self.leave_out(&name) };
         let function = Function { index: self.output.calls.len(), name, arguments };
         let calls = vec![ToolCall { id: new_id("call"), function }];
         self.send(Output { calls, ..Output::default() }, out);
     }
 
+    fn leave_out(&mut self, tool: &str) {
+        self.notices.push(format!("A call of {tool} is left out, since it is not whole."));
+    }
+
     fn finish(&mut self, summary: &Summary, out: &mut EventBuffer) {
-        if let Some((_, arguments)) = &mut self.open_call {
-            arguments.clear();
-            self.end_call(out);
+        if let Some((name, _)) = self.open_call.take() {
+            self.leave_out(&name);
         }
         let context = match &mut self.shape {
             Shape::Generate(context) => context.take(),

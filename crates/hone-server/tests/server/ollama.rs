@@ -75,6 +75,21 @@ fn a_history_gives_the_prompt_that_chat_completions_does() {
 }
 
 #[test]
+fn the_schemas_and_numbers_that_clients_write_loosely_are_read_as_meant() {
+    let server = saying("");
+    let job = |parameters, top_k| {
+        let tools = json!([{"function": {"name": "f", "parameters": parameters}}]);
+        let more = json!({"tools": tools, "options": {"top_k": top_k}});
+        server.whole(OLLAMA_CHAT, &unstreamed(OLLAMA_CHAT, "hi", more));
+        server.model.jobs().pop().unwrap()
+    };
+    let loose =
+        json!({"type": "", "properties": {"a": {"type": "string, integer"}}, "required": null});
+    let valid = json!({"type": "object", "properties": {"a": {"type": ["string", "integer"]}}});
+    assert_eq!(job(loose, json!(40.0)), job(valid, json!(40)));
+}
+
+#[test]
 fn a_last_message_of_the_assistants_is_continued() {
     let messages =
         json!([{"role": "User", "content": "Count."}, {"role": "assistant", "content": "1, 2,"}]);

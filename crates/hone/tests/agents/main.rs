@@ -192,6 +192,7 @@ mod with_ollama {
     test!(agent_is_the_javascript_client, seeing_and_embedding_models, ollama::javascript_client);
     test!(agent_is_the_command_line, seeing_and_embedding_models, ollama::command_line);
     test!(agent_is_llm, seeing_and_embedding_models, ollama::llm);
+    test!(agent_is_ollama_chat, seeing_and_embedding_models, ollama::web_app);
 }
 
 mod with_trained_weights {

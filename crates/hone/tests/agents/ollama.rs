@@ -7,7 +7,7 @@ use std::process::Child;
 use std::sync::Arc;
 
 use hone_image::RgbImage;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::sandbox::{CLIENTS, Sandbox, embedding_model};
 use crate::server::{Server, Template};
@@ -86,4 +86,35 @@ pub fn llm(sandbox: &Sandbox) {
     let function = "def weather(city: str):\n    return 'sunny in ' + city";
     let run = ["llm", "-m", &chat, "--functions", function, "--tools-debug", &task(1)];
     prints(&scripted, &run, &["sunny in Oslo", "DONE-1."]);
+}
+
+/// ollama-chat has a client of its own, and speaks no other API. This asks it what its page would.
+pub fn web_app(sandbox: &Sandbox) {
+    let _processes = (hone_serve(sandbox), sandbox.spawn(&["ollama-chat", "-n", "-q"]));
+    sandbox.wait_until(|| TcpStream::connect("127.0.0.1:8080").is_ok());
+    let app = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build());
+    let ask = |action: &str, body: Option<Value>| -> Value {
+        let url = format!("http://127.0.0.1:8080/{action}");
+        let answer = match body {
+            Some(body) => app.post(url).send(body.to_string()),
+            None => app.get(url).call(),
+        };
+        serde_json::from_reader(answer.unwrap().into_body().into_reader()).unwrap()
+    };
+    let model = format!("{CHAT}:latest");
+    assert!(
+        ask("getModels", None)["models"].as_array().unwrap().iter().any(|it| it["id"] == model)
+    );
+    let id = ask("startConversation", Some(json!({"model": model, "user": "Hello"})))["id"].take();
+    let conversation = || {
+        ask(&format!("getConversation?id={}", id.as_str().unwrap()), None)["conversation"].take()
+    };
+    sandbox.wait_until(|| conversation()["generating"] == false);
+
+    let request = json!({"model": model, "messages": [{"role": "user", "content": "Hello"}], "think": true, "stream": false});
+    let direct = app.post("http://127.0.0.1:11434/api/chat").send(request.to_string()).unwrap();
+    let direct: Value = serde_json::from_reader(direct.into_body().into_reader()).unwrap();
+    let (shown, said) = (conversation()["exchanges"][0].take(), &direct["message"]);
+    assert_eq!([&shown["thinking"], &shown["model"]], [&said["thinking"], &said["content"]]);
+    assert!(said["thinking"].is_string() || said["content"] != "");
 }
