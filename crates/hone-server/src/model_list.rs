@@ -53,6 +53,7 @@ pub(crate) fn find(mut models: Vec<ModelInfo>, name: Option<&str>) -> Result<Mod
     let name = name.map_or("", |name| name.strip_prefix(LOCAL_PREFIX).unwrap_or(name));
     let is_default = models.len() == 1 && (name.is_empty() || name.starts_with("claude-"));
     let found = position(&models, name).or_else(|| position(&models, without_latest(name)));
+    let found = found.or_else(|| models.iter().position(|model| has_id(model, name)));
     if let Some(found) = found.or(is_default.then_some(0)) {
         return Ok(models.swap_remove(found));
     }
@@ -69,8 +70,10 @@ pub(crate) fn find(mut models: Vec<ModelInfo>, name: Option<&str>) -> Result<Mod
     Err(ApiError::new(StatusCode::NOT_FOUND, problem).with_code("model_not_found"))
 }
 
+/// What Ollama calls `name:tag` is stored as `name-tag`.
 fn has_id(model: &ModelInfo, name: &str) -> bool {
-    model.id.eq_ignore_ascii_case(without_latest(name))
+    let name = without_latest(name);
+    [name, &name.replace(':', "-")].iter().any(|it| model.id.eq_ignore_ascii_case(it))
 }
 
 fn without_latest(name: &str) -> &str {

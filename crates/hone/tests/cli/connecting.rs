@@ -245,6 +245,8 @@ fn a_model_of_ollamas_is_offered_launched_and_added_under_its_name() {
     user.run(&["logs"], 0, &["Serving tiny-1b at"]);
     user.run(&["pull", "--existing"], 0, &["tiny-1b\n"]);
     user.run(&["ls", "--json"], 0, &["\"stored\":true"]);
+    let server = user.home.serve(&[]);
+    assert_eq!(server.complete("tiny:1b", &[1], 1)["model"], "tiny-1b");
     user.run(&["create", "mine", "-f", "Modelfile"], 1, &["config.toml"]);
 }
 
