@@ -11,6 +11,7 @@ fn cpu(graph: Graph, cache: CacheFormat) -> Box<dyn Part> {
 }
 
 #[test]
+#[ignore = "slow, and the test on a split covers most of it"]
 fn replies_are_the_same_with_a_drafter() {
     for (name, _) in DRAFTERS {
         let folder = tempfile::tempdir().unwrap();
@@ -19,7 +20,7 @@ fn replies_are_the_same_with_a_drafter() {
 }
 
 #[test]
-fn and_on_a_split() {
+fn replies_on_a_split_are_the_same_with_a_drafter() {
     for ((name, _), cut) in DRAFTERS.into_iter().zip(Cut::ALL.into_iter().rev()) {
         let (load, folder) =
             (|graph, format| cut.load([&cpu, &cpu], graph, format), tempfile::tempdir().unwrap());

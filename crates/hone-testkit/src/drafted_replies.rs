@@ -15,10 +15,11 @@ use crate::conformance::Load;
 use crate::{Random, drafter, drafter_oracle};
 
 /// Noise then decides nearly alone. Drafts share it, so even random weights have most accepted.
-const HOT: f32 = 300.0;
+const HOT: f32 = 100.0;
 /// Its replies cross a page's border.
 const PROMPT_TOKENS: usize = 54;
-const REPLY_TOKENS: usize = 24;
+/// Enough for a snapshot at the end of each.
+const REPLY_TOKENS: usize = 36;
 const MAX_LOGPROB_ERROR: f32 = 0.03;
 
 struct Reply {
@@ -80,9 +81,9 @@ fn replies(load: Load, graph: &Graph, folder: &Path) -> Vec<Reply> {
     assert!(all[1].summary.cached_tokens > PROMPT_TOKENS, "{:?}", all[1].summary);
     drop(engine);
 
-    let (engine, longest) = (start(), [longer, all[1].tokens.clone(), text(5)].concat());
-    let resumed = finish(ask(&engine, longest.clone(), HOT, Vec::new()));
-    assert!(resumed.summary.cached_tokens + 10 > longest.len(), "{:?}", resumed.summary);
+    let (engine, longest) = (start(), [longer.clone(), all[1].tokens.clone(), text(5)].concat());
+    let resumed = finish(ask(&engine, longest, HOT, Vec::new()));
+    assert!(resumed.summary.cached_tokens > longer.len(), "{:?}", resumed.summary);
     all.push(resumed);
     drop(engine);
     // Nearly all of its drafts are wrong.

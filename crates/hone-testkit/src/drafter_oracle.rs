@@ -68,6 +68,9 @@ pub fn judge(load: Load, graph: Graph, name: &str) -> Result<String, String> {
         errors.extend(found.iter().zip(&guesses).map(|(logits, guess)| {
             relative_error(&Vec::from_iter(guess.ids.iter().map(|&id| logits[id])), &guess.logits)
         }));
+        if errors.iter().any(|&error| error >= MAX_RELATIVE_ERROR) {
+            break;
+        }
     }
     let worst = errors.iter().copied().reduce(f64::max).expect("a draft");
     let figure = format!("relative error {worst:.2e} at the worst of {} drafts", errors.len());

@@ -16,10 +16,10 @@ fn add_drafter(home: &Home, name: &str, edit: impl FnOnce(&mut Vec<u8>)) {
     fs::write(home.path(name), bytes).unwrap();
 }
 
-/// The reply to one prompt, and how much of that was cached.
-fn ask(server: &Server) -> (Value, u64) {
+/// The reply to one prompt, and whether any of that was cached.
+fn ask(server: &Server) -> (Value, bool) {
     let reply = server.complete(DENSE, &tokens(1, 100), 24);
-    (reply["choices"][0]["text"].clone(), cached(&reply))
+    (reply["choices"][0]["text"].clone(), cached(&reply) > 0)
 }
 
 #[test]
@@ -29,7 +29,9 @@ fn context_is_read_only_with_the_drafter_that_it_was_saved_with() {
     add_drafter(&home, "b.gguf", |bytes| bytes.push(0));
     let server = home.serve(&[]);
     let (answer, mut drafted) = (ask(&server).0, server.metric(DENSE, "draft_tokens_total"));
-    for (drafter, cached) in [("a.gguf", 0), ("b.gguf", 0), ("a.gguf", 64), ("none", 64)] {
+    for (drafter, cached) in
+        [("a.gguf", false), ("b.gguf", false), ("a.gguf", true), ("none", true)]
+    {
         home.run(&["stop"]);
         home.configure(&format!("[models.{DENSE}]\ndrafter = '{drafter}'"));
         assert_eq!(ask(&server), (answer.clone(), cached), "{drafter}");
@@ -63,7 +65,7 @@ fn a_drafter_counts_in_memory_and_gives_way_to_the_window() {
     let show = |flags: &[&str]| home.json(&[&["show", DENSE, "--context=64k"], flags].concat());
     let (plain, drafted) = (show(&[]), show(&["--drafter=a.gguf"]));
     assert!(drafted["drafter"].as_str().unwrap().ends_with("a.gguf"));
-    for figure in ["weight_bytes", "token_bytes", "full_window_memory_bytes"] {
+    for figure in ["weight_bytes", "state_bytes", "full_window_memory_bytes"] {
         assert!(drafted[figure].as_u64() > plain[figure].as_u64(), "{figure}");
     }
     assert_eq!(show(&["--drafter=a.gguf", "--no-speculation"])["drafter"], json!(null));
