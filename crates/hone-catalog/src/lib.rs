@@ -3,11 +3,10 @@
 
 mod entries;
 mod name;
+mod suggestions;
 mod text_encoders;
 
-pub use entries::{
-    Drafter, Entry, INDEX, Quant, Sampling, Score, catalog, catalog_ids, is_download, look_up,
-    nearest, nearest_catalogued,
-};
+pub use entries::{Drafter, Entry, INDEX, Quant, Sampling, Score, catalog, is_download, look_up};
 pub use name::{canonical_name, without_separators};
+pub use suggestions::{catalog_ids, nearest, nearest_catalogued};
 pub use text_encoders::{TextEncoderEntry, look_up_text_encoder, text_encoders};
