@@ -69,7 +69,7 @@ tests!(with_every_setting: text_encoders image_encoders);
 tests!(with_defaults: sinks rope_positions embedded_rows biases routing);
 tests!(with_defaults: norms_and_gates short_convolutions entries scaled_attention clamped_swiglu);
 tests!(with_defaults: embeddings large_activations batching drafts snapshots pages pipelining);
-tests!(with_defaults: failures sampling pooling encoder_extremes);
+tests!(with_defaults: failures sampling pooling encoder_extremes span_convolutions);
 
 #[test]
 #[ignore = "takes a minute"]

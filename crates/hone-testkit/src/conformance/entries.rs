@@ -138,7 +138,8 @@ pub fn span_convolutions(load: Load) {
                 };
                 let spans = (0..spans).map(span).collect();
                 for mut row in driver.run(spans).rows {
-                    assert_eq!(row.token, sampling.sample(&mut row.logits, 999 + rows, None));
+                    let expected = sampling.sample(&mut row.logits, 999 + rows, None);
+                    assert_eq!(row.token, expected, "wrong tokens");
                 }
             }
             let bare = |span| Span { outputs: Vec::new(), ..span };
