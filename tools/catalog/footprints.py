@@ -32,14 +32,13 @@ FOOTPRINTS = PROJECT / "crates/hone-placement/data/footprints.json"
 # What a Q4_K_M file's types become under another label. The last two are those of short rows.
 MIXES = {
     "Q4_K": (Type.Q4_K, Type.Q6_K, Type.Q5_0, Type.Q8_0),
-    "Q2_K": (Type.IQ2_XS, Type.IQ3_XXS, Type.IQ4_NL, Type.IQ4_NL),
     "Q3_K": (Type.IQ3_XXS, Type.IQ4_XS, Type.IQ4_NL, Type.IQ4_NL),
     "Q5_K": (Type.Q5_K, Type.Q6_K, Type.Q5_1, Type.Q8_0),
     "Q6_K": (Type.Q6_K, Type.Q6_K, Type.Q8_0, Type.Q8_0),
     "Q8_0": (Type.Q8_0,) * 4,
     "Q4_0": (Type.Q4_0,) * 4,
 }
-BY_BITS = (Type.IQ2_XS, Type.IQ3_XXS, Type.IQ4_XS, Type.Q4_K, Type.Q5_K, Type.Q6_K, Type.Q8_0)
+BY_BITS = (Type.IQ3_XXS, Type.IQ4_XS, Type.Q4_K, Type.Q5_K, Type.Q6_K, Type.Q8_0)
 MORE_BITS = dict(itertools.pairwise(BY_BITS))
 # A UD-Q6_K_XL file of unknown size is taken to be as much larger than Q6_K as the known ones are.
 UD_GROWTH = 1.16

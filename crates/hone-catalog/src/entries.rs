@@ -128,10 +128,8 @@ impl Quant {
     /// 8B for this many bits (`tools/perplexity/README.md`). It is typical, and not this model's own.
     pub fn accuracy(&self) -> f64 {
         match self.bits() {
-            // Files under four bits have an importance matrix. These are IQ1_M, Q2_K and Q3_K_M.
-            ..=1 => 0.244,
-            2 => 0.721,
-            3 => 0.926,
+            // Q3_K_M, with an importance matrix. Q2_K keeps only 0.72, so no entry has two bits.
+            ..=3 => 0.926,
             4 => 0.973,
             5 => 0.991,
             6 => 0.997,

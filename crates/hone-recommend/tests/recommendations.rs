@@ -85,7 +85,7 @@ fn a_desktop_with_32_gb_and_no_gpu() {
 
 /// At four bits, the dense 27B leaves half of its FFNs to the CPU and writes seven tokens a second.
 /// At three it nearly fits and writes over twenty, for a twentieth of its accuracy. The 35B is twice
-/// as fast, but scores little more than half. Two bits lose a quarter, and gain no speed.
+/// as fast, but scores little more than half.
 #[test]
 fn a_card_with_16_gb() {
     let hardware = machine(device("cpu", 32, 45.0, 1.2), &[device("cuda", 16, 450.0, 50.0)]);
