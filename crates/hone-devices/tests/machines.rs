@@ -149,7 +149,7 @@ impl Machine {
                 Recommender { hardware, devices, requirements, measurements: Default::default() };
             let top = recommender.recommend(&HashMap::new()).models.remove(0);
             assert!(self.runs(top.best.name).is_some(), "{} does not load", top.best.name);
-            format!("{} on {}", top.id, top.best.assessment.placement.devices())
+            format!("{} on {}", top.best.name, top.best.assessment.placement.devices())
         })
     }
 }
@@ -202,15 +202,21 @@ fn a_mac_with_32_gb() {
 
 #[test]
 fn a_mac_with_64_gb() {
-    check(&machine("mac_64_gb"), ["qwen3.8-27b on metal"; 2], [Some("metal"); 2]);
+    let picks = ["qwen3.8-27b on metal", "qwen3.8-27b-q6 on metal"];
+    check(&machine("mac_64_gb"), picks, [Some("metal"); 2]);
 }
 
 /// A token reads few of the 35B's experts, so it is quick even with most of them on the processor.
-/// The dense 27B scores higher, but is not.
+/// The dense 27B scores nearly twice as much, and at three bits writes over ten tokens a second from
+/// 12 GB on.
 #[test]
 fn geforce_cards_with_8_12_and_16_gb() {
-    let picks = ["qwen3.6-35b-a3b on cuda+cpu", "qwen3.8-27b on cuda+cpu"];
-    let hosted = ["geforce_8_gb", "geforce_12_gb", "geforce_16_gb"].map(|name| {
+    let cards = [
+        ("geforce_8_gb", ["qwen3.6-35b-a3b on cuda+cpu", "qwen3.8-27b on cuda+cpu"]),
+        ("geforce_12_gb", ["qwen3.8-27b-q3 on cuda+cpu", "qwen3.8-27b-q6 on cuda+cpu"]),
+        ("geforce_16_gb", ["qwen3.8-27b-q3 on cuda+cpu", "qwen3.8-27b on cuda+cpu"]),
+    ];
+    let hosted = cards.map(|(name, picks)| {
         check(&machine(name), picks, [Some("cuda+cpu"); 2]);
         let host = machine(name).served(MOE).unwrap().shares.remove(0);
         assert_eq!(host.layers, 0, "{name}");
@@ -238,7 +244,7 @@ fn an_arc_with_12_gb() {
 #[test]
 fn strix_halo_uses_what_the_firmware_has_set_aside() {
     let mut halo = machine("strix_halo");
-    check(&halo, ["qwen3.6-35b-a3b on vulkan", "qwen3.8-27b on vulkan"], [Some("vulkan"); 2]);
+    check(&halo, ["qwen3.6-35b-a3b on vulkan", "qwen3.8-27b-q6 on vulkan"], [Some("vulkan"); 2]);
     // An older driver offers it as two heaps: github.com/ggml-org/llama.cpp/issues/16832.
     let heap = |gibibytes: f64| HeapReport { size: 1024.0 * gibibytes, budget: 0.0, local: true };
     for heaps in [halo.gpus[0].heaps.clone(), vec![heap(32.0), heap(64.0)]] {
@@ -251,7 +257,7 @@ fn strix_halo_uses_what_the_firmware_has_set_aside() {
 #[test]
 fn dgx_spark_counts_the_file_cache_as_free_but_not_other_programs_memory() {
     let spark = machine("dgx_spark");
-    check(&spark, ["qwen3.8-27b on cuda"; 2], [Some("cuda"); 2]);
+    check(&spark, ["qwen3.8-27b on cuda", "qwen3.8-27b-q6 on cuda"], [Some("cuda"); 2]);
     assert!(spark.devices().gpus[0].capacity > 110 * GIB);
     // The processor has no memory of its own to fall back on.
     assert_eq!(Machine { available: Some(16384.0), ..spark }.runs(MOE), None);
@@ -261,7 +267,7 @@ fn dgx_spark_counts_the_file_cache_as_free_but_not_other_programs_memory() {
 #[test]
 fn a_laptop_with_two_gpus() {
     let laptop = machine("laptop_with_two_gpus");
-    check(&laptop, ["qwen3.5-4b on cuda", "gemma-4-12b on cuda+cpu"], [None; 2]);
+    check(&laptop, ["qwen3.5-4b-q5 on cuda", "qwen3.8-27b-q3 on cuda+cpu"], [None; 2]);
     for (name, card) in [("laptop_with_two_gpus", 5994.0), ("geforce_12_gb", 12084.0)] {
         let gpus = machine(name).without_nvrtc().devices().gpus;
         let found = Vec::from_iter(gpus.iter().map(|it| (it.backend, it.total)));

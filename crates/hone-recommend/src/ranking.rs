@@ -87,8 +87,12 @@ impl Recommender {
         let quantisations: Vec<QuantChoice> = entry.quants.iter().map(choice).collect();
         // A finer quantisation is never worth leaving the GPUs for.
         let needs_host = |it: &QuantChoice| it.assessment.placement.uses_cpu();
+        // A coarser one is only for fitting: that it also decodes faster has not been seen.
+        let QuantChoice { accuracy, assessment: usual, .. } = &quantisations[0];
+        let is_cramped = !usual.fits || usual.placement.is_split() && usual.placement.uses_cpu();
         let best = quantisations
             .iter()
+            .filter(|it| is_cramped || it.accuracy >= *accuracy)
             .filter(|it| needs_host(&quantisations[0]) || !needs_host(it))
             .min_by(|a, b| self.order((Some(1.0), a), (Some(1.0), b)));
         Recommendation {
