@@ -244,7 +244,7 @@ fn an_arc_with_12_gb() {
 #[test]
 fn strix_halo_uses_what_the_firmware_has_set_aside() {
     let mut halo = machine("strix_halo");
-    check(&halo, ["qwen3.6-35b-a3b on vulkan", "qwen3.8-27b-q6 on vulkan"], [Some("vulkan"); 2]);
+    check(&halo, ["qwen3.6-35b-a3b-q6 on vulkan", "qwen3.8-27b-q6 on vulkan"], [Some("vulkan"); 2]);
     // An older driver offers it as two heaps: github.com/ggml-org/llama.cpp/issues/16832.
     let heap = |gibibytes: f64| HeapReport { size: 1024.0 * gibibytes, budget: 0.0, local: true };
     for heaps in [halo.gpus[0].heaps.clone(), vec![heap(32.0), heap(64.0)]] {
