@@ -116,6 +116,7 @@ fn a_server_outlasts_an_upgrade_and_the_next_command_says_so() {
     let mut command = Command::new(&program);
     command.args(["serve", "--port=0"]).env_clear().env("HONE_HOME", home.path(""));
     let server = home.serve_with(command);
+    std::fs::hard_link(&program, home.path("link")).unwrap();
     assert_eq!(home.output(&["ps"], "").1, "");
     std::fs::remove_file(&program).unwrap();
     for _ in 0..2 {
