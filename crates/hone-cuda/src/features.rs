@@ -2,6 +2,8 @@
 
 /// The architecture of the H100 and H200.
 pub const HOPPER: u32 = 90;
+/// That of the RTX 50 series. The DGX Spark has the next.
+pub const RTX_50: u32 = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features {

@@ -7,7 +7,7 @@ use hone_weights::TensorType;
 use super::input::{Input, MAX_BATCH, Packing};
 use super::norms::Epilogue;
 use super::planner::Planner;
-use crate::features::HOPPER;
+use crate::features::{HOPPER, RTX_50};
 use crate::launch::{Launch, Variant};
 use crate::scratch::Packed;
 use crate::weights::{Matrix, TILE_ROWS};
@@ -252,7 +252,13 @@ impl Planner<'_> {
     }
 
     fn small_gemm(&mut self, packed: Packed, matmuls: &[Matmul], adds: bool) {
-        let octets = self.rows.min(MAX_BATCH).div_ceil(8).next_power_of_two();
+        // These leave too few registers for the sums of a whole batch.
+        let spills = |it: &Matmul| match it.matrix.kind {
+            TensorType::Affine8 | TensorType::F32 => it.up.is_some(),
+            kind => kind.grid().is_some() && self.model.chip.architecture >= RTX_50,
+        };
+        let batch = if matmuls.iter().any(spills) { MAX_BATCH / 2 } else { MAX_BATCH };
+        let octets = self.rows.min(batch).div_ceil(8).next_power_of_two();
         let held = matmuls.iter().map(Matmul::chunk_registers).max().unwrap_or(0);
         let tiles: usize =
             matmuls.iter().map(|it| it.blocks(1) * self.rows.div_ceil(8 * octets)).sum();
