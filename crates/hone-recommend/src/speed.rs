@@ -5,8 +5,8 @@ use hone_placement::{
     Stage,
 };
 
-/// What is taken to be alike on all devices of a back end. `docs/recommend.md` says on which
-/// models these were fitted.
+/// What is taken to be alike on all devices of a back end. `docs/contributing/estimates.md`
+/// says on which models these were fitted.
 struct FittedConstants {
     step_rows: usize,
     /// What an op takes whatever its size.
