@@ -108,7 +108,7 @@ pub const GROUPS: [Group; 5] = [
             field("device", "Device", "A device that is named is used or refused.", "auto", DEVICES),
             field("context", "Context window", "In tokens, such as 32k. It costs nothing until it is used.", OWN, Kind::Tokens),
             field("kv", "Cache format", "k8v4 is the smallest, and f16 the most exact.", "auto", FORMATS),
-            field("threads", "Threads", "For the processor.", "all", Kind::Whole(1, 1024)),
+            field("threads", "Threads", "For the CPU.", "all", Kind::Whole(1, 1024)),
             field("tune", "Tune kernels", "Once for each model. Off also skips its self-check.", "on", Kind::Switch),
             field("speculation", "Speculation", "Drafts tokens where text repeats.", "on", Kind::Switch),
         ],
@@ -119,7 +119,7 @@ pub const GROUPS: [Group; 5] = [
         scope: Scope::Both,
         fields: &[
             field("memory", "Memory budget", "For weights and context.", "automatic", Kind::Size),
-            field("gpu_memory", "Memory of each GPU", "What does not fit runs on the processor.", "all but 512M", Kind::Size),
+            field("gpu_memory", "Memory of each GPU", "What does not fit runs on the CPU.", "all but 512M", Kind::Size),
             field("idle_unload", "Unload when idle", "After this many seconds; 0 for never.", "600", ANY_WHOLE),
             field("idle_save", "Move idle context to disk", "After this many seconds.", "60", ANY_WHOLE),
             field("disk_cache", "Context on disk", "The most to keep; 0 for none.", "16G", Kind::Size),

@@ -55,8 +55,7 @@ pub fn drop_slower_than_cpu(
     let speed = |it: &DeviceProfile| it.bytes_per_second * it.operations_per_second;
     let slower =
         gpus.extract_if(.., |gpu| gpu.backend == BACKEND && speed(gpu) <= speed(processor));
-    let reason =
-        format!("it measures slower than the processor; --device {BACKEND} uses it anyway");
+    let reason = format!("it measures slower than the CPU; --device {BACKEND} uses it anyway");
     slower.map(|gpu| UnusedGpu::new(&gpu.name, Some(gpu.memory_bytes), &reason)).collect()
 }
 

@@ -99,7 +99,7 @@ impl Plan {
                 if self.settings.drafter.is_none() && burdens_host(&drafted.layout, plain) =>
             {
                 let path = drafted.drafter_path().unwrap_or(Path::new("")).display();
-                let why = "the processor would have to run more of the model";
+                let why = "the CPU would have to run more of the model";
                 Drafter::unused(id, why, &format!("--drafter {path} runs it all the same"))
             }
             Ok(drafted) => return drafted,

@@ -98,10 +98,8 @@ impl SelfCheck<'_> {
         let fallback = self.plan.record.fallback(&device).safer();
         if fallback == Fallback::Unused && device.backend == Backend::Cpu {
             self.has_news = false;
-            let error = Error::new(format!(
-                "{} fails its self-check on the processor: {fault}",
-                self.plan.id
-            ));
+            let error =
+                Error::new(format!("{} fails its self-check on the CPU: {fault}", self.plan.id));
             return Err(error.hint("use another file of the model; --no-tune runs it unchecked"));
         }
         self.plan.record.require_fallback(&device, fallback, fault);

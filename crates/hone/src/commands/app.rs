@@ -91,7 +91,7 @@ fn print(url: &str) {
 
 fn open_in_browser(server: &LocalServer) {
     print(&server.app_link());
-    if let Err(error) = server.one_time_link().and_then(|url| Ok(open::that_detached(url)?)) {
-        note!("warning: no browser could be started ({error}), so open that address yourself");
+    if !server.one_time_link().is_ok_and(|url| open::that_detached(url).is_ok()) {
+        note!("warning: no browser could be started, so open that address yourself");
     }
 }

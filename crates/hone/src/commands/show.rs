@@ -120,8 +120,7 @@ fn of_self_check(model: &Model, plan: &Plan) -> Vec<Fact> {
     };
     let cost = cache.map(|cost| text("cache_cost", "With --kv auto", cost));
     let expected = plan.may_shrink_cache.then(|| {
-        let words =
-            format!("{}, if the self-check finds that the model bears it", CacheFormat::K8V4);
+        let words = format!("{}, if the self-check finds it accurate enough", CacheFormat::K8V4);
         ("expected_kv", "Expected cache format", json!(CacheFormat::K8V4.to_string()), words)
     });
     [text("self_check", "Self-check", outcome)].into_iter().chain(cost).chain(expected).collect()

@@ -38,7 +38,7 @@ pub fn cards(app: &App, view: &View, settings: &LoadSettings) -> Markup {
             let sizes = Vec::from_iter(gpus.iter().map(|it| format::size(it.total)));
             format!("{} · {}", upper(gpu.backend), sizes.join(" + "))
         }
-        None => "Models run on the processor".into(),
+        None => "Models run on the CPU".into(),
     };
     let capacity = gpus
         .iter()
@@ -83,7 +83,7 @@ pub fn cards(app: &App, view: &View, settings: &LoadSettings) -> Markup {
 fn compiler_offer(app: &App, wanted: &nvrtc::NvrtcOffer, has_gpu: bool) -> Markup {
     html! {
         section.card {
-            p { (wanted) ". Until then, models run " (if has_gpu { "more slowly, on Vulkan." } else { "on the processor." }) }
+            p { (wanted) ". Until then, models run " (if has_gpu { "more slowly, on Vulkan." } else { "on the CPU." }) }
             @match app.tasks.own().get(NVRTC_TASK) {
                 Some(task) => (model_progress::task(NVRTC_TASK, task, &[])),
                 None => div.tools {
