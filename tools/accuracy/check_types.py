@@ -17,6 +17,8 @@ import sys
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import gguf
+
 from tools import PROJECT
 from tools.accuracy import metrics
 from tools.accuracy.check_logits import hone_logits
@@ -64,10 +66,10 @@ def perplexities(model: Path, text: Path, tokens: list[int]) -> tuple[float, flo
     ours = metrics.perplexity(hone_logits(model, tokens, "f16")[half:], tokens[half:])
     sizes = ("-c", TOKENS, "-b", TOKENS, "--chunks", 1)
     printed = run("llama-perplexity", "-m", model, "-f", text, *sizes)
-    counts = dict(re.findall(r"- type +(\w+): +(\d+) tensors", printed))
-    others = {name.upper(): int(n) for name, n in counts.items() if name not in ("f16", "f32")}
-    if not counts or others != ({} if model.stem == "F16" else {model.stem: len(LAYERS)}):
-        raise SystemExit(f"{model} has other types than it should: {counts}")
+    kinds = [tensor.tensor_type.name for tensor in gguf.GGUFReader(model).tensors]
+    others = [kind for kind in kinds if kind not in ("F16", "F32")]
+    if others != ([] if model.stem == "F16" else [model.stem] * len(LAYERS)):
+        raise SystemExit(f"{model} has other types than it should: {others}")
     return ours, float(re.findall(r"PPL = ([\d.]+)", printed)[-1])
 
 
