@@ -70,6 +70,7 @@ pub fn question(route: &str, part: Value) -> Value {
 }
 
 /// Each with what its refusal says.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 pub fn bad_files() -> Vec<(Vec<u8>, &'static str)> {
     let edited = |format, marker: &[u8], distance: usize, new: &[u8]| {
         let mut bytes = file(64, 64, format);

@@ -81,6 +81,7 @@ pub fn of_every_kind() -> Models {
 }
 
 /// The model that most users get.
+#[cfg_attr(target_vendor = "apple", expect(dead_code))]
 pub fn flagship() -> Models {
     of_catalog(&["qwen3.6-35b-a3b"])
 }
