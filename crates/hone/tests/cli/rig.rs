@@ -187,7 +187,6 @@ impl Server<'_> {
         self.get("/hone/ps").json()["models"].as_array().unwrap().clone()
     }
 
-    #[cfg(unix)]
     pub fn model_process(&self) -> u32 {
         self.loaded()[0]["pid"].as_u64().unwrap() as u32
     }
