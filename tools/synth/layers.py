@@ -19,6 +19,7 @@ from tools.synth.presets import (
     SSM_TAPS,
     Model,
 )
+from tools.synth.skew import router_gains
 
 LOGIT_STD = 2.5
 RARE_TOKEN_GAIN = 0.25
@@ -36,6 +37,7 @@ class Tensor:
     random_signs: bool = False
     values: tuple[float, ...] = ()  # fixed contents, in place of random ones
     damped_rows: range = range(0)
+    row_gains: tuple[float, ...] = ()  # only where the values are not quantised
 
 
 def matrix(name: str, *shape: int, gain: float = 1.0) -> Tensor:
@@ -142,7 +144,8 @@ def feed_forward(m: Model, index: int) -> Iterator[Tensor]:
         yield from mlp(m, m.ff_of(index))
     if not routed:
         return
-    yield f32_matrix("ffn_gate_inp", m.dim, m.experts)
+    gains = router_gains(m.experts, m.experts_used, m.skew, index) if m.skew else ()
+    yield replace(f32_matrix("ffn_gate_inp", m.dim, m.experts), row_gains=gains)
     yield from mlp(m, m.expert_ff, "_exps", m.experts)
     if m.arch == "gpt-oss":
         yield bias("ffn_gate_inp", m.experts)

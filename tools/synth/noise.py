@@ -93,6 +93,8 @@ def contents(t: Tensor, kind: Type, seed: int) -> Iterator[NDArray[Any]]:
             yield random_blocks(rng, kind, count, std)
             continue
         data = t.mean + std * rng.standard_normal(count, np.float32)
+        if t.row_gains:
+            data *= np.repeat(t.row_gains[start:stop], width)
         if t.random_signs:
             data[rng.permutation(count)[: count // 2]] *= -1
         yield gguf.quantize(data, kind)

@@ -33,6 +33,7 @@ class Model:
     experts_used: int = 0
     expert_ff: int = 0
     shared_ff: int = 0
+    skew: float = 0  # the share of choices that go to the busiest quarter of the experts
     dense_lead: int = 0  # leading layers with a dense FFN in place of experts
     ssm_heads: int = 0  # value heads (delta net) or Mamba heads
     ssm_groups: int = 0  # key heads (delta net) or B/C groups
