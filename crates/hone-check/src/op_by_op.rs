@@ -82,7 +82,7 @@ pub fn run_op_by_op(
     let (rows, has_outputs) = (step.rows(), step.outputs().next().is_some());
     for part in parts.iter_mut() {
         part.begin(part.graph().own_share(step.clone()))?;
-        part.keep(0)?;
+        part.keep(0, !has_outputs)?;
     }
     let cut = graph
         .ops()

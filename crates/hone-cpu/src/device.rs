@@ -4,14 +4,17 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use hone_graph::{
-    CacheFormat, Device, DeviceError, Graph, Op, PageId, PageMemory, Part, Slot, Snapshot, Step,
-    StepOutput, Value, parallel,
+    CacheFormat, Device, DeviceError, Graph, Misses, Op, PageId, PageMemory, Part, Slot, Snapshot,
+    Step, StepOutput, Value, parallel,
 };
 
 use crate::Level;
 use crate::cores::performance_threads;
 use crate::executor::{Executor, Sequence};
+use crate::expert_pager::ExpertPager;
 use crate::matmul::matrix_unit;
+use crate::misses::MissKernel;
+use crate::op_context::OpContext;
 use crate::recurrent::RecurrentState;
 use crate::setting::{PHASES, SearchSpace, Setting, phase_index};
 use crate::tuning::Trials;
@@ -36,6 +39,7 @@ pub struct Cpu {
     pub(crate) settings: Vec<[Setting; PHASES.len()]>,
     pub(crate) executor: Executor,
     pub(crate) trials: Trials,
+    misses: MissKernel,
     /// The one that was begun last.
     step: Step,
     finished: VecDeque<StepOutput>,
@@ -48,13 +52,24 @@ impl Cpu {
         let defaults = |op| PHASES.map(|phase| space.default_setting(op, phase));
         let settings = graph.all_ops().iter().map(defaults).collect();
         let trials = Trials::new(&graph, options.cache);
-        let (step, finished) = Default::default();
-        Ok(Self { graph, space, settings, executor, trials, step, finished })
+        let (misses, step, finished) = Default::default();
+        Ok(Self { graph, space, settings, executor, trials, misses, step, finished })
     }
 
     /// The instruction set and thread count, for people to read.
     pub fn description(&self) -> String {
         format!("{}, {} threads", self.space.level, self.space.threads)
+    }
+
+    /// From now on the least used of the routed experts, so many bytes of them, stay out of memory.
+    /// They are read from their file when they are chosen.
+    pub fn page_experts(&mut self, bytes: usize) {
+        self.executor.weights.pager = ExpertPager::new(&self.graph, bytes);
+    }
+
+    /// Whoever drives the GPU spins meanwhile, and needs a core too.
+    fn threads_beside_a_gpu(&self) -> usize {
+        (self.space.threads - 1).max(1)
     }
 
     fn encode(&mut self, step: Step) -> Result<(), DeviceError> {
@@ -113,8 +128,28 @@ impl Part for Cpu {
         Ok(())
     }
 
-    fn keep(&mut self, most: usize) -> Result<usize, DeviceError> {
+    fn keep(&mut self, most: usize, _: bool) -> Result<usize, DeviceError> {
         Ok(most.min(self.graph.streamed().len()))
+    }
+
+    fn compute_misses(&mut self, misses: Misses, sums: &mut [f32]) -> Result<(), DeviceError> {
+        let find = |(at, op): (usize, &Op)| match *op {
+            Op::AddExperts { input, norm, experts, .. } if experts.routed.down == misses.stack => {
+                Some((at, (input, norm, experts.routed)))
+            }
+            _ => None,
+        };
+        let found = self.graph.all_ops().iter().enumerate().find_map(find);
+        let (at, op) = found.ok_or(DeviceError::InvalidStep("the CPU lacks those experts"))?;
+        let mut setting = self.settings[at][phase_index(misses.input.len() / op.0.width)];
+        setting.threads = setting.threads.min(self.threads_beside_a_gpu());
+        let Executor { pool, weights, .. } = &mut self.executor;
+        self.misses.run(&mut OpContext { pool, weights, setting }, op, misses, sums);
+        Ok(())
+    }
+
+    fn expect_misses(&mut self) {
+        self.executor.pool.keep_awake(self.threads_beside_a_gpu().min(self.space.fast_threads));
     }
 
     fn advance(&mut self, ops: Range<usize>) -> Result<(), DeviceError> {

@@ -110,6 +110,11 @@ impl ThreadPool {
         assert!(!shared.panicked.swap(false, Relaxed), "a kernel panicked");
     }
 
+    /// Has so many threads spin for another while, though no job has come.
+    pub fn keep_awake(&self, threads: usize) {
+        self.workers.iter().take(threads - 1).for_each(|worker| worker.thread().unpark());
+    }
+
     /// Whether every thread can have a core to itself right now.
     pub fn is_undisturbed(&mut self) -> bool {
         const PROBE: Duration = Duration::from_micros(300);
@@ -181,12 +186,13 @@ impl JobState {
     }
 }
 
-/// Spins for `spin`, and from then on sleeps between looks.
+/// Spins for `spin`, and then sleeps. A thread that wakes too late for one job spins for the next.
 fn wait(spin: Duration, mut done: impl FnMut() -> bool) {
-    let start = Instant::now();
+    let mut start = Instant::now();
     while !done() {
         if start.elapsed() > spin {
             thread::park();
+            start = Instant::now();
         } else {
             (0..8).for_each(|_| std::hint::spin_loop());
         }

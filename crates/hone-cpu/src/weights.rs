@@ -12,6 +12,7 @@ use hone_graph::{DeviceError, Graph, Op, Weight};
 use hone_weights::Tensor;
 use memmap2::MmapMut;
 
+use crate::expert_pager::ExpertPager;
 use crate::matmul::{Panel, pack};
 use crate::memory::{Rows, Shared, map};
 use crate::simd::math::scale;
@@ -30,6 +31,8 @@ pub struct Weights {
     panels: MmapMut,
     /// Norms and other small tensors, decoded. For a matrix, its bias or nothing.
     vectors: Vec<Vec<f32>>,
+    /// Only if the routed experts do not all fit in memory.
+    pub pager: Option<ExpertPager>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +67,7 @@ impl Weights {
         for weight in graph.all_ops().iter().flat_map(Op::vectors) {
             vectors[weight.0] = graph[weight].to_f32();
         }
-        Ok(Self { tensors, offsets, panels, vectors })
+        Ok(Self { tensors, offsets, panels, vectors, pager: None })
     }
 
     pub fn vector(&self, weight: Weight) -> &[f32] {

@@ -73,6 +73,7 @@ IGNORED(cuMemHostUnregister);
 IGNORED(cuEventCreate);
 IGNORED(cuEventDestroy_v2);
 IGNORED(cuEventRecord);
+IGNORED(cuEventQuery);
 IGNORED(cuEventSynchronize);
 IGNORED(cuModuleUnload);
 IGNORED(cuFuncSetAttribute);
@@ -110,6 +111,7 @@ int cuMemAlloc_v2(void** at, u64 bytes) {
     return note_allocated(*at, bytes), 0;
 }
 int cuMemFree_v2(void* at) { return note_freed(at), free(at), 0; }
+int cuMemHostGetDevicePointer_v2(void** on_card, void* at, u32) { return *on_card = at, 0; }
 int cuMemFreeHost(void* at) { return free(at), 0; }
 int cuMemcpyHtoDAsync_v2(void* to, void* from, u64 bytes) { return memcpy(to, from, bytes), 0; }
 int cuMemcpyDtoHAsync_v2(void* to, void* from, u64 bytes) { return memcpy(to, from, bytes), 0; }

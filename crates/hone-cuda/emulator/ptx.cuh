@@ -13,6 +13,11 @@ void wait_for_inputs();
 inline void start_next_early() {}
 inline uint4 load_once(const uint4* from) { return *from; }
 inline void prefetch(const void*) {}
+inline u32 load_from_host(const u32* from) { return __atomic_load_n(from, __ATOMIC_ACQUIRE); }
+inline float4 load_from_host(const float4* from) { return *from; }
+inline void release_to_host(u32* to, u32 value) { __atomic_store_n(to, value, __ATOMIC_RELEASE); }
+extern "C" long time(long*);
+inline u64 nanoseconds() { return time(nullptr) * 1000000000ull; }
 inline void add_pair(float* to, float2 value) { to[0] += value.x, to[1] += value.y; }
 
 void start_copy(void* to, const void* from, u32 bytes), commit_copies(), finish_copies(u32 left);

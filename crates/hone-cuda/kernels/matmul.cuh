@@ -75,6 +75,16 @@ struct Panel {
             u64 tile = (u64)(expert * tiles + min(first_tile + i, tiles - 1)) * chunks;
             weights[i] = part.weights + tile * Format::TILE_BYTES;
             up[i] = part.up + tile * Up::TILE_BYTES;
+#ifdef SCATTERED
+            // Such a stack is a list of its matrices' addresses, as old as the choices.
+            if (!part.used) continue;
+            auto place = [&](const u8* list) {
+                return (const u8*)__ldcg((const u64*)list + expert);
+            };
+            tile -= (u64)(expert * tiles) * chunks;
+            weights[i] = place(part.weights) + tile * Format::TILE_BYTES;
+            if (Up::TILE_BYTES) up[i] = place(part.up) + tile * Up::TILE_BYTES;
+#endif
         }
     }
 

@@ -2,12 +2,14 @@
 #include "step.cuh"
 #include "tensor_types.cuh"
 
-// A block for each tile of some slices of `rows` rows, and a warp for each slab.
+// A block for each tile of some slices of `rows` rows, and a warp for each slab. Unless it is null,
+// `slices` says how many of them have arrived.
 KERNEL(32 * SLABS)
-repack(const u8* file_rows, u8* tiles, int rows, int columns, int row_bytes) {
+repack(const u8* file_rows, u8* tiles, const int* slices, int rows, int columns, int row_bytes) {
     wait_for_inputs();
     int chunks = ceil_div(columns, TILE_COLUMNS), tiles_down = ceil_div(rows, TILE_ROWS);
     int tile_row = blockIdx.x / chunks, slice = tile_row / tiles_down;
+    if (slices && slice >= *slices) return;
     int row = tile_row % tiles_down * TILE_ROWS + lane_index() / 4 * 2;
     const u8* first = file_rows + ((u64)slice * rows + row) * row_bytes;
     const u8* const sources[2] = {row < rows ? first : nullptr,

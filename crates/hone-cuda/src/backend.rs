@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, Result, launches};
 use hone_graph::{
-    CacheFormat, DeviceError, Graph, LEAST_FREE_BYTES, PAGE_TOKENS, PageId, Slot, Snapshot, Span,
-    Step, StepOutput,
+    CacheFormat, DeviceError, Graph, LEAST_FREE_BYTES, PAGE_TOKENS, PageId, SharedPart, Slot,
+    Snapshot, Span, Step, StepOutput,
 };
 
 use crate::device::{CudaDevice, SlotMemory};
 use crate::driver::Buffer;
 use crate::gpu::Gpu;
+use crate::hosted_experts::HostedExperts;
 use crate::model::Model;
 use crate::pages::runs;
 use crate::pending_step::PendingStep;
@@ -55,16 +56,27 @@ impl CudaDevice {
         Ok(self.pages.address(page))
     }
 
-    /// As a CUDA graph, if the step is small.
     fn launch_resident(&mut self, shape: Shape, ops: Range<usize>) -> Result<()> {
-        if let Some(graph) = self.graphs.get(&shape, &ops) {
+        self.launch_runs(shape, ops.clone(), &[ops])
+    }
+
+    /// As one CUDA graph that is known by `key`, if the step is small.
+    pub(crate) fn launch_runs(
+        &mut self,
+        shape: Shape,
+        key: Range<usize>,
+        runs: &[Range<usize>],
+    ) -> Result<()> {
+        if let Some(graph) = self.graphs.get(&shape, &key) {
             return self.stream.replay(graph);
         }
-        let stages = self.compile_plan(&|model| model.plan(shape, ops.clone()))?;
+        let plan =
+            |model: &Model| runs.iter().flat_map(|it| model.plan(shape, it.clone())).collect();
+        let stages = self.compile_plan(&plan)?;
         self.margin.is_current &= stages.is_empty();
         if self.model.features.graphs && shape.rows <= MAX_CAPTURED_ROWS && !stages.is_empty() {
             match self.stream.capture(|| self.kernels.run(&self.stream, launches(&stages))) {
-                Ok(graph) => return self.stream.replay(self.graphs.insert(shape, ops, graph)),
+                Ok(graph) => return self.stream.replay(self.graphs.insert(shape, key, graph)),
                 // Nothing has run, so the step can still go launch by launch.
                 Err(error) => {
                     self.model.features.graphs = false;
@@ -121,6 +133,7 @@ impl Backend for CudaDevice {
             self.stream.wait()?;
             self.idle.push(unfinished);
         }
+        self.reset_experts();
         let splits = self.model.split_attention(step);
         let shape = shape_of(step, &splits);
         if shape.replayed_rows > self.model.max_rows {
@@ -158,22 +171,31 @@ impl Backend for CudaDevice {
     }
 
     fn launch(&mut self, shape: Shape, mut ops: Range<usize>) -> Result<()> {
+        if self.experts.as_mut().is_some_and(|it| it.defer(&ops)) {
+            return Ok(());
+        }
         if !self.model.graph.streamed().contains(&ops.start) {
             return self.launch_resident(shape, ops);
         }
         let end = ops.end;
         ops.try_for_each(|op| {
             self.uploader.fetch(&self.model, op, (&self.stream, &self.kernels))?;
-            self.launch_resident(shape, op..self.model.graph.group(op).end.min(end))
+            let group = op..self.model.graph.group(op).end.min(end);
+            self.stream_experts(group.clone())?;
+            self.launch_resident(shape, group)
         })
     }
 
     fn finish(&mut self, step: &Step, shape: Shape, ops: Range<usize>) -> Result<PendingStep> {
-        self.launch_resident(shape, ops)?;
+        match self.experts.as_mut().is_some_and(|it| it.defer(&ops)) {
+            true => self.launch_deferred()?,
+            false => self.launch_resident(shape, ops)?,
+        }
         let mut pending = self.begun.take().expect("a step was begun");
         self.save_windows(step, &pending.snapshots)?;
         self.windows.finish(step);
         pending.start_readback(&self.model, step, &self.stream)?;
+        pending.ticket = self.finish_experts(shape)?;
         self.running_prefills += usize::from(shape.rows > MAX_CAPTURED_ROWS);
         Ok(pending)
     }
@@ -181,14 +203,20 @@ impl Backend for CudaDevice {
     fn wait(&mut self, step: &Step, mut pending: PendingStep) -> Result<StepOutput> {
         self.running_prefills -= usize::from(step.rows() > MAX_CAPTURED_ROWS);
         let output = pending.wait(&self.model, step, &mut self.copier)?;
+        pending.ticket = None;
+        self.experts.iter().try_for_each(HostedExperts::check)?;
         // The next snapshot need not wait for its memory.
         self.retire(pending.snapshots.drain(pending.snapshots.len().min(1)..));
         self.idle.push(pending);
         Ok(output)
     }
 
-    fn cache_weights(&mut self, most_ops: usize, rows: usize) -> Result<usize> {
-        self.fill_weight_cache(most_ops, rows)
+    fn cache_weights(&mut self, shape: Shape, most_ops: usize, streams: bool) -> Result<usize> {
+        self.fill_weight_cache(shape, most_ops, streams)
+    }
+
+    fn leave_misses_to(&mut self, host: SharedPart) {
+        self.experts.iter_mut().for_each(|it| it.host = Some(host.clone()));
     }
 
     fn is_short_of_memory(&mut self) -> bool {
@@ -197,16 +225,18 @@ impl Backend for CudaDevice {
     }
 
     fn drop_cached_weights(&mut self) -> Result<bool> {
-        self.evict_cached_op()
+        self.evict_cached_weights()
     }
 
     fn read(&mut self, from: Address, len: usize) -> Result<Vec<f32>> {
+        self.launch_deferred()?;
         let mut floats = vec![0.0; len];
         self.stream.download(bytemuck::cast_slice_mut(&mut floats), from)?;
         Ok(floats)
     }
 
     fn write(&mut self, to: Address, floats: &[f32]) -> Result<()> {
+        self.launch_deferred()?;
         self.stream.upload(to, bytemuck::cast_slice(floats))
     }
 

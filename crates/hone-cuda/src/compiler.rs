@@ -19,7 +19,7 @@ macro_rules! sources {
 const SOURCES: &[(&str, &str)] = &sources! {
     ".clang-format" "attention.cu" "attention_heads.cu" "attention_tile.cuh" "codes.cuh"
     "common.cuh" "convolution.cu" "delta_chunks.cu" "delta_net.cuh" "delta_rows.cu" "elementwise.cu"
-    "encoder.cu" "experts.cu" "gemm.cu" "gemm.cuh" "gemv.cu" "grids.cuh"
+    "encoder.cu" "expert_cache.cu" "experts.cu" "gemm.cu" "gemm.cuh" "gemv.cu" "grids.cuh"
     "hopper.cuh" "hopper_attention.cu"
     "hopper_gemm.cu" "integer_gemm.cu" "integer_gemm.cuh" "kv_cache.cuh" "mamba.cu" "matmul.cuh"
     "norms.cu" "norms.cuh" "ptx.cuh" "repack.cu" "routing.cu" "sampling.cu" "scales.cuh"

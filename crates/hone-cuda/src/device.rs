@@ -11,6 +11,7 @@ use hone_graph::{
 
 use crate::driver::{Buffer, Context, CudaGraph, Reservation, Stream};
 use crate::gpu::Gpu;
+use crate::hosted_experts::HostedExperts;
 use crate::kernel_cache::KernelCache;
 use crate::memory_needs::{self, LEAST_ROWS, MAX_ROWS};
 use crate::model::Model;
@@ -26,7 +27,7 @@ use crate::weights::Weights;
 
 /// Scratch shrinks after this many small steps in a row, so that a reply of a few tokens does not
 /// send matrices to and fro.
-const STEPS_BEFORE_SHRINKING: usize = 4;
+pub const STEPS_BEFORE_SHRINKING: usize = 4;
 const MOST_RETIRED: usize = 16;
 
 pub struct CudaDevice {
@@ -38,7 +39,8 @@ pub struct CudaDevice {
     pub(crate) graphs: PlanCache<Geometry, CudaGraph>,
     pub(crate) pages: Pages,
     pub(crate) windows: Windows,
-    /// It ends its copies when it is dropped, so it comes before the memory.
+    /// These two end their copies when they are dropped, so they come before the memory.
+    pub(crate) experts: Option<HostedExperts>,
     pub(crate) uploader: WeightStreamer,
     _weights: Buffer,
     pub(crate) scratch: ScratchMemory,
@@ -90,7 +92,7 @@ impl CudaDevice {
             return Err(DeviceError::Failed(format!("CUDA has no kernels for {what}")));
         }
         let graph = graph.with_padded_heads().into_owned();
-        let Gpu { context, compiler, chip, features } = gpu;
+        let Gpu { context, compiler, chip, features, expert_limits } = gpu;
         let (weight_bytes, scratch) =
             (memory_needs::weight_bytes(&graph), memory_needs::scratch_bytes(&graph));
         let left = context.free_memory()?.saturating_sub(weight_bytes);
@@ -116,6 +118,7 @@ impl CudaDevice {
         let pages = |page_bytes| Pages::new(&context, &stream, page_bytes);
         let (graphs, scratch, margin, slots, begun, idle, retired) = Default::default();
         let mut device = Self {
+            experts: HostedExperts::new(&context, &model.weights.stacks, expert_limits)?,
             copier: SnapshotCopier::new(&context, model.snapshot_bytes())?,
             pages: pages(graph.page_bytes(model.format)),
             windows: Windows::new(pages(PAGE_TOKENS * graph.sliding_token_bytes()), graph),
@@ -139,6 +142,8 @@ impl CudaDevice {
             retired,
         };
         device.fit_scratch(device.model.max_rows)?;
+        device.find_pinned_experts();
+        device.take_streaming_memory()?;
         Ok(device)
     }
 
@@ -158,7 +163,7 @@ impl CudaDevice {
                 return outcome;
             } else if !self.retired.is_empty() {
                 self.free_retired();
-            } else if !self.evict_cached_op()? && self.margin.reservation.take().is_none() {
+            } else if !self.evict_cached_weights()? && self.margin.reservation.take().is_none() {
                 return outcome;
             }
         }

@@ -8,6 +8,7 @@ use hone_graph::DeviceError;
 
 use crate::compiler::Compiler;
 use crate::driver::{Api, Chip, Context, GpuInfo, Missing};
+use crate::experts::ExpertLimits;
 use crate::features::Features;
 
 /// Ampere, the first with `cp.async` and the `mma` shapes that the kernels use.
@@ -52,6 +53,7 @@ pub struct Gpu {
     /// What plans are made for.
     pub(crate) chip: Chip,
     pub(crate) features: Features,
+    pub(crate) expert_limits: ExpertLimits,
 }
 
 impl Gpu {
@@ -72,7 +74,10 @@ impl Gpu {
         let wgmma = std::env::var_os("HONE_CUDA_NO_WGMMA").is_none();
         let features = Features { wgmma, ..Features::ALL };
         let chip = properties.chip;
-        Ok(Self { chip, features, context: Context::open(api, properties, cap)?, compiler })
+        let context = Context::open(api, properties, cap)?;
+        let bus_share = std::env::var("HONE_CUDA_BUS_SHARE").ok().and_then(|it| it.parse().ok());
+        let expert_limits = ExpertLimits { most_cached: None, bus_share };
+        Ok(Self { chip, features, context, compiler, expert_limits })
     }
 
     /// Without the kernels that round to fewer bits than f16 has.
@@ -99,6 +104,12 @@ impl Gpu {
     /// Plans as if for an RTX 30 card, so that tests reach the kernels which an H100 passes over.
     pub fn assuming_geforce(self) -> Self {
         Self { chip: Chip { architecture: 86, ..self.chip }, ..self }
+    }
+
+    /// Caches at most so many of the host's experts of each size, so that small tests have misses
+    /// too, and fetches this share of those.
+    pub fn caching_experts(self, most: usize, bus_share: Option<f32>) -> Self {
+        Self { expert_limits: ExpertLimits { most_cached: Some(most), bus_share }, ..self }
     }
 
     /// Tells of a GPU that could be opened, without occupying any of its memory.

@@ -6,6 +6,7 @@ use hone_gpu::{Address, Result, readback};
 use hone_graph::{MAX_OUTPUTS, Snapshot, Step, StepOutput};
 
 use crate::driver::{Buffer, Context, Event, PinnedBuffer, Stream, zeros_in_huge_pages};
+use crate::experts::Ticket;
 use crate::model::Model;
 use crate::snapshot_copier::SnapshotCopier;
 
@@ -14,6 +15,8 @@ pub const FIRST_TABLE_BYTES: usize = 1 << 20;
 /// Its memory serves one step after another.
 pub struct PendingStep {
     pub snapshots: Vec<Buffer>,
+    /// Only while a step runs whose misses go to the CPU.
+    pub ticket: Option<Ticket>,
     context: Arc<Context>,
     tables: PinnedBuffer,
     results: PinnedBuffer,
@@ -24,6 +27,7 @@ impl PendingStep {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         Ok(Self {
             snapshots: Vec::new(),
+            ticket: None,
             context: context.clone(),
             tables: PinnedBuffer::new(context, FIRST_TABLE_BYTES)?,
             results: PinnedBuffer::new(context, 4 * MAX_OUTPUTS)?,

@@ -1,11 +1,16 @@
-//! Memory that context and large steps do not need just now caches the host's streamed matrices.
+//! Memory that context and large steps do not need just now caches the host's streamed matrices:
+//! first those that every row needs, and then single experts.
+
+use std::ops::Range;
 
 use hone_gpu::Result;
 use hone_graph::DESKTOP_RESERVE_BYTES;
 
-use crate::device::CudaDevice;
+use crate::device::{CudaDevice, STEPS_BEFORE_SHRINKING};
 use crate::driver::{Buffer, Reservation};
 use crate::memory_needs::LEAST_ROWS;
+use crate::shape::Shape;
+use crate::weights::streamed_matrices;
 
 /// Some of it is for growth before the next look. Beyond a limit, growth is other programs'.
 fn margin_bytes(cap: usize, growth: usize) -> usize {
@@ -14,23 +19,60 @@ fn margin_bytes(cap: usize, growth: usize) -> usize {
 
 impl CudaDevice {
     /// Caches the matrices of as many streamed ops as fit, up to `most`, and says of how many.
-    pub(crate) fn fill_weight_cache(&mut self, most: usize, step_rows: usize) -> Result<usize> {
-        let first = self.model.graph.streamed().start;
+    pub(crate) fn fill_weight_cache(
+        &mut self,
+        shape: Shape,
+        most: usize,
+        streams: bool,
+    ) -> Result<usize> {
+        if streams {
+            self.reclaiming(Self::take_streaming_memory)?;
+        }
         if most > 0 && !self.model.graph.streamed().is_empty() {
             self.reserve_margin()?;
+            if !(self.cache_dense_matrices(most)? && self.grow_expert_cache(streams)) {
+                let waited = &mut self.scratch.small_steps;
+                *waited = if shape.rows <= LEAST_ROWS && !streams { *waited + 1 } else { 0 };
+            }
         }
+        if !streams && self.scratch.small_steps >= STEPS_BEFORE_SHRINKING {
+            self.free_streaming_memory()?;
+        }
+        let kept = self.uploader.cached_end().saturating_sub(self.model.graph.streamed().start);
+        self.prepare_experts(shape, streams, kept > 0)?;
+        Ok(kept)
+    }
+
+    /// Whether there was room for all.
+    fn cache_dense_matrices(&mut self, most: usize) -> Result<bool> {
+        let first = self.model.graph.streamed().start;
         while let Some(op) = self.uploader.first_absent(&self.model).filter(|op| op - first < most)
         {
-            let bytes = self.model.weights.streamed_bytes(&self.model.graph.group_matrices(op));
-            let Some(buffer) = self.spare_buffer(bytes) else {
-                let waited = &mut self.scratch.small_steps;
-                *waited = if step_rows <= LEAST_ROWS { *waited + 1 } else { 0 };
-                break;
-            };
+            let bytes =
+                self.model.weights.streamed_bytes(&streamed_matrices(&self.model.graph, op));
+            let Some(buffer) = self.spare_buffer(bytes) else { return Ok(false) };
             self.uploader.cache(&mut self.model, op, buffer, (&self.stream, &self.kernels))?;
-            self.graphs.remove(self.model.graph.group(op));
+            self.forget_plans(self.model.graph.group(op));
         }
-        Ok(self.uploader.cached_end().saturating_sub(first))
+        Ok(true)
+    }
+
+    /// Whether there was room for all that it can fill just now.
+    fn grow_expert_cache(&mut self, streams: bool) -> bool {
+        while let Some((pool, bytes)) =
+            self.experts.as_ref().and_then(|it| it.cache.wanted_slab(streams))
+        {
+            let Some((slab, experts)) = self.spare_buffer(bytes).zip(self.experts.as_mut()) else {
+                return false;
+            };
+            experts.cache.add_slab(pool, slab);
+        }
+        true
+    }
+
+    /// They hold the addresses of these ops' matrices. Beside experts, a plan is a whole step's.
+    fn forget_plans(&mut self, ops: Range<usize>) {
+        if self.experts.is_some() { self.graphs.clear() } else { self.graphs.remove(ops) }
     }
 
     /// Within the cap and its margin, and not out of the desktop's reserve.
@@ -45,15 +87,19 @@ impl CudaDevice {
         buffer
     }
 
-    /// Whether there was one.
-    pub(crate) fn evict_cached_op(&mut self) -> Result<bool> {
+    /// Frees a slab of experts, or else an op's other matrices. Says whether there was any.
+    pub(crate) fn evict_cached_weights(&mut self) -> Result<bool> {
+        if let Some(experts) = self.experts.as_mut().filter(|it| it.cache.slots() > 0) {
+            self.stream.wait()?;
+            experts.cache.remove_slab(&self.model.weights.stacks)?;
+            return Ok(true);
+        }
         if !self.uploader.caches_any() {
             return Ok(false);
         }
         self.stream.wait()?;
         let ops = self.uploader.evict_last(&mut self.model);
-        // They hold the addresses of its matrices.
-        self.graphs.remove(ops);
+        self.forget_plans(ops);
         Ok(true)
     }
 

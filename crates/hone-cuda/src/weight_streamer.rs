@@ -1,16 +1,19 @@
 //! Brings the host's matrices to the GPU for a large step, one op's at a time. While one op runs
 //! from its tiles, the next one's rows are already crossing the bus. The first ops' tiles stay,
-//! where the weight cache has memory for them. A router counts as one op with its experts.
+//! where the weight cache has memory for them. A router counts as one op with its experts, whose
+//! routed stacks are left to [`crate::experts`].
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hone_gpu::Result;
-use hone_graph::Graph;
+use hone_gpu::{Address, Result};
+use hone_graph::{Graph, Weight};
 
 use crate::driver::{Buffer, Context, Event, HostRegistration, Stream};
 use crate::kernel_cache::KernelCache;
 use crate::model::Model;
+use crate::weights::streamed_matrices;
 
 pub struct WeightStreamer {
     copies: Stream,
@@ -20,12 +23,13 @@ pub struct WeightStreamer {
     sent: Option<usize>,
     /// The ops whose tiles stay, in order.
     cached: Vec<(Range<usize>, Buffer)>,
-    _pinned: Vec<HostRegistration>,
+    pinned: HashMap<Weight, HostRegistration>,
 }
 
 impl WeightStreamer {
     pub fn new(context: &Arc<Context>, graph: &Graph) -> Result<Self> {
         let matrices = graph.all_ops()[graph.streamed()].iter().flat_map(|op| op.matrices());
+        let pin = |weight| Some((weight, HostRegistration::new(context, &graph[weight])?));
         Ok(Self {
             copies: Stream::new(context)?,
             arrived: Event::new(context)?,
@@ -33,8 +37,13 @@ impl WeightStreamer {
             sent: None,
             cached: Vec::new(),
             // What the system will not pin is copied more slowly.
-            _pinned: matrices.filter_map(|it| HostRegistration::new(context, &graph[it])).collect(),
+            pinned: matrices.filter_map(pin).collect(),
         })
+    }
+
+    /// Where kernels can read a matrix's rows in the host's memory.
+    pub fn pinned_address(&self, weight: Weight) -> Option<Address> {
+        self.pinned.get(&weight)?.address
     }
 
     /// Queues all that must happen before `op` can run on `stream`.
@@ -51,7 +60,7 @@ impl WeightStreamer {
             self.send(model, op)?;
         }
         stream.wait_for(&self.arrived)?;
-        for weight in model.graph.group_matrices(op) {
+        for weight in streamed_matrices(&model.graph, op) {
             kernels.run(stream, [&model.weights.repack_streamed(weight)])?;
         }
         stream.record(&self.repacked)?;
@@ -80,7 +89,9 @@ impl WeightStreamer {
         buffer: Buffer,
         queue: (&Stream, &KernelCache),
     ) -> Result<()> {
-        model.weights.place_streamed(&model.base.graph.group_matrices(op), Some(buffer.address));
+        model
+            .weights
+            .place_streamed(&streamed_matrices(&model.base.graph, op), Some(buffer.address));
         let fetched = self.fetch(model, op, queue);
         self.cached.push((model.graph.group(op), buffer));
         fetched
@@ -89,14 +100,14 @@ impl WeightStreamer {
     /// Frees the last op that is cached, which must not be running, and says which that was.
     pub fn evict_last(&mut self, model: &mut Model) -> Range<usize> {
         let (ops, _) = self.cached.pop().expect("one is cached");
-        model.weights.place_streamed(&model.base.graph.group_matrices(ops.start), None);
+        model.weights.place_streamed(&streamed_matrices(&model.base.graph, ops.start), None);
         ops
     }
 
     fn send(&mut self, model: &Model, op: usize) -> Result<()> {
         let (graph, weights) = (&model.graph, &model.weights);
         self.copies.wait_for(&self.repacked)?;
-        for weight in graph.group_matrices(op) {
+        for weight in streamed_matrices(graph, op) {
             let (tensor, mut address) = (&graph[weight], weights.staged(weight));
             for first in (0..tensor.rows()).step_by(tensor.adjoining_rows()) {
                 let bytes = tensor.bytes(first..first + tensor.adjoining_rows());
@@ -110,7 +121,7 @@ impl WeightStreamer {
 }
 
 fn has_matrices(model: &Model, op: usize) -> bool {
-    !model.graph.group_matrices(op).is_empty()
+    !streamed_matrices(&model.graph, op).is_empty()
 }
 
 impl Drop for WeightStreamer {

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use hone_gpu::{Address, Arena, Fields, Result};
-use hone_graph::{Graph, Rope, Weight, parallel};
+use hone_graph::{Graph, Op, Rope, Weight, parallel};
 use hone_weights::{Tensor, TensorType};
 
 use crate::driver::{Buffer, Context, PinnedBuffer, Stream};
+use crate::experts::StackLayout;
 use crate::kernel_cache::KernelCache;
 use crate::launch::{Launch, Variant};
 
@@ -48,9 +49,17 @@ pub struct Matrix {
     pub rows: usize,
     pub columns: usize,
     pub slices: usize,
+    /// Whether `address` is that of a list, which has each slice's own.
+    pub is_scattered: bool,
 }
 
 impl Matrix {
+    /// Without a place yet.
+    pub fn of(tensor: &Tensor, slices: usize) -> Self {
+        let (kind, rows, columns) = (tensor.kind(), tensor.rows() / slices, tensor.columns());
+        Self { address: 0, factors: 0, biases: 0, kind, rows, columns, slices, is_scattered: false }
+    }
+
     pub fn chunks(&self) -> usize {
         self.columns.div_ceil(TILE_COLUMNS)
     }
@@ -79,7 +88,9 @@ pub fn factor(tensor: &Tensor, row: usize) -> Option<f32> {
 #[derive(Default)]
 pub struct Weights {
     matrices: HashMap<Weight, Matrix>,
-    /// The matrices that come from the host, each with its range among those of its group.
+    /// The routed experts that come from the host.
+    pub stacks: StackLayout,
+    /// The other matrices that do, each with its range among those of its group.
     streamed: HashMap<Weight, Range<Address>>,
     /// Where streamed ops take turns: the rows that arrive, and their tiles.
     arriving_rows: Address,
@@ -105,7 +116,8 @@ impl Piece<'_> {
 
 impl Weights {
     pub fn lay_out(graph: &Graph, memory: &mut Arena) -> Self {
-        let (mut weights, mut turn) = (Self::default(), Arena::of_bytes(0));
+        let mut weights = Self { stacks: StackLayout::new(graph, memory), ..Self::default() };
+        let mut turn = Arena::of_bytes(0);
         for (index, op) in graph.all_ops().iter().enumerate() {
             if let Some(rope) = op.attention().map(|layer| &layer.rope)
                 && weights.ropes.iter().all(|(known, _)| known != rope)
@@ -118,12 +130,12 @@ impl Weights {
             for (weight, slices) in graph.stacks(op) {
                 weights.matrices.entry(weight).or_insert_with(|| {
                     let tensor = &graph[weight];
-                    let (kind, rows, columns) =
-                        (tensor.kind(), tensor.rows() / slices, tensor.columns());
                     let factors = factor(tensor, 0).map_or(0, |_| memory.floats(slices));
                     let biases = graph.bias(weight).map_or(0, |it| memory.floats(it.len()));
-                    let matrix =
-                        Matrix { address: 0, factors, biases, kind, rows, columns, slices };
+                    let matrix = Matrix { factors, biases, ..Matrix::of(tensor, slices) };
+                    if let Some(address) = weights.stacks.places_of(weight) {
+                        return Matrix { address, is_scattered: true, ..matrix };
+                    }
                     let len = slices * matrix.slice_bytes();
                     if !graph.streamed().contains(&index) {
                         return Matrix { address: memory.take(len), ..matrix };
@@ -138,7 +150,7 @@ impl Weights {
             }
         }
         // Rows take no more room than their tiles.
-        let streamed = || graph.streamed().map(|op| graph.group_matrices(op));
+        let streamed = || graph.streamed().map(|op| streamed_matrices(graph, op));
         let len = streamed().map(|it| weights.streamed_bytes(&it)).max().unwrap_or(0);
         [weights.passing_tiles, weights.arriving_rows] = [(); 2].map(|()| memory.take(len));
         streamed().for_each(|it| weights.place_streamed(&it, None));
@@ -192,6 +204,9 @@ impl Weights {
         kernels: &KernelCache,
     ) -> Result<()> {
         let stream = Stream::new(context)?;
+        if !self.stacks.layers.is_empty() {
+            stream.clear(self.stacks.memory.start, self.stacks.memory.len())?;
+        }
         for (&weight, &address) in &self.vectors {
             stream.upload(address, bytemuck::cast_slice(&graph[weight].to_f32()))?;
         }
@@ -212,7 +227,10 @@ impl Weights {
         }
         stream.wait()?;
 
-        let resident = self.matrices.iter().filter(|(it, _)| !self.streamed.contains_key(it));
+        let resident = self
+            .matrices
+            .iter()
+            .filter(|(it, matrix)| !self.streamed.contains_key(it) && !matrix.is_scattered);
         let mut pieces: Vec<_> =
             resident.flat_map(|(&it, &matrix)| cut(&graph[it], matrix)).collect();
         // In the order of the file, which is the order in which a disk is fastest.
@@ -236,6 +254,11 @@ impl Weights {
     }
 }
 
+/// Those of the group at `op`, apart from its routed experts.
+pub fn streamed_matrices(graph: &Graph, op: usize) -> Vec<Weight> {
+    graph.all_ops()[graph.group(op)].iter().flat_map(Op::dense_matrices).collect()
+}
+
 fn cut(tensor: &Tensor, matrix: Matrix) -> Vec<Piece<'_>> {
     let fitting_rows = (PIECE_BYTES / tensor.row_bytes() / TILE_ROWS).max(1) * TILE_ROWS;
     let fitting_slices = (fitting_rows.min(tensor.adjoining_rows()) / matrix.rows).max(1);
@@ -257,10 +280,15 @@ fn cut(tensor: &Tensor, matrix: Matrix) -> Vec<Piece<'_>> {
     pieces
 }
 
-fn repack(target: &Matrix, file_rows: Address) -> Launch {
+pub fn repack(target: &Matrix, file_rows: Address) -> Launch {
+    repack_some(target, file_rows, 0)
+}
+
+/// Only as many slices as the word at `count` says.
+pub fn repack_some(target: &Matrix, file_rows: Address, count: Address) -> Launch {
     let tiles = target.slices * target.tiles_down() * target.chunks();
     let launch =
         Variant::of("repack.cu").with("FORMAT", target.kind).launch("repack", [tiles, 1, 1], 128);
     let row_bytes = target.kind.bytes_for(target.columns);
-    launch.wide([file_rows, target.address]).ints([target.rows, target.columns, row_bytes])
+    launch.wide([file_rows, target.address, count]).ints([target.rows, target.columns, row_bytes])
 }

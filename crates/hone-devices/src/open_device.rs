@@ -22,9 +22,16 @@ pub trait TunableDevice: Part + Tunable {
     fn given_up(&self) -> Vec<GivenUp> {
         Vec::new()
     }
+
+    /// Keeps so many bytes of its experts out of memory. Only the CPU can.
+    fn leave_in_file(&mut self, _bytes: usize) {}
 }
 
-impl TunableDevice for Cpu {}
+impl TunableDevice for Cpu {
+    fn leave_in_file(&mut self, bytes: usize) {
+        self.page_experts(bytes);
+    }
+}
 
 impl<B: Benchmark> TunableDevice for Runtime<B> {
     fn warm_up(&mut self) -> Result<()> {

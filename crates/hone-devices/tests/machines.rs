@@ -134,9 +134,10 @@ impl Machine {
         self.devices().lay_out_lazily(needs, AGENT_CONTEXT, told).filter(|_| told > 0)
     }
 
-    /// The devices of a model that is served with an agent's window at least.
+    /// The devices of a model that is served from memory, with an agent's window at least.
     fn runs(&self, model: &str) -> Option<String> {
-        self.served(model).filter(|it| it.window >= AGENT_CONTEXT).map(|it| it.devices())
+        let layout = self.served(model).filter(|it| it.window >= AGENT_CONTEXT && !it.is_paged());
+        layout.map(|it| it.devices())
     }
 
     /// The balanced pick and the one for intelligence, each with its devices.
@@ -198,6 +199,7 @@ fn a_mac_with_32_gb() {
     assert!(host.layers == 0 && host.ffns < 10, "{host:?}");
     // Its 30 GiB would fit in the GPU's share and the processor's, were those not one memory.
     assert_eq!(mac.runs("qwen3.6-35b-a3b-q6"), None);
+    assert!(mac.served("qwen3.6-35b-a3b-q6").unwrap().is_paged());
 }
 
 #[test]
@@ -218,9 +220,9 @@ fn geforce_cards_with_8_12_and_16_gb() {
     ];
     let hosted = cards.map(|(name, picks)| {
         check(&machine(name), picks, [Some("cuda+cpu"); 2]);
-        let host = machine(name).served(MOE).unwrap().shares.remove(0);
-        assert_eq!(host.layers, 0, "{name}");
-        host.ffns
+        let shares = machine(name).served(MOE).unwrap().shares;
+        assert_eq!(shares[0].layers, 0, "{name}");
+        shares[0].ffns - shares[1].cached_ffns(AGENT_CONTEXT)
     });
     assert!(hosted.is_sorted_by(|a, b| a > b) && hosted[2] < 25, "{hosted:?}");
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use hone_graph::{CacheFormat, Graph, PageId, Slot, Snapshot, Step, StepOutput};
+use hone_graph::{CacheFormat, Graph, PageId, SharedPart, Slot, Snapshot, Step, StepOutput};
 use hone_tune::Limits;
 
 use crate::Result;
@@ -64,10 +64,17 @@ pub trait Backend: Send + Sized {
         ops: Range<usize>,
     ) -> Result<Self::PendingStep>;
     fn wait(&mut self, step: &Step, pending: Self::PendingStep) -> Result<StepOutput>;
-    /// As [`hone_graph::Part::keep`], before a step of so many rows.
-    fn cache_weights(&mut self, _most_ops: usize, _rows: usize) -> Result<usize> {
+    /// As [`hone_graph::Part::keep`], for the step that was begun last.
+    fn cache_weights(
+        &mut self,
+        _shape: Shape<Self::Geometry>,
+        _most_ops: usize,
+        _streams: bool,
+    ) -> Result<usize> {
         Ok(0)
     }
+    /// As [`hone_graph::Part::leave_misses_to`].
+    fn leave_misses_to(&mut self, _host: SharedPart) {}
 
     /// As [`hone_graph::Device::is_short_of_memory`].
     fn is_short_of_memory(&mut self) -> bool;

@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 
 use hone_graph::DeviceError::InvalidStep;
 use hone_graph::{
-    CacheFormat, Device, Entry, Graph, Op, PageId, Part, Slot, Snapshot, Step, StepOutput, Value,
-    Workload,
+    CacheFormat, Device, Entry, Graph, Op, PageId, Part, SharedPart, Slot, Snapshot, Step,
+    StepOutput, Value, Workload,
 };
 use hone_tune::Kernel;
 
@@ -124,8 +124,12 @@ impl<B: Backend> Part for Runtime<B> {
         Ok(())
     }
 
-    fn keep(&mut self, most: usize) -> Result<usize> {
-        self.backend.cache_weights(most, self.shape()?.rows)
+    fn keep(&mut self, most: usize, streams: bool) -> Result<usize> {
+        self.backend.cache_weights(self.shape()?, most, streams)
+    }
+
+    fn leave_misses_to(&mut self, host: SharedPart) {
+        self.backend.leave_misses_to(host);
     }
 
     fn advance(&mut self, ops: Range<usize>) -> Result<()> {

@@ -34,7 +34,7 @@ pub use op::{
     Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring, ShortConv, SpanFilter,
     TAPS,
 };
-pub use part::Part;
+pub use part::{Misses, Part, SharedPart};
 pub use sampling::{Penalties, Sampling};
 pub use step::{
     EMBEDDED_TOKEN, MAX_DRAFTS, MAX_ENCODER_ROWS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Output, PageId,

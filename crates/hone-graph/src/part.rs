@@ -1,8 +1,34 @@
 //! What a device does to run its part of a divided graph, a few ops at a time.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::{Device, DeviceError, Graph, Step, Value};
+use crate::{Device, DeviceError, Graph, Step, Value, Weight};
+
+/// The routed experts of one op that a GPU does not hold, and leaves to the host.
+pub struct Misses<'a> {
+    /// The op's `down` stack, by which both know it.
+    pub stack: Weight,
+    /// The op's input before its norm, row after row.
+    pub input: &'a [f32],
+    /// Each one's expert, row and weight.
+    pub choices: Vec<(usize, usize, f32)>,
+}
+
+/// A part that another may call from a thread of its own.
+#[derive(Clone)]
+pub struct SharedPart(Arc<Mutex<Box<dyn Part>>>);
+
+impl SharedPart {
+    pub fn new(part: Box<dyn Part>) -> Self {
+        Self(Arc::new(Mutex::new(part)))
+    }
+
+    /// After a panic the step fails by other means, and the part is only dropped.
+    pub fn lock(&self) -> MutexGuard<'_, Box<dyn Part>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// A step is begun, run in pieces, finished, and then collected like any other.
 pub trait Part: Device {
@@ -13,9 +39,21 @@ pub trait Part: Device {
 
     /// For a begun step: how many of its [streamed](Graph::streamed) ops, from the first and up to
     /// `most`, it can run without waiting for their matrices. It may take spare memory for that.
-    fn keep(&mut self, _most: usize) -> Result<usize, DeviceError> {
+    /// If the step `streams`, it runs the others too.
+    fn keep(&mut self, _most: usize, _streams: bool) -> Result<usize, DeviceError> {
         Ok(0)
     }
+
+    /// Lets it keep an op with only some of its experts, and leave the others to `host`.
+    fn leave_misses_to(&mut self, _host: SharedPart) {}
+
+    /// Sets `sums` to what the misses add to each row. It needs no begun step, and disturbs none.
+    fn compute_misses(&mut self, _misses: Misses, _sums: &mut [f32]) -> Result<(), DeviceError> {
+        Err(DeviceError::InvalidStep("only the CPU computes missing experts"))
+    }
+
+    /// Keeps its threads ready for misses a little longer.
+    fn expect_misses(&mut self) {}
 
     /// Runs some of [`Graph::all_ops`]. They are all before [`crate::Op::KeepOutputRows`], unless
     /// each row of the step is an output.

@@ -3,7 +3,7 @@
 use hone_devices::{OpenDevice, open_device};
 use hone_graph::{CacheFormat, Device, Graph, Part};
 use hone_messages::Result;
-use hone_split::{Partition, Split};
+use hone_split::{HOST, Partition, Split};
 
 use crate::Plan;
 
@@ -33,7 +33,8 @@ impl Plan {
     /// Reads the weights. Each device has its default settings.
     pub(crate) fn open(&self, format: CacheFormat) -> Result<Shards> {
         let mut partition = self.partition();
-        partition.iter_mut().try_for_each(Partition::hold_streamed_weights)?;
+        let mut held = partition.iter_mut().filter(|_| !self.layout.is_paged());
+        held.try_for_each(Partition::hold_streamed_weights)?;
         let graphs = partition.as_ref().map_or_else(|| self.graphs(), |it| it.parts.clone());
         let places = self.layout.shares.iter().map(|share| &share.device).zip(graphs);
         let open = |(device, graph)| {
@@ -48,14 +49,19 @@ impl Plan {
                 self.record.fallback(device).kernels(),
             )
         };
-        Ok(Shards { partition, opened: places.map(open).collect::<Result<_>>()? })
+        let mut opened = places.map(open).collect::<Result<Vec<_>>>()?;
+        opened[HOST].device.leave_in_file(self.layout.shares[HOST].paged_bytes);
+        Ok(Shards { partition, opened })
     }
 
     pub(crate) fn join(&self, mut parts: Shards, format: CacheFormat) -> Result<Box<dyn Device>> {
         let Some(partition) = parts.partition else { return Ok(parts.opened.remove(0).device) };
         let parts = parts.opened.into_iter().map(|it| it.device as Box<dyn Part>).collect();
         let mut split = Split::new(partition, parts, format);
-        split.measure_streaming()?;
+        // Streaming would read every expert from the disk, and push the most used out of memory.
+        if !self.layout.is_paged() {
+            split.measure_streaming()?;
+        }
         if self.layout.caches_weights() {
             split.keep_up_to(usize::MAX);
         }

@@ -9,12 +9,16 @@ pub fn layers_text(layout: &Layout, share: &DeviceShare, model: &Footprint) -> S
     let layers = |count: usize| format!("{count} layer{}", if count == 1 { "" } else { "s" });
     let is_host = std::ptr::eq(share, &layout.shares[0]);
     let ffns = if model.has_experts() { "experts" } else { "FFNs" };
-    match share.layers {
+    let held = match share.layers {
         0 => format!("the {ffns} of {}", layers(share.ffns)),
         own if is_host && share.ffns > own => {
             format!("{}, and the {ffns} of {} more", layers(own), share.ffns - own)
         }
         own => layers(own),
+    };
+    match share.paged_bytes {
+        0 => held,
+        bytes => format!("{held} (with {} of experts left on disk)", Size(bytes)),
     }
 }
 
@@ -59,7 +63,8 @@ pub fn refusal(id: &str, model: &Footprint, layout: &Layout, devices: &DeviceSet
 fn best_that_fits(refused: &Footprint, devices: &DeviceSet) -> Option<&'static Quant> {
     let merit = |(entry, quant): (&Entry, &'static Quant)| {
         let model = Footprint::in_catalog(quant);
-        let window = devices.lay_out(&model.needs, AGENT_CONTEXT, AGENT_CONTEXT).window;
+        let layout = devices.lay_out(&model.needs, AGENT_CONTEXT, AGENT_CONTEXT);
+        let window = if layout.is_paged() { 0 } else { layout.window };
         let quality = entry.intelligence().unwrap_or(0.0) * quant.accuracy();
         (window > 0 && model.weight_bytes < refused.weight_bytes)
             .then_some((window, quality, quant))

@@ -3,8 +3,8 @@
 use hone_devices::{GivenUp, HostMemory, OpenDevice};
 use hone_engine::Engine;
 use hone_graph::Device;
-use hone_messages::{Result, Slowdown, note};
-use hone_placement::{Backend, DeviceMemory};
+use hone_messages::{Result, Size, Slowdown, note};
+use hone_placement::{Backend, DeviceMemory, DeviceShare};
 use hone_tune::Report;
 
 use crate::device_parts::Shards;
@@ -75,7 +75,10 @@ impl Plan {
 
     fn describe(&self, parts: &Shards) -> String {
         if !self.layout.is_split() {
-            return format!("{} ({})", self.layout.main().device, parts.opened[0].chip);
+            let DeviceShare { device, paged_bytes, .. } = self.layout.main();
+            let paged = (*paged_bytes > 0)
+                .then(|| format!(", with {} of experts left on disk", Size(*paged_bytes)));
+            return format!("{device} ({}){}", parts.opened[0].chip, paged.unwrap_or_default());
         }
         let speed =
             self.assess().map(|it| format!(", about {:.0} tok/s", it.decode_short_tok_s.value));

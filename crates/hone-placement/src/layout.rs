@@ -33,6 +33,9 @@ pub struct DeviceShare {
     /// The layers whose experts, or in a dense model whose FFN, it holds.
     pub ffns: usize,
     pub weight_bytes: usize,
+    /// The CPU's experts that find no room besides those, and are read from the file when chosen.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub paged_bytes: usize,
     /// With working memory.
     #[serde(skip)]
     pub fixed_bytes: usize,
@@ -48,17 +51,46 @@ pub(crate) struct WeightCache {
     /// With no context, of which each page takes some back.
     pub bytes: usize,
     pub page_bytes: usize,
+    /// What a large step takes back.
+    pub step_bytes: usize,
     /// The FFNs of its layers that the host holds, and what they would take together.
     pub ffns: usize,
     pub ffn_bytes: usize,
 }
 
+fn is_zero(bytes: &usize) -> bool {
+    *bytes == 0
+}
+
 impl DeviceShare {
+    /// Before it is given anything.
+    pub(crate) fn empty(device: DeviceMemory) -> Self {
+        let (layers, ffns, weight_bytes, paged_bytes, fixed_bytes, memory_bytes, weight_cache) =
+            Default::default();
+        Self {
+            device,
+            layers,
+            ffns,
+            weight_bytes,
+            paged_bytes,
+            fixed_bytes,
+            memory_bytes,
+            weight_cache,
+        }
+    }
+
     /// How many of the host's FFNs it runs as well, while a lone sequence decodes at `depth`.
     pub fn cached_ffns(&self, depth: usize) -> usize {
-        let WeightCache { bytes, page_bytes, ffns, ffn_bytes } = self.weight_cache;
-        let left = bytes.saturating_sub(depth.div_ceil(PAGE_TOKENS) * page_bytes);
-        (left * ffns).checked_div(ffn_bytes).unwrap_or(0).min(ffns)
+        self.cached_in_ffns(depth, false) as usize
+    }
+
+    /// How many FFNs' worth of the host's weights it holds beside one sequence, which for experts
+    /// need be no whole number.
+    pub fn cached_in_ffns(&self, depth: usize, is_large_step: bool) -> f64 {
+        let WeightCache { bytes, page_bytes, step_bytes, ffns, ffn_bytes } = self.weight_cache;
+        let taken =
+            depth.div_ceil(PAGE_TOKENS) * page_bytes + usize::from(is_large_step) * step_bytes;
+        (bytes.saturating_sub(taken).min(ffn_bytes) * ffns) as f64 / ffn_bytes.max(1) as f64
     }
 
     /// A host may only look tokens up.
@@ -77,13 +109,12 @@ impl Layout {
         window: usize,
     ) -> Self {
         let share = DeviceShare {
-            device,
             layers,
             ffns: layers,
             weight_bytes,
             fixed_bytes: bytes,
             memory_bytes: bytes,
-            weight_cache: WeightCache::default(),
+            ..DeviceShare::empty(device)
         };
         let context_bytes = device.capacity.saturating_sub(bytes);
         Self {
@@ -113,6 +144,11 @@ impl Layout {
         self.shares.iter().any(|share| share.weight_cache.ffns > 0)
     }
 
+    /// Whether some experts are read from the file whenever they are chosen.
+    pub fn is_paged(&self) -> bool {
+        self.shares.iter().any(|share| share.paged_bytes > 0)
+    }
+
     pub fn active_shares(&self) -> impl DoubleEndedIterator<Item = &DeviceShare> {
         self.shares.iter().filter(|share| share.is_active())
     }
@@ -129,6 +165,8 @@ impl Layout {
     /// Layouts with the same key run at the same speed.
     pub fn key(&self) -> String {
         let counts = self.shares.iter().map(|it| format!(" {}/{}", it.layers, it.ffns));
-        self.devices() + &counts.filter(|_| self.is_split()).collect::<String>()
+        let paged =
+            self.is_paged().then(|| format!(" paged {}", self.sum(|it| it.paged_bytes) >> 30));
+        self.devices() + &counts.filter(|_| self.is_split()).chain(paged).collect::<String>()
     }
 }

@@ -7,6 +7,7 @@ mod device_set;
 mod estimate;
 mod hardware;
 mod layout;
+mod paging;
 mod planner;
 mod splitter;
 

@@ -11,6 +11,11 @@ use crate::{Backend, DeviceMemory, DeviceSet, DeviceShare, Layout, MemoryNeeds};
 const STATES: usize = 6;
 /// A GPU holds only a running state, and the snapshots of a step until it is collected.
 const STATES_ON_CUDA: usize = 3;
+/// The host takes up to this many times the layers of experts that it must. A cache of three
+/// quarters of those seldom misses, and each such layer costs RAM and a look-up.
+const MOST_HOSTED: usize = 4;
+/// It does so only within this share of the host's memory.
+const SPARE_HOST_SHARE: f64 = 2.0 / 3.0;
 
 pub struct Splitter<'a> {
     pub devices: &'a DeviceSet,
@@ -20,10 +25,34 @@ pub struct Splitter<'a> {
 }
 
 impl Splitter<'_> {
+    pub fn ffns(&self) -> usize {
+        self.layers.iter().filter(|it| it.ffn_bytes > 0).count()
+    }
+
+    /// The layout of the `least` burden, but with more layers' experts on the host. The GPUs then
+    /// spend that memory on the most used ones of all those layers, and none of it on context.
+    pub fn with_larger_cache(
+        &self,
+        gpus: &[DeviceMemory],
+        burden: usize,
+        least: &Layout,
+    ) -> Option<Layout> {
+        if !(self.needs.has_experts && gpus.iter().all(|it| it.backend.streams())) {
+            return None;
+        }
+        let fixed = Splitter { layers: self.layers.clone(), wanted: least.window, ..*self };
+        let most = (SPARE_HOST_SHARE * self.devices.host.capacity as f64) as usize;
+        let burdens = (burden + 1..=self.ffns().min(MOST_HOSTED * burden)).rev();
+        let mut layouts = burdens.filter_map(|burden| fixed.split(gpus, burden, least.window));
+        let layout =
+            layouts.find(|it| it.caches_weights() && it.shares[HOST].memory_bytes <= most)?;
+        Some(Layout { context_bytes: least.context_bytes.min(layout.context_bytes), ..layout })
+    }
+
     /// The host takes `burden` FFNs, which leaves attention and its cache on the GPUs. Once it has
     /// them all, it takes whole layers.
     pub fn split(&self, gpus: &[DeviceMemory], burden: usize, aim: usize) -> Option<Layout> {
-        let ffns = self.layers.iter().filter(|it| it.ffn_bytes > 0).count();
+        let ffns = self.ffns();
         // Evenly spread, they cross the bus while the layers between them run.
         let (count, mut seen) = (burden.min(ffns), 0);
         let is_hosted = |layer: &Layer| {
@@ -74,28 +103,23 @@ impl Splitter<'_> {
     }
 
     /// A GPU that streams holds one FFN as it arrives, and one as it runs.
-    fn overhead(&self, device: &DeviceMemory, hosted: &[bool]) -> usize {
+    fn streaming_bytes(&self, device: &DeviceMemory, hosted: &[bool]) -> usize {
         let streamed =
             self.layers.iter().zip(hosted).filter(|it| *it.1 && device.backend.streams());
         let largest = streamed.map(|(layer, _)| layer.ffn_bytes).max().unwrap_or(0);
+        2 * self.needs.repacked(device.backend, largest)
+    }
+
+    fn overhead(&self, device: &DeviceMemory, hosted: &[bool]) -> usize {
         let keeps_an_ffn =
             self.layers.iter().zip(hosted).any(|(it, &away)| it.ffn_bytes > 0 && !away);
         self.needs.overhead_of_part(device, self.devices.gpus.len() == 1 && keeps_an_ffn)
-            + 2 * self.needs.repacked(device.backend, largest)
+            + self.streaming_bytes(device, hosted)
     }
 
     fn weigh(&self, devices: &[DeviceMemory], placement: Placement) -> Option<Layout> {
         let mut sums = vec![Layer::default(); devices.len()];
-        let share = |&device| DeviceShare {
-            device,
-            layers: 0,
-            ffns: 0,
-            weight_bytes: 0,
-            fixed_bytes: 0,
-            memory_bytes: 0,
-            weight_cache: WeightCache::default(),
-        };
-        let mut shares = Vec::from_iter(devices.iter().map(share));
+        let mut shares = Vec::from_iter(devices.iter().copied().map(DeviceShare::empty));
         for ((layer, &part), &hosted) in
             self.layers.iter().zip(&placement.parts).zip(&placement.hosted)
         {
@@ -112,7 +136,10 @@ impl Splitter<'_> {
             sums[part].state_bytes += layer.state_bytes;
         }
         let elsewhere: usize = shares[HOST + 1..].iter().map(|it| it.weight_bytes).sum();
-        shares[HOST].weight_bytes = self.needs.weight_bytes.saturating_sub(elsewhere);
+        shares[HOST].weight_bytes = self
+            .needs
+            .weight_bytes
+            .saturating_sub(elsewhere + self.needs.left_in_file(Backend::Cpu));
         for DeviceShare { device, weight_bytes, fixed_bytes, .. } in &mut shares {
             *fixed_bytes = self.overhead(device, &placement.hosted)
                 + self.needs.repacked(device.backend, *weight_bytes);
@@ -141,12 +168,15 @@ impl Splitter<'_> {
         let fullest = cards + shares[HOST].fixed_bytes + context_bytes;
         for (share, context) in shares.iter_mut().zip(&contexts) {
             share.memory_bytes = share.fixed_bytes + context.bytes(window);
-            let held =
-                share.fixed_bytes + context.bytes(0) - self.needs.idle_scratch(&share.device);
+            // Small steps stream no experts.
+            let streaming = self.streaming_bytes(&share.device, &placement.hosted);
+            let step_bytes = self.needs.idle_scratch(&share.device)
+                + usize::from(self.needs.has_experts) * streaming;
+            let held = share.fixed_bytes + context.bytes(0) - step_bytes;
             let (bytes, page_bytes) = (share.device.capacity - held, context.page_bytes);
             share.weight_cache = match limit {
                 Some(limit) if limit < fullest => WeightCache::default(),
-                _ => WeightCache { bytes, page_bytes, ..share.weight_cache },
+                _ => WeightCache { bytes, page_bytes, step_bytes, ..share.weight_cache },
             };
         }
         Some(Layout {

@@ -21,11 +21,35 @@ fn lay_out(name: &str, devices: &str, host: usize, cards: &[usize]) -> Layout {
 
 #[test]
 fn a_card_keeps_every_layer_and_as_many_experts_as_fit() {
-    let layout = lay_out("qwen3.6-35b-a3b", "auto", 32, &[16]);
+    // More on the host would take too much of this RAM.
+    let layout = lay_out("qwen3.6-35b-a3b", "auto", 16, &[16]);
     let [host, card] = &layout.shares[..] else { panic!("{layout:?}") };
     assert_eq!((host.layers, card.layers, layout.window), (0, 40, AGENT_CONTEXT));
     let each = host.weight_bytes / host.ffns;
     assert!(card.device.capacity - card.memory_bytes < each, "{layout:?}");
+}
+
+#[test]
+fn with_ram_to_spare_a_card_caches_single_experts_of_all_layers() {
+    let layout = lay_out("qwen3.6-35b-a3b", "auto", 64, &[16]);
+    let [host, card] = &layout.shares[..] else { panic!("{layout:?}") };
+    assert_eq!((host.ffns, card.layers, layout.window), (40, 40, AGENT_CONTEXT));
+    assert!((24.0..30.0).contains(&card.cached_in_ffns(0, false)) && !layout.is_paged());
+}
+
+#[test]
+fn only_experts_stay_in_their_file_and_only_if_they_must() {
+    for cards in [&[][..], &[8]] {
+        let layout = lay_out("qwen3.6-35b-a3b", "auto", 12, cards);
+        let host = &layout.shares[0];
+        assert!(layout.is_paged() && layout.window == AGENT_CONTEXT, "{layout:?}");
+        assert_eq!(host.memory_bytes, host.device.capacity);
+        assert_eq!(layout.caches_weights(), !cards.is_empty());
+        assert!(!lay_out("qwen3.6-35b-a3b", "auto", 32, cards).is_paged());
+    }
+    // One has no experts, and the other would keep too few.
+    assert_eq!(lay_out("qwen3.6-27b", "auto", 12, &[]).window, 0);
+    assert_eq!(lay_out("qwen3.6-35b-a3b", "auto", 4, &[]).window, 0);
 }
 
 #[test]
@@ -117,8 +141,11 @@ fn no_layout_passes_a_limit_or_loses_a_layer() {
             continue;
         }
         splits += 1;
-        // A few small vectors serve several layers.
-        let repeated = layout.sum(|it| it.weight_bytes).checked_sub(model.weight_bytes);
+        // Embedding tables stay in the file, and a few small vectors serve several layers.
+        let on_host = Limits { devices: "cpu".parse().unwrap(), ..Limits::default() };
+        let whole = on_host.select_devices(1 << 40, &[]).unwrap().lay_out(&model.needs, 1, 1);
+        let held = layout.sum(|it| it.weight_bytes + it.paged_bytes);
+        let repeated = held.checked_sub(whole.main().weight_bytes);
         assert!(repeated.is_some_and(|bytes| bytes < 1 << 20), "{layout:?}");
     }
     assert!(splits > 100, "{splits}");

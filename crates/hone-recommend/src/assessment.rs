@@ -106,6 +106,13 @@ impl Recommender {
     }
 }
 
+impl Assessment {
+    /// Whether it may be picked. With experts on a disk, whose speed is a guess, it must have run.
+    pub fn is_eligible(&self) -> bool {
+        self.fits && (!self.placement.is_paged() || self.decode_short_tok_s.measured)
+    }
+}
+
 impl Figure {
     /// What stands before its value: `~` marks an estimate.
     pub fn mark(self) -> &'static str {

@@ -60,12 +60,13 @@ impl Recommender {
     pub fn recommend(&self, stored: &HashMap<&str, String>) -> Recommendations {
         let mut models: Vec<_> = catalog().iter().map(|it| self.judge(it, stored)).collect();
         models.sort_by(|a, b| self.order((a.intelligence, &a.best), (b.intelligence, &b.best)));
-        let ranked =
-            models.iter().filter(|it| it.best.assessment.fits && it.intelligence.is_some());
+        let ranked = models
+            .iter()
+            .filter(|it| it.best.assessment.is_eligible() && it.intelligence.is_some());
         let ranked: Vec<_> = ranked.collect();
         let pick = |top: &&Recommendation| Pick {
             name: top.best.name.into(),
-            reason: self.reason(top, &ranked),
+            reason: self.reason(top, &ranked) + &better_from_disk(top, &models),
         };
         Recommendations { pick: ranked.first().map(pick), models }
     }
@@ -89,7 +90,9 @@ impl Recommender {
         let needs_host = |it: &QuantChoice| it.assessment.placement.uses_cpu();
         // A coarser one is only for fitting: that it also decodes faster has not been seen.
         let QuantChoice { accuracy, assessment: usual, .. } = &quantisations[0];
-        let is_cramped = !usual.fits || usual.placement.is_split() && usual.placement.uses_cpu();
+        let is_cramped = !usual.fits
+            || usual.placement.is_paged()
+            || usual.placement.is_split() && usual.placement.uses_cpu();
         let best = quantisations
             .iter()
             .filter(|it| is_cramped || it.accuracy >= *accuracy)
@@ -116,8 +119,11 @@ impl Recommender {
                 choice.accuracy * self.requirements.preference.utility(decode_deep_tok_s.value);
             match intelligence {
                 _ if !fits => (0, -(memory_bytes as f64), 0.0),
-                None => (1, decode_deep_tok_s.value, 0.0),
-                Some(intelligence) => (2, intelligence * utility, decode_deep_tok_s.value),
+                _ if !choice.assessment.is_eligible() => {
+                    (1, intelligence.unwrap_or(0.0) * utility, decode_deep_tok_s.value)
+                }
+                None => (2, decode_deep_tok_s.value, 0.0),
+                Some(intelligence) => (3, intelligence * utility, decode_deep_tok_s.value),
             }
         };
         merit(b).partial_cmp(&merit(a)).unwrap_or(Ordering::Equal)
@@ -150,4 +156,14 @@ impl Recommender {
                 None => " No ranked model that fits is faster.".into(),
             }
     }
+}
+
+/// A sentence on the first model that scores higher, but has yet to prove its speed from the disk.
+fn better_from_disk(top: &Recommendation, models: &[Recommendation]) -> String {
+    let is_unproven = |it: &Assessment| it.fits && !it.is_eligible();
+    let mut better = models.iter().filter(|it| it.intelligence > top.intelligence);
+    better.find(|it| is_unproven(&it.best.assessment)).map_or_else(String::new, |it| {
+        let (name, speed) = (it.best.name, it.best.assessment.decode_deep_tok_s.value);
+        format!(" With experts read from an SSD, {name} scores higher and may write {speed:.1}.")
+    })
 }

@@ -55,6 +55,16 @@ const LEAST_BITS: f64 = 4.5;
 const BUS_BYTES: f64 = 20e9;
 /// For a row to reach the host and come back.
 const CROSSING_SECONDS: f64 = 30e-6;
+/// The same where a GPU that caches experts leaves it only the misses.
+const HANDOVER_SECONDS: f64 = 15e-6;
+/// What an SSD reads a second. It is not measured.
+const DISK_BYTES: f64 = 2e9;
+
+/// The share of choices that miss a cache of this share of the experts. It follows the flattest
+/// published traces, in which the busiest quarter gets half of the choices.
+fn miss_rate(cached: f64) -> f64 {
+    (1.0 - cached).max(0.0).powf(2.5)
+}
 
 /// A model on the devices of a layout.
 pub struct SpeedModel<'a> {
@@ -115,7 +125,8 @@ impl<'a> SpeedModel<'a> {
 
     /// The devices are taken to work one after another.
     fn step_seconds(&self, rows: usize, outputs: usize, depth: usize) -> f64 {
-        let kept = |share: &DeviceShare| if rows == outputs { share.cached_ffns(depth) } else { 0 };
+        let caches_ffns = rows == outputs && !self.model.has_experts();
+        let kept = |share: &DeviceShare| if caches_ffns { share.cached_ffns(depth) } else { 0 };
         let all_kept: usize = self.layout.shares.iter().map(kept).sum();
         let seconds = |stage: &Stage| {
             let on = |device, rows| stage_seconds(self.model, device, stage, rows, depth);
@@ -125,14 +136,10 @@ impl<'a> SpeedModel<'a> {
             let count: fn(&DeviceShare) -> usize =
                 if stage.hostable { |it| it.ffns } else { |it| it.layers };
             let part = |(share, &device): (&DeviceShare, &&'a DeviceProfile)| {
-                let mut all = on(device, rows);
-                if stage.hostable && device.backend == Backend::Cpu && self.devices.len() > 1 {
-                    all += stage.calls as f64 * CROSSING_SECONDS;
-                    if self.main().backend.streams() {
-                        let sending = stage.bytes_by_rows.at(1 << 12) as f64 / BUS_BYTES;
-                        all = all.min(sending + on(self.main(), rows));
-                    }
-                }
+                let all = match stage.hostable && device.backend == Backend::Cpu {
+                    true => self.hosted_seconds(stage, rows, depth),
+                    false => on(device, rows),
+                };
                 let own = match (stage.hostable, device.backend) {
                     (false, _) => share.layers,
                     (true, Backend::Cpu) => share.ffns - all_kept,
@@ -143,6 +150,35 @@ impl<'a> SpeedModel<'a> {
             self.layout.shares.iter().zip(&self.devices).map(part).sum()
         };
         self.model.stages.iter().map(seconds).sum()
+    }
+
+    /// A stage's time if all of its layers were like those that the CPU holds.
+    fn hosted_seconds(&self, stage: &Stage, rows: usize, depth: usize) -> f64 {
+        let on = |device| stage_seconds(self.model, device, stage, rows, depth);
+        let (host, calls) = (&self.layout.shares[0], stage.calls as f64);
+        let [bytes, all_bytes] = [rows, 1 << 12].map(|rows| stage.bytes_by_rows.at(rows) as f64);
+        let caches = stage.kind == Kind::Experts && self.layout.caches_weights();
+        let cached = |is_large_step| {
+            let ffns = self.layout.shares.iter().map(|it| it.cached_in_ffns(depth, is_large_step));
+            if caches { ffns.sum::<f64>() / host.ffns as f64 } else { 0.0 }
+        };
+        // A step of many rows meets the rare experts too.
+        let missing = |cached: f64| {
+            let breadth = bytes / all_bytes;
+            miss_rate(cached) * (1.0 - breadth) + (1.0 - cached).max(0.0) * breadth
+        };
+        let hosted_bytes = all_bytes * host.ffns as f64 / self.layout.sum(|it| it.ffns) as f64;
+        let in_memory = 1.0 - host.paged_bytes as f64 / hosted_bytes.max(1.0) + cached(false);
+        let on_host =
+            on(self.devices[0]) * missing(cached(false)) + bytes * missing(in_memory) / DISK_BYTES;
+        let beside = match self.devices.len() {
+            1 => return on_host,
+            _ if caches => on_host + on(self.main()) + calls * HANDOVER_SECONDS,
+            _ => on_host + calls * CROSSING_SECONDS,
+        };
+        let streamed = all_bytes * (1.0 - cached(true)) / BUS_BYTES + on(self.main());
+        let streams = self.main().backend.streams() && !self.layout.is_paged();
+        if streams { beside.min(streamed) } else { beside }
     }
 }
 

@@ -60,7 +60,8 @@ fn check_every_preference(hardware: &Hardware) {
             models.iter().flat_map(|it| it.quantisations.iter().map(move |other| (it, other)))
         {
             let is_better = model.intelligence.is_some_and(|it| it * other.accuracy > quality);
-            let beats = other.assessment.fits && is_better && speed(other) > speed(&top.best);
+            let beats =
+                other.assessment.is_eligible() && is_better && speed(other) > speed(&top.best);
             assert!(!beats, "{} beats {}", other.name, pick.name);
         }
         assert!(speed(&top.best) <= previous, "{}", pick.name);
@@ -73,6 +74,19 @@ fn check_every_preference(hardware: &Hardware) {
 #[test]
 fn a_laptop_with_8_gb() {
     check(&machine(device("cpu", 8, 30.0, 0.6), &[]), [("qwen3.5-4b", "cpu"); 2]);
+}
+
+#[test]
+fn a_model_that_needs_the_disk_is_named_but_not_picked() {
+    let found = rank(&machine(device("cpu", 8, 30.0, 0.6), &[]), Preference::INTELLIGENCE);
+    let large = &found.models.iter().find(|it| it.id == "qwen3.6-35b-a3b").unwrap().best;
+    assert!(large.assessment.fits && large.assessment.placement.is_paged());
+    let roomy = rank(&machine(device("cpu", 64, 30.0, 0.6), &[]), Preference::INTELLIGENCE);
+    let mut resident = roomy.models.iter().flat_map(|it| &it.quantisations);
+    let resident = resident.find(|it| it.name == large.name).unwrap();
+    let speed = |it: &QuantChoice| it.assessment.decode_short_tok_s.value;
+    assert!((1.5..10.0).contains(&(speed(resident) / speed(large))), "{}", speed(large));
+    assert!(found.pick.unwrap().reason.contains(&format!("from an SSD, {}", large.name)));
 }
 
 /// The dense 27B fits and is the best by far, but writes under three tokens a second. The 35B reads

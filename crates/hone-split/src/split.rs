@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::time::Instant;
 
 use hone_graph::{
-    CacheFormat, Device, DeviceError, Entry, Graph, PageId, Part, SAMPLED_TOKEN, Slot, Snapshot,
-    Step, StepOutput, first_pages, single_sequence_step,
+    CacheFormat, Device, DeviceError, Entry, Graph, PageId, Part, SAMPLED_TOKEN, SharedPart, Slot,
+    Snapshot, Step, StepOutput, first_pages, single_sequence_step,
 };
 
 use crate::partition::{HOST, Partition, Turn};
@@ -17,7 +17,8 @@ type Result<T> = std::result::Result<T, DeviceError>;
 const LEAST_STREAMING_ROWS: usize = 16;
 
 pub struct Split {
-    parts: Vec<Box<dyn Part>>,
+    /// A GPU may call the host while it runs, so no lock is held while another part is waited for.
+    parts: Vec<SharedPart>,
     partition: Partition,
     format: CacheFormat,
     /// From this many rows on, a step streams.
@@ -40,6 +41,8 @@ impl Split {
     /// Each of `parts` has loaded the partition's graph of that number. Nothing is streamed yet.
     pub fn new(partition: Partition, parts: Vec<Box<dyn Part>>, format: CacheFormat) -> Self {
         assert_eq!(parts.len(), partition.parts.len());
+        let parts = Vec::from_iter(parts.into_iter().map(SharedPart::new));
+        parts[HOST + 1..].iter().for_each(|it| it.lock().leave_misses_to(parts[HOST].clone()));
         let (sampled, running, finished) = Default::default();
         let (streaming_rows, most_kept) = (usize::MAX, 0);
         Self { parts, partition, format, streaming_rows, most_kept, sampled, running, finished }
@@ -106,7 +109,7 @@ impl Split {
     fn wait_for_oldest(&mut self) -> Result<()> {
         let pending =
             self.running.pop_front().ok_or(DeviceError::InvalidStep("none was submitted"))?;
-        let collected = pending.parts.iter().map(|&part| self.parts[part].collect());
+        let collected = pending.parts.iter().map(|&part| self.parts[part].lock().collect());
         let mut outputs = collected.collect::<Result<Vec<_>>>()?;
         let rows =
             outputs.last_mut().map(|last| std::mem::take(&mut last.rows)).unwrap_or_default();
@@ -153,48 +156,46 @@ impl Split {
     }
 
     /// The parts that have a share of each page, with its length.
-    fn paged_parts(&mut self) -> impl Iterator<Item = (&mut Box<dyn Part>, usize)> {
+    fn paged_parts(&self) -> impl Iterator<Item = (&SharedPart, usize)> {
         let lens = self.partition.parts.iter().map(|graph| graph.page_bytes(self.format));
-        self.parts.iter_mut().zip(lens).filter(|&(_, len)| len > 0)
+        self.parts.iter().zip(lens).filter(|&(_, len)| len > 0)
     }
 }
 
 /// Takes every turn of a step that the `involved` parts have begun.
-fn play(
-    parts: &mut [Box<dyn Part>],
-    involved: &[usize],
-    turns: &[Turn],
-    rows: usize,
-) -> Result<()> {
+fn play(parts: &[SharedPart], involved: &[usize], turns: &[Turn], rows: usize) -> Result<()> {
     let [turns @ .., Turn::Run { part: last, ops: ending }] = turns else {
         unreachable!("an entry ends with its logits");
     };
     for (at, turn) in turns.iter().enumerate() {
         match *turn {
             Turn::Run { part, ref ops } => {
-                parts[part].advance(ops.clone())?;
+                parts[part].lock().advance(ops.clone())?;
                 let mut later = turns[at + 1..].iter();
                 if let Some(Turn::Run { part: next, ops }) =
                     later.find(|it| matches!(it, Turn::Run { .. }))
                     && *next != part
                 {
-                    parts[*next].anticipate(ops.start);
+                    parts[*next].lock().anticipate(ops.start);
                 }
             }
             Turn::Carry { value, from, to } => {
-                let floats = parts[from].read(value, rows)?;
-                parts[to].write(value, &floats)?;
+                let floats = parts[from].lock().read(value, rows)?;
+                parts[to].lock().write(value, &floats)?;
             }
         }
     }
-    parts[*last].finish(ending.clone())?;
-    involved.iter().filter(|&part| part != last).try_for_each(|&part| parts[part].finish(0..0))
+    parts[*last].lock().finish(ending.clone())?;
+    involved
+        .iter()
+        .filter(|&part| part != last)
+        .try_for_each(|&part| parts[part].lock().finish(0..0))
 }
 
 impl Device for Split {
     /// A host that only looks tokens up does not limit it.
     fn max_rows(&self) -> usize {
-        let others = self.parts[HOST + 1..].iter().map(|part| part.max_rows()).min();
+        let others = self.parts[HOST + 1..].iter().map(|part| part.lock().max_rows()).min();
         let others = others.unwrap_or(usize::MAX);
         let Partition { parts, usual, streaming, .. } = &self.partition;
         let multiplies = |turn: &Turn| match turn {
@@ -204,14 +205,14 @@ impl Device for Split {
             _ => false,
         };
         match if others >= self.streaming_rows { streaming } else { usual }.iter().any(multiplies) {
-            true => others.min(self.parts[HOST].max_rows()),
+            true => others.min(self.parts[HOST].lock().max_rows()),
             false => others,
         }
     }
 
     /// Only a chain of cards gains from a second pending step.
     fn is_asynchronous(&self) -> bool {
-        self.parts.len() > 2 && self.parts.last().is_some_and(|last| last.is_asynchronous())
+        self.parts.len() > 2 && self.parts.last().is_some_and(|last| last.lock().is_asynchronous())
     }
 
     fn submit(&mut self, mut step: Step) -> Result<()> {
@@ -220,18 +221,19 @@ impl Device for Split {
         let graphs = &self.partition.parts;
         let takes_part = |&part: &usize| !graphs[part].entry(step.entry).is_empty();
         let parts: Vec<usize> = (0..graphs.len()).filter(takes_part).collect();
+        let streams = step.entry == Entry::DECODE && step.rows() >= self.streaming_rows;
         for &part in &parts {
-            self.parts[part].begin(self.partition.parts[part].own_share(step.clone()))?;
-            let kept = self.parts[part].keep(self.most_kept)?;
+            self.parts[part].lock().begin(self.partition.parts[part].own_share(step.clone()))?;
+            let kept = self.parts[part].lock().keep(self.most_kept, streams)?;
             self.partition.keep(part, kept);
         }
-        let turns = match step.rows() {
+        let turns = match streams {
             _ if step.entry != Entry::DECODE => &self.partition.later_entries[&step.entry],
-            rows if rows >= self.streaming_rows => &self.partition.streaming,
-            _ => &self.partition.usual,
+            true => &self.partition.streaming,
+            false => &self.partition.usual,
         };
         // Once some layers have taken the step and others have not, there is no way back.
-        play(&mut self.parts, &parts, turns, step.rows())
+        play(&self.parts, &parts, turns, step.rows())
             .map_err(|error| DeviceError::Failed(error.to_string()))?;
         let slots = step.outputs().map(|(span, it, _)| it.sampling.as_ref().map(|_| span.slot));
         self.running.push_back(PendingStep { parts, sampling_slots: slots.collect() });
@@ -249,18 +251,18 @@ impl Device for Split {
         if snapshot.0.len() != self.state_len() {
             return Err(DeviceError::InvalidStep("the snapshot is of another model"));
         }
-        self.state_ranges().into_iter().zip(&mut self.parts).try_for_each(|(ranges, part)| {
-            match ranges.map(|range| &snapshot.0[range]) {
-                [first, second] if first.len() + second.len() == snapshot.0.len() => {
-                    part.restore(slot, len, snapshot)
-                }
-                shares => part.restore(slot, len, &Snapshot(shares.concat())),
+        self.state_ranges().into_iter().zip(&self.parts).try_for_each(|(ranges, part)| match ranges
+            .map(|range| &snapshot.0[range])
+        {
+            [first, second] if first.len() + second.len() == snapshot.0.len() => {
+                part.lock().restore(slot, len, snapshot)
             }
+            shares => part.lock().restore(slot, len, &Snapshot(shares.concat())),
         })
     }
 
     fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<()> {
-        self.paged_parts().try_for_each(|(part, _)| part.read_page(page, to))
+        self.paged_parts().try_for_each(|(part, _)| part.lock().read_page(page, to))
     }
 
     fn write_page(&mut self, page: PageId, mut bytes: &[u8]) -> Result<()> {
@@ -268,29 +270,29 @@ impl Device for Split {
             return Err(DeviceError::InvalidStep("the page is of another model or cache format"));
         }
         self.paged_parts().try_for_each(|(part, len)| {
-            part.write_page(page, bytes.split_off(..len).expect("a checked length"))
+            part.lock().write_page(page, bytes.split_off(..len).expect("a checked length"))
         })
     }
 
     fn copy_page(&mut self, from: PageId, to: PageId) -> Result<()> {
-        self.paged_parts().try_for_each(|(part, _)| part.copy_page(from, to))
+        self.paged_parts().try_for_each(|(part, _)| part.lock().copy_page(from, to))
     }
 
     fn release_pages(&mut self, pages: &[PageId]) {
-        self.parts.iter_mut().for_each(|part| part.release_pages(pages));
+        self.parts.iter().for_each(|part| part.lock().release_pages(pages));
     }
 
     fn release_slot(&mut self, slot: Slot) {
         self.sampled.remove(&slot);
-        self.parts.iter_mut().for_each(|part| part.release_slot(slot));
+        self.parts.iter().for_each(|part| part.lock().release_slot(slot));
     }
 
     fn is_short_of_memory(&mut self) -> bool {
-        self.parts.iter_mut().any(|part| part.is_short_of_memory())
+        self.parts.iter().any(|part| part.lock().is_short_of_memory())
     }
 
     fn drop_cached_weights(&mut self) -> Result<bool> {
-        for part in &mut self.parts {
+        for mut part in self.parts.iter().map(SharedPart::lock) {
             if part.is_short_of_memory() && part.drop_cached_weights()? {
                 return Ok(true);
             }

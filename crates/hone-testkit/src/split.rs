@@ -15,6 +15,9 @@ pub enum Cut {
     StreamedFfns,
     /// The same, and the GPU keeps the first one.
     KeptFfn,
+    /// The GPU keeps all that it can, which for experts may be only some. Not among [`Self::ALL`],
+    /// since a CPU in its place would keep everything.
+    CachedExperts,
     /// The host takes the first third of the layers, and all FFNs.
     Layers,
     /// Two GPUs share the layers.
@@ -34,19 +37,23 @@ impl Cut {
         let count = hone_split::layers(&graph, format).len();
         let place = |layer: usize| match self {
             Self::Ffns => (1, layer.is_multiple_of(2)),
-            Self::StreamedFfns | Self::KeptFfn => (1, true),
+            Self::StreamedFfns | Self::KeptFfn | Self::CachedExperts => (1, true),
             Self::Layers => (usize::from(layer + 1 == count || 3 * layer >= count), true),
             Self::TwoGpus => (1 + usize::from(2 * layer >= count), false),
         };
         let (parts, hosted) = (0..count).map(place).unzip();
-        let streams = matches!(self, Self::StreamedFfns | Self::KeptFfn);
+        let streams = matches!(self, Self::StreamedFfns | Self::KeptFfn | Self::CachedExperts);
         let mut partition = Partition::new(&graph, &Placement { parts, hosted }, |_| streams);
         partition.hold_streamed_weights().expect("room for a test model");
         let load = |(part, graph): (usize, &Graph)| if part == HOST { host } else { gpu }(graph.clone(), format);
         let parts = partition.parts.iter().enumerate().map(load).collect();
         let mut split = Split::new(partition, parts, format);
-        split.stream_from(3);
-        split.keep_up_to(matches!(self, Self::KeptFfn).into());
+        let (streaming_rows, most_kept) = match self {
+            Self::CachedExperts => (40, usize::MAX),
+            _ => (3, matches!(self, Self::KeptFfn).into()),
+        };
+        split.stream_from(streaming_rows);
+        split.keep_up_to(most_kept);
         Box::new(split)
     }
 }

@@ -164,10 +164,8 @@ impl MatmulKernel {
     ) {
         let of_row =
             |row| choices(chosen.row(row)).map(move |(expert, share)| (expert, row, share));
-        let mut choices: Vec<_> = (0..input.count()).flat_map(of_row).collect();
-        choices.sort_unstable_by_key(|&(expert, row, _)| (expert, row));
-        let routing = Routing::new(&cx.setting, &choices);
-        self.add_routed(cx, experts.routed, &routing, input, residual);
+        let choices = (0..input.count()).flat_map(of_row).collect();
+        self.add_chosen(cx, experts.routed, choices, input, residual);
 
         if let Some(shared) = experts.shared {
             let share = |row| shared_gate.map_or(1.0, |gate| sigmoid(gate.row(row)[0]));
@@ -175,6 +173,22 @@ impl MatmulKernel {
             let routing = Routing::new(&cx.setting, &choices);
             self.add_routed(cx, shared, &routing, input, residual);
         }
+    }
+
+    /// Adds each (expert, row, share) of `ffn`'s stacks.
+    pub fn add_chosen(
+        &mut self,
+        cx: &mut OpContext,
+        ffn: Ffn,
+        mut choices: Vec<(usize, usize, f32)>,
+        input: &Rows,
+        residual: &mut Rows,
+    ) {
+        choices.sort_unstable_by_key(|&(expert, row, _)| (expert, row));
+        let routing = Routing::new(&cx.setting, &choices);
+        let pager = cx.weights.pager.as_ref();
+        pager.inspect(|it| it.fetch(cx, ffn, input.count(), choices.iter().map(|it| it.0)));
+        self.add_routed(cx, ffn, &routing, input, residual);
     }
 
     fn add_routed(

@@ -71,6 +71,7 @@ functions!(Api {
     allocate_pinned = "cuMemAllocHost_v2"(&mut usize, usize);
     free_pinned = "cuMemFreeHost"(usize);
     register = "cuMemHostRegister_v2"(usize, usize, c_uint);
+    registered_address = "cuMemHostGetDevicePointer_v2"(&mut usize, usize, c_uint);
     unregister = "cuMemHostUnregister"(usize);
     upload = "cuMemcpyHtoDAsync_v2"(Address, *const u8, usize, Handle);
     download = "cuMemcpyDtoHAsync_v2"(*mut u8, Address, usize, Handle);
@@ -83,6 +84,7 @@ functions!(Api {
     create_event = "cuEventCreate"(&mut Handle, c_uint);
     destroy_event = "cuEventDestroy_v2"(Handle);
     record_event = "cuEventRecord"(Handle, Handle);
+    query_event = "cuEventQuery"(Handle);
     wait_for_event = "cuEventSynchronize"(Handle);
     elapsed = "cuEventElapsedTime"(&mut f32, Handle, Handle);
     load_module = "cuModuleLoadData"(&mut Handle, *const u8);

@@ -83,21 +83,30 @@ impl PinnedBuffer {
     }
 }
 
-/// Lets the GPU copy from a held tensor by itself. Those copies must end before it is dropped.
+/// Lets the GPU read a held tensor by itself. That must end before it is dropped.
 pub struct HostRegistration {
+    /// Where kernels find it.
+    pub address: Option<Address>,
     _pages: Owned<usize>,
     _tensor: Tensor,
 }
 
 impl HostRegistration {
     pub fn new(context: &Arc<Context>, tensor: &Tensor) -> Option<Self> {
+        const MAPPED: u32 = 2;
         let bytes = tensor.is_held().then(|| tensor.bytes(0..tensor.rows()))?;
         let pages = Owned::new(context, "pin memory", context.api.unregister, |api, start| {
             *start = bytes.as_ptr() as usize;
             // SAFETY: the clone of the tensor keeps its pages mapped until they are unregistered.
-            unsafe { (api.register)(*start, bytes.len(), 0) }
+            unsafe { (api.register)(*start, bytes.len(), MAPPED) }
         });
-        Some(Self { _pages: pages.ok()?, _tensor: tensor.clone() })
+        let (pages, mut address) = (pages.ok()?, 0);
+        // SAFETY: only writes through the reference.
+        let found = pages.call("map pinned memory", |api, start| unsafe {
+            (api.registered_address)(&mut address, start, 0)
+        });
+        let address = found.ok().map(|()| address);
+        Some(Self { address, _pages: pages, _tensor: tensor.clone() })
     }
 }
 

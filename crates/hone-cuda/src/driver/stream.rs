@@ -161,6 +161,18 @@ impl Event {
         Owned::new(context, "create an event", context.api.destroy_event, create).map(Self)
     }
 
+    /// Also if it was never recorded.
+    pub fn has_happened(&self) -> Result<bool> {
+        const NOT_READY: c_int = 600;
+        let mut status = 0;
+        self.0.call("look for a copy's end", |api, event| {
+            // SAFETY: the event is live.
+            status = unsafe { (api.query_event)(event) };
+            if status == NOT_READY { 0 } else { status }
+        })?;
+        Ok(status == 0)
+    }
+
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the event is live.
         self.0.call("finish a step", |api, event| unsafe { (api.wait_for_event)(event) })

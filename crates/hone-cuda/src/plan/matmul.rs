@@ -108,6 +108,8 @@ pub fn kernel(file: &'static str, matmuls: &[Matmul], warps: usize, tiles: usize
         |has: fn(Matrix) -> bool| u8::from(matmuls.iter().flat_map(Matmul::matrices).any(has));
     let variant = variant.with("SCALED", any(|it| it.factors != 0));
     let variant = variant.with("BIASED", any(|it| it.biases != 0));
+    let variant =
+        if any(|it| it.is_scattered) > 0 { variant.with("SCATTERED", 1) } else { variant };
     let variant = variant.with("ACTIVATION", activation_code(matmuls[0].activation));
     let variant = variant.with("FORMAT", kind).with("UP", name(up));
     match matmuls.iter().map(Matmul::types).find(|&types| types != (kind, up)) {

@@ -1,6 +1,7 @@
 //! The launches that run a graph for one shape of step. Planning needs no GPU.
 
 mod attention;
+mod cached_experts;
 mod delta_net;
 mod elementwise;
 mod encoder;

@@ -59,7 +59,11 @@ impl Planner<'_> {
                 self.route(self.input(*input, Some(*norm)), *router, *routes)
             }
             Op::AddExperts { residual, input, norm, experts } => {
-                self.experts(*residual, self.input(*input, Some(*norm)), experts)
+                let input = self.input(*input, Some(*norm));
+                match self.model.weights.stacks.layer_of(experts.routed.down) {
+                    Some(layer) => self.cached_experts(layer, *residual, input, experts),
+                    None => self.experts(*residual, input, experts),
+                }
             }
             Op::AddNormed { .. } => self.norms(),
             Op::Gate { input, first, gate, activation, output } => {

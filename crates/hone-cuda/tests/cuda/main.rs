@@ -5,6 +5,7 @@ mod compiling;
 mod conformance;
 mod cubin;
 mod encoders;
+mod expert_cache;
 mod fallbacks;
 mod memory;
 mod model;

@@ -213,3 +213,38 @@ fn attention(heads: [usize; 3]) -> Attention {
     let plain = Attention::new(heads, Rope::new(frequencies, Pairing::Halves));
     Attention { scale: 2.0 * plain.scale, ..plain }
 }
+
+/// Two layers of experts that differ in size, whose routers follow their biases alone. The second
+/// adds to zeros, and has no gate.
+pub fn steady_experts() -> Graph {
+    const WIDTH: usize = 256;
+    let mut m = Maker::new(TensorType::Q4K, WIDTH);
+    let table = m.matrix(&[WIDTH, VOCABULARY]);
+    let (x, norm) = (m.g.embed(table, 1.0), m.norm(WIDTH));
+    let attend = |m: &mut Maker| {
+        let inputs = m.project(x, norm, [256; 3]);
+        let mixed = m.g.attend(inputs, attention([2, 2, 128]));
+        m.add_output(x, mixed);
+    };
+    for (activation, chosen) in
+        [(Activation::Silu, [5, 6, 9]), (Activation::ReluSquared, [0, 11, 15])]
+    {
+        attend(&mut m);
+        let biases = Vec::from_iter((0..EXPERTS).map(|it| 2.0 * f32::from(chosen.contains(&it))));
+        let bias = Some(m.add(Tensor::from_f32("", &[EXPERTS], &biases)));
+        let router = Router::softmax(m.matrix(&[WIDTH, EXPERTS]), chosen.len());
+        let router = Router { scoring: Scoring::Sigmoid, bias, ..router };
+        let (routed, is_first) = (m.ffn(EXPERTS, activation), activation == Activation::Silu);
+        let shared = is_first.then(|| m.ffn(1, activation));
+        let sum = if is_first { x } else { m.g.zeros(WIDTH) };
+        let routes = m.g.route(x, norm, router);
+        m.g.add_experts(sum, x, norm, Experts { routes, routed, shared });
+        if !is_first {
+            m.g.add_normed(x, sum, norm, 1.0);
+        }
+    }
+    // What follows the last attention stays on the GPU.
+    attend(&mut m);
+    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
+    m.g.finish().expect("a well-formed graph")
+}

@@ -35,6 +35,19 @@ fn a_cached_ffn() {
     check(Cut::KeptFfn);
 }
 
+/// With room for none, and for a few.
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn cached_experts() {
+    for (most, bus_share) in [(0, Some(0.5)), (5, None)] {
+        let gpu = |graph, format| -> Box<dyn Part> {
+            Box::new(crate::load_on(crate::gpu().caching_experts(most, bus_share), graph, format))
+        };
+        let load = |graph, format| Cut::CachedExperts.load([&host, &gpu], graph, format);
+        hone_testkit::split::check(&load);
+    }
+}
+
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn layers_on_the_host() {

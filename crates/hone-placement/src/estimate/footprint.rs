@@ -76,8 +76,10 @@ impl Footprint {
         static ALL: LazyLock<HashMap<String, Footprint>> = LazyLock::new(|| {
             let figures = serde_json::from_str(include_str!("../../data/footprints.json"));
             let mut all: HashMap<String, Footprint> = figures.expect("tested figures");
-            for (name, Footprint { needs, .. }) in &mut all {
-                needs.encoder_bytes = look_up(name).map_or(0, |it| it.0.encoder_bytes as usize);
+            for (name, model) in &mut all {
+                model.needs.has_experts = model.has_experts();
+                model.needs.encoder_bytes =
+                    look_up(name).map_or(0, |it| it.0.encoder_bytes as usize);
             }
             all
         });

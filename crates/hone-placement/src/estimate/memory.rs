@@ -37,6 +37,9 @@ pub struct MemoryNeeds {
     /// The distinct layers, as the fields of a [`Layer`], and which of them each layer is.
     kinds: Vec<[usize; 4]>,
     layers: Vec<usize>,
+    /// Whether its FFNs are experts, of which a token needs only a few. A footprint's stages tell.
+    #[serde(skip)]
+    pub(crate) has_experts: bool,
     /// What Vulkan or Metal was found to need without context. A few tensor types grow by more
     /// than the estimate allows for.
     #[serde(skip)]
@@ -129,6 +132,7 @@ impl MemoryNeeds {
             cuda,
             kinds,
             layers,
+            has_experts: graph.ops().iter().any(|op| matches!(op, Op::AddExperts { .. })),
             wgpu_bytes: 0,
             encoder_bytes: 0,
         }

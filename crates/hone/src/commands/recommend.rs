@@ -170,6 +170,7 @@ fn figures(it: &Assessment) -> [String; 7] {
     let gain = format!("~{:.1}x", it.speculation_gain_when_quoting);
     [
         match it.window {
+            _ if it.fits && it.placement.is_paged() => "from disk".into(),
             _ if it.fits => "yes".into(),
             0 => "no".into(),
             window => format!("to {}k", window / 1024),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::rig::{DENSE, HYBRID, Home, Server, cached, tokens, wait_until};
+use crate::rig::{DENSE, HYBRID, Home, Server, cached, completion, tokens, wait_until};
 
 #[test]
 fn a_model_that_fits_nowhere_is_refused_with_the_sizes() {
@@ -18,6 +18,24 @@ fn a_list_of_devices_is_checked() {
     let home = Home::new();
     home.refuses(&["show", DENSE, "--device=cuda,tpu"], "a list such as cuda:0,cuda:1,cpu");
     home.refuses(&["show", DENSE, "--device=cpu,cpu"], "cpu is named twice");
+}
+
+#[test]
+fn experts_that_stay_in_their_file_change_no_result() {
+    let home = Home::new();
+    let whole = home.json(&["show", HYBRID, "--device=cpu", "--context=1024"]);
+    let whole = whole["full_window_memory_bytes"].as_u64().unwrap();
+    let mut request = completion(HYBRID, &tokens(1, 100), 12);
+    request["logprobs"] = 5.into();
+    let [resident, paged] = [whole, whole - (1 << 20)].map(|cap| {
+        let memory = format!("--memory={cap}");
+        let server = home.serve(&["--device=cpu", "--context=1024", "--disk-cache=0", &memory]);
+        let reply = server.post("/v1/completions", &request).json();
+        let device = server.loaded()[0]["device"].to_string();
+        assert_eq!(device.contains("of experts left on disk"), cap < whole, "{device}");
+        reply["choices"][0]["logprobs"].clone()
+    });
+    assert!(resident.is_object() && resident == paged, "{resident}\n{paged}");
 }
 
 /// With a cap just under what the whole model needs.

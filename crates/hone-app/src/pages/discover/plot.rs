@@ -25,7 +25,7 @@ type Position = (f64, f64);
 pub fn card(view: &View) -> Markup {
     let point = |model| {
         let assessment = &view.choice_of(model).assessment;
-        let (speed, fits) = (assessment.decode_deep_tok_s.value, assessment.fits);
+        let (speed, fits) = (assessment.decode_deep_tok_s.value, assessment.is_eligible());
         Some(Point { model, speed, score: model.intelligence?, fits })
     };
     let mut points: Vec<Point> = view.all.models.iter().filter_map(point).collect();

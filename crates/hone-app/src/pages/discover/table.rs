@@ -43,6 +43,7 @@ fn row(view: &View, model: &Recommendation) -> Markup {
                 @if model.quantisations.iter().any(|it| it.stored.is_some()) { (badge("good", "Stored")) }
                 @if window == 0 { (badge("plain", "Too large")) }
                 @else if !fits { (badge("warm", &format!("Up to {}", format::window(window)))) }
+                @else if it.placement.is_paged() { (badge("warm", "From disk")) }
             }
             td { (intelligence(model)) }
             td.wide { (figure(it.decode_short_tok_s, format::rate)) }

@@ -1,0 +1,165 @@
+//! Single experts on the GPU, with the others on the CPU. That rounds activations to bytes, so the
+//! logits show whether it took part.
+
+use std::ops::Range;
+
+use hone_cpu::{Cpu, Options};
+use hone_cuda::Gpu;
+use hone_graph::{
+    CacheFormat, Device, DeviceError, Graph, Misses, PageId, Part, Slot, Snapshot, Step,
+    StepOutput, Value, Workload, random_step,
+};
+use hone_split::{HOST, Partition, Placement, Split};
+use hone_testkit::relative_error;
+
+use crate::model::{VOCABULARY, steady_experts};
+
+const FORMAT: CacheFormat = CacheFormat::F16;
+const STREAMING_ROWS: usize = 12;
+
+fn cpu(graph: Graph) -> Cpu {
+    Cpu::load(graph, Options { cache: FORMAT, threads: Some(3), level: None }).unwrap()
+}
+
+fn split(slots: usize, bus_share: f32, host: impl FnOnce(Cpu) -> Box<dyn Part>) -> Split {
+    split_on(crate::gpu().caching_experts(slots, Some(bus_share)), true, host)
+}
+
+fn split_on(gpu: Gpu, is_hosted: bool, host: impl FnOnce(Cpu) -> Box<dyn Part>) -> Split {
+    let graph = steady_experts();
+    let placement = Placement { parts: vec![1; 3], hosted: vec![is_hosted; 3] };
+    let mut partition = Partition::new(&graph, &placement, |part| part != HOST);
+    partition.hold_streamed_weights().unwrap();
+    let gpu = crate::load_on(gpu, partition.parts[1].clone(), FORMAT);
+    let parts = vec![host(cpu(partition.parts[HOST].clone())), Box::new(gpu)];
+    let mut split = Split::new(partition, parts, FORMAT);
+    split.stream_from(STREAMING_ROWS);
+    split.keep_up_to(usize::MAX);
+    split
+}
+
+fn logits(device: &mut dyn Device, rows_each: usize) -> Result<Vec<f32>, DeviceError> {
+    let mut step = random_step(Workload { sequences: 1, rows_each, depth: 0 }, VOCABULARY);
+    step.spans[0].outputs[0].logits = true;
+    Ok(device.run(step)?.rows.remove(0).logits)
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn the_chosen_experts_move_to_the_gpu() {
+    // A split too, since a GPU rounds the embeddings that it looks up.
+    let mut whole = split_on(crate::gpu(), false, |cpu| Box::new(cpu));
+    // Row by row, grouped by expert, and streamed.
+    let sizes = [1, 2, 8, STREAMING_ROWS];
+    let expected = sizes.map(|rows| logits(&mut whole, rows).unwrap());
+    let errors = |split: &mut Split| -> [f64; 4] {
+        std::array::from_fn(|at| relative_error(&logits(split, sizes[at]).unwrap(), &expected[at]))
+    };
+    let is_shared = |errors: [f64; 4]| {
+        errors[..3].iter().all(|it| (1e-4..0.02).contains(it)) && errors[3] < 1e-6
+    };
+    // Each layer uses three of its sixteen.
+    for (slots, bus_share) in [(0, 0.0), (2, 0.0), (0, 0.5)] {
+        let mut split = split(slots, bus_share, |cpu| Box::new(cpu));
+        for _ in 0..2 {
+            let errors = errors(&mut split);
+            assert!(is_shared(errors), "{slots}, {bus_share}: {errors:?}");
+        }
+    }
+    for slots in [0, 2] {
+        let errors = errors(&mut split(slots, 1.0, |cpu| Box::new(cpu)));
+        assert!(errors.iter().all(|&it| it < 1e-6), "{slots}, all fetched: {errors:?}");
+    }
+
+    // Decoding alone finds them. Uploads take their time on a real GPU.
+    let mut split = split(4, 0.0, |cpu| Box::new(cpu));
+    let error = |_| relative_error(&logits(&mut split, 1).unwrap(), &expected[0]);
+    let steps = (0..100).map(error).position(|error| error < 1e-6);
+    assert!(steps.is_some_and(|steps| steps > 1), "{steps:?}");
+    assert!(errors(&mut split).iter().all(|&it| it < 1e-6));
+}
+
+/// A CPU that fails when it is asked for experts.
+struct Failing(Cpu, fn() -> DeviceError);
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn a_failure_of_the_cpu_ends_the_step() {
+    let failures: [fn() -> DeviceError; 2] =
+        [|| DeviceError::Failed("planted".into()), || panic!("planted")];
+    for failure in failures {
+        let mut split = split(0, 0.0, |cpu| Box::new(Failing(cpu, failure)));
+        for _ in 0..2 {
+            let error = logits(&mut split, 1).unwrap_err();
+            assert!(matches!(&error, DeviceError::Failed(it) if it.contains("did not compute")));
+        }
+    }
+}
+
+impl Part for Failing {
+    fn compute_misses(&mut self, _: Misses, _: &mut [f32]) -> Result<(), DeviceError> {
+        Err(self.1())
+    }
+
+    fn graph(&self) -> &Graph {
+        self.0.graph()
+    }
+
+    fn begin(&mut self, step: Step) -> Result<(), DeviceError> {
+        self.0.begin(step)
+    }
+
+    fn advance(&mut self, ops: Range<usize>) -> Result<(), DeviceError> {
+        self.0.advance(ops)
+    }
+
+    fn read(&mut self, value: Value, rows: usize) -> Result<Vec<f32>, DeviceError> {
+        self.0.read(value, rows)
+    }
+
+    fn write(&mut self, value: Value, floats: &[f32]) -> Result<(), DeviceError> {
+        self.0.write(value, floats)
+    }
+
+    fn finish(&mut self, ops: Range<usize>) -> Result<(), DeviceError> {
+        self.0.finish(ops)
+    }
+}
+
+impl Device for Failing {
+    fn max_rows(&self) -> usize {
+        self.0.max_rows()
+    }
+
+    fn is_asynchronous(&self) -> bool {
+        false
+    }
+
+    fn submit(&mut self, step: Step) -> Result<(), DeviceError> {
+        self.0.submit(step)
+    }
+
+    fn collect(&mut self) -> Result<StepOutput, DeviceError> {
+        self.0.collect()
+    }
+
+    fn restore(&mut self, slot: Slot, len: usize, from: &Snapshot) -> Result<(), DeviceError> {
+        self.0.restore(slot, len, from)
+    }
+
+    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
+        self.0.read_page(page, to)
+    }
+
+    fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {
+        self.0.write_page(page, bytes)
+    }
+
+    fn release_pages(&mut self, pages: &[PageId]) {
+        self.0.release_pages(pages);
+    }
+
+    fn release_slot(&mut self, slot: Slot) {
+        self.0.release_slot(slot);
+    }
+}
