@@ -21,6 +21,7 @@ from pathlib import Path
 from tools.checks import expect, run
 from tools.gpu.card import GIB, OtherProgram, card_bytes, peak_card_bytes
 from tools.gpu.crowded import Crowded
+from tools.gpu.experts import compare_cached_experts, run_larger_than_the_card
 from tools.gpu.kit import (
     DENSE,
     KIT,
@@ -33,6 +34,7 @@ from tools.gpu.kit import (
     serving,
     use_kit,
 )
+from tools.gpu.peer import Peer
 from tools.serving.server import Server
 
 # Named, since what the self-check picks for random weights says nothing of a trained model.
@@ -105,7 +107,7 @@ class Steps:
         expect_all(lambda name: run(*wrapper, self.tester, "--ignored", "--exact", name), names)
 
     def suite(self) -> None:
-        self.tests((*KERNEL_TESTS, "faults::", "oracles::", "split::"))
+        self.tests((*KERNEL_TESTS, "faults::", "oracles::", "split::", "expert_cache::"))
         alone = run(self.tester, "--ignored", "--test-threads=1", "memory::")
         print(alone.strip().splitlines()[-1])
 
@@ -255,6 +257,13 @@ class Steps:
             print(report, end="")
             expect(peak - idle <= SPLIT_CAP, f"{preset}: {(peak - idle) / 2**30:.2f} GiB at most")
 
+    def experts(self) -> None:
+        peer = self.args.llama and Peer(self.args.llama / "llama-server", KIT / "llama.log")
+        compare_cached_experts(self.args.models, self.args.untuned, peer)
+
+    def large_experts(self) -> None:
+        run_larger_than_the_card(self.args.models, self.args.untuned)
+
     def crowded(self) -> None:
         """With no flag, beside a program that holds most of the card and then takes more."""
         only_free = self.args.free and [int(gibibytes * GIB) for gibibytes in self.args.free]
@@ -285,6 +294,7 @@ def compare(gpu: str, model: Path, prompt: str | list[int]) -> None:
 def main() -> None:
     names = ["suite", "shapes", "first_load", "families", "types", "sanitizer", "agreement"]
     names += ["bench", "serve", "pause", "refusal", "split", "crowded", "profile"]
+    names += ["experts", "large_experts"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -297,8 +307,9 @@ def main() -> None:
     parser.add_argument("--tool", default="memcheck", help="compute-sanitizer's")
     parser.add_argument("--preset", action="append", help="in place of a step's own models")
     parser.add_argument("--fill", action="store_true", help="reach depths without a prefill")
+    parser.add_argument("--llama", type=Path, help="for experts: the folder of a CUDA llama-server")
+    parser.add_argument("--untuned", action="store_true", help="for crowded and the experts' steps")
     crowded = parser.add_argument_group("crowded")
-    crowded.add_argument("--untuned", action="store_true", help="skip tuning and the self-check")
     crowded.add_argument("--free", type=float, action="append", help="only with so many GiB free")
     crowded.add_argument("--hone", type=Path, default=KIT / "hone", help="in place of the kit's")
     args = parser.parse_args()

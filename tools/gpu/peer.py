@@ -10,6 +10,7 @@ import math
 import os
 import random
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +42,14 @@ OFFLOADS = {
 }
 
 
-def llama_server(
-    args: argparse.Namespace, model: Path, flags: str
-) -> AbstractContextManager[Server]:
-    usual = f"-ngl 999 -fit off -fa on -b 4096 -bs -lm none -lv 4 {flags}".split()
-    return listening([args.llama_server, "-m", model, *usual], model, log=args.out / "llama.log")
+@dataclass
+class Peer:
+    program: Path
+    log: Path
+
+    def serving(self, model: Path, flags: str) -> AbstractContextManager[Server]:
+        usual = f"-ngl 999 -fit off -fa on -b 4096 -bs -lm none -lv 4 {flags}".split()
+        return listening([self.program, "-m", model, *usual], model, log=self.log)
 
 
 def resident_bytes(pid: int) -> int:
@@ -78,23 +82,23 @@ def sessions(args: argparse.Namespace) -> None:
         (home / "config.toml").write_text(f"template = {json.dumps(str(args.template))}")
         for workload in args.workload or SLOTS:
             sizes = f"{SLOTS[workload]} -ub {MICRO_BATCH[preset]} --cache-ram 0"
-            with llama_server(args, model, f"{sizes} {template}") as server:
+            with args.peer.serving(model, f"{sizes} {template}") as server:
                 play(args, server, "llama.cpp", workload, idle)
             with serving(model, "--device=cuda", "--no-speculation", "--disk-cache=0") as server:
                 play(args, server, "hone", workload, idle)
 
 
-def time_deep(server: Server) -> Any:
+def time_deep(server: Server, depth: int, prefill: int, decode: int) -> Any:
     """Samples as `hone bench` does. The first reply also fills a cache of experts."""
-    tokens = random.Random(1).choices(range(1000, 200000), k=DEPTH + PREFILL)
+    tokens = random.Random(1).choices(range(1000, 200000), k=depth + prefill)
     settings = {"temperature": 2.0, "top_k": 40, "top_p": 1, "min_p": 0, "ignore_eos": True}
 
     def reply(prompt: list[int]) -> Any:
-        body = {"prompt": prompt, "n_predict": DECODE, "return_tokens": True}
+        body = {"prompt": prompt, "n_predict": decode, "return_tokens": True}
         return server.post("/completion", **body, **settings)
 
-    first = reply(tokens[:DEPTH])
-    return reply(tokens[:DEPTH] + first["tokens"] + tokens[DEPTH + 1 :])["timings"]
+    first = reply(tokens[:depth])
+    return reply(tokens[:depth] + first["tokens"] + tokens[depth + 1 :])["timings"]
 
 
 def offload(args: argparse.Namespace) -> None:
@@ -102,13 +106,13 @@ def offload(args: argparse.Namespace) -> None:
         model, idle = generated(args.models, preset), card_bytes()
         for flags, guess, mebibytes in OFFLOADS[preset]:
             flags = f"-np 1 -c {WINDOW} {flags}"
-            with llama_server(args, model, f"{flags} {guess} -lm mmap"):
+            with args.peer.serving(model, f"{flags} {guess} -lm mmap"):
                 spare = (SPLIT_CAP - card_bytes() + idle) / 2**20
             steps = math.floor(spare / abs(mebibytes))
             flags += f" {guess + (steps if mebibytes > 0 else -steps)}"
             try:
-                with llama_server(args, model, flags) as server:
-                    timings, peak = peak_card_bytes(time_deep, server)
+                with args.peer.serving(model, flags) as server:
+                    timings, peak = peak_card_bytes(time_deep, server, DEPTH, PREFILL, DECODE)
             except OSError as error:
                 print(f"{preset} {flags}: {error}; see llama.cpp's log", flush=True)
                 continue
@@ -131,6 +135,7 @@ def main() -> None:
     if args.step == "sessions" and not args.template:
         parser.error("sessions needs --template")
     use_kit(args.models)
+    args.peer = Peer(args.llama_server, args.out / "llama.log")
     steps[args.step](args)
 
 
