@@ -50,6 +50,7 @@ def disk_rate(path: Path) -> float:
 
 
 def drop_cached_pages(path: Path) -> None:
+    """All but those that a process has mapped."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -64,8 +65,10 @@ def counter(pid: int, file: str, name: str) -> int:
 
 
 def held_bytes(server: Server, path: Path) -> int:
-    cached = run("fincore", "--bytes", "--noheadings", "--output=RES", path)
-    return int(cached) + (counter(server.pid, "status", "RssAnon") << 10)
+    """Its peak, or what it holds now with all that the system has cached of the file."""
+    cached = int(run("fincore", "--bytes", "--noheadings", "--output=RES", path))
+    peak, own = (counter(server.pid, "status", name) << 10 for name in ("VmHWM", "RssAnon"))
+    return max(peak, own + cached)
 
 
 def measure(args: argparse.Namespace, *flags: str) -> Outcome:
@@ -86,6 +89,9 @@ def measure(args: argparse.Namespace, *flags: str) -> Outcome:
             outcome.seconds = (time.perf_counter() - start) / count
             outcome.read_bytes = (counter(server.pid, "io", "read_bytes") - before) / count
             outcome.log_probabilities.append(reply["logprobs"])
+            if flags and seed == 0:
+                # What the load has copied is no longer mapped, so a real limit would drop it first.
+                drop_cached_pages(args.model)
             outcome.most_bytes = max(outcome.most_bytes, held_bytes(server, args.model))
     return outcome
 
