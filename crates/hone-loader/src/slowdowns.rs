@@ -21,6 +21,7 @@ impl Plan {
         (passed_over(&self.settings, best, &self.graph).into_iter())
             .chain(faults)
             .chain(offered.and_then(|gpu| self.weights_on_host(gpu)))
+            .chain(self.experts_on_disk())
             .chain(given_up.flatten().cloned())
             .chain(self.drafter.slowdown())
             .chain(self.unheld_window())
@@ -33,7 +34,9 @@ impl Plan {
             _ if !layout.uses_cpu() => return None,
             true => {
                 let layers = layout_text::layers_text(layout, &layout.shares[HOST], footprint);
-                format!("the processor runs {layers}")
+                let is_cached = footprint.has_experts() && layout.caches_weights();
+                let apart = if is_cached { ", apart from the busiest experts" } else { "" };
+                format!("the processor runs {layers}{apart}")
             }
             false => "running on the CPU".into(),
         };
@@ -69,6 +72,19 @@ impl Plan {
         let (needed, window) = (Size(needed), layout.reserved_window);
         let need = format!("with {window} tokens of context the model needs {needed} on {gpu}");
         Some(Slowdown { message: format!("{what}, since {need}, and {limit}"), hint: Some(hint) })
+    }
+
+    fn experts_on_disk(&self) -> Option<Slowdown> {
+        let (paged, limit) = (self.layout.shares[HOST].paged_bytes, self.settings.memory);
+        let (cause, hint) = match limit {
+            Some(limit) => (format!("--memory allows {limit}"), "raise --memory"),
+            None => (
+                format!("hone may use {} of RAM", Size(self.devices.host.capacity)),
+                "keep the file on an SSD, or take a smaller one from `hone recommend`",
+            ),
+        };
+        let message = format!("{} of experts are read from disk, since {cause}", Size(paged));
+        (paged > 0).then(|| Slowdown::new(message, Some(hint)))
     }
 
     /// Clients were told a window that no device that is left can hold.

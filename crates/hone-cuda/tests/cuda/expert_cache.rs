@@ -17,23 +17,43 @@ use crate::model::{VOCABULARY, steady_experts};
 const FORMAT: CacheFormat = CacheFormat::F16;
 const STREAMING_ROWS: usize = 12;
 
+/// Where the experts lie.
+#[derive(Clone, Copy, PartialEq)]
+enum Home {
+    Gpu,
+    Pinned,
+    File,
+}
+
+/// So that only the CPU rounds to bytes.
+fn gpu() -> Gpu {
+    crate::gpu().precise()
+}
+
 fn cpu(graph: Graph) -> Cpu {
     Cpu::load(graph, Options { cache: FORMAT, threads: Some(3), level: None }).unwrap()
 }
 
 fn split(slots: usize, bus_share: f32, host: impl FnOnce(Cpu) -> Box<dyn Part>) -> Split {
-    split_on(crate::gpu().caching_experts(slots, Some(bus_share)), true, host)
+    split_on(gpu().caching_experts(slots, Some(bus_share)), Home::Pinned, host)
 }
 
-fn split_on(gpu: Gpu, is_hosted: bool, host: impl FnOnce(Cpu) -> Box<dyn Part>) -> Split {
+/// Also a split, since a GPU rounds the embeddings that it looks up.
+fn resident() -> Split {
+    split_on(gpu(), Home::Gpu, |cpu| Box::new(cpu))
+}
+
+fn split_on(gpu: Gpu, home: Home, host: impl FnOnce(Cpu) -> Box<dyn Part>) -> Split {
     let graph = steady_experts();
-    let placement = Placement { parts: vec![1; 3], hosted: vec![is_hosted; 3] };
+    let placement = Placement { parts: vec![1; 3], hosted: vec![home != Home::Gpu; 3] };
     let mut partition = Partition::new(&graph, &placement, |part| part != HOST);
-    partition.hold_streamed_weights().unwrap();
+    if home == Home::Pinned {
+        partition.hold_streamed_weights().unwrap();
+    }
     let gpu = crate::load_on(gpu, partition.parts[1].clone(), FORMAT);
     let parts = vec![host(cpu(partition.parts[HOST].clone())), Box::new(gpu)];
     let mut split = Split::new(partition, parts, FORMAT);
-    split.stream_from(STREAMING_ROWS);
+    split.stream_from(if home == Home::File { usize::MAX } else { STREAMING_ROWS });
     split.keep_up_to(usize::MAX);
     split
 }
@@ -47,8 +67,7 @@ fn logits(device: &mut dyn Device, rows_each: usize) -> Result<Vec<f32>, DeviceE
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn the_chosen_experts_move_to_the_gpu() {
-    // A split too, since a GPU rounds the embeddings that it looks up.
-    let mut whole = split_on(crate::gpu(), false, |cpu| Box::new(cpu));
+    let mut whole = resident();
     // Row by row, grouped by expert, and streamed.
     let sizes = [1, 2, 8, STREAMING_ROWS];
     let expected = sizes.map(|rows| logits(&mut whole, rows).unwrap());
@@ -77,6 +96,22 @@ fn the_chosen_experts_move_to_the_gpu() {
     let steps = (0..100).map(error).position(|error| error < 1e-6);
     assert!(steps.is_some_and(|steps| steps > 1), "{steps:?}");
     assert!(errors(&mut split).iter().all(|&it| it < 1e-6));
+}
+
+/// The last step outgrows the first mailbox.
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn the_cpu_takes_all_misses_that_are_not_pinned() {
+    let mut split = split_on(gpu().caching_experts(2, Some(1.0)), Home::File, |mut cpu| {
+        cpu.page_experts(1 << 20);
+        Box::new(cpu)
+    });
+    let mut whole = resident();
+    for rows in [1, 1, 1, 40, 260, 1] {
+        let [found, expected] = [&mut split, &mut whole].map(|it| logits(it, rows).unwrap());
+        let error = relative_error(&found, &expected);
+        assert!((1e-4..0.02).contains(&error), "{rows}: {error}");
+    }
 }
 
 /// A CPU that fails when it is asked for experts.

@@ -33,6 +33,8 @@ fn experts_that_stay_in_their_file_change_no_result() {
         let reply = server.post("/v1/completions", &request).json();
         let device = server.loaded()[0]["device"].to_string();
         assert_eq!(device.contains("of experts left on disk"), cap < whole, "{device}");
+        let slowdowns = server.loaded()[0]["slowdowns"].to_string();
+        assert_eq!(slowdowns.contains("from disk, since --memory"), cap < whole, "{slowdowns}");
         reply["choices"][0]["logprobs"].clone()
     });
     assert!(resident.is_object() && resident == paged, "{resident}\n{paged}");
