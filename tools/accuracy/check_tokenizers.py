@@ -5,7 +5,7 @@
 
 LLAMA_CPP/models is that folder of llama.cpp's source, and FOLDER holds the tokenizer.json of a
 byte-level model such as SmolLM2. With --smollm3, whole prompts for a tool loop are compared too.
-Needs transformers.
+Qwen3.8's templates are checked if they are copied there from the trl package. Needs transformers.
 """
 
 import argparse
@@ -32,6 +32,7 @@ TEMPLATES = [
     "Qwen-Qwen3*",
     "Qwen3-Coder*",
     "Qwen3.5*",
+    "qwen3_8*",
     "google-gemma-4*",
     "LFM2-*",
     "LFM2.5-[8I]*",

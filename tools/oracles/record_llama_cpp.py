@@ -33,7 +33,7 @@ def decode_weights(source: Path, target: Path) -> None:
     writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents())
     for key, field in reader.fields.items():
         if not key.startswith(("GGUF.", "general.")):
-            writer.add_key_value(key, field.contents(), field.types[0])
+            writer.add_key_value(key, field.contents(), *field.types[:2])
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type))
     writer.write_header_to_file()

@@ -187,6 +187,27 @@ LAYOUTS: dict[str, tuple[str, Fields, Fields | None]] = {
         | dict(rope_parameters=dict(YARN, partial_rotary_factor=0.25)),
         None,
     ),
+    "qwen4exp": (
+        "Qwen4ExpForConditionalGeneration",
+        dict(
+            QWEN35,
+            **EXPERTS,
+            shared_expert_intermediate_size=64,
+            rope_parameters=QWEN35["rope_parameters"] | dict(partial_rotary_factor=0.25),
+            output_gate_type="sigmoid",
+            hc_lowrank=32,
+            indexer_n_heads=8,
+            indexer_kv_heads=1,
+            indexer_head_dim=64,
+            indexer_budget=64,
+            indexer_compress_ratio=4,
+            ple_layer_ids=[2],
+            ngram_vocab_size_base=200,
+            split_ngram_parts=3,
+            eos_token_id=TOKENS[4],
+        ),
+        QWEN_VISION,
+    ),
     "gpt-oss": ("GptOssForCausalLM", GPT_OSS, None),
     "mistral3": (
         "Mistral3ForConditionalGeneration",
@@ -214,6 +235,12 @@ def saved_layout(model_class: Any, fields: Fields) -> tuple[Fields, dict[str, li
             return config, {key: file.get_slice(key).get_shape() for key in list(file.keys())}
 
 
+def saved_integers(model_class: Any, fields: Fields) -> dict[str, list[int]]:
+    """The tensors that follow from the configuration, and so cannot be random."""
+    state = model_class(model_class.config_class(**fields)).state_dict()
+    return {name: it.tolist() for name, it in state.items() if it.dtype == torch.int64}
+
+
 def record_layout(name: str) -> tuple[Any, Fields]:
     """Returns the model's class, and what was recorded."""
     class_name, text, vision = LAYOUTS[name]
@@ -225,7 +252,9 @@ def record_layout(name: str) -> tuple[Any, Fields]:
     )
     config, shapes = saved_layout(model_class, fields)
     lines = ",\n".join(f"{json.dumps(key)}: {shape}" for key, shape in shapes.items())
-    layout = f'{{"config": {json.dumps(config)},\n"tensors": {{\n{lines}\n}}}}\n'
+    integers = saved_integers(model_class, fields)
+    fixed = f'"integers": {json.dumps(integers)},\n' if integers else ""
+    layout = f'{{"config": {json.dumps(config)},\n{fixed}"tensors": {{\n{lines}\n}}}}\n'
     (FIXTURES / f"folders/{name}.json").write_text(layout)
     return model_class, json.loads(layout)
 
@@ -242,7 +271,11 @@ def convert(llama_cpp: Path, folder: Path, target: Path) -> None:
         each.set_vocab, each.no_mtp = lambda _: None, True
     tokenizer = {"model": {"vocab": [""] * VOCABULARY}, "added_tokens": []}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    converter(folder, gguf.LlamaFileType.ALL_F32, target).write()
+    model = converter(folder, gguf.LlamaFileType.ALL_F32, target)
+    # transformers renames these layers, and the converter would then make them dense.
+    if "indexed_attention" in (kinds := model.hparams.get("layer_types") or []):
+        model.hparams["layer_types"] = [it.replace("indexed", "full") for it in kinds]
+    model.write()
 
 
 def main() -> None:

@@ -12,7 +12,11 @@ from tools.synth.presets import (
     DELTA_NET,
     FFN_ONLY,
     FULL,
+    INDEX_SIZE,
     MAMBA,
+    NGRAM_HEADS,
+    NGRAM_LAYER,
+    NGRAM_TAPS,
     SHORT_CONV,
     SHORT_CONV_TAPS,
     SLIDING,
@@ -82,6 +86,10 @@ def attention(m: Model, kind: str, index: int) -> Iterator[Tensor]:
         yield norm("attn_q_norm", head_dim, gain=gain)
         if owns_kv:
             yield norm("attn_k_norm", head_dim, gain=gain)
+    if m.index_heads:
+        yield matrix("indexer.q_proj", m.dim, m.index_heads * INDEX_SIZE)
+        yield matrix("indexer.k_proj", m.dim, INDEX_SIZE)
+        yield from (norm(f"indexer.{part}_norm", INDEX_SIZE) for part in "qk")
 
 
 def step_bias(m: Model) -> Tensor:
@@ -178,7 +186,39 @@ def gemma_extras(m: Model) -> Iterator[Tensor]:
         yield norm("post_norm", m.dim, gain=m.branch_gain)
 
 
+def stream_mixer(m: Model, name: str, gain: float = 1.0) -> Iterator[Tensor]:
+    """Its gates halve the streams, and its first matrices are divided by their number."""
+    wide, shares = m.streams * m.dim, m.streams * (name != "output_hc")
+    yield norm(f"{name}_norm", wide, gain=2 * gain)
+    yield matrix(f"{name}_up", m.stream_rank, wide)
+    heights = {"down": m.stream_rank, "inject": shares}
+    if m.fused and shares:
+        heights = {"down_inject": m.stream_rank + shares}
+    for part, height in heights.items():
+        if height:
+            yield matrix(f"{name}_{part}", wide, height, gain=m.streams / (2 * gain))
+
+
+def ngram_reader(m: Model) -> Iterator[Tensor]:
+    wide = m.streams * m.dim
+    yield from (matrix("ple_key", m.dim, wide), matrix("ple_value", m.dim, m.dim))
+    yield from (norm(f"ple_norm_{part}", wide) for part in ("key", "query", "conv"))
+    yield f32_matrix("ple_conv1d", NGRAM_TAPS, wide)
+
+
+def block_on_streams(m: Model, kind: str, index: int) -> Iterator[Tensor]:
+    if index == NGRAM_LAYER:
+        yield from ngram_reader(m)
+    yield from stream_mixer(m, "hc_attn")
+    yield from attention(m, kind, index) if kind == FULL else delta_net(m)
+    yield from stream_mixer(m, "hc_ffn")
+    yield from feed_forward(m, index)
+
+
 def block(m: Model, kind: str, index: int) -> Iterator[Tensor]:
+    if m.streams:
+        yield from block_on_streams(m, kind, index)
+        return
     yield norm("attn_norm", m.dim)
     if kind in (FULL, SLIDING):
         yield from attention(m, kind, index)
@@ -221,7 +261,13 @@ def tensors(m: Model, rare: range) -> Iterator[Tensor]:
     # With a tied head, an all-positive final norm would make every token predict itself.
     final_gain = LOGIT_STD / (embed_gain if m.tied else 1.0)
     final_norm = norm("token_embd_norm" if m.is_lfm else "output_norm", m.dim, gain=final_gain)
-    yield replace(final_norm, random_signs=m.tied)
+    if m.streams:
+        yield from stream_mixer(m, "output_hc", final_gain)
+        width, rows = m.dim // NGRAM_HEADS, sum(m.ngram_head_rows)
+        table = matrix("per_layer_token_embd", width, rows, gain=math.sqrt(width))
+        yield replace(table, quantised=width % 32 == 0)
+    else:
+        yield replace(final_norm, random_signs=m.tied)
     if divisors := rope_divisors(m):
         yield Tensor("rope_freqs.weight", (len(divisors),), values=divisors)
     if m.layer_embed:

@@ -2,14 +2,55 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import gguf
 
-from tools.synth.presets import FFN_ONLY, FULL, SHORT_CONV_TAPS, SLIDING, SSM_TAPS, Model
+from tools.synth.presets import (
+    FFN_ONLY,
+    FULL,
+    INDEX_BLOCK,
+    INDEX_SIZE,
+    NGRAM_HEADS,
+    NGRAM_LAYER,
+    NGRAM_TAPS,
+    NGRAM_TOKENS,
+    SHORT_CONV_TAPS,
+    SLIDING,
+    SSM_TAPS,
+    Model,
+)
 
 Scalar = bool | int | float | str
 Metadata = dict[str, Scalar | list[Any]]
+
+
+# Lists that llama.cpp takes only as 64-bit numbers.
+WIDE_LISTS = ("ple.layer_multipliers", "ple.head_offsets", "ple.head_vocab_sizes")
+# Among the tokens that the stored logits are for, so that some n-grams end there.
+NGRAM_END = 523
+
+
+def flash_next_keys(m: Model) -> Metadata:
+    rows = m.ngram_head_rows
+    return {
+        "hyper_connection.count": m.streams,
+        "hyper_connection.low_rank": m.stream_rank,
+        "attention.indexer.head_count": m.index_heads,
+        "attention.indexer.key_length": INDEX_SIZE,
+        "attention.indexer.top_k": m.index_tokens,
+        "attention.compress_ratios": [INDEX_BLOCK * (kind == FULL) for kind in m.blocks],
+        "embedding_length_per_layer_input": m.dim // NGRAM_HEADS,
+        "ple.layers": [NGRAM_LAYER],
+        "ple.ngram_size": NGRAM_TOKENS,
+        "ple.heads_per_ngram": NGRAM_HEADS // (NGRAM_TOKENS - 1),
+        "ple.conv_kernel": NGRAM_TAPS,
+        "ple.eos_token_id": NGRAM_END,
+        "ple.layer_multipliers": [3**28, 5**19, 7**16],
+        "ple.head_offsets": [0, *itertools.accumulate(rows[:-1])],
+        "ple.head_vocab_sizes": rows,
+    }
 
 
 def hyperparameters(m: Model) -> Metadata:
@@ -49,8 +90,10 @@ def hyperparameters(m: Model) -> Metadata:
     if m.is_qwen35:
         keys["full_attention_interval"] = 4
         keys["rope.dimension_count"] = 64
-    if m.arch.startswith("qwen35"):
+    if m.is_qwen35 and m.arch != "qwen3next":
         keys["rope.dimension_sections"] = [11, 11, 10, 0]
+    if m.streams:
+        keys |= flash_next_keys(m)
     if m.is_gemma:
         keys["rope.freq_base_swa"] = 1e4
     if m.rope_stretch:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 FULL, SLIDING, DELTA_NET, SHORT_CONV, MAMBA, FFN_ONLY = "ASDCMF"
 SSM_TAPS = 4
 SHORT_CONV_TAPS = 3
+INDEX_SIZE, INDEX_BLOCK = 128, 4
+NGRAM_LAYER, NGRAM_TOKENS, NGRAM_HEADS, NGRAM_TAPS = 1, 3, 16, 4
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,11 @@ class Model:
     full_kv_heads: int = 0  # Gemma 4: their KV heads; when set, K also serves as V
     first_shared_kv: int = 0  # Gemma 4: layers from this one on reuse an earlier KV cache
     layer_embed: int = 0  # Gemma 4: width of the per-layer embeddings
+    streams: int = 0  # Flash-Next: residual streams
+    stream_rank: int = 0  # Flash-Next: the rank of the gates that mix them
+    index_heads: int = 0  # Flash-Next: the indexer's query heads
+    index_tokens: int = 0  # Flash-Next: how many tokens it chooses
+    ngram_rows: int = 0  # Flash-Next: the least rows of the n-gram table for each head
 
     @property
     def is_gemma(self) -> bool:
@@ -55,8 +63,8 @@ class Model:
 
     @property
     def is_qwen35(self) -> bool:
-        """Qwen3-Next has the same layers."""
-        return self.arch.startswith("qwen35") or self.arch == "qwen3next"
+        """Qwen3-Next and Flash-Next have the same layers."""
+        return self.arch.startswith("qwen35") or self.arch in ("qwen3next", "qwen4exp")
 
     @property
     def is_lfm(self) -> bool:
@@ -83,6 +91,13 @@ class Model:
     def branch_gain(self) -> float:
         """Size of a residual branch: small enough that routers still see which token it is."""
         return 1 / math.sqrt(len(self.layers))
+
+    @property
+    def ngram_head_rows(self) -> list[int]:
+        """The first primes from `ngram_rows` on."""
+        numbers = itertools.count(self.ngram_rows)
+        primes = (n for n in numbers if all(n % it for it in range(2, math.isqrt(n) + 1)))
+        return list(itertools.islice(primes, NGRAM_HEADS))
 
     def ff_of(self, index: int) -> int:
         return self.shared_kv_ff if self.shared_kv_ff and index >= self.first_shared_kv else self.ff
@@ -140,6 +155,11 @@ PRESETS: dict[str, Model] = {
         "nemotron_h_moe", "MFMAFM", shared_ff=512, **TINY_MOE, **TINY_NEMOTRON,
     ),
     "tiny-qwen3next": Model("qwen3next", "DDDA", shared_ff=256, **TINY_MOE, **TINY_QWEN35),
+    # It drops blocks from position 67 on. With this many heads, few blocks tie at a score of zero.
+    "tiny-qwen4exp": Model(
+        "qwen4exp", "DDDA", shared_ff=256, streams=4, stream_rank=32, index_heads=8,
+        index_tokens=64, ngram_rows=200, **TINY_MOE, **TINY_QWEN35 | dict(mtp=False),
+    ),
     # As in the true shape, no type with blocks of 256 fits its rows.
     "tiny-gpt-oss": Model(
         "gpt-oss", "SASA", dim=160, rope_base=1e3, window=16, yarn_window=256, experts=6,
@@ -208,6 +228,11 @@ PRESETS: dict[str, Model] = {
         "qwen3next", "DDDA" * 12, dim=2048, heads=16, kv_heads=2, ssm_heads=32, experts=512,
         experts_used=10, expert_ff=512, shared_ff=512, **QWEN3_NEXT,
     ),
+    "qwen3.8-flash-next": Model(
+        "qwen4exp", "DDDA" * 12, dim=2560, heads=24, kv_heads=2, ssm_heads=48, experts=512,
+        experts_used=10, expert_ff=640, shared_ff=640, streams=4, stream_rank=320, index_heads=4,
+        index_tokens=2048, ngram_rows=20_000_000, **QWEN35,
+    ),
     "gpt-oss-20b": Model("gpt-oss", "SA" * 12, experts=32, **GPT_OSS),
     "gpt-oss-120b": Model("gpt-oss", "SA" * 18, experts=128, **GPT_OSS),
     "devstral-small-2": Model(
@@ -221,6 +246,7 @@ VARIANTS: dict[str, Model] = {
     "tiny-gemma4-doubled": replace(PRESETS["tiny-gemma4"], shared_kv_ff=1024),
     "tiny-qwen35-fused": replace(PRESETS["tiny-qwen35"], fused=True),
     "tiny-qwen3next-fused": replace(PRESETS["tiny-qwen3next"], fused=True, mtp=False),
+    "tiny-qwen4exp-fused": replace(PRESETS["tiny-qwen4exp"], fused=True),
     "tiny-nemotron_h_moe-mtp": replace(PRESETS["tiny-nemotron_h_moe"], mtp=True),
 }
 PRESETS |= VARIANTS

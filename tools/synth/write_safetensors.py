@@ -56,16 +56,19 @@ def write(recorded: dict[str, Any], folder: Path) -> None:
     if "processor" in recorded:
         (folder / "preprocessor_config.json").write_text(json.dumps(recorded["processor"]))
     gains, shapes = recorded.get("gains", {}), recorded["tensors"].items()
-    write_weights(folder, {name: gains.get(name, 1.0) * values(name, it) for name, it in shapes})
+    floats = {name: gains.get(name, 1.0) * values(name, it) for name, it in shapes}
+    integers = {name: np.array(it, "<i8") for name, it in recorded.get("integers", {}).items()}
+    write_weights(folder, floats | integers)
 
 
-def write_weights(folder: Path, tensors: dict[str, Floats]) -> None:
+def write_weights(folder: Path, tensors: dict[str, NDArray[Any]]) -> None:
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     data = bytearray()
     for name, tensor in tensors.items():
         start, shape = len(data), tensor.shape
-        data += tensor.astype("<f4").tobytes()
-        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, len(data)]}
+        dtype, layout = ("I64", "<i8") if tensor.dtype == "<i8" else ("F32", "<f4")
+        data += tensor.astype(layout).tobytes()
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, len(data)]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)

@@ -35,6 +35,7 @@ impl Sampling {
     pub(crate) fn of_family(architecture: &str, reasoning: bool) -> Self {
         let is = |family| architecture.starts_with(family);
         let (temperature, top_p, top_k, repetition_penalty) = match () {
+            () if is("qwen4") && reasoning => (1.0, 0.95, 20, 1.0),
             () if is("qwen3") && reasoning => (0.6, 0.95, 20, 1.0),
             () if is("qwen") => (0.7, 0.8, 20, 1.0),
             () if is("gemma") || is("muse") => (1.0, 0.95, 64, 1.0),

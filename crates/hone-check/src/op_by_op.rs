@@ -60,7 +60,14 @@ impl OpGroup {
 
 /// Whether each row's result follows from that row of the inputs alone.
 pub fn is_row_wise(op: &Op) -> bool {
-    !matches!(op, Op::Embed { .. } | Op::StoreKv { .. } | Op::Attend { .. } | Op::Recurrent { .. })
+    !matches!(
+        op,
+        Op::Embed { .. }
+            | Op::EmbedNgrams { .. }
+            | Op::StoreKv { .. }
+            | Op::Attend { .. }
+            | Op::Recurrent { .. }
+    )
 }
 
 fn is_route(op: &Op) -> bool {

@@ -9,7 +9,7 @@ const MOST_MOVES: usize = 32;
 pub struct Routing<'a> {
     graph: &'a Graph,
     pub input: Value,
-    norm: Norm,
+    norm: Option<Norm>,
     /// A row of weights for each expert.
     matrix: Vec<f32>,
     matrix_bias: Vec<f32>,
@@ -57,14 +57,16 @@ impl<'a> Routing<'a> {
     /// Moves `row` until `choice` leads by `margin`. That takes only the few directions in which
     /// the contested experts differ, so for a near tie the move is far smaller than rounding.
     pub fn steer(&self, row: &mut [f32], choice: &[usize], margin: f32) {
-        let (width, gains) = (row.len(), self.graph[self.norm.weight].to_f32());
+        let width = row.len();
+        let gains = self.norm.map_or(vec![1.0; width], |norm| self.graph[norm.weight].to_f32());
         for _ in 0..MOST_MOVES {
             let logits = self.logits(row);
             let closest_pair = self.closest_pair(&logits, choice);
             if closest_pair.margin >= margin || closest_pair.margin.is_nan() {
                 return;
             }
-            let scale = (dot(row, row) / width as f32 + self.norm.epsilon).sqrt().recip();
+            let mean_square = dot(row, row) / width as f32;
+            let scale = self.norm.map_or(1.0, |it| (mean_square + it.epsilon).sqrt().recip());
             let [weakest_chosen, strongest_other] =
                 [closest_pair.weakest_chosen, closest_pair.strongest_other].map(|expert| {
                     let score = sigmoid(logits[expert]);
@@ -80,7 +82,7 @@ impl<'a> Routing<'a> {
     }
 
     fn logits(&self, row: &[f32]) -> Vec<f32> {
-        let normed = rms_norm(self.graph, self.norm, row);
+        let normed = self.norm.map_or_else(|| row.to_vec(), |it| rms_norm(self.graph, it, row));
         let experts = self.matrix.chunks(row.len()).zip(&self.matrix_bias);
         experts.map(|(weights, bias)| dot(weights, &normed) + bias).collect()
     }

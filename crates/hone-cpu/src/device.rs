@@ -212,6 +212,9 @@ impl Device for Cpu {
             RecurrentState::restored(layer, own)
         });
         self.executor.sequences.insert(slot, Sequence { states: states.collect(), sampled: 0 });
+        if self.graph.ngram_table().is_some() {
+            self.executor.ngrams.restore(slot, snapshot);
+        }
         self.executor.windows.iter_mut().try_for_each(|windows| windows.restore(slot, len, rest))
     }
 
@@ -229,6 +232,7 @@ impl Device for Cpu {
 
     fn release_slot(&mut self, slot: Slot) {
         self.executor.sequences.remove(&slot);
+        self.executor.ngrams.release(slot);
         self.executor.windows.iter_mut().for_each(|windows| windows.held.release(slot));
     }
 }

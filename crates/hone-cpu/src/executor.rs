@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use std::mem::take;
 
 use hone_graph::{
-    CacheFormat, DeviceError, EMBEDDED_TOKEN, Graph, Norm, Op, RowOutput, SAMPLED_TOKEN, Slot,
-    Snapshot, Span, Step, StepOutput, Value,
+    CacheFormat, DeviceError, EMBEDDED_TOKEN, Graph, NgramHistories, Norm, Op, RowOutput,
+    SAMPLED_TOKEN, Slot, Snapshot, Span, Step, StepOutput, Value,
 };
 
 use crate::attention::AttentionKernel;
@@ -17,12 +17,12 @@ use crate::memory::{Rows, Shared};
 use crate::op_context::OpContext;
 use crate::pages::Pages;
 use crate::recurrent::{self, RecurrentState};
-use crate::rowwise::{self, normalise};
+use crate::rowwise::{self, normalise, normalise_or_copy};
 use crate::setting::{SearchSpace, Setting};
 use crate::sliding_window::Windows;
-use crate::span_convolution;
 use crate::thread_pool::ThreadPool;
 use crate::weights::Weights;
+use crate::{span_convolution, streams};
 
 pub struct Executor {
     pub pool: ThreadPool,
@@ -30,13 +30,14 @@ pub struct Executor {
     pub pages: Pages,
     pub windows: Option<Windows>,
     pub sequences: HashMap<Slot, Sequence>,
+    pub ngrams: NgramHistories,
     /// By [`Graph::buffer`].
     pub buffers: Vec<Rows>,
     pub logits: Rows,
     /// The input of the current op after its norm. After the last op, the hidden states.
     normed: Rows,
     /// What `normed` holds, if the last op was a router. Its experts mostly read the same.
-    pub routed: Option<(Value, Norm)>,
+    pub routed: Option<(Value, Option<Norm>)>,
     matmul: MatmulKernel,
     attention: AttentionKernel,
     rows: usize,
@@ -62,6 +63,7 @@ impl Executor {
             pages: Pages::new(graph.caches(), cache),
             windows: Windows::new(graph),
             sequences: HashMap::new(),
+            ngrams: NgramHistories::default(),
             buffers: graph.buffer_widths().iter().map(|_| Rows::default()).collect(),
             logits: Rows::default(),
             normed: Rows::default(),
@@ -82,7 +84,8 @@ impl Executor {
                 states: graph.states().map(RecurrentState::new).collect(),
                 sampled: 0,
             });
-            if sequence.states.iter().any(|it| span.accepted_drafts > it.pending_drafts()) {
+            let layers = &sequence.states[usize::from(graph.ngram_table().is_some())..];
+            if layers.iter().any(|it| span.accepted_drafts > it.pending_drafts()) {
                 return Err(DeviceError::InvalidStep("more drafts are accepted than were made"));
             }
         }
@@ -118,6 +121,16 @@ impl Executor {
                     output.write(embedded, &span.embeddings);
                 }
             }
+            Op::EmbedNgrams { table, output } => {
+                let tokens = Vec::from_iter(step.spans.iter().flat_map(|span| {
+                    let sampled = self.sequences[&span.slot].sampled;
+                    span.tokens
+                        .iter()
+                        .map(move |&it| if it == SAMPLED_TOKEN { sampled } else { it })
+                }));
+                let floats = self.ngrams.embed(table, (step, &tokens), &mut self.snapshots);
+                buffers[at(output)].resize(step.rows(), output.width).write(0.., &floats);
+            }
             Op::Zeros { output } => {
                 rowwise::clear(buffers[at(output)].resize(self.rows, output.width))
             }
@@ -146,15 +159,12 @@ impl Executor {
                 rowwise::add_normed(cx, (input, *norm), *scale, residual);
             }
             Op::AddFfn { residual, input, norm, ffn } => {
-                match norm {
-                    Some(norm) => normalise(cx, &[(&buffers[at(input)], *norm)], normed),
-                    // The input may be the residual itself.
-                    None => rowwise::copy(cx, &buffers[at(input)], normed),
-                }
+                // The input may be the residual itself.
+                normalise_or_copy(cx, &buffers[at(input)], *norm, normed);
                 matmul.add_ffn(cx, *ffn, normed, &mut buffers[at(residual)]);
             }
             Op::Route { input, norm, router, routes } => {
-                normalise(cx, &[(&buffers[at(input)], *norm)], normed);
+                normalise_or_copy(cx, &buffers[at(input)], *norm, normed);
                 self.routed = Some((*input, *norm));
                 let mut chosen = take(&mut buffers[at(&routes.choices)]);
                 let shared_gate = routes.shared_gate.map(|it| &mut buffers[at(&it)]);
@@ -163,7 +173,7 @@ impl Executor {
             }
             Op::AddExperts { residual, input, norm, experts } => {
                 if routed != Some((*input, *norm)) {
-                    normalise(cx, &[(&buffers[at(input)], *norm)], normed);
+                    normalise_or_copy(cx, &buffers[at(input)], *norm, normed);
                 }
                 let (mut sum, routes) = (take(&mut buffers[at(residual)]), experts.routes);
                 let shared_gate = routes.shared_gate.map(|it| &buffers[at(&it)]);
@@ -176,6 +186,27 @@ impl Executor {
                 let (input, gates) = (&buffers[at(input)], &buffers[at(gate)]);
                 result.resize(input.count(), output.width);
                 rowwise::gate(cx, (input, *first), gates, *activation, &mut result);
+                buffers[at(output)] = result;
+            }
+            Op::AddToStreams(update) => {
+                let mut sums = take(&mut buffers[at(&update.streams)]);
+                let mut normed = update.normed.map(|(_, it)| (take(&mut buffers[at(&it)]), it));
+                let logits = update.shares.map(|it| &buffers[at(&it.logits)]);
+                let outputs = (&mut sums, normed.as_mut().map(|it| &mut it.0));
+                streams::add(cx, update, (&buffers[at(&update.input)], logits), outputs);
+                buffers[at(&update.streams)] = sums;
+                normed.into_iter().for_each(|(rows, value)| buffers[at(&value)] = rows);
+            }
+            Op::MixStreams { input, gates, output } => {
+                let mut result = take(&mut buffers[at(output)]);
+                let (input, gates) = (&buffers[at(input)], &buffers[at(gates)]);
+                streams::mix(cx, input, gates, result.resize(input.count(), output.width));
+                buffers[at(output)] = result;
+            }
+            Op::CompareStreams { inputs, output } => {
+                let mut result = take(&mut buffers[at(output)]);
+                let inputs = inputs.map(|it| &buffers[at(&it)]);
+                streams::compare(cx, inputs, result.resize(inputs[0].count(), output.width));
                 buffers[at(output)] = result;
             }
             Op::Concat { inputs, output } => {
@@ -203,12 +234,13 @@ impl Executor {
                 let layer = (attention, pages.cache(*cache));
                 let Op::Attend { query, kv, output, .. } = op else {
                     let kv = [0, 1].map(|index| &buffers[at(&op.values()[index])]);
-                    return self.attention.run(cx, layer, step, Some(kv), None);
+                    return self.attention.run(cx, layer, step, [Some(kv), None], None);
                 };
                 let (mut result, queries) = (take(&mut buffers[at(output)]), &buffers[at(query)]);
-                let kv = kv.map(|kv| kv.map(|it| &buffers[at(&it)]));
+                let inputs = [*kv, attention.indexer.map(|it| [it.queries, it.key])];
+                let inputs = inputs.map(|pair| pair.map(|it| it.map(|it| &buffers[at(&it)])));
                 let step = if queries.count() == step.rows() { step } else { &step.output_rows() };
-                self.attention.run(cx, layer, step, kv, Some((queries, &mut result)));
+                self.attention.run(cx, layer, step, inputs, Some((queries, &mut result)));
                 buffers[at(output)] = result;
             }
             Op::Recurrent { inputs, layer, state, output } => {
@@ -237,10 +269,7 @@ impl Executor {
                 self.rows = kept.len();
             }
             Op::Logits { input, head } => {
-                match head.norm {
-                    Some(norm) => normalise(cx, &[(&buffers[at(input)], norm)], normed),
-                    None => rowwise::copy(cx, &buffers[at(input)], normed),
-                }
+                normalise_or_copy(cx, &buffers[at(input)], head.norm, normed);
                 matmul.project(cx, normed, &mut [(head.weight, &mut self.logits)]);
                 head.cap.inspect(|&cap| rowwise::cap(cx, cap, &mut self.logits));
             }

@@ -21,6 +21,7 @@ mod setting;
 mod simd;
 mod sliding_window;
 mod span_convolution;
+mod streams;
 mod thread_pool;
 mod tuning;
 mod weights;

@@ -3,9 +3,10 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::ptr::NonNull;
 
-use hone_graph::{CacheFormat, CacheShape, DeviceError, PAGE_TOKENS, PageId, PageMemory};
+use hone_graph::{CacheFormat, CacheShape, DeviceError, Indexer, PAGE_TOKENS, PageId, PageMemory};
 use memmap2::MmapMut;
 
 use crate::attention::Layout;
@@ -87,7 +88,7 @@ impl Pages {
     }
 
     pub fn read(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
-        let (heads, earlier) = (self.heads(), to.len());
+        let (heads, indexes, earlier) = (self.heads(), self.indexes(), to.len());
         to.resize(earlier + self.page_bytes, 0);
         let page = self.commit(page)?;
         for (start, layout) in heads {
@@ -95,6 +96,7 @@ impl Pages {
                 to[earlier + start..][..layout.bytes()].chunks_mut(layout.bytes() / PAGE_TOKENS);
             records.enumerate().for_each(|(token, it)| layout.read(&page[start..], token, it));
         }
+        indexes.into_iter().for_each(|it| to[earlier..][it.clone()].copy_from_slice(&page[it]));
         Ok(())
     }
 
@@ -102,13 +104,20 @@ impl Pages {
         if portable.len() != self.page_bytes {
             return Err(DeviceError::InvalidStep("a page has the wrong size"));
         }
-        let heads = self.heads();
+        let (heads, indexes) = (self.heads(), self.indexes());
         let page = self.commit(page)?;
         for (start, layout) in heads {
             let records = portable[start..][..layout.bytes()].chunks(layout.bytes() / PAGE_TOKENS);
             records.enumerate().for_each(|(token, it)| layout.write(&mut page[start..], token, it));
         }
+        indexes.into_iter().for_each(|it| page[it.clone()].copy_from_slice(&portable[it]));
         Ok(())
+    }
+
+    /// The bytes of each cache's indexer, which are the same in both layouts.
+    fn indexes(&self) -> Vec<Range<usize>> {
+        let within = self.caches.iter().map(|(at, shape)| (at, shape.index_bytes(self.format)));
+        within.map(|(at, bytes)| at + bytes.start..at + bytes.end).collect()
     }
 
     /// Where each KV head of each cache starts, which is the same in both layouts.
@@ -143,12 +152,25 @@ impl Cache<'_> {
     /// One KV head's part of a committed page.
     #[inline(always)]
     pub fn head(&self, page: PageId, head: usize) -> NonNull<[u8]> {
+        assert!(head < self.heads);
+        self.part(page, head * self.layout.bytes(), self.layout.bytes())
+    }
+
+    /// The indexer's key for one of a committed page's blocks.
+    #[inline(always)]
+    pub fn index_key(&self, page: PageId, block: usize) -> NonNull<[u8]> {
+        assert!(block < Indexer::PAGE_BLOCKS);
+        let keys = self.layout.shape.index_bytes(self.layout.format);
+        let len = keys.len() / Indexer::PAGE_BLOCKS;
+        self.part(page, keys.start + block * len, len)
+    }
+
+    #[inline(always)]
+    fn part(&self, page: PageId, offset: usize, len: usize) -> NonNull<[u8]> {
         let (slab, index) =
             (page as usize / self.pages_per_slab, page as usize % self.pages_per_slab);
         let start = self.starts[slab].expect("a step's pages are committed");
-        assert!(head < self.heads);
-        // SAFETY: the page lies within its slab, and the head within the page.
-        let start = unsafe { start.add(index * self.page_bytes + head * self.layout.bytes()) };
-        NonNull::slice_from_raw_parts(start, self.layout.bytes())
+        // SAFETY: the page lies within its slab, and both callers stay within the page.
+        NonNull::slice_from_raw_parts(unsafe { start.add(index * self.page_bytes + offset) }, len)
     }
 }

@@ -29,6 +29,13 @@ pub fn copy(cx: &mut OpContext, input: &Rows, output: &mut Rows) {
     for_each_row(cx, output, &|row, output| output.copy_from_slice(input.row(row)));
 }
 
+pub fn normalise_or_copy(cx: &mut OpContext, input: &Rows, norm: Option<Norm>, output: &mut Rows) {
+    match norm {
+        Some(norm) => normalise(cx, &[(input, norm)], output),
+        None => copy(cx, input, output),
+    }
+}
+
 /// Sets `output` to the inputs after their norms, end to end.
 pub fn normalise(cx: &mut OpContext, inputs: &[(&Rows, Norm)], output: &mut Rows) {
     let (level, weights) = (cx.setting.level, cx.weights);

@@ -1,8 +1,8 @@
-//! Replies with the separate drafters, on one processor and on splits.
+//! Replies with drafts, on one processor and on splits.
 
 use hone_cpu::{Cpu, Options};
 use hone_graph::{CacheFormat, Graph, Part};
-use hone_testkit::drafted_replies::check;
+use hone_testkit::drafted_replies::{PRESETS_FOR_TURNS, check, check_turns};
 use hone_testkit::drafter_oracle::DRAFTERS;
 use hone_testkit::split::Cut;
 
@@ -25,5 +25,13 @@ fn replies_on_a_split_are_the_same_with_a_drafter() {
         let (load, folder) =
             (|graph, format| cut.load([&cpu, &cpu], graph, format), tempfile::tempdir().unwrap());
         println!("{cut:?}, {}", check(&load, name, folder.path()));
+    }
+}
+
+#[test]
+fn turns_are_the_same_with_drafts_and_a_cached_prefix() {
+    for preset in PRESETS_FOR_TURNS {
+        let folder = tempfile::tempdir().unwrap();
+        check_turns(&|graph, format| cpu(graph, format), preset, folder.path());
     }
 }

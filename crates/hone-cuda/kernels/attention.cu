@@ -41,7 +41,30 @@ DEVICE void copy_rows(u8 (*to)[PITCH], const u8* from) {
             copy_16(&to[row][byte] + first / EACH * PITCH + first % EACH * 16, from + first * 16);
 }
 
+template <int ROW_BYTES, int PITCH>
+DEVICE void copy_block(u8 (*to)[PITCH], const u8* from) {
+    constexpr int EACH = ROW_BYTES / 16;
+    UNROLL
+    for (int first = 0; first < BLOCK_TOKENS * EACH; first += 8) {
+        u32 at = first + threadIdx.x % 8;
+        copy_16(&to[at / EACH][at % EACH * 16], from + at * 16);
+    }
+}
+
+// Eight threads copy each chosen block, whose place in its page is the low bits of that's address.
+DEVICE void gather(Stage& stage, u64 place) {
+    static_assert(!CHOSEN || THREADS * BLOCK_TOKENS == 8 * TOKENS);
+    const u8* page = (const u8*)(place & ~15ull);
+    int token = place % 16 * BLOCK_TOKENS, to = threadIdx.x / 8 * BLOCK_TOKENS;
+    copy_block<KEY_BYTES>(stage.keys + to, page + token * KEY_BYTES);
+    copy_block<VALUE_BYTES>(stage.values + to, page + VALUES_AT + token * VALUE_BYTES);
+    if (int plane = threadIdx.x % 8; QUANTISED && plane < 2)
+        copy_16((plane ? stage.value_scales : stage.key_scales) + to,
+                page + KEY_SCALES_AT + (plane * PAGE_TOKENS + token) * 4);
+}
+
 DEVICE void fetch(Stage& stage, const u8* page, int token) {
+    if (CHOSEN) return gather(stage, (u64)page);
     copy_rows<KEY_BYTES>(stage.keys, page + token * KEY_BYTES);
     copy_rows<VALUE_BYTES>(stage.values, page + VALUES_AT + token * VALUE_BYTES);
     if (QUANTISED && threadIdx.x < TOKENS / 2) {
@@ -260,10 +283,10 @@ struct Softmax {
 
 KERNEL(THREADS, resident(RESIDENT))
 attend(const View* view, const u8* query_codes, const float* query_scales, float* partials,
-       float2* weights, u64 cache_offset, int list, int heads, int group) {
+       float2* weights, u64 cache_offset, int list, int heads, int group, const u64* lists) {
     Work work = view->work[list][blockIdx.x];
     if (work.span < 0) return wait_for_inputs();
-    Tile<QUERIES, TOKENS> own(view, work, heads, group);
+    Tile<QUERIES, TOKENS> own(view, work, heads, group, lists);
     if (own.queries <= 0) return wait_for_inputs();
     int queries = own.queries, begin = own.begin, end = own.end;
 

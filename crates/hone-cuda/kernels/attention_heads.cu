@@ -108,10 +108,7 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
             int axis = AXES ? frequencies[pairs + pair] : 0;
             int position =
                 AXES ? view->rows.rows[row_index].rope_positions[axis] : row.rope_positions[0];
-            float angle = __fmul_rn(position, frequencies[pair]);
-            // Whole turns come off exactly enough in two steps, and the rest suits the fast unit.
-            float turns = rintf(angle * 0.159154943f);
-            angle = fmaf(turns, 1.74845553e-7f, fmaf(turns, -6.28318548f, angle));
+            float angle = rope_angle(position, frequencies[pair]);
             own[i] = __cosf(angle), crossed[i] = is_second ? __sinf(angle) : -__sinf(angle);
             if (ROPE_GAIN) own[i] *= rope_gain, crossed[i] *= rope_gain;
         }

@@ -1,7 +1,9 @@
 // One block's share of attention. A KV head's queries, over all of a span's rows, are the rows of
 // one matrix. The block takes `QUERIES` of them through one split of the context, `AT_ONCE` tokens
-// at a time. Settings: the WINDOW of a sliding layer or zero, the number of its MASK, and those of
-// kv_cache.cuh. The grid is the work list by KV heads.
+// at a time. Settings: the WINDOW of a sliding layer or zero, the number of its MASK, how many
+// blocks are CHOSEN or zero, and those of kv_cache.cuh. The grid is the work list by KV heads.
+//
+// With chosen blocks, a tile has queries of one row, and positions count only that row's tokens.
 #pragma once
 #include "kv_cache.cuh"
 
@@ -12,14 +14,27 @@ struct Tile {
     int split, heads, group, first_query, queries;
     // Its tokens, and the pages up to the last of them.
     int begin, end, pages;
+    // The row's chosen blocks, as `indexer.cu` lists them.
+    const u64* list;
 
-    DEVICE Tile(const View* view, Work work, int heads, int group)
+    DEVICE Tile(const View* view, Work work, int heads, int group, const u64* lists)
         : view(view),
           span(view->rows.spans[work.span]),
           split(work.split),
           heads(heads),
           group(group),
           first_query(work.tile * QUERIES) {
+        if (CHOSEN) {
+            int row = work.shared_rows;
+            queries = min(QUERIES, group - first_query), first_query += row * group;
+            if (queries <= 0) return;
+            list = lists + (u64)(span.first_row + row) * (CHOSEN + 1);
+            int tokens = position_of(0) + 1, all = ceil_div(tokens, PAGE_TOKENS);
+            begin = all * split / span.splits * PAGE_TOKENS;
+            end = min(all * (split + 1) / span.splits * PAGE_TOKENS, tokens);
+            wait_for_inputs();
+            return;
+        }
         bool is_shared = !WINDOW && work.shared_rows;
         if (is_shared) span.rows = work.shared_rows;
         queries = min(QUERIES, span.rows * group - first_query);
@@ -44,7 +59,11 @@ struct Tile {
         return blockIdx.y * group + (first_query + min(query, queries - 1)) % group;
     }
 
-    DEVICE int position_of(int query) const { return span.position + row_of(query); }
+    DEVICE int position_of(int query) const {
+        int position = span.position + row_of(query);
+        if (CHOSEN) position -= max((position + 1) / BLOCK_TOKENS - CHOSEN, 0) * BLOCK_TOKENS;
+        return position;
+    }
 
     DEVICE u64 input_of(int query) const {
         return (u64)(span.first_row + row_of(query)) * heads + head_of(query);
@@ -55,13 +74,19 @@ struct Tile {
     }
 
     DEVICE int last_seen(int query) const {
+        if (CHOSEN) return position_of(query);
         int row = row_of(query);
         if (MASK == 2) return view->rows.rows[span.first_row + row].range_last;
         if (MASK == 1) row = WINDOW ? min(row + WINDOW, span.rows) - 1 : span.rows - 1;
         return span.position + row;
     }
 
+    // With chosen blocks, each eight threads get another one from there on.
     DEVICE const u8* page_of(int token) const {
+        if (CHOSEN) {
+            int block = token / BLOCK_TOKENS + threadIdx.x / 8;
+            return (const u8*)list[min(block, max(end - 1, 0) / BLOCK_TOKENS)];
+        }
         return span.pages[min(token / PAGE_TOKENS, pages - 1)];
     }
 };

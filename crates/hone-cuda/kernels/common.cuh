@@ -43,6 +43,12 @@ DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + fast_exp2(-LOG2_E
 DEVICE float silu(float x) { return x * sigmoid(x); }
 DEVICE float softplus(float x) { return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
+// Whole turns come off exactly enough in two steps, and the rest suits the fast unit.
+DEVICE float rope_angle(int position, float frequency) {
+    float angle = __fmul_rn(position, frequency), turns = rintf(angle * 0.159154943f);
+    return fmaf(turns, 1.74845553e-7f, fmaf(turns, -6.28318548f, angle));
+}
+
 // Numbered as `activation_code` in hone-gpu does it.
 enum Activation { UNCHANGED, SILU, GELU, RELU_SQUARED, SIGMOID, GELU_ERF, CLAMPED_SWIGLU };
 constexpr float SWIGLU_SLOPE = 1.702f, SWIGLU_LIMIT = 7.0f;

@@ -1,11 +1,12 @@
-// A causal filter on each channel, with its history and pending drafts: a whole short convolution
-// or delay, or the first part of Mamba. Settings: KIND, TAPS, CHANNELS, and Mamba's HEADS or zero.
+// A causal filter on each channel, with its history and pending drafts: a whole short convolution,
+// gated or plain, a delay, or the first part of Mamba. Settings: KIND, TAPS, CHANNELS, and Mamba's
+// HEADS or zero.
 #include "step.cuh"
 
-enum Kind { SHORT, DELAY, MAMBA };
+enum Kind { SHORT, PLAIN, DELAY, MAMBA };
 
 // The rows that a thread loads together. Only a span's first run reaches into the history.
-constexpr int RUN = 8;
+constexpr int RUN = TAPS <= 9 ? 8 : 16;
 static_assert(TAPS - 1 <= RUN, "a filter is short");
 // A pending draft keeps its channels, then a step for each head.
 constexpr int PENDING_PITCH = CHANNELS + (HEADS + 3) / 4 * 4;
@@ -110,6 +111,7 @@ convolve_channels(const Step* step, const __grid_constant__ Layer layer) {
             for (int tap = 0; tap < TAPS * (KIND != DELAY); tap++)
                 sum += taps[tap] * window[i + tap];
             layer.output[channel.offset(first + i)] = KIND == SHORT   ? gates[i] * sum
+                                                      : KIND == PLAIN ? sum
                                                       : KIND == DELAY ? window[i]
                                                                       : silu(sum);
             channel.keep_if_draft(first + i, window[i + TAPS - 1]);

@@ -130,7 +130,7 @@ scan(const Step* step, const __grid_constant__ Layer layer, const float2* gates,
     }
 }
 
-// A warp for each of `count` heads normalises and gates it.
+// A warp for each of `count` heads normalises it, and gates it through the activation GATE.
 KERNEL(128)
 gate_results(const float* results, const float* gates, const float* norm, float* output,
              float epsilon, int count) {
@@ -145,6 +145,6 @@ gate_results(const float* results, const float* gates, const float* norm, float*
     load_floats(gate, gates + head * HEAD_SIZE + first);
     float scale = rsqrtf(lanes_sum(sum_of_squares(x)) / HEAD_SIZE + epsilon);
     UNROLL
-    for (int i = 0; i < EACH; i++) x[i] *= scale * weights[i] * silu(gate[i]);
+    for (int i = 0; i < EACH; i++) x[i] *= scale * weights[i] * activate(GATE, gate[i]);
     store_floats(output + head * HEAD_SIZE + first, x);
 }

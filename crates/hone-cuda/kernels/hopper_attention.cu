@@ -5,7 +5,7 @@
 #include "attention_tile.cuh"
 #include "hopper.cuh"
 
-static_assert(KEY_BITS == 8 && VALUE_BITS == 4 && !WINDOW);
+static_assert(KEY_BITS == 8 && VALUE_BITS == 4 && !WINDOW && !CHOSEN);
 constexpr int THREADS = 128 * (WARPGROUPS + 1), QUERIES = 64 * WARPGROUPS;
 // The loading warps hand most of their share to the others.
 constexpr int LOADER_REGISTERS = 56;
@@ -209,10 +209,10 @@ DEVICE void attend_to_pages(const OwnTile& own, const u8* query_codes, const flo
 
 KERNEL(THREADS, 1)
 attend(const View* view, const u8* query_codes, const float* query_scales, float* partials,
-       float2* weights, u64 cache_offset, int list, int heads, int group) {
+       float2* weights, u64 cache_offset, int list, int heads, int group, const u64* lists) {
     Work work = view->work[list][blockIdx.x];
     if (work.span < 0) return wait_for_inputs();
-    OwnTile own(view, work, heads, group);
+    OwnTile own(view, work, heads, group, lists);
     if (own.queries <= 0) return wait_for_inputs();
     if (threadIdx.x < STAGES) {
         Stage& stage = Ring{threadIdx.x}.stage();

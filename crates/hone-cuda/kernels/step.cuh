@@ -3,6 +3,8 @@
 #include "common.cuh"
 
 constexpr int PAGE_TOKENS = 64;
+// Sparse attention chooses tokens in blocks of this many.
+constexpr int BLOCK_TOKENS = 4;
 constexpr u32 SAMPLED_TOKEN = 0xffffffff;
 
 struct Snapshot {
@@ -48,6 +50,7 @@ struct Chunk {
 struct Work {
     int span, tile, split;
     // For a split of shared pages, the rows of this span and of the next ones that share them.
+    // With chosen blocks, the row.
     int shared_rows;
 };
 
@@ -76,6 +79,8 @@ struct Step {
     const Output* outputs;
     const Chunk* chunks;
     const float4* embeddings;
+    // If a layer is sparse, the rotary positions of the token that opens each row's block.
+    const u32 (*block_positions)[3];
 };
 
 // The rows of a span after which its state is written: each snapshot's, and the last that is kept.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hone_graph::{Attention, Op, PAGE_TOKENS, Span, Step};
+use hone_graph::{Attention, Indexer, Op, PAGE_TOKENS, Span, Step};
 
 use crate::model::Model;
 use crate::scratch::SPARE_PARTIALS;
@@ -41,6 +41,8 @@ pub struct WorkSplit {
     pub splits: Vec<Splits>,
     /// As `Work` in `step.cuh`.
     pub work: [Vec<[usize; 4]>; 2],
+    /// [`Indexer::most_scores`], if the layers have an indexer.
+    pub scores: Option<usize>,
 }
 
 /// The parts that a span's context is cut into.
@@ -86,12 +88,34 @@ impl Model {
         let (early, late) = ops.split_at(cut.unwrap_or(ops.len()));
         View::all().map(|View { slides, outputs_only }| {
             let ops = if outputs_only { late } else { early };
-            match ops.iter().filter_map(Op::attention).any(|it| it.window.is_some() == slides) {
-                true if outputs_only => self.split_spans(&step.output_rows(), slides),
-                true => self.split_spans(step, slides),
-                false => WorkSplit::default(),
+            match ops.iter().filter_map(Op::attention).find(|it| it.window.is_some() == slides) {
+                Some(Attention { indexer: Some(it), .. }) => self.split_indexed(step, it),
+                Some(_) if outputs_only => self.split_spans(&step.output_rows(), slides),
+                Some(_) => self.split_spans(step, slides),
+                None => WorkSplit::default(),
             }
         })
+    }
+
+    /// Once a span is sparse, each row has blocks of its own, all on the first list.
+    fn split_indexed(&self, step: &Step, indexer: &Indexer) -> WorkSplit {
+        let (scores, rows) = (Some(indexer.most_scores(step)), step.rows());
+        if scores == Some(0) {
+            return WorkSplit { scores, ..self.split_spans(step, false) };
+        }
+        let layer = self.widest_attention(false).expect("a layer has the view");
+        let blocks = self.attention_blocks(layer, 0);
+        let group = self.attention_layers(false).map(|it| it.heads / it.kv_heads).max();
+        let tiles = group.unwrap_or(1).div_ceil(blocks.queries());
+        let most = indexer.chosen.div_ceil(2 * Indexer::PAGE_BLOCKS).min(1 + SPARE_PARTIALS / rows);
+        let wave = self.chip.multiprocessors * blocks.resident;
+        let all = (wave / (rows * tiles * layer.kv_heads)).clamp(1, most);
+        let work = step.spans.iter().enumerate().flat_map(|(span, it)| {
+            let of_row = move |row| (0..tiles * all).map(move |at| [span, at / all, at % all, row]);
+            (0..it.tokens.len()).flat_map(of_row)
+        });
+        let splits = vec![Splits { all, ..Splits::NONE }; step.spans.len()];
+        WorkSplit { rows, splits, work: [work.collect(), Vec::new()], scores }
     }
 
     fn split_spans(&self, step: &Step, slides: bool) -> WorkSplit {

@@ -86,12 +86,14 @@ pub fn runs(graph: &Graph, format: CacheFormat) -> impl Iterator<Item = Range<us
         // In a token's order: the length, and the bytes that each token has in earlier planes.
         let fields =
             [(keys, 0), (scale, keys + values), (values, keys), (scale, keys + values + scale)];
-        (0..cache.heads * PAGE_TOKENS).flat_map(move |index| {
+        let index = cache.index_bytes(format);
+        let records = (0..cache.heads * PAGE_TOKENS).flat_map(move |index| {
             let head = start + index / PAGE_TOKENS * format.head_page_bytes(cache);
             fields.map(|(len, earlier)| {
                 let at = head + PAGE_TOKENS * earlier + index % PAGE_TOKENS * len;
                 at..at + len
             })
-        })
+        });
+        records.chain(std::iter::once(start + index.start..start + index.end))
     })
 }

@@ -1,7 +1,7 @@
 //! Where the kernels' temporaries lie on the GPU, sized for the largest step.
 
 use hone_gpu::{Activations, Address, Arena};
-use hone_graph::{Graph, MAX_OUTPUTS, Op, Recurrent};
+use hone_graph::{Graph, Indexer, MAX_OUTPUTS, Op, Recurrent};
 
 use crate::recurrent_layout::{ROWS_PER_CHUNK, SOLUTION_BYTES};
 use crate::weights::TILE_COLUMNS;
@@ -32,6 +32,7 @@ pub struct Scratch {
     pub finished_blocks: Address,
     pub ffn: FfnScratch,
     pub attention: AttentionScratch,
+    pub indexer: IndexerScratch,
     pub recurrent: RecurrentScratch,
     pub sampling: SamplingScratch,
 }
@@ -57,6 +58,13 @@ pub struct AttentionScratch {
     pub query_scales: Address,
     pub partials: Address,
     pub weights: Address,
+}
+
+#[derive(Default)]
+pub struct IndexerScratch {
+    pub queries: Address,
+    pub scores: Address,
+    pub lists: Address,
 }
 
 #[derive(Default)]
@@ -91,6 +99,7 @@ impl Scratch {
             finished_blocks: memory.floats(1),
             ffn: FfnScratch::lay_out(graph, rows, memory),
             attention: AttentionScratch::lay_out(graph, rows, memory),
+            indexer: IndexerScratch::lay_out(graph, rows, memory),
             recurrent: RecurrentScratch::lay_out(graph, rows, memory),
             sampling: SamplingScratch {
                 scores: memory.floats(logits),
@@ -145,6 +154,17 @@ impl AttentionScratch {
             query_scales: memory.largest(layers().map(|it| rows * it.heads)),
             partials: memory.largest(layers().map(|it| partials * it.heads * it.value_size)),
             weights: memory.largest(layers().map(|it| partials * it.heads * 2)),
+        }
+    }
+}
+
+impl IndexerScratch {
+    fn lay_out(graph: &Graph, rows: usize, memory: &mut Arena) -> Self {
+        let indexers = || graph.all_ops().iter().filter_map(|op| op.attention()?.indexer);
+        Self {
+            queries: memory.largest(indexers().map(|it| rows * it.queries.width / 2)),
+            scores: memory.largest(indexers().map(|_| Indexer::MAX_SCORES)),
+            lists: memory.largest(indexers().map(|it| rows * 2 * (it.chosen + 1))),
         }
     }
 }

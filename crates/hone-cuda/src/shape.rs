@@ -14,6 +14,8 @@ pub struct Geometry {
     pub replayed_spans: usize,
     /// Zero if DeltaNet goes row by row.
     pub chunks: usize,
+    /// As [`hone_graph::Indexer::most_scores`].
+    pub scores: usize,
     /// For each view, the padded lengths of attention's two work lists.
     pub work: [[usize; 2]; View::COUNT],
     /// Whether some row has so many partial results that several warps should merge them.
@@ -26,6 +28,7 @@ pub fn shape_of(step: &Step, splits: &[WorkSplit; View::COUNT]) -> Shape {
         replayed_rows: replayed().sum(),
         replayed_spans: replayed().filter(|&rows| rows > 0).count(),
         chunks: chunk_count(step),
+        scores: splits[0].scores.unwrap_or(0),
         work: splits.each_ref().map(WorkSplit::padded_lens),
         finely_split: splits.each_ref().map(WorkSplit::is_fine),
     };

@@ -53,8 +53,11 @@ pub fn write(
     let chunks = tables.list(all_chunks.take(shape.chunks), |words, chunk| words.ints(chunk));
     let embeddings =
         tables.list(&step.spans, |words, it| words.floats(it.embeddings.iter().copied()));
+    let indexed = step.spans.iter().filter(|_| splits[0].scores.is_some());
+    let blocks = indexed.flat_map(|it| (0..it.tokens.len()).map(|row| it.block_rope_position(row)));
+    let blocks = tables.append(blocks.flatten());
     let mut header =
-        vec![rows, spans, replayed_rows, replayed_spans, outputs, chunks, embeddings, 0];
+        vec![rows, spans, replayed_rows, replayed_spans, outputs, chunks, embeddings, blocks];
     for (view, split) in View::all().into_iter().zip(splits) {
         header.extend(match view.number() == 0 || split.splits.is_empty() {
             true => [rows, spans],

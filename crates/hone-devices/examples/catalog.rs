@@ -29,7 +29,7 @@ fn main() -> ExitCode {
 fn check() -> ExitCode {
     let (store, mut outcome) = (Store::new(&hone_store::home()), ExitCode::SUCCESS);
     for quant in catalog().iter().flat_map(|entry| &entry.quants) {
-        let derived = Footprint::in_catalog(quant).weight_bytes as f64;
+        let derived = Footprint::in_catalog(quant).file_bytes() as f64;
         let is_expected = |size: u64| match quant.bytes {
             Some(bytes) => bytes == size,
             None => (size as f64 / derived - 1.0).abs() < TOLERANCE,

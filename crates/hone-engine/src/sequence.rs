@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use hone_graph::{Output, RowOutput, SAMPLED_TOKEN, Span};
+use hone_graph::{Indexer, Output, RowOutput, SAMPLED_TOKEN, Span};
 
 use crate::cache::{Allocation, SnapshotKind, SnapshotPriority};
 use crate::config::{MOST_INTERVAL_SNAPSHOTS, SNAPSHOT_INTERVAL};
@@ -275,8 +275,10 @@ impl Sequence {
             }
             tokens.extend(&drafts);
         }
+        let block = position - position % Indexer::BLOCK_TOKENS;
         let mut span = Span {
             slot: self.allocation.slot,
+            first_block_rope_position: self.media.rope_positions(block..block + 1).pop(),
             position,
             drafts: tokens.len() - rows,
             rope_positions: self.media.rope_positions(position..position + tokens.len()),

@@ -6,6 +6,7 @@
 mod backend;
 mod fusion;
 mod model;
+mod ngrams;
 mod page_order;
 mod pending_drafts;
 pub mod profile;

@@ -14,6 +14,7 @@ use hone_tune::Kernel;
 
 use crate::Result;
 use crate::backend::Backend;
+use crate::ngrams::Ngrams;
 use crate::page_order::PageOrder;
 use crate::pending_drafts::PendingDrafts;
 use crate::shape::Shape;
@@ -27,6 +28,7 @@ pub struct Runtime<B: Backend> {
     begun: Option<(Step, Shape<B::Geometry>)>,
     /// That step's embedded rows, each run by its first. The back end sees token 0 there.
     embedded: Vec<(usize, Vec<f32>)>,
+    ngrams: Ngrams,
     running: VecDeque<(Step, B::PendingStep)>,
     page_order: Option<PageOrder>,
 }
@@ -46,13 +48,14 @@ pub(crate) struct Trial {
 
 impl<B: Backend> Runtime<B> {
     pub fn load(gpu: B::Gpu, graph: Graph, format: CacheFormat) -> Result<Self> {
-        let (drafts, trial, begun, embedded, running) = Default::default();
+        let (drafts, trial, begun, embedded, ngrams, running) = Default::default();
         Ok(Self {
             backend: B::load(gpu, graph, format)?,
             drafts,
             trial,
             begun,
             embedded,
+            ngrams,
             running,
             page_order: None,
         })
@@ -89,6 +92,20 @@ impl<B: Backend> Runtime<B> {
         Ok(ops)
     }
 
+    /// Launches as far as the last of `ops` that the host has a share in, and returns the others.
+    fn write_from_host(&mut self, mut ops: Range<usize>) -> Result<Range<usize>> {
+        let is_ngrams = |&at: &usize| matches!(self.graph().all_ops()[at], Op::EmbedNgrams { .. });
+        if let Some(at) = ops.clone().find(is_ngrams)
+            && let Op::EmbedNgrams { table, output } = self.graph().all_ops()[at].clone()
+        {
+            let before = self.write_embedded(replace(&mut ops.start, at + 1)..at)?;
+            let (step, shape) = self.begun.as_ref().ok_or(InvalidStep("none was begun"))?;
+            self.backend.launch(*shape, before)?;
+            self.ngrams.write(&mut self.backend, step, (&table, output))?;
+        }
+        self.write_embedded(ops)
+    }
+
     fn shape(&self) -> Result<Shape<B::Geometry>> {
         self.begun.as_ref().map(|(_, shape)| *shape).ok_or(InvalidStep("none was begun"))
     }
@@ -118,6 +135,7 @@ impl<B: Backend> Part for Runtime<B> {
         self.begun = None;
         step.check(self.graph(), self.max_rows()).map_err(InvalidStep)?;
         self.drafts.check(self.graph(), &step)?;
+        self.ngrams.begin(&step);
         self.embedded = take_embedded(&mut step, self.graph().embedding_width());
         let shape = self.backend.begin(&step, &self.drafts)?;
         self.begun = Some((step, shape));
@@ -133,7 +151,7 @@ impl<B: Backend> Part for Runtime<B> {
     }
 
     fn advance(&mut self, ops: Range<usize>) -> Result<()> {
-        let ops = self.write_embedded(ops)?;
+        let ops = self.write_from_host(ops)?;
         self.backend.launch(self.shape()?, ops)
     }
 
@@ -146,10 +164,11 @@ impl<B: Backend> Part for Runtime<B> {
     }
 
     fn finish(&mut self, ops: Range<usize>) -> Result<()> {
-        let ops = self.write_embedded(ops)?;
+        let ops = self.write_from_host(ops)?;
         let (step, shape) = self.begun.take().ok_or(InvalidStep("none was begun"))?;
         let pending = self.backend.finish(&step, shape, ops)?;
         self.drafts.advance(&step);
+        self.ngrams.finish();
         self.running.push_back((step, pending));
         Ok(())
     }
@@ -170,7 +189,7 @@ impl<B: Backend> Device for Runtime<B> {
 
     fn collect(&mut self) -> Result<StepOutput> {
         let (step, pending) = self.running.pop_front().ok_or(InvalidStep("none was submitted"))?;
-        self.backend.wait(&step, pending)
+        self.ngrams.complete(self.backend.wait(&step, pending))
     }
 
     fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<()> {
@@ -180,6 +199,9 @@ impl<B: Backend> Device for Runtime<B> {
         }
         self.backend.restore(slot, len, snapshot)?;
         self.drafts.0.insert(slot, 0);
+        if self.graph().ngram_table().is_some() {
+            self.ngrams.histories.restore(slot, snapshot);
+        }
         Ok(())
     }
 
@@ -213,6 +235,7 @@ impl<B: Backend> Device for Runtime<B> {
 
     fn release_slot(&mut self, slot: Slot) {
         self.drafts.0.remove(&slot);
+        self.ngrams.histories.release(slot);
         self.backend.release_slot(slot);
     }
 

@@ -6,12 +6,16 @@
 //!
 //! Devices order a page's bytes to suit their kernels, and exchange pages in the portable layout:
 //! for each cache, KV head and token, the key's record and then the value's. A record is its
-//! codes, followed by its scale unless it is f16. Everything is little-endian.
+//! codes, followed by its scale unless it is f16. A cache with an indexer ends with the f16 key of
+//! each block, on devices too. Everything is little-endian.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use half::f16;
+
+use crate::Indexer;
 
 pub const PAGE_TOKENS: usize = 64;
 
@@ -21,11 +25,19 @@ pub struct CacheShape {
     /// Of a key.
     pub head_size: usize,
     pub value_size: usize,
+    /// Of an indexer's key, or zero.
+    pub index_size: usize,
 }
 
 impl CacheShape {
     pub fn page_bytes(self, format: CacheFormat) -> usize {
-        self.heads * format.head_page_bytes(self)
+        self.index_bytes(format).end
+    }
+
+    /// Where the indexer's keys lie in the cache's part of a page.
+    pub fn index_bytes(self, format: CacheFormat) -> Range<usize> {
+        let start = self.heads * format.head_page_bytes(self);
+        start..start + Indexer::PAGE_BLOCKS * Encoding::F16.code_bytes(self.index_size)
     }
 
     /// Caches that share a page, each with the offset at which it starts there.

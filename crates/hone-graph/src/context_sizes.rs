@@ -1,6 +1,8 @@
 //! The caches and states that a graph keeps for a sequence, and their sizes.
 
-use crate::{CacheFormat, CacheShape, Graph, MAX_ENCODER_SPANS, Op, PAGE_TOKENS, Recurrent};
+use crate::{
+    CacheFormat, CacheShape, Graph, MAX_ENCODER_SPANS, NGRAM_STATE_LEN, Op, PAGE_TOKENS, Recurrent,
+};
 
 impl Graph {
     /// The attention caches that lie in a step's pages, by number.
@@ -31,6 +33,8 @@ impl Graph {
     pub fn states(&self) -> impl Iterator<Item = &Recurrent> {
         self.all_ops().iter().filter_map(|op| match op {
             Op::Recurrent { layer, .. } => Some(layer),
+            // Room for the last tokens, which lie on the host between snapshots.
+            Op::EmbedNgrams { .. } => Some(&Recurrent::Delay { width: NGRAM_STATE_LEN }),
             _ => None,
         })
     }

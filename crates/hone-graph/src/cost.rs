@@ -1,6 +1,6 @@
 //! What an op costs, and a name for its shape.
 
-use crate::{CacheFormat, Graph, Mask, Op, Recurrent, Weight, Workload};
+use crate::{CacheFormat, Graph, Indexer, Mask, Op, Recurrent, Weight, Workload};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
@@ -44,6 +44,15 @@ impl Graph {
                 );
                 cost.bytes = (work.sequences * visible * attention.kv_heads * token_bytes) as f64;
                 cost.operations = 2.0 * rows * seen * (attention.heads * sizes) as f64;
+                if let Some(indexer) = attention.indexer {
+                    let (blocks, chosen) =
+                        (Indexer::blocks_at(work.depth), indexer.tokens_at(work.depth));
+                    let share = chosen as f64 / (work.depth + 1) as f64;
+                    cost.bytes *= (share * work.rows_each as f64).min(1.0);
+                    cost.bytes += (work.sequences * blocks * 2 * indexer.size()) as f64;
+                    cost.operations *= share;
+                    cost.operations += 2.0 * rows * (blocks * indexer.queries.width) as f64;
+                }
             }
             Op::Recurrent { layer, .. } => {
                 let operations = match layer {
@@ -70,6 +79,10 @@ impl Graph {
         let all_rows = || dense.iter().map(|&it| self[it].rows()).sum::<usize>().to_string();
         match op {
             Op::Embed { .. } => "embed".into(),
+            Op::EmbedNgrams { .. } => "n-grams".into(),
+            Op::AddToStreams(_) => "add to streams".into(),
+            Op::MixStreams { .. } => "mix streams".into(),
+            Op::CompareStreams { .. } => "compare streams".into(),
             Op::Zeros { .. } => "zeros".into(),
             Op::Input { .. } => "input".into(),
             Op::AddNormed { .. } => "norm".into(),
@@ -98,6 +111,7 @@ impl Graph {
                 let window = it.window.map_or(String::new(), |window| format!(" last {window}"));
                 let sizes = Vec::from_iter(it.sizes().map(|size| size.to_string()));
                 let mask = if it.mask == Mask::Causal { "" } else { " bidirectional" };
+                let mask = if it.indexer.is_some() { " sparse" } else { mask };
                 format!(
                     "attention {heads}/{}x{} {format}{window}{mask}",
                     it.kv_heads,

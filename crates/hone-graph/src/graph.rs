@@ -7,7 +7,10 @@ use std::sync::Arc;
 use hone_weights::{Tensor, TensorType};
 
 use crate::buffers::Buffers;
-use crate::{CacheFormat, Drafting, Entry, MAX_ENCODER_ROWS, Op, Pooling, Step, Value, Weight};
+use crate::{
+    CacheFormat, Drafting, Entry, Indexer, MAX_ENCODER_ROWS, NgramTable, Op, Pooling, Step, Value,
+    Weight,
+};
 
 /// A model as every device runs it. Made by [`crate::Builder`], which has checked its shapes.
 #[derive(Clone, Debug)]
@@ -124,6 +127,7 @@ impl Graph {
                     (usize::from(attention.window.is_some()), cache)
                 }
                 Op::Recurrent { state, .. } => (2, state),
+                Op::EmbedNgrams { .. } => (2, &mut 0),
                 _ => continue,
             };
             *number -= *firsts[kind].get_or_insert(*number);
@@ -168,6 +172,19 @@ impl Graph {
 
     pub fn drafting(&self) -> Option<&Drafting> {
         self.drafting.as_ref()
+    }
+
+    /// It is not among the [weights](Self::weights), since no device holds it.
+    pub fn ngram_table(&self) -> Option<&NgramTable> {
+        self.ops().iter().find_map(|op| match op {
+            Op::EmbedNgrams { table, .. } => Some(&**table),
+            _ => None,
+        })
+    }
+
+    /// That of the entry's first sparse layer. The others choose as many blocks.
+    pub fn indexer(&self, entry: Entry) -> Option<Indexer> {
+        self.ops[self.entry(entry)].iter().find_map(|op| op.attention()?.indexer)
     }
 
     /// Which of [`Self::all_ops`] are an entry's.

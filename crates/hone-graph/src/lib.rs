@@ -10,6 +10,7 @@ mod device;
 mod drafting;
 mod graph;
 mod handle;
+mod ngrams;
 mod op;
 mod padded_heads;
 pub mod parallel;
@@ -29,10 +30,11 @@ pub use device::{DESKTOP_RESERVE_BYTES, Device, DeviceError, LEAST_FREE_BYTES};
 pub use drafting::{Block, BlockBias, Drafting, Selector};
 pub use graph::Graph;
 pub use handle::{Entry, Value, Weight};
+pub use ngrams::{NGRAM_STATE_LEN, NgramHistories, NgramTable};
 pub use op::{
-    Activation, Attention, DeltaNet, Experts, Ffn, LayerNorm, LmHead, Mamba, Mask, Norm, Op,
-    Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring, ShortConv, SpanFilter,
-    TAPS,
+    Activation, Attention, DeltaNet, Experts, Ffn, Indexer, LayerNorm, LmHead, Mamba, Mask, Norm,
+    Op, Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring, Shares, ShortConv,
+    SpanFilter, StreamUpdate, TAPS,
 };
 pub use part::{Misses, Part, SharedPart};
 pub use sampling::{Penalties, Sampling};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Entry, PAGE_TOKENS, Pooling, Sampling};
+use crate::{Entry, Indexer, PAGE_TOKENS, Pooling, Sampling};
 
 /// The most rows that one step may ask outputs for. It bounds the memory for logits.
 pub const MAX_OUTPUTS: usize = 64;
@@ -59,6 +59,9 @@ pub struct Span {
     /// For each row, the three positions that [`crate::Rope::axes`] chooses from. If there are none,
     /// all three are its position in the cache.
     pub rope_positions: Vec<[u32; 3]>,
+    /// Those of the token that opens the first row's [block](Indexer::BLOCK_TOKENS), if they do not
+    /// follow from counting back.
+    pub first_block_rope_position: Option<[u32; 3]>,
     /// Positions of this span that see each other under [`crate::Mask::BidirectionalInRanges`], in
     /// increasing order.
     pub bidirectional: Vec<Range<usize>>,
@@ -195,6 +198,16 @@ impl Span {
 
     pub fn rope_position(&self, row: usize) -> [u32; 3] {
         self.rope_positions.get(row).copied().unwrap_or([(self.position + row) as u32; 3])
+    }
+
+    /// Those of the token that opens the row's block.
+    pub fn block_rope_position(&self, row: usize) -> [u32; 3] {
+        let within = (self.position + row) % Indexer::BLOCK_TOKENS;
+        let counted = || self.rope_position(0).map(|it| it.saturating_sub((within - row) as u32));
+        match row.checked_sub(within) {
+            Some(first) => self.rope_position(first),
+            None => self.first_block_rope_position.unwrap_or_else(counted),
+        }
     }
 
     pub fn noise_position(&self, row: usize) -> usize {

@@ -1,8 +1,8 @@
 //! What a step must keep to.
 
 use crate::{
-    EMBEDDED_TOKEN, Entry, Graph, MAX_DRAFTS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Op, PAGE_TOKENS,
-    SAMPLED_TOKEN, Step,
+    EMBEDDED_TOKEN, Entry, Graph, Indexer, MAX_DRAFTS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Op,
+    PAGE_TOKENS, SAMPLED_TOKEN, Span, Step,
 };
 
 impl Step {
@@ -18,6 +18,9 @@ impl Step {
             rule(len == Some(span.embeddings.len()), "a span's embeddings do not fit its rows")?;
         }
         self.check_spans(graph.vocabulary(), max_rows)?;
+        let is_within = |it: &Span| Indexer::blocks_at(it.end()) <= Indexer::MAX_SCORES;
+        let fits = self.spans.iter().all(is_within) || graph.indexer(self.entry).is_none();
+        rule(fits, "a context is too long for sparse attention")?;
         let wants_hidden = self.outputs().any(|(_, output, _)| output.hidden);
         rule(!wants_hidden || graph.hidden_width(self.entry) > 0, "the entry has no hidden state")?;
         if self.entry != Entry::DECODE {

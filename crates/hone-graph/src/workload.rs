@@ -1,6 +1,7 @@
 //! Made-up steps and pages, for planning, timing and checking.
 
-use crate::{CacheFormat, CacheShape, Output, PAGE_TOKENS, PageId, Sampling, Span, Step};
+use crate::cache::Encoding;
+use crate::{CacheFormat, CacheShape, Indexer, Output, PAGE_TOKENS, PageId, Sampling, Span, Step};
 
 /// Enough for so many tokens.
 pub fn first_pages(tokens: usize) -> Vec<PageId> {
@@ -54,7 +55,8 @@ pub fn noise_page(caches: impl IntoIterator<Item = CacheShape>, format: CacheFor
     let (mut random, mut page) = (fastrand::Rng::with_seed(1), Vec::new());
     for cache in caches {
         let token = [(format.keys(), cache.head_size), (format.values(), cache.value_size)];
-        for (encoding, size) in token.repeat(cache.heads * PAGE_TOKENS) {
+        let index = (Encoding::F16, Indexer::PAGE_BLOCKS * cache.index_size);
+        for (encoding, size) in token.repeat(cache.heads * PAGE_TOKENS).into_iter().chain([index]) {
             let head = Vec::from_iter((0..size).map(|_| random.f32() - random.f32()));
             let mut record = vec![0; encoding.record_bytes(size)];
             encoding.encode(&head, &mut record);

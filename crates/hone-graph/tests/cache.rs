@@ -27,6 +27,7 @@ fn records_have_the_portable_layout() {
     );
     assert_eq!(
         CacheFormat::ALL.map(|format| format.token_bytes(CacheShape {
+            index_size: 0,
             heads: 1,
             head_size: 128,
             value_size: 128

@@ -54,6 +54,30 @@ const READ: &[&str] = &[
     "ssm.state_size",
     "ssm.time_step_rank",
 ];
+/// Those that only one family reads.
+const READ_BY_ONE: [(&str, &[&str]); 2] = [
+    ("mistral3", &["attention.temperature_scale"]),
+    (
+        "qwen4exp",
+        &[
+            "attention.compress_ratios",
+            "attention.indexer.head_count",
+            "attention.indexer.key_length",
+            "attention.indexer.top_k",
+            "hyper_connection.count",
+            "hyper_connection.low_rank",
+            "ple.conv_kernel",
+            "ple.eos_token_id",
+            "ple.head_offsets",
+            "ple.head_vocab_sizes",
+            "ple.heads_per_ngram",
+            "ple.image_token_id",
+            "ple.layer_multipliers",
+            "ple.layers",
+            "ple.ngram_size",
+        ],
+    ),
+];
 /// The starts of those that repeat what the tensors say, or that concern only images, sound,
 /// labels or training.
 const HARMLESS: &[&str] = &[
@@ -96,7 +120,9 @@ pub fn check(metadata: &Metadata, architecture: &str) -> Result<(), Reason> {
             _ if is_off => false,
             Some((prefix, own)) if prefix == architecture => {
                 !(READ.contains(&own)
-                    || (prefix, own) == ("mistral3", "attention.temperature_scale")
+                    || READ_BY_ONE
+                        .iter()
+                        .any(|(name, keys)| *name == prefix && keys.contains(&own))
                     || HARMLESS.iter().any(|start| own.starts_with(start))
                     || FACTORS.contains(&own) && is(1.0))
             }

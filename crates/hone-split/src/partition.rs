@@ -108,7 +108,7 @@ fn owners_of(graph: &Graph, placement: &Placement, streams: impl Fn(usize) -> bo
         let part = placement.parts[layer];
         let is_hosted = placement.hosted[layer] && !streams(part);
         owners.extend(range.map(|op| match ops[op] {
-            Op::Embed { .. } => HOST,
+            Op::Embed { .. } | Op::EmbedNgrams { .. } => HOST,
             _ if is_hosted && hostable[op] => HOST,
             _ => part,
         }));

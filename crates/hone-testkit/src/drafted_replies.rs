@@ -1,4 +1,4 @@
-//! An engine must reply alike with a separate drafter and without one.
+//! An engine must reply alike with drafts and without them.
 
 use std::path::Path;
 use std::sync::{Arc, Weak};
@@ -12,7 +12,7 @@ use hone_models::DrafterFile;
 use hone_weights::{Gguf, Value};
 
 use crate::conformance::Load;
-use crate::{Random, drafter, drafter_oracle};
+use crate::{Random, drafter, drafter_oracle, preset_graph};
 
 /// Noise then decides nearly alone. Drafts share it, so even random weights have most accepted.
 const HOT: f32 = 100.0;
@@ -21,6 +21,8 @@ const PROMPT_TOKENS: usize = 54;
 /// Enough for a snapshot at the end of each.
 const REPLY_TOKENS: usize = 36;
 const MAX_LOGPROB_ERROR: f32 = 0.03;
+/// Their sequences keep more than a cache and recurrent state.
+pub const PRESETS_FOR_TURNS: [&str; 1] = ["tiny-qwen4exp"];
 
 struct Reply {
     tokens: Vec<u32>,
@@ -38,10 +40,7 @@ pub fn check(load: Load, name: &str, folder: &Path) -> String {
     let drafting = drafter_oracle::graph_with(name, &DrafterFile::from_gguf(Path::new(name), file));
     let [expected, actual] = [plain, drafting].map(|graph| replies(load, &graph, folder));
     for (number, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
-        assert_eq!(actual.tokens, expected.tokens, "{name}: reply {number}");
-        let errors = actual.logprobs.iter().zip(&expected.logprobs).map(|(a, b)| (a - b).abs());
-        let worst = errors.fold(0.0, f32::max);
-        assert!(worst < MAX_LOGPROB_ERROR, "{name}: reply {number} is off by {worst}");
+        assert_alike(actual, expected, &format!("{name}: reply {number}"));
     }
     let accepted = Vec::from_iter(actual.iter().map(|it| it.summary.accepted_drafts));
     let drafted: usize = actual.iter().map(|it| it.summary.drafted_tokens).sum();
@@ -52,19 +51,56 @@ pub fn check(load: Load, name: &str, folder: &Path) -> String {
     figure
 }
 
-fn replies(load: Load, graph: &Graph, folder: &Path) -> Vec<Reply> {
-    let speculation = graph.drafting().is_some();
-    let start = || {
-        let disk = Some(DiskConfig {
-            folder: folder.into(),
-            model: "model".into(),
-            identity: format!("{} bytes", graph.weight_bytes()),
-            max_bytes: 1 << 30,
-            save_after: Duration::MAX,
-        });
-        let config = Config { speculation, disk, ..Config::new(graph, CacheFormat::F16, 1024) };
-        Engine::start(load(graph.clone(), CacheFormat::F16), config)
+/// Three turns of a preset: with drafts from repeated text, and from a cached prefix in memory and
+/// on disk. Each is held to a new engine that does not speculate.
+pub fn check_turns(load: Load, preset: &str, folder: &Path) {
+    let graph = &preset_graph(preset, "f32");
+    let reply =
+        |engine: &Engine, prompt: &[u32]| finish(ask(engine, prompt.into(), HOT, Vec::new()));
+    let plain = |prompt: &[u32]| reply(&start(load, graph, false, None), prompt);
+    let mut random = Random::new(7);
+    let mut prompt = random.tokens(2 * PROMPT_TOKENS, graph.vocabulary());
+    // The noise depends only on the prompt's length, so the reply will repeat this but for a token.
+    let mut repeated = plain(&prompt).tokens;
+    repeated[REPLY_TOKENS / 2] ^= 1;
+    prompt[..REPLY_TOKENS].copy_from_slice(&repeated);
+
+    let mut turn = |engine: &Engine| {
+        let actual = reply(engine, &prompt);
+        assert_alike(&actual, &plain(&prompt), &format!("{preset} after {} tokens", prompt.len()));
+        prompt.extend([actual.tokens, random.tokens(5, graph.vocabulary())].concat());
+        actual.summary
     };
+    let engine = start(load, graph, true, Some(folder));
+    let (first, second) = (turn(&engine), turn(&engine));
+    drop(engine);
+    let third = turn(&start(load, graph, true, Some(folder)));
+    assert!((1..first.drafted_tokens).contains(&first.accepted_drafts), "{first:?}");
+    assert!(second.cached_tokens > 2 * PROMPT_TOKENS, "{second:?}");
+    assert!(third.cached_tokens > second.cached_tokens, "{third:?}");
+}
+
+fn assert_alike(actual: &Reply, expected: &Reply, name: &str) {
+    assert_eq!(actual.tokens, expected.tokens, "{name}");
+    let errors = actual.logprobs.iter().zip(&expected.logprobs).map(|(a, b)| (a - b).abs());
+    let worst = errors.fold(0.0, f32::max);
+    assert!(worst < MAX_LOGPROB_ERROR, "{name} is off by {worst}");
+}
+
+fn start(load: Load, graph: &Graph, speculation: bool, folder: Option<&Path>) -> Engine {
+    let disk = folder.map(|folder| DiskConfig {
+        folder: folder.into(),
+        model: "model".into(),
+        identity: format!("{} bytes", graph.weight_bytes()),
+        max_bytes: 1 << 30,
+        save_after: Duration::MAX,
+    });
+    let config = Config { speculation, disk, ..Config::new(graph, CacheFormat::F16, 1024) };
+    Engine::start(load(graph.clone(), CacheFormat::F16), config)
+}
+
+fn replies(load: Load, graph: &Graph, folder: &Path) -> Vec<Reply> {
+    let start = || start(load, graph, graph.drafting().is_some(), Some(folder));
     let mut random = Random::new(7);
     let mut text = |len| random.tokens(len, graph.vocabulary());
     let (prompt, others) = (text(PROMPT_TOKENS), [text(9), text(40)]);

@@ -52,7 +52,15 @@ pub fn check_gpu(load: LoadPart) {
 /// The name of every oracle, such as `tiny-llama-f32` or `folders/gemma3`.
 pub fn stored() -> Vec<String> {
     let within = |prefix| names(prefix).into_iter().map(move |name| format!("{prefix}{name}"));
-    ["", "folders/", "drafts/", "drafters/"].into_iter().flat_map(within).collect()
+    wanted(["", "folders/", "drafts/", "drafters/"].into_iter().flat_map(within).collect())
+}
+
+/// `HONE_ORACLES` narrows a run to the names that hold its text, for work on one family.
+fn wanted(mut names: Vec<String>) -> Vec<String> {
+    let part = std::env::var("HONE_ORACLES").unwrap_or_default();
+    names.retain(|name| name.contains(&part));
+    assert!(!names.is_empty(), "no oracle's name holds {part}");
+    names
 }
 
 /// Runs an oracle's model.
@@ -161,7 +169,7 @@ pub(crate) fn named(trial: &str, verdict: Verdict) -> Verdict {
 
 /// What [`folder`] takes.
 pub fn layouts() -> Vec<String> {
-    names("folders")
+    wanted(names("folders"))
 }
 
 fn names(within: &str) -> Vec<String> {

@@ -68,6 +68,8 @@ fn planted_faults_do_not_match() {
         ("tiny-gemma4", "f32", "gemma4.rope.freq_base_swa", Value::Float(1.2e4)),
         ("tiny-gemma4-moe", "q4_k_m", "gemma4.attention.sliding_window", Value::Integer(15)),
         ("tiny-qwen3next", "f32", "qwen3next.rope.dimension_count", Value::Integer(62)),
+        ("tiny-qwen4exp", "f32", "qwen4exp.attention.indexer.top_k", Value::Integer(68)),
+        ("tiny-qwen4exp", "f32", "qwen4exp.ple.eos_token_id", Value::Integer(3)),
         ("tiny-gpt-oss", "f32", "gpt-oss.attention.sliding_window", Value::Integer(17)),
         ("tiny-gpt-oss", "f32", "gpt-oss.rope.scaling.factor", Value::Float(24.0)),
         ("tiny-gpt-oss", "mxfp4", "gpt-oss.rope.scaling.yarn_truncate", Value::Integer(0)),

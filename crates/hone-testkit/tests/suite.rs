@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use hone_graph::reference::Reference;
 use hone_graph::{
     Activation, Attention, Builder, CacheFormat, Device, DeviceError, Graph, Mask, Op, PageId,
-    Pairing, Pooling, Recurrent, Scoring, Slot, Snapshot, Span, Step, StepOutput, Weight,
+    Pairing, Pooling, Recurrent, Scoring, Slot, Snapshot, Span, Step, StepOutput, StreamUpdate,
+    Weight,
 };
 use hone_testkit::conformance::{self as case, Load};
 use hone_weights::{Tensor, TensorType};
@@ -48,6 +49,19 @@ fn rebuilt(
         edit_op(&mut op);
         match op {
             Op::Embed { table, scale, .. } => _ = g.embed(table, scale),
+            Op::EmbedNgrams { table, .. } => _ = g.embed_ngrams((*table).clone()),
+            Op::AddToStreams(StreamUpdate { streams, count, input, shares, normed }) => {
+                match normed {
+                    Some((norm, _)) => {
+                        _ = g.add_to_streams_and_normalise((streams, count), input, shares, norm)
+                    }
+                    None => g.add_to_streams((streams, count), input, shares),
+                }
+            }
+            Op::MixStreams { input, gates, output } => {
+                _ = g.mix_streams((input, input.width / output.width), gates)
+            }
+            Op::CompareStreams { inputs, output } => _ = g.compare_streams(inputs, output.width),
             Op::Zeros { output } => _ = g.zeros(output.width),
             Op::Input { output } => _ = g.input(output.width),
             Op::Route { input, norm, router, .. } => _ = g.route(input, norm, router),

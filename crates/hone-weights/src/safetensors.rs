@@ -117,6 +117,10 @@ fn tensor(
     };
     let is_fp8 = dtype == "F8_E4M3";
     let is_mxfp4 = dtype == "U8" && ["_blocks", "_scales"].iter().any(|it| name.ends_with(it));
+    // The numbers of an n-gram table's hash come as pairs of words.
+    let is_hash = dtype == "I64" && name.contains(".ple_embedding.") && shape.len() == 1;
+    let dtype = if is_hash { "F32" } else { dtype };
+    shape.iter_mut().filter(|_| is_hash).for_each(|len| *len = len.saturating_mul(2));
     let kind = TensorType::named(if is_fp8 || is_mxfp4 { "F16" } else { dtype })
         .ok_or_else(|| Problem::TensorType { tensor: name.into(), kind: dtype.into() })?;
     shape.reverse();

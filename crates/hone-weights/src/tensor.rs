@@ -243,6 +243,16 @@ impl Tensor {
         values
     }
 
+    /// Has the system start to read rows that adjoin from their file.
+    #[cfg_attr(not(unix), allow(unused_variables))]
+    pub fn prefetch(&self, rows: Range<usize>) {
+        let (source, bytes) = self.piece(rows);
+        #[cfg(unix)]
+        if let Some(file) = source.file() {
+            let _ = file.advise_range(memmap2::Advice::WillNeed, bytes.start, bytes.len());
+        }
+    }
+
     /// Drops rows that adjoin from resident memory, once a device has its own copy. They stay
     /// readable.
     #[cfg_attr(not(unix), allow(unused_variables))]

@@ -17,6 +17,9 @@ struct Parameters {
     splits: u32,
     queries: u32,
     partials: u32,
+    // If blocks are `CHOSEN`, each row's list of them. A run is then one row, and its positions count
+    // only the tokens that it sees.
+    lists: u32,
 }
 
 const LOWEST_SCORE = -1e30;
@@ -104,7 +107,16 @@ fn are_written(first_token: u32) -> vec4<bool> {
     return first_token + vec4u(0u, 1u, 2u, 3u) - share.first_seen < vec4u(share.end - share.first_seen);
 }
 
-fn page_of(token: u32) -> u32 { return tables[share.pages + min(token, share.end - 1u) / 64u]; }
+// Where a token lies in the sequence.
+fn stored(token: u32) -> u32 {
+#if CHOSEN
+    return 4u * words[p.lists + tables[share.run] * (CHOSEN + 1u) + min(token, share.end - 1u) / 4u] + token % 4u;
+#else
+    return token;
+#endif
+}
+
+fn page_of(token: u32) -> u32 { return tables[share.pages + stored(min(token, share.end - 1u)) / 64u]; }
 fn cached(page: u32, quad: u32) -> vec4u { return load(page, share.kv_head * HEAD_QUADS + quad); }
 
 fn scale_at(page: u32, scales: u32, token: u32) -> f32 {

@@ -78,7 +78,7 @@ fn mix_values(tile: u32) {
     for (var first = me / PIECES * 4u; first < min(TILE, share.stop - tile); first += 4u * WAYS * VALUE_BATCH) {
 #for b in range(VALUE_BATCH)
         let at{{ b }} = first + {{ 4 * b }}u * WAYS;
-        let piece{{ b }} = fetch_piece(page_of(tile + at{{ b }}), at{{ b }}, me % PIECES);
+        let piece{{ b }} = fetch_piece(page_of(tile + at{{ b }}), {{ "stored(tile + at" ~ b ~ ")" if CHOSEN else "at" ~ b }}, me % PIECES);
 #endfor
 #for b in range(VALUE_BATCH)
 #for t in range(4)
@@ -130,9 +130,9 @@ fn run() {
     for (var tile = share.start; tile < share.stop; tile += TILE) {
         let token = tile + me;
         let page = page_of(token);
-        let value_scale = scale_at(page, VALUE_SCALES, token);
+        let value_scale = scale_at(page, VALUE_SCALES, stored(token));
         var scores = array<vec4f, FOURS>();
-        if token < share.stop { scores = score(page, token); }
+        if token < share.stop { scores = score(page, stored(token)); }
 #for f in range(FOURS)
         {
             let seen = sees(positions{{ f }}, vec4u(token));

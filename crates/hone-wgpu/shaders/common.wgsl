@@ -115,6 +115,9 @@ fn biased_bytes(word: u32) -> vec4f { return vec4f(unpack4xI8(word)); }
 fn sigmoid(x: vec4f) -> vec4f { return 1.0 / (1.0 + exp(min(-x, vec4f(80.0)))); }
 fn silu(x: vec4f) -> vec4f { return x * sigmoid(x); }
 
+// What DeltaNet's and Mamba's results are multiplied by.
+fn output_gate(x: vec4f) -> vec4f { return {{ "sigmoid" if SIGMOID_GATE else "silu" }}(x); }
+
 fn softplus(x: f32) -> f32 {
     let small = exp(-abs(x));
     // A GPU's logarithm has no precision near one.

@@ -1,7 +1,6 @@
-// Short convolutions and delays: a thread for each channel and block of rows. No history is as long
-// as a block, so only a span's first block reads the state, and it also writes the new one.
+// Short convolutions and delays: a thread for each channel and `BLOCK` rows. No history is longer
+// than a block, so only a span's first block reads the state, and it also writes the new one.
 #const THREADS = 64
-#const BLOCK = 8
 {{ float_pool() }}
 
 struct Parameters {
@@ -45,7 +44,7 @@ fn run() {
             let taps = p.filters + channel * (p.history + 1u);
             y *= float_at(taps);
             for (var i = 1u; i <= p.history; i++) { y += float_at(taps + i) * input_at(span, span.replayed + row + i, channel); }
-            y *= float_at(p.output_gate + at);
+            if p.output_gate != NONE { y *= float_at(p.output_gate + at); }
         }
         set_float(p.output + at, y);
         let snapshot = tables[p.snapshots + span.first_row + row];

@@ -72,7 +72,7 @@ fn run() {
 #call each("other", QUADS)
         sum += squares[other];
 #endcall
-        set_four(p.output + head * SIZE + 4u * me, result * inverseSqrt(sum / f32(SIZE) + p.epsilon) * gains * silu(gate));
+        set_four(p.output + head * SIZE + 4u * me, result * inverseSqrt(sum / f32(SIZE) + p.epsilon) * gains * output_gate(gate));
     }
     if part < 3u {
 #for i in range(3)

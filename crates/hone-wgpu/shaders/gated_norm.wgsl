@@ -1,4 +1,4 @@
-// In place, for heads of `SIZE` elements: `x = norm(x) * silu(gate)`. A thread has four elements.
+// In place, for heads of `SIZE` elements: `x = norm(x) * output_gate(gate)`. A thread has four elements.
 #const THREADS = 256
 #const QUADS = SIZE // 4
 
@@ -9,7 +9,7 @@ var<workgroup> squares: array<f32, THREADS>;
 fn run() {
     let at = 4u * (group.x * THREADS + me);
     let x = four_at(p.input + min(at, p.len - 4u));
-    let factors = silu(four_at(p.gate + min(at, p.len - 4u))) * four_at(p.gains + at % SIZE);
+    let factors = output_gate(four_at(p.gate + min(at, p.len - 4u))) * four_at(p.gains + at % SIZE);
     squares[me] = dot(x, x);
     workgroupBarrier();
     var sum = 0.0;

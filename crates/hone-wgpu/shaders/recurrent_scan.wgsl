@@ -59,7 +59,7 @@ fn write_results(first: u32, count: u32) {
         y += float_at(p.last_weights + group.x) * mixed[t * PITCH + 2u * KEY + me % VALUE];
 #endif
 #if not LONG_ROWS
-        y *= silu(vec4f(float_at(p.gate + at))).x;
+        y *= output_gate(vec4f(float_at(p.gate + at))).x;
 #endif
         set_float(p.output + at, y);
     }

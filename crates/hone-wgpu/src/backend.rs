@@ -183,7 +183,7 @@ impl Backend for WgpuDevice {
         let context = &self.adapter.context;
         context.health()?;
         self.sequences.commit(step)?;
-        let shape = shape_of(step, self.sequences.shards());
+        let shape = shape_of(&self.model.graph, step, self.sequences.shards());
         tables::write(&mut self.tables, &self.model, (&self.sequences, drafts), step, &shape);
         let (words, scratch) = (&self.tables.words, &self.scratch);
         if 4 * words.len() as u64 > self.table_buffer.size() {

@@ -46,7 +46,7 @@ impl Benchmark for WgpuDevice {
     }
 
     fn shape(&self, step: &Step) -> Shape {
-        shape_of(step, [1; 3])
+        shape_of(&self.model.graph, step, [1; 3])
     }
 
     fn plan(&self, shape: Shape, ops: Range<usize>) -> Vec<Stage> {

@@ -61,6 +61,11 @@ impl Model {
         }
     }
 
+    /// Its place among [`Self::ropes`].
+    pub fn rope_number(&self, rope: &Rope) -> usize {
+        self.ropes.iter().position(|it| it == rope).expect("a listed rotation")
+    }
+
     pub fn bytes(&self) -> usize {
         self.weights.bytes() + 4 * self.scratch_words
     }

@@ -37,5 +37,7 @@ pub fn places(
 /// The same for all of a cache's part, in the portable order.
 pub fn all_places(cache: CacheShape, format: CacheFormat) -> impl Iterator<Item = usize> {
     let records = 0..cache.heads * PAGE_TOKENS;
-    records.flat_map(move |at| places(cache, format, at / PAGE_TOKENS, at % PAGE_TOKENS))
+    let heads =
+        records.flat_map(move |at| places(cache, format, at / PAGE_TOKENS, at % PAGE_TOKENS));
+    heads.chain(cache.index_bytes(format).start / 4..layer_words(cache, format))
 }

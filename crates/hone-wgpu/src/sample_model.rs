@@ -75,6 +75,7 @@ pub fn sample_model(width: usize, head_size: usize) -> Graph {
 
     let weights = [512, 256, 2, 2].map(|rows| m.matrix(Q4K, &[width, rows]));
     let net = DeltaNet {
+        gate: Activation::Silu,
         key_heads: 1,
         value_heads: 2,
         head_size: 128,

@@ -31,6 +31,8 @@ kernels! {
     attention_tiles: pool_addressing cache cooperative_matrix attention;
     attention_mma: pool_addressing cache mma mma_int8 attention;
     merge: hadamard;
+    index_heads: pool_addressing;
+    score_blocks: pool_addressing;
     convolve: pool_addressing recurrent;
     recurrent_scan: pool_addressing recurrent recurrent_inputs;
     delta_chunk_inputs: pool_addressing recurrent delta_inputs;
@@ -41,7 +43,8 @@ kernels! {
     peak_flops: cooperative_matrix;
     add_bias:; soft_cap:; combine_experts:; peak_bandwidth:; count:; fill:; gate:; gated_norm:;
     keep_output_rows:; normalise:; activations_to_f16:; route:; sort_experts:; span_convolution:;
-    add_positions:; layer_norm:; clamp:; slice:; pool_rows:;
+    add_positions:; layer_norm:; clamp:; slice:; pool_rows:; choose_blocks:;
+    add_to_streams:; mix_streams:; compare_streams:;
 }
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {

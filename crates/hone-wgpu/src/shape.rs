@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hone_graph::Step;
+use hone_graph::{Graph, Step};
 
 /// Longer runs attend with the kernel for prefill.
 const FEW_ROWS: usize = 8;
@@ -17,6 +17,8 @@ pub struct Geometry {
     pub replays: bool,
     /// For all rows and then for the outputs alone: the short runs and the long ones.
     pub runs: [[Runs; 2]; 2],
+    /// As [`hone_graph::Indexer::most_scores`].
+    pub scores: usize,
     /// The buffers of each layer, by [`crate::launch::PoolKind`].
     pub shards: [usize; 3],
 }
@@ -54,7 +56,7 @@ pub fn runs_of(step: &Step) -> [[Vec<Run>; 2]; 2] {
     runs
 }
 
-pub fn shape_of(step: &Step, shards: [usize; 3]) -> Shape {
+pub fn shape_of(graph: &Graph, step: &Step, shards: [usize; 3]) -> Shape {
     let summarise = |runs: Vec<Run>| {
         let (lengths, ends) = (runs.iter().map(|it| it.rows.len()), runs.iter());
         let depth = ends.map(|it| it.position + it.rows.len()).max();
@@ -69,6 +71,7 @@ pub fn shape_of(step: &Step, shards: [usize; 3]) -> Shape {
         longest_span: step.spans.iter().map(|span| span.tokens.len()).max().unwrap_or(0),
         replays: step.spans.iter().any(|span| span.accepted_drafts > 0),
         runs: runs_of(step).map(|runs| runs.map(summarise)),
+        scores: graph.indexer(step.entry).map_or(0, |it| it.most_scores(step)),
         shards,
     };
     Shape::of(step, geometry)

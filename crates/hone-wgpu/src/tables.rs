@@ -26,6 +26,10 @@ pub struct Sections {
     pub runs: [[usize; 2]; 2],
     /// Each row's sines and cosines, for each of the model's rotations. A GPU's are too coarse.
     pub turns: Vec<usize>,
+    /// With an indexer, the same for the token that opens each row's block.
+    pub block_turns: Vec<usize>,
+    /// If a span is sparse, a run for each row, which ends with its position.
+    pub sparse_runs: usize,
     /// An encoder's three for each row.
     pub positions: usize,
     pub embeddings: usize,
@@ -40,6 +44,10 @@ impl Sections {
             end - words
         };
         let embeddings = model.graph.input_width(shape.entry).unwrap_or(0);
+        let indexed_rows = model.graph.indexer(shape.entry).map_or(0, |_| shape.rows);
+        let [turns, block_turns] = [shape.rows, indexed_rows].map(|rows| {
+            model.ropes.iter().map(|it| take(2 * rows * it.frequencies.len())).collect()
+        });
         Self {
             tokens: take(shape.rows),
             rows: [shape.rows, shape.outputs].map(|rows| take(ROW_WORDS * rows)),
@@ -47,11 +55,9 @@ impl Sections {
             snapshots: take(shape.rows),
             outputs: take(OUTPUT_WORDS * shape.outputs),
             runs: shape.runs.map(|runs| runs.map(|it| take(RUN_WORDS * it.count))),
-            turns: model
-                .ropes
-                .iter()
-                .map(|it| take(2 * shape.rows * it.frequencies.len()))
-                .collect(),
+            turns,
+            block_turns,
+            sparse_runs: take(if shape.scores > 0 { RUN_WORDS * shape.rows } else { 0 }),
             positions: take(if model.graph.is_encoder() { 3 * shape.rows } else { 0 }),
             embeddings: take(shape.rows * embeddings),
             end: take(0),
@@ -69,6 +75,7 @@ pub fn write(
 ) {
     let (at, Sequences { pages, windows, states, .. }) = (Sections::of(model, shape), sequences);
     tables.reset(at.end);
+    let indexer = model.graph.indexer(step.entry);
     let (mut page_lists, mut snapshots) = (Vec::new(), 0..);
     for (index, (span, rows)) in step.spans_with_rows().enumerate() {
         let (len, window) = (span.end().div_ceil(PAGE_TOKENS), windows.table(span.slot));
@@ -82,11 +89,14 @@ pub fn write(
             let [page, window] =
                 page_lists[index].map(|it| tables.words[it + position / PAGE_TOKENS]);
             tables.put(at.rows[0] + ROW_WORDS * row, [position as u32, page, window, row as u32]);
-            for (rope, start) in model.ropes.iter().zip(&at.turns) {
-                let turns = rope
-                    .sin_cos(span.rope_position(position - span.position))
-                    .flat_map(|(sin, cos)| [sin, cos]);
-                tables.put(start + 2 * row * rope.frequencies.len(), turns.map(f32::to_bits));
+            let within = position - span.position;
+            put_turns(tables, model, (&at.turns, row), span.rope_position(within));
+            let Some(indexer) = indexer else { continue };
+            put_turns(tables, model, (&at.block_turns, row), span.block_rope_position(within));
+            if shape.scores > 0 {
+                let (last, none) = (indexer.tokens_at(position) - 1, None::<usize>);
+                let run = words![row, 1_usize, last, own, own, row, none, position];
+                tables.put(at.sparse_runs + RUN_WORDS * row, run);
             }
         }
         let is_blank = drafts.starts_from_zero(span);
@@ -129,5 +139,12 @@ pub fn write(
             tables.put(start + RUN_WORDS * index, entry);
             before += len;
         }
+    }
+}
+
+fn put_turns(tables: &mut Tables, model: &Model, (starts, row): (&[usize], usize), at: [u32; 3]) {
+    for (rope, start) in model.ropes.iter().zip(starts) {
+        let turns = rope.sin_cos(at).flat_map(|(sin, cos)| [sin, cos]);
+        tables.put(start + 2 * row * rope.frequencies.len(), turns.map(f32::to_bits));
     }
 }

@@ -6,7 +6,7 @@
 //! f16 values are plain rows.
 
 use hone_graph::cache::Encoding;
-use hone_graph::{CacheFormat, CacheShape, PAGE_TOKENS};
+use hone_graph::{CacheFormat, CacheShape, Indexer, PAGE_TOKENS};
 
 use crate::simd::{LANES, LINE};
 
@@ -78,6 +78,41 @@ impl Layout {
                 put_nibble(&mut records[record], record_shift, source[page] >> page_shift);
             }
         });
+    }
+
+    /// Copies the tokens of one of a page's [blocks](Indexer::BLOCK_TOKENS) to a block of another.
+    #[inline(always)]
+    pub fn copy_block(self, (source, from): (&[u8], usize), target: &mut [u8], to: usize) {
+        const BLOCK: usize = Indexer::BLOCK_TOKENS;
+        let (size, values) = (self.shape.value_size, self.format.values());
+        let key_bytes = self.format.keys().code_bytes(self.shape.head_size);
+        let [from, to] = [from * BLOCK, to * BLOCK];
+        let panel = |token: usize| token / LANES * LANES * key_bytes + token % LANES * 4;
+        for line in (0..key_bytes / 4 * LINE).step_by(LINE) {
+            target[panel(to) + line..][..4 * BLOCK]
+                .copy_from_slice(&source[panel(from) + line..][..4 * BLOCK]);
+        }
+        let (record, plane) = (self.key_record_bytes(), PAGE_TOKENS * self.key_record_bytes());
+        if values == Encoding::F16 {
+            return target[plane + to * 2 * size..][..BLOCK * 2 * size]
+                .copy_from_slice(&source[plane + from * 2 * size..][..BLOCK * 2 * size]);
+        }
+        let tokens_in_line = if values == Encoding::Int4 { 8 } else { 4 };
+        for first in (0..size / LANES * PAGE_TOKENS).step_by(PAGE_TOKENS) {
+            let line = |token: usize| plane + (first + token) / tokens_in_line * LINE;
+            let (source, target) = (&source[line(from)..][..LINE], &mut target[line(to)..][..LINE]);
+            if values == Encoding::Int8 {
+                target.copy_from_slice(source);
+                continue;
+            }
+            for (target, source) in target.iter_mut().zip(source) {
+                put_nibble(target, to & 4, source >> (from & 4));
+            }
+        }
+        for scales in [key_bytes, record + values.code_bytes(size)] {
+            target[PAGE_TOKENS * scales + 4 * to..][..4 * BLOCK]
+                .copy_from_slice(&source[PAGE_TOKENS * scales + 4 * from..][..4 * BLOCK]);
+        }
     }
 
     #[inline(always)]

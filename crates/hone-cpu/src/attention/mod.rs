@@ -4,12 +4,13 @@
 
 mod encoder;
 mod layout;
+mod sparse;
 mod tile;
 
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
-use hone_graph::{Attention, PAGE_TOKENS, Rope, Span, Step};
+use hone_graph::{Attention, Indexer, PAGE_TOKENS, Rope, Span, Step};
 
 pub use self::layout::Layout;
 use self::tile::Accumulator;
@@ -52,6 +53,8 @@ struct Split<'a> {
     /// Counted through the span: all of a row's queries for this head, then the next row's.
     queries: Range<usize>,
     pages: Range<usize>,
+    /// For a row of a sparse span, the blocks that fill those pages. Otherwise none.
+    blocks: &'a [usize],
     /// Whether it is the first part for these queries.
     is_first: bool,
     /// Its floats in [`AttentionKernel::partials`].
@@ -60,12 +63,13 @@ struct Split<'a> {
 
 impl AttentionKernel {
     /// Writes the rows' keys and values, if there are any, and then attends, if there are queries.
+    /// A sparse layer brings its indexer's queries and keys.
     pub fn run(
         &mut self,
         cx: &mut OpContext,
         (attention, cache): (&Attention, Cache),
         step: &Step,
-        kv: Option<[&Rows; 2]>,
+        [kv, index]: [Option<[&Rows; 2]>; 2],
         queries: Option<(&Rows, &mut Rows)>,
     ) {
         self.update_sin_cos(&attention.rope, step);
@@ -84,7 +88,9 @@ impl AttentionKernel {
         }
 
         let Some((queries, output)) = queries else { return };
-        let parts = layer.plan(step);
+        let indexed = attention.indexer.zip(index);
+        let selected = indexed.map(|(it, inputs)| layer.select(cx, (it, step), inputs));
+        let parts = layer.plan(step, selected.as_deref().unwrap_or_default());
         let partials = self.partials.take(parts.last().map_or(0, |part| part.partials.end));
         let shared = Shared::new(partials);
         cx.for_each(parts.len(), &|task, scratch| {
@@ -122,18 +128,26 @@ impl Layer<'_> {
     }
 
     /// Splits along the sequence only where whole blocks of queries would leave threads idle.
-    fn plan<'a>(&self, step: &'a Step) -> Vec<Split<'a>> {
+    fn plan<'a>(&self, step: &'a Step, selected: &'a [Vec<usize>]) -> Vec<Split<'a>> {
         let mut blocks = Vec::new();
         for (span, rows) in step.spans_with_rows() {
             let count = rows.len() * self.group();
             for head in 0..self.attention.kv_heads {
+                if self.attention.indexer.is_some_and(|it| it.is_sparse(span)) {
+                    blocks.extend(selected[rows.clone()].iter().enumerate().map(|(row, own)| {
+                        let queries = row * self.group()..(row + 1) * self.group();
+                        let pages = 0..own.len().div_ceil(Indexer::PAGE_BLOCKS);
+                        (span, rows.start, head, &own[..], queries, pages)
+                    }));
+                    continue;
+                }
                 for first in (0..count).step_by(self.setting.rows) {
                     let queries = first..count.min(first + self.setting.rows);
                     let last = span.position + (queries.end - 1) / self.group();
                     let end = self.attention.reach(span, last).end;
                     let start = self.attention.first_seen(span.position + first / self.group());
                     let pages = start / PAGE_TOKENS..end.div_ceil(PAGE_TOKENS);
-                    blocks.push((span, rows.start, head, queries, pages));
+                    blocks.push((span, rows.start, head, &[], queries, pages));
                 }
             }
         }
@@ -141,7 +155,7 @@ impl Layer<'_> {
             blocks.iter().map(|(.., queries, pages)| queries.len() * pages.len()).sum();
         let target = total.div_ceil(self.setting.threads * self.setting.splits);
         let (mut parts, mut end) = (Vec::new(), 0);
-        for (span, first_row, head, queries, pages) in blocks {
+        for (span, first_row, head, own_blocks, queries, pages) in blocks {
             let count = (queries.len() * pages.len()).div_ceil(target).min(pages.len());
             let border = |index: usize| pages.start + pages.len() * index / count;
             for index in 0..count {
@@ -154,6 +168,7 @@ impl Layer<'_> {
                     head,
                     queries: queries.clone(),
                     pages: border(index)..border(index + 1),
+                    blocks: own_blocks,
                     is_first: index == 0,
                     partials,
                 });
@@ -231,7 +246,7 @@ impl Layer<'_> {
         part: &Split,
         source: &Rows,
         partials: &mut [f32],
-        [floats, queries, ..]: &mut Scratch,
+        [floats, queries, gathered]: &mut Scratch,
     ) {
         let (layout, size, group) = (self.cache.layout, self.attention.head_size, self.group());
         let (words, stride) = (layout.query_words(), Accumulator::len(self.attention.value_size));
@@ -242,6 +257,9 @@ impl Layer<'_> {
             scale(floats, self.attention.scale_at(part.span.position + query / group) * LOG2_E);
             layout.prepare_query(s, floats, &mut queries[index * words..][..words]);
             Accumulator::start(&mut partials[index * stride..][..stride]);
+        }
+        if !part.blocks.is_empty() {
+            return self.scan_blocks(s, part, (queries, partials), gathered);
         }
 
         // SAFETY: nothing writes the cache during this job.

@@ -11,7 +11,6 @@ use crate::simd::math::{gated, vectors, vectors_mut};
 use crate::simd::{LANES, Simd};
 
 pub const HISTORY: usize = TAPS - 1;
-const MAX_TAPS: usize = 8;
 const MAX_PART_WIDTH: usize = 512;
 
 /// The history of some of `all` channels, in the order in which a part keeps it.
@@ -82,12 +81,15 @@ impl Pass<'_> {
         let (count, newest) = (part_width(conv) / LANES, conv.taps - 1);
         let (filters, history) = (self.weights.vector(conv.convolution), vectors_mut(history));
         for (vector, at) in (self.part * count..).take(count).enumerate() {
-            let mut taps = [s.splat(0.0); MAX_TAPS];
+            let mut taps = [s.splat(0.0); ShortConv::MAX_TAPS];
             for index in 0..conv.taps {
                 taps[index] = tap(s, filters, conv.taps, at * LANES, index);
             }
             for (row, [b, c, x, _]) in self.inputs.iter().enumerate() {
-                let mut later = s.mul(s.load(&vectors(b)[at]), s.load(&vectors(x)[at]));
+                let mut later = s.load(&vectors(b)[at]);
+                if conv.gated {
+                    later = s.mul(later, s.load(&vectors(x)[at]));
+                }
                 let mut sum = s.mul(later, taps[newest]);
                 for age in (0..newest).rev() {
                     let kept = s.load(&history[age * count + vector]);
@@ -96,7 +98,8 @@ impl Pass<'_> {
                 }
                 // SAFETY: these channels are this part's.
                 if let Some(output) = unsafe { self.output(row, at * LANES, LANES) } {
-                    s.store(s.mul(sum, s.load(&vectors(c)[at])), &mut vectors_mut(output)[0]);
+                    let gate = if conv.gated { s.load(&vectors(c)[at]) } else { s.splat(1.0) };
+                    s.store(s.mul(sum, gate), &mut vectors_mut(output)[0]);
                 }
             }
         }

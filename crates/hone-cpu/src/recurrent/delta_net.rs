@@ -8,7 +8,7 @@ use hone_graph::reference::math::{sigmoid, softplus};
 use super::convolution::{HISTORY, history_offsets};
 use super::pass::{Input, Pass, matrix_offsets};
 use crate::memory::Buffer;
-use crate::simd::math::{gated, rms_norm, scale, sum_of_squares, vectors, vectors_mut};
+use crate::simd::math::{activate, rms_norm, scale, sum_of_squares, vectors, vectors_mut};
 use crate::simd::{Floats, LANES, LINE, Prefetcher, Simd};
 
 fn value_heads(net: &DeltaNet, key_head: usize) -> impl Iterator<Item = usize> {
@@ -66,7 +66,7 @@ impl Pass<'_> {
                 for ((output, x), gate) in
                     vectors_mut(output).iter_mut().zip(vectors(result)).zip(gates)
                 {
-                    s.store(gated(s, s.mul(s.load(x), s.load(gate)), s.load(gate)), output);
+                    s.store(s.mul(s.load(x), activate(s, net.gate, s.load(gate))), output);
                 }
             }
         }

@@ -67,9 +67,9 @@ macro_rules! tests {
 }
 
 tests!(with_every_setting: projections ffns experts attention long_attention delta_net);
-tests!(with_every_setting: sliding_attention mamba masks value_sizes);
+tests!(with_every_setting: sliding_attention mamba masks value_sizes sparse_attention);
 tests!(with_every_setting: text_encoders image_encoders);
-tests!(with_defaults: sinks rope_positions embedded_rows biases routing);
+tests!(with_defaults: sinks rope_positions embedded_rows biases routing streams ngrams);
 tests!(with_defaults: norms_and_gates short_convolutions entries scaled_attention clamped_swiglu);
 tests!(with_defaults: embeddings large_activations batching drafts snapshots pages pipelining);
 tests!(with_defaults: failures sampling pooling encoder_extremes span_convolutions);

@@ -71,7 +71,8 @@ impl Planner<'_> {
                 .shared(blocks.shared_bytes(format, layer))
                 .wide([tables, scratch.query_codes, scratch.query_scales])
                 .wide([scratch.partials, scratch.weights, self.cache_offset(layer, cache)]);
-            self.push(launch.ints([list, heads, heads / kv_heads]));
+            let launch = launch.ints([list, heads, heads / kv_heads]);
+            self.push(launch.wide([model.scratch.indexer.lists]));
         }
 
         let warps_per_head = self.warps_per_head(layer);
@@ -100,6 +101,8 @@ impl Planner<'_> {
                 .with("TOKENS", blocks.tokens)
                 .with("RESIDENT", blocks.resident),
         };
+        let indexer = layer.indexer.filter(|_| self.shape.scores > 0);
+        let kernel = kernel.with("CHOSEN", indexer.map_or(0, |it| it.chosen));
         let kernel = kernel.with("WINDOW", layer.window.unwrap_or(0));
         kernel.with("MASK", layer.mask as usize).with("STAGES", blocks.stages)
     }
@@ -113,7 +116,7 @@ impl Planner<'_> {
         if self.shape.finely_split[self.view(layer).number()] { 16 } else { 1 }
     }
 
-    fn cache_offset(&self, layer: &Attention, cache: usize) -> Address {
+    pub fn cache_offset(&self, layer: &Attention, cache: usize) -> Address {
         let (graph, format) = (&self.model.graph, layer.cache_format(self.model.format));
         let bytes = |shape: CacheShape| shape.page_bytes(format);
         match layer.window {

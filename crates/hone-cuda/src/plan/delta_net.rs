@@ -1,6 +1,6 @@
 //! Gated DeltaNet: row by row for small steps, and otherwise in chunks.
 
-use hone_gpu::{Address, Fields};
+use hone_gpu::{Address, Fields, activation_code};
 use hone_graph::{Cost, DeltaNet, Value};
 
 use super::planner::Planner;
@@ -26,6 +26,7 @@ impl Planner<'_> {
         let [by_rows, by_chunks] = ["delta_rows.cu", "delta_chunks.cu"].map(|file| {
             let kernel = Variant::of(file).with("HEAD_SIZE", head_size);
             let kernel = kernel.with("TILED_HEADS", u8::from(net.tiled_heads));
+            let kernel = kernel.with("GATE", activation_code(Some(net.gate)));
             kernel.with("KEY_HEADS", key_heads).with("VALUE_HEADS", value_heads)
         });
         let with_layer = |launch: Launch, replays: bool| {

@@ -7,6 +7,7 @@ mod elementwise;
 mod encoder;
 mod experts;
 mod gemm;
+mod indexer;
 mod input;
 mod matmul;
 mod norms;
@@ -15,6 +16,7 @@ mod packing;
 mod planner;
 mod precompile;
 mod recurrent;
+mod streams;
 
 pub use self::gemm::HALF_SUMS;
 pub use self::planner::Stage;

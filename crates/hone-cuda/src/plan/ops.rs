@@ -35,7 +35,8 @@ impl Planner<'_> {
     fn add(&mut self, op: &Op) {
         match op {
             Op::Embed { table, scale, output, .. } => self.embed(*table, *scale, *output),
-            Op::Zeros { output } => self.fill(*output, false),
+            // The runtime writes n-grams, so only the tuner plans them.
+            Op::Zeros { output } | Op::EmbedNgrams { output, .. } => self.fill(*output, false),
             Op::Input { output } => self.fill(*output, true),
             Op::Project { input, norm, outputs } => {
                 let matmuls = outputs.iter().map(|&(it, output)| self.matmul(it, self.at(output)));
@@ -56,10 +57,10 @@ impl Planner<'_> {
                 self.end_with_matmul(op, self.hidden_input(*ffn), down);
             }
             Op::Route { input, norm, router, routes } => {
-                self.route(self.input(*input, Some(*norm)), *router, *routes)
+                self.route(self.input(*input, *norm), *router, *routes)
             }
             Op::AddExperts { residual, input, norm, experts } => {
-                let input = self.input(*input, Some(*norm));
+                let input = self.input(*input, *norm);
                 match self.model.weights.stacks.layer_of(experts.routed.down) {
                     Some(layer) => self.cached_experts(layer, *residual, input, experts),
                     None => self.experts(*residual, input, experts),
@@ -69,12 +70,16 @@ impl Planner<'_> {
             Op::Gate { input, first, gate, activation, output } => {
                 self.gate([*input, *gate], *first, *activation, *output);
             }
+            Op::AddToStreams(update) => self.add_to_streams(*update),
+            Op::MixStreams { input, gates, output } => self.mix_streams(*input, *gates, *output),
+            Op::CompareStreams { inputs, output } => self.compare_streams(*inputs, *output),
             Op::Concat { inputs, output } => self.concat(*inputs, *output),
             Op::StoreKv { kv, attention, cache } => {
                 self.store_kv(None, Some(*kv), attention, *cache);
             }
             Op::Attend { query, kv, attention, cache, output } => {
                 self.store_kv(Some(*query), *kv, attention, *cache);
+                attention.indexer.inspect(|&it| self.select_blocks(attention, it, *cache));
                 self.attend(*query, attention, *cache, *output);
             }
             Op::Recurrent { inputs, layer, state, output } => {

@@ -38,7 +38,10 @@ impl Planner<'_> {
         let (kind, taps, filters) = match layer {
             Recurrent::DeltaNet(net) => return self.delta_net(inputs, net, passes, output),
             Recurrent::Mamba(mamba) => return self.mamba(inputs, mamba, passes, output),
-            Recurrent::ShortConv(conv) => ("SHORT", conv.taps, weights.vector(conv.convolution)),
+            Recurrent::ShortConv(conv) => {
+                let kind = if conv.gated { "SHORT" } else { "PLAIN" };
+                (kind, conv.taps, weights.vector(conv.convolution))
+            }
             Recurrent::Delay { .. } => ("DELAY", 2, 0),
         };
         let [b, c, x, _] = inputs;

@@ -104,6 +104,14 @@ fn thorough_options_that_no_family_uses() {
 }
 
 #[test]
+#[ignore = "needs NVRTC and nvdisasm, and takes minutes"]
+fn thorough_families_with_ops_of_their_own() {
+    let models = of_catalog(&["qwen3.8-flash-next"]);
+    check(&[RTX_3060], &models, false);
+    check(&[H100], &models, true);
+}
+
+#[test]
 #[ignore = "needs NVRTC and nvdisasm"]
 fn encoders() {
     let graph = hone_testkit::conformance::image_encoder();

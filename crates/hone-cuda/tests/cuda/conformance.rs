@@ -39,7 +39,7 @@ cases! {
     embeddings projections ffns experts large_activations attention long_attention delta_net
     norms_and_gates sliding_attention mamba short_convolutions entries
     masks sinks value_sizes rope_positions embedded_rows biases routing
-    scaled_attention clamped_swiglu span_convolutions
+    scaled_attention clamped_swiglu span_convolutions sparse_attention streams ngrams
     text_encoders pooling image_encoders encoder_extremes
     batching drafts snapshots pages pipelining failures sampling
 }

@@ -89,6 +89,7 @@ pub fn model(kind: TensorType, head_size: usize) -> Graph {
         decay: m.floats(&[2], -1.0, 0.2),
         alpha_bias: m.floats(&[2], -3.5, 1.0),
         norm: m.norm(128),
+        gate: Activation::Silu,
     };
     let inputs = m.g.project(x, norm, weights);
     let (mixed, back) = (m.g.recurrent(&inputs, Recurrent::DeltaNet(net)), m.matrix(&[256, WIDTH]));
@@ -130,7 +131,8 @@ pub fn other_model(kind: TensorType) -> Graph {
     let gated = m.g.gate(both, [1, 2], gate, Activation::Gelu);
     let norms = [64, 128].map(|len| m.norm(len));
     let gated = m.g.concat([(gated, norms[0]), (both, norms[1])]);
-    let conv = ShortConv { width: 192, taps: 3, convolution: m.floats(&[3, 192], 0.0, 0.5) };
+    let convolution = m.floats(&[3, 192], 0.0, 0.5);
+    let conv = ShortConv { width: 192, taps: 3, convolution, gated: true };
     let mixed = m.g.recurrent(&[gated; 3], Recurrent::ShortConv(conv));
     let back = m.floats(&[192, WIDTH], 0.0, 0.02);
     m.g.add_projection(x, mixed, back);

@@ -1,5 +1,6 @@
 //! Every family against outside logits, in shares that compile their kernels in parallel.
 
+use hone_testkit::conformance::Load;
 use hone_testkit::oracle::{self, ROUNDING_SENSITIVE};
 use hone_testkit::split::LoadPart;
 use hone_testkit::{drafted_replies, drafter_oracle, image_oracle};
@@ -53,6 +54,16 @@ fn replies_are_the_same_with_a_drafter() {
             "{}",
             drafted_replies::check(&|graph, format| load(graph, format), name, folder.path())
         );
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn turns_are_the_same_with_drafts_and_a_cached_prefix() {
+    for preset in drafted_replies::PRESETS_FOR_TURNS {
+        let folder = tempfile::tempdir().unwrap();
+        let load: Load = &|graph, format| Box::new(crate::load(graph, format));
+        drafted_replies::check_turns(load, preset, folder.path());
     }
 }
 

@@ -1,7 +1,10 @@
 //! The shapes that kernels rely on.
 
 use super::{Builder, VECTOR};
-use crate::{Activation, Attention, Ffn, Op, Recurrent, Router, TAPS, Value, Weight};
+use crate::{
+    Activation, Attention, Ffn, Indexer, Mask, NGRAM_STATE_LEN, NgramTable, Op, Recurrent, Router,
+    ShortConv, TAPS, Value, Weight,
+};
 
 /// Kernels read matrices in runs of this many columns.
 pub(super) const COLUMN_MULTIPLE: usize = 32;
@@ -14,7 +17,13 @@ const WIDEST_HEAD: usize = 256;
 pub const HEAD_SIZES: [usize; 4] = [64, 128, 256, 512];
 /// A head's state is the square of this, and kernels keep it close at hand.
 const DELTA_HEAD_SIZES: [usize; 2] = [64, 128];
-const MAX_TAPS: usize = 8;
+/// Kernels keep a few rows' queries close at hand.
+const INDEXER_HEAD_SIZES: [usize; 3] = [32, 64, 128];
+const MAX_INDEXER_HEADS: usize = 16;
+/// A sparse layer's result for one head fits a warp's registers.
+const WIDEST_SPARSE_HEAD: usize = 256;
+/// A snapshot holds tokens as floats.
+const MAX_NGRAM_TOKEN: usize = 1 << (f32::MANTISSA_DIGITS - 1);
 
 impl Builder {
     pub(super) fn problem(&mut self, problem: String) {
@@ -107,12 +116,64 @@ impl Builder {
         if attention.window.is_some_and(|window| window < 2 || !fits(window)) {
             self.problem("all sliding layers must have one window, of two tokens or more".into());
         }
+        let entry = &self.ops[self.later_entries.last().map_or(0, |it| it.1)..];
+        let mut earlier = entry.iter().filter_map(Op::attention).filter(|it| it.window.is_none());
+        let chosen = |it: &Attention| it.indexer.map(|indexer| indexer.chosen);
+        if attention.window.is_none() && earlier.any(|it| chosen(it) != chosen(attention)) {
+            self.problem("all layers without a window must be equally sparse".into());
+        }
+        if let Some(indexer) = attention.indexer {
+            let is_plain = attention.window.is_none() && attention.mask == Mask::Causal;
+            assert!(is_plain && inputs.iter().all(Option::is_some) && indexer.chosen > 0);
+            self.expect_indexer(indexer, attention);
+        }
+    }
+
+    fn expect_indexer(&mut self, indexer: Indexer, attention: &Attention) {
+        let size = indexer.size();
+        if size == 0 || indexer.queries.width == 0 {
+            return;
+        }
+        self.expect_heads(indexer.heads(), 1, size, &INDEXER_HEAD_SIZES);
+        self.expect_width(indexer.queries, indexer.heads().min(MAX_INDEXER_HEADS) * size);
+        indexer.norms.into_iter().for_each(|norm| self.expect_shape(norm.weight, &[size]));
+        let rotated = 2 * attention.rope.frequencies.len();
+        if rotated > size {
+            self.problem(format!("{rotated} elements cannot be rotated in a head of {size}"));
+        }
+        if attention.sizes().any(|size| size > WIDEST_SPARSE_HEAD) {
+            self.problem(format!("sparse heads cannot be wider than {WIDEST_SPARSE_HEAD}"));
+        }
+    }
+
+    pub(super) fn expect_ngram_table(&mut self, table: &NgramTable) {
+        let NgramTable { parts, multipliers, heads, end_token, image_token } = table;
+        let (name, longest) = (parts[0].name(), multipliers.len());
+        let rows: usize = parts.iter().map(|part| part.rows()).sum();
+        let is_within = |&[first, len]: &[usize; 2]| len > 0 && first.saturating_add(len) <= rows;
+        if rows == 0 {
+            self.problem(format!("tensor {name} is missing"));
+        } else if !heads.iter().all(is_within) {
+            self.problem(format!("tensor {name} has too few rows for its heads: {rows}"));
+        }
+        if parts.iter().any(|part| part.columns() != parts[0].columns()) {
+            self.problem(format!("the parts of tensor {name} differ in width"));
+        }
+        let divides = || !heads.is_empty() && heads.len().is_multiple_of(longest - 1);
+        if !(2..=NGRAM_STATE_LEN).contains(&longest) || !divides() {
+            self.problem(format!("{} heads cannot hash up to {longest} tokens", heads.len()));
+        }
+        let last = self.vocabulary().unwrap_or(0).max(*end_token.max(image_token) as usize);
+        if last > MAX_NGRAM_TOKEN {
+            self.problem(format!("token {last} cannot be part of an n-gram"));
+        }
     }
 
     pub(super) fn expect_recurrent(&mut self, inputs: &[Value], layer: Recurrent) {
         match layer {
             Recurrent::DeltaNet(net) => {
                 self.expect_heads(net.value_heads, net.key_heads, net.head_size, &DELTA_HEAD_SIZES);
+                assert!(matches!(net.gate, Activation::Silu | Activation::Sigmoid));
                 self.expect_shape(net.convolution, &[TAPS, inputs[0].width]);
                 self.expect_shape(net.decay, &[net.value_heads]);
                 self.expect_shape(net.alpha_bias, &[net.value_heads]);
@@ -133,7 +194,7 @@ impl Builder {
                 self.expect_shape(it.norm.weight, &[it.width() / groups, groups]);
             }
             Recurrent::ShortConv(conv) => {
-                if !(2..=MAX_TAPS).contains(&conv.taps) {
+                if !(2..=ShortConv::MAX_TAPS).contains(&conv.taps) {
                     self.problem(format!("a convolution cannot have {} taps", conv.taps));
                 }
                 self.expect_shape(conv.convolution, &[conv.taps, conv.width]);

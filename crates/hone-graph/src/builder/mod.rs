@@ -3,6 +3,7 @@
 mod checks;
 mod encoder;
 mod error;
+mod streams;
 
 use std::collections::HashMap;
 
@@ -11,8 +12,8 @@ use hone_weights::Tensor;
 pub use self::checks::HEAD_SIZES;
 pub use self::error::GraphError;
 use crate::{
-    Activation, Attention, Drafting, Entry, Experts, Ffn, Graph, LmHead, Mask, Norm, Op, Recurrent,
-    Router, Routes, SpanFilter, Value, Weight,
+    Activation, Attention, Drafting, Entry, Experts, Ffn, Graph, LmHead, Mask, NgramTable, Norm,
+    Op, Recurrent, Router, Routes, SpanFilter, Value, Weight,
 };
 
 /// Kernels read heads and groups in vectors of this many floats.
@@ -61,6 +62,15 @@ impl Builder {
         self.expect_matrix(table, &[output.width, self.vocabulary().unwrap_or(self.rows(table))]);
         let takes_embeddings = self.ops.first().is_none_or(|first| first.weights() == [table]);
         self.ops.push(Op::Embed { table, scale, takes_embeddings, output });
+        output
+    }
+
+    /// Comes before any recurrent layer.
+    pub fn embed_ngrams(&mut self, table: NgramTable) -> Value {
+        assert!(self.later_entries.is_empty() && self.state_count() == 0, "the first state");
+        self.expect_ngram_table(&table);
+        let output = self.value(table.width());
+        self.ops.push(Op::EmbedNgrams { table: table.into(), output });
         output
     }
 
@@ -133,8 +143,8 @@ impl Builder {
     }
 
     /// Devices fuse it with the experts, if those are the next op.
-    pub fn route(&mut self, input: Value, norm: Norm, router: Router) -> Routes {
-        self.expect_shape(norm.weight, &[input.width]);
+    pub fn route(&mut self, input: Value, norm: impl Into<Option<Norm>>, router: Router) -> Routes {
+        let norm = norm.into().inspect(|norm| self.expect_shape(norm.weight, &[input.width]));
         let (count, used) = (self.expect_router(router, input.width), router.used);
         let (choices, shared_gate) =
             (self.value(2 * used), router.shared_gate.map(|_| self.value(1)));
@@ -143,9 +153,15 @@ impl Builder {
         routes
     }
 
-    pub fn add_experts(&mut self, residual: Value, input: Value, norm: Norm, experts: Experts) {
+    pub fn add_experts(
+        &mut self,
+        residual: Value,
+        input: Value,
+        norm: impl Into<Option<Norm>>,
+        experts: Experts,
+    ) {
         self.expect_width(input, residual.width);
-        self.expect_shape(norm.weight, &[input.width]);
+        let norm = norm.into().inspect(|norm| self.expect_shape(norm.weight, &[input.width]));
         self.expect_ffn(experts.routed, [input.width; 2], experts.routes.count);
         experts.shared.into_iter().for_each(|ffn| self.expect_ffn(ffn, [input.width; 2], 1));
         self.ops.push(Op::AddExperts { residual, input, norm, experts });
@@ -227,7 +243,7 @@ impl Builder {
         assert!(self.later_entries.is_empty(), "only decoding has a state");
         self.expect_recurrent(inputs, layer);
         let output = self.value(layer.output_width());
-        let state = self.ops.iter().filter(|op| matches!(op, Op::Recurrent { .. })).count();
+        let state = self.state_count();
         self.ops.push(Op::Recurrent { inputs: inputs.to_vec(), layer, state, output });
         output
     }
@@ -262,6 +278,11 @@ impl Builder {
         Ok(graph)
     }
 
+    fn state_count(&self) -> usize {
+        let has_state = |op: &&Op| matches!(op, Op::Recurrent { .. } | Op::EmbedNgrams { .. });
+        self.ops.iter().filter(has_state).count()
+    }
+
     fn assert_entry_has_ended(&self) {
         let ending = (self.ops.last(), self.encoder_rows);
         assert!(
@@ -275,7 +296,7 @@ impl Builder {
     fn drop_unread_rows(&mut self) {
         let needs_all_rows = |op: &Op| match op {
             Op::Attend { kv, attention, .. } => kv.is_some() || attention.mask != Mask::Causal,
-            Op::AddConvolution { .. } => true,
+            Op::AddConvolution { .. } | Op::EmbedNgrams { .. } => true,
             _ => matches!(
                 op,
                 Op::Embed { .. } | Op::Input { .. } | Op::StoreKv { .. } | Op::Recurrent { .. }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{CacheFormat, CacheShape, Norm, Span, Weight};
+use crate::{CacheFormat, CacheShape, Indexer, Norm, Span, Weight};
 
 /// Grouped-query attention: consecutive query heads share a KV head.
 #[derive(Clone, Debug)]
@@ -28,6 +28,8 @@ pub struct Attention {
     pub window: Option<usize>,
     /// For each query head, a score that takes its share of the softmax and has no value.
     pub sinks: Option<Weight>,
+    /// Makes it sparse. Either all of an entry's layers without a window have one, or none has.
+    pub indexer: Option<Indexer>,
 }
 
 /// Sharpens late rows' attention: scores are times `1 + rate · ln(1 + ⌊position / period⌋)`.
@@ -64,11 +66,14 @@ impl Attention {
             mask: Mask::Causal,
             window: None,
             sinks: None,
+            indexer: None,
         }
     }
 
     pub(super) fn vectors(&self) -> Vec<Weight> {
-        let norms = self.norms.into_iter().flatten().map(|norm| norm.weight);
+        let norms =
+            self.norms.into_iter().flatten().chain(self.indexer.iter().flat_map(|it| it.norms));
+        let norms = norms.map(|norm| norm.weight);
         norms.chain(self.biases.into_iter().flatten()).chain(self.sinks).collect()
     }
 
@@ -93,7 +98,9 @@ impl Attention {
     }
 
     pub fn cache_shape(&self) -> CacheShape {
-        CacheShape { heads: self.kv_heads, head_size: self.head_size, value_size: self.value_size }
+        let Self { kv_heads: heads, head_size, value_size, indexer, .. } = *self;
+        let index_size = indexer.map_or(0, |it| it.size());
+        CacheShape { heads, head_size, value_size, index_size }
     }
 
     /// A window does not grow, so it keeps 16 bits whatever the format of the pages.

@@ -4,18 +4,24 @@ mod attention;
 mod convolution;
 mod encoder;
 mod ffn;
+mod indexer;
 mod lm_head;
 mod norm;
 mod recurrent;
+mod streams;
+
+use std::sync::Arc;
 
 pub use self::attention::{Attention, Mask, Pairing, Rope, ScaleGrowth};
 pub use self::convolution::SpanFilter;
 pub use self::encoder::{LayerNorm, Pooling};
 pub use self::ffn::{Activation, Experts, Ffn, Router, Routes, Scoring};
+pub use self::indexer::Indexer;
 pub use self::lm_head::LmHead;
 pub use self::norm::Norm;
 pub use self::recurrent::{DeltaNet, Mamba, Recurrent, ShortConv, TAPS};
-use crate::{Value, Weight};
+pub use self::streams::{Shares, StreamUpdate};
+use crate::{NgramTable, Value, Weight};
 
 /// One fused op over every row of a step. A device may run it as one kernel or several. Each matmul
 /// adds its matrix's [bias](crate::Graph::bias), if that has one.
@@ -23,6 +29,9 @@ use crate::{Value, Weight};
 pub enum Op {
     /// `output = table[token] * scale`. The model's first table `takes_embeddings` from the spans.
     Embed { table: Weight, scale: f32, takes_embeddings: bool, output: Value },
+    /// The embeddings of the n-grams that end at each row, which the host looks up. The earlier
+    /// tokens are the sequence's state number 0.
+    EmbedNgrams { table: Arc<NgramTable>, output: Value },
     /// Starts a branch that later ops add to.
     Zeros { output: Value },
     /// The embeddings that the spans bring for all their rows.
@@ -36,11 +45,17 @@ pub enum Op {
     /// `residual += ffn(norm(input))`. The two values are usually the same.
     AddFfn { residual: Value, input: Value, norm: Option<Norm>, ffn: Ffn },
     /// Chooses each row's experts from `norm(input)`.
-    Route { input: Value, norm: Norm, router: Router, routes: Routes },
+    Route { input: Value, norm: Option<Norm>, router: Router, routes: Routes },
     /// `residual += experts(norm(input))`. The two values are usually the same.
-    AddExperts { residual: Value, input: Value, norm: Norm, experts: Experts },
+    AddExperts { residual: Value, input: Value, norm: Option<Norm>, experts: Experts },
     /// `output = input[first..] * activation(gate)`. A shorter gate has one element for each head.
     Gate { input: Value, first: usize, gate: Value, activation: Activation, output: Value },
+    /// Adds to a residual of several streams.
+    AddToStreams(StreamUpdate),
+    /// The mean over the streams of `input * sigmoid(gates)`.
+    MixStreams { input: Value, gates: Value, output: Value },
+    /// For each stream, the signed square root of the inputs' dot product over the root of its width.
+    CompareStreams { inputs: [Value; 2], output: Value },
     /// Both inputs after their norms, end to end.
     Concat { inputs: [(Value, Norm); 2], output: Value },
     /// Appends each row's key and value to a cache that only later entries attend to.
@@ -141,7 +156,9 @@ impl Op {
             Self::Embed { table, output, .. } => {
                 (it.table, it.outputs) = (Some(table), vec![output])
             }
-            Self::Zeros { output } | Self::Input { output } => it.outputs.push(output),
+            Self::EmbedNgrams { output, .. } | Self::Zeros { output } | Self::Input { output } => {
+                it.outputs.push(output)
+            }
             Self::Project { input, norm, ref outputs } => {
                 (it.dense_matrices, it.outputs) = outputs.iter().copied().unzip();
                 it.read(input, norm);
@@ -174,6 +191,18 @@ impl Op {
             Self::Gate { input, gate, output, .. } => {
                 (it.inputs, it.outputs) = (vec![input, gate], vec![output])
             }
+            Self::AddToStreams(StreamUpdate { streams, input, shares, normed, .. }) => {
+                it.residual = Some(streams);
+                it.read(input, normed.map(|(norm, _)| norm));
+                it.inputs.extend(shares.map(|shares| shares.logits));
+                it.outputs.extend(normed.map(|(_, output)| output));
+            }
+            Self::MixStreams { input, gates, output } => {
+                (it.inputs, it.outputs) = (vec![input, gates], vec![output])
+            }
+            Self::CompareStreams { inputs, output } => {
+                (it.inputs, it.outputs) = (inputs.into(), vec![output])
+            }
             Self::Concat { inputs, output } => {
                 inputs.into_iter().for_each(|(input, norm)| it.read(input, norm));
                 it.outputs.push(output);
@@ -183,6 +212,7 @@ impl Op {
             }
             Self::Attend { query, kv, ref attention, output, .. } => {
                 it.inputs.extend([query].into_iter().chain(kv.into_iter().flatten()));
+                it.inputs.extend(attention.indexer.iter().flat_map(|it| [it.queries, it.key]));
                 (it.outputs, it.vectors) = (vec![output], attention.vectors());
             }
             Self::Recurrent { ref inputs, layer, output, .. } => {

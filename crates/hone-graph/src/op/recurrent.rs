@@ -3,7 +3,7 @@
 //! A convolution is `[taps, channels]`: a causal filter for each channel, oldest tap first. Its
 //! last inputs open the layer's state, oldest first.
 
-use crate::{Norm, Weight};
+use crate::{Activation, Norm, Weight};
 
 /// The taps of the convolution before DeltaNet and Mamba.
 pub const TAPS: usize = 4;
@@ -34,6 +34,8 @@ pub struct DeltaNet {
     pub alpha_bias: Weight,
     /// Applied to each head's result. Its epsilon also guards the query and key norms.
     pub norm: Norm,
+    /// What the gate passes before it multiplies that: SiLU or the sigmoid.
+    pub gate: Activation,
 }
 
 /// Mamba-2. Its inputs are the gate, then all heads with all groups' B and C, then the steps.
@@ -56,12 +58,17 @@ pub struct Mamba {
     pub norm: Norm,
 }
 
-/// `c * convolution(b * x)`, for the inputs `b`, `c` and `x`.
+/// `convolution(x)`, or if it is `gated` `c * convolution(b * x)` for the inputs `b`, `c` and `x`.
 #[derive(Clone, Copy, Debug)]
 pub struct ShortConv {
     pub width: usize,
     pub taps: usize,
     pub convolution: Weight,
+    pub gated: bool,
+}
+
+impl ShortConv {
+    pub const MAX_TAPS: usize = 16;
 }
 
 impl Recurrent {
@@ -81,7 +88,7 @@ impl Recurrent {
                 vec![net.channels(), self.output_width(), net.value_heads, net.value_heads]
             }
             Self::Mamba(mamba) => vec![mamba.width(), mamba.channels(), mamba.heads],
-            Self::ShortConv(conv) => vec![conv.width; 3],
+            Self::ShortConv(conv) => vec![conv.width; if conv.gated { 3 } else { 1 }],
             Self::Delay { width } => vec![width],
         }
     }

@@ -36,6 +36,7 @@ impl Reference {
         &mut self,
         step: &Step,
         queries: &Rows,
+        selected: Option<Vec<Vec<usize>>>,
         attention: &Attention,
         cache: usize,
     ) -> Rows {
@@ -54,8 +55,11 @@ impl Reference {
                 }
                 for (row, position) in rows.clone().zip(span.position..) {
                     let rotary = span.rope_position(position - span.position);
-                    let seen = &context
-                        [attention.first_seen(position)..attention.reach(span, position).end];
+                    let all = attention.first_seen(position)..attention.reach(span, position).end;
+                    let seen: &Vec<_> = &match &selected {
+                        Some(selected) => selected[row].iter().map(|&at| &context[at]).collect(),
+                        None => context[all].iter().collect(),
+                    };
                     for head in kv_head * group..(kv_head + 1) * group {
                         let mut query =
                             self.prepared(attention, QUERY, &queries[row], head, rotary);
@@ -164,7 +168,12 @@ fn rotated(format: CacheFormat, mut head: Vec<f32>) -> Vec<f32> {
     head
 }
 
-fn mix(query: &[f32], context: &[(Vec<f32>, Vec<f32>)], scale: f32, sink: Option<f32>) -> Vec<f32> {
+fn mix(
+    query: &[f32],
+    context: &[&(Vec<f32>, Vec<f32>)],
+    scale: f32,
+    sink: Option<f32>,
+) -> Vec<f32> {
     let mut weights: Vec<f32> = context.iter().map(|(key, _)| dot(query, key) * scale).collect();
     weights.extend(sink);
     softmax(&mut weights);

@@ -1,19 +1,22 @@
 //! A slow, obvious device in f32. It defines what the ops mean, and tests hold the others to it.
 
 mod attention;
+mod indexer;
 pub mod math;
 mod recurrent;
+mod streams;
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use self::indexer::best_blocks;
 pub use self::math::{Rounding, Rows};
 use self::math::{WHOLE, activate, add, experts, ffn, normalise, rms_norm, route, scale};
 
 use crate::{
-    CacheFormat, Device, DeviceError, EMBEDDED_TOKEN, Graph, Norm, Op, PageId, Part, RowOutput,
-    SAMPLED_TOKEN, Slot, Snapshot, Step, StepOutput, Value,
+    CacheFormat, Device, DeviceError, EMBEDDED_TOKEN, Graph, NgramHistories, Norm, Op, PageId,
+    Part, RowOutput, SAMPLED_TOKEN, Slot, Snapshot, Step, StepOutput, Value,
 };
 
 const MAX_ROWS: usize = 4096;
@@ -42,6 +45,7 @@ pub struct Reference {
     format: CacheFormat,
     pages: HashMap<PageId, Vec<u8>>,
     sequences: HashMap<Slot, Sequence>,
+    ngrams: NgramHistories,
     round: Rounding,
     running: Running,
     finished: VecDeque<StepOutput>,
@@ -49,9 +53,18 @@ pub struct Reference {
 
 impl Reference {
     pub fn new(graph: Graph, format: CacheFormat) -> Self {
-        let (pages, sequences, running, finished) = Default::default();
+        let (pages, sequences, ngrams, running, finished) = Default::default();
         let format = graph.cache_format(format);
-        Self { graph: graph.into(), format, pages, sequences, round: |_| {}, running, finished }
+        Self {
+            graph: graph.into(),
+            format,
+            pages,
+            sequences,
+            ngrams,
+            round: |_| {},
+            running,
+            finished,
+        }
     }
 
     /// The same device, with the input of every matmul and each query passed through `round`.
@@ -89,6 +102,11 @@ impl Reference {
                 };
                 buffers[at(output)] = self.tokens(step).into_iter().map(embed).collect();
             }
+            Op::EmbedNgrams { table, output } => {
+                let tokens = Vec::from_iter(self.tokens(step).into_iter().map(|it| it as u32));
+                let floats = self.ngrams.embed(table, (step, &tokens), &mut result.snapshots);
+                buffers[at(output)] = floats.chunks(output.width).map(<[f32]>::to_vec).collect();
+            }
             Op::Zeros { output } => buffers[at(output)] = vec![vec![0.0; output.width]; rows],
             Op::Input { output } => buffers[at(output)] = embeddings(output.width).collect(),
             Op::Project { input, norm, outputs } => {
@@ -111,7 +129,7 @@ impl Reference {
                 add(&mut buffers[at(residual)], &ffn(graph, *layer, WHOLE, &input, round));
             }
             Op::Route { input, norm, router, routes } => {
-                let input = normalise(graph, *norm, &buffers[at(input)]);
+                let input = normed(*norm, &buffers[at(input)]);
                 let bias = router.bias.map_or_else(Vec::new, |bias| graph[bias].to_f32());
                 let logits = multiply(router.weight, &input);
                 buffers[at(&routes.choices)] =
@@ -121,8 +139,7 @@ impl Reference {
                 }
             }
             Op::AddExperts { residual, input, norm, experts: layer } => {
-                let (input, rows) =
-                    (normalise(graph, *norm, &buffers[at(input)]), |it| &buffers[at(&it)]);
+                let (input, rows) = (normed(*norm, &buffers[at(input)]), |it| &buffers[at(&it)]);
                 let routes = (rows(layer.routes.choices), layer.routes.shared_gate.map(rows));
                 let change = experts(graph, *layer, &input, routes, round);
                 add(&mut buffers[at(residual)], &change);
@@ -134,6 +151,28 @@ impl Reference {
                     (0..output.width).map(element).collect()
                 });
                 buffers[at(output)] = gated.collect();
+            }
+            Op::AddToStreams(update) => {
+                let mut sums = std::mem::take(&mut buffers[at(&update.streams)]);
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    let logits = update.shares.map_or(&[][..], |it| &buffers[at(&it.logits)][row]);
+                    streams::add(update, sums, &buffers[at(&update.input)][row], logits);
+                }
+                if let Some((norm, output)) = update.normed {
+                    let normed =
+                        |it: &Vec<f32>| streams::normalise(graph, norm, it, update.width());
+                    buffers[at(&output)] = sums.iter().map(normed).collect();
+                }
+                buffers[at(&update.streams)] = sums;
+            }
+            Op::MixStreams { input, gates, output } => {
+                let rows = buffers[at(input)].iter().zip(&buffers[at(gates)]);
+                buffers[at(output)] = rows.map(|(x, y)| streams::mix(x, y, output.width)).collect();
+            }
+            Op::CompareStreams { inputs: [first, second], output } => {
+                let rows = buffers[at(first)].iter().zip(&buffers[at(second)]);
+                buffers[at(output)] =
+                    rows.map(|(x, y)| streams::compare(x, y, output.width)).collect();
             }
             Op::Concat { inputs, output } => {
                 let normed = |row: usize| {
@@ -149,7 +188,12 @@ impl Reference {
                     self.store_kv(step, kv.map(|it| &buffers[at(&it)]), attention, *cache);
                 }
                 let step = if rows == step.rows() { step } else { &step.output_rows() };
-                buffers[at(output)] = self.attend(step, &buffers[at(query)], attention, *cache);
+                let selected = attention.indexer.map(|it| {
+                    let inputs = [it.queries, it.key].map(|it| &buffers[at(&it)]);
+                    self.select(step, inputs, (attention, it), *cache)
+                });
+                let queries = &buffers[at(query)];
+                buffers[at(output)] = self.attend(step, queries, selected, attention, *cache);
             }
             Op::Recurrent { inputs, layer, state, output } => {
                 let inputs: Vec<&Rows> = inputs.iter().map(|value| &buffers[at(value)]).collect();
@@ -311,6 +355,9 @@ impl Device for Reference {
         let recurrent_states = self.graph.states().map(|it| vec![take(it.state_len())]);
         let recurrent_states = recurrent_states.enumerate().collect();
         self.sequences.insert(slot, Sequence { recurrent_states, ..Sequence::default() });
+        if self.graph.ngram_table().is_some() {
+            self.ngrams.restore(slot, snapshot);
+        }
         self.for_each_in_window(slot, len, |records| {
             let floats = take(records.len() / 4);
             records
@@ -337,5 +384,6 @@ impl Device for Reference {
 
     fn release_slot(&mut self, slot: Slot) {
         self.sequences.remove(&slot);
+        self.ngrams.release(slot);
     }
 }

@@ -1,6 +1,6 @@
 //! The recurrent layers, one token at a time.
 
-use super::math::{dot, rms_norm, scale_to_unit, sigmoid, silu, softplus};
+use super::math::{activate, dot, rms_norm, scale_to_unit, sigmoid, silu, softplus};
 use super::{Reference, Rows};
 use crate::{DeltaNet, Graph, Mamba, Recurrent, Snapshot, Step, Weight};
 
@@ -50,6 +50,7 @@ fn advance(graph: &Graph, layer: &Recurrent, state: &mut [f32], inputs: &[&[f32]
         (Recurrent::ShortConv(conv), &[b, c, x]) => {
             product(c, &convolve(graph, conv.convolution, state, &product(b, x)))
         }
+        (Recurrent::ShortConv(conv), &[x]) => convolve(graph, conv.convolution, state, x),
         (Recurrent::Delay { .. }, &[input]) => {
             let previous = state.to_vec();
             state.copy_from_slice(input);
@@ -144,7 +145,8 @@ fn delta_net(
             }
         }
         let result = rms_norm(graph, net.norm, &read(matrix, &query));
-        output.extend(result.iter().zip(&gate[head * size..]).map(|(x, &gate)| x * silu(gate)));
+        let gates = gate[head * size..].iter().map(|&gate| activate(net.gate, gate));
+        output.extend(result.iter().zip(gates).map(|(x, gate)| x * gate));
     }
     output
 }

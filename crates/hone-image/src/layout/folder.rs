@@ -35,7 +35,7 @@ pub fn metadata(folder: &Path) -> Result<Option<Metadata>, FileError> {
     let (kind, mean, deviation) = match model["model_type"].as_str() {
         _ if !model["vision_config"].is_object() => return Ok(None),
         Some("idefics3" | "smolvlm") => ("idefics3", 0.5, 0.5),
-        Some("qwen3_5" | "qwen3_5_moe") => ("qwen3vl_merger", 0.5, 0.5),
+        Some("qwen3_5" | "qwen3_5_moe" | "qwen4_exp") => ("qwen3vl_merger", 0.5, 0.5),
         Some("gemma4") => ("gemma4v", 0.0, 1.0),
         Some("gemma4_unified") => ("gemma4uv", 0.0, 1.0),
         _ => return Ok(None),

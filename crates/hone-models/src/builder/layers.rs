@@ -169,7 +169,7 @@ impl ModelBuilder<'_> {
     /// The final norm and the head, which small models tie to the embedding.
     pub fn head(&mut self) -> Result<LmHead, Reason> {
         self.enter(None);
-        let weight = self.weight(if self.has("output.weight") { "output" } else { "token_embd" });
+        let weight = self.head_matrix();
         let scale = self.keys.optional_number("logit_scale", 1e-6..=1e6)?.unwrap_or(1.0);
         // Liquid's first models give the final norm a misleading name.
         let norm = if self.has("token_embd_norm.") { "token_embd_norm" } else { "output_norm" };
@@ -177,6 +177,24 @@ impl ModelBuilder<'_> {
         let cap = self.keys.optional_number("final_logit_softcapping", 0.0..=1e6)?;
         let cap = cap.filter(|&cap| cap > 0.0).map(|cap| cap as f32);
         Ok(LmHead { norm: Some(norm), weight, cap })
+    }
+
+    fn head_matrix(&mut self) -> Weight {
+        self.weight(if self.has("output.weight") { "output" } else { "token_embd" })
+    }
+
+    /// Ends a graph that has no final norm, and so no hidden state for a drafter.
+    pub fn finish_without_norm(mut self, x: Value) -> Result<Graph, Reason> {
+        self.refuse_drafter()?;
+        let weight = self.head_matrix();
+        self.logits(x, LmHead { norm: None, weight, cap: None });
+        self.finish()
+    }
+
+    /// For a model without a single residual stream.
+    pub fn refuse_drafter(&self) -> Result<(), Reason> {
+        let problem = || format!("no drafter can read the layers of {}", self.keys.architecture);
+        self.drafter.as_ref().map_or(Ok(()), |_| Err(Reason::OtherTarget(problem())))
     }
 
     /// Ends the graph with the logits of `x`, and then the entries of a separate drafter.

@@ -125,7 +125,16 @@ impl<'a> ModelBuilder<'a> {
 
     /// The parts of a matrix that holds several, whose heights are in these proportions.
     pub fn split<const N: usize>(&mut self, name: &str, shares: [usize; N]) -> [Weight; N] {
-        let (whole, total, mut start) = (self.matrix(name), shares.iter().sum::<usize>(), 0);
+        let whole = self.matrix(name);
+        self.split_tensor(&whole, shares)
+    }
+
+    pub fn split_tensor<const N: usize>(
+        &mut self,
+        whole: &Tensor,
+        shares: [usize; N],
+    ) -> [Weight; N] {
+        let (total, mut start) = (shares.iter().sum::<usize>(), 0);
         let height = whole.shape().get(1).copied().unwrap_or(1);
         if !height.is_multiple_of(total) {
             self.problems.push(format!("tensor {} does not divide as {shares:?}", whole.name()));
@@ -134,7 +143,7 @@ impl<'a> ModelBuilder<'a> {
             let rows = start..start + share * (height / total);
             start = rows.end;
             let part = whole.part(&format!("{} {rows:?}", whole.name()), rows);
-            self.builder.weight(part.as_ref().unwrap_or(&whole))
+            self.builder.weight(part.as_ref().unwrap_or(whole))
         })
     }
 

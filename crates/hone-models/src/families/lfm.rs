@@ -56,8 +56,10 @@ fn add_convolution(g: &mut ModelBuilder, x: Value, post_norm: Option<Norm>) -> R
     let (taps, convolution) =
         (g.keys.count("shortconv.l_cache", 1..=64)?, g.weight("shortconv.conv"));
     let inputs = g.project(x, norm, projections);
-    let mixed =
-        g.recurrent(&inputs, Recurrent::ShortConv(ShortConv { width: x.width, taps, convolution }));
+    let mixed = g.recurrent(
+        &inputs,
+        Recurrent::ShortConv(ShortConv { width: x.width, taps, convolution, gated: true }),
+    );
     g.add_output(x, mixed, "shortconv.out_proj", post_norm);
     Ok(())
 }

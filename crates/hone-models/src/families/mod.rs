@@ -11,11 +11,12 @@ mod muse_glimmer;
 mod nemotron_h;
 pub mod qwen;
 mod qwen35;
+mod qwen4_exp;
 mod smollm3;
 
 use crate::family::{EncoderFamily, Family};
 
-pub const FAMILIES: [&Family; 18] = [
+pub const FAMILIES: [&Family; 19] = [
     &llama::LLAMA,
     &smollm3::SMOLLM3,
     &qwen::QWEN2,
@@ -24,6 +25,7 @@ pub const FAMILIES: [&Family; 18] = [
     &qwen35::QWEN3_NEXT,
     &qwen35::QWEN35,
     &qwen35::QWEN35_MOE,
+    &qwen4_exp::QWEN4_EXP,
     &gemma3::GEMMA3,
     &gemma4::GEMMA4,
     &lfm::LFM2,

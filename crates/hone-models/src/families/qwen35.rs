@@ -2,7 +2,7 @@
 //! experts, and in some files an MTP block. Qwen3-Next and Qwen3-Coder-Next have the same layers.
 
 use hone_graph::{
-    Activation, Attention, CacheFormat, DeltaNet, Graph, Pairing, Recurrent, Router, Scoring,
+    Activation, Attention, CacheFormat, DeltaNet, Graph, Norm, Pairing, Recurrent, Router, Scoring,
     Value, Weight,
 };
 use hone_weights::Value::Integers;
@@ -20,7 +20,7 @@ pub const QWEN3_NEXT: Family = family("qwen3next", &["qwen3_next"]);
 const ROPE_SECTIONS: &str = "rope.dimension_sections";
 const USUAL_SECTIONS: [usize; 3] = [11, 11, 10];
 
-const fn family(name: &'static str, types: &'static [&str]) -> Family {
+pub(super) const fn family(name: &'static str, types: &'static [&str]) -> Family {
     let transformers = TransformersMapping {
         types,
         defaults: r#"{"partial_rotary_factor": 0.25}"#,
@@ -42,7 +42,9 @@ fn describe(mut g: ModelBuilder) -> Result<Graph, Reason> {
 
 fn add_block(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
     if g.has("ssm_") {
-        add_delta_net(g, x)?;
+        let norm = g.norm("attn_norm");
+        let mixed = delta_net(g, x, Some(norm), Activation::Silu)?;
+        g.add_output(x, mixed, "ssm_out", None);
     } else {
         let attention = attention(g)?;
         g.add_attention(x, attention, None);
@@ -58,7 +60,7 @@ fn add_block(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
     Ok(())
 }
 
-fn attention(g: &mut ModelBuilder) -> Result<Attention, Reason> {
+pub(super) fn attention(g: &mut ModelBuilder) -> Result<Attention, Reason> {
     let mut attention = Attention { gated: true, ..g.attention(Pairing::Halves)? };
     // M-RoPE: pairs turn by time, row and column in turn, until a section is used up.
     let has_images = g.keys.architecture != QWEN3_NEXT.name;
@@ -69,7 +71,13 @@ fn attention(g: &mut ModelBuilder) -> Result<Attention, Reason> {
     Ok(g.with_head_norms(attention))
 }
 
-fn add_delta_net(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
+/// Up to its output matrix.
+pub(super) fn delta_net(
+    g: &mut ModelBuilder,
+    x: Value,
+    norm: Option<Norm>,
+    gate: Activation,
+) -> Result<Value, Reason> {
     let is_next = g.keys.architecture == QWEN3_NEXT.name;
     // The keys are Mamba's, and their names mislead.
     let net = DeltaNet {
@@ -82,14 +90,12 @@ fn add_delta_net(g: &mut ModelBuilder, x: Value) -> Result<(), Reason> {
         decay: g.tensor("ssm_a"),
         alpha_bias: g.tensor("ssm_dt.bias"),
         norm: g.norm("ssm_norm"),
+        gate,
     };
     let matrices =
         if is_next { grouped_delta_net_inputs(g, &net) } else { delta_net_inputs(g, &net) };
-    let norm = g.norm("attn_norm");
     let inputs = g.project(x, norm, matrices);
-    let mixed = g.recurrent(&inputs, Recurrent::DeltaNet(net));
-    g.add_output(x, mixed, "ssm_out", None);
-    Ok(())
+    Ok(g.recurrent(&inputs, Recurrent::DeltaNet(net)))
 }
 
 /// The matrices for queries, keys and values together, the gate, alpha and beta.
@@ -117,7 +123,7 @@ fn grouped_delta_net_inputs(g: &mut ModelBuilder, net: &DeltaNet) -> [Weight; 4]
     [qkv, gate, alpha, beta]
 }
 
-fn translate(config: &mut Config) -> Result<(), Reason> {
+pub(super) fn translate(config: &mut Config) -> Result<(), Reason> {
     config.copy(&[
         ("/linear_num_key_heads", "ssm.group_count"),
         ("/linear_num_value_heads", "ssm.time_step_rank"),

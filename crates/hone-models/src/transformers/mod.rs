@@ -5,6 +5,7 @@ mod bert;
 mod config;
 mod gpt_oss;
 mod names;
+mod ngram_table;
 mod rope;
 mod text_encoder;
 
@@ -27,11 +28,12 @@ pub fn open(folder: &Path) -> Result<Gguf, ModelError> {
     let path = folder.join("config.json");
     let json = read_json(&path)?;
     let packing = packing(&json).map_err(|reason| reason.at(&path))?;
-    let (family, config) = configure(json).map_err(|reason| reason.at(&path))?;
+    let (family, mut config) = configure(json).map_err(|reason| reason.at(&path))?;
     let mut stored = safetensors::open_packed(folder, packing.as_ref())?;
     if family.name == "gpt-oss" {
         stored = gpt_oss::plain_experts(&stored);
     }
+    let stored = ngram_table::take_out(stored, &mut config);
     let mut tensors =
         translate(stored, &family.transformers).map_err(|reason| reason.at(folder))?;
     match config.json["tie_word_embeddings"].as_bool() {
@@ -77,7 +79,7 @@ fn translate(stored: Vec<Tensor>, folder: &TransformersMapping) -> Result<Vec<Te
         match (expert, tensor.rows()) {
             (Some(expert), _) => _ = stacks.entry(name).or_default().insert(expert, tensor),
             (_, 1) if name.ends_with(".ssm_a") => tensors.push(mapped(|log| -log.exp())),
-            (_, 1) if name.ends_with("norm.weight") && lacks_one(&name) => {
+            (_, 1) if name.contains("norm") && lacks_one(&name) => {
                 tensors.push(mapped(|weight| weight + 1.0));
             }
             _ if is_mlx_convolution(&tensor) => {

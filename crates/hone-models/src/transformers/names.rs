@@ -30,6 +30,9 @@ const OF_MODEL: Names = &[
     ("per_layer_token_embd", &["embed_tokens_per_layer"]),
     ("per_layer_model_proj", &["per_layer_model_projection"]),
     ("per_layer_proj_norm", &["per_layer_projection_norm"]),
+    ("output_hc_norm", &["hyper_connection_mixer.hc_norm"]),
+    ("output_hc_down", &["hyper_connection_mixer.input_mix_weight_down"]),
+    ("output_hc_up", &["hyper_connection_mixer.input_mix_weight_up"]),
 ];
 
 const OF_LAYER: Names = &[
@@ -73,6 +76,24 @@ const OF_LAYER: Names = &[
     ("shortconv.in_proj", &["conv.in_proj"]),
     ("shortconv.conv", &["conv.conv"]),
     ("shortconv.out_proj", &["conv.out_proj"]),
+    // Qwen3.8-Flash-Next.
+    ("hc_attn_norm", &["attn_hyper_connection.hc_norm"]),
+    ("hc_attn_down", &["attn_hyper_connection.input_mix_weight_down"]),
+    ("hc_attn_up", &["attn_hyper_connection.input_mix_weight_up"]),
+    ("hc_attn_inject", &["attn_hyper_connection.block_inject_weight"]),
+    ("hc_ffn_norm", &["mlp_hyper_connection.hc_norm"]),
+    ("hc_ffn_down", &["mlp_hyper_connection.input_mix_weight_down"]),
+    ("hc_ffn_up", &["mlp_hyper_connection.input_mix_weight_up"]),
+    ("hc_ffn_inject", &["mlp_hyper_connection.block_inject_weight"]),
+    ("indexer.qk_proj", &["self_attn.indexer.index_qk_proj"]),
+    ("indexer.q_norm", &["self_attn.indexer.q_layernorm"]),
+    ("indexer.k_norm", &["self_attn.indexer.k_layernorm"]),
+    ("ple_key", &["ple.key_proj"]),
+    ("ple_value", &["ple.value_proj"]),
+    ("ple_norm_key", &["ple.norm_key"]),
+    ("ple_norm_query", &["ple.norm_query"]),
+    ("ple_norm_conv", &["ple.norm_conv"]),
+    ("ple_conv1d", &["ple.conv1d"]),
     // Gemma 4.
     ("layer_output_scale.weight", &["layer_scalar"]),
     ("inp_gate", &["per_layer_input_gate"]),

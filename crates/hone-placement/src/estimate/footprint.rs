@@ -19,6 +19,9 @@ const ROWS: [usize; 6] = [1, 4, 16, 64, 512, 4096];
 pub struct Footprint {
     pub shape: Shape,
     pub weight_bytes: usize,
+    /// The n-gram table, which is in the file besides the weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ngram_bytes: Option<usize>,
     pub needs: MemoryNeeds,
     /// Whether attention multiplies floats, and not bytes.
     pub float_cache: bool,
@@ -71,6 +74,10 @@ impl Footprint {
         self.stages.iter().any(|stage| stage.kind == Kind::Experts)
     }
 
+    pub fn file_bytes(&self) -> usize {
+        self.weight_bytes + self.ngram_bytes.unwrap_or(0)
+    }
+
     /// Built in, so it needs no file.
     pub fn in_catalog(quant: &Quant) -> &'static Self {
         static ALL: LazyLock<HashMap<String, Footprint>> = LazyLock::new(|| {
@@ -115,6 +122,7 @@ impl Footprint {
                 context_length: checkpoint.context_length(),
             },
             weight_bytes: graph.weight_bytes(),
+            ngram_bytes: graph.ngram_table().map(|it| it.parts.iter().map(|it| it.size()).sum()),
             needs: MemoryNeeds::of(graph, format, cuda),
             float_cache: format == CacheFormat::F16,
             head_size: graph.caches().map(|cache| cache.head_size).max().unwrap_or(1),

@@ -22,7 +22,7 @@ pub fn ragged_steps(driver: &mut Driver) {
     driver.extend(&[(1, 5), (4, 18)]);
 }
 
-fn check_formats(load: Load, name: &str, graph: &Graph, script: impl Fn(&mut Driver)) {
+pub fn check_formats(load: Load, name: &str, graph: &Graph, script: impl Fn(&mut Driver)) {
     for format in CacheFormat::ALL {
         let tolerance =
             if format.is_rotated() { tolerance::QUANTISED_CACHE } else { tolerance::F16 };

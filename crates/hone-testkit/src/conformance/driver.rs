@@ -3,9 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 
 use half::f16;
+use hone_graph::cache::Encoding;
 use hone_graph::{
-    Device, Entry, MAX_OUTPUTS, Output, PAGE_TOKENS, PageId, SAMPLED_TOKEN, Sampling, Slot, Span,
-    Step, StepOutput,
+    Device, Entry, Indexer, MAX_OUTPUTS, Output, PAGE_TOKENS, PageId, SAMPLED_TOKEN, Sampling,
+    Slot, Span, Step, StepOutput,
 };
 
 use super::Trial;
@@ -190,7 +191,11 @@ impl<'a> Driver<'a> {
             for (offset, cache) in graph.cache_offsets(format) {
                 let (shape, size) = (cache, cache.head_size);
                 let cache = &bytes[offset..][..shape.page_bytes(format)];
-                let heads = cache.chunks(format.head_page_bytes(shape));
+                let (heads, index) = cache.split_at(shape.index_bytes(format).start);
+                let mut keys = vec![0.0; written.len() / Indexer::BLOCK_TOKENS * shape.index_size];
+                Encoding::F16.decode(&index[..2 * keys.len()], &mut keys);
+                values.extend(keys);
+                let heads = heads.chunks(format.head_page_bytes(shape));
                 let records =
                     heads.flat_map(|it| it.chunks(format.token_bytes(shape)).take(written.len()));
                 for record in records {

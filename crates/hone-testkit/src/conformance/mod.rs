@@ -13,7 +13,9 @@ mod entries;
 mod matmul;
 mod recurrent;
 mod sampling;
+mod sparse_attention;
 mod steps;
+mod streams;
 mod test_graph;
 mod test_model;
 
@@ -34,6 +36,8 @@ pub use self::matmul::{
 };
 pub use self::recurrent::{delta_net, mamba, short_convolutions};
 pub use self::sampling::sampling;
+pub use self::sparse_attention::sparse_attention;
+pub use self::streams::{ngrams, streams};
 pub use self::test_graph::{Load, LoadPart};
 use self::test_graph::{Trial, tolerance};
 pub use self::test_model::tiny_hybrid;
@@ -52,7 +56,7 @@ macro_rules! with_cases {
             [embeddings projections ffns experts large_activations attention long_attention
              delta_net norms_and_gates sliding_attention mamba short_convolutions entries
              masks sinks value_sizes rope_positions embedded_rows biases routing
-             scaled_attention clamped_swiglu span_convolutions
+             scaled_attention clamped_swiglu span_convolutions sparse_attention streams ngrams
              text_encoders pooling image_encoders encoder_extremes
              batching drafts snapshots pages pipelining failures sampling] $($argument)?
         }

@@ -29,6 +29,7 @@ pub fn short_convolutions(load: Load) {
     for (width, taps) in [(32, 2), (96, 3), (1024, 7)] {
         check_recurrent(load, format!("{taps} taps"), |model, x| model.short_conv(x, width, taps));
     }
+    check_recurrent(load, "ten plain taps".into(), |model, x| model.plain_conv(x, 10));
 }
 
 fn check_recurrent(load: Load, name: String, layer: impl Fn(&mut TestModel, Value) -> Value) {

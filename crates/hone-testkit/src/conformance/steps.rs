@@ -34,7 +34,10 @@ fn model(recurrent: bool) -> Graph {
 /// The kinds of state that `model` lacks.
 fn other_states() -> Graph {
     let mut model = TestModel::new(64);
-    let x = model.embed(1.0);
+    // With signs, rounding cannot change the indexer's choice.
+    let x = model.embed_signs();
+    let (ngrams, indexer) = (model.embed_ngrams(), model.indexer(x, [2, 64, 5]));
+    model.add_back(x, ngrams, 0.5);
     let sliding = |shape| Attention { window: Some(24), ..heads(shape, 64, Halves) };
     let mixed = model.attend(x, sliding([2, 2, 64]));
     model.add_back(x, mixed, 0.5);
@@ -44,7 +47,7 @@ fn other_states() -> Graph {
     model.add_back(x, mixed, 0.3);
     let mixed = model.attend(x, sliding([2, 1, 128]));
     model.add_back(x, mixed, 0.5);
-    let mixed = model.attend(x, heads([1, 1, 64], 64, Halves));
+    let mixed = model.attend(x, Attention { indexer, ..heads([1, 1, 64], 64, Halves) });
     model.add_back(x, mixed, 0.4);
     model.finish(x, F16)
 }

@@ -2,8 +2,8 @@
 
 use hone_graph::reference::math::dot;
 use hone_graph::{
-    Activation, Attention, Builder, DeltaNet, Experts, Ffn, Graph, LmHead, Mamba, Norm, Pairing,
-    Recurrent, Rope, Router, ShortConv, TAPS, Value, Weight,
+    Activation, Attention, Builder, DeltaNet, Experts, Ffn, Graph, Indexer, LmHead, Mamba,
+    NgramTable, Norm, Pairing, Recurrent, Rope, Router, ShortConv, TAPS, Value, Weight,
 };
 use hone_weights::{Tensor, TensorType};
 
@@ -183,12 +183,17 @@ impl TestModel {
             key_heads,
             value_heads,
             head_size,
-            // Both orders come up among the shapes that are tried.
+            // Both orders and both gates come up among the shapes that are tried.
             tiled_heads: value_heads < 3 * key_heads,
             convolution: self.matrix(TensorType::F32, &[TAPS, channels], 1.0),
             decay: self.vector(value_heads, -1.0, 0.2),
             alpha_bias: self.vector(value_heads, -3.5, 1.0),
             norm: self.norm(head_size),
+            gate: if key_heads == 2 && head_size == 64 {
+                Activation::Sigmoid
+            } else {
+                Activation::Silu
+            },
         };
         self.g.recurrent(&inputs, Recurrent::DeltaNet(net))
     }
@@ -214,7 +219,33 @@ impl TestModel {
     pub fn short_conv(&mut self, x: Value, width: usize, taps: usize) -> Value {
         let (inputs, convolution) =
             (self.project(x, [width; 3]), self.matrix(TensorType::F32, &[taps, width], 1.0));
-        self.g.recurrent(&inputs, Recurrent::ShortConv(ShortConv { width, taps, convolution }))
+        let layer = ShortConv { width, taps, convolution, gated: true };
+        self.g.recurrent(&inputs, Recurrent::ShortConv(layer))
+    }
+
+    pub fn plain_conv(&mut self, x: Value, taps: usize) -> Value {
+        let convolution = self.matrix(TensorType::F32, &[taps, x.width], 1.0);
+        let layer = ShortConv { width: x.width, taps, convolution, gated: false };
+        self.g.recurrent(&[x], Recurrent::ShortConv(layer))
+    }
+
+    /// Of 2 and 3 tokens, in two parts. Token 5 ends an n-gram.
+    pub fn embed_ngrams(&mut self) -> Value {
+        let mut part = |rows| self.random.tensor("n-grams", TensorType::F16, &[16, rows], 1.0);
+        self.g.embed_ngrams(NgramTable {
+            parts: vec![part(150), part(290)],
+            multipliers: vec![0x1234_5678_9abd, 0xfed_cba9_8765, 0x1357_9bdf_2469],
+            heads: vec![[0, 101], [101, 103], [204, 107], [311, 109]],
+            end_token: 5,
+            image_token: 7,
+        })
+    }
+
+    /// An indexer of so many heads of a size, which chooses so many blocks.
+    pub fn indexer(&mut self, x: Value, [heads, size, chosen]: [usize; 3]) -> Option<Indexer> {
+        let [queries, key] = self.project(x, [heads * size, size]);
+        let (key, norms) = (self.plain_conv(key, 4), [(); 2].map(|()| self.norm(size)));
+        Some(Indexer { queries, key, norms, chosen })
     }
 
     /// Values of these widths, each about as large as `x` after a plain norm.

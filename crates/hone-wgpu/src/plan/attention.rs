@@ -1,7 +1,7 @@
 //! Attention: preparing the heads, attending in splits of the context, and merging those.
 
 use hone_gpu::parameter;
-use hone_graph::{Attention, CacheFormat, Value};
+use hone_graph::{Attention, CacheFormat, Indexer, Value};
 
 use super::planner::{Planner, phase};
 use crate::chip::MOST_THREADS;
@@ -53,9 +53,15 @@ impl Planner<'_> {
         let partials = self.temporaries.take(PARTIALS.max(self.rows * heads) * (size + 4));
         let format = attention.cache_format(self.model.format);
         let which = usize::from(self.has_kept_outputs);
-        for (kind, runs) in
-            self.shape.runs[which].into_iter().enumerate().filter(|it| it.1.count > 0)
-        {
+        let lists = self.select_blocks(attention, cache);
+        let chosen = lists.and(attention.indexer).map_or(0, |it| it.chosen);
+        let (mut all_runs, mut tables) = (self.shape.runs[which], self.sections.runs[which]);
+        if chosen > 0 {
+            let (rows, depth) = (self.rows, (chosen + 1) * Indexer::BLOCK_TOKENS);
+            all_runs = [Runs { count: rows, rows, longest: 1, depth }, Runs::default()];
+            tables[0] = self.sections.sparse_runs;
+        }
+        for (kind, runs) in all_runs.into_iter().enumerate().filter(|it| it.1.count > 0) {
             let graph = &self.model.graph;
             let name = graph.signature(&graph.all_ops()[self.op], format);
             self.begin_op(format!("{name} {}", phase(runs.rows, kind == 1)), output);
@@ -74,7 +80,7 @@ impl Planner<'_> {
             let splits =
                 wanted.min(depth.div_ceil(tile)).min(PARTIALS / (runs.rows * heads)).max(1);
 
-            let table = self.sections.runs[which][kind];
+            let table = tables[kind];
             let parameters = words![
                 layer_words(attention.cache_shape(), format) / 4,
                 table,
@@ -85,9 +91,10 @@ impl Planner<'_> {
                 splits,
                 queries,
                 partials,
+                lists,
             ];
             let launch = self.on_cache(kernel, attention).with("QUERIES", together);
-            let launch = launch.with("MASK", attention.mask as usize);
+            let launch = launch.with("MASK", attention.mask as usize).with("CHOSEN", chosen);
             let launch = launch.launch([blocks, kv_heads * splits, runs.count], parameters);
             let launch = launch.binding(Binding::Pool { pool: pool_of(attention), layer: cache });
             self.push(launch.costing(4 * runs.rows * heads * size * depth));
@@ -200,12 +207,11 @@ impl Planner<'_> {
             let (gains, epsilon) = self.gains(attention.norms[part]);
             parameters.extend(words![input.map(|it| self.at(it)), bias, gains, epsilon]);
         }
-        let number = self.model.ropes.iter().position(|it| it == rope).expect("a listed rotation");
         parameters.extend(words![
             heads,
             kv_heads,
             attention.query_stride(),
-            self.sections.turns[number],
+            self.sections.turns[self.model.rope_number(rope)],
             rope.frequencies.len(),
             rope.pairing == hone_graph::Pairing::Adjacent,
             // The kernels work in powers of two.

@@ -23,7 +23,7 @@ pub struct PendingRouter {
 impl Planner<'_> {
     pub fn route(
         &mut self,
-        input: (Value, Norm),
+        input: (Value, Option<Norm>),
         router: Router,
         routes: Routes,
         next: Option<&Op>,
@@ -42,7 +42,7 @@ impl Planner<'_> {
             _ => None,
         };
         if next.is_none_or(|(_, theirs, experts)| theirs != input || experts.shared.is_none()) {
-            let input = Input::new(self.at(input.0), Some(input.1));
+            let input = Input::new(self.at(input.0), input.1);
             self.multiply(Batch::dense(self.rows), input, &std::mem::take(&mut targets), false);
         }
         let Some((residual, input, experts)) = next else { return self.choose(routes, settings) };
@@ -59,7 +59,7 @@ impl Planner<'_> {
     pub fn experts(
         &mut self,
         residual: Value,
-        (input, norm): (Value, Norm),
+        (input, norm): (Value, Option<Norm>),
         layer: Experts,
         router: Option<PendingRouter>,
     ) {
@@ -67,7 +67,7 @@ impl Planner<'_> {
         let (Routes { count: experts, used, .. }, routes) =
             (layer.routes, self.at(layer.routes.choices));
         let (dense, choices) = (Batch::dense(rows), rows * used);
-        let input = Input::new(self.at(input), Some(norm));
+        let input = Input::new(self.at(input), norm);
         let mut take = |words| self.temporaries.take(words);
         let most = most_batches(choices, experts, LEAST_TILE_TOKENS);
         let [inward, outward] =

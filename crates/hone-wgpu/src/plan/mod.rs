@@ -6,12 +6,14 @@ mod encoder;
 mod experts;
 mod gemm;
 mod gemv;
+mod indexer;
 mod linear;
 mod matmul;
 mod ops;
 mod planner;
 mod precompile;
 mod recurrent;
+mod streams;
 
 pub use self::ops::SAMPLING_LAUNCHES;
 pub use self::planner::Stage;

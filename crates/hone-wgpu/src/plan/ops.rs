@@ -68,7 +68,8 @@ impl Planner<'_> {
         let rows = self.rows;
         match *op {
             Op::Embed { table, scale, output, .. } => self.embed(table, scale, output),
-            Op::Zeros { output } => self.fill(None, output),
+            // The runtime writes n-grams, so only the tuner plans them.
+            Op::Zeros { output } | Op::EmbedNgrams { output, .. } => self.fill(None, output),
             Op::Input { output } => self.fill(Some(self.sections.embeddings), output),
             Op::Project { input, norm, ref outputs } => {
                 let target = |&(weight, output)| Target::new(weight, self.at(output));
@@ -104,6 +105,9 @@ impl Planner<'_> {
                 let input = Rows { at: self.at(input) + first, width: input.width };
                 self.gate(rows, input, self.rows_of(gate), activation, self.rows_of(output));
             }
+            Op::AddToStreams(update) => self.add_to_streams(update),
+            Op::MixStreams { input, gates, output } => self.mix_streams(input, gates, output),
+            Op::CompareStreams { inputs, output } => self.compare_streams(inputs, output),
             Op::Concat { inputs, output } => {
                 self.begin_plain("join");
                 for ((input, norm), first) in inputs.into_iter().zip([0, inputs[0].0.width]) {

@@ -59,7 +59,8 @@ impl Model {
 
     /// For each entry, of one span that samples as many of its rows as it may.
     fn shapes(&self, rows_each: usize, depth: usize) -> impl Iterator<Item = Shape> + use<> {
-        let shape = shape_of(&random_step(Workload { sequences: 1, rows_each, depth }, 1), [1; 3]);
+        let step = random_step(Workload { sequences: 1, rows_each, depth }, 1);
+        let shape = shape_of(&self.graph, &step, [1; 3]);
         let shape = Shape { outputs: rows_each.min(MAX_OUTPUTS), wants_hidden: true, ..shape };
         Vec::from_iter(self.graph.entries().map(|entry| Shape { entry, ..shape })).into_iter()
     }

@@ -1,7 +1,7 @@
 //! The layers that carry a state from row to row.
 
 use hone_gpu::parameter;
-use hone_graph::{Recurrent, Value};
+use hone_graph::{Activation, Recurrent, Value};
 
 use super::planner::Planner;
 use crate::chip::MOST_THREADS;
@@ -9,7 +9,7 @@ use crate::launch::{Binding, Launch, PoolKind, words};
 use crate::shaders::Variant;
 use crate::state_layout::{Heads, item_words};
 
-/// The rows that one thread of `convolve.wgsl` takes.
+/// The rows that one thread of `convolve.wgsl` takes, unless the history is longer.
 const BLOCK: usize = 8;
 /// From this many rows on, DeltaNet pays for three more dispatches by spreading each head's work.
 const LONG_ROWS: usize = 33;
@@ -58,18 +58,20 @@ impl Planner<'_> {
             }
             Recurrent::ShortConv(it) => {
                 let filters = self.vector(it.convolution);
-                parameters.extend(words![it.width, it.taps - 1, at[2], at[0], at[1], filters]);
-                vec![self.convolve(parameters, output)]
+                let (input, gates) = (at[at.len() - 1], it.gated.then(|| (at[0], at[1])).unzip());
+                parameters.extend(words![it.width, it.taps - 1, input, gates.0, gates.1, filters]);
+                vec![self.convolve(parameters, it.taps - 1, output)]
             }
             Recurrent::Delay { width } => {
                 let (history, none) = (1_usize, None::<usize>);
                 parameters.extend(words![width, history, at[0], none, none, none]);
-                vec![self.convolve(parameters, output)]
+                vec![self.convolve(parameters, history, output)]
             }
         };
+        let is_sigmoid = matches!(layer, Recurrent::DeltaNet(it) if it.gate == Activation::Sigmoid);
         for mut launch in launches {
-            launch.variant =
-                launch.variant.with("SHARDS", self.shape.shards[PoolKind::States as usize]);
+            let variant = launch.variant.with("SIGMOID_GATE", is_sigmoid);
+            launch.variant = variant.with("SHARDS", self.shape.shards[PoolKind::States as usize]);
             self.push(launch.binding(Binding::Pool { pool: PoolKind::States, layer: state }));
         }
         let results = self.rows_of(output);
@@ -79,6 +81,7 @@ impl Planner<'_> {
                 let (len, (gains, epsilon)) =
                     (self.rows * output.width, self.gains(Some(net.norm)));
                 let kernel = self.kernel("gated_norm").with("SIZE", net.head_size);
+                let kernel = kernel.with("SIGMOID_GATE", is_sigmoid);
                 let parameters = words![len, results.at, at[1], gains, epsilon];
                 self.push(kernel.launch([len.div_ceil(1024), 1, 1], parameters));
             }
@@ -148,10 +151,13 @@ impl Planner<'_> {
             .costing(8 * self.rows * count * key * value)
     }
 
-    fn convolve(&mut self, parameters: Vec<u32>, output: Value) -> Launch {
+    fn convolve(&mut self, parameters: Vec<u32>, history: usize, output: Value) -> Launch {
         self.begin_plain("convolution");
+        let block = BLOCK.max(history);
         let grid =
-            [output.width.div_ceil(64), self.shape.longest_span.div_ceil(BLOCK), self.shape.spans];
-        self.kernel("convolve").launch(grid, [parameters, words![self.at(output)]].concat())
+            [output.width.div_ceil(64), self.shape.longest_span.div_ceil(block), self.shape.spans];
+        self.kernel("convolve")
+            .with("BLOCK", block)
+            .launch(grid, [parameters, words![self.at(output)]].concat())
     }
 }

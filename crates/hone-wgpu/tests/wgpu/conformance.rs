@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use hone_testkit::conformance::{CASES, run_all};
+use hone_testkit::conformance::{CASES, Load, run_all};
 use hone_testkit::split::LoadPart;
 use hone_testkit::{drafted_replies, drafter_oracle, image_oracle, oracle};
 use hone_tune::Tunable;
@@ -10,15 +10,19 @@ use hone_wgpu::{Adapter, Chip, Wgpu};
 
 use crate::{emulating, large, lean, load, whole};
 
-/// All cases, unless some are named.
+/// All cases, unless some are named. `HONE_CASES` narrows them further, for slow emulators.
 fn run(names: &[&str], chip: impl Fn(Chip) -> Chip) {
     run_tuned(names, chip, |gpu| gpu);
 }
 
 fn run_tuned(names: &[&str], chip: impl Fn(Chip) -> Chip, tune: fn(Wgpu) -> Wgpu) {
     let is_wanted = |name| names.is_empty() || names.contains(&name);
-    let cases: Vec<_> = CASES.iter().filter(|case| is_wanted(case.name)).collect();
+    let mut cases: Vec<_> = CASES.iter().filter(|case| is_wanted(case.name)).collect();
     assert!(cases.len() >= names.len(), "a case of {names:?} is gone");
+    if let Ok(chosen) = std::env::var("HONE_CASES") {
+        cases.retain(|case| chosen.split(',').any(|name| name == case.name));
+        assert!(!cases.is_empty(), "this test runs none of {chosen}");
+    }
     for case in cases {
         let start = Instant::now();
         (case.run)(&|graph, format| Box::new(tune(load(&chip, graph, format))));
@@ -65,6 +69,16 @@ fn replies_are_the_same_with_a_drafter() {
             "{}",
             drafted_replies::check(&|graph, format| load(graph, format), name, folder.path())
         );
+    }
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal device"]
+fn turns_are_the_same_with_drafts_and_a_cached_prefix() {
+    for preset in drafted_replies::PRESETS_FOR_TURNS {
+        let folder = tempfile::tempdir().unwrap();
+        let load: Load = &|graph, format| Box::new(load(lean, graph, format));
+        drafted_replies::check_turns(load, preset, folder.path());
     }
 }
 

@@ -130,7 +130,7 @@ fn of_download(quant: &Quant) -> Vec<Fact> {
     let (name, footprint) = (&quant.name, Footprint::in_catalog(quant));
     let next =
         format!("not here; `hone pull {name}` fetches it, `hone recommend {name}` judges it");
-    let bytes = quant.bytes.map_or(footprint.weight_bytes, |it| it as usize);
+    let bytes = quant.bytes.map_or(footprint.file_bytes(), |it| it as usize);
     let names = [text("id", "Model", name), ("path", "Path", json!(null), next)];
     let file = [
         text("quantisation", "Quantisation", &quant.label),

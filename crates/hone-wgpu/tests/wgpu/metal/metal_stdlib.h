@@ -116,6 +116,7 @@ template <Floats T> T exp2(T);
 template <Floats T> T log(T);
 template <Floats T> T rint(T);
 template <Floats T> T rsqrt(T);
+template <Floats T> T sqrt(T);
 template <Floats T> T tanh(T);
 template <Floats T> T sign(T);
 template <Floats T> T fma(T, T, T);
