@@ -25,7 +25,7 @@ from gguf import GGMLQuantizationType as Type
 
 from tools import PROJECT
 from tools.synth import layers, metadata, noise, presets, recipes
-from tools.synth.write_gguf import size_of, write_header
+from tools.synth.write_gguf import add_keys, size_of, write_header
 
 MODELS = PROJECT / "crates/hone-catalog/data/models.toml"
 FOOTPRINTS = PROJECT / "crates/hone-placement/data/footprints.json"
@@ -60,6 +60,11 @@ def types_of(
     kinds = [change.get(kind, kind) for kind in recipes.choose_types(model, tensors, Type.Q4_K)]
     if not label.startswith("UD-"):
         return kinds
+    if model.ngram_rows:
+        # No type with blocks of 256 fits these rows.
+        short = {"per_layer_token_embd": Type.IQ4_NL, "ffn_down_exps": Type.Q5_1}
+        kinds = [short.get(t.name.split(".")[-2], kind) if t.quantised else kind
+                 for t, kind in zip(tensors, kinds, strict=True)]
     size = sum(map(size_of, tensors, kinds))
     missing = quant.get("bytes", UD_GROWTH * size) - size
     # These files spend their bits on what every token reads before they do on routed experts.
@@ -76,8 +81,8 @@ def write_sparse(path: Path, model: presets.Model, quant: dict[str, Any]) -> Non
     tensors = list(layers.tensors(model, range(0)))
     kinds = types_of(model, tensors, quant)
     writer = gguf.GGUFWriter(path, model.arch)
-    for key, value in metadata.hyperparameters(model).items():
-        writer.add_key_value(f"{model.arch}.{key}", value, gguf.GGUFValueType.get_type(value))
+    keys = metadata.hyperparameters(model)
+    add_keys(writer, {f"{model.arch}.{key}": value for key, value in keys.items()})
     write_header(writer, tensors, kinds)
     with path.open("r+b") as out:
         end = out.seek(0, 2)

@@ -246,20 +246,20 @@ fn an_arc_with_12_gb() {
 #[test]
 fn strix_halo_uses_what_the_firmware_has_set_aside() {
     let mut halo = machine("strix_halo");
-    check(&halo, ["qwen3.6-35b-a3b-q6 on vulkan", "qwen3.8-27b-q6 on vulkan"], [Some("vulkan"); 2]);
+    check(&halo, ["qwen3.8-flash-next on vulkan"; 2], [Some("vulkan"); 2]);
     // An older driver offers it as two heaps: github.com/ggml-org/llama.cpp/issues/16832.
     let heap = |gibibytes: f64| HeapReport { size: 1024.0 * gibibytes, budget: 0.0, local: true };
     for heaps in [halo.gpus[0].heaps.clone(), vec![heap(32.0), heap(64.0)]] {
         halo.gpus[0].heaps = heaps;
         assert!((90 * GIB..112 * GIB).contains(&halo.devices().gpus[0].capacity));
-        assert_eq!(halo.runs("qwen3.6-35b-a3b-q6").unwrap(), "vulkan");
+        assert_eq!(halo.runs("qwen3.8-flash-next").unwrap(), "vulkan");
     }
 }
 
 #[test]
 fn dgx_spark_counts_the_file_cache_as_free_but_not_other_programs_memory() {
     let spark = machine("dgx_spark");
-    check(&spark, ["qwen3.8-27b on cuda", "qwen3.8-27b-q6 on cuda"], [Some("cuda"); 2]);
+    check(&spark, ["qwen3.8-flash-next on cuda"; 2], [Some("cuda"); 2]);
     assert!(spark.devices().gpus[0].capacity > 110 * GIB);
     // The processor has no memory of its own to fall back on.
     assert_eq!(Machine { available: Some(16384.0), ..spark }.runs(MOE), None);

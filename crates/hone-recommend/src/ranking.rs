@@ -79,7 +79,7 @@ impl Recommender {
                 name: &quant.name,
                 quantisation: &quant.label,
                 accuracy: quant.accuracy(),
-                download_bytes: quant.bytes.unwrap_or(footprint.weight_bytes as u64)
+                download_bytes: quant.bytes.unwrap_or(footprint.file_bytes() as u64)
                     + entry.encoder_bytes,
                 assessment: self.assess(stored.as_ref().unwrap_or(&quant.name), footprint),
                 stored,

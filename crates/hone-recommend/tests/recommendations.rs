@@ -149,9 +149,9 @@ fn the_catalogue_is_whole() {
         assert!(entry.revision.as_ref().is_none_or(|it| it.len() == 40), "{}", entry.id);
         for quant in &entry.quants {
             let footprint = Footprint::in_catalog(quant);
-            assert!((1e9..120e9).contains(&(footprint.shape.parameters as f64)), "{}", quant.name);
+            assert!((1e9..130e9).contains(&(footprint.shape.parameters as f64)), "{}", quant.name);
             // A shape that was copied wrongly would not give the published size.
-            let share = quant.bytes.map_or(1.0, |it| footprint.weight_bytes as f64 / it as f64);
+            let share = quant.bytes.map_or(1.0, |it| footprint.file_bytes() as f64 / it as f64);
             assert!((0.92..1.03).contains(&share), "{}: {share}", quant.name);
         }
     }
