@@ -9,6 +9,7 @@ use hone_graph::{
 };
 
 use crate::Level;
+use crate::affinity::{current_core, leave_core};
 use crate::cores::performance_threads;
 use crate::executor::{Executor, Sequence};
 use crate::expert_pager::ExpertPager;
@@ -40,6 +41,8 @@ pub struct Cpu {
     pub(crate) executor: Executor,
     pub(crate) trials: Trials,
     misses: MissKernel,
+    /// Where the thread that drives the steps was last seen.
+    drivers_core: Option<usize>,
     /// The one that was begun last.
     step: Step,
     finished: VecDeque<StepOutput>,
@@ -52,8 +55,8 @@ impl Cpu {
         let defaults = |op| PHASES.map(|phase| space.default_setting(op, phase));
         let settings = graph.all_ops().iter().map(defaults).collect();
         let trials = Trials::new(&graph, options.cache);
-        let (misses, step, finished) = Default::default();
-        Ok(Self { graph, space, settings, executor, trials, misses, step, finished })
+        let (misses, drivers_core, step, finished) = Default::default();
+        Ok(Self { graph, space, settings, executor, trials, misses, drivers_core, step, finished })
     }
 
     /// The instruction set and thread count, for people to read.
@@ -119,6 +122,7 @@ impl Part for Cpu {
     }
 
     fn begin(&mut self, step: Step) -> Result<(), DeviceError> {
+        self.drivers_core = current_core();
         // A part may look up the tokens of a card's larger steps.
         let max_rows = if self.graph.is_part() { usize::MAX } else { self.max_rows() };
         step.check(&self.graph, max_rows).map_err(DeviceError::InvalidStep)?;
@@ -133,6 +137,7 @@ impl Part for Cpu {
     }
 
     fn compute_misses(&mut self, misses: Misses, sums: &mut [f32]) -> Result<(), DeviceError> {
+        leave_core(self.drivers_core, self.space.threads);
         let find = |(at, op): (usize, &Op)| match *op {
             Op::AddExperts { input, norm, experts, .. } if experts.routed.down == misses.stack => {
                 Some((at, (input, norm, experts.routed)))

@@ -9,6 +9,8 @@ use super::cache::ExpertCache;
 pub struct ExpertLog {
     interval: usize,
     steps: usize,
+    /// The steps to come whose counts still include a large step's.
+    skipped: usize,
     start: Instant,
     /// The bus's experts and nanoseconds, the CPU's, and the nanoseconds of waiting for it.
     totals: [usize; 5],
@@ -17,15 +19,19 @@ pub struct ExpertLog {
 impl ExpertLog {
     pub fn if_wanted() -> Option<Self> {
         let interval = std::env::var("HONE_CUDA_EXPERT_LOG").ok()?.parse().ok()?;
-        Some(Self { interval, steps: 0, start: Instant::now(), totals: [0; 5] })
+        Some(Self { interval, steps: 0, skipped: 0, start: Instant::now(), totals: [0; 5] })
     }
 
-    /// The next line begins after the next small step.
+    /// By a large step.
     pub fn interrupt(&mut self) {
-        self.steps = 0;
+        (self.steps, self.skipped) = (0, 2);
     }
 
     pub fn note_step(&mut self, [bus, cpu]: [Work; 2], waited: usize, cache: &mut ExpertCache) {
+        if self.skipped > 0 {
+            self.skipped -= 1;
+            return;
+        }
         let news = [bus.experts, bus.nanoseconds, cpu.experts, cpu.nanoseconds, waited];
         self.totals.iter_mut().zip(news).for_each(|(total, new)| *total += new);
         if (1..self.interval).contains(&self.steps) {

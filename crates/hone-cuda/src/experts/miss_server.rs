@@ -15,7 +15,10 @@ use super::balance::Work;
 use super::layout::Layer;
 use crate::driver::{Context, Mailbox, MailboxAddresses, Request, Responder};
 
-/// Longer than a GPU takes between two layers, or between two steps.
+/// Longer than a GPU takes between two layers. After that the step has probably ended, and the
+/// thread that launches the next may be waiting for this very core.
+const UNYIELDING_SPIN: Duration = Duration::from_micros(120);
+/// Longer than it takes between two steps.
 const SPIN: Duration = Duration::from_millis(3);
 /// After that it looks this often, while a step is running.
 const NAP: Duration = Duration::from_micros(50);
@@ -102,8 +105,10 @@ impl Shared {
                 (active, roused) = (now, now);
             } else if self.has_new_ticket.load(Relaxed) && self.has_new_ticket.swap(false, SeqCst) {
                 active = now;
-            } else if now - active < SPIN && now - roused < ROUSING_INTERVAL {
+            } else if now - active < UNYIELDING_SPIN {
                 std::hint::spin_loop();
+            } else if now - active < SPIN && now - roused < ROUSING_INTERVAL {
+                thread::yield_now();
             } else if now - active < SPIN {
                 host.lock().expect_misses();
                 roused = now;
