@@ -1,6 +1,7 @@
 //! Running steps on the GPU.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, Result, launches};
 use hone_graph::{
@@ -184,6 +185,13 @@ impl Backend for CudaDevice {
             self.stream_experts(group.clone())?;
             self.launch_resident(shape, group)
         })
+    }
+
+    fn replace_masks(&mut self, masks: &[Option<Arc<[u32]>>]) -> Result<()> {
+        let changed = self.tables.replace_masks(masks)?;
+        let to = self.tables.base + 4 * changed.start;
+        let pending = self.begun.as_mut().expect("a step was begun");
+        pending.send_masks(&self.tables.words[changed], to, &self.stream)
     }
 
     fn finish(&mut self, step: &Step, shape: Shape, ops: Range<usize>) -> Result<PendingStep> {

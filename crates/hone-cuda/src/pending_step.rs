@@ -19,6 +19,8 @@ pub struct PendingStep {
     pub ticket: Option<Ticket>,
     context: Arc<Context>,
     tables: PinnedBuffer,
+    /// Apart from the tables, which may still be on their way.
+    masks: PinnedBuffer,
     results: PinnedBuffer,
     done: Event,
 }
@@ -30,6 +32,7 @@ impl PendingStep {
             ticket: None,
             context: context.clone(),
             tables: PinnedBuffer::new(context, FIRST_TABLE_BYTES)?,
+            masks: PinnedBuffer::new(context, 4)?,
             results: PinnedBuffer::new(context, 4 * MAX_OUTPUTS)?,
             done: Event::new(context)?,
         })
@@ -44,10 +47,11 @@ impl PendingStep {
     }
 
     pub fn send_tables(&mut self, words: &[u32], to: Address, stream: &Stream) -> Result<()> {
-        let bytes = bytemuck::cast_slice(words);
-        grow(&mut self.tables, bytes.len(), &self.context)?;
-        self.tables.bytes()[..bytes.len()].copy_from_slice(bytes);
-        stream.upload_async(to, &mut self.tables, bytes.len())
+        send(words, to, &mut self.tables, (&self.context, stream))
+    }
+
+    pub fn send_masks(&mut self, words: &[u32], to: Address, stream: &Stream) -> Result<()> {
+        send(words, to, &mut self.masks, (&self.context, stream))
     }
 
     /// Follows the step's last kernel.
@@ -75,6 +79,18 @@ impl PendingStep {
         }
         Ok(StepOutput { rows, snapshots, values })
     }
+}
+
+fn send(
+    words: &[u32],
+    to: Address,
+    staging: &mut PinnedBuffer,
+    (context, stream): (&Arc<Context>, &Stream),
+) -> Result<()> {
+    let bytes = bytemuck::cast_slice(words);
+    grow(staging, bytes.len(), context)?;
+    staging.bytes()[..bytes.len()].copy_from_slice(bytes);
+    stream.upload_async(to, staging, bytes.len())
 }
 
 fn grow(buffer: &mut PinnedBuffer, len: usize, context: &Arc<Context>) -> Result<()> {

@@ -183,9 +183,17 @@ impl Reply {
                 counts: counts.into_iter().collect(),
             }
         });
-        let mask =
-            mask.map(|mask| without(mask, &self.suppressed_tokens)).or(self.free_mask.clone());
+        let mask = self.mask_within(mask);
         Sampling { mask, penalties, temperature, top_k, top_p, min_p, seed: self.seed }
+    }
+
+    /// That of [`Self::sampling`]. After the end, a grammar's last one may allow nothing.
+    pub fn mask(&self) -> Option<Mask> {
+        self.mask_within(self.grammar_mask.clone().filter(|_| !self.has_ended()))
+    }
+
+    fn mask_within(&self, grammars: Option<Mask>) -> Option<Mask> {
+        grammars.map(|mask| without(mask, &self.suppressed_tokens)).or(self.free_mask.clone())
     }
 
     /// Passes on the next token, and ends the reply if it is the last.

@@ -90,7 +90,9 @@ pub struct SubmittedSpan {
     /// The row of each output, and whether it samples.
     pub outputs: Vec<(usize, bool)>,
     drafted: Vec<u32>,
-    ran_ahead: bool,
+    pub ran_ahead: bool,
+    /// Whether its token may have to be chosen again, since a grammar woke after it was sent.
+    may_lack_mask: bool,
     /// The lengths of its snapshots.
     pub snapshots: Vec<usize>,
 }
@@ -242,8 +244,7 @@ impl Sequence {
         }
         match self.tokens.len() - self.submitted {
             0 if self.reply.tokens_left() <= 1 => Need::Nothing,
-            0 if self.drafts_in_flight || self.reply.is_constrained() => Need::Result,
-            0 if self.reply.is_biased() => Need::Result,
+            0 if self.drafts_in_flight || self.reply.is_biased() => Need::Result,
             0 => Need::RunAhead,
             1 => Need::Decode,
             rows => Need::Prefill(rows),
@@ -251,7 +252,8 @@ impl Sequence {
     }
 
     /// The next `rows` rows, and after the last known token as many of `drafts` as can be used.
-    pub fn span(&mut self, rows: usize, mut drafts: Vec<u32>) -> Span {
+    /// With `late_masks`, the device gets its mask once the token before it is known.
+    pub fn span(&mut self, rows: usize, mut drafts: Vec<u32>, late_masks: bool) -> Span {
         let (position, end) = (self.submitted, self.submitted + rows);
         let runs_ahead = position == self.tokens.len();
         let mut tokens = self.tokens.get(position..end).unwrap_or(&[SAMPLED_TOKEN]).to_vec();
@@ -266,8 +268,8 @@ impl Sequence {
         }
         if !self.reply.has_ended() && self.reply.tokens_left() > 0 && end >= self.tokens.len() {
             // The unknown token may wake the grammar, and then the choice is made again here.
-            let may_choose = self.reply.is_biased() || runs_ahead && self.reply.has_grammar();
-            let logits = self.reply.logprobs.is_some() || may_choose;
+            let may_lack_mask = runs_ahead && self.reply.has_grammar() && !late_masks;
+            let logits = self.reply.logprobs.is_some() || self.reply.is_biased() || may_lack_mask;
             let first = self.reply.sampling();
             let samplings = [first].into_iter().chain(self.reply.samplings_after(&mut drafts));
             for (row, sampling) in (rows - 1..).zip(samplings) {
@@ -318,7 +320,8 @@ impl Sequence {
                 self.is_invalid = self.reply.failed;
                 continue;
             }
-            let chooses = self.reply.is_biased() || sent.ran_ahead && self.reply.is_constrained();
+            let chooses =
+                self.reply.is_biased() || sent.may_lack_mask && self.reply.is_constrained();
             let token = match chooses && !self.reply.has_ended() {
                 true => self.reply.choose(&result.logits, position),
                 false => result.token,
@@ -360,8 +363,8 @@ impl SubmittedSpan {
         self.position + self.rows
     }
 
-    pub fn new(id: u64, span: &Span) -> Self {
-        let rows = span.tokens.len() - span.drafts;
+    pub fn new(id: u64, span: &Span, late_masks: bool) -> Self {
+        let (rows, ran_ahead) = (span.tokens.len() - span.drafts, span.tokens[0] == SAMPLED_TOKEN);
         Self {
             id,
             position: span.position,
@@ -369,7 +372,8 @@ impl SubmittedSpan {
             drafts: span.drafts,
             outputs: span.outputs.iter().map(|it| (it.row, it.sampling.is_some())).collect(),
             drafted: span.tokens[rows..].to_vec(),
-            ran_ahead: span.tokens[0] == SAMPLED_TOKEN,
+            ran_ahead,
+            may_lack_mask: ran_ahead && !late_masks,
             snapshots: span.snapshots.iter().map(|row| span.position + row + 1).collect(),
         }
     }

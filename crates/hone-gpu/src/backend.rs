@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hone_graph::{CacheFormat, Graph, PageId, SharedPart, Slot, Snapshot, Step, StepOutput};
@@ -56,6 +57,8 @@ pub trait Backend: Send + Sized {
     fn begin(&mut self, step: &Step, drafts: &PendingDrafts) -> Result<Shape<Self::Geometry>>;
     /// Launches some ops of the step that was begun last.
     fn launch(&mut self, shape: Shape<Self::Geometry>, ops: Range<usize>) -> Result<()>;
+    /// As [`crate::Tables::replace_masks`], for the ops that are launched after this.
+    fn replace_masks(&mut self, masks: &[Option<Arc<[u32]>>]) -> Result<()>;
     /// Launches its last ops, and starts to copy its results to the host.
     fn finish(
         &mut self,

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::mem::replace;
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use hone_graph::DeviceError::InvalidStep;
 use hone_graph::{
-    CacheFormat, Device, Entry, Graph, Op, PageId, Part, SharedPart, Slot, Snapshot, Step,
-    StepOutput, Value, Workload,
+    CacheFormat, Device, Entry, Graph, Op, PageId, Part, SAMPLED_TOKEN, SharedPart, Slot, Snapshot,
+    Step, StepOutput, Value, Workload,
 };
 use hone_tune::Kernel;
 
@@ -106,6 +106,17 @@ impl<B: Backend> Runtime<B> {
         self.write_embedded(ops)
     }
 
+    /// The begun step's ops before and from its output head. A plan that starts there takes every
+    /// row for an output, so a step with other rows is all in the second part.
+    fn split_at_head(&self) -> Result<[Range<usize>; 2]> {
+        let shape = self.shape()?;
+        let ops = self.graph().entry(shape.entry);
+        let is_head = |&at: &usize| matches!(self.graph().all_ops()[at], Op::Logits { .. });
+        let head = ops.clone().rfind(is_head).filter(|_| shape.outputs == shape.rows);
+        let head = head.unwrap_or(ops.start);
+        Ok([ops.start..head, head..ops.end])
+    }
+
     fn shape(&self) -> Result<Shape<B::Geometry>> {
         self.begun.as_ref().map(|(_, shape)| *shape).ok_or(InvalidStep("none was begun"))
     }
@@ -185,6 +196,28 @@ impl<B: Backend> Device for Runtime<B> {
 
     fn submit(&mut self, step: Step) -> Result<()> {
         self.submit_alone(step)
+    }
+
+    fn takes_late_masks(&self) -> bool {
+        true
+    }
+
+    fn submit_before_masks(&mut self, mut step: Step) -> Result<()> {
+        // It only makes room in the tables.
+        let blank: Arc<[u32]> = vec![0; self.graph().vocabulary().div_ceil(32)].into();
+        let late = step.spans.iter_mut().filter(|it| it.tokens.first() == Some(&SAMPLED_TOKEN));
+        for sampling in late.flat_map(|it| &mut it.outputs).flat_map(|it| &mut it.sampling) {
+            sampling.mask = Some(blank.clone());
+        }
+        self.begin(step)?;
+        let [body, _] = self.split_at_head()?;
+        self.advance(body)
+    }
+
+    fn send_masks(&mut self, masks: &[Option<Arc<[u32]>>]) -> Result<()> {
+        let [_, rest] = self.split_at_head()?;
+        self.backend.replace_masks(masks)?;
+        self.finish(rest)
     }
 
     fn collect(&mut self) -> Result<StepOutput> {

@@ -1,7 +1,12 @@
 //! Writing the tables from which kernels learn about a step.
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use hone_graph::DeviceError::InvalidStep;
 use hone_graph::{SAMPLED_TOKEN, Sampling, Span, Step};
 
+use crate::Result;
 use crate::scratch::Address;
 
 /// The size of `Output` in CUDA's `step.cuh`, whose words `sampling.wgsl` also names.
@@ -16,22 +21,26 @@ pub struct Tables {
     pub base: Address,
     word_size: usize,
     null: Address,
+    /// The words of the masks in spans whose first token is still being sampled.
+    late_masks: Vec<Range<usize>>,
 }
 
 impl Tables {
     /// For kernels that take pointers.
     pub fn at(base: Address) -> Self {
-        Self { words: Vec::new(), base, word_size: size_of::<u32>(), null: 0 }
+        Self { base, word_size: size_of::<u32>(), null: 0, ..Self::indexed() }
     }
 
     /// For kernels that index one array.
     pub fn indexed() -> Self {
-        Self { words: Vec::new(), base: 0, word_size: 1, null: u32::MAX as Address }
+        let (words, late_masks) = Default::default();
+        Self { words, base: 0, word_size: 1, null: u32::MAX as Address, late_masks }
     }
 
     /// Starts again, with so many words for [`Self::put`].
     pub fn reset(&mut self, len: usize) {
         self.words.clear();
+        self.late_masks.clear();
         self.words.resize(len, self.null as u32);
     }
 
@@ -75,10 +84,14 @@ impl Tables {
                 let is_uncounted = penalties.is_some() && span.tokens[0] == SAMPLED_TOKEN;
                 let factors = penalties.map(|it| [it.repetition, it.presence, it.frequency]);
                 let least_score = sampling.min_p.ln().clamp(NO_LEAST_SCORE, 0.0);
+                let mask_address = mask.map_or(null, |mask| self.append(mask.iter().copied()));
+                if let Some(mask) = mask.filter(|_| span.tokens[0] == SAMPLED_TOKEN) {
+                    self.late_masks.push(self.words.len() - mask.len()..self.words.len());
+                }
                 (&mut records)
                     .wide([
                         if last == Some(index) { last_token(number, span) } else { null },
-                        mask.map_or(null, |mask| self.append(mask.iter().copied())),
+                        mask_address,
                         self.append(counts.iter().flat_map(|&(token, count)| [token, count])),
                         sampling.noise_key(span.noise_position(output.row)) as usize,
                     ])
@@ -91,6 +104,21 @@ impl Tables {
             }
         }
         records
+    }
+
+    /// As [`hone_graph::Device::send_masks`]. Returns the words that have to be sent again.
+    pub fn replace_masks(&mut self, masks: &[Option<Arc<[u32]>>]) -> Result<Range<usize>> {
+        if masks.len() != self.late_masks.len() {
+            return Err(InvalidStep("the masks are not those that the step waits for"));
+        }
+        for (place, mask) in self.late_masks.iter().zip(masks) {
+            let words = &mut self.words[place.clone()];
+            words.fill(if mask.is_some() { 0 } else { u32::MAX });
+            let given = mask.as_deref().unwrap_or_default();
+            words.iter_mut().zip(given).for_each(|(word, given)| *word = *given);
+        }
+        let ends = self.late_masks.first().zip(self.late_masks.last());
+        Ok(ends.map_or(0..0, |(first, last)| first.start..last.end))
     }
 }
 

@@ -1,5 +1,7 @@
 //! What the engine asks of a back end that has loaded a graph.
 
+use std::sync::Arc;
+
 use crate::{PageId, Slot, Snapshot, Step, StepOutput};
 
 /// What a plan leaves free of a GPU's memory, for the desktop to grow.
@@ -30,6 +32,23 @@ pub trait Device: Send {
     fn is_asynchronous(&self) -> bool;
 
     fn submit(&mut self, step: Step) -> Result<(), DeviceError>;
+
+    /// Whether it has the next two methods.
+    fn takes_late_masks(&self) -> bool {
+        false
+    }
+
+    /// Submits a step but holds its sampling back, so that it runs while grammars wait for the
+    /// previous step's tokens. Only that step's `collect` may come before `send_masks`.
+    fn submit_before_masks(&mut self, _step: Step) -> Result<(), DeviceError> {
+        Err(DeviceError::InvalidStep("this device needs its masks at once"))
+    }
+
+    /// Replaces the mask of each sampling output in the spans that start with
+    /// [`crate::SAMPLED_TOKEN`], and lets the step go on.
+    fn send_masks(&mut self, _masks: &[Option<Arc<[u32]>>]) -> Result<(), DeviceError> {
+        Err(DeviceError::InvalidStep("no step waits for masks"))
+    }
 
     /// Waits for the oldest uncollected step.
     fn collect(&mut self) -> Result<StepOutput, DeviceError>;

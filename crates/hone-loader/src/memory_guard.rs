@@ -1,5 +1,7 @@
 //! Keeping a model's context within the memory that the machine has free.
 
+use std::sync::Arc;
+
 use hone_devices::HostMemory;
 use hone_graph::{Device, DeviceError, PAGE_TOKENS, PageId, Slot, Snapshot, Step, StepOutput};
 
@@ -20,10 +22,8 @@ impl MemoryGuard {
     ) -> Self {
         Self { device, page_bytes: config.page_bytes, state_bytes: config.state_bytes, memory }
     }
-}
 
-impl Device for MemoryGuard {
-    fn submit(&mut self, step: Step) -> Result<(), DeviceError> {
+    fn ensure_room(&self, step: &Step) -> Result<(), DeviceError> {
         let spans = step.spans.iter().map(|span| {
             let pages = span.end().div_ceil(PAGE_TOKENS) - span.position.div_ceil(PAGE_TOKENS);
             pages * self.page_bytes + span.snapshots.len() * self.state_bytes
@@ -36,7 +36,27 @@ impl Device for MemoryGuard {
                 return Err(DeviceError::OutOfMemory { what: "more context", needed, free });
             }
         }
+        Ok(())
+    }
+}
+
+impl Device for MemoryGuard {
+    fn submit(&mut self, step: Step) -> Result<(), DeviceError> {
+        self.ensure_room(&step)?;
         self.device.submit(step)
+    }
+
+    fn takes_late_masks(&self) -> bool {
+        self.device.takes_late_masks()
+    }
+
+    fn submit_before_masks(&mut self, step: Step) -> Result<(), DeviceError> {
+        self.ensure_room(&step)?;
+        self.device.submit_before_masks(step)
+    }
+
+    fn send_masks(&mut self, masks: &[Option<Arc<[u32]>>]) -> Result<(), DeviceError> {
+        self.device.send_masks(masks)
     }
 
     fn max_rows(&self) -> usize {

@@ -1,6 +1,7 @@
 //! Loading a model onto the GPU, and running steps on it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, PlanCache, Result, Tables, readback};
 use hone_graph::{CacheFormat, Graph, LEAST_FREE_BYTES, PageId, Slot, Snapshot, Step, StepOutput};
@@ -199,6 +200,12 @@ impl Backend for WgpuDevice {
         let mut recorder = self.recorder();
         self.record(&mut recorder, self.programs.get(&shape, &ops).expect("it is prepared"))?;
         recorder.submit().map(drop)
+    }
+
+    fn replace_masks(&mut self, masks: &[Option<Arc<[u32]>>]) -> Result<()> {
+        let changed = self.tables.replace_masks(masks)?;
+        self.adapter.context.write(&self.table_buffer, changed.start, &self.tables.words[changed]);
+        Ok(())
     }
 
     fn finish(&mut self, step: &Step, shape: Shape, ops: Range<usize>) -> Result<PendingStep> {

@@ -43,16 +43,20 @@ pub struct Scheduler {
 }
 
 /// A step that changes no sequence until the device has taken it.
+#[derive(Default)]
 struct Plan {
     step: Step,
     spans: Vec<SubmittedSpan>,
     work: StepLoad,
+    /// Whether its masks follow once the running step has been collected.
+    late_masks: bool,
 }
 
 struct PendingStep {
     spans: Vec<SubmittedSpan>,
     work: StepLoad,
     submitted: Instant,
+    late_masks: bool,
 }
 
 impl Scheduler {
@@ -162,9 +166,9 @@ impl Scheduler {
     }
 
     fn submit(&mut self) -> Result<bool, DeviceError> {
-        let Some(Plan { step, spans, work }) = self.plan()? else { return Ok(false) };
-        let submitted = self.now();
-        match self.cache.device.submit(step) {
+        let Some(Plan { step, spans, work, late_masks }) = self.plan()? else { return Ok(false) };
+        let (submitted, device) = (self.now(), &mut self.cache.device);
+        match if late_masks { device.submit_before_masks(step) } else { device.submit(step) } {
             Err(error @ DeviceError::OutOfMemory { .. }) => {
                 self.cache.release_reservations(spans.iter().map(|it| it.snapshots.len()).sum());
                 self.free_device_memory(&error)?;
@@ -175,7 +179,7 @@ impl Scheduler {
         for sent in &spans {
             find(&mut self.running, sent.id).note_submitted(sent);
         }
-        self.pending_steps.push_back(PendingStep { spans, work, submitted });
+        self.pending_steps.push_back(PendingStep { spans, work, submitted, late_masks });
         Ok(true)
     }
 
@@ -225,11 +229,15 @@ impl Scheduler {
         self.stats.steps += 1;
 
         let (mut rows, mut snapshots) = (output.rows.into_iter(), output.snapshots.into_iter());
-        for sent in &pending.spans {
+        let apply = |sent: &SubmittedSpan| {
             let sequence = find(&mut self.running, sent.id);
-            let known = sequence.tokens.len();
-            let len =
-                sequence.apply_results(sent, rows.by_ref().take(sent.outputs.len()).collect(), now);
+            let results = rows.by_ref().take(sent.outputs.len()).collect();
+            (sequence.tokens.len(), sequence.apply_results(sent, results, now))
+        };
+        let lengths = Vec::from_iter(pending.spans.iter().map(apply));
+        self.send_masks()?;
+        for (sent, (known, len)) in pending.spans.iter().zip(lengths) {
+            let sequence = find(&mut self.running, sent.id);
             sequence.reply.note_computed(len);
             self.stats.accepted_drafts += len - sent.end();
             self.cache.release_reservations(sent.snapshots.len());
@@ -251,6 +259,15 @@ impl Scheduler {
             }
         }
         Ok(())
+    }
+
+    fn send_masks(&mut self) -> Result<(), DeviceError> {
+        let Some(next) = self.pending_steps.front().filter(|it| it.late_masks) else {
+            return Ok(());
+        };
+        let waiting = next.spans.iter().filter(|it| it.ran_ahead && !it.outputs.is_empty());
+        let masks = Vec::from_iter(waiting.map(|it| find(&mut self.running, it.id).reply.mask()));
+        self.cache.device.send_masks(&masks)
     }
 
     /// Lets go of the sequences that have ended and need no more of the device.

@@ -1,19 +1,24 @@
 //! Putting the next step together.
 
-use hone_graph::{DeviceError, Drafting, MAX_OUTPUTS, PAGE_TOKENS, Step};
+use hone_graph::{DeviceError, Drafting, MAX_OUTPUTS, PAGE_TOKENS};
 
 use super::{Plan, Scheduler};
 use crate::cache::SnapshotKind;
 use crate::sequence::{Need, SubmittedSpan};
-use crate::step_budget::{PendingPrompt, StepLoad};
+use crate::step_budget::PendingPrompt;
 
 impl Scheduler {
     /// `None` if there is nothing to do, or the running step must be collected first.
     pub(super) fn plan(&mut self) -> Result<Option<Plan>, DeviceError> {
         let needs: Vec<Need> = (0..self.running.len()).map(|index| self.need(index)).collect();
         let streams = needs.iter().filter(|it| matches!(it, Need::Decode | Need::RunAhead)).count();
+        let ahead = || self.running.iter().zip(&needs).filter(|it| *it.1 == Need::RunAhead);
+        let late_masks =
+            self.cache.device.takes_late_masks() && ahead().any(|it| it.0.reply.has_grammar());
+        if !late_masks && ahead().any(|it| it.0.reply.is_constrained()) {
+            return Ok(None);
+        }
         // Drafts follow a known token, so running ahead would forgo them.
-
         let waits = |(index, &need): (usize, &Need)| {
             let would_draft = || {
                 self.drafts(index, streams) > 1
@@ -41,7 +46,7 @@ impl Scheduler {
                 drafter.run(sequences, streams, &mut self.cache, &mut self.cost_model)?;
             }
         }
-        let mut plan = Plan { step: Step::default(), spans: Vec::new(), work: StepLoad::default() };
+        let mut plan = Plan { late_masks, ..Plan::default() };
         plan.work.streams = streams;
         let outputs: usize = (0..rows.len()).map(|index| self.outputs(index, rows[index])).sum();
         let max_rows = self.cache.device.max_rows();
@@ -129,7 +134,8 @@ impl Scheduler {
         if sequence.reply.has_ended() {
             sequence.planned_snapshots.insert(end, SnapshotKind::ReplyEnd);
         }
-        let mut span = sequence.span(rows, sequence.draft.tokens[..drafts].to_vec());
+        let mut span =
+            sequence.span(rows, sequence.draft.tokens[..drafts].to_vec(), plan.late_masks);
         for output in span.outputs.iter_mut().filter(|it| it.sampling.is_some()) {
             output.hidden =
                 self.cache.config.drafting.as_ref().is_some_and(Drafting::reads_hidden_state);
@@ -143,7 +149,7 @@ impl Scheduler {
             }
         }
         plan.work.drafts += span.drafts;
-        plan.spans.push(SubmittedSpan::new(sequence.id, &span));
+        plan.spans.push(SubmittedSpan::new(sequence.id, &span, plan.late_masks));
         plan.step.spans.push(span);
         Ok(())
     }

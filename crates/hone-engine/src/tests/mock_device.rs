@@ -48,6 +48,7 @@ struct Sequence {
 pub struct MockState {
     pub is_recurrent: bool,
     pub is_asynchronous: bool,
+    pub takes_late_masks: bool,
     /// Steps that would commit more pages run out of memory.
     pub page_limit: Option<usize>,
     /// So does writing a page.
@@ -71,6 +72,8 @@ pub struct MockState {
     /// Added to each of its steps.
     pub guessing_delay: Duration,
     sequences: HashMap<Slot, Sequence>,
+    /// It runs when its masks come.
+    held: Option<Step>,
     /// Each with its time, which passes while it is waited for.
     finished: VecDeque<(StepOutput, Duration)>,
 }
@@ -91,6 +94,29 @@ impl MockState {
 
     pub fn slots(&self) -> usize {
         self.sequences.len()
+    }
+
+    fn admit(&self, step: &Step) -> Result<(), DeviceError> {
+        if self.is_broken {
+            return Err(DeviceError::Failed("it fell off the bus".into()));
+        }
+        step.check_spans(VOCABULARY, MAX_ROWS).unwrap();
+        assert!(self.finished.len() < 2, "three steps are uncollected");
+        assert!(self.held.is_none(), "a step still waits for its masks");
+        let mut pages: HashSet<PageId> = self.pages.keys().copied().collect();
+        for span in &step.spans {
+            let written =
+                &span.pages[span.position / PAGE_TOKENS..span.end().div_ceil(PAGE_TOKENS)];
+            pages.extend(written);
+            for other in step.spans.iter().filter(|other| other.slot != span.slot) {
+                let shared = written.iter().any(|page| other.pages.contains(page));
+                assert!(!shared, "a shared page is written");
+            }
+        }
+        if self.page_limit.is_some_and(|limit| pages.len() > limit) {
+            return Err(DeviceError::OutOfMemory { what: "the cache", needed: 1 << 20, free: 0 });
+        }
+        Ok(())
     }
 
     /// The hidden state is the hash, which a block finds in the page. What this leaves there spoils
@@ -178,26 +204,30 @@ impl Device for MockDevice {
         self.machine().is_asynchronous
     }
 
+    fn takes_late_masks(&self) -> bool {
+        self.machine().takes_late_masks
+    }
+
+    fn submit_before_masks(&mut self, step: Step) -> Result<(), DeviceError> {
+        self.machine().admit(&step)?;
+        self.machine().held = Some(step);
+        Ok(())
+    }
+
+    fn send_masks(&mut self, masks: &[Option<Arc<[u32]>>]) -> Result<(), DeviceError> {
+        let mut step = self.machine().held.take().unwrap();
+        let late = step.spans.iter_mut().filter(|span| span.tokens[0] == SAMPLED_TOKEN);
+        let samplings = late.flat_map(|span| &mut span.outputs).flat_map(|it| &mut it.sampling);
+        let samplings = Vec::from_iter(samplings);
+        assert_eq!(samplings.len(), masks.len());
+        samplings.into_iter().zip(masks).for_each(|(it, mask)| it.mask = mask.clone());
+        self.machine().overlapped += 1;
+        self.submit(step)
+    }
+
     fn submit(&mut self, step: Step) -> Result<(), DeviceError> {
         let mut machine = self.machine();
-        if machine.is_broken {
-            return Err(DeviceError::Failed("it fell off the bus".into()));
-        }
-        step.check_spans(VOCABULARY, MAX_ROWS).unwrap();
-        assert!(machine.finished.len() < 2, "three steps are uncollected");
-        let mut pages: HashSet<PageId> = machine.pages.keys().copied().collect();
-        for span in &step.spans {
-            let written =
-                &span.pages[span.position / PAGE_TOKENS..span.end().div_ceil(PAGE_TOKENS)];
-            pages.extend(written);
-            for other in step.spans.iter().filter(|other| other.slot != span.slot) {
-                let shared = written.iter().any(|page| other.pages.contains(page));
-                assert!(!shared, "a shared page is written");
-            }
-        }
-        if machine.page_limit.is_some_and(|limit| pages.len() > limit) {
-            return Err(DeviceError::OutOfMemory { what: "the cache", needed: 1 << 20, free: 0 });
-        }
+        machine.admit(&step)?;
         if let Some(spans) = &mut machine.spans {
             spans.extend(step.spans.iter().map(|span| (step.entry, span.clone())));
         }

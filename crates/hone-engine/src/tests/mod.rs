@@ -61,6 +61,8 @@ impl Kind {
         let model = MockDevice::default();
         model.machine().is_recurrent = self.is_recurrent;
         model.machine().is_asynchronous = self.is_asynchronous;
+        // So that the four kinds have both ways to run ahead of a grammar.
+        model.machine().takes_late_masks = self.is_asynchronous && self.is_recurrent;
         model
     }
 }

@@ -40,6 +40,23 @@ fn an_asynchronous_device_never_waits_for_the_host() {
 }
 
 #[test]
+fn nor_for_a_grammar_if_it_takes_masks_late() {
+    let overlapped = [false, true].map(|takes_late_masks| {
+        let config = Config { speculation: false, ..KINDS[1].config() };
+        let mut harness = Harness::with(KINDS[1], config);
+        harness.model.machine().takes_late_masks = takes_late_masks;
+        let request =
+            Request { grammar: Some(Box::new(Evens::default())), ..ask(&text(1, 10), 50) };
+        let expected = plain_run(&request, Some(Evens::default()));
+        let call = harness.send(request);
+        harness.drain();
+        assert_eq!(call.tokens(), expected);
+        harness.model.machine().overlapped
+    });
+    assert!(overlapped[0] < 49 && overlapped[1] == 49, "{overlapped:?}");
+}
+
+#[test]
 fn drafts_save_steps_and_change_no_token() {
     for kind in KINDS {
         let mut harness = Harness::new(kind);

@@ -1,6 +1,9 @@
 //! A device samples what [`Sampling::sample`] does from the same logits.
 
-use hone_graph::{CacheFormat, Output, Penalties, SAMPLED_TOKEN, Sampling, Span, Step};
+use hone_graph::{
+    CacheFormat, Device, DeviceError, Output, Penalties, SAMPLED_TOKEN, Sampling, Span, Step,
+    StepOutput,
+};
 use hone_weights::TensorType;
 
 use super::Load;
@@ -42,7 +45,10 @@ pub fn sampling(load: Load) {
             Span { slot, position, tokens, pages, outputs, ..Span::default() }
         };
         let step = Step::decode((0..SLOTS).map(span).collect());
-        let (before, rows) = (sampled, device.run(step.clone()).expect("a valid step").rows);
+        let is_late = device.takes_late_masks() && number % 2 == 1;
+        let output =
+            if is_late { run_before_masks(&mut *device, &step) } else { device.run(step.clone()) };
+        let (before, rows) = (sampled, output.expect("a valid step").rows);
         assert_eq!(rows.len(), step.rows());
         for ((span, wanted, _), mut row) in step.outputs().zip(rows) {
             let sampling = wanted.sampling.as_ref().expect("every row samples");
@@ -57,6 +63,16 @@ pub fn sampling(load: Load) {
         }
     }
     assert!(differences.len() <= NEAR_TIES, "wrong tokens were sampled: {differences:#?}");
+}
+
+fn run_before_masks(device: &mut dyn Device, step: &Step) -> Result<StepOutput, DeviceError> {
+    let mut step = step.clone();
+    let late = step.spans.iter_mut().filter(|span| span.tokens[0] == SAMPLED_TOKEN);
+    let samplings = late.flat_map(|span| &mut span.outputs).flat_map(|it| &mut it.sampling);
+    let masks = Vec::from_iter(samplings.map(|it| it.mask.take()));
+    device.submit_before_masks(step)?;
+    device.send_masks(&masks)?;
+    device.collect()
 }
 
 /// Some masks leave so few tokens that the penalty on `previous` decides.
