@@ -25,7 +25,7 @@ use self::endpoint::{Endpoint, RequestTiming};
 use self::filler_text::Filler;
 use self::results::{Outcome, Run};
 use self::server_memory::Process;
-use self::workloads::{Conversation, Sizes, Workload};
+use self::workloads::{Conversation, ReplyStyle, Sizes, Workload};
 use crate::text_file;
 
 const MAX_CONTEXT: u32 = 1 << 21;
@@ -73,6 +73,8 @@ pub struct Arguments {
     /// Print one JSON object, with every request
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    style: ReplyStyle,
     #[command(flatten)]
     tasks: tasks::Settings,
 }
@@ -127,7 +129,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 let start = Instant::now();
                 let (requests, tasks) = match workload {
                     Workload::Tasks => tasks::run(endpoint, &arguments.tasks, task_reply)?,
-                    _ => (play(endpoint, &conversations)?, Vec::new()),
+                    _ => (play(endpoint, &conversations, arguments.style)?, Vec::new()),
                 };
                 let agents = workload.agents(arguments.tasks.agents.into());
                 Ok(Run { requests, tasks, seconds: start.elapsed().as_secs_f64(), agents })
@@ -151,9 +153,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 /// Runs the lanes side by side, and each one's requests in turn.
-fn play(endpoint: &Endpoint, conversations: &[Conversation]) -> Result<Vec<RequestTiming>> {
+fn play(
+    endpoint: &Endpoint,
+    conversations: &[Conversation],
+    style: ReplyStyle,
+) -> Result<Vec<RequestTiming>> {
     let run = |conversation: &Conversation| {
-        conversation.iter().map(|turn| turn.ask(endpoint)).collect::<Result<Vec<_>>>()
+        conversation.iter().map(|turn| turn.ask(endpoint, style)).collect::<Result<Vec<_>>>()
     };
     let lanes = thread::scope(|scope| {
         let running = Vec::from_iter(conversations.iter().map(|it| scope.spawn(|| run(it))));

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 use hone_messages::{Error, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -16,6 +16,8 @@ const CODING_TURNS: usize = 20;
 const SUB_AGENTS: usize = 8;
 const SUB_AGENT_TURNS: usize = 3;
 const TITLE_TOKENS: usize = 16;
+/// More than any vocabulary's average, so that a forced call outlasts its reply.
+const CHARACTERS_A_TOKEN: usize = 16;
 /// Sizes are only worked out from samples.
 const FILLED_SHARE: f64 = 0.96;
 
@@ -30,6 +32,17 @@ pub enum Workload {
     SubAgents,
     /// Solve small coding tasks with tools, with nothing scripted
     Tasks,
+}
+
+/// How the scripted workloads' replies are written.
+#[derive(Clone, Copy, Default, Args)]
+pub struct ReplyStyle {
+    /// Sample as agents do, with top-k, top-p and a presence penalty [default: greedy]
+    #[arg(long)]
+    sample: bool,
+    /// Write each reply as the argument of a forced tool call, where the workload has tools
+    #[arg(long)]
+    in_call: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -59,7 +72,7 @@ struct Script {
 
 /// Has the server load its model, so that no workload is timed with that.
 pub fn warm_up(endpoint: &Endpoint) -> Result<()> {
-    Script::plain("").task("").turn("warm-up", 2).ask(endpoint).map(drop)
+    Script::plain("").task("").turn("warm-up", 2).ask(endpoint, ReplyStyle::default()).map(drop)
 }
 
 impl Sizes {
@@ -73,8 +86,12 @@ impl Sizes {
         let (mut overhead, mut call) = (0, 0);
         for endpoint in endpoints {
             let script = Script::agent("");
-            let count =
-                |script: &Script| script.turn("sample", 2).ask(endpoint).map(|it| it.prompt_tokens);
+            let count = |script: &Script| {
+                script
+                    .turn("sample", 2)
+                    .ask(endpoint, ReplyStyle::default())
+                    .map(|it| it.prompt_tokens)
+            };
             let mut calling = script.clone().task("");
             let bare = count(&calling)?;
             calling.read_file("");
@@ -149,17 +166,26 @@ impl Workload {
 }
 
 impl Turn {
-    /// For a greedy reply of a fixed length.
-    pub fn ask(&self, endpoint: &Endpoint) -> Result<RequestTiming> {
+    /// For a reply of a fixed length.
+    pub fn ask(&self, endpoint: &Endpoint, style: ReplyStyle) -> Result<RequestTiming> {
         let mut body = json!({
             "messages": self.script.messages,
             "max_tokens": self.reply,
             "ignore_eos": true,
             "temperature": 0,
         });
-        // A call would end the reply before its length.
+        if style.sample {
+            (body["temperature"], body["presence_penalty"]) = (1.into(), 1.5.into());
+            (body["top_k"], body["top_p"]) = (20.into(), 0.95.into());
+        }
+        // A call that could end would end the reply before its length.
         if let Some(tools) = &self.script.tools {
             (body["tools"], body["tool_choice"]) = (tools.clone(), "none".into());
+            if style.in_call {
+                let shell = &mut body["tools"][1]["function"]["parameters"]["properties"];
+                shell["command"]["minLength"] = (CHARACTERS_A_TOKEN * self.reply).into();
+                body["tool_choice"] = json!({"type": "function", "function": {"name": "shell"}});
+            }
         }
         let (timing, _) = endpoint.send(self.name.clone(), body)?;
         Ok(RequestTiming { wanted_tokens: self.reply, ..timing })
