@@ -2,7 +2,7 @@
 # Builds the program in a folder as a shared library, unless that was done before, and prints its path.
 set -euo pipefail
 cd "$1"
-cp "$HONE_EMULATOR"/{ptx.cuh,hopper.cuh,language.h} .
+cp "$HONE_EMULATOR"/{ptx.cuh,bulk_copy.cuh,hopper.cuh,language.h} .
 g++ -std=c++17 -E -P @settings program.cpp >whole.ii
 library=$HONE_NVRTC/kernels/$(sha1sum <whole.ii | cut -c-40).so
 if [ ! -e "$library" ]; then

@@ -1,34 +1,12 @@
 // Takes the place of the kernels' `hopper.cuh`. A `wgmma` is over when it returns, so a missing
 // wait for one does not show.
 #pragma once
-#include "ptx.cuh"
+#include "bulk_copy.cuh"
 
-// Lets the other warps run.
-void yield_warp();
 // Allows the block an H100's shared memory.
 void use_hopper();
 void mma_bfloats(float (&c)[4], uint4 a, u32 b0, u32 b1);
 
-struct Barrier {
-    u16 arrivals, missing, round;
-};
-
-inline void init_barrier(u64* barrier, int arrivals) {
-    *(Barrier*)barrier = {(u16)arrivals, (u16)arrivals, 0};
-}
-
-inline void arrive(u64* barrier) {
-    Barrier& it = *(Barrier*)barrier;
-    if (--it.missing == 0) it.missing = it.arrivals, it.round++;
-}
-
-inline void wait_for_round(u64* barrier, u32 parity) {
-    // All lanes look before any of them arrives anywhere.
-    for (__syncwarp(); ((Barrier*)barrier)->round % 2 == parity;) yield_warp();
-    __syncwarp();
-}
-
-inline void publish_shared() {}
 template <int>
 void give_up_registers() {}
 template <int>

@@ -9,6 +9,17 @@
 
 typedef u32 SlabCodes[4][8];
 
+// A tile lies in shared memory if the kernel has a ring of `SLOT_BYTES`.
+template <class T>
+DEVICE T read_tile(const T* from) {
+#if SLOT_BYTES
+    return *from;
+#else
+    if constexpr (sizeof(T) == 16) return load_once(from);
+    else return __ldg(from);
+#endif
+}
+
 DEVICE u32 word_of(uint4 v, int run) {
     return run < 2 ? (run ? v.y : v.x) : (run == 2 ? v.z : v.w);
 }
@@ -44,18 +55,18 @@ struct Linear {
         // Through `of_lane`, the compiler works these addresses out anew in every round.
         int lane = lane_index();
         if constexpr (BITS == 2) {
-            uint2 both = __ldg(of_lane<uint2>(tile, 0, slab));
+            uint2 both = read_tile(of_lane<uint2>(tile, 0, slab));
             low[0] = make_uint4(both.x, both.y, 0, 0);
         } else if constexpr (BITS == 3) {
-            uint2 first = __ldg(of_lane<uint2>(tile, 0, slab));
-            low[0] = make_uint4(first.x, first.y, __ldg(of_lane<u32>(tile, 1024, slab)), 0);
+            uint2 first = read_tile(of_lane<uint2>(tile, 0, slab));
+            low[0] = make_uint4(first.x, first.y, read_tile(of_lane<u32>(tile, 1024, slab)), 0);
         } else {
             UNROLL
             for (int i = 0; i < LOW_VECTORS; i++)
-                low[i] = load_once((const uint4*)tile + (slab * LOW_VECTORS + i) * 32 + lane);
+                low[i] = read_tile((const uint4*)tile + (slab * LOW_VECTORS + i) * 32 + lane);
         }
-        if (HIGH_BITS == 1) high.x = __ldg((const u32*)(tile + 2048) + slab * 32 + lane);
-        if (HIGH_BITS == 2) high = __ldg((const uint2*)(tile + 2048) + slab * 32 + lane);
+        if (HIGH_BITS == 1) high.x = read_tile((const u32*)(tile + 2048) + slab * 32 + lane);
+        if (HIGH_BITS == 2) high = read_tile((const uint2*)(tile + 2048) + slab * 32 + lane);
     }
 
     DEVICE u32 unscaled(int run, int pair, u32 exponents = 0) const {
@@ -130,7 +141,7 @@ struct CodebookCodes {
     }
 
     DEVICE void load(const u8* tile, int slab) {
-        nibbles = load_once(of_lane<uint4>(tile, 0, slab));
+        nibbles = read_tile(of_lane<uint4>(tile, 0, slab));
     }
 
     DEVICE u32 unscaled(int run, int pair, u32 exponents = 0) const {

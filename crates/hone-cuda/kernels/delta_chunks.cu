@@ -8,6 +8,55 @@
 // f32; the operands of products are halves.
 #include "delta_net.cuh"
 
+// A head's columns do not depend on each other. A block keeps this many in registers.
+constexpr int COLUMNS = 32;
+
+// A warp's convolution of one head.
+struct Filter {
+    float taps[EACH * TAPS];
+    int head;
+
+    DEVICE Filter(const Layer& layer, int head) : head(head) {
+        load_floats(taps, layer.filters + (head * HEAD_SIZE + lane_index() * EACH) * TAPS);
+    }
+
+    // `window` ends with the inputs of `row`. Queries and keys come out normalised.
+    DEVICE void apply(float (&y)[EACH], const float (*window)[EACH], const Layer& layer,
+                      const Span& span, int row) const {
+        if (int draft = row - (span.rows - span.drafts); draft >= 0)
+            store_floats(layer.pending(span, draft) + head * HEAD_SIZE + lane_index() * EACH,
+                         window[TAPS - 1]);
+        UNROLL
+        for (int i = 0; i < EACH; i++) {
+            float sum = 0;
+            UNROLL
+            for (int tap = 0; tap < TAPS; tap++) sum += taps[i * TAPS + tap] * window[tap][i];
+            y[i] = silu(sum);
+        }
+        if (head >= 2 * KEY_HEADS) return;
+        float length = head < KEY_HEADS ? 1.0f / sqrtf(HEAD_SIZE) : 1.0f;
+        float scale = length * rsqrtf(lanes_sum(sum_of_squares(y)) + layer.epsilon);
+        UNROLL
+        for (int i = 0; i < EACH; i++) y[i] *= scale;
+    }
+};
+
+// Writes the convolution's history as it is after `row`. The span's blocks share the channels.
+DEVICE void keep_history(const Layer& layer, const Span& span, int row, float* state) {
+    for (int channel = blockIdx.y * blockDim.x + threadIdx.x; channel < CHANNELS;
+         channel += gridDim.y * blockDim.x) {
+        float x[TAPS - 1];
+        UNROLL
+        for (int i = 0; i < TAPS - 1; i++) {
+            const float* channels = layer.channels(span, row + i - (TAPS - 2));
+            x[i] = channels ? channels[channel] : 0.0f;
+        }
+        UNROLL
+        for (int i = 0; i < TAPS - 1; i++)
+            state[layer.state_offset + i * CHANNELS + channel] = x[i];
+    }
+}
+
 constexpr int CHUNK = 16, PITCH = HEAD_SIZE + 8;
 
 // One chunk of one value head. Matrices are B operands: two words for each 8 rows.
@@ -155,8 +204,9 @@ solve_chunks(const Step* step, const __grid_constant__ Layer layer, Solution* so
         int head = value_head_of(blockIdx.y, turn - 2);
         Solution& solution = solutions[blockIdx.x * VALUE_HEADS + head];
         // Rows past the chunk's neither decay nor add anything.
-        float2 gates =
-            lane < chunk.rows ? layer.gates(span, chunk.first + lane, head) : make_float2(0, 0);
+        float2 gates = make_float2(0, 0);
+        if (int row = chunk.first + lane; lane < chunk.rows)
+            gates = layer.gates(layer.raw_gates(span, row, head), span, row, head);
         solve(solution, halves[0], halves[1], gates, squares[warp - 2]);
         if (lane == 0) solution.rows = chunk.rows;
     }
@@ -327,4 +377,23 @@ scan_chunks(const Step* step, const __grid_constant__ Layer layer, const Solutio
             keep_history(layer, span, row - 1, target);
         });
     }
+}
+
+// A warp for each of `count` heads normalises it, and gates it through the activation GATE.
+KERNEL(128)
+gate_results(const float* results, const float* gates, const float* norm, float* output,
+             float epsilon, int count) {
+    start_next_early();
+    u64 head = blockIdx.x * 4 + warp_index();
+    int first = lane_index() * EACH;
+    float x[EACH], gate[EACH], weights[EACH];
+    load_floats(weights, norm + first);
+    wait_for_inputs();
+    if (head >= count) return;
+    load_floats(x, results + head * HEAD_SIZE + first);
+    load_floats(gate, gates + head * HEAD_SIZE + first);
+    float scale = rsqrtf(lanes_sum(sum_of_squares(x)) / HEAD_SIZE + epsilon);
+    UNROLL
+    for (int i = 0; i < EACH; i++) x[i] *= scale * weights[i] * activate(GATE, gate[i]);
+    store_floats(output + head * HEAD_SIZE + first, x);
 }

@@ -5,8 +5,6 @@
 
 constexpr int TAPS = 4, HEADS = 2 * KEY_HEADS + VALUE_HEADS, CHANNELS = HEADS * HEAD_SIZE;
 constexpr int HISTORY = (TAPS - 1) * CHANNELS, EACH = HEAD_SIZE / 32;
-// A head's columns do not depend on each other. A block keeps this many in registers.
-constexpr int COLUMNS = 32;
 // A pending draft keeps its channels, then an alpha and a beta for each head.
 constexpr int PENDING_PITCH = CHANNELS + (2 * VALUE_HEADS + 3) / 4 * 4;
 
@@ -52,58 +50,20 @@ struct Layer {
             load_floats(x, from + head * HEAD_SIZE + lane_index() * EACH);
     }
 
-    // The logarithm of a value head's decay in a row, and the strength of its update.
-    DEVICE float2 gates(const Span& span, int row, int head) const {
-        auto kept = [&](int draft) { return (float2*)(pending(span, draft) + CHANNELS) + head; };
+    DEVICE float2* pending_gates(const Span& span, int draft, int head) const {
+        return (float2*)(pending(span, draft) + CHANNELS) + head;
+    }
+
+    // A value head's alpha and beta in a row.
+    DEVICE float2 raw_gates(const Span& span, int row, int head) const {
         u64 at = (u64)(span.first_row + row) * VALUE_HEADS + head;
-        float2 raw = replays ? *kept(row) : make_float2(alpha[at], beta[at]);
-        if (row >= span.rows - span.drafts) *kept(row - (span.rows - span.drafts)) = raw;
+        return replays ? *pending_gates(span, row, head) : make_float2(alpha[at], beta[at]);
+    }
+
+    // The logarithm of its decay, and the strength of its update.
+    DEVICE float2 gates(float2 raw, const Span& span, int row, int head) const {
+        if (int draft = row - (span.rows - span.drafts); draft >= 0)
+            *pending_gates(span, draft, head) = raw;
         return make_float2(decays[head] * softplus(raw.x + biases[head]), sigmoid(raw.y));
     }
 };
-
-// A warp's convolution of one head.
-struct Filter {
-    float taps[EACH * TAPS];
-    int head;
-
-    DEVICE Filter(const Layer& layer, int head) : head(head) {
-        load_floats(taps, layer.filters + (head * HEAD_SIZE + lane_index() * EACH) * TAPS);
-    }
-
-    // `window` ends with the inputs of `row`. Queries and keys come out normalised.
-    DEVICE void apply(float (&y)[EACH], const float (*window)[EACH], const Layer& layer,
-                      const Span& span, int row) const {
-        if (int draft = row - (span.rows - span.drafts); draft >= 0)
-            store_floats(layer.pending(span, draft) + head * HEAD_SIZE + lane_index() * EACH,
-                         window[TAPS - 1]);
-        UNROLL
-        for (int i = 0; i < EACH; i++) {
-            float sum = 0;
-            UNROLL
-            for (int tap = 0; tap < TAPS; tap++) sum += taps[i * TAPS + tap] * window[tap][i];
-            y[i] = silu(sum);
-        }
-        if (head >= 2 * KEY_HEADS) return;
-        float length = head < KEY_HEADS ? 1.0f / sqrtf(HEAD_SIZE) : 1.0f;
-        float scale = length * rsqrtf(lanes_sum(sum_of_squares(y)) + layer.epsilon);
-        UNROLL
-        for (int i = 0; i < EACH; i++) y[i] *= scale;
-    }
-};
-
-// Writes the convolution's history as it is after `row`. The span's blocks share the channels.
-DEVICE void keep_history(const Layer& layer, const Span& span, int row, float* state) {
-    for (int channel = blockIdx.y * blockDim.x + threadIdx.x; channel < CHANNELS;
-         channel += gridDim.y * blockDim.x) {
-        float x[TAPS - 1];
-        UNROLL
-        for (int i = 0; i < TAPS - 1; i++) {
-            const float* channels = layer.channels(span, row + i - (TAPS - 2));
-            x[i] = channels ? channels[channel] : 0.0f;
-        }
-        UNROLL
-        for (int i = 0; i < TAPS - 1; i++)
-            state[layer.state_offset + i * CHANNELS + channel] = x[i];
-    }
-}

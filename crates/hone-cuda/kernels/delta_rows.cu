@@ -1,150 +1,167 @@
-// Gated DeltaNet row by row, in f32, for steps of few rows; and what follows either way.
+// Gated DeltaNet row by row, in f32, for steps of few rows. A block takes one value head of one
+// span through the whole layer: the convolution, the recurrence, the norm and the gate.
+//
+// Each thread keeps four columns of a part of the state. Besides, three quarters of them convolve
+// one channel of the query, key or value, and the others finish one column of the result.
 #include "delta_net.cuh"
 
-// A warp for each row and head convolves it, and finds a value head's decay and strength.
-KERNEL(128)
-convolve(const Step* step, const __grid_constant__ Layer layer, float2* gates) {
-    int head = blockIdx.y * 4 + warp_index(), value_head = head - 2 * KEY_HEADS;
-    if (head >= HEADS) return wait_for_inputs();
-    const Rows& rows = layer.rows(step);
-    Span span = rows.spans[rows.rows[blockIdx.x].span];
-    int row = blockIdx.x - span.first_row, first = head * HEAD_SIZE + lane_index() * EACH;
-    Filter filter(layer, head);
-    for (int earlier = row - (TAPS - 1); earlier < 0 && span.position; earlier++)
-        prefetch(layer.channels(span, earlier) + first);
-    if (value_head >= 0) prefetch(layer.decays + value_head), prefetch(layer.biases + value_head);
-    wait_for_inputs();
+constexpr int THREADS = 4 * HEAD_SIZE, QUADS = HEAD_SIZE / 4, PARTS = THREADS / QUADS;
+constexpr int KEYS = HEAD_SIZE / PARTS;
 
-    float window[TAPS][EACH], y[EACH];
-    UNROLL
-    for (int tap = 0; tap < TAPS; tap++)
-        layer.load_channels(window[tap], span, row + tap - (TAPS - 1), head);
-    if (value_head >= 0 && lane_index() == 0) {
-        float2 found = layer.gates(span, row, value_head);
-        gates[blockIdx.x * VALUE_HEADS + value_head] = make_float2(expf(found.x), found.y);
+struct __align__(16) Exchange {
+    float query[HEAD_SIZE], key[HEAD_SIZE], value[HEAD_SIZE];
+    // Each part's products with the query, and with the key.
+    float read[PARTS][HEAD_SIZE], recalled[PARTS][HEAD_SIZE];
+    // The query's square, the key's, and their product.
+    float4 products[PARTS];
+    float changes[HEAD_SIZE], squares[HEAD_SIZE / 32], decay;
+    bool keeps_history;
+    Span span;
+};
+
+struct StatePart {
+    float at[KEYS][4] = {};
+
+    static DEVICE int part() { return threadIdx.x / QUADS; }
+    static DEVICE int column() { return threadIdx.x % QUADS * 4; }
+
+    static DEVICE float* row_in(float* state, const Layer& layer, int i) {
+        int row = blockIdx.x * HEAD_SIZE + part() * KEYS + i;
+        return state + layer.state_offset + HISTORY + row * HEAD_SIZE + column();
     }
-    filter.apply(y, window, layer, span, row);
-    store_floats(layer.mixed + (u64)blockIdx.x * CHANNELS + first, y);
+
+    DEVICE void read(Exchange& shared, float (&key)[KEYS]) const {
+        float query[KEYS], read[4] = {}, recalled[4] = {}, product = 0;
+        load_floats(query, shared.query + part() * KEYS);
+        load_floats(key, shared.key + part() * KEYS);
+        UNROLL
+        for (int i = 0; i < KEYS; i++) {
+            product += query[i] * key[i];
+            UNROLL
+            for (int j = 0; j < 4; j++)
+                read[j] += query[i] * at[i][j], recalled[j] += key[i] * at[i][j];
+        }
+        store_floats(shared.read[part()] + column(), read);
+        store_floats(shared.recalled[part()] + column(), recalled);
+        if (column() == 0)
+            shared.products[part()] =
+                make_float4(sum_of_squares(query), sum_of_squares(key), product, 0);
+    }
+
+    DEVICE void update(const Exchange& shared, const float (&key)[KEYS]) {
+        float changes[4];
+        load_floats(changes, shared.changes + column());
+        UNROLL
+        for (int i = 0; i < 4 * KEYS; i++)
+            at[i / 4][i % 4] = fmaf(key[i / 4], changes[i % 4], at[i / 4][i % 4] * shared.decay);
+    }
+};
+
+// Returns a column's result before the norm. Queries and keys are normalised only here.
+DEVICE float finish_column(Exchange& shared, int column, float2 gates, float epsilon) {
+    float read = 0, recalled = 0;
+    _Pragma("unroll 8")
+    for (int part = 0; part < PARTS; part++)
+        read += shared.read[part][column], recalled += shared.recalled[part][column];
+    float4 own = shared.products[lane_index() % PARTS];
+    float query_scale = rsqrtf(HEAD_SIZE * (lanes_sum<PARTS>(own.x) + epsilon));
+    float key_scale = rsqrtf(lanes_sum<PARTS>(own.y) + epsilon), decay = gates.x;
+    float change = key_scale * gates.y * (shared.value[column] - decay * key_scale * recalled);
+    float result = query_scale * (decay * read + lanes_sum<PARTS>(own.z) * change);
+    shared.changes[column] = change;
+    float squares = lanes_sum(result * result);
+    if (lane_index() == 0) shared.squares[column / 32] = squares;
+    if (column == 0) shared.decay = decay;
+    return result;
 }
 
-// Eight lanes share two columns of the state, each with an eighth of the keys.
-constexpr int SCAN_THREADS = 4 * COLUMNS, KEYS = HEAD_SIZE / 8, STAGED = 4;
+// The grid is value heads by spans. Heads that share a query and key all read their history, so the
+// last to have done so writes it. `readers` counts them, and is zero between launches.
+KERNEL(THREADS, resident(RESIDENT))
+delta_rows(const Step* step, const __grid_constant__ Layer layer, const float* result_gates,
+           const float* norm, float* output, u32* readers, int follows_replay) {
+    __shared__ Exchange shared;
+    start_next_early();
+    if (threadIdx.x == 0) shared.span = layer.rows(step).spans[blockIdx.y];
+    __syncthreads();
+    const Span& span = shared.span;
+    int head = blockIdx.x, role = threadIdx.x / HEAD_SIZE, column = threadIdx.x % HEAD_SIZE;
+    bool convolves = role < 3;
+    int channel = (role * KEY_HEADS + (role < 2 ? key_head_of(head) : head)) * HEAD_SIZE + column;
+    if (follows_replay) wait_for_inputs();
 
-struct __align__(16) Token {
-    float query[HEAD_SIZE], key[HEAD_SIZE], values[COLUMNS];
-    float2 gate, unused;
-};
-
-struct Columns {
-    float2 at[KEYS];
-
-    static DEVICE int key_of(int i) { return i / 4 * 32 + lane_index() % 8 * 4 + i % 4; }
-
-    static DEVICE void load_keys(float (&x)[KEYS], const float* head) {
+    // A finishing thread's are the norm's weight, and the next row's gate, alpha and beta.
+    float weights[TAPS] = {}, window[TAPS] = {};
+    StatePart state;
+    if (convolves) load_floats(weights, layer.filters + channel * TAPS);
+    else weights[0] = norm[column], prefetch(layer.decays + head), prefetch(layer.biases + head);
+    if (span.position) {
         UNROLL
-        for (int i = 0; i < KEYS; i += 4) {
-            float4 v = *(const float4*)(head + key_of(i));
-            x[i] = v.x, x[i + 1] = v.y, x[i + 2] = v.z, x[i + 3] = v.w;
-        }
-    }
-
-    DEVICE void store(float* matrix) const {
+        for (int i = 0; i < TAPS - 1; i++)
+            if (convolves) window[i] = layer.channels(span, i - (TAPS - 1))[channel];
         UNROLL
-        for (int i = 0; i < KEYS; i++) *(float2*)(matrix + key_of(i) * HEAD_SIZE) = at[i];
+        for (int i = 0; i < KEYS; i++) load_floats(state.at[i], state.row_in(span.state, layer, i));
     }
-
-    DEVICE float2 read(const float (&x)[KEYS]) const {
-        float2 sums[2] = {};
-        UNROLL
-        for (int i = 0; i < KEYS; i++)
-            sums[i % 2].x += x[i] * at[i].x, sums[i % 2].y += x[i] * at[i].y;
-        return make_float2(lanes_sum<8>(sums[0].x + sums[1].x),
-                           lanes_sum<8>(sums[0].y + sums[1].y));
-    }
-
-    // Takes a token in, and returns its result.
-    DEVICE float2 advance(const Token& token, int column) {
-        float key[KEYS], query[KEYS];
-        load_keys(key, token.key), load_keys(query, token.query);
-        float2 recalled = read(key), value = *(const float2*)(token.values + column);
-        float decay = token.gate.x, strength = token.gate.y;
-        float2 change = make_float2(strength * (value.x - decay * recalled.x),
-                                    strength * (value.y - decay * recalled.y));
-        UNROLL
-        for (int i = 0; i < KEYS; i++)
-            at[i] = make_float2(fmaf(key[i], change.x, at[i].x * decay),
-                                fmaf(key[i], change.y, at[i].y * decay));
-        return read(query);
-    }
-};
-
-// The grid is spans by blocks of columns.
-KERNEL(SCAN_THREADS)
-scan(const Step* step, const __grid_constant__ Layer layer, const float2* gates, float* results) {
-    __shared__ Token tokens[2][STAGED];
-    Span span = layer.rows(step).spans[blockIdx.x];
-    int head = blockIdx.y / (HEAD_SIZE / COLUMNS),
-        first_column = blockIdx.y % (HEAD_SIZE / COLUMNS) * COLUMNS;
-    int column = threadIdx.x / 8 * 2;
-    u64 matrix =
-        layer.state_offset + HISTORY + head * HEAD_SIZE * HEAD_SIZE + first_column + column;
-    Columns state = {};
-    if (span.position) UNROLL
-    for (int i = 0; i < KEYS; i++)
-        state.at[i] = __ldcg((const float2*)(span.state + matrix + Columns::key_of(i) * HEAD_SIZE));
+    __threadfence();
+    __syncthreads();
     wait_for_inputs();
 
-    auto fetch = [&](int first) {
-        for (int i = warp_index(); i < min(STAGED, span.rows - first); i += SCAN_THREADS / 32) {
-            Token& token = tokens[first / STAGED % 2][i];
-            u64 row = span.first_row + first + i;
-            const float* heads = layer.mixed + row * CHANNELS;
-            int lane = lane_index();
-            for (int at = lane * 4; at < HEAD_SIZE; at += 128) {
-                copy_16(token.query + at, heads + key_head_of(head) * HEAD_SIZE + at);
-                copy_16(token.key + at, heads + (KEY_HEADS + key_head_of(head)) * HEAD_SIZE + at);
-            }
-            if (lane < COLUMNS / 4)
-                copy_16(token.values + lane * 4,
-                        heads + (2 * KEY_HEADS + head) * HEAD_SIZE + first_column + lane * 4);
-            if (lane == 0) copy_8(&token.gate, gates + row * VALUE_HEADS + head);
-        }
-        commit_copies();
+    auto result_of = [&](int row) {
+        return ((u64)(span.first_row + row) * VALUE_HEADS + head) * HEAD_SIZE + column;
     };
-    fetch(0);
-    StateWrites stops(span);
-    float* result =
-        results + ((u64)span.first_row * VALUE_HEADS + head) * HEAD_SIZE + first_column + column;
-    for (int row = 0; row < span.rows; row++, result += VALUE_HEADS * HEAD_SIZE) {
-        if (row % STAGED == 0) {
-            wait_for_copies<0>();
-            __syncthreads();
-            fetch(row + STAGED);
+    auto load_row = [&](int row) {
+        if (convolves) {
+            window[TAPS - 1] = layer.channels(span, row)[channel];
+        } else {
+            float2 raw = layer.raw_gates(span, row, head);
+            window[0] = layer.replays ? 0.0f : result_gates[result_of(row)];
+            window[1] = raw.x, window[2] = raw.y;
         }
-        float2 value = state.advance(tokens[row / STAGED % 2][row % STAGED], column);
-        if (lane_index() % 8 == 0) *(float2*)result = value;
+    };
+    load_row(0);
+    u32 earlier_readers = 0;
+    if (threadIdx.x == 0)
+        earlier_readers =
+            atomicInc(readers + blockIdx.y * KEY_HEADS + key_head_of(head), SHARING_HEADS - 1);
+    StateWrites stops(span);
+    for (int row = 0; row < span.rows; row++) {
+        float2 gates;
+        float gate, key[KEYS], result;
+        if (convolves) {
+            if (int draft = row - (span.rows - span.drafts); draft >= 0)
+                layer.pending(span, draft)[channel] = window[TAPS - 1];
+            float sum = 0;
+            UNROLL
+            for (int tap = 0; tap < TAPS; tap++) sum += weights[tap] * window[tap];
+            ((float*)&shared)[threadIdx.x] = silu(sum);
+            UNROLL
+            for (int i = 0; i < TAPS - 1; i++) window[i] = window[i + 1];
+        } else {
+            gates = layer.gates(make_float2(window[1], window[2]), span, row, head);
+            gates.x = expf(gates.x), gate = weights[0] * activate(GATE, window[0]);
+        }
+        if (row + 1 < span.rows) load_row(row + 1);
+        __syncthreads();
+        state.read(shared, key);
+        __syncthreads();
+        if (!convolves) result = finish_column(shared, column, gates, layer.epsilon);
+        if (threadIdx.x == 0) shared.keeps_history = earlier_readers == SHARING_HEADS - 1;
+        __syncthreads();
+        if (!convolves && !layer.replays) {
+            float squares = 0;
+            UNROLL
+            for (int i = 0; i < HEAD_SIZE / 32; i++) squares += shared.squares[i];
+            output[result_of(row)] = result * rsqrtf(squares / HEAD_SIZE + layer.epsilon) * gate;
+        }
+        state.update(shared, key);
         stops.reach(row, [&](float* target) {
-            state.store(target + matrix);
-            keep_history(layer, span, row, target);
+            UNROLL
+            for (int i = 0; i < KEYS; i++)
+                store_floats(state.row_in(target, layer, i), state.at[i]);
+            UNROLL
+            for (int i = 0; i < TAPS - 1; i++)
+                if (role == 2 || (convolves && shared.keeps_history))
+                    target[layer.state_offset + i * CHANNELS + channel] = window[i];
         });
     }
-}
-
-// A warp for each of `count` heads normalises it, and gates it through the activation GATE.
-KERNEL(128)
-gate_results(const float* results, const float* gates, const float* norm, float* output,
-             float epsilon, int count) {
-    start_next_early();
-    u64 head = blockIdx.x * 4 + warp_index();
-    int first = lane_index() * EACH;
-    float x[EACH], gate[EACH], weights[EACH];
-    load_floats(weights, norm + first);
-    wait_for_inputs();
-    if (head >= count) return;
-    load_floats(x, results + head * HEAD_SIZE + first);
-    load_floats(gate, gates + head * HEAD_SIZE + first);
-    float scale = rsqrtf(lanes_sum(sum_of_squares(x)) / HEAD_SIZE + epsilon);
-    UNROLL
-    for (int i = 0; i < EACH; i++) x[i] *= scale * weights[i] * activate(GATE, gate[i]);
-    store_floats(output + head * HEAD_SIZE + first, x);
 }

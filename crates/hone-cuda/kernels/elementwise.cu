@@ -43,6 +43,8 @@ DEVICE RowStatistics measure(float (&x)[8], const float* row, const float* norm,
 KERNEL(1024)
 pack(const float* input, const float* norm, uint4* packed, float* scales, float epsilon,
      int columns) {
+    start_next_early();
+    if (norm && blockIdx.x == 0 && 8 * threadIdx.x < columns) prefetch(norm + 8 * threadIdx.x);
     wait_for_inputs();
     const float* row = input + (u64)blockIdx.x * columns;
     float x[8];

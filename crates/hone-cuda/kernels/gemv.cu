@@ -1,8 +1,8 @@
 // Matmuls with a single row, straight from its f32 values. A block takes `TILES` rows of tiles,
-// and its warps share the columns. Settings: WARPS, AHEAD, and those of matmul.cuh and `Epilogue`.
-#include "matmul.cuh"
+// and its warps share the columns. Settings: WARPS, and those of `Epilogue` and the headers.
 #include "norms.cuh"
-#include "step.cuh"
+#include "routing.cuh"
+#include "tile_ring.cuh"
 
 // One tile's width of work.
 template <class Format, class Up>
@@ -76,68 +76,141 @@ struct Weighings {
     typename Format::Scaling weights[TILES];
     typename Up::Scaling up[TILES];
 
-    DEVICE Weighings(const Item<Format, Up>& item) {
+    DEVICE void load(const Panel<Format, Up>& panel, int chunk) {
         UNROLL
         for (int i = 0; i < TILES; i++) {
-            weights[i] = Format::load_scaling(
-                item.panel.weights[i] + item.chunk * Format::TILE_BYTES, lane_index() % 4);
-            up[i] =
-                Up::load_scaling(item.panel.up[i] + item.chunk * Up::TILE_BYTES, lane_index() % 4);
+            weights[i] = Format::load_scaling(panel.weights[i] + chunk * Format::TILE_BYTES,
+                                              lane_index() % 4);
+            up[i] = Up::load_scaling(panel.up[i] + chunk * Up::TILE_BYTES, lane_index() % 4);
         }
     }
 };
 
-DEVICE void load_chunk(float (&x)[8], const float* row, int chunk, int columns) {
-    load_run(x, row, chunk * 32 + lane_index(), columns);
-}
+// A chunk of the input, and its products with both matrices.
+template <class Format, class Up>
+struct ChunkProducts {
+    Products<Format> weights;
+    Products<Up> up;
+    float scale;
 
-// Adds up items `first`, `first + stride` and so on. The norm's own scale can wait until the end,
-// so no warp needs the whole row. Weights are on their way before the inputs are waited for.
-template <class Format, class Up, class Locate>
-DEVICE void multiply(Sums& sums, Locate locate, int first, int stride, int count, const float* norm,
-                     int columns) {
-    if (first >= count) return wait_for_inputs();
-    Item<Format, Up> item = locate(first);
-    Strip<Format, Up> strips[SLABS];
-    UNROLL
-    for (int slab = 0; slab < SLABS; slab++) strips[slab].load(item.panel, item.chunk, slab);
-    Weighings<Format, Up> coming(item);
-    for (int i = 1; i <= AHEAD && first + i * stride < count; i++) {
-        Item<Format, Up> later = locate(first + i * stride);
-        later.panel.prefetch_chunk(later.chunk);
+    DEVICE ChunkProducts(const HalfRange& range, const float (&x)[8], float share)
+        : weights(range, x), up(range, x), scale(range.back * share) {}
+
+    DEVICE void add(const Strip<Format, Up>& strip, int slab) {
+        weights.add(strip.weights, slab), up.add(strip.up, slab);
     }
-    float x[8], weights[8];
-    if (norm) load_chunk(weights, norm, item.chunk, columns);
-    wait_for_inputs();
-    load_chunk(x, item.input, item.chunk, columns);
 
-    for (int next = first + stride;; next += stride) {
+    DEVICE void weigh(Sums& sums, const Weighings<Format, Up>& weighings) const {
+        weights.weigh(sums.rows, weighings.weights, scale);
+        up.weigh(sums.rows + PANELS - TILES, weighings.up, scale);
+    }
+};
+
+// A lane's run of the next chunk of the input. The norm's own scale can wait until the end, so no
+// warp needs the whole row.
+struct Run {
+    const float* norm;
+    int columns;
+    float x[8], weights[8];
+
+    DEVICE void load_weights(int chunk) {
+        if (norm) load_run(weights, norm, chunk * 32 + lane_index(), columns);
+    }
+
+    DEVICE void load(const float* input, int chunk) {
+        load_run(x, input, chunk * 32 + lane_index(), columns);
+    }
+
+    template <class Format, class Up>
+    DEVICE ChunkProducts<Format, Up> begin(Sums& sums, const Item<Format, Up>& item) {
         if (norm) {
             sums.squares += sum_of_squares(x);
             UNROLL
             for (int i = 0; i < 8; i++) x[i] *= weights[i];
         }
-        HalfRange range(largest_magnitude(x));
-        Products<Format> products(range, x);
-        Products<Up> up_products(range, x);
+        return {HalfRange(largest_magnitude(x)), x, item.share};
+    }
+};
+
+// Adds up items `first`, `first + stride` and so on. Weights are on their way before the inputs are
+// waited for: `ahead` items in the ring, or else one in registers and so many more in L2.
+template <class Format, class Up, class Locate>
+DEVICE void multiply(Sums& sums, Locate locate, int first, int stride, int count, Run run,
+                     int ahead) {
+    if (first >= count) return wait_for_inputs();
+    Item<Format, Up> item = locate(first);
+    Weighings<Format, Up> coming;
+#if SLOT_BYTES
+    TileRing ring(ahead);
+    _Pragma("unroll 1")
+    for (int i = 0; i < ahead && first + i * stride < count; i++) {
+        Item<Format, Up> later = locate(first + i * stride);
+        ring.fill(i, later.panel, later.chunk);
+    }
+#else
+    Strip<Format, Up> strips[SLABS];
+    UNROLL
+    for (int slab = 0; slab < SLABS; slab++) strips[slab].load(item.panel, item.chunk, slab);
+    coming.load(item.panel, item.chunk);
+    _Pragma("unroll 1")
+    for (int i = 1; i <= ahead && first + i * stride < count; i++) {
+        Item<Format, Up> later = locate(first + i * stride);
+        later.panel.prefetch_chunk(later.chunk);
+    }
+#endif
+    run.load_weights(item.chunk);
+    wait_for_inputs();
+    run.load(item.input, item.chunk);
+
+    for (int next = first + stride;; next += stride) {
+        auto products = run.begin(sums, item);
         Weighings<Format, Up> weighings = coming;
-        float scale = range.back * item.share;
         bool more = next < count;
         if (more) {
-            coming = Weighings<Format, Up>(item = locate(next));
-            load_chunk(x, item.input, item.chunk, columns);
-            if (norm) load_chunk(weights, norm, item.chunk, columns);
+            item = locate(next);
+            if (!SLOT_BYTES) coming.load(item.panel, item.chunk);
+            run.load(item.input, item.chunk), run.load_weights(item.chunk);
         }
+#if SLOT_BYTES
+        Panel<Format, Up> staged(ring.tiles());
+        weighings.load(staged, 0);
         UNROLL
         for (int slab = 0; slab < SLABS; slab++) {
-            products.add(strips[slab].weights, slab);
-            up_products.add(strips[slab].up, slab);
+            Strip<Format, Up> strip;
+            strip.load(staged, 0, slab);
+            products.add(strip, slab);
+        }
+        products.weigh(sums, weighings);
+        if (int index = next + (ahead - 1) * stride; index < count) {
+            Item<Format, Up> later = locate(index);
+            ring.fill(ring.slot, later.panel, later.chunk);
+        }
+        ring.advance();
+#else
+        UNROLL
+        for (int slab = 0; slab < SLABS; slab++) {
+            products.add(strips[slab], slab);
             if (more) strips[slab].load(item.panel, item.chunk, slab);
         }
-        products.weigh(sums.rows, weighings.weights, scale);
-        up_products.weigh(sums.rows + PANELS - TILES, weighings.up, scale);
+        products.weigh(sums, weighings);
+#endif
         if (!more) break;
     }
+}
+
+// The row's choices: from the router's scores if there are EXPERTS, and else as another kernel has
+// left them. Without `waits`, either must be two kernels old.
+DEVICE const Choice* choices_of_row(const Router& router, const Choice* choices, bool waits) {
+    __shared__ Choice chosen[128];
+#if EXPERTS
+    if (uniform_warp_index() == 0) choose_experts(chosen, router, blockIdx.y, waits);
+#else
+    if (waits) wait_for_inputs();
+    for (int slot = threadIdx.x; slot < router.used; slot += blockDim.x)
+        ((uint2*)chosen)[slot] = __ldcg((const uint2*)choices + blockIdx.y * router.used + slot);
+#endif
+    __syncthreads();
+    return chosen;
 }
 
 // The ops after a launch of one row, which would each cost a launch of their own.
@@ -200,37 +273,39 @@ DEVICE void finish(const Sums& sums, Factors factors, float2 biases, const float
 
 template <class Format, class Up>
 DEVICE void project(Sums& sums, const Matmul& part, int expert, int tile, const float* input,
-                    const float* norm, int columns) {
+                    const float* norm, int columns, int ahead) {
     int chunks = ceil_div(columns, TILE_COLUMNS);
     Panel<Format, Up> panel(part, expert, tile, chunks);
     auto locate = [&](int chunk) { return Item<Format, Up>{panel, chunk, input, 1.0f}; };
-    multiply<Format, Up>(sums, locate, warp_index(), WARPS, chunks, norm, columns);
+    multiply<Format, Up>(sums, locate, uniform_warp_index(), WARPS, chunks, {norm, columns}, ahead);
 }
 
 // The grid's second dimension is the row. A stack of experts has blocks for each one used.
 KERNEL(32 * WARPS, resident(RESIDENT))
 gemv(const __grid_constant__ Matmuls parts, const float* input, const float* norm,
-     const Choice* choices, float epsilon, int columns, int adds,
-     const __grid_constant__ Epilogue epilogue) {
+     const Choice* choices, const __grid_constant__ Router router, float epsilon, int columns,
+     int adds, int ahead, const __grid_constant__ Epilogue epilogue) {
     epilogue.prepare();
+    if (int column = 8 * (blockIdx.x * blockDim.x + threadIdx.x); norm && column < columns)
+        prefetch(norm + column);
     int block = blockIdx.x, slot = blockIdx.y, expert = 0;
     const Matmul& part = parts.find(block);
     if (part.used) {
-        int blocks = part.blocks / part.used;
-        slot = slot * part.used + block / blocks;
-        block %= blocks;
-        wait_for_inputs();
-        expert = choices[slot].expert;
+        // The shuffle keeps the divisions before the wait.
+        int blocks = part.blocks / part.used, rank = __shfl_sync(ALL_LANES, block / blocks, 0);
+        slot = slot * part.used + rank, block -= rank * blocks;
+        expert = __shfl_sync(ALL_LANES, choices_of_row(router, choices, true)[rank].expert, 0);
     }
     input += blockIdx.y * columns;
     Factors factors(part, expert);
     Sums sums;
 #ifdef OTHER_FORMAT
     if (part.is_other)
-        project<OTHER_FORMAT, OTHER_UP>(sums, part, expert, block * TILES, input, norm, columns);
+        project<OTHER_FORMAT, OTHER_UP>(sums, part, expert, block * TILES, input, norm, columns,
+                                        ahead);
     else
 #endif
-        project<FORMAT, UP>(sums, part, expert, block * TILES, input, norm, columns);
+        project<FORMAT, UP>(sums, part, expert, block * TILES, input, norm, columns, ahead);
     float* output = part.output + (u64)slot * part.width;
     int own = block * TILES * TILE_ROWS + threadIdx.x;
     float2 biases =
@@ -247,25 +322,26 @@ gemv(const __grid_constant__ Matmuls parts, const float* input, const float* nor
 // without waiting.
 KERNEL(32 * WARPS, resident(RESIDENT))
 mix_experts(const __grid_constant__ Matmul routed, const __grid_constant__ Matmul shared,
-            const float* hidden, const float* shared_hidden, const Choice* choices,
-            const float* shared_gates, int columns, int shared_columns, int adds,
-            const __grid_constant__ Epilogue epilogue) {
+            const float* hidden, const float* shared_hidden, const float* shared_gates,
+            Choice* choices, const __grid_constant__ Router router, int columns, int shared_columns,
+            int adds, int ahead, const __grid_constant__ Epilogue epilogue) {
     epilogue.prepare();
+    const Choice* chosen = choices_of_row(router, choices, false);
     constexpr int ROUTED_WARPS = WARPS - SHARED_WARPS;
-    int row = blockIdx.y, tile = blockIdx.x * TILES;
+    int row = blockIdx.y, tile = blockIdx.x * TILES, warp = uniform_warp_index();
     Sums sums;
-    if (warp_index() < ROUTED_WARPS) {
+    if (warp < ROUTED_WARPS) {
         int chunks = ceil_div(columns, TILE_COLUMNS);
         auto locate = [&](int index) {
-            int slot = row * routed.used + index / chunks;
-            uint2 choice = __ldcg((const uint2*)(choices + slot));
-            return Item<FORMAT, Absent>{
-                Panel<FORMAT, Absent>(routed, choice.x, tile, chunks), index % chunks,
-                hidden + slot * columns,
-                __uint_as_float(choice.y) * Factors(routed, choice.x).weights};
+            int slot = index / chunks;
+            auto [expert, share] = chosen[slot];
+            return Item<FORMAT, Absent>{Panel<FORMAT, Absent>(routed, expert, tile, chunks),
+                                        index % chunks,
+                                        hidden + (row * routed.used + slot) * columns,
+                                        share * Factors(routed, expert).weights};
         };
-        multiply<FORMAT, Absent>(sums, locate, warp_index(), ROUTED_WARPS, routed.used * chunks,
-                                 nullptr, columns);
+        multiply<FORMAT, Absent>(sums, locate, warp, ROUTED_WARPS, routed.used * chunks,
+                                 {nullptr, columns}, ahead);
     } else if constexpr (SHARED_WARPS > 0) {
         int chunks = ceil_div(shared_columns, TILE_COLUMNS);
         Panel<SHARED_FORMAT, Absent> panel(shared, 0, tile, chunks);
@@ -275,16 +351,19 @@ mix_experts(const __grid_constant__ Matmul routed, const __grid_constant__ Matmu
             return Item<SHARED_FORMAT, Absent>{panel, chunk, shared_hidden + row * shared_columns,
                                                share};
         };
-        multiply<SHARED_FORMAT, Absent>(sums, locate, warp_index() - ROUTED_WARPS, SHARED_WARPS,
-                                        chunks, nullptr, shared_columns);
+        multiply<SHARED_FORMAT, Absent>(sums, locate, warp - ROUTED_WARPS, SHARED_WARPS, chunks,
+                                        {nullptr, shared_columns}, ahead);
     }
     int own = tile * TILE_ROWS + threadIdx.x;
     float bias = -0.0f;
     if (BIASED && SHARED_WARPS)
         bias =
             shared.bias(shared.biases, 0, own) * (shared_gates ? sigmoid(shared_gates[row]) : 1.0f);
-    for (int slot = row * routed.used; BIASED && slot < (row + 1) * routed.used; slot++)
-        bias += choices[slot].share * routed.bias(routed.biases, choices[slot].expert, own);
+    for (int slot = 0; BIASED && slot < routed.used; slot++)
+        bias += chosen[slot].share * routed.bias(routed.biases, chosen[slot].expert, own);
+    if (EXPERTS && blockIdx.x == 0)
+        for (int slot = threadIdx.x; slot < routed.used; slot += blockDim.x)
+            choices[row * routed.used + slot] = chosen[slot];
     finish(sums, Factors(), make_float2(bias, -0.0f), nullptr, routed.output + row * routed.width,
            tile * TILE_ROWS, routed.width, -1.0f, columns, adds);
     epilogue.run_norms();

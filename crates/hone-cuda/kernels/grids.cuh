@@ -74,9 +74,9 @@ struct GridCodes {
     }
 
     DEVICE void load(const u8* tile, int slab) {
-        low = __ldg(of_owner<uint2>(tile, 0, slab));
-        if (!Block::POINT_SIGNS) signs = __ldg(of_lane<u32>(tile, SIGNS_AT, slab));
-        if (HIGH_BITS) high = __ldg(of_owner<High>(tile, HIGH_AT, slab));
+        low = read_tile(of_owner<uint2>(tile, 0, slab));
+        if (!Block::POINT_SIGNS) signs = read_tile(of_lane<u32>(tile, SIGNS_AT, slab));
+        if (HIGH_BITS) high = read_tile(of_owner<High>(tile, HIGH_AT, slab));
     }
 
     DEVICE u32 unsigned_pair(int run, int pair, u32 exponents) const {

@@ -1,28 +1,7 @@
 // The instructions that only the H100 and H200 have. Four warps, a warpgroup, multiply together,
 // and go on while the tensor cores work.
 #pragma once
-#include "ptx.cuh"
-
-DEVICE void init_barrier(u64* barrier, int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
-                 : "memory");
-}
-
-DEVICE void arrive(u64* barrier) {
-    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
-}
-
-// Until the barrier's last round of this parity is over. Round -1 is over from the start.
-DEVICE void wait_for_round(u64* barrier, u32 parity) {
-    asm volatile(
-        "{.reg .pred over; again: mbarrier.try_wait.parity.shared.b64 over, [%0], %1;"
-        "@!over bra again;}" ::"r"(shared_address(barrier)),
-        "r"(parity)
-        : "memory");
-}
-
-// Makes this thread's writes to shared memory visible to `wgmma`.
-DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+#include "bulk_copy.cuh"
 
 template <int REGISTERS>
 DEVICE void give_up_registers() {

@@ -4,6 +4,9 @@
 #pragma once
 #include "tensor_types.cuh"
 
+// The compiler can tell that this is the same in all lanes, which spares it checks and loops.
+DEVICE int uniform_warp_index() { return __shfl_sync(ALL_LANES, warp_index(), 0); }
+
 struct Absent {
     static constexpr int TILE_BYTES = 0;
     struct Slab {};
@@ -85,6 +88,15 @@ struct Panel {
             weights[i] = place(part.weights) + tile * Format::TILE_BYTES;
             if (Up::TILE_BYTES) up[i] = place(part.up) + tile * Up::TILE_BYTES;
 #endif
+        }
+    }
+
+    // One chunk of each, side by side.
+    DEVICE Panel(const u8* tiles) {
+        UNROLL
+        for (int i = 0; i < TILES; i++) {
+            weights[i] = tiles + i * (Format::TILE_BYTES + Up::TILE_BYTES);
+            up[i] = weights[i] + Format::TILE_BYTES;
         }
     }
 

@@ -1,18 +1,25 @@
 // Matmuls with a few packed rows. A block takes `TILES` rows of tiles and `8 * OCTETS` rows of
-// the input, and its warps share the columns. Settings: WARPS, OCTETS, and those of matmul.cuh.
-#include "matmul.cuh"
+// the input, and its warps share the columns. Settings: WARPS, OCTETS, and those of the headers.
+#include "tile_ring.cuh"
 
 typedef float Products[PANELS][OCTETS][4];
 
 template <class Format, class Up>
 DEVICE void multiply(Products& products, const Matmul& part, int tile, const uint4* packed,
-                     int rows, int chunks) {
-    int chunk = warp_index();
+                     int rows, int chunks, int ahead) {
+    int chunk = uniform_warp_index();
     if (chunk >= chunks) return wait_for_inputs();
     Panel<Format, Up> panel(part, 0, tile, chunks);
     Strip<Format, Up> strips[SLABS];
+#if SLOT_BYTES
+    TileRing ring(ahead);
+    _Pragma("unroll 1")
+    for (int i = 0; i < ahead && chunk + i * WARPS < chunks; i++)
+        ring.fill(i, panel, chunk + i * WARPS);
+#else
     UNROLL
     for (int slab = 0; slab < SLABS; slab++) strips[slab].load(panel, chunk, slab);
+#endif
     const uint4* inputs[OCTETS];
     UNROLL
     for (int n = 0; n < OCTETS; n++) {
@@ -32,8 +39,14 @@ DEVICE void multiply(Products& products, const Matmul& part, int tile, const uin
     for (int group = 0; group < HELD; group++) hold(chunk, group);
     for (; chunk < chunks; chunk += WARPS) {
         bool more = chunk + WARPS < chunks;
+#if SLOT_BYTES
+        Panel<Format, Up> staged(ring.tiles());
+#endif
         UNROLL
         for (int group = 0; group < 2 * SLABS; group++) {
+#if SLOT_BYTES
+            if (group % 2 == 0) strips[group / 2].load(staged, 0, group / 2);
+#endif
             const uint4(&b)[OCTETS] = held[group % HELD];
             UNROLL
             for (int p = 0; p < PANELS; p++) {
@@ -45,8 +58,13 @@ DEVICE void multiply(Products& products, const Matmul& part, int tile, const uin
             }
             if (group + HELD < 2 * SLABS) hold(chunk, group + HELD);
             else if (more) hold(chunk + WARPS, group + HELD - 2 * SLABS);
-            if (more && group % 2) strips[group / 2].load(panel, chunk + WARPS, group / 2);
+            if (!SLOT_BYTES && more && group % 2)
+                strips[group / 2].load(panel, chunk + WARPS, group / 2);
         }
+#if SLOT_BYTES
+        if (chunk + ahead * WARPS < chunks) ring.fill(ring.slot, panel, chunk + ahead * WARPS);
+        ring.advance();
+#endif
     }
 }
 
@@ -55,18 +73,21 @@ constexpr int FEWER = OCTETS == 4 || RESIDENT == 1 ? (RESIDENT + 1) / 2 : RESIDE
 
 KERNEL(32 * WARPS, resident(LEAN ? FEWER : RESIDENT))
 small_gemm(const __grid_constant__ Matmuls parts, const uint4* packed, const float* scales,
-           int rows, int chunks, int adds) {
+           int rows, int chunks, int adds, int ahead) {
     int block = blockIdx.x;
     const Matmul& part = parts.find(block);
     Factors factors(part, 0);
     Products products = {};
 #ifdef OTHER_FORMAT
     if (part.is_other)
-        multiply<OTHER_FORMAT, OTHER_UP>(products, part, block * TILES, packed, rows, chunks);
+        multiply<OTHER_FORMAT, OTHER_UP>(products, part, block * TILES, packed, rows, chunks,
+                                         ahead);
     else
 #endif
-        multiply<FORMAT, UP>(products, part, block * TILES, packed, rows, chunks);
+        multiply<FORMAT, UP>(products, part, block * TILES, packed, rows, chunks, ahead);
 
+    // The sums take the place of the rings.
+    if (SLOT_BYTES) __syncthreads();
     constexpr int COLUMNS = TILES * TILE_ROWS, PITCH = PANELS * TILE_ROWS + 8;
     auto partial = (float (*)[8 * OCTETS][PITCH]) dynamic_shared();
     UNROLL

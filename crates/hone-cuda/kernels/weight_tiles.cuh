@@ -31,9 +31,9 @@ struct RowPairs {
     // The first row's bytes may have the second's above them.
     static DEVICE uint2 load(const u8* plane, int index) {
         if constexpr (BYTES == 4) {
-            return __ldg((const uint2*)plane + index);
+            return read_tile((const uint2*)plane + index);
         } else {
-            u32 both = __ldg((const Narrow*)plane + index);
+            u32 both = read_tile((const Narrow*)plane + index);
             return make_uint2(both, both >> 8 * BYTES);
         }
     }
@@ -225,7 +225,7 @@ struct Floating {
     static DEVICE void read(u32 (&words)[4 * VECTORS], const u8* tile, int slab, int run) {
         UNROLL
         for (int i = 0; i < VECTORS; i++) {
-            uint4 v = load_once((const uint4*)tile + ((slab * 4 + run) * VECTORS + i) * 32 +
+            uint4 v = read_tile((const uint4*)tile + ((slab * 4 + run) * VECTORS + i) * 32 +
                                 lane_index());
             words[4 * i] = v.x, words[4 * i + 1] = v.y, words[4 * i + 2] = v.z,
                       words[4 * i + 3] = v.w;

@@ -183,7 +183,7 @@ impl CudaDevice {
         let buffer = Buffer::new(&self.context, "a step", Scratch::bytes(&self.model.graph, rows))?;
         self.model.lay_out_scratch(rows, buffer.address);
         (held.buffer, held.rows) = (Some(buffer), rows);
-        self.stream.clear(self.model.scratch.finished_blocks, size_of::<u32>())
+        self.stream.clear(self.model.scratch.counters, self.model.scratch.counter_bytes)
     }
 
     /// Waiting for a prefill would hold up tokens that are ready, and then leave the GPU idle.

@@ -28,8 +28,9 @@ pub struct Packed {
 pub struct Scratch {
     pub packed: Packed,
     pub split_k_sums: Address,
-    /// Counts the blocks of a matmul with fused norms, and is zero between launches.
-    pub finished_blocks: Address,
+    /// For blocks to find out which of them comes last. All are zero between launches.
+    pub counters: Address,
+    pub counter_bytes: usize,
     pub ffn: FfnScratch,
     pub attention: AttentionScratch,
     pub indexer: IndexerScratch,
@@ -93,10 +94,16 @@ impl Scratch {
 
     pub fn lay_out(graph: &Graph, rows: usize, memory: &mut Arena) -> Self {
         let logits = MAX_OUTPUTS * graph.logit_count();
+        let key_heads = graph.states().map(|layer| match layer {
+            Recurrent::DeltaNet(net) => net.key_heads,
+            _ => 0,
+        });
+        let counter_bytes = 4 * (1 + rows * key_heads.max().unwrap_or(0));
         Self {
+            counter_bytes,
             packed: packed(memory, graph.buffer_widths().iter().map(|&width| (rows, width))),
             split_k_sums: memory.floats(SPLIT_K_FLOATS),
-            finished_blocks: memory.floats(1),
+            counters: memory.take(counter_bytes),
             ffn: FfnScratch::lay_out(graph, rows, memory),
             attention: AttentionScratch::lay_out(graph, rows, memory),
             indexer: IndexerScratch::lay_out(graph, rows, memory),
@@ -175,7 +182,7 @@ impl RecurrentScratch {
         let floats = |layer: &Recurrent| match layer {
             Recurrent::DeltaNet(net) => {
                 let solutions = net.value_heads * SOLUTION_BYTES / 4 / ROWS_PER_CHUNK;
-                [net.channels(), 2 * net.value_heads, solutions, layer.output_width()]
+                [net.channels(), 0, solutions, layer.output_width()]
             }
             Recurrent::Mamba(mamba) => [mamba.channels(), 2 * mamba.heads, 0, mamba.width()],
             _ => [0; 4],

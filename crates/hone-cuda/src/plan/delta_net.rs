@@ -39,47 +39,39 @@ impl Planner<'_> {
                 .floats([net.norm.epsilon, 0.0])
         };
 
-        let is_chunked = shape.chunks > 0 && self.model.features.delta_chunks;
-        for &Pass { rows, spans, replays, .. } in passes {
-            let grid = [spans, value_heads * head_size / BLOCK_COLUMNS, 1];
-            let (first, scan, between) = if is_chunked && !replays {
-                let stage =
-                    CHUNK * (4 * (head_size + 8) + 4 * (BLOCK_COLUMNS + 4)) + SOLUTION_BYTES;
-                let scan = by_chunks.launch("scan_chunks", grid, 128).shared(4 * stage);
-                (
-                    by_chunks.launch("solve_chunks", [shape.chunks, key_heads, 1], 128),
-                    scan,
-                    scratch.solutions,
-                )
-            } else {
-                let heads = (2 * key_heads + value_heads).div_ceil(4);
-                (
-                    by_rows.launch("convolve", [rows, heads, 1], 128),
-                    by_rows.launch("scan", grid, 128),
-                    scratch.gates,
-                )
-            };
+        let (is_chunked, norm) =
+            (shape.chunks > 0 && self.model.features.delta_chunks, weights.vector(net.norm.weight));
+        for (index, &Pass { rows, spans, replays, .. }) in passes.iter().enumerate() {
+            let floats = 2 * spans * net.state_len() + rows * (net.channels() + output.width);
+            let operations = (6 * rows * value_heads * head_size * head_size) as f64;
+            let cost = Cost { bytes: 4.0 * floats as f64, operations };
+            let name = format!("scan {value_heads}x{head_size} {}", self.size_class());
+            if replays || !is_chunked {
+                self.begin(name, [], cost, (0, 0));
+                // A second block on an SM costs each its registers.
+                let resident =
+                    (value_heads * spans).div_ceil(self.model.chip.multiprocessors).min(2);
+                let kernel = by_rows.clone().with("RESIDENT", resident * 128 / head_size);
+                let launch = kernel.launch("delta_rows", [value_heads, spans, 1], 4 * head_size);
+                let launch = with_layer(launch, replays).wide([gate, norm, self.at(output)]);
+                self.push(launch.wide([self.model.scratch.counters]).ints([index]));
+                continue;
+            }
             self.begin_plain("convolve", 2 * rows * net.channels());
-            self.push(with_layer(first, replays).wide([between]));
-            let cost = Cost {
-                bytes: (4 * (2 * spans * net.state_len() + rows * (net.channels() + output.width)))
-                    as f64,
-                operations: (6 * rows * value_heads * head_size * head_size) as f64,
-            };
-            self.begin(
-                format!("scan {value_heads}x{head_size} {}", self.size_class()),
-                [],
-                cost,
-                (0, 0),
-            );
-            self.push(with_layer(scan, replays).wide([between, scratch.results]));
-        }
+            let solve = by_chunks.launch("solve_chunks", [shape.chunks, key_heads, 1], 128);
+            self.push(with_layer(solve, false).wide([scratch.solutions]));
 
-        self.begin_plain("gate results", 3 * self.rows * output.width);
-        let heads = self.rows * value_heads;
-        let launch = by_rows.launch("gate_results", [heads.div_ceil(4), 1, 1], 128);
-        let launch =
-            launch.wide([scratch.results, gate, weights.vector(net.norm.weight), self.at(output)]);
-        self.push(launch.floats([net.norm.epsilon]).ints([heads]));
+            self.begin(name, [], cost, (0, 0));
+            let grid = [spans, value_heads * head_size / BLOCK_COLUMNS, 1];
+            let stage = CHUNK * (4 * (head_size + 8) + 4 * (BLOCK_COLUMNS + 4)) + SOLUTION_BYTES;
+            let scan = by_chunks.launch("scan_chunks", grid, 128).shared(4 * stage);
+            self.push(with_layer(scan, false).wide([scratch.solutions, scratch.results]));
+
+            self.begin_plain("gate results", 3 * rows * output.width);
+            let heads = rows * value_heads;
+            let launch = by_chunks.launch("gate_results", [heads.div_ceil(4), 1, 1], 128);
+            let launch = launch.wide([scratch.results, gate, norm, self.at(output)]);
+            self.push(launch.floats([net.norm.epsilon]).ints([heads]));
+        }
     }
 }

@@ -1,18 +1,19 @@
 //! Routed experts: row by row while rows seldom share one, and otherwise grouped by expert.
 
 use hone_gpu::{Address, Fields, parameter};
-use hone_graph::{Experts, Router, Routes, Scoring, Value};
+use hone_graph::{Experts, Op, Router, Routes, Value};
 
 use super::gemm::{Blocks, Gemm, gemm_parameters};
 use super::input::Input;
+use super::lookahead::{Lookahead, Share};
 use super::matmul::{Matmul, cost, describe, even_warps, kernel, resident};
 use super::planner::Planner;
+use super::routing::Chooser;
 use crate::launch::Variant;
 use crate::scratch::SMALLEST_JOB;
 
 impl Planner<'_> {
     pub fn route(&mut self, input: Input, router: Router, routes: Routes) {
-        let Router { bias, scoring, used, total, .. } = router;
         let scores = self.model.scratch.ffn.scores;
         let shared_gate = router.shared_gate.map(|it| self.matmul(it, self.shared_gates(routes)));
         let matmuls =
@@ -21,15 +22,18 @@ impl Planner<'_> {
             true => self.gemv(input, &matmuls, false),
             false => self.multiply(input, &matmuls, false),
         }
-        let kernel = Variant::of("routing.cu").with("EXPERTS", routes.count);
-        let kernel = kernel.with("SIGMOID_SCORES", u8::from(scoring == Scoring::Sigmoid));
-        let kernel = kernel.with("BIASED", u8::from(bias.is_some()));
-        self.begin_plain("route", self.rows * routes.count);
-        let launch = kernel.launch("route", [self.rows, 1, 1], 32);
-        let bias = bias.map_or(0, |bias| self.model.weights.vector(bias));
-        self.push(
-            launch.wide([scores, bias, self.at(routes.choices)]).ints([used]).floats([total]),
-        );
+        let chooser = self.chooser(router, routes);
+        // With one row, a launch of its own would take longer than each block's choosing.
+        // A cache of experts needs the choices first.
+        let fuses = self.rows == 1 && self.model.weights.stacks.layers.is_empty();
+        match fuses.then(|| self.walk.take_experts(routes)).flatten() {
+            Some(Op::AddExperts { residual, input, norm, experts }) => {
+                self.chooser = chooser;
+                self.experts(*residual, self.input(*input, *norm), experts);
+                self.chooser = Chooser::default();
+            }
+            _ => self.choose(chooser, routes),
+        }
     }
 
     fn goes_row_by_row(&self, routes: Routes) -> bool {
@@ -78,25 +82,30 @@ impl Planner<'_> {
         let shared = experts.shared.map(|it| self.matmul(it.down, self.at(residual)));
         let matmuls: Vec<_> = [routed].into_iter().chain(shared).collect();
         let choices = [
-            parameter("warps", 8, &[4, 16]),
+            parameter("warps", if self.rows > 1 { 4 } else { 8 }, &[4, 8, 16]),
             parameter("tiles", 1, &[2]),
+            self.slots_parameter(false),
             parameter("ahead", 1, &[0, 3]),
         ];
         let (adds, epilogue) = (self.walk.adds_to(residual), self.take_epilogue());
         let name =
             format!("mix{} {} {}", epilogue.describe(), describe(&matmuls), self.size_class());
         let result = (routed.output, self.rows * residual.width);
-        let [warps, tiles, ahead] = self.begin(name, choices, cost(&matmuls, self.rows), result);
+        let [warps, tiles, slots, ahead] =
+            self.begin(name, choices, cost(&matmuls, self.rows), result);
 
         let items = routed.used * routed.matrix.chunks();
         let routed_warps = even_warps(items, warps);
         let shared_warps = shared
             .map_or(0, |it| it.matrix.chunks().div_ceil(items.div_ceil(routed_warps)).min(warps));
         let (warps, shared) = (routed_warps + shared_warps, shared.unwrap_or(routed));
-        let kernel = kernel("gemv.cu", &matmuls, warps, tiles).with("AHEAD", ahead);
+        let kernel = kernel("gemv.cu", &matmuls, warps, tiles);
         let kernel =
             kernel.with("SHARED_WARPS", shared_warps).with("SHARED_FORMAT", shared.matrix.kind);
         let held = routed.chunk_registers().max(shared.chunk_registers());
+        let share = Share { warps, tiles, items: items.div_ceil(routed_warps) };
+        let lookahead = Lookahead::new(&matmuls, share, slots, ahead);
+        let held = if lookahead.slot_bytes > 0 { 12 } else { held };
         let kernel = kernel.with("RESIDENT", resident(warps, tiles * held + 56));
         let launch = kernel.launch(
             "mix_experts",
@@ -104,10 +113,11 @@ impl Planner<'_> {
             32 * warps,
         );
         let launch = shared.write(routed.write(launch, tiles, false), tiles, true);
-        let launch = launch.wide([scratch.routed_hidden, scratch.hidden, routed.choices]);
-        let launch = launch.wide([self.shared_gates(experts.routes)]);
+        let launch = launch.wide([scratch.routed_hidden, scratch.hidden]);
+        let launch = launch.wide([self.shared_gates(experts.routes), routed.choices]);
+        let launch = self.chooser.write(launch, routed.used);
         let launch = launch.ints([routed.matrix.columns, shared.matrix.columns, adds.into()]);
-        self.push_with_epilogue(launch, &epilogue);
+        self.push_with_epilogue(lookahead.write(launch), &epilogue);
     }
 
     /// Returns the kernel that reads their results.

@@ -5,6 +5,7 @@ use hone_graph::{Activation, Cost, Ffn, Norm, Op, Value, Weight};
 use hone_weights::TensorType;
 
 use super::input::{Input, MAX_BATCH, Packing};
+use super::lookahead::{Lookahead, Share};
 use super::norms::Epilogue;
 use super::planner::Planner;
 use crate::features::{HOPPER, RTX_50};
@@ -233,24 +234,40 @@ impl Planner<'_> {
             fits && blocks(tiles) <= multiprocessors * resident(warps, registers)
         };
         let (warps, tiles) = [(8, 1), (4, 1), (4, 2)].into_iter().find(at_once).unwrap_or((4, 1));
+        // A ring pays where few blocks have long rows, and where the experts were not known before.
+        let (Matmul { matrix, up, used, .. }, chunks) = (matmuls[0], matmuls[0].matrix.chunks());
+        let is_long = (matmuls.len(), up.is_some()) == (1, false)
+            && chunks >= 32
+            && (multiprocessors..3 * multiprocessors).contains(&matrix.tiles_down());
+        let has_ring = self.prefers_ring() && self.rows == 1 && (is_long || used > 0);
+        let (warps, tiles) = match has_ring {
+            true => (if chunks >= 32 { 16 } else { 8 }, 1),
+            false => (warps, tiles),
+        };
         let choices = [
             parameter("warps", warps, &[2, 4, 8, 16]),
             parameter("tiles", tiles, &[1, 2]),
+            self.slots_parameter(has_ring),
             parameter("ahead", 0, &[1, 3]),
             parameter("spare registers", VECTOR_REGISTERS, &[48, 96]),
         ];
-        let [warps, tiles, ahead, spare] =
+        let [warps, tiles, slots, ahead, spare] =
             self.begin_matmul(&format!("vector{}", epilogue.describe()), matmuls, choices);
-        let warps = even_warps(matmuls[0].matrix.chunks(), warps);
-        let kernel = kernel("gemv.cu", matmuls, warps, tiles).with("AHEAD", ahead);
+        let warps = even_warps(chunks, warps);
+        let share = Share { warps, tiles, items: chunks.div_ceil(warps) };
+        let lookahead = Lookahead::new(matmuls, share, slots, ahead);
+        let held = if lookahead.slot_bytes > 0 { 8 * matmuls[0].matrices().count() } else { held };
+        let kernel = kernel("gemv.cu", matmuls, warps, tiles);
         let kernel = kernel.with("RESIDENT", resident(warps, tiles * held + spare));
         let blocks = matmuls.iter().map(|matmul| matmul.blocks(tiles)).sum();
         let launch = kernel.launch("gemv", [blocks, self.rows, 1], 32 * warps);
         let choices = matmuls[0].choices;
         let launch =
             with_matmuls(launch, matmuls, tiles).wide([input.address, input.norm, choices]);
+        let chooser = if choices == 0 { Default::default() } else { self.chooser };
+        let launch = chooser.write(launch, matmuls[0].used);
         let launch = launch.floats([input.epsilon]).ints([input.columns, adds.into()]);
-        self.push_with_epilogue(launch, epilogue);
+        self.push_with_epilogue(lookahead.write(launch), epilogue);
     }
 
     fn small_gemm(&mut self, packed: Packed, matmuls: &[Matmul], adds: bool) {
@@ -265,13 +282,18 @@ impl Planner<'_> {
         let tiles: usize =
             matmuls.iter().map(|it| it.blocks(1) * self.rows.div_ceil(8 * octets)).sum();
         let [several, plenty] = [2, 4].map(|each| tiles > each * self.model.chip.multiprocessors);
+        let has_ring = self.prefers_ring();
         let choices = [
-            parameter("warps", if several { 4 } else { 8 }, &[2, 4, 8]),
-            parameter("tiles", if plenty && held <= 40 { 2 } else { 1 }, &[1, 2]),
+            parameter("warps", if several && !has_ring { 4 } else { 8 }, &[2, 4, 8, 16]),
+            parameter("tiles", if plenty && held <= 40 && !has_ring { 2 } else { 1 }, &[1, 2]),
+            self.slots_parameter(has_ring),
         ];
-        let [warps, tiles] = self.begin_matmul("batch", matmuls, choices);
+        let [warps, tiles, slots] = self.begin_matmul("batch", matmuls, choices);
         let (chunks, panels) = (matmuls[0].matrix.chunks(), tiles * matmuls[0].matrices().count());
         let warps = even_warps(chunks, warps);
+        let share = Share { warps, tiles, items: chunks.div_ceil(warps) };
+        let lookahead = Lookahead::new(matmuls, share, slots, 0);
+        let held = if lookahead.slot_bytes > 0 { 8 * matmuls[0].matrices().count() } else { held };
         let kernel = kernel("small_gemm.cu", matmuls, warps, tiles).with("OCTETS", octets);
         let kernel =
             kernel.with("RESIDENT", resident(warps, tiles * held + 4 * panels * octets + 68));
@@ -283,11 +305,8 @@ impl Planner<'_> {
             matmuls,
             tiles,
         );
-        self.push(launch.wide([packed.halves, packed.scales]).ints([
-            self.rows,
-            chunks,
-            adds.into(),
-        ]));
+        let launch = launch.wide([packed.halves, packed.scales]);
+        self.push(lookahead.write(launch.ints([self.rows, chunks, adds.into()])));
     }
 
     pub fn begin_matmul<const N: usize>(

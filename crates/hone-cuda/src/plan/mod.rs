@@ -9,6 +9,7 @@ mod experts;
 mod gemm;
 mod indexer;
 mod input;
+mod lookahead;
 mod matmul;
 mod norms;
 mod ops;
@@ -16,6 +17,7 @@ mod packing;
 mod planner;
 mod precompile;
 mod recurrent;
+mod routing;
 mod streams;
 
 pub use self::gemm::HALF_SUMS;

@@ -78,7 +78,7 @@ impl Planner<'_> {
         let kernel = launch.variant.with("NORM_QUADS", fused.unwrap_or(0));
         launch.variant = kernel.with("TIMES", u8::from(epilogue.times != 0));
         let (inside, after) = epilogue.norms.split_at(fused.map_or(0, |_| epilogue.norms.len()));
-        self.push(write(launch, inside).wide([self.model.scratch.finished_blocks, epilogue.times]));
+        self.push(write(launch, inside).wide([self.model.scratch.counters, epilogue.times]));
         if !after.is_empty() {
             self.push(norms_launch(after, self.rows));
         }

@@ -18,6 +18,7 @@ impl Model {
             model: self,
             shape,
             packed: HashMap::new(),
+            chooser: Default::default(),
         };
         planner.walk.defers_zeros = true;
         while let Some(op) = planner.walk.next_op() {

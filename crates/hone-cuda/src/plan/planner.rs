@@ -7,6 +7,7 @@ use hone_gpu::{Address, ParameterSpec, Walk};
 use hone_graph::Cost;
 
 use super::input::Input;
+use super::routing::Chooser;
 use crate::launch::Launch;
 use crate::model::Model;
 use crate::shape::Shape;
@@ -19,6 +20,8 @@ pub struct Planner<'a> {
     pub shape: Shape,
     /// What this op and its router have packed, by where they have put it.
     pub packed: HashMap<[Address; 2], Input>,
+    /// What the current experts' router has left to them.
+    pub chooser: Chooser,
 }
 
 impl Planner<'_> {

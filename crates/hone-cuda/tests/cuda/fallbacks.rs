@@ -85,7 +85,7 @@ fn without_each_optional_kernel() {
 #[ignore = "needs an NVIDIA GPU"]
 fn without_the_default_variant_of_each_kernel_that_has_others() {
     for (name, condition) in [
-        ("gemv", "AHEAD < 3"),
+        ("gemv", "TILES == 1"),
         ("gemm", "STAGES == 3"),
         ("small_gemm", "WARPS > 2"),
         ("attention", "!HELD"),
