@@ -119,8 +119,24 @@ fn write_sums() {
 #endfor
 }
 
+// Brings the first tile into the GPU's cache. The store only keeps the loads from being dropped.
+fn prefetch_tile() {
+    var bits = 0u;
+    for (var token = share.start; token < min(share.start + TILE, share.stop); token += 64u) {
+        let page = page_of(token);
+        for (var quad = 4u * me; quad < HEAD_QUADS; quad += 4u * THREADS) {
+            bits ^= load_word(page, share.kv_head * HEAD_QUADS + quad, 0u);
+        }
+    }
+    if bits == NONE { weights[me] = vec4f(0.0); }
+}
+
 fn run() {
     if !find_share() { return; }
+#if CHAINED and not CHOSEN
+    prefetch_tile();
+#endif
+    wait_for_inputs();
     stage_queries();
 #for f in range(FOURS)
     let positions{{ f }} = vec4u({% for i in range(4) %}position_of({{ 4 * f + i }}u), {% endfor %});

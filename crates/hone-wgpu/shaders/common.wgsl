@@ -24,8 +24,9 @@ for (var {{ index }} = 0u; {{ index }} < {{ count }}u; {{ index }}++) { {{ calle
 
 @group(0) @binding(0) var<storage, read> tables: array<u32>;
 // Two views of the scratch buffer. Addresses count words.
-@group(0) @binding(1) var<storage, read_write> words: array<u32>;
-@group(0) @binding(2) var<storage, read_write> quads: array<vec4u>;
+#set COHERENT = "@coherent" if CHAINED else ""
+@group(0) @binding(1) {{ COHERENT }} var<storage, read_write> words: array<u32>;
+@group(0) @binding(2) {{ COHERENT }} var<storage, read_write> quads: array<vec4u>;
 var<immediate> p: Parameters;
 
 const NONE = 0xffffffffu;
@@ -52,14 +53,18 @@ fn main(
 ) {
     me = index;
     // A long dispatch comes in slices.
-    group = id + vec3u(p.first, 0u, 0u);
+    group = id{{ "" if CHAINED else " + vec3u(p.first, 0u, 0u)" }};
 #if SUBGROUPS
     lane = own_lane;
     lanes = size;
     subgroup = own_subgroup;
     subgroup_count = count;
 #endif
+#if not LOADS_FIRST
+    wait_for_inputs();
+#endif
     run();
+    count_as_finished();
 }
 
 fn float_at(address: u32) -> f32 { return bitcast<f32>(words[address]); }

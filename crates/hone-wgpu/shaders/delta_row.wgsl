@@ -22,15 +22,19 @@ fn run() {
     let quad = me % QUADS;
     let head = span.first_row * p.heads + group.x;
     let taps = own_taps();
-    let window = mat4x4f({% for age in range(3) %}state_quad(span, history_quad({{ age }}u)), {% endfor %}own_input(span, 0u));
-    let gates = gate_inputs(span, 0u);
-    let gate = four_at(p.gate + head * SIZE + 4u * quad);
+#for age in range(3)
+    let history{{ age }} = state_quad(span, history_quad({{ age }}u));
+#endfor
     let gains = four_at(p.last_weights + 4u * quad);
     let snapshot = tables[p.snapshots + span.first_row];
     var state: array<vec4f, OWN>;
 #call each("i", OWN)
     state[i] = state_quad(span, (part * OWN + i) * QUADS + quad);
 #endcall
+    wait_for_inputs();
+    let window = mat4x4f(history0, history1, history2, own_input(span, 0u));
+    let gates = gate_inputs(span, 0u);
+    let gate = four_at(p.gate + head * SIZE + 4u * quad);
 
     if part < 3u { mixed[me] = convolved(taps, window); }
     workgroupBarrier();

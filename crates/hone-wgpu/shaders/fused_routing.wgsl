@@ -1,5 +1,5 @@
-// Choosing experts within `gemv.wgsl`, which saves a dispatch. Each subgroup does all of it, for
-// one choice. The result is that of `route.wgsl`.
+// Choosing experts within `gemv.wgsl`, which saves a dispatch. One subgroup of each workgroup
+// does all of it, for one choice. The result is that of `route.wgsl`.
 #if LANE_EXPERTS
 fn choose_expert(choice: u32) -> u32 {
     let products = p.products + quotient(choice, p.spread) * p.experts;
@@ -35,7 +35,7 @@ fn choose_expert(choice: u32) -> u32 {
         own = select(own, expert, lane == rank);
     }
     // The last choice has seen all of the row's.
-    if group.x == 0u && subgroup == 0u && remainder(choice + 1u, p.spread) == 0u {
+    if group.x == 0u && remainder(choice + 1u, p.spread) == 0u {
         let product = float_at(products + own);
         let log_score = select(-1e30, select(product, -softplus(-product), p.is_sigmoid != 0u), lane < p.spread);
         let weight = exp(log_score - from_ordered(largest_in_subgroup(ordered(vec4f(log_score)))).x);

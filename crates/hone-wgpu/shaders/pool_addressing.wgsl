@@ -2,7 +2,7 @@
 
 #macro pool(type)
 #for shard in range(SHARDS)
-@group(1) @binding({{ shard }}) var<storage, read_write> shard{{ shard }}: array<{{ type }}>;
+@group(1) @binding({{ shard }}) {{ COHERENT }} var<storage, read_write> shard{{ shard }}: array<{{ type }}>;
 #endfor
 
 fn load(place: u32, at: u32) -> {{ type }} {

@@ -180,8 +180,9 @@ impl Adapter {
         let fragments = if chip.has_fragments() { " in registers" } else { "" };
         let dots = if chip.has_integer_dots { "" } else { ", no integer dot products" };
         let dispatch = if chip.is_native { "" } else { " through wgpu" };
+        let chaining = if chip.chains { ", chained" } else { "" };
         format!(
-            "{name}, {INTERFACE} {driver}{dispatch}, subgroups of {subgroup}, \
+            "{name}, {INTERFACE} {driver}{dispatch}{chaining}, subgroups of {subgroup}, \
              matrices of {matrix}{fragments}{dots}, kernels {kernels:016x}"
         )
     }
@@ -287,6 +288,8 @@ fn describe(facts: &AdapterInfo, adapter: &wgpu::Adapter) -> Chip {
         narrow_matrix: narrow.unwrap_or(0) as usize,
         fragments: if has_fragments { Fragments::Native } else { Fragments::Absent },
         is_native: true,
+        // No specification promises the order, and no other maker's GPU has been tried.
+        chains: info.vendor == NVIDIA && facts.driver.starts_with("NVIDIA"),
         scalar_tiles: cfg!(target_vendor = "apple"),
         workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
         binding_bytes: binding_bytes.min(usual.binding_bytes),

@@ -4,9 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, PlanCache, Result, Tables, readback};
-use hone_graph::{CacheFormat, Graph, LEAST_FREE_BYTES, PageId, Slot, Snapshot, Step, StepOutput};
+use hone_graph::{
+    CacheFormat, DeviceError, Graph, LEAST_FREE_BYTES, PageId, Slot, Snapshot, Step, StepOutput,
+};
 
 use crate::adapter::Adapter;
+use crate::chain;
 use crate::context::{Buffer, ReadbackBuffer};
 use crate::dispatcher::{Group, Handle};
 use crate::kernel_cache::Program;
@@ -135,6 +138,7 @@ impl Backend for WgpuDevice {
         context.ensure_free("the model", model.bytes())?;
         let scratch = context.buffer("the model", model.scratch_words)?;
         let table_buffer = context.buffer("the model", FIRST_TABLE_WORDS)?;
+        context.write(&scratch, chain::STALLED, &[0_u32]);
         for (&weight, &at) in &model.vectors {
             let bias = model.graph.bias(weight).map(<[f32]>::to_vec);
             context.write(&scratch, at, &bias.unwrap_or_else(|| model.graph[weight].to_f32()));
@@ -210,7 +214,8 @@ impl Backend for WgpuDevice {
 
     fn finish(&mut self, step: &Step, shape: Shape, ops: Range<usize>) -> Result<PendingStep> {
         self.prepare(shape, &ops)?;
-        let results = self.readback(readback::len(&self.model, step))?;
+        let len = readback::len(&self.model, step);
+        let results = self.readback(len + 1)?;
         let (context, graph) = (&self.adapter.context, &self.model.graph);
         let for_snapshot = |(_, len)| {
             let words = self.sequences.raw_words(graph, len);
@@ -229,6 +234,7 @@ impl Backend for WgpuDevice {
         readback::rows(&self.model, step).for_each(|row| copy(&mut recorder, row));
         self.record(&mut recorder, sampling)?;
         copy(&mut recorder, readback::tokens(&self.model));
+        copy(&mut recorder, readback::Transfer { from: chain::STALLED, to: len, len: 1 });
         for (snapshot, buffer) in step.snapshots().enumerate().zip(&snapshots) {
             self.sequences.copy_snapshot(graph, snapshot, &mut recorder, buffer);
         }
@@ -244,8 +250,13 @@ impl Backend for WgpuDevice {
         let blank = |_| Snapshot(resident_zeros(graph.state_len()));
         let mut snapshots: Vec<_> = pending.snapshots.iter().map(blank).collect();
         context.wait_for(pending.submission)?;
-        let (rows, values) =
-            context.read(&pending.results, |it| readback::parse(&self.model, step, it))?;
+        let parse = |words: &[u32]| match words[readback::len(&self.model, step)] {
+            0 => Ok(readback::parse(&self.model, step, words)),
+            _ => {
+                Err(DeviceError::Failed("the GPU's kernels waited for one another in vain".into()))
+            }
+        };
+        let (rows, values) = context.read(&pending.results, parse)??;
         let raw = step.snapshots().zip(&pending.snapshots);
         for (((_, len), buffer), snapshot) in raw.zip(&mut snapshots) {
             context.read(buffer, |raw| self.sequences.fill_snapshot(graph, len, raw, snapshot))?;

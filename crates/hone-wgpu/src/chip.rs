@@ -22,6 +22,7 @@ pub enum Fragments {
 /// What a GPU may offer, and hone can do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
+    Chaining,
     Fragments,
     /// The only kernels that need f16 are these and the fragments'.
     Matrices,
@@ -31,11 +32,18 @@ pub enum Feature {
 }
 
 impl Feature {
-    pub const ALL: [Self; 5] =
-        [Self::Fragments, Self::Matrices, Self::IntegerDots, Self::Subgroups, Self::NativeDispatch];
+    pub const ALL: [Self; 6] = [
+        Self::Chaining,
+        Self::Fragments,
+        Self::Matrices,
+        Self::IntegerDots,
+        Self::Subgroups,
+        Self::NativeDispatch,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::Chaining => "overlapping dispatches",
             Self::Fragments => "matrix products in registers",
             Self::Matrices => "cooperative matrices",
             Self::IntegerDots => "integer dot products",
@@ -61,6 +69,8 @@ pub struct Chip {
     pub has_integer_dots: bool,
     /// Whether hone compiles and records kernels itself, and not through wgpu.
     pub is_native: bool,
+    /// Whether it starts workgroups in order, so that short dispatches can be [chained](crate::chain).
+    pub chains: bool,
     /// Whether matrices load only from arrays of scalars.
     pub scalar_tiles: bool,
     /// Whether kernels are few and keep their loops, since compiling takes longer than running.
@@ -90,6 +100,7 @@ impl Chip {
         fragments: Fragments::Native,
         has_integer_dots: true,
         is_native: true,
+        chains: true,
         scalar_tiles: false,
         is_frugal: false,
         converts_slowly: true,
@@ -105,6 +116,7 @@ impl Chip {
         matrix: 8,
         fragments: Fragments::Absent,
         is_native: false,
+        chains: false,
         scalar_tiles: true,
         converts_slowly: false,
         workgroup_bytes: LEAST_WORKGROUP_BYTES,
@@ -118,6 +130,7 @@ impl Chip {
     pub fn without(self, feature: Feature) -> Self {
         let whole = Self { fragments: Fragments::Absent, ..self };
         match feature {
+            Feature::Chaining => Self { chains: false, ..self },
             Feature::Fragments => whole,
             Feature::Matrices => Self { matrix: 0, narrow_matrix: 0, ..whole },
             Feature::IntegerDots => Self { has_integer_dots: false, ..self },
@@ -125,6 +138,7 @@ impl Chip {
                 Self { subgroup: 0, chooses_subgroups: false, ..self.without(Feature::Matrices) }
             }
             Feature::NativeDispatch => {
+                let whole = whole.without(Feature::Chaining);
                 Self { is_native: false, chooses_subgroups: false, narrow_matrix: 0, ..whole }
             }
         }
@@ -132,6 +146,7 @@ impl Chip {
 
     pub fn has(self, feature: Feature) -> bool {
         match feature {
+            Feature::Chaining => self.chains,
             Feature::Fragments => self.has_fragments(),
             Feature::Matrices => self.matrix + self.narrow_matrix > 0,
             Feature::IntegerDots => self.has_integer_dots,
@@ -142,7 +157,7 @@ impl Chip {
 
     /// Without the optional features of kernels.
     pub fn plain(self) -> Self {
-        self.without(Feature::Subgroups).without(Feature::IntegerDots)
+        self.without(Feature::Subgroups).without(Feature::IntegerDots).without(Feature::Chaining)
     }
 
     /// Itself, then without each feature of kernels, the least needed first, and at last plain.

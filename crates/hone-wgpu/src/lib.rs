@@ -8,6 +8,7 @@ mod adapter;
 mod adapter_kind;
 mod backend;
 mod benchmark;
+mod chain;
 mod chip;
 mod context;
 mod dispatcher;

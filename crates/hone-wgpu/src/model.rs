@@ -8,6 +8,7 @@ use std::ops::Deref;
 use hone_gpu::{Activations, Address, Arena};
 use hone_graph::{CacheFormat, Graph, Op, Rope, Weight};
 
+use crate::chain;
 use crate::chip::Chip;
 use crate::weights::Weights;
 
@@ -32,6 +33,7 @@ pub struct Model {
 impl Model {
     pub fn lay_out(graph: Graph, format: CacheFormat, chip: Chip, max_rows: usize) -> Self {
         let (mut memory, mut vectors, mut ropes) = (Arena::of_words(), HashMap::new(), Vec::new());
+        memory.take(chain::STALLED + 1);
         for attention in graph.all_ops().iter().filter_map(Op::attention) {
             if !ropes.contains(&attention.rope) {
                 ropes.push(attention.rope.clone());

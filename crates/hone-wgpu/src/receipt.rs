@@ -57,6 +57,7 @@ impl Receipt {
             parameter_count: 1,
             grid: [1; 3],
             overlaps: true,
+            is_chained: false,
         }
     }
 

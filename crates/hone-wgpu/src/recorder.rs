@@ -15,7 +15,7 @@ use crate::receipt::Receipt;
 /// The GPU starts on this many while the host records the next.
 const SUBMISSION_DISPATCHES: usize = 96;
 /// Along one side of a grid.
-const MOST_WORKGROUPS: usize = 65535;
+pub const MOST_WORKGROUPS: usize = 65535;
 
 /// A buffer, and a word in it.
 pub type Place<'a> = (&'a wgpu::Buffer, usize);
@@ -97,6 +97,7 @@ impl<'a> Recorder<'a> {
                 parameter_count,
                 grid: [slice.min(x - first), y, z].map(|it| it as u32),
                 overlaps: launch.overlaps || first > 0,
+                is_chained: launch.variant.is_chained(),
             });
         }
         Ok(())

@@ -15,6 +15,7 @@ macro_rules! kernels {
         /// Each kernel with the files that it is made of.
         const KERNELS: &[(&str, &[&str])] = &[$((stringify!($kernel), &[
             include_str!("../shaders/common.wgsl"),
+            include_str!("../shaders/chain.wgsl"),
             $(include_str!(concat!("../shaders/", stringify!($file), ".wgsl")),)*
             include_str!(concat!("../shaders/", stringify!($kernel), ".wgsl")),
         ])),*];
@@ -114,9 +115,20 @@ impl Variant {
 
     /// Whether it declares the weights writable, as `weight_tiles.wgsl` does.
     pub(crate) fn pins_loads(&self) -> bool {
-        ["MATRIX", "WARPS", "PINNED"]
-            .iter()
-            .any(|it| self.numbers.get(it).is_some_and(|&it| it > 0))
+        self.uses_matrices() || self.has("PINNED")
+    }
+
+    /// Whether it waits for earlier dispatches as `chain.wgsl` does.
+    pub(crate) fn is_chained(&self) -> bool {
+        self.has("CHAINED")
+    }
+
+    pub(crate) fn uses_matrices(&self) -> bool {
+        self.has("MATRIX") || self.has("WARPS")
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.numbers.get(name).is_some_and(|&it| it > 0)
     }
 
     /// How many buffers of a pool it binds.

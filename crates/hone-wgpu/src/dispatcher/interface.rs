@@ -35,6 +35,9 @@ pub struct Dispatch {
     /// Whether it may run beside those before it.
     #[cfg_attr(target_vendor = "apple", expect(dead_code, reason = "only Vulkan itself uses it"))]
     pub overlaps: bool,
+    /// Whether it waits for those before it by itself. Its first parameter is then their count.
+    #[cfg_attr(target_vendor = "apple", expect(dead_code, reason = "only Vulkan itself uses it"))]
+    pub is_chained: bool,
 }
 
 pub trait Dispatcher: Send + Sync {
@@ -66,12 +69,6 @@ impl Group {
             Self::Weights { writable } => vec![!writable; 2],
             Self::Pool { shards } => vec![false; shards],
         }
-    }
-}
-
-impl Dispatch {
-    pub fn parameter_bytes(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.parameters[..self.parameter_count])
     }
 }
 

@@ -100,7 +100,10 @@ impl Dispatcher for WgpuDispatcher {
             if let Some(own) = own {
                 pass.set_bind_group(1, opened::<wgpu::BindGroup>(own), &[]);
             }
-            pass.set_immediates(0, dispatch.parameter_bytes());
+            pass.set_immediates(
+                0,
+                bytemuck::cast_slice(&dispatch.parameters[..dispatch.parameter_count]),
+            );
             pass.dispatch_workgroups(*x, *y, *z);
         }
     }

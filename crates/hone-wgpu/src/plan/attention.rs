@@ -113,11 +113,14 @@ impl Planner<'_> {
 
     fn split_for_rows(&mut self, attention: &Attention, runs: Runs) -> WorkSplit {
         let (chip, size) = (self.chip, attention.head_size.max(attention.value_size));
+        // An H100's best, to which no single change leads.
+        let best = if size > 128 { [256, 4, 2, 512] } else { [64, 8, 8, 1024] };
         let [threads, queries, loads, workgroups, arithmetic] = self.tune([
-            parameter("threads", 128, &[64, 256]),
-            parameter("queries", if chip.is_frugal { 4 } else { 8 }, &[4, 8, 16]),
-            parameter("loads", if chip.is_frugal { 1 } else { 4 }, &[1, 2, 4, 8]),
-            parameter("workgroups", chip.workgroups, &[64, 128, 256, 512, 1024, 2048]),
+            parameter("threads", 128, &[64, 256]).or_try(best[0]),
+            parameter("queries", if chip.is_frugal { 4 } else { 8 }, &[4, 8, 16]).or_try(best[1]),
+            parameter("loads", if chip.is_frugal { 1 } else { 4 }, &[1, 2, 4, 8]).or_try(best[2]),
+            parameter("workgroups", chip.workgroups, &[64, 128, 256, 512, 1024, 2048])
+                .or_try(best[3]),
             self.arithmetic(attention.cache_format(self.model.format).is_rotated(), 2),
         ]);
         let threads = threads.max(size / 4);

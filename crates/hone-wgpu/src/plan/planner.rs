@@ -86,7 +86,8 @@ impl Planner<'_> {
     }
 
     pub fn push(&mut self, launch: Launch) {
-        self.walk.push(launch);
+        // More rows have more workgroups, whose counting then costs more than barriers do.
+        self.walk.push(if self.rows == 1 { launch.chained(self.chip) } else { launch });
     }
 
     pub fn kernel(&self, name: &'static str) -> Variant {

@@ -86,6 +86,24 @@ fn without_integer_dots() {
     check_feature(|it| whole(lean(it)), Feature::IntegerDots, "dot4I8Packed");
 }
 
+/// A software device runs dispatches in turn, so it can chain too.
+#[test]
+#[cfg(not(target_vendor = "apple"))]
+#[ignore = "needs a Vulkan device"]
+fn without_chaining() {
+    let sound = adapter(|it| Chip { chains: true, ..lean(it) });
+    assert_eq!(given_up_by(sound.clone()), [""; 0]);
+    let never_counted = sound.editing_kernels(|variant, _| {
+        // lavapipe ends any loop after 65,535 rounds.
+        let source = variant.source().replace("1u << 19u", "4u");
+        let counting = if variant.kernel == "embed" { "" } else { "    count_as_finished();" };
+        source.contains("chain_words").then(|| source.replace("    count_as_finished();", counting))
+    });
+    let checked = never_counted.checked(tempfile::tempdir().unwrap().path()).unwrap();
+    let [given_up] = &checked.given_up[..] else { panic!("{:?}", checked.given_up) };
+    assert!(given_up.what == Feature::Chaining.name() && given_up.why.contains("in vain"));
+}
+
 /// Where there are no matrices, these are also all the kernels with f16.
 #[test]
 #[ignore = "needs a Vulkan or Metal device"]

@@ -18,6 +18,7 @@ pub const RADEON: Chip = Chip {
     chooses_subgroups: true,
     fragments: Fragments::Absent,
     workgroup_bytes: 64 << 10,
+    chains: false,
     ..Chip::DISCRETE
 };
 

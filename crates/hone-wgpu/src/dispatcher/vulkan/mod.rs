@@ -6,6 +6,7 @@
 
 mod explicit_layout;
 mod narrow_matrices;
+mod order;
 pub mod spirv;
 mod spirv_instruction;
 
@@ -16,7 +17,9 @@ use naga::valid::Capabilities;
 use wgpu::hal::api::Vulkan as Api;
 use wgpu::hal::vulkan::CreateDeviceCallbackArgs;
 
+use self::order::{Order, orders};
 use super::interface::{Dispatch, Dispatcher, Group, Handle, Opened, opened};
+use crate::chain::COUNT_WORDS;
 use crate::chip::{MOST_THREADS, NVIDIA};
 use crate::launch::PARAMETER_BYTES;
 use crate::shaders::Variant;
@@ -214,11 +217,19 @@ impl Vulkan {
                 let (memory, flags) = ([memory.dst_access_mask(after.1)], Default::default());
                 raw.cmd_pipeline_barrier(commands, before.0, after.0, flags, &memory, &[], &[]);
             };
+            if dispatches.iter().any(|it| it.is_chained) {
+                let scratch = &opened::<Objects>(&dispatches[0].common).buffers[1];
+                let Some(scratch) = scratch.as_hal::<Api>() else { return };
+                wait(all, all);
+                raw.cmd_fill_buffer(commands, scratch.raw_handle(), 0, 4 * COUNT_WORDS as u64, 0);
+            }
             wait(all, kernels);
             let mut bound = [vk::DescriptorSet::null(); 2];
-            for (index, dispatch) in dispatches.iter().enumerate() {
+            for (dispatch, Order { follows_barrier, awaited }) in
+                dispatches.iter().zip(orders(dispatches))
+            {
                 let &Objects { pipeline, layout, .. } = opened(&dispatch.pipeline);
-                if index > 0 && !dispatch.overlaps {
+                if follows_barrier {
                     wait(kernels, kernels);
                 }
                 raw.cmd_bind_pipeline(commands, BIND_POINT, pipeline);
@@ -237,8 +248,10 @@ impl Vulkan {
                         );
                     }
                 }
-                raw.cmd_push_constants(commands, layout, COMPUTE, 0, dispatch.parameter_bytes());
-                let [x, y, z] = dispatch.grid;
+                let ([x, y, z], mut parameters) = (dispatch.grid, dispatch.parameters);
+                parameters[0] = awaited.unwrap_or(parameters[0]);
+                let parameters = bytemuck::cast_slice(&parameters[..dispatch.parameter_count]);
+                raw.cmd_push_constants(commands, layout, COMPUTE, 0, parameters);
                 raw.cmd_dispatch(commands, x, y, z);
             }
             wait(kernels, all);

@@ -1,4 +1,4 @@
-//! From WGSL to SPIR-V, with what `mma.wgsl` needs and WGSL cannot say.
+//! From WGSL to SPIR-V, with what `mma.wgsl` and `chain.wgsl` need and WGSL cannot say.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use naga::back::spv;
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
+use naga::{Module, Statement};
 use spirv::{Capability, CooperativeMatrixOperands, Op};
 
 use super::spirv_instruction::{Instruction, encode, op_of};
@@ -19,7 +20,10 @@ pub fn translate(source: &str, capabilities: Capabilities) -> Result<Vec<u32>, S
     let mut module =
         naga::front::wgsl::parse_str(source).map_err(|it| it.emit_to_string(source))?;
     narrow_matrices::reshape(&mut module);
-    let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
+    release_without_waiting(&mut module);
+    // `chain.wgsl` has a second view of one binding, which Vulkan allows.
+    let checks = ValidationFlags::all() - ValidationFlags::BINDINGS;
+    let info = Validator::new(checks, capabilities).validate(&module);
     let info = info.map_err(|it| it.emit_to_string(source))?;
     let unchecked = BoundsCheckPolicy::Unchecked;
     let options = spv::Options {
@@ -46,6 +50,17 @@ pub fn translate(source: &str, capabilities: Capabilities) -> Result<Vec<u32>, S
     expose_elements(&mut instructions);
     explicit_layout::keep_only_where_allowed(&mut instructions);
     Ok([header, instructions.concat()].concat())
+}
+
+/// WGSL has no barrier that orders a thread's writes without waiting for the other threads.
+fn release_without_waiting(module: &mut Module) {
+    let functions = module.functions.iter_mut().map(|(_, function)| function);
+    let named = functions.filter(|it| it.name.as_deref() == Some("release_writes"));
+    for statement in named.flat_map(|it| it.body.iter_mut()) {
+        if let Statement::ControlBarrier(memory) = *statement {
+            *statement = Statement::MemoryBarrier(memory);
+        }
+    }
 }
 
 /// Retypes the matrices that the function `byte_matrices` takes, which are a left side, a right

@@ -150,11 +150,12 @@ fn thorough_repeated_ops_need_no_other_variants() {
 /// Kernels that no software device can run, and those of a Mac with Intel's GPU.
 #[test]
 fn other_chips_keep_within_their_limits() {
-    let cramped = Chip { workgroup_bytes: 32 << 10, ..Chip::DISCRETE };
+    let discrete = Chip { chains: false, ..Chip::DISCRETE };
+    let cramped = Chip { workgroup_bytes: 32 << 10, ..discrete };
     let intel = Chip { smallest_subgroup: 8, fragments: Fragments::Absent, ..cramped };
     let emulating = Chip { fragments: Fragments::Emulated, ..Chip::APPLE };
     let models = [64, 128, 256, 512].map(|size| (sample_model(256, size), CacheFormat::K8V4));
-    for chip in [Chip::DISCRETE, RADEON, intel, emulating, Chip::APPLE.plain()] {
+    for chip in [discrete, RADEON, intel, emulating, Chip::APPLE.plain()] {
         check_each(candidates(&models.to_vec(), chip), |it| translate(it, chip));
     }
     check_each(candidates(&models::sample(), ARC), |it| translate(it, ARC));
