@@ -137,7 +137,7 @@ impl SearchSpace {
             }
             (_, Phase::Prefill) => {
                 tune("tile", &mut it.tile, &tiles(&[3, 4, 6, 8, 12]));
-                tune("rows", &mut it.rows, &[64, 128, 256]);
+                tune("rows", &mut it.rows, &[64, 128, 256, 512]);
                 tune("chunk_kib", &mut it.chunk_kib, &[4, 8, 16, 32, 128]);
             }
         }
@@ -151,6 +151,14 @@ impl SearchSpace {
         let shares = [all / 4, all / 2, all * 3 / 4, fast / 2];
         let threads = shares.into_iter().filter(|&threads| threads >= 2).chain([fast, all]);
         tune("threads", &mut it.threads, &Vec::from_iter(threads));
+        if parameters[0].name == matrix_unit::NAME {
+            // Unpacking for the unit costs more, so more rows should share it.
+            parameters[0].alternative = 1;
+            parameters
+                .iter_mut()
+                .filter(|it| it.name == "rows")
+                .for_each(|it| it.alternative = 512);
+        }
         (parameters, Setting { level: Level::ALL[level], ..it })
     }
 }

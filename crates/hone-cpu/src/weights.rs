@@ -6,7 +6,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use hone_graph::{DeviceError, Graph, Op, Weight};
 use hone_weights::Tensor;
@@ -105,10 +105,14 @@ impl Weights {
 
 impl<'a> Matrix<'a> {
     pub fn panel(self, index: usize) -> Panel<'a> {
+        self.panels(index..index + 1)
+    }
+
+    pub fn panels(self, range: Range<usize>) -> Panel<'a> {
         let size = LANES * self.tensor.row_bytes();
         let bytes = match self.packed {
-            Some(panels) => &panels[index * size..][..size],
-            None => self.tensor.bytes(index * LANES..(index + 1) * LANES),
+            Some(panels) => &panels[range.start * size..range.end * size],
+            None => self.tensor.bytes(range.start * LANES..range.end * LANES),
         };
         Panel { kind: self.kind(), bytes, packed: self.packed.is_some(), upcoming: None }
     }

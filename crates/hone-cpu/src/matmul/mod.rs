@@ -8,6 +8,7 @@ mod inputs;
 mod integer;
 pub mod matrix_unit;
 mod panel;
+mod panel_runs;
 mod unpackers;
 
 use std::ops::Range;
@@ -17,6 +18,7 @@ use hone_graph::{Experts, Ffn, Router, Weight};
 
 use self::inputs::Inputs;
 pub use self::panel::{Panel, pack};
+use self::panel_runs::PanelRuns;
 use crate::memory::{Rows, Scratch};
 use crate::op_context::OpContext;
 use crate::setting::Setting;
@@ -57,6 +59,16 @@ struct Batch {
     inputs: Range<usize>,
 }
 
+impl Batch {
+    /// Each input with each panel, and where [`multiply`] leaves their sums.
+    fn results(&self, panels: Range<usize>) -> impl Iterator<Item = (usize, usize, usize)> {
+        let rows = self.inputs.len();
+        self.inputs.clone().enumerate().flat_map(move |(row, input)| {
+            panels.clone().enumerate().map(move |(at, panel)| (input, panel, at * rows + row))
+        })
+    }
+}
+
 impl Routing {
     /// One for each run of the rows.
     fn dense(setting: Setting, rows: usize) -> impl Iterator<Item = Self> {
@@ -89,25 +101,33 @@ impl MatmulKernel {
         outputs: &mut [(Weight, &mut Rows)],
     ) {
         let inputs = &mut self.inputs;
-        let mut panels = 0;
-        let mut targets = Vec::new();
-        for (weight, output) in outputs {
-            let matrix = cx.weights.matrix(*weight);
-            targets.push((panels, matrix, output.resize(input.count(), matrix.rows()).share()));
-            panels += matrix.rows().div_ceil(LANES);
+        let matrices = Vec::from_iter(outputs.iter().map(|it| cx.weights.matrix(it.0)));
+        let all_panels = matrices.iter().map(|it| it.rows().div_ceil(LANES)).sum();
+        let width = PanelRuns::width(&cx.setting, all_panels, input.count());
+        let (mut tasks, mut targets) = (0, Vec::new());
+        for (&matrix, (_, output)) in matrices.iter().zip(outputs) {
+            let runs = PanelRuns { panels: matrix.rows().div_ceil(LANES), width };
+            targets.push((
+                tasks,
+                runs,
+                matrix,
+                output.resize(input.count(), matrix.rows()).share(),
+            ));
+            tasks += runs.count();
         }
         for routing in Routing::dense(cx.setting, input.count()) {
-            inputs.prepare(cx, targets.iter().map(|target| target.1.kind()), input, &routing.rows);
+            inputs.prepare(cx, matrices.iter().map(|it| it.kind()), input, &routing.rows);
             let setting = cx.setting;
-            cx.for_each(routing.batches.len() * panels, &|task, scratch| {
-                let (batch, panel) = (&routing.batches[task / panels], task % panels);
-                let (first, matrix, output) =
-                    targets.iter().rfind(|it| it.0 <= panel).expect("a target");
-                let panel = panel - first;
-                let [sums] = multiply(&setting, inputs, batch, [*matrix], (panel, None), scratch);
-                for (&row, sums) in routing.rows[batch.inputs.clone()].iter().zip(sums) {
-                    // SAFETY: these rows of this panel are this task's.
-                    unsafe { output.part(row, panel * LANES, LANES) }.copy_from_slice(sums);
+            cx.for_each(routing.batches.len() * tasks, &|task, scratch| {
+                let (batch, task) = (&routing.batches[task / tasks], task % tasks);
+                let (first, runs, matrix, output) =
+                    targets.iter().rfind(|it| it.0 <= task).expect("a target");
+                let panels = runs.get(task - first);
+                let [sums] = multiply(&setting, inputs, batch, [*matrix], (&panels, None), scratch);
+                for (input, panel, at) in batch.results(panels) {
+                    // SAFETY: these rows of these panels are this task's.
+                    unsafe { output.part(routing.rows[input], panel * LANES, LANES) }
+                        .copy_from_slice(&sums[at]);
                 }
             });
         }
@@ -205,23 +225,26 @@ impl MatmulKernel {
         self.inputs.prepare(cx, kinds, input, &routing.rows);
         let hidden = self.hidden.resize(routing.rows.len(), down.columns()).share();
         let (setting, inputs, panels) = (cx.setting, &self.inputs, down.columns() / LANES);
-        cx.for_each(routing.batches.len() * panels, &|task, scratch| {
-            let (batch, panel) = (&routing.batches[task / panels], task % panels);
-            let stacked = batch.expert * panels + panel;
-            let at = (stacked, None);
+        let runs = PanelRuns::new(&setting, panels, routing.rows.len());
+        cx.for_each(routing.batches.len() * runs.count(), &|task, scratch| {
+            let (batch, own) =
+                (&routing.batches[task / runs.count()], runs.get(task % runs.count()));
+            let first = batch.expert * panels;
+            let at = (&(first + own.start..first + own.end), None);
             let [gates, ups] = match gate {
                 Some(gate) => multiply(&setting, inputs, batch, [gate, up], at, scratch),
                 None => [multiply(&setting, inputs, batch, [up], at, scratch)[0], &[]],
             };
-            // SAFETY: the batch's rows of this panel are this task's.
-            let target = |row| unsafe { hidden.part(row, panel * LANES, LANES) };
+            // SAFETY: the batch's rows of these panels are this task's.
+            let target = |row, panel: usize| unsafe { hidden.part(row, panel * LANES, LANES) };
             at_level!(setting.level, |s| {
-                for (index, (row, gate)) in batch.inputs.clone().zip(gates).enumerate() {
-                    let result = match ups.get(index) {
-                        Some(up) => apply_gate(s, ffn.activation, s.load(gate), s.load(up)),
-                        None => activate(s, ffn.activation, s.load(gate)),
+                for (row, panel, at) in batch.results(own.clone()) {
+                    let gate = s.load(&gates[at]);
+                    let result = match ups.get(at) {
+                        Some(up) => apply_gate(s, ffn.activation, gate, s.load(up)),
+                        None => activate(s, ffn.activation, gate),
                     };
-                    s.store(result, &mut vectors_mut(target(row))[0]);
+                    s.store(result, &mut vectors_mut(target(row, panel))[0]);
                 }
             });
         });
@@ -245,22 +268,27 @@ fn add(
 ) {
     let (setting, panels) = (cx.setting, residual.width() / LANES);
     let residual = residual.share();
-    let add_panel = |batch: &Batch, panel: usize, upcoming, scratch: &mut Scratch| {
-        let at = (batch.expert * panels + panel, upcoming);
+    let add_panels = |batch: &Batch, own: Range<usize>, upcoming, scratch: &mut Scratch| {
+        let first = batch.expert * panels;
+        let at = (&(first + own.start..first + own.end), upcoming);
         let [sums] = multiply(&setting, inputs, batch, [matrix], at, scratch);
         // SAFETY: a task has either a batch's own rows of a panel, or the whole panel.
-        let target =
-            |input: usize| unsafe { residual.part(routing.rows[input], panel * LANES, LANES) };
+        let target = |input: usize, panel: usize| unsafe {
+            residual.part(routing.rows[input], panel * LANES, LANES)
+        };
         at_level!(setting.level, |s| {
-            for (input, sums) in batch.inputs.clone().zip(sums) {
-                let (target, share) = (&mut vectors_mut(target(input))[0], routing.shares[input]);
-                s.store(s.mul_add(s.load(sums), s.splat(share), s.load(target)), target);
+            for (input, panel, at) in batch.results(own.clone()) {
+                let (target, share) =
+                    (&mut vectors_mut(target(input, panel))[0], routing.shares[input]);
+                s.store(s.mul_add(s.load(&sums[at]), s.splat(share), s.load(target)), target);
             }
         });
     };
     if routing.batches.iter().all(|batch| batch.expert == routing.batches[0].expert) {
-        return cx.for_each(routing.batches.len() * panels, &|task, scratch| {
-            add_panel(&routing.batches[task / panels], task % panels, None, scratch);
+        let runs = PanelRuns::new(&setting, panels, routing.rows.len());
+        return cx.for_each(routing.batches.len() * runs.count(), &|task, scratch| {
+            let batch = &routing.batches[task / runs.count()];
+            add_panels(batch, runs.get(task % runs.count()), None, scratch);
         });
     }
     let run = panels.div_ceil(setting.threads * EXPERT_TASKS_PER_THREAD);
@@ -273,38 +301,41 @@ fn add(
         let mut later = visits(task).chain(visits(task + 1)).skip(PANELS_AHEAD);
         for (batch, panel) in visits(task) {
             let upcoming = later.next().map(|(batch, panel)| batch.expert * panels + panel);
-            add_panel(batch, panel, upcoming, scratch);
+            add_panels(batch, panel..panel + 1, upcoming, scratch);
         }
     });
 }
 
-/// The same panel of each matrix times a batch, while an `upcoming` one is prefetched.
+/// The same panels of each matrix times a batch, while an `upcoming` one is prefetched.
 fn multiply<'a, const N: usize>(
     setting: &Setting,
     inputs: &Inputs,
     batch: &Batch,
     matrices: [Matrix; N],
-    (panel, upcoming): (usize, Option<usize>),
+    (panels, upcoming): (&Range<usize>, Option<usize>),
     [sums, working @ ..]: &'a mut Scratch,
 ) -> [&'a [Floats]; N] {
     let rows = batch.inputs.len();
-    let mut all_sums = sums.take(N * rows).chunks_exact_mut(rows);
+    let mut all_sums = sums.take(N * panels.len() * rows).chunks_exact_mut(panels.len() * rows);
     matrices.map(|matrix| {
         let (inputs, sums) = (inputs.for_kind(matrix.kind()), all_sums.next().expect("N of them"));
         let upcoming = upcoming.map(|it| matrix.panel(it).bytes);
-        Panel { upcoming, ..matrix.panel(panel) }.multiply(
+        Panel { upcoming, ..matrix.panels(panels.clone()) }.multiply(
             setting,
             inputs,
             batch.inputs.clone(),
             sums,
             working,
         );
-        if let Some(factor) = matrix.factor(panel * LANES) {
-            scale(sums.as_flattened_mut(), factor);
-        }
-        if let Some(bias) = matrix.bias.chunks(LANES).nth(panel) {
-            let bias: Floats = std::array::from_fn(|lane| bias.get(lane).copied().unwrap_or(0.0));
-            sums.iter_mut().for_each(|row| *row = std::array::from_fn(|it| row[it] + bias[it]));
+        for (panel, sums) in panels.clone().zip(sums.chunks_exact_mut(rows)) {
+            if let Some(factor) = matrix.factor(panel * LANES) {
+                scale(sums.as_flattened_mut(), factor);
+            }
+            if let Some(bias) = matrix.bias.chunks(LANES).nth(panel) {
+                let bias: Floats =
+                    std::array::from_fn(|lane| bias.get(lane).copied().unwrap_or(0.0));
+                sums.iter_mut().for_each(|row| *row = std::array::from_fn(|it| row[it] + bias[it]));
+            }
         }
         &*sums
     })

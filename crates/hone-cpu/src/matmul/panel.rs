@@ -1,4 +1,4 @@
-//! One panel of sixteen matrix rows times a batch of inputs.
+//! Panels of sixteen matrix rows times a batch of inputs.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +8,7 @@ use hone_weights::TensorType;
 
 use super::chunk::Chunk;
 use super::format::{Format, Tile};
-use super::matrix_unit::UnitFormat;
+use super::matrix_unit::{PANELS_AT_ONCE, UnitFormat, UnitLayout};
 use super::unpackers::with_format;
 use crate::memory::Buffer;
 use crate::setting::Setting;
@@ -21,6 +21,7 @@ pub struct Prepared {
     pub rows: usize,
 }
 
+/// One, or several that adjoin.
 #[derive(Clone, Copy)]
 pub struct Panel<'a> {
     pub kind: TensorType,
@@ -32,7 +33,7 @@ pub struct Panel<'a> {
 }
 
 impl Panel<'_> {
-    /// Sets `sums` to the panel times the inputs' `rows`.
+    /// Sets `sums` to each panel in turn times the inputs' `rows`.
     pub fn multiply(
         self,
         setting: &Setting,
@@ -43,7 +44,15 @@ impl Panel<'_> {
     ) {
         sums.fill([0.0; LANES]);
         with_format!(self.kind, |F| at_level!(setting.level, |s| {
-            multiply::<_, F>(s, self, setting, inputs, rows.start, sums, scratch)
+            if let Some(unit) = F::ON_UNIT.filter(|_| setting.matrix_unit) {
+                let layout = (unit, setting.chunk_kib);
+                return multiply_on_unit::<_, F>(s, self, layout, (inputs, rows), sums, scratch);
+            }
+            let panels = self.bytes.chunks_exact(self.bytes.len() / (sums.len() / rows.len()));
+            for (bytes, sums) in panels.zip(sums.chunks_exact_mut(rows.len())) {
+                let panel = Panel { bytes, ..self };
+                multiply::<_, F>(s, panel, setting, inputs, rows.start, sums, scratch);
+            }
         }))
     }
 
@@ -116,7 +125,7 @@ const fn packing_steps<F: Format>() -> usize {
 }
 
 #[inline(always)]
-fn multiply<S: Simd, F: UnitFormat>(
+fn multiply<S: Simd, F: Format>(
     s: S,
     panel: Panel<'_>,
     setting: &Setting,
@@ -126,13 +135,9 @@ fn multiply<S: Simd, F: UnitFormat>(
     [packing, staging]: &mut [Buffer; 2],
 ) {
     let (rows, blocks) = (sums.len(), panel.bytes.len() / F::BYTES);
-    let unit = F::ON_UNIT.filter(|_| setting.matrix_unit);
-    let staged = rows >= setting.stage_from || unit.is_some();
+    let (staged, tile) = (rows >= setting.stage_from, setting.tile);
     // A chunk of weights stays in the first-level cache while all rows pass it.
-    let (chunk_bytes, input_words, tile) = match unit {
-        Some(unit) => (unit.block_bytes, unit.input_words, unit.rows),
-        None => (if staged { F::Staged::BYTES } else { F::BYTES }, F::INPUT_WORDS, setting.tile),
-    };
+    let chunk_bytes = if staged { F::Staged::BYTES } else { F::BYTES };
     let chunk_blocks = (setting.chunk_kib << 10).div_ceil(chunk_bytes);
     let ahead = match (panel.packed, staged) {
         (false, _) => panel.bytes.len().max(setting.prefetch),
@@ -140,7 +145,7 @@ fn multiply<S: Simd, F: UnitFormat>(
         (true, false) => setting.prefetch,
     };
     let upcoming = panel.upcoming.map_or(panel.bytes.as_ptr().wrapping_add(ahead), <[u8]>::as_ptr);
-    let stride = inputs.rows * input_words;
+    let stride = inputs.rows * F::INPUT_WORDS;
     for first in (0..blocks).step_by(chunk_blocks) {
         let count = chunk_blocks.min(blocks - first);
         let mut chunk = &panel.bytes[first * F::BYTES..][..count * F::BYTES];
@@ -154,11 +159,9 @@ fn multiply<S: Simd, F: UnitFormat>(
             *prefetcher = pack_blocks::<S, F>(s, panel.bytes, first, packed, *prefetcher);
             chunk = packed;
         }
-        let inputs = &inputs.words.get()[first * stride + first_row * input_words..];
+        let inputs = &inputs.words.get()[first * stride + first_row * F::INPUT_WORDS..];
         let chunk = Chunk { weights: chunk, inputs, stride };
-        if unit.is_some() {
-            F::accumulate_on_unit(s, chunk, staging, sums, prefetcher);
-        } else if staged {
+        if staged {
             let unpacked = staging.take(count * F::Staged::BYTES);
             let targets = unpacked.chunks_exact_mut(F::Staged::BYTES);
             for (block, target) in chunk.weights.chunks_exact(F::BYTES).zip(targets) {
@@ -170,6 +173,56 @@ fn multiply<S: Simd, F: UnitFormat>(
             tiles!(s: S, rows, tile, [8, 4, 3, 2, 1], |row, T| {
                 chunk.tile::<S, F, T>(s, row, sums, prefetcher)
             });
+        }
+    }
+}
+
+/// Chunk by chunk, so that a chunk's inputs stay in the core's own cache while all panels pass.
+#[inline(always)]
+fn multiply_on_unit<S: Simd, F: UnitFormat>(
+    s: S,
+    panels: Panel<'_>,
+    (unit, chunk_kib): (UnitLayout, usize),
+    (inputs, rows): (&Prepared, Range<usize>),
+    sums: &mut [Floats],
+    [packing, staging]: &mut [Buffer; 2],
+) {
+    let panel_bytes = panels.bytes.len() / (sums.len() / rows.len());
+    let (blocks, stride) = (panel_bytes / F::BYTES, inputs.rows * unit.input_words);
+    let chunk_blocks = (chunk_kib << 10).div_ceil(unit.block_bytes);
+    let (group_bytes, group_sums) = (PANELS_AT_ONCE * panel_bytes, PANELS_AT_ONCE * rows.len());
+    for first in (0..blocks).step_by(chunk_blocks) {
+        let count = chunk_blocks.min(blocks - first);
+        let (start, len) = (first * F::BYTES, count * F::BYTES);
+        let inputs = &inputs.words.get()[first * stride + rows.start * unit.input_words..];
+        let groups = panels.bytes.chunks(group_bytes).zip(sums.chunks_mut(group_sums));
+        for (index, (group, sums)) in groups.enumerate() {
+            // The next group's chunk, or the first group's next one.
+            let is_last = (index + 1) * group_bytes >= panels.bytes.len();
+            let next = if is_last { len } else { (index + 1) * group_bytes };
+            let upcoming =
+                panels.upcoming.map_or(panels.bytes.as_ptr().wrapping_add(next), <[u8]>::as_ptr);
+            let prefetcher = |at: usize| {
+                Prefetcher::new(
+                    upcoming.wrapping_add(at * panel_bytes + start),
+                    len,
+                    count * F::STEPS,
+                )
+            };
+            let mut prefetchers: [_; PANELS_AT_ONCE] = std::array::from_fn(prefetcher);
+            let mut chunks = [Chunk { weights: &[], inputs, stride }; PANELS_AT_ONCE];
+            let packed = packing.take::<u8>(PANELS_AT_ONCE * len).chunks_exact_mut(len);
+            for ((panel, packed), chunk) in
+                group.chunks_exact(panel_bytes).zip(packed).zip(&mut chunks)
+            {
+                chunk.weights = &panel[start..][..len];
+                if !panels.packed {
+                    pack_blocks::<S, F>(s, panel, first, packed, Prefetcher::new(upcoming, 0, 1));
+                    chunk.weights = packed;
+                }
+            }
+            let chunks = &chunks[..group.len() / panel_bytes];
+            F::accumulate_on_unit(s, chunks, staging, sums, &mut prefetchers);
         }
     }
 }

@@ -18,13 +18,13 @@ use crate::simd::math::vectors;
 use crate::simd::{Floats, LANES, LINE, Prefetcher, Simd, unrolled};
 
 pub const NAME: &str = "amx";
+/// With as many tiles of inputs, each tile that is loaded is multiplied twice.
+pub const PANELS_AT_ONCE: usize = 2;
 
 const TILE_ROWS: usize = 16;
 /// Line `n` of a tile pairs columns `n` and `n + 16`, so that no vector needs shuffling.
 const TILE_COLUMNS: usize = 2 * LANES;
 const TILE_BYTES: usize = TILE_ROWS * LINE;
-/// Registers 0 to 3 hold sums. Inputs take 4 and 5 in turn, and weights 6 and 7.
-const SUM_TILES: usize = 4;
 /// Floats are cut short, not rounded. Growing them first, by half a step of an average bf16, makes
 /// that as accurate within a tenth, and is free wherever they are scaled anyway.
 const ROUNDING: f32 = 1.0 + 0.7 / 256.0;
@@ -55,7 +55,6 @@ fn system_saves_tiles() -> bool {
 
 impl<U: Unpacker, Like: Unpacker> UnitFormat for Integer<U, Like> {
     const ON_UNIT: Option<UnitLayout> = Some(UnitLayout {
-        rows: SUM_TILES * TILE_ROWS,
         block_bytes: U::BLOCKS.columns / TILE_COLUMNS * TILE_BYTES,
         input_words: U::BLOCKS.columns / 2,
     });
@@ -72,23 +71,27 @@ impl<U: Unpacker, Like: Unpacker> UnitFormat for Integer<U, Like> {
     #[inline(always)]
     fn accumulate_on_unit<S: Simd>(
         s: S,
-        chunk: Chunk,
+        chunks: &[Chunk],
         buffer: &mut Buffer,
         sums: &mut [Floats],
-        prefetcher: &mut Prefetcher,
+        prefetchers: &mut [Prefetcher],
     ) {
-        let (blocks, steps) =
-            (chunk.weights.chunks_exact(U::BLOCKS.bytes), U::BLOCKS.columns / TILE_COLUMNS);
-        let tiles = buffer.take::<u8>(blocks.len() * steps * TILE_BYTES);
+        let steps = U::BLOCKS.columns / TILE_COLUMNS;
+        let panel_bytes = chunks[0].weights.len() / U::BLOCKS.bytes * steps * TILE_BYTES;
+        let tiles = buffer.take::<u8>(chunks.len() * panel_bytes);
         s.enter(
             #[inline(always)]
             || {
-                for (block, tiles) in blocks.zip(tiles.chunks_exact_mut(steps * TILE_BYTES)) {
-                    unpack::<S, U>(s, block, tiles, prefetcher);
+                let panels = chunks.iter().zip(tiles.chunks_exact_mut(panel_bytes));
+                for ((chunk, tiles), prefetcher) in panels.zip(prefetchers) {
+                    let blocks = chunk.weights.chunks_exact(U::BLOCKS.bytes);
+                    for (block, tiles) in blocks.zip(tiles.chunks_exact_mut(steps * TILE_BYTES)) {
+                        unpack::<S, U>(s, block, tiles, prefetcher);
+                    }
                 }
             },
         );
-        multiply(s, Chunk { weights: tiles, ..chunk }, steps, sums, prefetcher);
+        multiply(s, Chunk { weights: tiles, ..chunks[0] }, (chunks.len(), steps), sums);
     }
 }
 
@@ -155,115 +158,102 @@ fn weights<S: Simd>(s: S, quad: S::I, byte: usize, slope: S::F, intercept: S::F)
     s.mul_add(s.to_floats(codes), s.mul(slope, s.splat(1.0 / unit as f32)), intercept)
 }
 
-/// Adds tiles of weights, `steps` for each block, times each row's inputs to their sums.
+/// Adds each panel's tiles of weights, `steps` for each block, times each row's inputs to its sums.
 #[inline(always)]
-fn multiply<S: Simd>(
-    s: S,
-    chunk: Chunk,
-    steps: usize,
-    sums: &mut [Floats],
-    prefetcher: &mut Prefetcher,
-) {
+fn multiply<S: Simd>(s: S, chunk: Chunk, (panels, steps): (usize, usize), sums: &mut [Floats]) {
     s.enter(
         #[inline(always)]
         || {
             configure();
-            for (pass, sums) in sums.chunks_mut(SUM_TILES * TILE_ROWS).enumerate() {
-                let first = pass * SUM_TILES * TILE_ROWS * steps * LANES;
-                let chunk = Chunk { inputs: &chunk.inputs[first..], ..chunk };
-                // Unpacking took the first pass's share.
-                let prefetcher = Some(&mut *prefetcher).filter(|_| pass > 0);
-                match sums.len().div_ceil(TILE_ROWS) {
-                    1 => add_pass::<S, 1>(s, chunk, steps, sums, prefetcher),
-                    2 => add_pass::<S, 2>(s, chunk, steps, sums, prefetcher),
-                    3 => add_pass::<S, 3>(s, chunk, steps, sums, prefetcher),
-                    _ => add_pass::<S, SUM_TILES>(s, chunk, steps, sums, prefetcher),
+            let rows = sums.len() / panels;
+            for first in (0..rows).step_by(2 * TILE_ROWS) {
+                let chunk = Chunk { inputs: &chunk.inputs[first * steps * LANES..], ..chunk };
+                match (rows - first > TILE_ROWS, panels) {
+                    (true, 2) => add_pass::<S, 2, 2>(s, chunk, steps, first, sums),
+                    (true, _) => add_pass::<S, 2, 1>(s, chunk, steps, first, sums),
+                    (false, 2) => add_pass::<S, 1, 2>(s, chunk, steps, first, sums),
+                    (false, _) => add_pass::<S, 1, 1>(s, chunk, steps, first, sums),
                 }
             }
         },
     );
 }
 
-/// For rows that fill `N` tiles. What the last of those has beyond them is multiplied and dropped.
+/// For `INPUTS` tiles of rows from the `first` on. What the last has beyond the rows is multiplied
+/// and dropped. Registers 0 to 3 hold the sums, 4 and 5 the inputs, and 6 and 7 the weights.
 #[inline(always)]
-fn add_pass<S: Simd, const N: usize>(
+fn add_pass<S: Simd, const INPUTS: usize, const PANELS: usize>(
     s: S,
     chunk: Chunk,
     steps: usize,
+    first: usize,
     sums: &mut [Floats],
-    mut prefetcher: Option<&mut Prefetcher>,
 ) {
-    let row_words = steps * LANES;
+    let (row_words, panel_bytes) = (steps * LANES, chunk.weights.len() / PANELS);
     // SAFETY: the tiles are configured, and it touches nothing else.
     unsafe {
         asm!("tilezero tmm0", "tilezero tmm1", "tilezero tmm2", "tilezero tmm3", options(nostack));
     }
-    let mut is_odd = false;
-    for (block, tiles) in chunk.weights.chunks_exact(steps * TILE_BYTES).enumerate() {
-        let inputs = &chunk.inputs[block * chunk.stride..][..N * TILE_ROWS * row_words];
-        for (step, tile) in tiles.as_chunks().0.iter().enumerate() {
-            prefetcher.iter_mut().for_each(|it| it.step());
-            let inputs = inputs[step * LANES..].as_ptr();
-            // SAFETY: `inputs` has whole tiles of rows, and `step` a line within each.
-            unsafe {
-                match is_odd {
-                    false => add_tile::<N, 6>(tile, inputs, row_words),
-                    true => add_tile::<N, 7>(tile, inputs, row_words),
-                }
+    for block in 0..panel_bytes / (steps * TILE_BYTES) {
+        let inputs = &chunk.inputs[block * chunk.stride..][..INPUTS * TILE_ROWS * row_words];
+        for step in 0..steps {
+            let weights = |panel: usize| {
+                let at = panel * panel_bytes + (block * steps + step) * TILE_BYTES;
+                chunk.weights[at..][..TILE_BYTES].as_ptr()
+            };
+            macro_rules! add {
+                ($(($input:literal, $panel:literal))*) => {$(if $input < INPUTS && $panel < PANELS {
+                    // SAFETY: the weights are a whole tile, and `inputs` has whole tiles of rows.
+                    unsafe {
+                        if $input == 0 {
+                            asm!(
+                                "tileloadd tmm{}, [{} + {}]",
+                                const 6 + $panel, in(reg) weights($panel), in(reg) LINE,
+                                options(nostack, readonly),
+                            );
+                        }
+                        // The hint keeps the inputs, which pass only once, from evicting the weights.
+                        if $panel == 0 {
+                            let start = inputs[$input * TILE_ROWS * row_words + step * LANES..].as_ptr();
+                            asm!(
+                                "tileloaddt1 tmm{}, [{} + {}]",
+                                const 4 + $input, in(reg) start, in(reg) 4 * row_words,
+                                options(nostack, readonly),
+                            );
+                        }
+                        asm!(
+                            "tdpbf16ps tmm{}, tmm{}, tmm{}",
+                            const 2 * $input + $panel, const 4 + $input, const 6 + $panel,
+                            options(nostack, nomem),
+                        );
+                    }
+                })*};
             }
-            is_odd = !is_odd;
+            add!((0, 0)(0, 1)(1, 0)(1, 1));
         }
     }
-    let mut totals = [Results([[0.0; LANES]; TILE_ROWS]); N];
+    let (rows, mut totals) = (sums.len() / PANELS, [Results([[0.0; LANES]; TILE_ROWS]); 4]);
     macro_rules! store {
-        ($($tile:literal)*) => {$(if let Some(Results(rows)) = totals.get_mut($tile) {
-            // SAFETY: it writes sixteen lines, which `rows` has.
+        ($($tile:literal)*) => {$(if $tile / 2 < INPUTS && $tile % 2 < PANELS {
+            // SAFETY: it writes sixteen lines, which each of the totals has.
             unsafe {
-                asm!("tilestored [{} + {}], tmm{}", in(reg) rows, in(reg) LINE, const $tile, options(nostack));
+                asm!("tilestored [{} + {}], tmm{}", in(reg) &mut totals[$tile].0, in(reg) LINE, const $tile, options(nostack));
             }
         })*};
     }
     store!(0 1 2 3);
-    for (sum, total) in sums.iter_mut().zip(totals.iter().flat_map(|it| &it.0)) {
-        s.store(s.add(s.load(sum), s.load(total)), sum);
+    for (panel, sums) in sums.chunks_exact_mut(rows).enumerate() {
+        for (input, sums) in sums[first..].chunks_mut(TILE_ROWS).take(INPUTS).enumerate() {
+            for (sum, total) in sums.iter_mut().zip(&totals[2 * input + panel].0) {
+                s.store(s.add(s.load(sum), s.load(total)), sum);
+            }
+        }
     }
 }
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct Results([Floats; TILE_ROWS]);
-
-/// Adds one tile of weights, by way of the register `W`, times `N` tiles of inputs to the sums.
-///
-/// # Safety
-/// The tiles are configured, and a line can be read at `inputs` for each row, `row_words` apart.
-#[inline(always)]
-unsafe fn add_tile<const N: usize, const W: usize>(
-    weights: &[u8; TILE_BYTES],
-    inputs: *const u32,
-    row_words: usize,
-) {
-    macro_rules! add {
-        ($($tile:literal)*) => {$(if $tile < N {
-            // The hint keeps the inputs, which pass only once, from evicting the weights.
-            asm!(
-                "tileloaddt1 tmm{input}, [{start} + {pitch}]",
-                "tdpbf16ps tmm{sum}, tmm{input}, tmm{weights}",
-                start = in(reg) inputs.add($tile * TILE_ROWS * row_words),
-                pitch = in(reg) 4 * row_words,
-                sum = const $tile,
-                input = const 4 + $tile % 2,
-                weights = const W,
-                options(nostack, readonly),
-            );
-        })*};
-    }
-    // SAFETY: the caller vouches for the inputs, and the weights are a whole tile.
-    unsafe {
-        asm!("tileloadd tmm{}, [{} + {}]", const W, in(reg) weights, in(reg) LINE, options(nostack, readonly));
-        add!(0 1 2 3);
-    }
-}
 
 /// Gives every register 16 rows of 64 bytes, once for each thread.
 fn configure() {

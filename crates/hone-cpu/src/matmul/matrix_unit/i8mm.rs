@@ -18,6 +18,8 @@ use crate::simd::{Floats, LANES, LINE, Prefetcher, Simd};
 
 pub const NAME: &str = "i8mm";
 
+pub const PANELS_AT_ONCE: usize = 1;
+
 /// Their sums fill half of the registers.
 const ROWS: usize = 4;
 
@@ -29,29 +31,28 @@ pub fn is_present(level: Level) -> bool {
 type Staged<U> = Integer<Unpacked<U>>;
 
 impl<U: Unpacker, Like: Unpacker> UnitFormat for Integer<U, Like> {
-    const ON_UNIT: Option<UnitLayout> = Some(UnitLayout {
-        rows: ROWS,
-        block_bytes: Staged::<Like>::BYTES,
-        input_words: Self::INPUT_WORDS,
-    });
+    const ON_UNIT: Option<UnitLayout> =
+        Some(UnitLayout { block_bytes: Staged::<Like>::BYTES, input_words: Self::INPUT_WORDS });
 
     #[inline(always)]
     fn accumulate_on_unit<S: Simd>(
         s: S,
-        chunk: Chunk,
+        chunks: &[Chunk],
         buffer: &mut Buffer,
         sums: &mut [Floats],
-        prefetcher: &mut Prefetcher,
+        prefetchers: &mut [Prefetcher],
     ) {
+        let (chunk, prefetcher) = (chunks[0], &mut prefetchers[0]);
         let blocks = chunk.weights.chunks_exact(Self::BYTES);
         let staged = buffer.take::<u8>(blocks.len() * Staged::<Like>::BYTES);
         for (block, staged) in blocks.zip(staged.chunks_exact_mut(Staged::<Like>::BYTES)) {
             Self::stage(s, block, staged);
             interleave::<Like>(staged);
+            prefetcher.steps(Self::STEPS);
         }
         let s = Neon::detect().expect("i8mm is used only with NEON");
         // SAFETY: this method is called only if the CPU has i8mm.
-        unsafe { multiply::<Like>(s, Chunk { weights: staged, ..chunk }, sums, prefetcher) };
+        unsafe { multiply::<Like>(s, Chunk { weights: staged, ..chunk }, sums) };
     }
 }
 
@@ -69,14 +70,14 @@ fn interleave<U: Unpacker>(staged: &mut [u8]) {
 
 #[target_feature(enable = "dotprod,i8mm")]
 #[inline(never)]
-fn multiply<U: Unpacker>(s: Neon, chunk: Chunk, sums: &mut [Floats], prefetcher: &mut Prefetcher) {
+fn multiply<U: Unpacker>(s: Neon, chunk: Chunk, sums: &mut [Floats]) {
     let (tiles, rest) = sums.as_chunks_mut::<ROWS>();
     let whole = ROWS * tiles.len();
     for (index, sums) in tiles.iter_mut().enumerate() {
-        add_tile::<U, ROWS>(s, chunk, ROWS * index, sums, prefetcher);
+        add_tile::<U, ROWS>(s, chunk, ROWS * index, sums);
     }
     for (index, sums) in rest.iter_mut().enumerate() {
-        add_tile::<U, 1>(s, chunk, whole + index, std::array::from_mut(sums), prefetcher);
+        add_tile::<U, 1>(s, chunk, whole + index, std::array::from_mut(sums));
     }
 }
 
@@ -88,11 +89,9 @@ fn add_tile<U: Unpacker, const T: usize>(
     chunk: Chunk,
     first_row: usize,
     sums: &mut [Floats; T],
-    prefetcher: &mut Prefetcher,
 ) {
     let (blocks, words, pairs) = (U::BLOCKS, Staged::<U>::INPUT_WORDS, T.div_ceil(2));
     for (block, inputs) in chunk.blocks::<Staged<U>, T>(first_row) {
-        prefetcher.steps(Staged::<U>::STEPS);
         let mut totals = [[vdupq_n_s32(0); LANES / 2]; ROWS / 2];
         for run in 0..blocks.runs() {
             let (mut starts, mut octets) = ([vdupq_n_s32(0); 2], [[vdupq_n_s32(0); 4]; 2]);

@@ -7,9 +7,9 @@ mod amx;
 mod i8mm;
 
 #[cfg(target_arch = "x86_64")]
-pub use self::amx::{NAME, is_present};
+pub use self::amx::{NAME, PANELS_AT_ONCE, is_present};
 #[cfg(target_arch = "aarch64")]
-pub use self::i8mm::{NAME, is_present};
+pub use self::i8mm::{NAME, PANELS_AT_ONCE, is_present};
 use super::chunk::Chunk;
 use super::format::{Float, FloatType, Format};
 use crate::memory::Buffer;
@@ -21,8 +21,6 @@ pub const SPARE_INPUT_ROWS: usize = 15;
 /// How a tensor type meets the matrix unit.
 #[derive(Clone, Copy)]
 pub struct UnitLayout {
-    /// Those that pass over a chunk together.
-    pub rows: usize,
     /// Of a block, once it is unpacked.
     pub block_bytes: usize,
     /// For one row and block.
@@ -38,13 +36,14 @@ pub trait UnitFormat: Format {
         Self::prepare(s, floats, input);
     }
 
-    /// Unpacks a chunk into the buffer, and adds it times each row's inputs to their sums.
+    /// Unpacks a chunk of each of up to [`PANELS_AT_ONCE`] panels into the buffer, and adds it times
+    /// each row's inputs to that panel's sums. The chunks have the same inputs.
     fn accumulate_on_unit<S: Simd>(
         _: S,
-        _: Chunk,
+        _: &[Chunk],
         _: &mut Buffer,
         _: &mut [Floats],
-        _: &mut Prefetcher,
+        _: &mut [Prefetcher],
     ) {
         unreachable!("the type has no layout for the matrix unit");
     }
@@ -53,12 +52,13 @@ pub trait UnitFormat: Format {
 impl<X: FloatType> UnitFormat for Float<X> {}
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-pub use self::absent::{NAME, is_present};
+pub use self::absent::{NAME, PANELS_AT_ONCE, is_present};
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod absent {
     use crate::matmul::integer::{Integer, Unpacker};
 
     pub const NAME: &str = "matrix unit";
+    pub const PANELS_AT_ONCE: usize = 1;
 
     pub fn is_present(_: crate::Level) -> bool {
         false
