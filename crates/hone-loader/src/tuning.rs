@@ -4,12 +4,15 @@ use std::time::{Duration, Instant};
 
 use hone_devices::{OpenDevice, TunableDevice};
 use hone_messages::{ProgressLine, note, seconds};
-use hone_placement::DeviceShare;
+use hone_placement::{Backend, DeviceShare};
 use hone_tune::{Phase, Progress, Report, Store, Tuner, budget_for};
 
 use crate::self_check::record::Fallback;
 use crate::step_timer::StepTimer;
 use crate::{Plan, TuningGains};
+
+/// Its defaults are near the best, and its few large kernels are searched first.
+const CUDA_BUDGET: Duration = Duration::from_secs(18);
 
 type Subject = dyn TunableDevice;
 pub type OnProgress<'a> = &'a mut dyn FnMut(&Progress);
@@ -35,6 +38,8 @@ pub fn tune(
     watch: OnProgress,
 ) -> Vec<(String, Report)> {
     let devices = plan.layout.active_shares().count() as u32;
+    let is_all_cuda = plan.layout.active_shares().all(|it| it.device.backend == Backend::Cuda);
+    let time = if is_all_cuda { time.min(CUDA_BUDGET) } else { time };
     let budget = budget_for(plan.graph.weight_bytes()).min(time) / devices;
     let is_tuned = |share: &DeviceShare| {
         share.is_active() && plan.record.fallback(&share.device) == Fallback::Tuned

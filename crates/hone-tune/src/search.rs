@@ -32,6 +32,10 @@ impl<T: Tunable + ?Sized> Search<'_, '_, T> {
         if alternative(parameters) != self.incumbent {
             self.improve(vec![alternative(parameters)])?;
         }
+        // Compiling takes longer than timing, and is done side by side.
+        let variations = |(index, it): (usize, &Parameter)| it.variations(&self.incumbent, index);
+        let first_round = Vec::from_iter(parameters.iter().enumerate().flat_map(variations));
+        self.device.prepare(self.kernel, &first_round);
         let mut unchanged = 0;
         for (index, parameter) in parameters.iter().enumerate().cycle() {
             if unchanged == parameters.len() || (self.stopwatch.clock)() >= self.until {
