@@ -40,7 +40,8 @@ fn disconnect_all() -> Result<()> {
 fn disconnect(agent: &Agent) -> Result<()> {
     let restored = connections().disconnect(agent)?;
     for file in &restored {
-        note!("Restored {}", file.path.display());
+        let verb = if file.path.exists() { "Restored" } else { "Removed" };
+        note!("{verb} {}", file.path.display());
         file.kept.iter().for_each(|key| note!("note: {key} was changed since, and stays as it is"));
     }
     let state = if restored.is_empty() { "is not connected" } else { "is disconnected" };

@@ -7,7 +7,7 @@ use std::{process, thread};
 use clap::Parser;
 use hone_app::App;
 use hone_client::{ApiServer, LocalServer, Registration, admin_token};
-use hone_devices::{executable, nvrtc};
+use hone_devices::{executable, nvrtc, usable_devices};
 use hone_embed::Purpose;
 use hone_host::{Host, ModelRegistry};
 use hone_loader::fetch;
@@ -59,6 +59,9 @@ pub fn start(arguments: Arguments, on_app: Option<fn(LocalServer)>) -> Result<()
         }
     }
     nvrtc::offer(&config.resolve(None, &arguments.load));
+    if !arguments.load.limits().devices.is_automatic() {
+        usable_devices(&config.resolve(None, &arguments.load))?;
+    }
     let required = named.len();
     if required > 0 && on_app.is_some() {
         pickers::add_new_models();

@@ -73,7 +73,7 @@ fn connecting_lists_the_file_and_keeps_its_flags() {
 
     user.run(&["connect", "claude-code"], 0, &["Auto permission mode", "relayed to Anthropic"]);
     user.run(&["disconnect", "claude-code"], 0, &["is disconnected"]);
-    user.run(&["disconnect", "opencode"], 0, &["Restored"]);
+    user.run(&["disconnect", "opencode"], 0, &["Removed"]);
     user.run(&["disconnect", "opencode"], 0, &["is not connected"]);
     assert!(!user.home.path(OPENCODE).exists());
     user.run(&["connect", "vim"], 2, &["error:", "claude-code"]);

@@ -23,6 +23,15 @@ fn a_named_card_is_never_swapped() {
 }
 
 #[test]
+fn a_server_without_models_refuses_it_too() {
+    let home = Home::new();
+    let mut command = home.command(&["serve", "--port=0", "--device=cuda"]);
+    let output = command.env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(said.contains("error: cannot use CUDA: ") && !said.contains("Serving"), "{said}");
+}
+
+#[test]
 fn neither_is_a_named_interface() {
     for (device, error) in [("vulkan", "cannot use Vulkan: "), ("metal", "hone does not use Metal")]
     {
