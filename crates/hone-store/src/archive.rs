@@ -3,15 +3,12 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use hone_files::Lock;
 
 use crate::download::{self, Download};
 use crate::hub::{LargeFile, RemoteFile, Revision};
 use crate::{Hub, Progress, StoreError};
-
-const LOCK_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Archive<'a> {
     /// On the server.
@@ -33,12 +30,8 @@ impl Archive<'_> {
         let work = folder.with_added_extension("partial");
         let (failed, unpacked) = (StoreError::io(&work), work.join("unpacked"));
         let revision = &Revision::plain(server);
-        let _lock = loop {
-            match Lock::try_acquire(&folder.with_added_extension("lock")).map_err(&failed)? {
-                Some(lock) => break lock,
-                None => revision.client.pause(LOCK_RETRY)?,
-            }
-        };
+        let lock = folder.with_added_extension("lock");
+        let _lock = revision.client.wait_for_lock(|| Lock::try_acquire(&lock).map_err(&failed))?;
         if self.files.iter().all(|(_, name)| folder.join(name).exists()) {
             return Ok(());
         }

@@ -13,7 +13,7 @@ const PREFERRED: [&str; 10] =
 const DRAFTERS: [&str; 4] = ["dflash", "dflash2", "dspark", "eagle3"];
 /// These do as a folder, or at the start of a name. Elsewhere they may describe a whole model.
 const DRAFTER_HINTS: [&str; 4] = ["mtp", "draft", "drafter", "assistant"];
-/// The starts of labels whose files are made of types that hone lacks.
+/// The starts of labels whose types hone lacks, or lose too much to stand in for another file.
 const TOO_FEW_BITS: [&str; 7] = ["q1_", "q2_", "iq1_", "iq2_", "iq3_x", "tq1_", "tq2_"];
 pub const TOKENIZER_FILE: &str = "tokenizer.json";
 pub const CONFIG_FILE: &str = "config.json";

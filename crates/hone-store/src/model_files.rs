@@ -12,14 +12,21 @@ use crate::home;
 
 /// The files of a model: a folder's, a split file's parts, or just the file.
 pub fn files(path: &Path) -> Vec<PathBuf> {
-    let mut files = match (fs::read_dir(path), SplitName::of(path)) {
-        (Ok(folder), _) => folder.flatten().map(|entry| entry.path()).collect(),
-        (_, Some(name)) => (1..=name.parts).map(|it| path.with_file_name(name.part(it))).collect(),
-        _ => vec![path.to_owned()],
+    let mut files = match fs::read_dir(path) {
+        Ok(folder) => folder.flatten().map(|entry| entry.path()).collect(),
+        Err(_) => parts(path),
     };
     files.retain(|it| it.is_file());
     files.sort();
     files
+}
+
+/// All parts of a split file, whether they exist or not, or just the file.
+pub(crate) fn parts(path: &Path) -> Vec<PathBuf> {
+    match SplitName::of(path) {
+        Some(name) => (1..=name.parts).map(|it| path.with_file_name(name.part(it))).collect(),
+        None => vec![path.to_owned()],
+    }
 }
 
 pub fn size(path: &Path) -> usize {

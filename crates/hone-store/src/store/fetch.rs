@@ -2,12 +2,10 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use hone_catalog::{canonical_name, nearest_catalogued};
 use hone_files::Lock;
 use hone_models::Purpose;
-use hone_weights::SplitName;
 
 use super::records::{Origin, Record, repo_folder};
 use super::stored_models::fetched_from;
@@ -21,9 +19,7 @@ use crate::file_selection::{CONFIG_FILE, TOKENIZER_FILE, model_id, select};
 use crate::hub::{RemoteFile, Revision};
 use crate::hub_source::Source;
 use crate::id_candidates::{candidates, first_free};
-use crate::{Model, Progress, Store, StoreError, encoder_files};
-
-const LOCK_RETRY: Duration = Duration::from_millis(100);
+use crate::{Model, Progress, Store, StoreError, encoder_files, model_files};
 
 impl Store {
     /// Finds a model, and downloads it with its encoder and drafter if need be. `report` is called
@@ -125,12 +121,7 @@ impl Store {
         repo: &str,
         first: &str,
     ) -> Result<Lock, StoreError> {
-        loop {
-            match self.try_lock(repo, first)? {
-                Some(lock) => return Ok(lock),
-                None => revision.client.pause(LOCK_RETRY)?,
-            }
-        }
+        revision.client.wait_for_lock(|| self.try_lock(repo, first))
     }
 
     /// Tells what hone lacks for the model, as soon as that shows.
@@ -233,11 +224,10 @@ fn find_copy<'a>(
     report: &mut dyn FnMut(Progress),
 ) -> Result<Option<&'a PathBuf>, StoreError> {
     'external: for path in external.iter().map(|it| &it.model.path) {
-        let parts: Vec<PathBuf> = match SplitName::of(path) {
-            _ if path.is_dir() != (files[0].path == CONFIG_FILE) => continue,
-            _ if path.is_dir() => files.iter().map(|file| path.join(&file.path)).collect(),
-            Some(name) => (1..=name.parts).map(|it| path.with_file_name(name.part(it))).collect(),
-            None => vec![path.clone()],
+        let parts: Vec<PathBuf> = match path.is_dir() {
+            is_folder if is_folder != (files[0].path == CONFIG_FILE) => continue,
+            true => files.iter().map(|file| path.join(&file.path)).collect(),
+            false => model_files::parts(path),
         };
         let sizes = parts.iter().map(|part| fs::metadata(part).ok().map(|it| it.len()));
         if !sizes.eq(files.iter().map(|file| file.checksum().and(Some(file.size)))) {

@@ -1,26 +1,22 @@
-//! A client of the Hugging Face hub, or of a mirror of it.
+//! Requests to the hub, with their redirects, retries and waits.
 
 use std::io::{self, Read};
 use std::ops::Range;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use hone_files::Lock;
 use ureq::config::ConfigBuilder;
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 use ureq::{Agent, Body};
 
-use crate::home::{folder_in, user_cache};
-use crate::hub_source::Source;
-use crate::{Progress, StoreError, variable};
+use super::Hub;
+use crate::{Progress, StoreError};
 
 /// In a row, without getting further.
 pub const MAX_RETRIES: u32 = 3;
@@ -29,52 +25,7 @@ pub const CANCEL_POLL: Duration = Duration::from_millis(100);
 /// The hub counts requests in windows of five minutes. A longer wait is left to the user.
 const MAX_WAIT_SECONDS: u64 = 301;
 const MAX_REDIRECTS: usize = 8;
-const MAX_LISTING_PAGES: usize = 100;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
-
-#[derive(Clone)]
-pub struct Hub {
-    pub endpoint: String,
-    /// Sent to the endpoint alone, never to where it redirects.
-    pub token: Option<String>,
-    /// How long a server may send nothing. A slow download has no limit.
-    pub silence: Duration,
-    /// Before the first retry. It doubles each time.
-    pub pause: Duration,
-    /// A larger file is fetched in pieces of this size, several at a time.
-    pub piece_bytes: u64,
-    pub cancelled: Arc<AtomicBool>,
-}
-
-impl Hub {
-    pub fn from_environment() -> Self {
-        Self {
-            endpoint: variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            token: variable("HF_TOKEN").or(variable("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token),
-            silence: Duration::from_secs(60),
-            pause: Duration::from_secs(1),
-            piece_bytes: 64 << 20,
-            cancelled: Arc::default(),
-        }
-    }
-}
-
-/// Where the hub's own tools keep their files.
-pub fn hub_home() -> Option<PathBuf> {
-    folder_in("HF_HOME").or(user_cache().map(|it| it.join("huggingface")))
-}
-
-/// The token of `hf auth login`.
-fn saved_token() -> Option<String> {
-    let is_true = |it: String| ["1", "on", "yes", "true"].contains(&&*it.to_lowercase());
-    if variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_true) {
-        return None;
-    }
-    let path = variable("HF_TOKEN_PATH").map(PathBuf::from);
-    let text =
-        hone_files::text::read_file(&path.or(hub_home().map(|it| it.join("token")))?).ok()?;
-    text.split_whitespace().next().map(String::from)
-}
+const LOCK_RETRY: Duration = Duration::from_millis(100);
 
 /// A client that trusts the system's certificates, and leaves redirects and statuses to its caller.
 pub fn http_config() -> ConfigBuilder<AgentScope> {
@@ -91,108 +42,6 @@ pub fn http_config() -> ConfigBuilder<AgentScope> {
         .http_status_as_error(false)
 }
 
-#[derive(Clone, Deserialize)]
-pub struct RemoteFile {
-    pub path: String,
-    #[serde(default)]
-    pub size: u64,
-    /// Git's SHA-1 of the blob.
-    pub oid: Option<String>,
-    pub lfs: Option<LargeFile>,
-}
-
-#[derive(Clone, Deserialize)]
-pub struct LargeFile {
-    /// The SHA-256 of the contents.
-    pub oid: String,
-}
-
-impl RemoteFile {
-    pub fn named(paths: &[String], listing: &[Self]) -> Vec<Self> {
-        paths
-            .iter()
-            .filter_map(|path| listing.iter().find(|it| it.path == *path))
-            .cloned()
-            .collect()
-    }
-
-    pub fn checksum(&self) -> Option<&str> {
-        self.lfs.as_ref().map(|lfs| &*lfs.oid).or(self.oid.as_deref())
-    }
-}
-
-/// One repository at one commit, since publishers replace files under the same name.
-pub struct Revision<'a> {
-    pub client: Client,
-    repo: &'a str,
-    pub commit: String,
-    files_at: String,
-}
-
-impl<'a> Revision<'a> {
-    pub fn of(
-        hub: &Hub,
-        source: &Source<'a>,
-        report: &mut dyn FnMut(Progress),
-    ) -> Result<Self, StoreError> {
-        #[derive(Deserialize)]
-        struct Info {
-            sha: String,
-        }
-        let (plain, repo) = (Self::plain(hub), source.repo);
-        let commit = match source.revision {
-            Some(pinned) => pinned.to_owned(),
-            None => {
-                let url = plain.url(&format!("api/models/{repo}/revision/main"));
-                let ask = move |client: &Client| json::<Info>(&url, client.get(&url, None)?);
-                plain.client.ask(Offline::Fails, report, ask)?.sha
-            }
-        };
-        Ok(Self { repo, files_at: format!("{repo}/resolve/{commit}/"), commit, ..plain })
-    }
-
-    /// No repository: the files lie directly under the endpoint.
-    pub fn plain(hub: &Hub) -> Self {
-        let config =
-            http_config().timeout_connect(Some(hub.silence)).timeout_per_read(Some(hub.silence));
-        let (commit, files_at) = Default::default();
-        let client =
-            Client { hub: hub.clone(), agent: config.build().into(), resumes: Arc::default() };
-        Self { client, repo: "", commit, files_at }
-    }
-
-    /// Folders are listed too. Paths that would leave the repository's folder are left out.
-    pub fn files(&self, report: &mut dyn FnMut(Progress)) -> Result<Vec<RemoteFile>, StoreError> {
-        let listing = self.url(&format!("api/models/{}/tree/{}", self.repo, self.commit));
-        let (mut files, mut url) = (Vec::new(), listing + "?recursive=true");
-        for _ in 0..MAX_LISTING_PAGES {
-            let (page, next) = self.client.ask(Offline::Fails, report, move |client| {
-                let response = client.get(&url, None)?;
-                let next = header(&response, "link").and_then(|links| {
-                    let next = links.split(',').find(|link| link.contains("rel=\"next\""))?;
-                    Some(resolve(&url, next.split(['<', '>']).nth(1)?))
-                });
-                Ok((json::<Vec<RemoteFile>>(&url, response)?, next))
-            })?;
-            files.extend(page);
-            let Some(next) = next else { break };
-            url = next;
-        }
-        let plain = |part: &str| !["", ".", ".."].contains(&part) && !part.contains(['\\', ':']);
-        files.retain(|file| file.path.split('/').all(plain));
-        Ok(files)
-    }
-
-    pub fn file_url(&self, file: &RemoteFile) -> String {
-        self.url(&format!("{}{}", self.files_at, file.path))
-    }
-
-    fn url(&self, path: &str) -> String {
-        let endpoint = self.client.hub.endpoint.trim_end_matches('/');
-        format!("{endpoint}/{}", utf8_percent_encode(path, ESCAPED))
-    }
-}
-
 #[derive(Clone)]
 pub struct Client {
     pub hub: Hub,
@@ -203,13 +52,19 @@ pub struct Client {
 
 /// What a failed connection does to a request.
 #[derive(Clone, Copy, PartialEq)]
-enum Offline {
+pub(super) enum Offline {
     /// Being offline should be known at once.
     Fails,
     Retries,
 }
 
 impl Client {
+    pub(super) fn new(hub: &Hub) -> Self {
+        let config =
+            http_config().timeout_connect(Some(hub.silence)).timeout_per_read(Some(hub.silence));
+        Self { hub: hub.clone(), agent: config.build().into(), resumes: Arc::default() }
+    }
+
     /// A successful response. It covers only `range` if its status is 206.
     pub fn get(&self, url: &str, range: Option<Range<u64>>) -> Result<Response<Body>, StoreError> {
         // Errors name `url`, since where it redirects to carries a signature.
@@ -256,7 +111,7 @@ impl Client {
     }
 
     /// Retries a busy server. The request has a thread of its own, which cancelling leaves behind.
-    fn ask<T: Send + 'static>(
+    pub(super) fn ask<T: Send + 'static>(
         &self,
         offline: Offline,
         report: &mut dyn FnMut(Progress),
@@ -308,7 +163,20 @@ impl Client {
         self.pause(Duration::from_secs(asked).max(self.hub.pause * (1 << failures) / 2))
     }
 
-    pub fn pause(&self, time: Duration) -> Result<(), StoreError> {
+    /// Until another download gives it up, or this one is cancelled.
+    pub fn wait_for_lock(
+        &self,
+        try_lock: impl Fn() -> Result<Option<Lock>, StoreError>,
+    ) -> Result<Lock, StoreError> {
+        loop {
+            match try_lock()? {
+                Some(lock) => return Ok(lock),
+                None => self.pause(LOCK_RETRY)?,
+            }
+        }
+    }
+
+    fn pause(&self, time: Duration) -> Result<(), StoreError> {
         let start = Instant::now();
         while let Some(left) = time.checked_sub(start.elapsed()) {
             self.check_cancelled()?;
@@ -346,14 +214,8 @@ fn until_reset(limits: &str) -> Option<u64> {
     exhausted.max().map(|seconds| seconds.saturating_add(1))
 }
 
-fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+pub(super) fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
-}
-
-fn json<T: DeserializeOwned>(url: &str, response: Response<Body>) -> Result<T, StoreError> {
-    let body = response.into_body().read_to_vec().map_err(|it| StoreError::network(url, it))?;
-    serde_json::from_slice(&body)
-        .map_err(|error| StoreError::network(url, format!("not a hub's answer: {error}")))
 }
 
 /// The scheme, host and port.
@@ -362,7 +224,7 @@ fn origin(url: &str) -> Option<String> {
     Some(format!("{}://{}", uri.scheme()?, uri.authority()?))
 }
 
-fn resolve(base: &str, location: &str) -> String {
+pub(super) fn resolve(base: &str, location: &str) -> String {
     match origin(base) {
         Some(origin) if location.starts_with('/') => origin + location,
         _ => location.to_owned(),
