@@ -7,6 +7,7 @@ mod completions_reply;
 pub(crate) mod completions_request;
 mod request_fields;
 mod responses_input;
+mod responses_item;
 mod responses_reply;
 pub(crate) mod responses_request;
 pub(crate) mod responses_socket;
