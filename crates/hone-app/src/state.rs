@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hone_client::ApiServer;
 use hone_connect::ServedModel;
-use hone_host::Host;
+use hone_host::{Host, as_served};
 use hone_server::Models as _;
 
 use crate::hardware_profile::HardwareProfile;
@@ -30,13 +30,6 @@ impl App {
 
     /// The models that can run.
     pub(crate) fn offered(&self) -> Vec<ServedModel> {
-        let models = self.host.list().into_iter().filter(|model| model.window > 0);
-        models
-            .map(|model| ServedModel {
-                id: model.id,
-                window: model.window,
-                sees_images: model.sees_images,
-            })
-            .collect()
+        self.host.list().iter().filter(|model| model.window > 0).map(as_served).collect()
     }
 }

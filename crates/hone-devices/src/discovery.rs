@@ -67,6 +67,11 @@ pub fn cuda_gpus(settings: &LoadSettings) -> Result<Vec<DeviceMemory>, Unavailab
     Ok([probe(0)?].into_iter().chain((1..).map_while(|number| probe(number).ok())).collect())
 }
 
+/// Each with its [`free_memory`].
+pub fn with_free_memory(gpus: &[DeviceMemory]) -> Vec<DeviceMemory> {
+    gpus.iter().map(|gpu| DeviceMemory { free: free_memory(gpu), ..*gpu }).collect()
+}
+
 /// What other programs leave of a GPU just now. It holds some of that memory for a moment.
 pub fn free_memory(gpu: &DeviceMemory) -> usize {
     if gpu.backend != Backend::Cuda {

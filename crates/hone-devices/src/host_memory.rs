@@ -34,6 +34,11 @@ impl HostMemory {
         host_reserve(self.total)
     }
 
+    /// What a loaded model may still take, which is half of the reserve too.
+    pub fn room(self) -> usize {
+        self.available.saturating_sub(self.reserve() / 2)
+    }
+
     /// Applies the limits of the control groups that `groups` lists, and of their ancestors.
     fn within_groups(mut self, root: &Path, groups: &str) -> Self {
         for line in groups.lines() {

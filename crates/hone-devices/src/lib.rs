@@ -21,7 +21,9 @@ mod wgpu_adapters;
 mod wgpu_check;
 mod zero_model;
 
-pub use discovery::{allowed_devices, cuda_free_memory, free_memory, usable_devices};
+pub use discovery::{
+    allowed_devices, cuda_free_memory, free_memory, usable_devices, with_free_memory,
+};
 pub use examined_device::ExaminedDevice;
 pub use footprint::{encoder_bytes, footprint_on, process_bytes, read_footprint};
 pub use gpu_probe::probe_gpus;

@@ -11,10 +11,9 @@ use hone_embed::{Batcher, Outcome};
 use hone_engine::Stats;
 use hone_loader::TextEncoderPlan;
 use hone_messages::Result;
-use hone_tune::Progress;
 use parking_lot::Mutex;
 
-use crate::protocol::{FromWorker, JobId, MessageReader, ToWorker, Tuning, send};
+use crate::protocol::{FromWorker, JobId, MessageReader, ToWorker, send};
 use crate::{ModelConfig, glibc_malloc};
 
 /// Reads orders on this thread, which never waits for the model, so polls are always answered.
@@ -43,9 +42,7 @@ pub fn run(setup: &ModelConfig, mut inbox: MessageReader<Stdin>) -> ! {
 
 fn load(setup: &ModelConfig) -> Result<Batcher> {
     let mut plan = TextEncoderPlan::new(&setup.model(), setup.load.clone())?;
-    let opened = plan.load(&mut |&Progress { done, total, left }| {
-        report(&FromWorker::Tuning(Tuning { done, total, seconds_left: left.as_secs() + 1 }));
-    })?;
+    let opened = plan.load(&mut |progress| report(&FromWorker::Tuning(progress.into())))?;
     glibc_malloc::return_free_pages();
     let (device, slowdowns) = (plan.describe(&opened), plan.slowdowns.clone());
     report(&FromWorker::Ready { device, memory_limit: None, slowdowns });

@@ -144,12 +144,7 @@ impl Models for Host {
     }
 
     fn codex_catalogue(&self, models: &[ModelInfo]) -> Value {
-        let served = |it: &ModelInfo| ServedModel {
-            id: it.id.clone(),
-            window: it.window,
-            sees_images: it.sees_images,
-        };
-        codex_catalogue(Vec::from_iter(models.iter().map(served)).iter())
+        codex_catalogue(Vec::from_iter(models.iter().map(as_served)).iter())
     }
 
     fn metrics(&self) -> String {
@@ -203,6 +198,10 @@ impl Models for Host {
         self.unload(Some(id));
         Ok(())
     }
+}
+
+pub fn as_served(model: &ModelInfo) -> ServedModel {
+    ServedModel { id: model.id.clone(), window: model.window, sees_images: model.sees_images }
 }
 
 impl Drop for Running {

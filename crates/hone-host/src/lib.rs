@@ -6,6 +6,7 @@ mod counters;
 mod encoder_worker;
 mod glibc_malloc;
 mod host;
+mod memory_sharing;
 mod metrics;
 mod model_details;
 mod protocol;
@@ -14,7 +15,7 @@ mod supervisor;
 mod worker;
 mod worker_handle;
 
-pub use host::Host;
+pub use host::{Host, as_served};
 pub use protocol::ModelConfig;
 pub use registry::{ModelRegistry, ServableModel};
 pub use worker::run_worker;

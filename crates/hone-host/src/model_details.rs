@@ -1,9 +1,9 @@
 //! What clients are told of a model's files and weights.
 
-use std::collections::BTreeMap;
 use std::fs;
 
 use hone_graph::Graph;
+use hone_loader::weight_summary::{bytes_by_type, parameters};
 use hone_models::TextEncoder;
 use hone_placement::Shape;
 use hone_server::ModelDetails;
@@ -36,7 +36,7 @@ pub fn of_chat_model(setup: &ModelConfig, graph: &Graph, shape: &Shape) -> Model
 pub fn of_encoder(setup: &ModelConfig, encoder: &TextEncoder) -> ModelDetails {
     ModelDetails {
         architecture: encoder.architecture.into(),
-        parameters: encoder.graph.weights().iter().map(|it| it.rows() * it.columns()).sum(),
+        parameters: parameters(&encoder.graph),
         layers: encoder.layers,
         width: encoder.width(),
         tensor_type: main_tensor_type(&encoder.graph),
@@ -45,9 +45,6 @@ pub fn of_encoder(setup: &ModelConfig, encoder: &TextEncoder) -> ModelDetails {
 }
 
 fn main_tensor_type(graph: &Graph) -> String {
-    let mut bytes = BTreeMap::<String, usize>::new();
-    for tensor in graph.weights() {
-        *bytes.entry(tensor.kind().to_string()).or_default() += tensor.size();
-    }
+    let bytes = bytes_by_type(graph);
     bytes.into_iter().max_by_key(|&(_, bytes)| bytes).map(|(name, _)| name).unwrap_or_default()
 }

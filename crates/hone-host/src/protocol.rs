@@ -10,6 +10,7 @@ use hone_engine::Stats;
 use hone_messages::Slowdown;
 use hone_settings::{LoadSettings, ServingSettings};
 use hone_store::Model;
+use hone_tune::Progress;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +90,12 @@ pub struct Tuning {
     pub done: usize,
     pub total: usize,
     pub seconds_left: u64,
+}
+
+impl From<&Progress> for Tuning {
+    fn from(&Progress { done, total, left }: &Progress) -> Self {
+        Self { done, total, seconds_left: left.as_secs() + 1 }
+    }
 }
 
 pub fn send(pipe: &mut impl Write, message: &impl Serialize) -> io::Result<()> {

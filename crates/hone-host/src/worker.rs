@@ -14,11 +14,10 @@ use hone_loader::{Plan, Reload, SpeedRecorder};
 use hone_messages::{Error, Result};
 use hone_placement::Backend;
 use hone_store::{Model, model_files, saved_context};
-use hone_tune::Progress;
 use parking_lot::Mutex;
 
 use crate::cache_miss::Lookup;
-use crate::protocol::{FromWorker, JobId, MessageReader, ToWorker, Tuning, send};
+use crate::protocol::{FromWorker, JobId, MessageReader, ToWorker, send};
 use crate::{ModelConfig, encoder_worker, glibc_malloc};
 
 const DISK_CACHE_BYTES: usize = 16 << 30;
@@ -94,9 +93,8 @@ fn serve_orders(
     let model = setup.model();
     let mut plan = Plan::keeping_window(&model, setup.load.clone(), told_window)?;
     let chat = Arc::new(Chat::open(&model.path, &setup.chat)?);
-    let loaded = plan.load_watched(&mut |&Progress { done, total, left }| {
-        let tuning = Tuning { done, total, seconds_left: left.as_secs() + 1 };
-        let _ = out.send(Outgoing::FromWorker(FromWorker::Tuning(tuning)));
+    let loaded = plan.load_watched(&mut |progress| {
+        let _ = out.send(Outgoing::FromWorker(FromWorker::Tuning(progress.into())));
     })?;
     // A first load settles the cache format.
     let disk = disk(setup, &model, &plan);

@@ -21,6 +21,7 @@ mod text_encoder_plan;
 mod tuning;
 mod tuning_gains;
 mod vision;
+pub mod weight_summary;
 
 pub use encoder_device::open_encoder;
 pub use fetch::{fetch, update};

@@ -30,8 +30,7 @@ impl MemoryGuard {
         });
         let needed = spans.sum();
         if needed > 0 {
-            let memory = (self.memory)();
-            let free = memory.available.saturating_sub(memory.reserve() / 2);
+            let free = (self.memory)().room();
             if needed > free {
                 return Err(DeviceError::OutOfMemory { what: "more context", needed, free });
             }

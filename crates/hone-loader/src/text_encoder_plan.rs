@@ -1,7 +1,7 @@
 //! Where an embedding or reranking model runs, and loading it there.
 
 use hone_devices::{
-    OpenDevice, allowed_devices, encoder_bytes, free_memory, nvrtc, passed_over, process_bytes,
+    OpenDevice, allowed_devices, encoder_bytes, nvrtc, passed_over, process_bytes, with_free_memory,
 };
 use hone_embed::Batcher;
 use hone_graph::Graph;
@@ -109,10 +109,8 @@ impl TextEncoderPlan {
 
     /// Plans again for what a chat model and other programs leave, and gives the graph to load.
     fn within_free_memory(&mut self) -> Result<Graph> {
-        let measure = |gpu: &DeviceMemory| DeviceMemory { free: free_memory(gpu), ..*gpu };
-        let measured = Vec::from_iter(self.gpus.iter().map(measure));
         let (id, encoder) = (self.id.clone(), self.encoder.clone());
-        *self = Self::place(id, encoder, self.settings.clone(), &measured)?;
+        *self = Self::place(id, encoder, self.settings.clone(), &with_free_memory(&self.gpus))?;
         self.slowdowns.iter().for_each(Slowdown::print);
         Ok(graph_on(&self.encoder, self.layout.window, self.layout.main().device.backend))
     }

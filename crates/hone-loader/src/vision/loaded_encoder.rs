@@ -31,7 +31,7 @@ impl Plan {
         let share = self.layout.main();
         let memory = share.device;
         let room = match memory.backend {
-            Backend::Cpu => host_room(),
+            Backend::Cpu => HostMemory::now().room(),
             _ => (free_memory(&memory).saturating_sub(DESKTOP_RESERVE_BYTES))
                 .min(memory.capacity.saturating_sub(share.fixed_bytes)),
         };
@@ -59,7 +59,7 @@ impl Plan {
         slowdown.print();
         on_slowdown(slowdown);
         Ok(LoadedEncoder {
-            device: self.open_within(&encoder, &memory, host_room())?,
+            device: self.open_within(&encoder, &memory, HostMemory::now().room())?,
             encoder,
             memory,
         })
@@ -111,9 +111,4 @@ impl LoadedEncoder {
         }
         Ok(Some(rows))
     }
-}
-
-fn host_room() -> usize {
-    let memory = HostMemory::now();
-    memory.available.saturating_sub(memory.reserve() / 2)
 }

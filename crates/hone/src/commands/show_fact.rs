@@ -1,8 +1,7 @@
 //! One line of `hone show`, which is also a member of its JSON.
 
-use std::collections::BTreeMap;
-
 use hone_graph::Graph;
+use hone_loader::weight_summary;
 use hone_messages::Size;
 use serde_json::Value;
 
@@ -11,10 +10,7 @@ pub type Fact = (&'static str, &'static str, Value, String);
 
 /// For people, with each one's share of the bytes.
 pub fn tensor_types(graph: &Graph) -> Fact {
-    let mut bytes = BTreeMap::<String, usize>::new();
-    for tensor in graph.weights() {
-        *bytes.entry(tensor.kind().to_string()).or_default() += tensor.size();
-    }
+    let bytes = weight_summary::bytes_by_type(graph);
     let share = |bytes: usize| 100.0 * bytes as f64 / graph.weight_bytes() as f64;
     let shares = bytes.iter().map(|(name, &bytes)| format!("{name} ({:.1}%)", share(bytes)));
     let names = Vec::from_iter(bytes.keys().map(String::as_str)).join(", ");

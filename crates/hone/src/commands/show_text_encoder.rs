@@ -1,7 +1,7 @@
 //! What `hone show` says of an embedding or reranking model.
 
 use hone_catalog::TextEncoderEntry;
-use hone_loader::TextEncoderPlan;
+use hone_loader::{TextEncoderPlan, weight_summary};
 use hone_messages::Result;
 use hone_settings::{Config, LoadSettings};
 use hone_store::Model;
@@ -13,7 +13,7 @@ pub fn of_file(model: &Model, flags: &LoadSettings) -> Result<Vec<Fact>> {
     let plan = TextEncoderPlan::new(model, Config::read()?.resolve(Some(&model.id), flags))?;
     let TextEncoderPlan { encoder, layout, .. } = &plan;
     let (graph, purpose) = (&encoder.graph, encoder.purpose());
-    let parameters: usize = graph.weights().iter().map(|it| it.rows() * it.columns()).sum();
+    let parameters = weight_summary::parameters(graph);
     let mut facts = vec![
         text("id", "Model", &model.id),
         text("path", "Path", model.path.display()),
