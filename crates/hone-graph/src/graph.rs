@@ -212,10 +212,6 @@ impl Graph {
         }
     }
 
-    pub fn group_matrices(&self, first: usize) -> Vec<Weight> {
-        self.ops[self.group(first)].iter().flat_map(Op::matrices).collect()
-    }
-
     pub fn is_part(&self) -> bool {
         !self.pauses.is_empty()
     }
