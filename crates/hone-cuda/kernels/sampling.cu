@@ -5,6 +5,8 @@
 #include "step.cuh"
 
 constexpr int SLICE = 1024;
+// Up to so many keys are compared with one another, which is quicker than a search by halves.
+constexpr int MOST_RANKED = 512;
 constexpr float NOISE_SPAN = 20.0f;
 constexpr u32 NO_TOKEN = 0xffffffff;
 
@@ -92,9 +94,24 @@ score_tokens(const Step* step, const float* logits, const u32* tokens, float* sc
     if (threadIdx.x == 0) slices[blockIdx.y * gridDim.x + blockIdx.x] = {best, noisy};
 }
 
-// The highest bound from `low` to `high` that `count` keys reach, or `low` if none does.
+// The highest bound from `low` to `high` that `count` keys reach, or `low` if none does. No two
+// keys are equal, and there are at least so many.
 template <class Keys>
 DEVICE u64 bound_for(int count, u64 low, u64 high, int size, Keys key_at) {
+    if (size <= MOST_RANKED) {
+        __shared__ u64 keys[MOST_RANKED], found;
+        __syncthreads();
+        if (threadIdx.x < size) keys[threadIdx.x] = key_at(threadIdx.x);
+        __syncthreads();
+        if (threadIdx.x < size) {
+            u64 own = keys[threadIdx.x];
+            int reaching = 0;
+            for (int i = 0; i < size; i++) reaching += keys[i] >= own;
+            if (reaching == count) found = own;
+        }
+        __syncthreads();
+        return larger(low, found);
+    }
     while (low < high) {
         u64 middle = high - (high - low) / 2;
         float reaching = 0;

@@ -2,10 +2,16 @@
 
 const NOISE_SPAN = 20.0;
 const LIST = 2048u;
+// Up to so many keys are compared with one another, which is quicker than a search by halves.
+const MOST_RANKED = 512u;
 
 // The keys that reach the first bound, unless they are too many.
 var<workgroup> listed: array<Wide, LIST>;
 var<workgroup> listed_count: atomic<u32>;
+// The slices that have such keys, among `THREADS` at a time.
+var<workgroup> reaching_slices: array<u32, THREADS>;
+var<workgroup> reaching_count: atomic<u32>;
+var<workgroup> ranked_key: Wide;
 
 // What `candidate` goes through.
 const SLICES = 0u;
@@ -22,8 +28,23 @@ fn candidate(i: u32) -> Wide {
     return token_key(i);
 }
 
+// The candidate that `count` of them reach. No two are equal, and there are at least so many.
+fn key_of_rank(count: u32) -> Wide {
+    for (var i = me; source != LISTED && i < candidates; i += THREADS) { listed[i] = candidate(i); }
+    workgroupBarrier();
+    for (var own = me; own < candidates; own += THREADS) {
+        let key = listed[own];
+        var reaching = 0u;
+        for (var i = 0u; i < candidates; i++) { reaching += u32(!is_below(listed[i], key)); }
+        if reaching == count { ranked_key = key; }
+    }
+    workgroupBarrier();
+    return ranked_key;
+}
+
 // The highest bound between these that `count` candidates reach, or the lower one if none does.
 fn bound_for(count: u32, lowest: Wide, highest: Wide) -> Wide {
+    if candidates <= MOST_RANKED { return larger(lowest, key_of_rank(count)); }
     var low = lowest;
     var high = highest;
     while is_below(low, high) {
@@ -37,25 +58,34 @@ fn bound_for(count: u32, lowest: Wide, highest: Wide) -> Wide {
     return low;
 }
 
-fn list(bound: Wide) {
-    if me == 0u { atomicStore(&listed_count, 0u); }
-    workgroupBarrier();
-    // Sixteen threads to a slice, since most slices have nothing to add.
-    for (var slice = me / 16u; slice < slice_count(); slice += THREADS / 16u) {
-        if is_below(quads[slice_address(slice)].xy, bound) || atomicLoad(&listed_count) > LIST { continue; }
-        for (var first = slice * SLICE + me % 16u; first < (slice + 1u) * SLICE; first += 128u) {
-#for i in range(8)
-            let key{{ i }} = token_key(min(first + {{ 16 * i }}u, p.vocabulary - 1u));
+fn list_part(first: u32, bound: Wide) {
+#for i in range(16)
+    let key{{ i }} = token_key(min(first + {{ i }}u * SLICE / 16u, p.vocabulary - 1u));
 #endfor
-#for i in range(8)
-            if first + {{ 16 * i }}u < p.vocabulary && !is_below(key{{ i }}, bound) {
-                let at = atomicAdd(&listed_count, 1u);
-                if at < LIST { listed[at] = key{{ i }}; }
-            }
-#endfor
-        }
+#for i in range(16)
+    if first + {{ i }}u * SLICE / 16u < p.vocabulary && !is_below(key{{ i }}, bound) {
+        let at = atomicAdd(&listed_count, 1u);
+        if at < LIST { listed[at] = key{{ i }}; }
     }
-    workgroupBarrier();
+#endfor
+}
+
+fn list(bound: Wide) {
+    const PARTS = SLICE / 16u;
+    if me == 0u { atomicStore(&listed_count, 0u); }
+    for (var first = 0u; first < slice_count(); first += THREADS) {
+        if me == 0u { atomicStore(&reaching_count, 0u); }
+        workgroupBarrier();
+        if first + me < slice_count() && !is_below(quads[slice_address(first + me)].xy, bound) {
+            reaching_slices[atomicAdd(&reaching_count, 1u)] = first + me;
+        }
+        workgroupBarrier();
+        let parts = atomicLoad(&reaching_count) * PARTS;
+        for (var part = me; part < parts && atomicLoad(&listed_count) <= LIST; part += THREADS) {
+            list_part(reaching_slices[part / PARTS] * SLICE + part % PARTS, bound);
+        }
+        workgroupBarrier();
+    }
     let count = atomicLoad(&listed_count);
     source = select(TOKENS, LISTED, count <= LIST);
     candidates = select(p.vocabulary, count, count <= LIST);
