@@ -1,5 +1,6 @@
 // Matmuls with a single row, straight from its f32 values. A block takes `TILES` rows of tiles,
 // and its warps share the columns. Settings: WARPS, and those of `Epilogue` and the headers.
+#define SHARES_GRIDS
 #include "norms.cuh"
 #include "routing.cuh"
 #include "tile_ring.cuh"
@@ -288,6 +289,10 @@ gemv(const __grid_constant__ Matmuls parts, const float* input, const float* nor
     epilogue.prepare();
     if (int column = 8 * (blockIdx.x * blockDim.x + threadIdx.x); norm && column < columns)
         prefetch(norm + column);
+    share_grids<FORMAT, UP>();
+#ifdef OTHER_FORMAT
+    share_grids<OTHER_FORMAT, OTHER_UP>();
+#endif
     int block = blockIdx.x, slot = blockIdx.y, expert = 0;
     const Matmul& part = parts.find(block);
     if (part.used) {
@@ -326,6 +331,7 @@ mix_experts(const __grid_constant__ Matmul routed, const __grid_constant__ Matmu
             Choice* choices, const __grid_constant__ Router router, int columns, int shared_columns,
             int adds, int ahead, const __grid_constant__ Epilogue epilogue) {
     epilogue.prepare();
+    share_grids<FORMAT, SHARED_FORMAT>();
     const Choice* chosen = choices_of_row(router, choices, false);
     constexpr int ROUTED_WARPS = WARPS - SHARED_WARPS;
     int row = blockIdx.y, tile = blockIdx.x * TILES, warp = uniform_warp_index();

@@ -43,10 +43,10 @@ struct GridBlock {
 };
 
 // The points' values before their signs, four bytes to a word.
-#define GRID_QUADS(...)                           \
-    static DEVICE u32 quad(u32 index) {           \
-        static const u32 QUADS[] = {__VA_ARGS__}; \
-        return QUADS[index];                      \
+#define GRID_QUADS(...)                                       \
+    static DEVICE const u32* quads() {                        \
+        alignas(16) static const u32 QUADS[] = {__VA_ARGS__}; \
+        return QUADS;                                         \
     }
 
 GRID_BLOCKS
@@ -65,8 +65,20 @@ struct GridCodes {
         typename Choose<HIGH_BITS == 4, u32, typename Choose<HIGH_BITS == 2, u16, u8>::Type>::Type
             High;
 
+    static constexpr int QUADS = SHARING * 256 << (HIGH_BITS - Block::POINT_SIGNS);
+
     uint2 low;
     u32 signs, high;
+
+    // With SHARES_GRIDS, a block's own copy. A warp's scattered loads take a third as long there.
+    static DEVICE const u32* quads() {
+#ifdef SHARES_GRIDS
+        __shared__ uint4 copy[QUADS / 4];
+        return (const u32*)copy;
+#else
+        return Block::quads();
+#endif
+    }
 
     template <class T>
     static DEVICE T* of_owner(const u8* tile, int at, int slab) {
@@ -84,7 +96,7 @@ struct GridCodes {
         int half = 2 * run + pair / 2, up = 8 - half * HIGH_BITS;
         u32 point = __byte_perm(half < 4 ? low.x : low.y, 0, 0x4440 + half % 4);
         if (HIGH_BITS) point = mask_or(up >= 0 ? high << up : high >> -up, HIGH_MASK, point);
-        u32 bytes = Block::quad(point * SHARING + lane_index() % SHARING);
+        u32 bytes = quads()[point * SHARING + lane_index() % SHARING];
         if (Block::POINT_SIGNS) bytes -= (high >> (4 * half + 3) & 1) * 0x02020202;
         return spread(bytes, pair, exponents);
     }
@@ -121,3 +133,28 @@ struct GridCodes {
 
 template <class Block>
 using OnGrid = Quantised<GridCodes<Block>, typename Block::Scales, Block>;
+
+#ifdef SHARES_GRIDS
+// Returns whether the format has one.
+DEVICE bool share_grid(const void*) { return false; }
+
+template <class Block, class Scales>
+DEVICE bool share_grid(const Quantised<GridCodes<Block>, Scales, Block>*) {
+    _Pragma("unroll 4")
+    for (int i = threadIdx.x; i < GridCodes<Block>::QUADS / 4; i += blockDim.x)
+        ((uint4*)GridCodes<Block>::quads())[i] = ((const uint4*)Block::quads())[i];
+    return true;
+}
+
+template <class First, class Second>
+constexpr bool DIFFER = true;
+template <class Both>
+constexpr bool DIFFER<Both, Both> = false;
+
+// All threads call, before either format is read.
+template <class First, class Second>
+DEVICE void share_grids() {
+    bool has_first = share_grid((const First*)nullptr);
+    if ((DIFFER<First, Second> && share_grid((const Second*)nullptr)) || has_first) __syncthreads();
+}
+#endif

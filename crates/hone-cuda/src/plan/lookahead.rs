@@ -7,6 +7,10 @@ use super::planner::Planner;
 use crate::features::HOPPER;
 use crate::launch::{Launch, MAX_SHARED_BYTES};
 
+/// The shared memory that a kernel declares: without copies of grids, and at most.
+const USUAL_FIXED_BYTES: usize = 8 << 10;
+const MOST_FIXED_BYTES: usize = 48 << 10;
+
 /// How a launch's warps share its tiles.
 #[derive(Clone, Copy)]
 pub struct Share {
@@ -44,7 +48,9 @@ impl Lookahead {
     pub fn new(matmuls: &[Matmul], share: Share, slots: usize, ahead: usize) -> Self {
         let bytes = matmuls.iter().map(|it| it.matrices().map(|it| it.tile_bytes()).sum::<usize>());
         let slot_bytes = share.tiles * bytes.max().unwrap_or(0);
-        let room = (MAX_SHARED_BYTES - 8192) / (share.warps * slot_bytes);
+        let has_grid = matmuls.iter().flat_map(Matmul::matrices).any(|it| it.kind.grid().is_some());
+        let fixed = if has_grid { MOST_FIXED_BYTES } else { USUAL_FIXED_BYTES };
+        let room = (MAX_SHARED_BYTES - fixed) / (share.warps * slot_bytes);
         let slots = slots.min(share.items).min(room);
         Self {
             slot_bytes: if slots > 0 { slot_bytes } else { 0 },

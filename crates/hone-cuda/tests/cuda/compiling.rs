@@ -139,6 +139,17 @@ fn drafters() {
 }
 
 #[test]
+#[ignore = "needs NVRTC and nvdisasm, and takes minutes"]
+fn thorough_grids_fit_in_shared_memory() {
+    let kinds = TensorType::ALL.into_iter().filter(|it| it.grid().is_some());
+    let models = kinds.map(|kind| (model(kind, 128), CacheFormat::K8V4, Candidates::Defaults));
+    let mut needed = needed(&models.collect(), RTX_3060);
+    needed.retain(|(variant, _)| variant.to_string().contains("gemv.cu"));
+    assert!(needed.len() > 1);
+    assert_eq!(faults(&compiler(RTX_3060), &needed, false), [""; 0]);
+}
+
+#[test]
 fn wide_keys_with_narrow_values_are_refused_by_name() {
     assert_eq!(missing_kernel(&model_with_options(256)), None);
     let refusal = missing_kernel(&model_with_options(512)).expect("a refusal");
