@@ -12,7 +12,7 @@ use crate::step_timer::StepTimer;
 use crate::{Plan, TuningGains};
 
 /// Its defaults are near the best, and its few large kernels are searched first.
-const CUDA_BUDGET: Duration = Duration::from_secs(18);
+const CUDA_BUDGET: Duration = Duration::from_secs(17);
 
 type Subject = dyn TunableDevice;
 pub type OnProgress<'a> = &'a mut dyn FnMut(&Progress);

@@ -50,8 +50,4 @@ impl KernelReport {
         self.kernel.bytes / limits.bytes_per_second
             >= self.kernel.operations / limits.operations_per_second
     }
-
-    pub fn is_changed(&self) -> bool {
-        self.setting != self.kernel.defaults()
-    }
 }

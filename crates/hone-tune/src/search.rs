@@ -27,10 +27,17 @@ pub struct Search<'a, 'b, T: ?Sized> {
 }
 
 impl<T: Tunable + ?Sized> Search<'_, '_, T> {
+    pub fn try_second_start(&mut self, parameters: &[Parameter]) -> Result<(), Halt> {
+        if alternative(parameters) != self.incumbent && self.has_time() {
+            self.improve(vec![alternative(parameters)])?;
+        }
+        Ok(())
+    }
+
     /// Goes round the parameters until none improves. A halt keeps what was found until then.
     pub fn run(&mut self, parameters: &[Parameter]) -> Result<(), Halt> {
-        if alternative(parameters) != self.incumbent {
-            self.improve(vec![alternative(parameters)])?;
+        if !self.has_time() {
+            return Ok(());
         }
         // Compiling takes longer than timing, and is done side by side.
         let variations = |(index, it): (usize, &Parameter)| it.variations(&self.incumbent, index);
@@ -38,13 +45,17 @@ impl<T: Tunable + ?Sized> Search<'_, '_, T> {
         self.device.prepare(self.kernel, &first_round);
         let mut unchanged = 0;
         for (index, parameter) in parameters.iter().enumerate().cycle() {
-            if unchanged == parameters.len() || (self.stopwatch.clock)() >= self.until {
+            if unchanged == parameters.len() || !self.has_time() {
                 break;
             }
             let candidates = parameter.variations(&self.incumbent, index);
             unchanged = if self.improve(candidates)? { 1 } else { unchanged + 1 };
         }
         Ok(())
+    }
+
+    fn has_time(&self) -> bool {
+        (self.stopwatch.clock)() < self.until
     }
 
     fn improve(&mut self, candidates: Vec<Vec<u32>>) -> Result<bool, Halt> {

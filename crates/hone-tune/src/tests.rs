@@ -22,7 +22,7 @@ struct Chip {
     alternative: [u32; 2],
     noise: f64,
     disturbance: f64,
-    /// What a setting other than the default adds to whole steps only.
+    /// What a setting other than the two starting points adds to whole steps only.
     hidden_cost: f64,
     applied: Vec<Vec<u32>>,
     timings: Vec<(usize, Vec<u32>)>,
@@ -62,7 +62,10 @@ impl Chip {
         self.applied.fill(DEFAULT.to_vec());
         let (start, time) = (Instant::now(), Rc::clone(&self.time));
         let mut time_step = |chip: &mut Self, _| {
-            let cost = |it: &Vec<u32>| if it[..] == DEFAULT { 1.0 } else { chip.hidden_cost };
+            let starts = [DEFAULT, chip.alternative];
+            let cost = |it: &Vec<u32>| {
+                if starts.contains(&[it[0], it[1]]) { 1.0 } else { chip.hidden_cost }
+            };
             let calls = chip.applied.iter().zip(&chip.sizes);
             let seconds = calls.map(|(it, size)| size * (chip.landscape)(it) * cost(it)).sum();
             Some(chip.spend(seconds))
@@ -183,7 +186,7 @@ fn a_slow_machine_ends_in_time_with_its_largest_kernel_tuned() {
 fn settings_that_slow_a_whole_step_are_dropped() {
     let mut chip = Chip { hidden_cost: 2.0, ..Chip::new(&[0.001]) };
     let report = chip.start().unwrap();
-    assert!(report.steps[0].ratio > 1.2 && !report.kernels[0].is_changed());
+    assert!(report.steps[0].ratio > 1.2 && report.kernels[0].setting == DEFAULT);
     assert!(chip.start().is_none());
     assert_eq!(chip.applied, [DEFAULT]);
 }
@@ -231,4 +234,11 @@ fn a_second_starting_point_finds_what_no_single_change_leads_to() {
         chip.start().unwrap();
         assert_eq!(chip.applied, [alternative]);
     }
+}
+
+#[test]
+fn a_search_that_slows_whole_steps_keeps_the_second_start() {
+    let mut chip = Chip { alternative: [8, 1], hidden_cost: 1.3, ..Chip::new(&[0.001, 0.001]) };
+    chip.start().unwrap();
+    assert_eq!(chip.applied, [[8, 1]; 2]);
 }

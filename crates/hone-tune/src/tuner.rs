@@ -1,11 +1,12 @@
 //! A tuning run: survey the kernels, search the largest first, confirm on whole steps, store.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::search::Search;
 use crate::stopwatch::{Halt, Stopwatch, median};
 use crate::store::Entry;
-use crate::{KernelReport, Limits, Phase, Report, StepReport, Store, Tunable};
+use crate::{KernelReport, Limits, Parameter, Phase, Report, StepReport, Store, Tunable};
 
 /// Each phase with its claim on the budget.
 const PHASES: [(Phase, f64); 3] =
@@ -45,6 +46,8 @@ pub struct Tuner<'a, T: ?Sized> {
 
 /// A kernel's number on the device, and what is known of it.
 type Subject = (usize, KernelReport);
+/// By that number: the setting that its search began from, with its ratio.
+type Starts = HashMap<usize, (Vec<u32>, f64)>;
 
 impl<T: Tunable + ?Sized> Tuner<'_, T> {
     /// Applies the stored settings, and tunes the kernels that have none, if there are any.
@@ -78,9 +81,13 @@ impl<T: Tunable + ?Sized> Tuner<'_, T> {
         self.tell(0, total, end);
         let limits = self.device.measure_limits();
         let mut stopwatch = Stopwatch::new(self.clock, start + self.budget.mul_f64(SEARCH_SHARE));
-        let searched = self
+        let started = self
             .survey(&mut subjects, &mut stopwatch)
-            .and_then(|()| self.search(&mut subjects, &mut stopwatch, limits, end));
+            .and_then(|()| self.choose_starts(&mut subjects, &mut stopwatch, limits));
+        let starts: Starts =
+            subjects.iter().map(|(at, it)| (*at, (it.setting.clone(), it.ratio))).collect();
+        let searched =
+            started.and_then(|()| self.search(&mut subjects, &mut stopwatch, limits, end));
         let was_busy = searched == Err(Halt::Busy);
         let mut steps = Vec::new();
         for (turn, (phase, _)) in PHASES.into_iter().enumerate() {
@@ -88,7 +95,9 @@ impl<T: Tunable + ?Sized> Tuner<'_, T> {
             let mut of_phase: Vec<_> =
                 subjects.iter_mut().filter(|it| it.1.kernel.phase == phase).collect();
             let time = end.saturating_duration_since((self.clock)()) / (PHASES.len() - turn) as u32;
-            let step = (!was_busy).then(|| self.confirm(phase, &of_phase, time, start)).flatten();
+            let step = (!was_busy)
+                .then(|| self.confirm(phase, &mut of_phase, &starts, time, start))
+                .flatten();
             for (index, subject) in &mut of_phase {
                 if step.as_ref().is_none_or(|step| step.ratio > 1.0) {
                     (subject.setting, subject.ratio) = (subject.kernel.defaults(), 1.0);
@@ -118,6 +127,19 @@ impl<T: Tunable + ?Sized> Tuner<'_, T> {
         Ok(())
     }
 
+    /// Before any search, since a second starting point gains the most for its time.
+    fn choose_starts(
+        &mut self,
+        subjects: &mut [Subject],
+        stopwatch: &mut Stopwatch,
+        limits: Limits,
+    ) -> Result<(), Halt> {
+        let until = (self.clock)() + stopwatch.left();
+        claims(subjects, limits).into_iter().rev().try_for_each(|(place, _)| {
+            self.improve(&mut subjects[place], stopwatch, until, |it, all| it.try_second_start(all))
+        })
+    }
+
     fn search(
         &mut self,
         subjects: &mut [Subject],
@@ -133,31 +155,67 @@ impl<T: Tunable + ?Sized> Tuner<'_, T> {
             let later: f64 = claims.iter().map(|(_, claim)| claim).sum();
             let until =
                 (self.clock)() + stopwatch.left().mul_f64(2.0 * claim / (2.0 * claim + later));
-            let (kernel, subject) = &mut subjects[place];
-            let (device, incumbent) = (&mut *self.device, subject.setting.clone());
-            let mut search =
-                Search { device, stopwatch, kernel: *kernel, until, incumbent, ratio: 1.0 };
-            if search.run(&subject.kernel.parameters) == Err(Halt::Busy) {
-                return Err(Halt::Busy);
-            }
-            (subject.setting, subject.ratio) = (search.incumbent, search.ratio);
+            self.improve(&mut subjects[place], stopwatch, until, |it, all| it.run(all))?;
         }
         Ok(())
     }
 
-    /// Alternates whole steps with the defaults and the new settings, for about `time`.
+    /// Running out of time keeps what was found.
+    fn improve(
+        &mut self,
+        (kernel, subject): &mut Subject,
+        stopwatch: &mut Stopwatch,
+        until: Instant,
+        run: impl FnOnce(&mut Search<T>, &[Parameter]) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
+        let (device, incumbent, ratio) =
+            (&mut *self.device, subject.setting.clone(), subject.ratio);
+        let mut search = Search { device, stopwatch, kernel: *kernel, until, incumbent, ratio };
+        if run(&mut search, &subject.kernel.parameters) == Err(Halt::Busy) {
+            return Err(Halt::Busy);
+        }
+        (subject.setting, subject.ratio) = (search.incumbent, search.ratio);
+        Ok(())
+    }
+
+    /// A setting that is faster alone can be slower in a step. So the search's results meet their
+    /// starting points on whole steps, and the better then meet the defaults.
     fn confirm(
         &mut self,
         phase: Phase,
+        subjects: &mut [&mut Subject],
+        starts: &Starts,
+        mut time: Duration,
+        start: Instant,
+    ) -> Option<StepReport> {
+        let starting = |(at, _): &Subject| starts[at].0.clone();
+        let defaults = |(_, it): &Subject| it.kernel.defaults();
+        let has_time_for_both = 4.0 * estimate(subjects) < time.as_secs_f64();
+        if has_time_for_both && subjects.iter().any(|it| starting(it) != defaults(it)) {
+            time /= 2;
+            if self.compare(phase, subjects, starting, time, start).is_some_and(|it| it.ratio > 1.0)
+            {
+                for (at, it) in subjects.iter_mut().map(|it| &mut **it) {
+                    (it.setting, it.ratio) = starts[at].clone();
+                }
+            }
+        }
+        self.compare(phase, subjects, defaults, time, start)
+    }
+
+    /// Alternates whole steps with the `earlier` and the new settings, for about `time`.
+    fn compare(
+        &mut self,
+        phase: Phase,
         subjects: &[&mut Subject],
+        earlier: impl Fn(&Subject) -> Vec<u32>,
         time: Duration,
         start: Instant,
     ) -> Option<StepReport> {
-        let began = (self.clock)();
-        let estimate: f64 = subjects.iter().map(|it| step_seconds(&it.1)).sum();
+        let (began, estimate) = ((self.clock)(), estimate(subjects));
         let first_pair = if phase == Phase::Prefill { estimate / 2.0 } else { estimate * 2.0 };
         let fits = (began - start).as_secs_f64() + first_pair < HARD_LIMIT.as_secs_f64();
-        if !fits || !subjects.iter().any(|it| it.1.is_changed()) {
+        if !fits || subjects.iter().all(|it| it.1.setting == earlier(it)) {
             return None;
         }
         let (mut defaults, mut ratios) = (Vec::new(), Vec::new());
@@ -165,9 +223,9 @@ impl<T: Tunable + ?Sized> Tuner<'_, T> {
             let mut seconds = [0.0; 2];
             // The tuned step goes first at first, so a cold start cannot count in its favour.
             for is_tuned in [pair % 2 == 1, pair % 2 == 0] {
-                for (index, it) in subjects.iter().map(|it| &**it) {
-                    let setting = if is_tuned { it.setting.clone() } else { it.kernel.defaults() };
-                    self.device.apply(*index, &setting);
+                for it in subjects {
+                    let setting = if is_tuned { it.1.setting.clone() } else { earlier(it) };
+                    self.device.apply(it.0, &setting);
                 }
                 seconds[usize::from(is_tuned)] =
                     (self.time_step)(self.device, phase)?.as_secs_f64();
@@ -216,6 +274,10 @@ fn claims(subjects: &[Subject], limits: Limits) -> Vec<(usize, f64)> {
     }
     claims.sort_by(|a, b| a.1.total_cmp(&b.1));
     claims
+}
+
+fn estimate(subjects: &[&mut Subject]) -> f64 {
+    subjects.iter().map(|it| step_seconds(&it.1)).sum()
 }
 
 fn step_seconds(report: &KernelReport) -> f64 {

@@ -28,7 +28,7 @@ impl Planner<'_> {
             / matmul.batch.mixed()
             / (self.chip.workgroups / 4).max(1);
         let teams = if runs <= MOST_TEAMS { MOST_TEAMS } else { each.clamp(1, MOST_TEAMS) };
-        [MOST_THREADS, 1, 1 << teams.ilog2(), 1]
+        [MOST_THREADS, if teams == 1 { 2 } else { 1 }, 1 << teams.ilog2(), 1]
     }
 
     pub fn gemv(&mut self, matmul: Matmul) {
