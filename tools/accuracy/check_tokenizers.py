@@ -45,9 +45,11 @@ TEMPLATES = [
     "openai-gpt-oss*",
     "mistralai-Ministral-3*",
     "unsloth-mistral-Devstral*",
+    "thinkingmachines-Inkling-2*",
 ]
 # In a family's own vocabulary no token reaches past these. In one that stands in for it, some do.
-BLOCK_END = r"(</tool_call>|</TOOLCALL>|</atem:function_calls>)"
+BLOCK_END = r"(</tool_call>|</TOOLCALL>|</atem:function_calls>|<\|end_message\|>)"
+TURN_END = r"<\|(call|content_model_end_sampling)\|>$"
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|"
 ENDING = CONTRACTIONS.removesuffix("|") + "?"
@@ -214,7 +216,7 @@ def call_cases(models: Path) -> Iterator[Case]:
             )
         )
         shared = os.path.commonprefix([prompt, whole]).rstrip("<|")
-        reply = re.split(BLOCK_END, whole[len(shared) :].removesuffix("<|call|>"))
+        reply = re.split(BLOCK_END, re.sub(TURN_END, "", whole[len(shared) :]))
         conversation = {"messages": [{"User": [{"Text": "Go."}]}], "tools": tools, "effort": "none"}
         question = {"conversation": conversation, "reply": reply}
         for _ in range(2):

@@ -208,6 +208,35 @@ LAYOUTS: dict[str, tuple[str, Fields, Fields | None]] = {
         ),
         QWEN_VISION,
     ),
+    # Its limits are low enough to be reached.
+    "inkling": (
+        "Inkling2LoopForConditionalGeneration",
+        dict(
+            vocab_size=VOCABULARY + 32,
+            unpadded_vocab_size=VOCABULARY,
+            intermediate_size=64,
+            num_hidden_layers=7,
+            layer_types=["hybrid_sliding", "hybrid"] * 3 + ["hybrid_sliding"],
+            head_dim=128,
+            swa_head_dim=64,
+            swa_num_attention_heads=3,
+            swa_num_key_value_heads=1,
+            sliding_window_size=16,
+            rel_extent=48,
+            log_scaling_n_floor=32,
+            qk_l2_clip_threshold=5.0,
+            rel_l2_clip_threshold=2.0,
+            n_routed_experts=3,
+            num_experts_per_tok=2,
+            route_scale=2.5,
+            final_logit_softcapping=2.0,
+            n_layers_per_attn_res_block=2,
+            loop_config=dict(
+                core_start=2, core_end=6, num_passes=3, gate_rank=32, is_varloop=False
+            ),
+        ),
+        dict(VISION, text_hidden_size=128, posemb_grid_size=2),
+    ),
     "gpt-oss": ("GptOssForCausalLM", GPT_OSS, None),
     "mistral3": (
         "Mistral3ForConditionalGeneration",
@@ -254,6 +283,10 @@ def record_layout(name: str) -> tuple[Any, Fields]:
     lines = ",\n".join(f"{json.dumps(key)}: {shape}" for key, shape in shapes.items())
     integers = saved_integers(model_class, fields)
     fixed = f'"integers": {json.dumps(integers)},\n' if integers else ""
+    if name == "inkling":
+        # The biases then decide. Its convolutions would spread a near tie over several positions.
+        gains = {key: 100 for key in shapes if key.endswith("mlp.gate.bias")}
+        fixed += f'"gains": {json.dumps(gains)},\n'
     layout = f'{{"config": {json.dumps(config)},\n{fixed}"tensors": {{\n{lines}\n}}}}\n'
     (FIXTURES / f"folders/{name}.json").write_text(layout)
     return model_class, json.loads(layout)

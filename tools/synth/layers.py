@@ -13,10 +13,12 @@ from tools.synth.presets import (
     FFN_ONLY,
     FULL,
     INDEX_SIZE,
+    INKLING_TAPS,
     MAMBA,
     NGRAM_HEADS,
     NGRAM_LAYER,
     NGRAM_TAPS,
+    PROFILES,
     SHORT_CONV,
     SHORT_CONV_TAPS,
     SLIDING,
@@ -27,6 +29,7 @@ from tools.synth.skew import router_gains
 
 LOGIT_STD = 2.5
 RARE_TOKEN_GAIN = 0.25
+INKLING_ROUTE_SCALE = 8.0
 
 
 @dataclass(frozen=True)
@@ -215,9 +218,50 @@ def block_on_streams(m: Model, kind: str, index: int) -> Iterator[Tensor]:
     yield from feed_forward(m, index)
 
 
+def depth_queries(m: Model, name: str, *count: int) -> Tensor:
+    return Tensor(f"{name}.weight", (m.dim, *count), std=0.5)
+
+
+def inkling_attention(m: Model, kind: str) -> Iterator[Tensor]:
+    q_width, kv_width = m.heads * m.head_dim, m.kv_heads * m.head_dim
+    norms = [f"attn_{part}_inp_norm" for part in "qkv"] if kind == FULL else ["attn_norm"]
+    yield from (norm(name, m.dim) for name in norms)
+    heights = {"q": q_width, "gate": q_width, "sink_proj": m.heads, "rel": m.heads * PROFILES}
+    yield from (matrix(f"attn_{part}", m.dim, height) for part, height in heights.items())
+    for part in "kv":
+        yield matrix(f"attn_{part}", m.dim, kv_width)
+        yield f32_matrix(f"attn_{part}_conv", INKLING_TAPS, kv_width)
+        if kind == FULL:
+            yield matrix(f"attn_{part}_conv_proj", m.dim, INKLING_TAPS * m.kv_heads, gain=0.5)
+    yield norm("attn_q_clip", m.head_dim, m.heads)
+    yield norm("attn_rel_clip", PROFILES, m.heads)
+    yield f32_matrix("attn_rel_bias", PROFILES, m.biased_tokens if kind == FULL else m.window)
+    yield matrix("attn_output", q_width, m.dim)
+
+
+def inkling_block(m: Model, kind: str, index: int) -> Iterator[Tensor]:
+    if index:
+        yield depth_queries(m, "attn_res_query", 3 if kind == FULL else 1)
+    yield from inkling_attention(m, kind)
+    yield from (f32_matrix(f"{part}_post_conv", INKLING_TAPS, m.dim) for part in ("attn", "ffn"))
+    yield from (depth_queries(m, "ffn_res_query"), norm("ffn_norm", m.dim))
+    yield f32_matrix("ffn_gate_inp", m.dim, m.experts)
+    yield bias("exp_probs_b", m.experts, std=0.5 / m.experts)
+    yield matrix("ffn_gate_up_exps", m.dim, 2 * m.expert_ff, m.experts)
+    # Small, since the convolutions spread an expert that rounding has flipped over many tokens.
+    yield matrix("ffn_down_exps", m.expert_ff, m.dim, m.experts, gain=0.05 / INKLING_ROUTE_SCALE)
+    if index in m.loop:
+        yield depth_queries(m, "loop_msg_query", 4)
+        for name in (f"loop_{part}_ctrl" for part in ("q", "k", "v", "ffn")):
+            yield f32_matrix(f"{name}_down", 2 * m.dim, m.message_rank)
+            for gate in ("gain", "forget"):
+                up = matrix(f"{name}_{gate}", m.message_rank, m.dim, gain=0.3)
+                yield replace(up, quantised=False)
+
+
 def block(m: Model, kind: str, index: int) -> Iterator[Tensor]:
-    if m.streams:
-        yield from block_on_streams(m, kind, index)
+    if m.streams or m.passes:
+        yield from (block_on_streams if m.streams else inkling_block)(m, kind, index)
         return
     yield norm("attn_norm", m.dim)
     if kind in (FULL, SLIDING):
@@ -254,10 +298,11 @@ def rope_divisors(m: Model) -> tuple[float, ...]:
 def tensors(m: Model, rare: range) -> Iterator[Tensor]:
     # Gemma multiplies embeddings by sqrt(dim); either way the residual stream starts at size 1.
     embed_gain = 1.0 if m.is_gemma else math.sqrt(m.dim)
-    embedding = matrix("token_embd", m.dim, m.vocab, gain=embed_gain)
+    vocab = m.vocab + m.padded_vocab
+    embedding = matrix("token_embd", m.dim, vocab, gain=embed_gain)
     if not m.tied:
         yield embedding
-    yield replace(embedding if m.tied else matrix("output", m.dim, m.vocab), damped_rows=rare)
+    yield replace(embedding if m.tied else matrix("output", m.dim, vocab), damped_rows=rare)
     # With a tied head, an all-positive final norm would make every token predict itself.
     final_gain = LOGIT_STD / (embed_gain if m.tied else 1.0)
     final_norm = norm("token_embd_norm" if m.is_lfm else "output_norm", m.dim, gain=final_gain)
@@ -268,6 +313,8 @@ def tensors(m: Model, rare: range) -> Iterator[Tensor]:
         yield replace(table, quantised=width % 32 == 0)
     else:
         yield replace(final_norm, random_signs=m.tied)
+    if m.passes:
+        yield from (norm("token_embd_norm", m.dim), depth_queries(m, "output_res_query"))
     if divisors := rope_divisors(m):
         yield Tensor("rope_freqs.weight", (len(divisors),), values=divisors)
     if m.layer_embed:

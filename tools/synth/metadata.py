@@ -7,15 +7,18 @@ from typing import Any
 
 import gguf
 
+from tools.synth.layers import INKLING_ROUTE_SCALE
 from tools.synth.presets import (
     FFN_ONLY,
     FULL,
     INDEX_BLOCK,
     INDEX_SIZE,
+    INKLING_TAPS,
     NGRAM_HEADS,
     NGRAM_LAYER,
     NGRAM_TAPS,
     NGRAM_TOKENS,
+    PROFILES,
     SHORT_CONV_TAPS,
     SLIDING,
     SSM_TAPS,
@@ -50,6 +53,32 @@ def flash_next_keys(m: Model) -> Metadata:
         "ple.layer_multipliers": [3**28, 5**19, 7**16],
         "ple.head_offsets": [0, *itertools.accumulate(rows[:-1])],
         "ple.head_vocab_sizes": rows,
+    }
+
+
+def inkling_keys(m: Model) -> Metadata:
+    """About half of the heads are clipped, and scores grow from 1/128 of the window on."""
+    return {
+        "vocab_size": m.vocab + m.padded_vocab,
+        "vocab_size_unpadded": m.vocab,
+        "rope.dimension_count": 0,
+        "attention.sliding_window_pattern": [kind == SLIDING for kind in m.layers],
+        "attention.qk_clip": m.head_dim**0.5,
+        "attention.relative_length": PROFILES,
+        "attention.relative_extent": m.biased_tokens,
+        "attention.relative_clip": PROFILES**0.5,
+        "attention.log_scale_floor": max(1, m.context // 128),
+        "attention.log_scale_alpha": 0.1,
+        "attn_res.block_size": m.depth_block,
+        "shortconv.l_cache": INKLING_TAPS,
+        "activation.situ_beta": 4.0,
+        "activation.situ_linear_beta": 25.0,
+        "expert_weights_scale": INKLING_ROUTE_SCALE,
+        "final_logit_softcapping": 30.0,
+        "loop.start": m.loop.start,
+        "loop.end": m.loop.stop,
+        "loop.count": m.passes,
+        "loop.gate_rank": m.message_rank,
     }
 
 
@@ -94,6 +123,8 @@ def hyperparameters(m: Model) -> Metadata:
         keys["rope.dimension_sections"] = [11, 11, 10, 0]
     if m.streams:
         keys |= flash_next_keys(m)
+    if m.passes:
+        keys |= inkling_keys(m)
     if m.is_gemma:
         keys["rope.freq_base_swa"] = 1e4
     if m.rope_stretch:

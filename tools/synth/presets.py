@@ -13,6 +13,7 @@ SSM_TAPS = 4
 SHORT_CONV_TAPS = 3
 INDEX_SIZE, INDEX_BLOCK = 128, 4
 NGRAM_LAYER, NGRAM_TOKENS, NGRAM_HEADS, NGRAM_TAPS = 1, 3, 16, 4
+INKLING_TAPS, PROFILES = 4, 16
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class Model:
     index_heads: int = 0  # Flash-Next: the indexer's query heads
     index_tokens: int = 0  # Flash-Next: how many tokens it chooses
     ngram_rows: int = 0  # Flash-Next: the least rows of the n-gram table for each head
+    depth_block: int = 0  # Inkling: the layers that share a residual. All but the outer blocks loop
+    passes: int = 0  # Inkling: how often those run
+    message_rank: int = 0  # Inkling: the rank of the gates between passes
+    biased_tokens: int = 0  # Inkling: how far back full attention has a bias
+    padded_vocab: int = 0  # Inkling: the rows that the embedding and the head have beyond `vocab`
 
     @property
     def is_gemma(self) -> bool:
@@ -98,6 +104,11 @@ class Model:
         numbers = itertools.count(self.ngram_rows)
         primes = (n for n in numbers if all(n % it for it in range(2, math.isqrt(n) + 1)))
         return list(itertools.islice(primes, NGRAM_HEADS))
+
+    @property
+    def loop(self) -> range:
+        blocks = math.ceil(len(self.layers) / self.depth_block)
+        return range(self.depth_block, (blocks - 1) * self.depth_block)
 
     def ff_of(self, index: int) -> int:
         return self.shared_kv_ff if self.shared_kv_ff and index >= self.first_shared_kv else self.ff
@@ -166,6 +177,10 @@ PRESETS: dict[str, Model] = {
         experts_used=2, expert_ff=160,
     ),
     "tiny-mistral3": Model("mistral3", "AAA", ff=512, rope_base=1e3, yarn_window=32),
+    "tiny-inkling": Model(
+        "inkling2_loop", "SASASAS", window=16, experts=4, experts_used=2, expert_ff=256,
+        depth_block=2, passes=2, message_rank=32, biased_tokens=48, padded_vocab=32,
+    ),
     "llama-3.1-8b": Model(
         "llama", "A" * 32, dim=4096, vocab=128256, context=131072, eps=1e-5, heads=32, kv_heads=8,
         head_dim=128, rope_base=5e5, ff=14336,
@@ -232,6 +247,11 @@ PRESETS: dict[str, Model] = {
         "qwen4exp", "DDDA" * 12, dim=2560, heads=24, kv_heads=2, ssm_heads=48, experts=512,
         experts_used=10, expert_ff=640, shared_ff=640, streams=4, stream_rank=320, index_heads=4,
         index_tokens=2048, ngram_rows=20_000_000, **QWEN35,
+    ),
+    "inkling-2-mini": Model(
+        "inkling2_loop", "SSSSSA" * 4, dim=2304, vocab=200058, context=1048576, heads=24,
+        kv_heads=8, head_dim=128, window=1024, experts=128, experts_used=8, expert_ff=1152,
+        depth_block=6, passes=3, message_rank=64, biased_tokens=1024, padded_vocab=966,
     ),
     "gpt-oss-20b": Model("gpt-oss", "SA" * 12, experts=32, **GPT_OSS),
     "gpt-oss-120b": Model("gpt-oss", "SA" * 18, experts=128, **GPT_OSS),

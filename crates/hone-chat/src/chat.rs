@@ -23,7 +23,7 @@ use crate::{
 const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 /// Files often list only one of the tokens that end a turn.
-const TURN_ENDS: [&str; 14] = [
+const TURN_ENDS: [&str; 15] = [
     "<|im_end|>",
     "<|endoftext|>",
     "<|eot_id|>",
@@ -38,6 +38,7 @@ const TURN_ENDS: [&str; 14] = [
     "<SPECIAL_12>",
     "<|call|>",
     "<|return|>",
+    "<|content_model_end_sampling|>",
 ];
 /// For a model without a template, if it has these tokens.
 const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}
@@ -260,7 +261,8 @@ impl Chat {
         let is_off = conversation.effort == Some(Effort::None);
         if let Some(markers) = self.syntax.reasoning {
             let is_open = prompt.trim_end().ends_with(markers.open);
-            let is_closed = prompt.trim_end().ends_with(markers.close);
+            // Inkling's marker ends every message, the user's too.
+            let is_closed = prompt.trim_end().ends_with(markers.close) && !self.syntax.is_inkling();
             match (is_open, is_off) {
                 (true, true) => prompt.push_str(markers.close),
                 (true, false) => rules.reply_prefix = markers.open.into(),

@@ -162,7 +162,9 @@ impl ModelFiles {
             let last = step["single"].as_array().and_then(|parts| parts.last());
             last.is_some_and(|part| part["SpecialToken"].is_object())
         };
-        let rows = text_config["vocab_size"].as_u64().filter(|&rows| rows < 1 << 24);
+        let rows =
+            ["unpadded_vocab_size", "vocab_size"].iter().find_map(|&key| text_config[key].as_u64());
+        let rows = rows.filter(|&rows| rows < 1 << 24);
         let names = ["temperature", "top_k", "top_p", "min_p", "repetition_penalty"];
         Ok(Self {
             architecture: text_config["model_type"].as_str().unwrap_or_default().into(),

@@ -64,6 +64,7 @@ pub fn is_row_wise(op: &Op) -> bool {
         op,
         Op::Embed { .. }
             | Op::EmbedNgrams { .. }
+            | Op::ClipHeads { .. }
             | Op::StoreKv { .. }
             | Op::Attend { .. }
             | Op::Recurrent { .. }

@@ -10,7 +10,7 @@ use hone_graph::{
     SAMPLED_TOKEN, Slot, Snapshot, Span, Step, StepOutput, Value,
 };
 
-use crate::attention::AttentionKernel;
+use crate::attention::{AttentionKernel, Inputs};
 use crate::encoder;
 use crate::matmul::MatmulKernel;
 use crate::memory::{Rows, Shared};
@@ -22,7 +22,7 @@ use crate::setting::{SearchSpace, Setting};
 use crate::sliding_window::Windows;
 use crate::thread_pool::ThreadPool;
 use crate::weights::Weights;
-use crate::{span_convolution, streams};
+use crate::{depths, heads, span_convolution, streams};
 
 pub struct Executor {
     pub pool: ThreadPool,
@@ -209,6 +209,35 @@ impl Executor {
                 streams::compare(cx, inputs, result.resize(inputs[0].count(), output.width));
                 buffers[at(output)] = result;
             }
+            Op::MixDepths(mix) => {
+                for (query, output) in mix.outputs.iter().enumerate() {
+                    let mut result = take(&mut buffers[at(output)]);
+                    let sources = Vec::from_iter(mix.sources.iter().map(|it| &buffers[at(it)]));
+                    result.resize(sources[0].count(), output.width);
+                    depths::mix(cx, mix, query, &sources, &mut result);
+                    buffers[at(output)] = result;
+                }
+            }
+            Op::Blend { inputs, gates, output } => {
+                let mut result = take(&mut buffers[at(output)]);
+                let [inputs, gates] = [inputs, gates].map(|it| it.map(|it| &buffers[at(&it)]));
+                depths::blend(cx, inputs, gates, result.resize(inputs[0].count(), output.width));
+                buffers[at(output)] = result;
+            }
+            Op::ClipHeads { input, clip, output } => {
+                let [input, result] = distinct(buffers, [input, output].map(at));
+                heads::clip(cx, clip, step, input, result.resize(input.count(), output.width));
+            }
+            Op::MixProfiles { input, profiles, output } => {
+                let [input, result] = distinct(buffers, [input, output].map(at));
+                let profiles = (weights.vector(*profiles), graph[*profiles].rows());
+                heads::mix_profiles(
+                    cx,
+                    profiles,
+                    input,
+                    result.resize(input.count(), output.width),
+                );
+            }
             Op::Concat { inputs, output } => {
                 let mut result = take(&mut buffers[at(output)]);
                 let inputs = inputs.map(|(input, norm)| (&buffers[at(&input)], norm));
@@ -234,11 +263,22 @@ impl Executor {
                 let layer = (attention, pages.cache(*cache));
                 let Op::Attend { query, kv, output, .. } = op else {
                     let kv = [0, 1].map(|index| &buffers[at(&op.values()[index])]);
-                    return self.attention.run(cx, layer, step, [Some(kv), None], None);
+                    return self.attention.run(
+                        cx,
+                        layer,
+                        step,
+                        Inputs { kv: Some(kv), ..Inputs::default() },
+                        None,
+                    );
                 };
                 let (mut result, queries) = (take(&mut buffers[at(output)]), &buffers[at(query)]);
-                let inputs = [*kv, attention.indexer.map(|it| [it.queries, it.key])];
-                let inputs = inputs.map(|pair| pair.map(|it| it.map(|it| &buffers[at(&it)])));
+                let rows = |value: Value| &buffers[at(&value)];
+                let inputs = Inputs {
+                    kv: kv.map(|kv| kv.map(rows)),
+                    index: attention.indexer.map(|it| [it.queries, it.key].map(rows)),
+                    sinks: attention.row_sinks.map(rows),
+                    distance_bias: attention.distance_bias.map(rows),
+                };
                 let step = if queries.count() == step.rows() { step } else { &step.output_rows() };
                 self.attention.run(cx, layer, step, inputs, Some((queries, &mut result)));
                 buffers[at(output)] = result;

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
@@ -50,7 +51,10 @@ impl ExpertPager {
                 (experts.routes.count, tensors.iter().map(Tensor::size).sum::<usize>());
             Some(Layer { stacks: experts.routed, tensors, count, expert_bytes: bytes / count })
         };
-        let layers = Vec::from_iter(graph.all_ops().iter().filter_map(layer));
+        let mut layers = Vec::from_iter(graph.all_ops().iter().filter_map(layer));
+        // The passes of a loop share theirs.
+        let mut seen = HashSet::new();
+        layers.retain(|it| seen.insert(it.stacks.down));
         let per_layer = layers.iter().map(|it| it.count).max()?;
         let bytes: usize = layers.iter().map(|it| it.count * it.expert_bytes).sum();
         let residency = Residency::new(layers.len(), per_layer, HALF_LIFE);

@@ -6,10 +6,12 @@
 mod affinity;
 mod attention;
 mod cores;
+mod depths;
 mod device;
 mod encoder;
 mod executor;
 mod expert_pager;
+mod heads;
 mod matmul;
 mod memory;
 mod misses;

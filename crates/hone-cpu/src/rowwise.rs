@@ -6,7 +6,7 @@ use hone_graph::{Activation, Norm};
 
 use crate::memory::Rows;
 use crate::op_context::OpContext;
-use crate::simd::math::{activate, rms_norm, sum_of_squares, vectors, vectors_mut};
+use crate::simd::math::{activate, rms_norm, soft_cap, sum_of_squares, vectors, vectors_mut};
 use crate::simd::{LANES, Simd, at_level};
 
 pub fn for_each_row(
@@ -93,7 +93,6 @@ pub fn gate(
     });
 }
 
-/// `cap * tanh(x / cap)`, which is a stretched sigmoid.
 pub fn cap(cx: &mut OpContext, cap: f32, logits: &mut Rows) {
     let (level, count) = (cx.setting.level, logits.count());
     let padded = logits.width().next_multiple_of(LANES);
@@ -103,8 +102,7 @@ pub fn cap(cx: &mut OpContext, cap: f32, logits: &mut Rows) {
         let row = vectors_mut(unsafe { logits.part(row, 0, padded) });
         at_level!(level, |s| {
             for x in row {
-                let share = activate(s, Activation::Sigmoid, s.mul(s.load(x), s.splat(2.0 / cap)));
-                s.store(s.mul_add(share, s.splat(2.0 * cap), s.splat(-cap)), x);
+                s.store(soft_cap(s, cap, s.load(x)), x);
             }
         });
     });

@@ -37,7 +37,8 @@ extern Three threadIdx, blockIdx, blockDim, gridDim;
 
 extern "C" {
 float fabsf(float), sqrtf(float), rintf(float), expf(float), exp2f(float), logf(float);
-float log1pf(float), tanhf(float), fmaxf(float, float), copysignf(float, float);
+float log1pf(float), tanhf(float), fmaxf(float, float), fminf(float, float);
+float copysignf(float, float);
 float fmaf(float, float, float);
 }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }

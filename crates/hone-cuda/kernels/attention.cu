@@ -144,6 +144,7 @@ struct Softmax {
     int positions[MINE];
     // The last that each sees, unless that is its own.
     int lasts[MASK ? MINE : 1];
+    DistanceBias biases[BIASED ? MINE : 1];
     // `sums` is in units of the largest value scale, so that weights times scales fit halves.
     float unit = QUANTISED ? 1e-30f : 1.0f;
     float sums[QUERY_TILES][WIDTH / 8][4] = {};
@@ -151,7 +152,7 @@ struct Softmax {
     float halves[QUERY_TILES][4] = {};
 
     // With EDGE, some keys lie after a query or before its window, or at or after `end`, where a
-    // page may hold anything.
+    // page may hold anything. Or they have a bias.
     template <bool EDGE>
     DEVICE void weigh(u32 (&weights)[MINE][KEYS / 8], const Dot (&dots)[QUERY_TILES][KEYS / 8][4],
                       const Stage& stage, int first_key, int token, int end) {
@@ -174,6 +175,8 @@ struct Softmax {
                 for (int r = 0; r < MINE; r++) {
                     float score = biased(dots[r / 2][n][r % 2 * 2 + i]);
                     if (QUANTISED) score = fmaf(score, key_scales[i], -DOT_BIAS * key_scales[i]);
+                    if constexpr (EDGE && BIASED)
+                        score += __fdividef(biases[r].at(position), query_scales[r]);
                     int last = MASK ? lasts[r] : positions[r];
                     if (EDGE && (position > last || (WINDOW && position <= positions[r] - WINDOW)))
                         score = minus_infinity();
@@ -236,6 +239,11 @@ struct Softmax {
         }
         if constexpr (PARTS > 1) add_other_part(dots[0]);
         u32 weights[MINE][KEYS / 8];
+        if constexpr (BIASED) {
+            UNROLL
+            for (int r = 0; r < MINE; r++) edge |= token + KEYS > biases[r].first;
+            edge = __any_sync(ALL_LANES, edge);
+        }
         if (edge) weigh<true>(weights, dots, stage, first_key, token, end);
         else weigh<false>(weights, dots, stage, first_key, token, end);
 
@@ -283,7 +291,8 @@ struct Softmax {
 
 KERNEL(THREADS, resident(RESIDENT))
 attend(const View* view, const u8* query_codes, const float* query_scales, float* partials,
-       float2* weights, u64 cache_offset, int list, int heads, int group, const u64* lists) {
+       float2* weights, u64 cache_offset, int list, int heads, int group, const u64* lists,
+       const float* biases) {
     Work work = view->work[list][blockIdx.x];
     if (work.span < 0) return wait_for_inputs();
     Tile<QUERIES, TOKENS> own(view, work, heads, group, lists);
@@ -335,6 +344,7 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         softmax.best[r] = NO_SCORE;
         softmax.positions[r] = own.position_of(my_queries + g + 8 * r);
         if (MASK) softmax.lasts[r] = own.last_seen(my_queries + g + 8 * r);
+        if (BIASED) softmax.biases[r] = own.bias_of(my_queries + g + 8 * r, biases);
     }
     int earliest = own.position_of(my_queries), latest = own.position_of(my_queries + 8 * MINE - 1),
         furthest = own.last_seen(my_queries + 8 * MINE - 1);

@@ -1,8 +1,8 @@
 // What happens to single heads before and after attention. A warp holds a head, each lane a
 // consecutive part. Settings: the SIZE of the heads that a launch takes; WARPS_PER_HEAD; BIASED,
-// whether any input has a bias; AXES, whether pairs turn by several positions; SINKS; ROPE_GAIN,
-// whether that is not one; GROWTH_PERIOD, zero unless the scores' scale grows; and those of
-// kv_cache.cuh.
+// whether any input has a bias; AXES, whether pairs turn by several positions; SINKS, 1 for
+// the layer's and 2 for each row's; ROPE_GAIN, whether that is not one; GROWTH_PERIOD, zero unless
+// the scores' scale grows; and those of kv_cache.cuh.
 #include "kv_cache.cuh"
 
 constexpr int EACH = SIZE / 32;
@@ -168,7 +168,7 @@ merge(const View* view, const float* partials, const float2* weights, const floa
     Head sum = {}, gate;
     if (gates) load_floats(gate, gates + at * (HEAD_SIZE + SIZE) + HEAD_SIZE + first);
     float best = NO_SCORE, total = 0;
-    if (SINKS && sharer == 0) best = sinks[head] * LOG2_E, total = 1;
+    if (SINKS && sharer == 0) best = sinks[SINKS == 2 ? at : head] * LOG2_E, total = 1;
     auto add = [&](const float* values, float2 weight) {
         Head x;
         load_floats(x, values + first);

@@ -1,11 +1,24 @@
 // One block's share of attention. A KV head's queries, over all of a span's rows, are the rows of
 // one matrix. The block takes `QUERIES` of them through one split of the context, `AT_ONCE` tokens
 // at a time. Settings: the WINDOW of a sliding layer or zero, the number of its MASK, how many
-// blocks are CHOSEN or zero, and those of kv_cache.cuh. The grid is the work list by KV heads.
+// blocks are CHOSEN or zero, how many of a row's last tokens are BIASED, and those of kv_cache.cuh.
+// The grid is the work list by KV heads.
 //
 // With chosen blocks, a tile has queries of one row, and positions count only that row's tokens.
 #pragma once
 #include "kv_cache.cuh"
+
+// A query's bias by distance, whose values are for the positions from `first` on.
+struct DistanceBias {
+    const float* values;
+    int first;
+
+    // In powers of two.
+    DEVICE float at(int position) const {
+        u32 index = position - first;
+        return index < BIASED ? LOG2_E * values[index] : 0.0f;
+    }
+};
 
 template <int QUERIES, int AT_ONCE>
 struct Tile {
@@ -67,6 +80,12 @@ struct Tile {
 
     DEVICE u64 input_of(int query) const {
         return (u64)(span.first_row + row_of(query)) * heads + head_of(query);
+    }
+
+    // Rows that share pages come from several spans, so only the table has their positions.
+    DEVICE DistanceBias bias_of(int query, const float* biases) const {
+        int position = view->rows.rows[span.first_row + row_of(query)].position;
+        return {biases + input_of(query) * BIASED, position + 1 - BIASED};
     }
 
     DEVICE u64 result_of(int query) const {

@@ -41,6 +41,8 @@ DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000); }
 DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + fast_exp2(-LOG2_E * x)); }
 DEVICE float silu(float x) { return x * sigmoid(x); }
+// `cap * tanh(x / cap)`
+DEVICE float soft_cap(float cap, float x) { return 2 * cap * sigmoid(2 / cap * x) - cap; }
 DEVICE float softplus(float x) { return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
 // Whole turns come off exactly enough in two steps, and the rest suits the fast unit.
@@ -50,8 +52,17 @@ DEVICE float rope_angle(int position, float frequency) {
 }
 
 // Numbered as `activation_code` in hone-gpu does it.
-enum Activation { UNCHANGED, SILU, GELU, RELU_SQUARED, SIGMOID, GELU_ERF, CLAMPED_SWIGLU };
-constexpr float SWIGLU_SLOPE = 1.702f, SWIGLU_LIMIT = 7.0f;
+enum Activation {
+    UNCHANGED,
+    SILU,
+    GELU,
+    RELU_SQUARED,
+    SIGMOID,
+    GELU_ERF,
+    CLAMPED_SWIGLU,
+    CAPPED_SWIGLU
+};
+constexpr float SWIGLU_SLOPE = 1.702f, SWIGLU_LIMIT = 7.0f, GATE_CAP = 4.0f, UP_CAP = 25.0f;
 
 DEVICE float activate(int activation, float x) {
     switch (activation) {
@@ -72,6 +83,8 @@ DEVICE float activate(int activation, float x) {
             // Not `fminf`, which would swallow a NaN.
             x = x > SWIGLU_LIMIT ? SWIGLU_LIMIT : x;
             return x * sigmoid(SWIGLU_SLOPE * x);
+        case CAPPED_SWIGLU:
+            return soft_cap(GATE_CAP, x) * sigmoid(x);
         default:
             return x;
     }
@@ -81,6 +94,7 @@ DEVICE float activate(int activation, float x) {
 DEVICE float apply_gate(int activation, float gate, float x) {
     if (activation == CLAMPED_SWIGLU)
         x = (x > SWIGLU_LIMIT ? SWIGLU_LIMIT : x < -SWIGLU_LIMIT ? -SWIGLU_LIMIT : x) + 1;
+    if (activation == CAPPED_SWIGLU) x = soft_cap(UP_CAP, x);
     return activate(activation, gate) * x;
 }
 

@@ -1,6 +1,6 @@
 // A causal filter on each channel, with its history and pending drafts: a whole short convolution,
-// gated or plain, a delay, or the first part of Mamba. Settings: KIND, TAPS, CHANNELS, and Mamba's
-// HEADS or zero.
+// gated or plain, a delay, or the first part of Mamba. Settings: KIND, TAPS, CHANNELS, the GROUPS
+// whose taps vary or zero, and Mamba's HEADS or zero.
 #include "step.cuh"
 
 enum Kind { SHORT, PLAIN, DELAY, MAMBA };
@@ -13,7 +13,7 @@ constexpr int PENDING_PITCH = CHANNELS + (HEADS + 3) / 4 * 4;
 
 struct Layer {
     // A short convolution filters the product of the first two, and multiplies by the third.
-    // Mamba's second is its steps.
+    // Where taps vary, the third is their changes. Mamba's second is its steps.
     const float* inputs[3];
     // In floats, within a sequence's state and its pending drafts.
     u64 state_offset, pending_offset;
@@ -49,6 +49,13 @@ struct Channel {
                                : history(span.state, TAPS - 1 + row));
         float times = KIND == SHORT && is_new ? layer.inputs[1][offset(row)] : 1.0f;
         return row >= 0 || span.position ? x * times : 0.0f;
+    }
+
+    // What a row adds to a tap. A replayed row's result is not read.
+    DEVICE float change(int row, int tap) const {
+        if (!GROUPS || layer.replays) return 0;
+        u64 group = (u64)(span.first_row + row) * GROUPS + index * GROUPS / CHANNELS;
+        return layer.inputs[2][group * TAPS + TAPS - 1 - tap];
     }
 
     DEVICE void keep_if_draft(int row, float x) const {
@@ -109,7 +116,8 @@ convolve_channels(const Step* step, const __grid_constant__ Layer layer) {
             float sum = bias;
             UNROLL
             for (int tap = 0; tap < TAPS * (KIND != DELAY); tap++)
-                sum += taps[tap] * window[i + tap];
+                sum += (GROUPS ? taps[tap] + channel.change(first + i, tap) : taps[tap]) *
+                       window[i + tap];
             layer.output[channel.offset(first + i)] = KIND == SHORT   ? gates[i] * sum
                                                       : KIND == PLAIN ? sum
                                                       : KIND == DELAY ? window[i]

@@ -186,3 +186,20 @@ peak_flops(float* sink, int rounds) {
     for (int i = 0; i < 8; i++) total += sum_of_squares(sums[i]);
     if (total < 0) *sink = total;
 }
+
+// A thread has four elements.
+KERNEL(256)
+blend(const float* own, const float* other, const float* forget, const float* take, float* output,
+      int quads) {
+    start_next_early();
+    wait_for_inputs();
+    u64 quad = (u64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (quad >= quads) return;
+    float x[4], y[4], gates[2][4];
+    load_floats(x, own + 4 * quad), load_floats(y, other + 4 * quad);
+    load_floats(gates[0], forget + 4 * quad), load_floats(gates[1], take + 4 * quad);
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        x[i] = (1 - soft_cap(1, gates[0][i])) * x[i] + soft_cap(1, gates[1][i]) * y[i];
+    store_floats(output + 4 * quad, x);
+}

@@ -136,7 +136,7 @@ struct Softmax {
 };
 
 DEVICE void attend_to_pages(const OwnTile& own, const u8* query_codes, const float* query_scales,
-                            float* partials, float2* weights) {
+                            const float* biases, float* partials, float2* weights) {
     int t = lane_index() % 4, query = 16 * warp_index() + lane_index() / 4;
     uint4 queries[KEY_BYTES / 32];
     const u32 *upper = (const u32*)(query_codes + own.input_of(query) * KEY_BYTES) + t,
@@ -146,6 +146,8 @@ DEVICE void attend_to_pages(const OwnTile& own, const u8* query_codes, const flo
         queries[i] = make_uint4(upper[8 * i], lower[8 * i], upper[8 * i + 4], lower[8 * i + 4]);
     Softmax softmax = {{query_scales[own.input_of(query)], query_scales[own.input_of(query + 8)]}};
     int lasts[2] = {own.last_seen(query), own.last_seen(query + 8)}, seen_by_all = own.last_seen(0);
+    DistanceBias bias[2];
+    if (BIASED) bias[0] = own.bias_of(query, biases), bias[1] = own.bias_of(query + 8, biases);
 
     Ring ring;
     for (int first = own.begin; first < own.end; first += PAGE_TOKENS, ring.advance()) {
@@ -167,6 +169,12 @@ DEVICE void attend_to_pages(const OwnTile& own, const u8* query_codes, const flo
             load_floats(scales, stage.key_scales + 2 * i + 2 * t);
             UNROLL
             for (int j = i; j < i + 4; j++) pin(dots[j]), scores[j] = dots[j] * scales[j % 2];
+        }
+        if (BIASED && first + PAGE_TOKENS > min(bias[0].first, bias[1].first)) {
+            UNROLL
+            for (int i = 0; i < 32; i++)
+                scores[i] += __fdividef(bias[i / 2 % 2].at(first + i / 4 * 8 + 2 * t + i % 2),
+                                        softmax.query_scales[i / 2 % 2]);
         }
         if (first + PAGE_TOKENS - 1 > seen_by_all) {
             UNROLL
@@ -209,7 +217,8 @@ DEVICE void attend_to_pages(const OwnTile& own, const u8* query_codes, const flo
 
 KERNEL(THREADS, 1)
 attend(const View* view, const u8* query_codes, const float* query_scales, float* partials,
-       float2* weights, u64 cache_offset, int list, int heads, int group, const u64* lists) {
+       float2* weights, u64 cache_offset, int list, int heads, int group, const u64* lists,
+       const float* biases) {
     Work work = view->work[list][blockIdx.x];
     if (work.span < 0) return wait_for_inputs();
     OwnTile own(view, work, heads, group, lists);
@@ -225,6 +234,6 @@ attend(const View* view, const u8* query_codes, const float* query_scales, float
         load_pages(own, cache_offset + blockIdx.y * HEAD_PAGE_BYTES);
     } else {
         take_registers<ATTENDER_REGISTERS>();
-        attend_to_pages(own, query_codes, query_scales, partials, weights);
+        attend_to_pages(own, query_codes, query_scales, biases, partials, weights);
     }
 }

@@ -3,7 +3,7 @@
 //! where the weight cache has memory for them. A router counts as one op with its experts, whose
 //! routed stacks are left to [`crate::experts`].
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ impl WeightStreamer {
             sent: None,
             cached: Vec::new(),
             // What the system will not pin is copied more slowly.
-            pinned: matrices.filter_map(pin).collect(),
+            pinned: HashSet::<Weight>::from_iter(matrices).into_iter().filter_map(pin).collect(),
         })
     }
 
@@ -101,6 +101,11 @@ impl WeightStreamer {
     pub fn evict_last(&mut self, model: &mut Model) -> Range<usize> {
         let (ops, _) = self.cached.pop().expect("one is cached");
         model.weights.place_streamed(&streamed_matrices(&model.base.graph, ops.start), None);
+        // An earlier pass of a loop has the same matrices.
+        for (ops, buffer) in &self.cached {
+            let matrices = streamed_matrices(&model.base.graph, ops.start);
+            model.weights.place_streamed(&matrices, Some(buffer.address));
+        }
         ops
     }
 

@@ -146,5 +146,6 @@ pub fn activation_code(activation: Option<Activation>) -> usize {
         Some(Activation::Sigmoid) => 4,
         Some(Activation::GeluErf) => 5,
         Some(Activation::ClampedSwiglu) => 6,
+        Some(Activation::CappedSwiglu) => 7,
     }
 }

@@ -83,6 +83,10 @@ impl Graph {
             Op::AddToStreams(_) => "add to streams".into(),
             Op::MixStreams { .. } => "mix streams".into(),
             Op::CompareStreams { .. } => "compare streams".into(),
+            Op::MixDepths(_) => "mix depths".into(),
+            Op::Blend { .. } => "blend".into(),
+            Op::ClipHeads { .. } => "clip heads".into(),
+            Op::MixProfiles { .. } => "mix profiles".into(),
             Op::Zeros { .. } => "zeros".into(),
             Op::Input { .. } => "input".into(),
             Op::AddNormed { .. } => "norm".into(),
@@ -112,6 +116,7 @@ impl Graph {
                 let sizes = Vec::from_iter(it.sizes().map(|size| size.to_string()));
                 let mask = if it.mask == Mask::Causal { "" } else { " bidirectional" };
                 let mask = if it.indexer.is_some() { " sparse" } else { mask };
+                let mask = if it.distance_bias.is_some() { " biased" } else { mask };
                 format!(
                     "attention {heads}/{}x{} {format}{window}{mask}",
                     it.kv_heads,

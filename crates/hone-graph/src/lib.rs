@@ -32,9 +32,9 @@ pub use graph::Graph;
 pub use handle::{Entry, Value, Weight};
 pub use ngrams::{NGRAM_STATE_LEN, NgramHistories, NgramTable};
 pub use op::{
-    Activation, Attention, DeltaNet, Experts, Ffn, Indexer, LayerNorm, LmHead, Mamba, Mask, Norm,
-    Op, Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring, Shares, ShortConv,
-    SpanFilter, StreamUpdate, TAPS,
+    Activation, Attention, Clip, DeltaNet, DepthMix, Experts, Ffn, Indexer, LayerNorm, LmHead,
+    Mamba, Mask, Norm, Op, Pairing, Pooling, Recurrent, Rope, Router, Routes, ScaleGrowth, Scoring,
+    Shares, ShortConv, SpanFilter, StreamUpdate, TAPS,
 };
 pub use part::{Misses, Part, SharedPart};
 pub use sampling::{Penalties, Sampling};

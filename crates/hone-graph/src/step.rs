@@ -139,6 +139,11 @@ impl Step {
         }
     }
 
+    /// Each row's, in its sequence.
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        self.spans.iter().flat_map(|span| span.position..span.end())
+    }
+
     /// Each row's [`Span::rope_position`].
     pub fn rope_positions(&self) -> impl Iterator<Item = [u32; 3]> {
         self.spans.iter().flat_map(|it| (0..it.tokens.len()).map(|row| it.rope_position(row)))

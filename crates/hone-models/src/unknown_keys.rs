@@ -55,7 +55,24 @@ const READ: &[&str] = &[
     "ssm.time_step_rank",
 ];
 /// Those that only one family reads.
-const READ_BY_ONE: [(&str, &[&str]); 2] = [
+const READ_BY_ONE: [(&str, &[&str]); 3] = [
+    (
+        "inkling2_loop",
+        &[
+            "activation.situ_beta",
+            "activation.situ_linear_beta",
+            "attention.log_scale_alpha",
+            "attention.log_scale_floor",
+            "attention.qk_clip",
+            "attention.relative_clip",
+            "attention.relative_extent",
+            "attention.relative_length",
+            "attn_res.block_size",
+            "loop.count",
+            "loop.end",
+            "loop.start",
+        ],
+    ),
     ("mistral3", &["attention.temperature_scale"]),
     (
         "qwen4exp",
@@ -93,6 +110,8 @@ const HARMLESS: &[&str] = &[
     "full_attention_interval",
     "image_token_id",
     "leading_dense_block_count",
+    "loop.gate_rank",
+    "loop.varying",
     "mm.",
     "mrope_section",
     "n_deepstack_layers",

@@ -1,4 +1,4 @@
-//! Folders in MXFP4 and FP8, as gpt-oss and Devstral are published, against their values in f32.
+//! Folders in small floats, as gpt-oss, Devstral and Inkling are published, against their values.
 
 use std::fs;
 
@@ -44,6 +44,17 @@ fn open(
     Checkpoint::open(target.path())?.graph()
 }
 
+fn e2m1(codes: &[u8], at: usize) -> f32 {
+    let code = usize::from(codes[at / 2] >> (at % 2 * 4) & 15);
+    [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0][code % 8] * if code < 8 { 1.0 } else { -1.0 }
+}
+
+fn e4m3(byte: u8) -> f32 {
+    let (exponent, fraction) = (i32::from(byte >> 3 & 15), f32::from(byte & 7) / 8.0);
+    let size = (f32::from(exponent > 0) + fraction) * 2f32.powi(exponent.max(1) - 7);
+    if byte < 128 { size } else { -size }
+}
+
 fn assert_alike(graphs: [Result<Graph, ModelError>; 2]) {
     let tokens = Random::new(1).tokens(8, 1024);
     let run = |graph| logits(&mut Reference::new(graph, CacheFormat::F16), &tokens, 8).concat();
@@ -53,7 +64,6 @@ fn assert_alike(graphs: [Result<Graph, ModelError>; 2]) {
 
 #[test]
 fn mxfp4_experts_have_their_values() {
-    const SIZES: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
     assert_alike([true, false].map(|is_packed| {
         let mut random = Random::new(2).0;
         let packing = if is_packed { json!({"quant_method": "mxfp4"}) } else { Value::Null };
@@ -65,9 +75,7 @@ fn mxfp4_experts_have_their_values() {
             let value = |place: usize| {
                 let (expert, input) = (place / (inputs * outputs), place / outputs % inputs);
                 let at = (expert * outputs + place % outputs) * inputs + input;
-                let code = usize::from(codes[at / 2] >> (at % 2 * 4) & 15);
-                let scale = 2f32.powi(i32::from(scales[at / 32]) - 127);
-                SIZES[code % 8] * if code < 8 { scale } else { -scale }
+                e2m1(&codes, at) * 2f32.powi(i32::from(scales[at / 32]) - 127)
             };
             let plain = floats(name, shape, &Vec::from_iter((0..len).map(value)));
             let packed = vec![
@@ -82,11 +90,7 @@ fn mxfp4_experts_have_their_values() {
 #[test]
 fn fp8_matrices_have_their_values() {
     const FACTOR: f32 = 1.0 / 1024.0;
-    let value = |byte: &u8| {
-        let (exponent, fraction) = (i32::from(byte >> 3 & 15), f32::from(byte & 7) / 8.0);
-        let size = (f32::from(exponent > 0) + fraction) * 2f32.powi(exponent.max(1) - 7);
-        FACTOR * if *byte < 128 { size } else { -size }
-    };
+    let value = |byte: &u8| FACTOR * e4m3(*byte);
     let with = |packing: Value| {
         let (mut random, is_packed) = (Random::new(3).0, !packing.is_null());
         open("mistral3", packing, |name, shape| {
@@ -107,4 +111,47 @@ fn fp8_matrices_have_their_values() {
     );
     let error = with(json!({"quant_method": "fp8", "weight_block_size": [128, 128]})).unwrap_err();
     assert!(error.to_string().contains("FP8"), "{error}");
+}
+
+/// The first layers' are in NVFP4, and the others' in MXFP8.
+#[test]
+fn inklings_experts_have_their_values() {
+    assert_alike([true, false].map(|is_packed| {
+        let mut random = Random::new(4).0;
+        open("inkling", json!({"quant_method": "modelopt"}), |name, shape| {
+            let [count, rows, columns] =
+                shape[..].try_into().ok().filter(|_| name.contains("experts"))?;
+            let (len, named) = (count * rows * columns, |end| format!("{name}{end}"));
+            let (values, packed): (Vec<f32>, _) = if name < "model.llm.layers.3" {
+                let codes = Vec::from_iter((0..len / 2).map(|_| random.u8(..)));
+                let scales = Vec::from_iter((0..len / 16).map(|_| random.u8(..64)));
+                let largest = Vec::from_iter((0..count).map(|_| random.f32() + 0.5));
+                let factor = |at: usize| largest[at / (rows * columns)] / 24.0;
+                let value = |at: usize| e2m1(&codes, at) * e4m3(scales[at / 16]) * factor(at);
+                (
+                    (0..len).map(value).collect(),
+                    vec![
+                        (name.into(), "U8", vec![count, rows, columns / 2], codes),
+                        (named("_scale"), "F8_E4M3", vec![count, rows, columns / 16], scales),
+                        floats(&named("_amax"), vec![count], &largest),
+                        floats(&named("_outer_scale_denominator"), vec![1], &[24.0]),
+                    ],
+                )
+            } else {
+                let codes =
+                    Vec::from_iter((0..len).map(|_| random.u8(..127) | random.u8(..2) << 7));
+                let scales = Vec::from_iter((0..len / 32).map(|_| random.u8(114..118)));
+                let value =
+                    |at: usize| e4m3(codes[at]) * 2f32.powi(i32::from(scales[at / 32]) - 127);
+                (
+                    (0..len).map(value).collect(),
+                    vec![
+                        (name.into(), "F8_E4M3", shape.clone(), codes),
+                        (named("_scale"), "U8", vec![count, rows, columns / 32], scales),
+                    ],
+                )
+            };
+            Some(if is_packed { packed } else { vec![floats(name, shape, &values)] })
+        })
+    }));
 }

@@ -1,12 +1,12 @@
 //! The units in which a graph is shared out.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use hone_graph::{CacheFormat, Graph, Op, Weight};
 
 /// An attention or recurrent op with all that follows it, up to the next. Those that share a cache
-/// are one layer, and the last has the head and the later entries.
+/// or a matrix are one layer, and the last has the head and the later entries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layer {
     /// Without embedding tables, which the host keeps.
@@ -58,7 +58,13 @@ pub fn layer_ranges(graph: &Graph) -> Vec<Range<usize>> {
         let earlier: Vec<_> = ops[..at].iter().filter_map(cache_of).collect();
         graph.all_ops()[at..].iter().filter_map(cache_of).any(|it| earlier.contains(&it))
     };
-    let later = (0..cut(graph)).filter(opens).skip(1).filter(|at| !parts_a_cache(at));
+    let mut uses = HashMap::<Weight, Range<usize>>::new();
+    for (at, op) in ops.iter().enumerate() {
+        op.matrices().into_iter().for_each(|it| uses.entry(it).or_insert(at..at).end = at);
+    }
+    let parts_a_matrix = |&at: &usize| uses.values().any(|it| it.start < at && at <= it.end);
+    let later = (0..cut(graph)).filter(opens).skip(1);
+    let later = later.filter(|at| !parts_a_matrix(at) && !parts_a_cache(at));
     let borders: Vec<_> = [0].into_iter().chain(later).chain([graph.all_ops().len()]).collect();
     borders.windows(2).map(|pair| pair[0]..pair[1]).collect()
 }

@@ -1,10 +1,10 @@
 //! Cutting a graph into one for each device, and the order in which those take turns.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
 
-use hone_graph::{Entry, Graph, Op, Value, Weight, parallel};
+use hone_graph::{Entry, Graph, Op, Value, parallel};
 
 use crate::layers::{hostable, layer_ranges};
 
@@ -90,7 +90,9 @@ impl Partition {
     /// itself. The host multiplies by the same copy.
     pub fn hold_streamed_weights(&mut self) -> io::Result<()> {
         let streamed = self.parts.iter().flat_map(|part| &part.all_ops()[part.streamed()]);
-        let weights: Vec<Weight> = streamed.flat_map(Op::matrices).collect();
+        let (mut weights, mut seen) =
+            (Vec::from_iter(streamed.flat_map(Op::matrices)), HashSet::new());
+        weights.retain(|&it| seen.insert(it));
         let host = &self.parts[HOST];
         let copies = parallel::map(&weights, parallel::cores(), |&weight| host[weight].held());
         let copies = copies.into_iter().collect::<io::Result<Vec<_>>>()?;

@@ -21,8 +21,8 @@ const PROMPT_TOKENS: usize = 54;
 /// Enough for a snapshot at the end of each.
 const REPLY_TOKENS: usize = 36;
 const MAX_LOGPROB_ERROR: f32 = 0.03;
-/// Their sequences keep more than a cache and recurrent state.
-pub const PRESETS_FOR_TURNS: [&str; 1] = ["tiny-qwen4exp"];
+/// Their sequences keep the most kinds of state.
+pub const PRESETS_FOR_TURNS: [&str; 2] = ["tiny-qwen4exp", "tiny-inkling"];
 
 struct Reply {
     tokens: Vec<u32>,

@@ -17,11 +17,15 @@ use crate::{drafter_oracle, folder, kl_divergence, logits, preset, relative_erro
 const POSITIONS: usize = 100;
 /// Rounding may flip an expert at one position in a hundred.
 const MATCHING_POSITIONS: usize = 99;
-/// With operands rounded to f16 these miss that rule: experts tie in the first two, and the last two
+/// With operands rounded to f16 these miss that rule: experts tie in the first three, and the last two
 /// magnify even the rounding of the reference's cache to 0.004. So each is also run with the
 /// reference's choice of experts, and then held to its limit here at every position.
-pub const ROUNDING_SENSITIVE: [(&str, f64); 3] =
-    [("tiny-qwen3moe-f32", 3e-3), ("folders/gemma4-moe", 2e-2), ("folders/gemma4-unified", 2e-2)];
+pub const ROUNDING_SENSITIVE: [(&str, f64); 4] = [
+    ("tiny-qwen3moe-f32", 3e-3),
+    ("tiny-inkling-f32", 5e-3),
+    ("folders/gemma4-moe", 2e-2),
+    ("folders/gemma4-unified", 2e-2),
+];
 /// Rounding activations to bytes flips one of their few experts, which outweighs all other errors.
 /// So devices that do it meet the same rule with the reference's choice of experts.
 pub const TIES_IN_BYTES: [&str; 2] = ["tiny-nemotron_h_moe-q4_k_m", "tiny-gpt-oss-mxfp4"];

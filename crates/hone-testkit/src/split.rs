@@ -64,6 +64,12 @@ pub fn check(load: Load) {
     for case in [batching, drafts, snapshots, pages, pipelining, failures, entries] {
         case(load);
     }
-    let models = ["tiny-llama-f32", "tiny-qwen35moe-q4_k_m", "tiny-gemma4-f32"];
+    let models = [
+        "tiny-llama-f32",
+        "tiny-qwen35moe-q4_k_m",
+        "tiny-gemma4-f32",
+        "folders/inkling",
+        "folders/qwen4exp",
+    ];
     oracle::report(models.iter().flat_map(|name| oracle::verdicts(load, name)));
 }

@@ -62,6 +62,12 @@ fn rebuilt(
                 _ = g.mix_streams((input, input.width / output.width), gates)
             }
             Op::CompareStreams { inputs, output } => _ = g.compare_streams(inputs, output.width),
+            Op::MixDepths(it) => {
+                _ = g.mix_depths(&it.sources, (it.queries, it.outputs.len()), it.epsilon)
+            }
+            Op::Blend { inputs, gates, .. } => _ = g.blend(inputs, gates),
+            Op::ClipHeads { input, clip, .. } => _ = g.clip_heads(input, clip),
+            Op::MixProfiles { input, profiles, .. } => _ = g.mix_profiles(input, profiles),
             Op::Zeros { output } => _ = g.zeros(output.width),
             Op::Input { output } => _ = g.input(output.width),
             Op::Route { input, norm, router, .. } => _ = g.route(input, norm, router),
@@ -219,6 +225,23 @@ fn faults_in_ops_are_caught() {
             experts.routed.activation = Activation::Silu;
         }
     });
+    with(case::capped_swiglu, CacheFormat::F16, |op| {
+        if let Op::AddExperts { experts, .. } = op {
+            experts.routed.activation = Activation::Silu;
+        }
+    });
+    with(case::depths, CacheFormat::F16, |op| {
+        if let Op::Blend { gates, .. } = op {
+            gates.reverse();
+        }
+    });
+    with(case::clipped_heads, CacheFormat::F16, |op| {
+        if let Op::ClipHeads { clip, .. } = op {
+            clip.limit *= 1.1;
+        }
+    });
+    in_attention(case::distance_bias, |it| it.distance_bias = None);
+    in_attention(case::distance_bias, |it| it.row_sinks = None);
     in_attention(case::rope_positions, |it| it.rope.axes.swap(1, 2));
     in_attention(case::value_sizes, |it| it.scale = (it.value_size as f32).sqrt().recip());
     with(case::entries, CacheFormat::F16, |op| {

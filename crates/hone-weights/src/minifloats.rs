@@ -1,7 +1,7 @@
-//! The FP8 and MXFP4 matrices of folders, as tensor types that hold the same values. Their bytes
+//! The matrices of folders in small floats, as tensor types that hold the same values. Their bytes
 //! come as F16 tensors, two to a value.
 
-use half::f16;
+use half::{bf16, f16};
 
 use crate::{Tensor, TensorType};
 
@@ -39,6 +39,74 @@ impl Tensor {
                     let code = |at: usize| block[at / 2] >> (at % 2 * 4) & 15;
                     bytes.push(scale);
                     bytes.extend((0..16).map(|at| code(at) | code(at + 16) << 4));
+                }
+            }
+            codes.evict(0..codes.rows());
+            scales.evict(0..scales.rows());
+            bytes
+        }))
+    }
+
+    /// The same for NVFP4, which has an E4M3 scale for each eight bytes.
+    pub fn from_nvfp4(codes: &Self, scales: &Self, first: usize, step: usize) -> Option<Self> {
+        Self::joined(
+            TensorType::Nvfp4,
+            [codes, scales],
+            [32, 4],
+            [first, step],
+            |codes, scales, to| {
+                to.extend(scales);
+                // Here neighbours share a byte, and in GGUF values that are eight apart.
+                for run in codes.chunks(8) {
+                    let code = |at: usize| run[at / 2] >> (at % 2 * 4) & 15;
+                    to.extend((0..8).map(|at| code(at) | code(at + 8) << 4));
+                }
+            },
+        )
+    }
+
+    /// The same for MXFP8, whose 32 E4M3 numbers share a power of two. Each is exactly a bfloat.
+    pub fn from_mxfp8(codes: &Self, scales: &Self, first: usize, step: usize) -> Option<Self> {
+        let table: [f32; 256] = std::array::from_fn(|byte| e4m3(byte as u8).to_f32());
+        Self::joined(
+            TensorType::Bf16,
+            [codes, scales],
+            [32, 1],
+            [first, step],
+            move |codes, scale, to| {
+                let scale = f32::from_bits(u32::from(scale[0]) << 23);
+                let values =
+                    codes.iter().map(|&code| bf16::from_f32(table[usize::from(code)] * scale));
+                to.extend(values.flat_map(bf16::to_le_bytes));
+            },
+        )
+    }
+
+    /// `join` makes bytes of type `kind` from each so many of a row's codes and scales.
+    fn joined(
+        kind: TensorType,
+        [codes, scales]: [&Self; 2],
+        [code_bytes, scale_bytes]: [usize; 2],
+        [first, step]: [usize; 2],
+        join: impl Fn(&[u8], &[u8], &mut Vec<u8>) + Send + Sync + std::panic::RefUnwindSafe + 'static,
+    ) -> Option<Self> {
+        let (&[_, rows, count], blocks) = (codes.shape(), codes.row_bytes() / code_bytes) else {
+            return None;
+        };
+        let fits = [codes.row_bytes(), scales.row_bytes()]
+            == [code_bytes, scale_bytes].map(|it| it * blocks);
+        if !fits || scales.shape()[1..] != [rows, count] || !rows.is_multiple_of(step) {
+            return None;
+        }
+        let shape = [blocks * kind.block_len().max(code_bytes), rows / step, count];
+        let (codes, scales) = (codes.clone(), scales.clone());
+        Some(Self::deferred(kind, &shape, move || {
+            let mut bytes = Vec::with_capacity(kind.bytes_for(shape.iter().product()));
+            for row in (first..rows * count).step_by(step) {
+                let own_scales = scales.bytes(row..row + 1).chunks(scale_bytes);
+                for (codes, scales) in codes.bytes(row..row + 1).chunks(code_bytes).zip(own_scales)
+                {
+                    join(codes, scales, &mut bytes);
                 }
             }
             codes.evict(0..codes.rows());

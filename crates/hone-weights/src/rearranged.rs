@@ -14,6 +14,21 @@ impl Tensor {
         self.factor(0).and_then(|factor| copy.scaled(&[factor])).unwrap_or(copy).renamed(name)
     }
 
+    /// Every `step`th row from `first` on, of each matrix of a stack whose rows divide so.
+    pub fn alternate_rows(&self, first: usize, step: usize) -> Option<Self> {
+        let &[columns, rows, count] = self.shape() else { return None };
+        let source = self.clone();
+        if step == 1 || !rows.is_multiple_of(step) {
+            return (step == 1).then_some(source);
+        }
+        Some(Self::deferred(self.kind(), &[columns, rows / step, count], move || {
+            let own = (first..rows * count).step_by(step).map(|row| source.bytes(row..row + 1));
+            let bytes = Vec::from_iter(own).concat();
+            source.evict(0..source.adjoining_rows());
+            bytes
+        }))
+    }
+
     /// A matrix as `count` equal ones that lie side by side. `None` unless each has whole blocks.
     pub fn column_parts(&self, count: usize) -> Option<Vec<Self>> {
         let &[columns, rows] = self.shape() else { return None };

@@ -16,6 +16,8 @@ pub const WHOLE_FILE: &str = "model.safetensors";
 pub const INDEX_FILE: &str = "model.safetensors.index.json";
 /// About 150,000 tensors.
 const MAX_HEADER_BYTES: u64 = 1 << 24;
+const PACKED_EXPERTS: [&str; 6] =
+    ["_blocks", "_scales", ".w13_weight", ".w13_weight_scale", ".w2_weight", ".w2_weight_scale"];
 
 /// Maps a folder's weights. Shapes are reversed into GGUF's order.
 pub fn open_folder(folder: &Path) -> Result<Vec<Tensor>, FileError> {
@@ -116,20 +118,21 @@ fn tensor(
         return Err(damaged());
     };
     let is_fp8 = dtype == "F8_E4M3";
-    let is_mxfp4 = dtype == "U8" && ["_blocks", "_scales"].iter().any(|it| name.ends_with(it));
+    // The codes and scales of gpt-oss's and Inkling's experts stay bytes, for `minifloats` to join.
+    let is_raw = PACKED_EXPERTS.iter().any(|it| name.ends_with(it)) && (is_fp8 || dtype == "U8");
     // The numbers of an n-gram table's hash come as pairs of words.
     let is_hash = dtype == "I64" && name.contains(".ple_embedding.") && shape.len() == 1;
     let dtype = if is_hash { "F32" } else { dtype };
     shape.iter_mut().filter(|_| is_hash).for_each(|len| *len = len.saturating_mul(2));
-    let kind = TensorType::named(if is_fp8 || is_mxfp4 { "F16" } else { dtype })
+    let kind = TensorType::named(if is_fp8 || is_raw { "F16" } else { dtype })
         .ok_or_else(|| Problem::TensorType { tensor: name.into(), kind: dtype.into() })?;
     shape.reverse();
     shape.resize(shape.len().max(1), 1);
-    shape[0] /= if is_fp8 || is_mxfp4 { 2 } else { 1 };
+    shape[0] /= if is_fp8 || is_raw { 2 } else { 1 };
     let tensor = place(file, name, kind, &shape, start.saturating_add(first))?;
     let fills_range = end.checked_sub(first) == Some(tensor.size() as u64);
     if !fills_range {
         return Err(damaged());
     }
-    Ok(if is_fp8 { Tensor::from_fp8(tensor) } else { tensor })
+    Ok(if is_fp8 && !is_raw { Tensor::from_fp8(tensor) } else { tensor })
 }

@@ -20,6 +20,8 @@ struct Parameters {
     // If blocks are `CHOSEN`, each row's list of them. A run is then one row, and its positions count
     // only the tokens that it sees.
     lists: u32,
+    // For each row and head, what is added to the scores of its last `BIASED` tokens.
+    biases: u32,
 }
 
 const LOWEST_SCORE = -1e30;
@@ -72,6 +74,22 @@ fn query_address(query: u32) -> u32 {
     let at = row_and_head(query);
     return p.queries + ((tables[share.run] + at.x) * p.heads + at.y) * SIZE;
 }
+
+#if BIASED
+fn distance_bias(query: u32, token: u32) -> f32 {
+    let at = row_and_head(query);
+    let own_token = p.biases + ((tables[share.run] + at.x) * p.heads + at.y + 1u) * BIASED - 1u;
+    let distance = share.position + at.x - token;
+    return select(0.0, 1.44269504 * float_at(own_token - min(distance, BIASED - 1u)), distance < BIASED);
+}
+
+fn distance_biases(query: u32, first_token: u32) -> vec4f {
+    return vec4f({% for i in range(4) %}distance_bias(query, first_token + {{ i }}u), {% endfor %});
+}
+#endif
+
+// Whether any token before `end` may have a bias at this position or a later one.
+fn is_biased(position: u32, end: u32) -> bool { return {{ "end + BIASED > position + 1u" if BIASED else "false" }}; }
 
 fn is_real(query: u32) -> bool { return share.first_query + query < share.query_count; }
 

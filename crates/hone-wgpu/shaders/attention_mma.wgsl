@@ -188,11 +188,15 @@ fn score(stage: u32, first: u32) {
 #endcall
 }
 
+// Also adds any bias.
 fn mask(token: u32) {
 #call each("own", MINE)
     let position = vec4u(position_of(own_query(own)));
 #call each("sixteen", STEP // 16)
     let seen = sees(position, token + 16u * sixteen + 4u * lane_place() + vec4u(0u, 1u, 2u, 3u));
+#if BIASED
+    scores[sixteen * MINE + own] += distance_biases(own_query(own), token + 16u * sixteen + 4u * lane_place());
+#endif
     scores[sixteen * MINE + own] = select(vec4f(2.0 * LOWEST_SCORE), scores[sixteen * MINE + own], seen);
 #endcall
 #endcall
@@ -299,7 +303,7 @@ fn run() {
         let sees_all = all(sees(positions, tile + vec2u(0u, TILE - 1u).xyxy));
 #call each("step", TILE // STEP)
         score(stage, step * STEP / 16u);
-        if !sees_all { mask(tile + step * STEP); }
+        if !sees_all || is_biased(positions.x, tile + TILE) { mask(tile + step * STEP); }
         raise_references();
         mix_values(stage, step * STEP / 16u);
 #endcall

@@ -149,6 +149,13 @@ fn run() {
         let value_scale = scale_at(page, VALUE_SCALES, stored(token));
         var scores = array<vec4f, FOURS>();
         if token < share.stop { scores = score(page, stored(token)); }
+#if BIASED
+        if is_biased(positions0.x, token + 1u) {
+#for f in range(FOURS)
+            scores[{{ f }}] += vec4f({% for i in range(4) %}distance_bias({{ 4 * f + i }}u, token), {% endfor %});
+#endfor
+        }
+#endif
 #for f in range(FOURS)
         {
             let seen = sees(positions{{ f }}, vec4u(token));

@@ -83,7 +83,8 @@ fn unpack_values(tile: u32) {
 
 fn seen_scores(tile: u32, position: u32, four: u32) -> vec4f {
     let seen = sees(vec4u(position), tile + 4u * four + vec4u(0u, 1u, 2u, 3u));
-    return select(vec4f(2.0 * LOWEST_SCORE), get_scores(me / SHARERS * SCORE_PITCH + four), seen);
+    let own = get_scores(me / SHARERS * SCORE_PITCH + four){{ " + distance_biases(me / SHARERS, tile + 4u * four)" if BIASED else "" }};
+    return select(vec4f(2.0 * LOWEST_SCORE), own, seen);
 }
 
 // Turns this thread's scores into weights, and returns their sum.
@@ -96,7 +97,7 @@ fn weigh(tile: u32, position: u32, reference: f32) -> f32 {
     if eight < TILE / 8u {
         var a = get_scores(me / SHARERS * SCORE_PITCH + 2u * eight);
         var b = get_scores(me / SHARERS * SCORE_PITCH + 2u * eight + 1u);
-        if !sees_all {
+        if !sees_all || is_biased(position, tile + TILE) {
             a = seen_scores(tile, position, 2u * eight);
             b = seen_scores(tile, position, 2u * eight + 1u);
         }

@@ -119,6 +119,8 @@ fn biased_bytes(word: u32) -> vec4f { return vec4f(unpack4xI8(word)); }
 // Metal assumes that nothing overflows.
 fn sigmoid(x: vec4f) -> vec4f { return 1.0 / (1.0 + exp(min(-x, vec4f(80.0)))); }
 fn silu(x: vec4f) -> vec4f { return x * sigmoid(x); }
+// `cap * tanh(x / cap)`
+fn soft_cap(cap: f32, x: vec4f) -> vec4f { return 2.0 * cap * sigmoid(2.0 / cap * x) - cap; }
 
 // What DeltaNet's and Mamba's results are multiplied by.
 fn output_gate(x: vec4f) -> vec4f { return {{ "sigmoid" if SIGMOID_GATE else "silu" }}(x); }
@@ -141,13 +143,20 @@ fn activate(activation: u32, x: vec4f) -> vec4f {
             let y = min(x * x, vec4f(64.0));
             return x * sigmoid(x * (1.5955985 + y * (0.07305241 + y * (-3.097735e-4 + y * (-5.043685e-5 + y * 1.656015e-6)))));
         }
+        case 7u: { return soft_cap(4.0, x) * sigmoid(x); }
         default: { return x; }
     }
 }
 
+// What becomes of `x` before a gate multiplies it.
+fn before_gate(activation: u32, x: vec4f) -> vec4f {
+    if activation == 7u { return soft_cap(25.0, x); }
+    return x;
+}
+
 // `x` through the activation of its `gate`. The clamped SwiGLU exists only here.
 fn apply_gate(activation: u32, gate: vec4f, x: vec4f) -> vec4f {
-    if activation != 6u { return x * activate(activation, gate); }
+    if activation != 6u { return before_gate(activation, x) * activate(activation, gate); }
     // Not `min` and `clamp`, which would swallow a NaN.
     let limit = vec4f(7.0);
     let capped = select(gate, limit, gate > limit);

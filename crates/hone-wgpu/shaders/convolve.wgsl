@@ -15,6 +15,9 @@ struct Parameters {
     input_gate: u32,
     output_gate: u32,
     filters: u32,
+    // What each row adds to the taps of each group of channels, if there are groups.
+    changes: u32,
+    groups: u32,
     output: u32,
 }
 
@@ -44,6 +47,10 @@ fn run() {
             let taps = p.filters + channel * (p.history + 1u);
             y *= float_at(taps);
             for (var i = 1u; i <= p.history; i++) { y += float_at(taps + i) * input_at(span, span.replayed + row + i, channel); }
+            if p.changes != NONE {
+                let newest = p.changes + ((span.first_row + row) * p.groups + channel * p.groups / p.width) * (p.history + 1u);
+                for (var i = 0u; i <= p.history; i++) { y += float_at(newest + p.history - i) * input_at(span, span.replayed + row + i, channel); }
+            }
             if p.output_gate != NONE { y *= float_at(p.output_gate + at); }
         }
         set_float(p.output + at, y);

@@ -94,7 +94,7 @@ fn write_sums() {
 #call each("at", LEFTS * EIGHTS)
     sums[at] *= factors.xxyy * vec2f(scales[token_of(at, 0u)], scales[token_of(at, 1u)]).xyxy;
 #if GATED
-    sums[at] *= activate({{ ACTIVATION }}u, sums[at].zwzw);
+    sums[at] = before_gate({{ ACTIVATION }}u, sums[at]) * activate({{ ACTIVATION }}u, sums[at].zwzw);
 #endif
 #endcall
 #if not GATED and not ROUTED

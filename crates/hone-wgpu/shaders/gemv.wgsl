@@ -315,7 +315,7 @@ fn run() {
     y *= factors;
     if p.gains != NONE { y *= inverseSqrt(squared / f32(32u * p.runs) + p.epsilon); }
     let activated = activate((segment.x >> 24u) & 15u, y);
-    y = select(activated, y * activated.yyww, is_gated) + addends;
+    y = select(activated, before_gate((segment.x >> 24u) & 15u, y) * activated.yyww, is_gated) + addends;
 #for s in range(STREAMS)
     if own_rows[{{ s }}] < rows {{ "&& !is_gated" if s % 2 else "" }} { set_float(segment.w + result_at[{{ s }}], y[{{ s }}]); }
 #endfor

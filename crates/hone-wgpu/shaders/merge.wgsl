@@ -28,7 +28,7 @@ fn run() {
     var sum = vec4f(0.0);
 #if SINKS
     if 4u * me < SIZE {
-        best = float_at(p.sinks + group.y) * 1.44269504;
+        best = float_at(p.sinks + {{ "head" if ROW_SINKS else "group.y" }}) * 1.44269504;
         total = 1.0;
     }
 #endif

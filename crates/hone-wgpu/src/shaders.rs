@@ -45,7 +45,8 @@ kernels! {
     add_bias:; soft_cap:; combine_experts:; peak_bandwidth:; count:; fill:; gate:; gated_norm:;
     keep_output_rows:; normalise:; activations_to_f16:; route:; sort_experts:; span_convolution:;
     add_positions:; layer_norm:; clamp:; slice:; pool_rows:; choose_blocks:;
-    add_to_streams:; mix_streams:; compare_streams:;
+    add_to_streams:; mix_streams:; compare_streams:; mix_depths:; blend:; clip_heads:;
+    mix_profiles:;
 }
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {

@@ -9,7 +9,7 @@ use crate::json_schema::{CompiledSchema, Node};
 use crate::reply_rules::ReplyRules;
 use crate::syntax::{
     ADDRESS_END, ADDRESS_START, ADDRESSED, ANALYSIS, Arguments, CallSyntax, Dialect, HARMONY,
-    Syntax, Tags, harmony,
+    MODEL_MESSAGE, Syntax, TEXT_CONTENT, THINKING_CONTENT, Tags, harmony,
 };
 use crate::{AnswerSchema, Tool};
 
@@ -87,6 +87,15 @@ pub(super) fn part(
     if syntax.is_harmony() {
         return harmony_message(lark, options.pop(), call, may_think);
     }
+    if syntax.is_inkling() {
+        return inkling_message(
+            lark,
+            options.pop(),
+            call.zip(Some(&rules.tools[..])),
+            may_think,
+            has_called,
+        );
+    }
     options.extend(call);
     let line_ends = lark.terminal(&pattern(r"\n{0,2}"));
     let mut lead = line_ends.clone();
@@ -119,6 +128,25 @@ fn harmony_message(
         may_think.then(|| header(&literal(ANALYSIS.open))),
     ];
     lark.finish(&either(options.into_iter().flatten()))
+}
+
+/// After a call, the turn may also end.
+fn inkling_message(
+    mut lark: Lark,
+    answer: Option<String>,
+    call: Option<(String, &[Tool])>,
+    may_think: bool,
+    has_called: bool,
+) -> String {
+    let names = |tools: &[Tool]| either(tools.iter().map(|tool| literal(&tool.name)));
+    let mut header = |end: &str| lark.terminal(&format!("{} {end}", literal(MODEL_MESSAGE)));
+    let options = [
+        answer.map(|rule| format!("{} {rule}", header(&literal(TEXT_CONTENT)))),
+        call.map(|(call, tools)| header(&format!("{} {call}", names(tools)))),
+        may_think.then(|| header(&literal(THINKING_CONTENT.open))),
+    ];
+    let message = either(options.into_iter().flatten());
+    lark.finish(&if has_called { format!("{message}?") } else { message })
 }
 
 /// Refuses a strict schema that cannot be enforced. Of another, it names the relaxed keywords.

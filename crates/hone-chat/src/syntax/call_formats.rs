@@ -192,6 +192,17 @@ pub static HARMONY: CallSyntax = CallSyntax {
     ..MISTRAL
 };
 
+/// Inkling. A call is a message of its own, whose header has already named the tool once.
+pub static INKLING: CallSyntax = CallSyntax {
+    marker: "<|content_invoke_tool_json|>",
+    before_name: r#"{"name":""#,
+    after_name: r#"","args":{"#,
+    arguments: Arguments::Literal(Dialect::Json),
+    after_arguments: "}",
+    closing: "<|end_message|>",
+    ..MISTRAL
+};
+
 impl CallSyntax {
     /// Whether the marker by itself shows that a call begins.
     pub(crate) fn has_unambiguous_marker(&self) -> bool {

@@ -1,7 +1,8 @@
 //! A model's markers for reasoning and its tool-call format, detected from its template.
 
 use super::call_formats::{
-    ATEM, BARE_JSON, CallSyntax, GEMMA, HARMONY, JSON, JSON_LIST, MINICPM, MISTRAL, PYTHON, XML,
+    ATEM, BARE_JSON, CallSyntax, GEMMA, HARMONY, INKLING, JSON, JSON_LIST, MINICPM, MISTRAL,
+    PYTHON, XML,
 };
 use crate::Tokenizer;
 use crate::tokenizer::TokenKind;
@@ -31,6 +32,11 @@ pub const ADDRESSED: ReasoningMarkers =
 pub const ANALYSIS: ReasoningMarkers =
     ReasoningMarkers { open: "<|channel|>analysis<|message|>", close: "<|end|>" };
 pub const MISTRAL_THINK: ReasoningMarkers = ReasoningMarkers { open: "[THINK]", close: "[/THINK]" };
+/// Inkling's reply is a run of messages, each with a kind of content.
+pub const THINKING_CONTENT: ReasoningMarkers =
+    ReasoningMarkers { open: "<|content_thinking|>", close: "<|end_message|>" };
+pub(crate) const MODEL_MESSAGE: &str = "<|message_model|>";
+pub(crate) const TEXT_CONTENT: &str = "<|content_text|>";
 pub(crate) const ADDRESS_START: &str = "<|start|>assistant";
 pub(crate) const ADDRESS_END: &str = "<|message|>";
 
@@ -43,6 +49,7 @@ impl Syntax {
             () if has("<atem:invoke") => Some(&ATEM),
             () if has(ANALYSIS.open) && has("functions.") => Some(&HARMONY),
             () if has(MISTRAL.marker) && has("[ARGS]") && !has("[CALL_ID]") => Some(&MISTRAL),
+            () if has(INKLING.marker) => Some(&INKLING),
             () if has(GEMMA.marker) => Some(&GEMMA),
             () if has(XML.marker) && has("<function=") && has("<parameter=") => Some(&XML),
             () if has("<function name=") && has("<param name=") => Some(&MINICPM),
@@ -55,6 +62,7 @@ impl Syntax {
         let reasoning = match () {
             () if has(ADDRESSED.open) => Some(ADDRESSED),
             () if calls == Some(&HARMONY) => Some(ANALYSIS),
+            () if calls == Some(&INKLING) => Some(THINKING_CONTENT),
             () if has(MISTRAL_THINK.open) => Some(MISTRAL_THINK),
             () if has(CHANNEL.open) => Some(CHANNEL),
             () => (has(THINK.close) || has(THINK.open) || has_token(THINK.open)).then_some(THINK),
@@ -70,6 +78,10 @@ impl Syntax {
         self.reasoning == Some(ANALYSIS)
     }
 
+    pub(crate) fn is_inkling(&self) -> bool {
+        self.reasoning == Some(THINKING_CONTENT)
+    }
+
     /// Whether a reply is a run of messages, each with a header.
     pub(crate) fn has_messages(&self) -> bool {
         self.answer_header().is_some()
@@ -80,6 +92,7 @@ impl Syntax {
         match self.reasoning? {
             ADDRESSED => Some(" to=user<|message|>"),
             ANALYSIS => Some("<|channel|>final<|message|>"),
+            THINKING_CONTENT => Some("<|message_model|><|content_text|>"),
             _ => None,
         }
     }
@@ -88,7 +101,8 @@ impl Syntax {
     pub(crate) fn uses(&self, spelling: &str) -> bool {
         let mut texts = self.calls.texts();
         texts.extend(self.reasoning.iter().flat_map(|markers| [markers.open, markers.close]));
-        texts.extend(self.has_messages().then_some(ADDRESS_START));
+        let opening = if self.is_inkling() { self.answer_header() } else { Some(ADDRESS_START) };
+        texts.extend(opening.filter(|_| self.has_messages()));
         texts.iter().any(|text| text.contains(spelling))
     }
 

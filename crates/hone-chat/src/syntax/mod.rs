@@ -11,10 +11,13 @@ mod prefix_match;
 mod tagged_arguments;
 
 pub use call_formats::{
-    ATEM, BARE_JSON, CallSyntax, GEMMA, HARMONY, JSON, JSON_LIST, MINICPM, MISTRAL, PYTHON, XML,
+    ATEM, BARE_JSON, CallSyntax, GEMMA, HARMONY, INKLING, JSON, JSON_LIST, MINICPM, MISTRAL,
+    PYTHON, XML,
 };
 pub(crate) use call_formats::{Arguments, Dialect, GEMMA_QUOTE, Tags};
-pub(crate) use detect::{ADDRESS_END, ADDRESS_START};
-pub use detect::{ADDRESSED, ANALYSIS, CHANNEL, MISTRAL_THINK, ReasoningMarkers, Syntax, THINK};
+pub(crate) use detect::{ADDRESS_END, ADDRESS_START, MODEL_MESSAGE, TEXT_CONTENT};
+pub use detect::{
+    ADDRESSED, ANALYSIS, CHANNEL, MISTRAL_THINK, ReasoningMarkers, Syntax, THINK, THINKING_CONTENT,
+};
 pub use parser::Parser;
 pub(crate) use parser::Stage;

@@ -9,7 +9,7 @@ use super::literal_arguments::LiteralParser;
 use super::prefix_match::NoMatch::{Mismatch, Partial};
 use super::prefix_match::{leading_whitespace, match_exact, match_ignoring_spaces, optional};
 use super::tagged_arguments::TaggedParser;
-use super::{ADDRESS_END, ADDRESS_START, Arguments, Syntax};
+use super::{ADDRESS_END, ADDRESS_START, Arguments, MODEL_MESSAGE, Syntax, TEXT_CONTENT};
 use crate::json_schema::CompiledSchema;
 use crate::{Event, Tool};
 
@@ -223,6 +223,23 @@ impl Parser {
                 if let Some(used) = sees(end, ADDRESS_END) {
                     return Some(used);
                 }
+            }
+        }
+        if self.syntax.is_inkling() {
+            if let Some(used) = sees(at, TEXT_CONTENT) {
+                return Some(used);
+            }
+            if let Some(used) = sees(at, MODEL_MESSAGE) {
+                // A name may stand before the kind of content.
+                let name = text[used..].find(|c: char| c == '<' || c.is_whitespace());
+                let end = used + name.unwrap_or(text.len() - used);
+                let end = end + leading_whitespace(&text[end..]);
+                return match match_exact(&text[end..], "<|content_") {
+                    Ok(_) => Some(end),
+                    Err(Partial) if more == EndOfInput::NotYet => None,
+                    Err(Partial) => Some(text.len()),
+                    Err(Mismatch) => Some(used),
+                };
             }
         }
         if undecided && more == EndOfInput::NotYet {

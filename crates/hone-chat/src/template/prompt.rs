@@ -38,7 +38,9 @@ impl PromptRenderer {
         let mut prompts = Vec::new();
         // gpt-oss's template passes on any word, though the model knows three.
         let highest = (!syntax.is_harmony()).then_some(Effort::XHigh);
-        for effort in [Effort::Low, Effort::Medium, Effort::High].into_iter().chain(highest) {
+        // Inkling's has no other switch for reasoning.
+        let lowest = [Effort::None, Effort::Minimal].into_iter().filter(|_| syntax.is_inkling());
+        for effort in lowest.chain([Effort::Low, Effort::Medium, Effort::High]).chain(highest) {
             let mut variables = hello.clone();
             set_effort(&mut variables, effort);
             if let Ok(prompt) = this.template.render(&variables) {

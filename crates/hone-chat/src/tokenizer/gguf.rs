@@ -120,7 +120,7 @@ fn pre_tokenizer(name: &str) -> Result<PreTokenizer, String> {
         "minicpm5" => PreTokenizer::MiniCpm5,
         "qwen2" | "deepseek-r1-qwen" => PreTokenizer::Qwen2,
         "qwen35" => PreTokenizer::Qwen35,
-        "llama4" | "gpt-4o" => PreTokenizer::Llama4,
+        "llama4" | "gpt-4o" | "inkling2" => PreTokenizer::Llama4,
         "pixtral" | "tekken" => PreTokenizer::Pixtral,
         other => return Err(format!("the tokenizer's splitting rule {other:?} is not supported")),
     })

@@ -23,6 +23,15 @@ pub const HARMONY_CONTROLS: [&str; 7] = [
     "<|return|>",
 ];
 
+pub const INKLING_CONTROLS: [&str; 6] = [
+    "<|message_model|>",
+    "<|content_thinking|>",
+    "<|content_text|>",
+    "<|content_invoke_tool_json|>",
+    "<|end_message|>",
+    "<|content_model_end_sampling|>",
+];
+
 pub struct Family {
     pub calls: &'static CallSyntax,
     pub chat: Arc<Chat>,
@@ -38,12 +47,13 @@ fn family(calls: &'static CallSyntax, signs: &str, markers: &[&str]) -> Family {
     let lead = match () {
         () if *calls == syntax::ATEM => " to=edit<|message|>",
         () if *calls == syntax::HARMONY => "<|channel|>commentary ",
+        () if *calls == syntax::INKLING => "<|message_model|>edit",
         () => "",
     };
     Family { calls, chat, lead }
 }
 
-pub static FAMILIES: LazyLock<[Family; 11]> = LazyLock::new(|| {
+pub static FAMILIES: LazyLock<[Family; 12]> = LazyLock::new(|| {
     let tags = ["<think>", "</think>", "<tool_call>", "</tool_call>"];
     let gemma = ["<|tool_call>", "<tool_call|>", "<|\"|>", "<|channel>", "<channel|>"];
     [
@@ -74,6 +84,7 @@ pub static FAMILIES: LazyLock<[Family; 11]> = LazyLock::new(|| {
             &["[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]"],
         ),
         family(&syntax::HARMONY, "<|channel|>analysis<|message|> functions.", &HARMONY_CONTROLS),
+        family(&syntax::INKLING, "<|content_invoke_tool_json|>", &INKLING_CONTROLS),
     ]
 });
 

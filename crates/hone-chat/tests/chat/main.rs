@@ -5,6 +5,7 @@ mod families;
 mod grammars;
 mod harmony;
 mod images;
+mod inkling;
 mod model_files;
 mod prompts;
 mod random_schemas;

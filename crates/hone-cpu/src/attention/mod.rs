@@ -13,7 +13,7 @@ use std::ops::Range;
 use hone_graph::{Attention, Indexer, PAGE_TOKENS, Rope, Span, Step};
 
 pub use self::layout::Layout;
-use self::tile::Accumulator;
+use self::tile::{Accumulator, Bias};
 use crate::memory::{Buffer, Rows, Scratch, Shared, SharedRows};
 use crate::op_context::OpContext;
 use crate::pages::Cache;
@@ -36,9 +36,20 @@ pub struct AttentionKernel {
     partials: Buffer,
 }
 
+/// What an op reads besides its queries.
+#[derive(Clone, Copy, Default)]
+pub struct Inputs<'a> {
+    pub kv: Option<[&'a Rows; 2]>,
+    /// An indexer's queries and keys.
+    pub index: Option<[&'a Rows; 2]>,
+    pub sinks: Option<&'a Rows>,
+    pub distance_bias: Option<&'a Rows>,
+}
+
 /// What the tasks of one op share.
 struct Layer<'a> {
     attention: &'a Attention,
+    inputs: Inputs<'a>,
     weights: &'a Weights,
     sin_cos: &'a [(f32, f32)],
     cache: Cache<'a>,
@@ -63,18 +74,17 @@ struct Split<'a> {
 
 impl AttentionKernel {
     /// Writes the rows' keys and values, if there are any, and then attends, if there are queries.
-    /// A sparse layer brings its indexer's queries and keys.
     pub fn run(
         &mut self,
         cx: &mut OpContext,
         (attention, cache): (&Attention, Cache),
         step: &Step,
-        [kv, index]: [Option<[&Rows; 2]>; 2],
+        inputs @ Inputs { kv, index, .. }: Inputs,
         queries: Option<(&Rows, &mut Rows)>,
     ) {
         self.update_sin_cos(&attention.rope, step);
         let (setting, weights) = (cx.setting, cx.weights);
-        let layer = Layer { attention, weights, sin_cos: &self.sin_cos, cache, setting };
+        let layer = Layer { attention, inputs, weights, sin_cos: &self.sin_cos, cache, setting };
         if let Some(kv) = kv {
             let mut writes = Vec::new();
             for (span, rows) in step.spans_with_rows() {
@@ -290,10 +300,22 @@ impl Layer<'_> {
                         *visible = [first.saturating_sub(start), reach(position(query)).end - start];
                     }
                 }
+                let biases: Option<[_; T]> = self.inputs.distance_bias.map(|all| {
+                    std::array::from_fn(|at| self.bias(all, part, part.queries.start + index + at, start))
+                });
                 let (queries, partials) = (&queries[index * words..], &mut partials[index * stride..]);
-                tile::attend(s, layout, planes, queries, visible, partials, prefetcher)
+                tile::attend(s, layout, planes, (queries, biases), visible, partials, prefetcher)
             });
         }
+    }
+
+    /// A query's, for the page from position `start` on.
+    fn bias<'a>(&self, all: &'a Rows, part: &Split, query: usize, start: usize) -> Bias<'a> {
+        let ((row, head), len) = (self.locate(part, query), self.attention.biased_tokens());
+        let end = part.span.position + query / self.group() + 1;
+        let own = &all.row(row)[head * len..][..len];
+        let first = end.saturating_sub(start + len).min(PAGE_TOKENS);
+        Bias { first, values: &own[(start + len).saturating_sub(end)..] }
     }
 
     /// Joins the parts that have the same queries.
@@ -312,7 +334,9 @@ impl Layer<'_> {
             let (row, head) = self.locate(&parts[0], query);
             let of_part =
                 |part: &Split| &partials[part.partials.start + index * stride..][..stride];
-            let sink = self.attention.sinks.map(|sinks| self.weights.vector(sinks)[head] * LOG2_E);
+            let sinks = self.attention.sinks.map(|sinks| self.weights.vector(sinks));
+            let sinks = sinks.or(self.inputs.sinks.map(|all| all.row(row)));
+            let sink = sinks.map(|sinks| sinks[head] * LOG2_E);
             let mut best = sink.unwrap_or(f32::NEG_INFINITY);
             for part in parts {
                 best = best.max(Accumulator::totals(s, of_part(part)).0);

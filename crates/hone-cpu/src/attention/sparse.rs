@@ -135,7 +135,7 @@ impl Layer<'_> {
             let prefetcher = &mut Prefetcher::new(gathered.as_ptr(), 0, 1);
             tiles!(s: S, part.queries.len(), self.setting.tile, [8, 4, 3, 2, 1], |index, T| {
                 let (queries, partials) = (&queries[index * words..], &mut partials[index * stride..]);
-                tile::attend(s, layout, planes, queries, [[0, end]; T], partials, prefetcher)
+                tile::attend(s, layout, planes, (queries, None), [[0, end]; T], partials, prefetcher)
             });
         }
     }

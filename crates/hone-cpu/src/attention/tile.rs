@@ -4,6 +4,8 @@
 //! the probabilities, once the values' scales are folded into them. They are rounded relative to
 //! the page's largest, so the result does not depend on how pages are shared out.
 
+use std::f32::consts::LOG2_E;
+
 use hone_graph::PAGE_TOKENS;
 use hone_graph::cache::Encoding;
 
@@ -19,6 +21,13 @@ const MASKED: f32 = -1e30;
 
 /// Something for each token of a page.
 type PerToken = [Floats; VECTORS];
+
+/// What is added to a query's scores in a page, from token `first` on.
+#[derive(Clone, Copy)]
+pub struct Bias<'a> {
+    pub first: usize,
+    pub values: &'a [f32],
+}
 
 /// A query's running softmax: its weighted sum of values, followed by a vector for each of these.
 pub struct Accumulator;
@@ -93,7 +102,7 @@ pub fn attend<S: Simd, const T: usize>(
     s: S,
     layout: Layout,
     [keys, values]: [Plane; 2],
-    queries: &[u32],
+    (queries, biases): (&[u32], Option<[Bias; T]>),
     visible: [[usize; 2]; T],
     partials: &mut [f32],
     shared_prefetcher: &mut Prefetcher,
@@ -103,6 +112,13 @@ pub fn attend<S: Simd, const T: usize>(
     match layout.format.keys() {
         Encoding::F16 => score_f16_keys(s, keys, queries, &mut weights, prefetcher),
         _ => score_quantised_keys(s, keys, queries, &mut weights, prefetcher),
+    }
+    if let Some(biases) = biases {
+        for (scores, Bias { first, values }) in weights.iter_mut().zip(biases) {
+            for (score, bias) in scores.as_flattened_mut()[first..].iter_mut().zip(values) {
+                *score += bias * LOG2_E;
+            }
+        }
     }
     let stride = Accumulator::len(layout.shape.value_size);
     prefetcher.steps(SOFTMAX_STEPS);

@@ -85,7 +85,12 @@ impl Pass<'_> {
             for index in 0..conv.taps {
                 taps[index] = tap(s, filters, conv.taps, at * LANES, index);
             }
+            let first_change = at * LANES * conv.varying_groups / conv.width * conv.taps;
+            let fixed = taps;
             for (row, [b, c, x, _]) in self.inputs.iter().enumerate() {
+                for age in 0..if conv.varying_groups > 0 { conv.taps } else { 0 } {
+                    taps[newest - age] = s.add(fixed[newest - age], s.splat(c[first_change + age]));
+                }
                 let mut later = s.load(&vectors(b)[at]);
                 if conv.gated {
                     later = s.mul(later, s.load(&vectors(x)[at]));

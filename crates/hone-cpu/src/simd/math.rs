@@ -72,7 +72,14 @@ pub fn activate<S: Simd>(s: S, activation: Activation, x: S::F) -> S::F {
             let x = at_most(s, Activation::SWIGLU_LIMIT, x);
             gated(s, x, s.mul(x, s.splat(Activation::SWIGLU_SLOPE)))
         }
+        Activation::CappedSwiglu => gated(s, soft_cap(s, Activation::GATE_CAP, x), x),
     }
+}
+
+/// `cap * tanh(x / cap)`, which is a stretched sigmoid.
+#[inline(always)]
+pub fn soft_cap<S: Simd>(s: S, cap: f32, x: S::F) -> S::F {
+    s.sub(gated(s, s.splat(2.0 * cap), s.mul(x, s.splat(2.0 / cap))), s.splat(cap))
 }
 
 /// `x` through the activation of its `gate`.
@@ -81,6 +88,8 @@ pub fn apply_gate<S: Simd>(s: S, activation: Activation, gate: S::F, mut x: S::F
     if activation == Activation::ClampedSwiglu {
         let limit = Activation::SWIGLU_LIMIT;
         x = s.add(at_most(s, limit, s.max(s.splat(-limit), x)), s.splat(1.0));
+    } else if activation == Activation::CappedSwiglu {
+        x = soft_cap(s, Activation::UP_CAP, x);
     }
     s.mul(x, activate(s, activation, gate))
 }

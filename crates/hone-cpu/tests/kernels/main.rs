@@ -68,11 +68,12 @@ macro_rules! tests {
 
 tests!(with_every_setting: projections ffns experts attention long_attention delta_net);
 tests!(with_every_setting: sliding_attention mamba masks value_sizes sparse_attention);
-tests!(with_every_setting: text_encoders image_encoders);
+tests!(with_every_setting: text_encoders image_encoders distance_bias);
 tests!(with_defaults: sinks rope_positions embedded_rows biases routing streams ngrams);
 tests!(with_defaults: norms_and_gates short_convolutions entries scaled_attention clamped_swiglu);
 tests!(with_defaults: embeddings large_activations batching drafts snapshots pages pipelining);
 tests!(with_defaults: failures sampling pooling encoder_extremes span_convolutions);
+tests!(with_defaults: capped_swiglu depths clipped_heads);
 
 /// With the least and the largest chunk. Linux on x86-64 can emulate the unit.
 #[test]

@@ -37,8 +37,8 @@ pub struct Passing {
 
 #[derive(Clone)]
 pub struct Layer {
-    /// Among [`Graph::all_ops`].
-    pub op: usize,
+    /// Those of [`Graph::all_ops`] that use its experts: one for each pass of a loop.
+    pub ops: Vec<usize>,
     pub count: usize,
     pub used: usize,
     /// Of the op's input, and of what it adds to.
@@ -73,7 +73,13 @@ pub struct StackLayout {
 
 impl StackLayout {
     pub fn new(graph: &Graph, memory: &mut Arena) -> Self {
-        let layers = Vec::from_iter(graph.streamed().filter_map(|op| Layer::of(graph, op)));
+        let mut layers = Vec::<Layer>::new();
+        for layer in graph.streamed().filter_map(|op| Layer::of(graph, op)) {
+            match layers.iter_mut().find(|it| it.stacks[0].weight == layer.stacks[0].weight) {
+                Some(earlier) => earlier.ops.extend(layer.ops),
+                None => layers.push(layer),
+            }
+        }
         let Some(per_layer) = layers.iter().map(|it| it.count).max() else {
             return Self::default();
         };
@@ -98,6 +104,13 @@ impl StackLayout {
 
     pub fn handover(&self) -> Address {
         self.uses + self.experts() * size_of::<u32>()
+    }
+
+    /// The first op from `start` on that uses a layer, and that layer's number.
+    pub fn next_use(&self, start: usize) -> Option<(usize, usize)> {
+        let layers = self.layers.iter().enumerate();
+        let uses = layers.flat_map(|(number, it)| it.ops.iter().map(move |&op| (op, number)));
+        uses.filter(|&(op, _)| op >= start).min()
     }
 
     /// The number of the layer that has this stack.
@@ -151,7 +164,7 @@ impl Layer {
         };
         let stacks = experts.routed.matrices().map(stack).collect();
         let widths = [input.width, residual.width];
-        Some(Self { op, count, used, widths, stacks, slot_bytes: slot.end })
+        Some(Self { ops: vec![op], count, used, widths, stacks, slot_bytes: slot.end })
     }
 }
 

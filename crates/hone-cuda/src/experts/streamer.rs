@@ -49,7 +49,7 @@ impl ExpertStreamer {
         ops: Range<usize>,
         (stream, kernels): (&Stream, &KernelCache),
     ) -> Result<()> {
-        let Some(number) = layout.layers.iter().position(|it| ops.contains(&it.op)) else {
+        let Some((op, number)) = layout.next_use(ops.start).filter(|it| it.0 < ops.end) else {
             return Ok(());
         };
         let slices = match self.sent {
@@ -63,8 +63,8 @@ impl ExpertStreamer {
             kernels.run(stream, [&repack(&Matrix { slices, ..tiles }, rows)])?;
         }
         stream.record(&self.repacked)?;
-        if number + 1 < layout.layers.len() {
-            self.send(layout, cache, number + 1)?;
+        if let Some((_, next)) = layout.next_use(op + 1) {
+            self.send(layout, cache, next)?;
         }
         Ok(())
     }

@@ -60,6 +60,7 @@ impl Planner<'_> {
         let Attention { heads, kv_heads, head_size, .. } = *layer;
         let (format, tables) = (layer.cache_format(model.format), model.tables + view_offset(view));
         let widest = model.widest_attention(view.slides).unwrap_or(layer);
+        let biases = layer.distance_bias.map_or(0, |it| self.at(it));
         let lists = self.shape.work[view.number()].into_iter().enumerate();
         for (list, len) in lists.filter(|&(_, len)| len > 0) {
             let (name, choices) = model.attention_stage(widest, list);
@@ -72,7 +73,7 @@ impl Planner<'_> {
                 .wide([tables, scratch.query_codes, scratch.query_scales])
                 .wide([scratch.partials, scratch.weights, self.cache_offset(layer, cache)]);
             let launch = launch.ints([list, heads, heads / kv_heads]);
-            self.push(launch.wide([model.scratch.indexer.lists]));
+            self.push(launch.wide([model.scratch.indexer.lists, biases]));
         }
 
         let warps_per_head = self.warps_per_head(layer);
@@ -82,9 +83,9 @@ impl Planner<'_> {
         let gates = if layer.gated { self.at(query) } else { 0 };
         let launch =
             launch.wide([tables, scratch.partials, scratch.weights, gates, self.at(output)]);
-        self.push(
-            launch.ints([heads]).wide([layer.sinks.map_or(0, |it| model.weights.vector(it))]),
-        );
+        let sinks = layer.sinks.map(|it| model.weights.vector(it));
+        let sinks = sinks.or(layer.row_sinks.map(|it| self.at(it)));
+        self.push(launch.ints([heads]).wide([sinks.unwrap_or(0)]));
     }
 
     fn attention_kernel(&self, layer: &Attention, blocks: Blocks) -> Variant {
@@ -104,6 +105,7 @@ impl Planner<'_> {
         let indexer = layer.indexer.filter(|_| self.shape.scores > 0);
         let kernel = kernel.with("CHOSEN", indexer.map_or(0, |it| it.chosen));
         let kernel = kernel.with("WINDOW", layer.window.unwrap_or(0));
+        let kernel = kernel.with("BIASED", layer.biased_tokens());
         kernel.with("MASK", layer.mask as usize).with("STAGES", blocks.stages)
     }
 
@@ -139,7 +141,8 @@ impl Planner<'_> {
             .cache_kernel("attention_heads.cu", layer)
             .with("WARPS_PER_HEAD", self.warps_per_head(layer));
         let kernel = kernel.with("AXES", u8::from(layer.rope.axes.iter().any(|&axis| axis > 0)));
-        let kernel = kernel.with("SINKS", u8::from(layer.sinks.is_some())).with("SIZE", size);
+        let sinks = if layer.row_sinks.is_some() { 2 } else { u8::from(layer.sinks.is_some()) };
+        let kernel = kernel.with("SINKS", sinks).with("SIZE", size);
         let kernel = kernel.with("ROPE_GAIN", u8::from(layer.rope.gain != 1.0));
         let kernel = kernel.with("GROWTH_PERIOD", layer.scale_growth.map_or(0, |it| it.period));
         kernel.with("BIASED", u8::from(layer.biases.iter().any(Option::is_some)))

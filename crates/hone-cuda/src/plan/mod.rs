@@ -3,10 +3,12 @@
 mod attention;
 mod cached_experts;
 mod delta_net;
+mod depths;
 mod elementwise;
 mod encoder;
 mod experts;
 mod gemm;
+mod heads;
 mod indexer;
 mod input;
 mod lookahead;

@@ -74,6 +74,12 @@ impl Planner<'_> {
             Op::AddToStreams(update) => self.add_to_streams(*update),
             Op::MixStreams { input, gates, output } => self.mix_streams(*input, *gates, *output),
             Op::CompareStreams { inputs, output } => self.compare_streams(*inputs, *output),
+            Op::MixDepths(mix) => self.mix_depths(mix),
+            Op::Blend { inputs, gates, output } => self.blend(*inputs, *gates, *output),
+            Op::ClipHeads { input, clip, output } => self.clip_heads(*input, *clip, *output),
+            Op::MixProfiles { input, profiles, output } => {
+                self.mix_profiles(*input, *profiles, *output)
+            }
             Op::Concat { inputs, output } => self.concat(*inputs, *output),
             Op::StoreKv { kv, attention, cache } => {
                 self.store_kv(None, Some(*kv), attention, *cache);

@@ -17,6 +17,7 @@ struct Convolution {
     taps: usize,
     channels: usize,
     heads: usize,
+    varying_groups: usize,
     inputs: [Address; 3],
     /// The filters, their biases, the steps' biases and the decays.
     weights: [Address; 4],
@@ -35,14 +36,14 @@ impl Planner<'_> {
         let passes = &passes[usize::from(replay.rows == 0)..];
         let inputs: [Address; 4] =
             std::array::from_fn(|index| inputs.get(index).map_or(0, |&it| self.at(it)));
-        let (kind, taps, filters) = match layer {
+        let (kind, taps, filters, varying_groups) = match layer {
             Recurrent::DeltaNet(net) => return self.delta_net(inputs, net, passes, output),
             Recurrent::Mamba(mamba) => return self.mamba(inputs, mamba, passes, output),
             Recurrent::ShortConv(conv) => {
                 let kind = if conv.gated { "SHORT" } else { "PLAIN" };
-                (kind, conv.taps, weights.vector(conv.convolution))
+                (kind, conv.taps, weights.vector(conv.convolution), conv.varying_groups)
             }
-            Recurrent::Delay { .. } => ("DELAY", 2, 0),
+            Recurrent::Delay { .. } => ("DELAY", 2, 0, 0),
         };
         let [b, c, x, _] = inputs;
         let convolution = Convolution {
@@ -50,6 +51,7 @@ impl Planner<'_> {
             taps,
             channels: output.width,
             heads: 0,
+            varying_groups,
             inputs: [b, x, c],
             weights: [filters, 0, 0, 0],
             output: self.at(output),
@@ -58,11 +60,12 @@ impl Planner<'_> {
     }
 
     fn convolve(&mut self, convolution: &Convolution, pass: Pass) {
-        let &Convolution { kind, taps, channels, heads, inputs, weights, output } = convolution;
+        let &Convolution { kind, taps, channels, heads, inputs, weights, output, .. } = convolution;
         let floats = channels * (2 * pass.rows + 2 * pass.spans * (taps - 1));
         self.begin_plain(&format!("convolve {taps}x{channels}"), floats);
         let kernel = Variant::of("convolution.cu").with("KIND", kind).with("TAPS", taps);
         let kernel = kernel.with("CHANNELS", channels).with("HEADS", heads);
+        let kernel = kernel.with("GROUPS", convolution.varying_groups);
         let grid =
             [pass.rows.div_ceil(RUN * pass.spans), (channels + heads).div_ceil(128), pass.spans];
         let launch = kernel.launch("convolve_channels", grid, 128).wide([self.model.tables]);
@@ -79,6 +82,7 @@ impl Planner<'_> {
             taps: TAPS,
             channels: mamba.channels(),
             heads,
+            varying_groups: 0,
             inputs: [channels, steps, 0],
             weights: [mamba.convolution, mamba.convolution_bias, mamba.step_bias, mamba.decay]
                 .map(|it| weights.vector(it)),

@@ -8,9 +8,14 @@ use crate::launch::Variant;
 
 const MOST_THREADS: usize = 512;
 
+/// Those of a block that holds so many floats, in fours.
+pub fn threads_for(width: usize) -> usize {
+    width.div_ceil(4 * width.div_ceil(4 * MOST_THREADS)).next_multiple_of(32)
+}
+
 /// With the threads of a block that takes a whole stream.
 fn kernel(count: usize, width: usize) -> (Variant, usize) {
-    let threads = width.div_ceil(4 * width.div_ceil(4 * MOST_THREADS)).next_multiple_of(32);
+    let threads = threads_for(width);
     let kernel = Variant::of("streams.cu").with("COUNT", count).with("WIDTH", width);
     (kernel.with("THREADS", threads), threads)
 }

@@ -106,7 +106,7 @@ fn thorough_options_that_no_family_uses() {
 #[test]
 #[ignore = "needs NVRTC and nvdisasm, and takes minutes"]
 fn thorough_families_with_ops_of_their_own() {
-    let models = of_catalog(&["qwen3.8-flash-next"]);
+    let models = of_catalog(&["qwen3.8-flash-next", "inkling-2-mini"]);
     check(&[RTX_3060], &models, false);
     check(&[H100], &models, true);
 }

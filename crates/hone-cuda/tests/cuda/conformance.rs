@@ -40,6 +40,7 @@ cases! {
     norms_and_gates sliding_attention mamba short_convolutions entries
     masks sinks value_sizes rope_positions embedded_rows biases routing
     scaled_attention clamped_swiglu span_convolutions sparse_attention streams ngrams
+    capped_swiglu depths distance_bias clipped_heads
     text_encoders pooling image_encoders encoder_extremes
     batching drafts snapshots pages pipelining failures sampling
 }

@@ -132,7 +132,7 @@ pub fn other_model(kind: TensorType) -> Graph {
     let norms = [64, 128].map(|len| m.norm(len));
     let gated = m.g.concat([(gated, norms[0]), (both, norms[1])]);
     let convolution = m.floats(&[3, 192], 0.0, 0.5);
-    let conv = ShortConv { width: 192, taps: 3, convolution, gated: true };
+    let conv = ShortConv { gated: true, ..ShortConv::plain(192, 3, convolution) };
     let mixed = m.g.recurrent(&[gated; 3], Recurrent::ShortConv(conv));
     let back = m.floats(&[192, WIDTH], 0.0, 0.02);
     m.g.add_projection(x, mixed, back);

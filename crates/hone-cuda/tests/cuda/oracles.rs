@@ -23,7 +23,8 @@ shares!(a b c d e f g h i j k l);
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn rounding_sensitive() {
-    judge(ROUNDING_SENSITIVE.iter().map(|it| it.0));
+    let is_sensitive = |name: &&str| ROUNDING_SENSITIVE.iter().any(|it| it.0 == *name);
+    judge(oracle::stored().iter().map(String::as_str).filter(is_sensitive));
 }
 
 #[test]

@@ -61,7 +61,7 @@ impl Builder {
     }
 
     pub(super) fn expect_ffn(&mut self, ffn: Ffn, [from, to]: [usize; 2], count: usize) {
-        assert!(ffn.gate.is_some() || ffn.activation != Activation::ClampedSwiglu, "no gate");
+        assert!(ffn.gate.is_some() || !ffn.activation.needs_gate(), "no gate");
         let hidden = self.weights[ffn.down.0].columns();
         for inward in ffn.gate.into_iter().chain([ffn.up]) {
             self.expect_matrix(inward, &[from, hidden, count]);
@@ -97,6 +97,14 @@ impl Builder {
             norm.into_iter().for_each(|norm| self.expect_shape(norm, &[size]));
         }
         attention.sinks.into_iter().for_each(|sinks| self.expect_shape(sinks, &[heads]));
+        if let Some(sinks) = attention.row_sinks {
+            assert!(attention.sinks.is_none());
+            self.expect_width(sinks, heads);
+        }
+        if let Some(bias) = attention.distance_bias {
+            assert!(attention.mask == Mask::Causal && attention.indexer.is_none());
+            self.expect_width(bias, heads * attention.biased_tokens().max(1));
+        }
         let rotated = 2 * rope.frequencies.len();
         if rope.axes.len() < rope.frequencies.len() || rope.axes.iter().any(|&axis| axis > 2) {
             self.problem("each rotated pair needs one of three axes".into());
@@ -198,6 +206,10 @@ impl Builder {
                     self.problem(format!("a convolution cannot have {} taps", conv.taps));
                 }
                 self.expect_shape(conv.convolution, &[conv.taps, conv.width]);
+                if let Some(group) = conv.width.checked_div(conv.varying_groups) {
+                    assert!(!conv.gated);
+                    self.expect_run(conv.width, group.max(1));
+                }
             }
             Recurrent::Delay { .. } => {}
         }

@@ -92,6 +92,7 @@ impl Builder {
     pub(super) fn scratch_cache(&mut self, layer: &Attention) -> usize {
         let is_plain = layer.window.is_none()
             && layer.sinks.is_none()
+            && layer.row_sinks.or(layer.distance_bias).is_none()
             && layer.biases == [None; 3]
             && !layer.gated
             && layer.value_size == layer.head_size

@@ -1,8 +1,10 @@
 //! Records a model's ops and checks their shapes, so that devices need not.
 
 mod checks;
+mod depths;
 mod encoder;
 mod error;
+mod heads;
 mod streams;
 
 use std::collections::HashMap;
@@ -175,7 +177,7 @@ impl Builder {
         gate: Value,
         activation: Activation,
     ) -> Value {
-        assert!(part < parts && activation != Activation::ClampedSwiglu);
+        assert!(part < parts && !activation.needs_gate());
         let output = self.value(input.width / parts);
         self.expect_run(input.width, output.width);
         if let Some(head_size) = output.width.checked_div(gate.width) {
@@ -296,7 +298,7 @@ impl Builder {
     fn drop_unread_rows(&mut self) {
         let needs_all_rows = |op: &Op| match op {
             Op::Attend { kv, attention, .. } => kv.is_some() || attention.mask != Mask::Causal,
-            Op::AddConvolution { .. } | Op::EmbedNgrams { .. } => true,
+            Op::AddConvolution { .. } | Op::EmbedNgrams { .. } | Op::ClipHeads { .. } => true,
             _ => matches!(
                 op,
                 Op::Embed { .. } | Op::Input { .. } | Op::StoreKv { .. } | Op::Recurrent { .. }

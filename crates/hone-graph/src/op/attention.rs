@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{CacheFormat, CacheShape, Indexer, Norm, Span, Weight};
+use crate::{CacheFormat, CacheShape, Indexer, Norm, Span, Value, Weight};
 
 /// Grouped-query attention: consecutive query heads share a KV head.
 #[derive(Clone, Debug)]
@@ -28,6 +28,11 @@ pub struct Attention {
     pub window: Option<usize>,
     /// For each query head, a score that takes its share of the softmax and has no value.
     pub sinks: Option<Weight>,
+    /// The same in place of those, with scores of each row's own.
+    pub row_sinks: Option<Value>,
+    /// For each query head, what is added to the scaled scores of the row's last tokens. Its own
+    /// token's comes last.
+    pub distance_bias: Option<Value>,
     /// Makes it sparse. Either all of an entry's layers without a window have one, or none has.
     pub indexer: Option<Indexer>,
 }
@@ -66,6 +71,8 @@ impl Attention {
             mask: Mask::Causal,
             window: None,
             sinks: None,
+            row_sinks: None,
+            distance_bias: None,
             indexer: None,
         }
     }
@@ -83,6 +90,11 @@ impl Attention {
         self.scale_growth.map_or(self.scale, |ScaleGrowth { rate, period }| {
             self.scale * (1.0 + rate * ((position / period) as f32).ln_1p())
         })
+    }
+
+    /// How many of a row's last tokens have a bias.
+    pub fn biased_tokens(&self) -> usize {
+        self.distance_bias.map_or(0, |bias| bias.width / self.heads)
     }
 
     /// The distance between query heads in the `query` value.

@@ -14,11 +14,21 @@ pub enum Activation {
     /// Only for an FFN with a gate: `x · sigmoid(1.702 x)` of an `x` of at most 7. What it gates
     /// is clamped to ±7, and gains one.
     ClampedSwiglu,
+    /// Only for an FFN with a gate: `4 tanh(x / 4) · sigmoid(x)`. What it gates, `y`, becomes
+    /// `25 tanh(y / 25)`.
+    CappedSwiglu,
 }
 
 impl Activation {
     pub const SWIGLU_SLOPE: f32 = 1.702;
     pub const SWIGLU_LIMIT: f32 = 7.0;
+    pub const GATE_CAP: f32 = 4.0;
+    pub const UP_CAP: f32 = 25.0;
+
+    /// Whether it also changes what it gates.
+    pub fn needs_gate(self) -> bool {
+        matches!(self, Self::ClampedSwiglu | Self::CappedSwiglu)
+    }
 }
 
 /// `down · (activation(gate · x) * (up · x))`, or without a gate `down · activation(up · x)`.

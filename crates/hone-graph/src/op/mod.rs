@@ -1,7 +1,9 @@
 //! The ops that models are made of. `reference` spells out what each one computes.
 
 mod attention;
+mod clip;
 mod convolution;
+mod depths;
 mod encoder;
 mod ffn;
 mod indexer;
@@ -13,7 +15,9 @@ mod streams;
 use std::sync::Arc;
 
 pub use self::attention::{Attention, Mask, Pairing, Rope, ScaleGrowth};
+pub use self::clip::Clip;
 pub use self::convolution::SpanFilter;
+pub use self::depths::DepthMix;
 pub use self::encoder::{LayerNorm, Pooling};
 pub use self::ffn::{Activation, Experts, Ffn, Router, Routes, Scoring};
 pub use self::indexer::Indexer;
@@ -56,6 +60,15 @@ pub enum Op {
     MixStreams { input: Value, gates: Value, output: Value },
     /// For each stream, the signed square root of the inputs' dot product over the root of its width.
     CompareStreams { inputs: [Value; 2], output: Value },
+    /// Mixes a row's results from several depths.
+    MixDepths(DepthMix),
+    /// `output = (1 - tanh(gates[0])) * inputs[0] + tanh(gates[1]) * inputs[1]`
+    Blend { inputs: [Value; 2], gates: [Value; 2], output: Value },
+    /// `output = clip(input)`
+    ClipHeads { input: Value, clip: Clip, output: Value },
+    /// For each head of the input, the sum of the rows of `profiles`, each times one of its
+    /// elements. That makes an [`Attention::distance_bias`].
+    MixProfiles { input: Value, profiles: Weight, output: Value },
     /// Both inputs after their norms, end to end.
     Concat { inputs: [(Value, Norm); 2], output: Value },
     /// Appends each row's key and value to a cache that only later entries attend to.
@@ -203,6 +216,20 @@ impl Op {
             Self::CompareStreams { inputs, output } => {
                 (it.inputs, it.outputs) = (inputs.into(), vec![output])
             }
+            Self::MixDepths(ref mix) => {
+                (it.inputs, it.outputs) = (mix.sources.clone(), mix.outputs.clone());
+                it.vectors.push(mix.queries);
+            }
+            Self::Blend { inputs, gates, output } => {
+                (it.inputs, it.outputs) = ([inputs, gates].concat(), vec![output])
+            }
+            Self::ClipHeads { input, clip, output } => {
+                (it.inputs, it.outputs) = (vec![input], vec![output]);
+                it.vectors.extend(clip.scales);
+            }
+            Self::MixProfiles { input, profiles, output } => {
+                (it.inputs, it.outputs, it.vectors) = (vec![input], vec![output], vec![profiles])
+            }
             Self::Concat { inputs, output } => {
                 inputs.into_iter().for_each(|(input, norm)| it.read(input, norm));
                 it.outputs.push(output);
@@ -213,6 +240,7 @@ impl Op {
             Self::Attend { query, kv, ref attention, output, .. } => {
                 it.inputs.extend([query].into_iter().chain(kv.into_iter().flatten()));
                 it.inputs.extend(attention.indexer.iter().flat_map(|it| [it.queries, it.key]));
+                it.inputs.extend(attention.row_sinks.into_iter().chain(attention.distance_bias));
                 (it.outputs, it.vectors) = (vec![output], attention.vectors());
             }
             Self::Recurrent { ref inputs, layer, output, .. } => {

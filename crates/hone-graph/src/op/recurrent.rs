@@ -65,10 +65,17 @@ pub struct ShortConv {
     pub taps: usize,
     pub convolution: Weight,
     pub gated: bool,
+    /// If not zero, it is not gated, and each of so many groups of consecutive channels has taps
+    /// that vary. A second input says what each row adds to them: group by group, newest tap first.
+    pub varying_groups: usize,
 }
 
 impl ShortConv {
     pub const MAX_TAPS: usize = 16;
+
+    pub fn plain(width: usize, taps: usize, convolution: Weight) -> Self {
+        Self { width, taps, convolution, gated: false, varying_groups: 0 }
+    }
 }
 
 impl Recurrent {
@@ -88,6 +95,9 @@ impl Recurrent {
                 vec![net.channels(), self.output_width(), net.value_heads, net.value_heads]
             }
             Self::Mamba(mamba) => vec![mamba.width(), mamba.channels(), mamba.heads],
+            Self::ShortConv(conv) if conv.varying_groups > 0 => {
+                vec![conv.width, conv.varying_groups * conv.taps]
+            }
             Self::ShortConv(conv) => vec![conv.width; if conv.gated { 3 } else { 1 }],
             Self::Delay { width } => vec![width],
         }

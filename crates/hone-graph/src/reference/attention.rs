@@ -35,7 +35,7 @@ impl Reference {
     pub(super) fn attend(
         &mut self,
         step: &Step,
-        queries: &Rows,
+        (queries, [row_sinks, biases]): (&Rows, [Option<&Rows>; 2]),
         selected: Option<Vec<Vec<usize>>>,
         attention: &Attention,
         cache: usize,
@@ -65,8 +65,11 @@ impl Reference {
                             self.prepared(attention, QUERY, &queries[row], head, rotary);
                         (self.round)(&mut query);
                         let sink = sinks.as_ref().map(|sinks| sinks[head]);
+                        let sink = sink.or(row_sinks.map(|sinks| sinks[row][head]));
+                        let len = attention.biased_tokens();
+                        let bias = biases.map_or(&[][..], |it| &it[row][head * len..][..len]);
                         let scale = attention.scale_at(position);
-                        let mut mixed = rotated(format, mix(&query, seen, scale, sink));
+                        let mut mixed = rotated(format, mix(&query, seen, scale, bias, sink));
                         let stride = attention.query_stride();
                         let gate = &queries[row][head * stride..][size..stride];
                         mixed.iter_mut().zip(gate).for_each(|(x, &gate)| *x *= sigmoid(gate));
@@ -172,9 +175,11 @@ fn mix(
     query: &[f32],
     context: &[&(Vec<f32>, Vec<f32>)],
     scale: f32,
+    bias: &[f32],
     sink: Option<f32>,
 ) -> Vec<f32> {
     let mut weights: Vec<f32> = context.iter().map(|(key, _)| dot(query, key) * scale).collect();
+    weights.iter_mut().rev().zip(bias.iter().rev()).for_each(|(score, bias)| *score += bias);
     weights.extend(sink);
     softmax(&mut weights);
     let mut mixed = vec![0.0; context[0].1.len()];

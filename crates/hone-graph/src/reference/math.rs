@@ -37,13 +37,22 @@ pub fn activate(activation: Activation, x: f32) -> f32 {
             let x = x.clamp(f32::MIN, Activation::SWIGLU_LIMIT);
             x * sigmoid(Activation::SWIGLU_SLOPE * x)
         }
+        Activation::CappedSwiglu => soft_cap(Activation::GATE_CAP, x) * sigmoid(x),
     }
+}
+
+fn soft_cap(cap: f32, x: f32) -> f32 {
+    cap * (x / cap).tanh()
 }
 
 /// `x` through the activation of its `gate`.
 fn apply_gate(activation: Activation, gate: f32, x: f32) -> f32 {
     let limit = Activation::SWIGLU_LIMIT;
-    let x = if activation == Activation::ClampedSwiglu { x.clamp(-limit, limit) + 1.0 } else { x };
+    let x = match activation {
+        Activation::ClampedSwiglu => x.clamp(-limit, limit) + 1.0,
+        Activation::CappedSwiglu => soft_cap(Activation::UP_CAP, x),
+        _ => x,
+    };
     x * activate(activation, gate)
 }
 

@@ -1,6 +1,8 @@
 //! A slow, obvious device in f32. It defines what the ops mean, and tests hold the others to it.
 
 mod attention;
+mod depths;
+mod heads;
 mod indexer;
 pub mod math;
 mod recurrent;
@@ -174,6 +176,35 @@ impl Reference {
                 buffers[at(output)] =
                     rows.map(|(x, y)| streams::compare(x, y, output.width)).collect();
             }
+            Op::MixDepths(mix) => {
+                let queries = graph[mix.queries].to_f32();
+                for (output, query) in mix.outputs.iter().zip(queries.chunks(mix.width())) {
+                    let mixed = |row: usize| {
+                        let sources = mix.sources.iter().map(|it| &buffers[at(it)][row][..]);
+                        depths::mix(&Vec::from_iter(sources), query, mix.epsilon)
+                    };
+                    buffers[at(output)] = (0..rows).map(mixed).collect();
+                }
+            }
+            Op::Blend { inputs, gates, output } => {
+                let blended = |row: usize| {
+                    let of_row = |value: Value| &buffers[at(&value)][row][..];
+                    depths::blend(inputs.map(of_row), gates.map(of_row))
+                };
+                buffers[at(output)] = (0..rows).map(blended).collect();
+            }
+            Op::ClipHeads { input, clip, output } => {
+                let scales = clip.scales.map_or_else(Vec::new, |it| graph[it].to_f32());
+                let rows = buffers[at(input)].iter().zip(step.positions());
+                buffers[at(output)] =
+                    rows.map(|(row, position)| heads::clip(clip, &scales, row, position)).collect();
+            }
+            Op::MixProfiles { input, profiles, output } => {
+                let all = graph[*profiles].to_f32();
+                let each = Vec::from_iter(all.chunks(graph[*profiles].columns()));
+                buffers[at(output)] =
+                    buffers[at(input)].iter().map(|row| heads::mix_profiles(&each, row)).collect();
+            }
             Op::Concat { inputs, output } => {
                 let normed = |row: usize| {
                     inputs.map(|(it, norm)| rms_norm(graph, norm, &buffers[at(&it)][row])).concat()
@@ -192,8 +223,9 @@ impl Reference {
                     let inputs = [it.queries, it.key].map(|it| &buffers[at(&it)]);
                     self.select(step, inputs, (attention, it), *cache)
                 });
-                let queries = &buffers[at(query)];
-                buffers[at(output)] = self.attend(step, queries, selected, attention, *cache);
+                let scores = [attention.row_sinks, attention.distance_bias];
+                let inputs = (&buffers[at(query)], scores.map(|it| it.map(|it| &buffers[at(&it)])));
+                buffers[at(output)] = self.attend(step, inputs, selected, attention, *cache);
             }
             Op::Recurrent { inputs, layer, state, output } => {
                 let inputs: Vec<&Rows> = inputs.iter().map(|value| &buffers[at(value)]).collect();

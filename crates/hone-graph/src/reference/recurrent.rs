@@ -51,6 +51,16 @@ fn advance(graph: &Graph, layer: &Recurrent, state: &mut [f32], inputs: &[&[f32]
             product(c, &convolve(graph, conv.convolution, state, &product(b, x)))
         }
         (Recurrent::ShortConv(conv), &[x]) => convolve(graph, conv.convolution, state, x),
+        (Recurrent::ShortConv(conv), &[x, changes]) => {
+            let (window, group) = ([state, x].concat(), conv.width / conv.varying_groups);
+            let mut filtered = convolve(graph, conv.convolution, state, x);
+            for (age, earlier) in window.chunks(conv.width).rev().enumerate() {
+                for (channel, sum) in filtered.iter_mut().enumerate() {
+                    *sum += changes[channel / group * conv.taps + age] * earlier[channel];
+                }
+            }
+            filtered
+        }
         (Recurrent::Delay { .. }, &[input]) => {
             let previous = state.to_vec();
             state.copy_from_slice(input);

@@ -31,8 +31,7 @@ impl ModelBuilder<'_> {
         base: f64,
     ) -> Result<Attention, Reason> {
         let Some(window) = self.sliding_window(period)? else { return self.attention(pairing) };
-        let size = ["attention.key_length_swa", "attention.key_length"];
-        let heads = self.heads(size[usize::from(!self.keys.has(size[0]))])?;
+        let heads = self.heads_within(Some(window))?;
         let rope = self.rope(heads[2], pairing, Some(base))?;
         Ok(Attention { window: Some(window), ..Attention::new(heads, rope) })
     }
@@ -48,6 +47,12 @@ impl ModelBuilder<'_> {
         };
         let window = keys.optional_count("attention.sliding_window", 0..=MAX_WINDOW)?;
         Ok(window.filter(|&window| slides && window > 0))
+    }
+
+    /// The layer's query heads, KV heads and their size, which may depend on whether it slides.
+    pub fn heads_within(&self, window: Option<usize>) -> Result<[usize; 3], Reason> {
+        let own = window.map(|_| "attention.key_length_swa").filter(|key| self.keys.has(key));
+        self.heads(own.unwrap_or("attention.key_length"))
     }
 
     fn heads(&self, size_key: &str) -> Result<[usize; 3], Reason> {
@@ -174,9 +179,12 @@ impl ModelBuilder<'_> {
         // Liquid's first models give the final norm a misleading name.
         let norm = if self.has("token_embd_norm.") { "token_embd_norm" } else { "output_norm" };
         let norm = self.scaled_norm(&format!("{norm}.weight"), scale as f32);
+        Ok(LmHead { norm: Some(norm), weight, cap: self.logit_cap()? })
+    }
+
+    pub fn logit_cap(&self) -> Result<Option<f32>, Reason> {
         let cap = self.keys.optional_number("final_logit_softcapping", 0.0..=1e6)?;
-        let cap = cap.filter(|&cap| cap > 0.0).map(|cap| cap as f32);
-        Ok(LmHead { norm: Some(norm), weight, cap })
+        Ok(cap.filter(|&cap| cap > 0.0).map(|cap| cap as f32))
     }
 
     fn head_matrix(&mut self) -> Weight {

@@ -241,6 +241,20 @@ impl<'a> ModelBuilder<'a> {
         })
     }
 
+    /// A small matrix that the caller will rearrange. If it is missing or has another shape, that
+    /// is reported, and zeros stand for it.
+    pub fn shaped(&mut self, name: &str, shape @ [columns, rows]: [usize; 2]) -> Tensor {
+        let found = self.matrix(name);
+        if [found.columns(), found.rows()] == shape {
+            return found;
+        }
+        self.problems.push(match found.size() {
+            0 => format!("tensor {} is missing", found.name()),
+            _ => format!("tensor {} has shape {:?}, not {shape:?}", found.name(), found.shape()),
+        });
+        Tensor::from_f32(found.name(), &shape, &vec![0.0; columns * rows])
+    }
+
     fn find(&mut self, name: &str) -> Option<&'a Tensor> {
         self.find_exactly(&self.full(name))
     }

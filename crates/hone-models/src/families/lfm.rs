@@ -58,7 +58,10 @@ fn add_convolution(g: &mut ModelBuilder, x: Value, post_norm: Option<Norm>) -> R
     let inputs = g.project(x, norm, projections);
     let mixed = g.recurrent(
         &inputs,
-        Recurrent::ShortConv(ShortConv { width: x.width, taps, convolution, gated: true }),
+        Recurrent::ShortConv(ShortConv {
+            gated: true,
+            ..ShortConv::plain(x.width, taps, convolution)
+        }),
     );
     g.add_output(x, mixed, "shortconv.out_proj", post_norm);
     Ok(())

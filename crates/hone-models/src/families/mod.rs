@@ -4,6 +4,7 @@ pub mod bert;
 mod gemma3;
 mod gemma4;
 mod gpt_oss;
+mod inkling;
 mod lfm;
 mod llama;
 mod mistral3;
@@ -16,7 +17,7 @@ mod smollm3;
 
 use crate::family::{EncoderFamily, Family};
 
-pub const FAMILIES: [&Family; 19] = [
+pub const FAMILIES: [&Family; 20] = [
     &llama::LLAMA,
     &smollm3::SMOLLM3,
     &qwen::QWEN2,
@@ -36,6 +37,7 @@ pub const FAMILIES: [&Family; 19] = [
     &muse_glimmer::MUSE_GLIMMER,
     &gpt_oss::GPT_OSS,
     &mistral3::MISTRAL3,
+    &inkling::INKLING2_LOOP,
 ];
 
 pub const ENCODER_FAMILIES: [&EncoderFamily; 3] =

@@ -135,7 +135,7 @@ fn attend(g: &mut ModelBuilder, x: Value, layer: usize) -> Result<Value, Reason>
     let [q, k, v, queries, key] = g.project(x, None, [q, k, v, index_q, index_k]);
     // A block's key is the mean of its tokens' keys.
     let convolution = g.constant([BLOCK, width], 1.0 / BLOCK as f32);
-    let mean = ShortConv { width, taps: BLOCK, convolution, gated: false };
+    let mean = ShortConv::plain(width, BLOCK, convolution);
     let key = g.recurrent(&[key], Recurrent::ShortConv(mean));
     let norms: [Norm; 2] = ["indexer.q_norm", "indexer.k_norm"].map(|name| g.norm(name));
     let indexer = Some(Indexer { queries, key, norms, chosen });
@@ -192,7 +192,7 @@ fn add_ngrams(g: &mut ModelBuilder, streams: &mut Streams, ngrams: Value) -> Res
     let taken = Streams { sums: (g.zeros(sums.width), count), pending: (value, shares) };
     let taken = taken.normed(g, "ple_norm_conv");
     let (taps, convolution) = dilated_convolution(g)?;
-    let layer = ShortConv { width: sums.width, taps, convolution, gated: false };
+    let layer = ShortConv::plain(sums.width, taps, convolution);
     let filtered = g.recurrent(&[taken], Recurrent::ShortConv(layer));
     streams.pending = (silu(g, filtered), None);
     Ok(())

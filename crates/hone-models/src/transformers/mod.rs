@@ -4,6 +4,7 @@
 mod bert;
 mod config;
 mod gpt_oss;
+pub mod inkling;
 mod names;
 mod ngram_table;
 mod rope;
@@ -27,11 +28,15 @@ const HEAD: &str = "output.weight";
 pub fn open(folder: &Path) -> Result<Gguf, ModelError> {
     let path = folder.join("config.json");
     let json = read_json(&path)?;
-    let packing = packing(&json).map_err(|reason| reason.at(&path))?;
+    // Inkling's tensors say themselves what they are.
+    let is_inkling = inkling::MAPPING.types.iter().any(|&kind| json["model_type"] == kind);
+    let packing = if is_inkling { None } else { packing(&json).map_err(|it| it.at(&path))? };
     let (family, mut config) = configure(json).map_err(|reason| reason.at(&path))?;
     let mut stored = safetensors::open_packed(folder, packing.as_ref())?;
     if family.name == "gpt-oss" {
         stored = gpt_oss::plain_experts(&stored);
+    } else if is_inkling {
+        stored = inkling::as_in_gguf(&stored, &config);
     }
     let stored = ngram_table::take_out(stored, &mut config);
     let mut tensors =

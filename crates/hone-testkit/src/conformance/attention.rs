@@ -253,7 +253,7 @@ pub fn long_attention(load: Load) {
     }
 }
 
-fn random_page(driver: &mut Driver, head_size: usize) -> u32 {
+pub fn random_page(driver: &mut Driver, head_size: usize) -> u32 {
     let (page, format) = (driver.new_page(), driver.trial.format);
     let shape = driver.trial.graph.caches().next().expect("a cache");
     let mut bytes = vec![0; driver.trial.graph.page_bytes(format)];
@@ -277,7 +277,7 @@ pub fn with_snapshots(driver: &mut Driver) {
 }
 
 /// Sequences that begin with all of these pages or with most, beside one that has none of them.
-fn share_prefixes(driver: &mut Driver, pages: &[PageId]) {
+pub fn share_prefixes(driver: &mut Driver, pages: &[PageId]) {
     for (slot, own) in [(2, 0), (3, 0), (4, 1), (5, 0), (6, 0), (7, 0)] {
         let sequence = driver.sequence(slot);
         sequence.pages = pages[..pages.len() - own].to_vec();

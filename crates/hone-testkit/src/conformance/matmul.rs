@@ -237,6 +237,17 @@ pub fn clamped_swiglu(load: Load) {
     }
 }
 
+/// Gates and what they multiply are about as large as their caps.
+pub fn capped_swiglu(load: Load) {
+    let mut model = TestModel::new(256);
+    let (x, norm, weight) = model.embed_routed(F32, 4, 2);
+    let [gate, up] = [4.0, 25.0].map(|gain| model.matrix(Q4_0, &[256, 64, 4], gain));
+    let down = model.matrix(Q4_0, &[64, 256, 4], 0.05);
+    let routed = Ffn { gate: Some(gate), up, down, activation: Activation::CappedSwiglu };
+    model.add_experts(x, norm, Router::softmax(weight, 2), routed, None);
+    check(load, "the capped SwiGLU".into(), &finish_after_all_rows(model, x), &ROW_COUNTS);
+}
+
 /// A bias on each kind of matmul, some of whose matrices also have a factor.
 pub fn biases(load: Load) {
     for kind in [F16, Q4_0] {

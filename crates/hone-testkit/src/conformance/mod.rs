@@ -7,6 +7,8 @@
 
 mod attention;
 mod comparison;
+mod depths;
+mod distance_bias;
 mod driver;
 mod encoders;
 mod entries;
@@ -30,9 +32,11 @@ pub use self::attention::{
     attention, long_attention, masks, rope_positions, scaled_attention, sinks, sliding_attention,
     value_sizes,
 };
+pub use self::depths::depths;
+pub use self::distance_bias::{clipped_heads, distance_bias};
 pub use self::matmul::{
-    biases, clamped_swiglu, embeddings, experts, ffns, large_activations, norms_and_gates,
-    projections, routing,
+    biases, capped_swiglu, clamped_swiglu, embeddings, experts, ffns, large_activations,
+    norms_and_gates, projections, routing,
 };
 pub use self::recurrent::{delta_net, mamba, short_convolutions};
 pub use self::sampling::sampling;
@@ -57,6 +61,7 @@ macro_rules! with_cases {
              delta_net norms_and_gates sliding_attention mamba short_convolutions entries
              masks sinks value_sizes rope_positions embedded_rows biases routing
              scaled_attention clamped_swiglu span_convolutions sparse_attention streams ngrams
+             capped_swiglu depths distance_bias clipped_heads
              text_encoders pooling image_encoders encoder_extremes
              batching drafts snapshots pages pipelining failures sampling] $($argument)?
         }

@@ -30,6 +30,7 @@ pub fn short_convolutions(load: Load) {
         check_recurrent(load, format!("{taps} taps"), |model, x| model.short_conv(x, width, taps));
     }
     check_recurrent(load, "ten plain taps".into(), |model, x| model.plain_conv(x, 10));
+    check_recurrent(load, "varying taps".into(), |model, x| model.varying_conv(x, [288, 6, 4]));
 }
 
 fn check_recurrent(load: Load, name: String, layer: impl Fn(&mut TestModel, Value) -> Value) {

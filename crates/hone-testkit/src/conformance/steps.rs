@@ -45,6 +45,8 @@ fn other_states() -> Graph {
     model.add_back(x, mixed, 0.5);
     let mixed = model.short_conv(x, 32, 3);
     model.add_back(x, mixed, 0.3);
+    let mixed = model.varying_conv(x, [64, 2, 4]);
+    model.add_back(x, mixed, 0.1);
     let mixed = model.attend(x, sliding([2, 1, 128]));
     model.add_back(x, mixed, 0.5);
     let mixed = model.attend(x, Attention { indexer, ..heads([1, 1, 64], 64, Halves) });

@@ -219,14 +219,21 @@ impl TestModel {
     pub fn short_conv(&mut self, x: Value, width: usize, taps: usize) -> Value {
         let (inputs, convolution) =
             (self.project(x, [width; 3]), self.matrix(TensorType::F32, &[taps, width], 1.0));
-        let layer = ShortConv { width, taps, convolution, gated: true };
+        let layer = ShortConv { gated: true, ..ShortConv::plain(width, taps, convolution) };
         self.g.recurrent(&inputs, Recurrent::ShortConv(layer))
     }
 
     pub fn plain_conv(&mut self, x: Value, taps: usize) -> Value {
         let convolution = self.matrix(TensorType::F32, &[taps, x.width], 1.0);
-        let layer = ShortConv { width: x.width, taps, convolution, gated: false };
+        let layer = ShortConv::plain(x.width, taps, convolution);
         self.g.recurrent(&[x], Recurrent::ShortConv(layer))
+    }
+
+    pub fn varying_conv(&mut self, x: Value, [width, varying_groups, taps]: [usize; 3]) -> Value {
+        let inputs = self.project(x, [width, varying_groups * taps]);
+        let convolution = self.matrix(TensorType::F32, &[taps, width], 1.0);
+        let layer = ShortConv { varying_groups, ..ShortConv::plain(width, taps, convolution) };
+        self.g.recurrent(&inputs, Recurrent::ShortConv(layer))
     }
 
     /// Of 2 and 3 tokens, in two parts. Token 5 ends an n-gram.

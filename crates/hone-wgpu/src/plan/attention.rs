@@ -92,9 +92,11 @@ impl Planner<'_> {
                 queries,
                 partials,
                 lists,
+                attention.distance_bias.map(|it| self.at(it)),
             ];
             let launch = self.on_cache(kernel, attention).with("QUERIES", together);
             let launch = launch.with("MASK", attention.mask as usize).with("CHOSEN", chosen);
+            let launch = launch.with("BIASED", attention.biased_tokens());
             let launch = launch.launch([blocks, kv_heads * splits, runs.count], parameters);
             let launch = launch.binding(Binding::Pool { pool: pool_of(attention), layer: cache });
             self.push(launch.costing(4 * runs.rows * heads * size * depth));
@@ -103,8 +105,10 @@ impl Planner<'_> {
             let merge = self.kernel("merge").with("SIZE", size).with("WAYS", ways);
             let gates = attention.gated.then(|| self.at(query));
             let sinks = attention.sinks.map(|it| self.vector(it));
+            let sinks = sinks.or(attention.row_sinks.map(|it| self.at(it)));
             let parameters = words![table, heads, splits, partials, gates, self.at(output), sinks];
             let merge = merge.with("KEY_SIZE", attention.head_size);
+            let merge = merge.with("ROW_SINKS", attention.row_sinks.is_some());
             let merge =
                 merge.with("IS_ROTATED", format.is_rotated()).with("SINKS", sinks.is_some());
             self.push(merge.launch([runs.longest, heads, runs.count], parameters));

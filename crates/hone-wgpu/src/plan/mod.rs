@@ -1,11 +1,13 @@
 //! From a graph and a step's shape to launches, in stages that the tuner can time.
 
 mod attention;
+mod depths;
 mod elementwise;
 mod encoder;
 mod experts;
 mod gemm;
 mod gemv;
+mod heads;
 mod indexer;
 mod linear;
 mod matmul;

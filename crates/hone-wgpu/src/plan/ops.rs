@@ -108,6 +108,12 @@ impl Planner<'_> {
             Op::AddToStreams(update) => self.add_to_streams(update),
             Op::MixStreams { input, gates, output } => self.mix_streams(input, gates, output),
             Op::CompareStreams { inputs, output } => self.compare_streams(inputs, output),
+            Op::MixDepths(ref mix) => self.mix_depths(mix),
+            Op::Blend { inputs, gates, output } => self.blend(inputs, gates, output),
+            Op::ClipHeads { input, clip, output } => self.clip_heads(input, clip, output),
+            Op::MixProfiles { input, profiles, output } => {
+                self.mix_profiles(input, profiles, output)
+            }
             Op::Concat { inputs, output } => {
                 self.begin_plain("join");
                 for ((input, norm), first) in inputs.into_iter().zip([0, inputs[0].0.width]) {

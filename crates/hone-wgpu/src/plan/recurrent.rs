@@ -58,13 +58,16 @@ impl Planner<'_> {
             }
             Recurrent::ShortConv(it) => {
                 let filters = self.vector(it.convolution);
-                let (input, gates) = (at[at.len() - 1], it.gated.then(|| (at[0], at[1])).unzip());
+                let input = at[if it.gated { 2 } else { 0 }];
+                let gates = it.gated.then(|| (at[0], at[1])).unzip();
                 parameters.extend(words![it.width, it.taps - 1, input, gates.0, gates.1, filters]);
+                parameters
+                    .extend(words![(it.varying_groups > 0).then(|| at[1]), it.varying_groups]);
                 vec![self.convolve(parameters, it.taps - 1, output)]
             }
             Recurrent::Delay { width } => {
                 let (history, none) = (1_usize, None::<usize>);
-                parameters.extend(words![width, history, at[0], none, none, none]);
+                parameters.extend(words![width, history, at[0], none, none, none, none, none]);
                 vec![self.convolve(parameters, history, output)]
             }
         };

@@ -73,9 +73,15 @@ pub fn sample() -> Models {
 
 /// Every tensor type, head size and cache format, and the families whose ops the sample lacks.
 pub fn of_every_kind() -> Models {
-    let families =
-        ["tiny-gemma4", "tiny-gemma4-moe", "tiny-lfm2", "tiny-nemotron_h", "tiny-qwen4exp"]
-            .map(|it| preset_graph(it, "f32"));
+    let families = [
+        "tiny-gemma4",
+        "tiny-gemma4-moe",
+        "tiny-lfm2",
+        "tiny-nemotron_h",
+        "tiny-qwen4exp",
+        "tiny-inkling",
+    ]
+    .map(|it| preset_graph(it, "f32"));
     let others = TensorType::ALL.map(model_of).into_iter().chain(families).chain([image_encoder()]);
     let of_size = |size| CacheFormat::ALL.map(|format| (sample_model(256, size), format));
     let sizes = [64, 128, 256, 512].into_iter().flat_map(of_size);

@@ -110,6 +110,8 @@ struct float4x4 {
     float4 operator[](uint) const;
 };
 float4x4 transpose(float4x4);
+float4 operator*(const float4x4&, const float4&);
+float4 operator*(const float4&, const float4x4&);
 
 template <Floats T> T exp(T);
 template <Floats T> T exp2(T);

@@ -116,7 +116,7 @@ fn kernels_translate_within_apples_limits() {
     assert_eq!(Chip::APPLE.workgroup_bytes, 32 << 10);
     let all = every_model_and_one_models_candidates();
     let kernels = BTreeSet::from_iter(all.iter().map(|variant| variant.kernel));
-    assert_eq!(kernels.len(), 39, "a kernel is missing from {kernels:?}");
+    assert_eq!(kernels.len(), 43, "a kernel is missing from {kernels:?}");
     check_each(all, |it| translate(it, Chip::APPLE));
 }
 
