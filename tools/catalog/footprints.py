@@ -56,6 +56,12 @@ def types_of(
     label = quant.get("mix", quant["label"])
     if label == "MXFP4":
         return recipes.choose_types(model, tensors, Type.MXFP4)
+    if label == "IQ4_NL":
+        # Inkling keeps eight bits for its last four layers' experts, and all other matrices.
+        kinds = recipes.choose_types(model, tensors, Type.Q8_0)
+        narrow = tuple(f"blk.{index}." for index in range(len(model.layers) - 4))
+        return [Type.IQ4_NL if "_exps" in t.name and t.name.startswith(narrow) else kind
+                for t, kind in zip(tensors, kinds, strict=True)]
     change = dict(zip(MIXES["Q4_K"], MIXES[label.removeprefix("UD-")[:4]], strict=True))
     kinds = [change.get(kind, kind) for kind in recipes.choose_types(model, tensors, Type.Q4_K)]
     if not label.startswith("UD-"):
