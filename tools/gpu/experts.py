@@ -27,7 +27,8 @@ def decode_rate(model: Path, cap: int, untuned: bool) -> float:
     """Also prints hone's plan, and where the time of its steps goes."""
     flags = ["--device=cuda,cpu", f"--gpu-memory={cap}", "--context=65536", "--kv=k8v4", "--json"]
     flags += ["--depth=0,0", f"--prefill={PREFILL}", f"--decode={DECODE}", *["--no-tune"] * untuned]
-    command = ["env", f"HONE_CUDA_EXPERT_LOG={DECODE // 3 - 1}", KIT / "hone", "bench", model, *flags]
+    log = f"HONE_CUDA_EXPERT_LOG={DECODE // 3 - 1}"
+    command = ["env", log, KIT / "hone", "bench", model, *flags]
     start, idle = time.monotonic(), card_bytes()
     report, peak = peak_card_bytes(run, *command)
     print(report, end="")

@@ -42,6 +42,7 @@ def main() -> None:
         with serving(args.model, f"--device={device}", "--no-tune", "--kv=f16") as server:
             tokens = server.post("/tokenize", content=topics["types"])["tokens"][:TOKENS]
             found[device] = perplexity(server.log_probabilities(tokens))
+        print(f"{device}: {found[device]:.4f}", flush=True)
     expected = perplexity(reference(args.model, tokens))
     claims = [f"{device} {it:.4f} ({it / expected - 1:+.2%})" for device, it in found.items()]
     holds = all(abs(it / expected - 1) < LIMIT for it in found.values())
