@@ -61,21 +61,27 @@ pub fn check_turns(load: Load, preset: &str, folder: &Path) {
     let mut random = Random::new(7);
     let mut prompt = random.tokens(2 * PROMPT_TOKENS, graph.vocabulary());
     // The noise depends only on the prompt's length, so the reply will repeat this but for a token.
-    let mut repeated = plain(&prompt).tokens;
-    repeated[REPLY_TOKENS / 2] ^= 1;
-    prompt[..REPLY_TOKENS].copy_from_slice(&repeated);
+    let repeated = plain(&prompt).tokens;
 
-    let mut turn = |engine: &Engine| {
-        let actual = reply(engine, &prompt);
-        assert_alike(&actual, &plain(&prompt), &format!("{preset} after {} tokens", prompt.len()));
+    let mut turn = |engine: &Engine, prompt: &mut Vec<u32>| {
+        let actual = reply(engine, prompt);
+        assert_alike(&actual, &plain(prompt), &format!("{preset} after {} tokens", prompt.len()));
         prompt.extend([actual.tokens, random.tokens(5, graph.vocabulary())].concat());
         actual.summary
     };
     let engine = start(load, graph, true, Some(folder));
-    let (first, second) = (turn(&engine), turn(&engine));
+    // Measured times decide how long drafts are, so one may end just before the wrong token.
+    let has_rejection = (REPLY_TOKENS / 2..REPLY_TOKENS - 8).any(|wrong| {
+        prompt.truncate(2 * PROMPT_TOKENS);
+        prompt[..REPLY_TOKENS].copy_from_slice(&repeated);
+        prompt[wrong] ^= 1;
+        let first = turn(&engine, &mut prompt);
+        (1..first.drafted_tokens).contains(&first.accepted_drafts)
+    });
+    assert!(has_rejection, "no reply had both accepted and rejected drafts");
+    let second = turn(&engine, &mut prompt);
     drop(engine);
-    let third = turn(&start(load, graph, true, Some(folder)));
-    assert!((1..first.drafted_tokens).contains(&first.accepted_drafts), "{first:?}");
+    let third = turn(&start(load, graph, true, Some(folder)), &mut prompt);
     assert!(second.cached_tokens > 2 * PROMPT_TOKENS, "{second:?}");
     assert!(third.cached_tokens > second.cached_tokens, "{third:?}");
 }

@@ -42,7 +42,10 @@ fn images() {
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn drafters() {
-    judge(oracle::stored().iter().map(String::as_str).filter(|it| it.starts_with("drafters/")));
+    let mut names = oracle::stored();
+    names.retain(|it| it.starts_with("drafters/"));
+    assert!(!names.is_empty(), "HONE_ORACLES leaves no drafter");
+    judge(names.iter().map(String::as_str));
 }
 
 #[test]
