@@ -40,9 +40,7 @@ impl<'a> Chunk<'a> {
     ) {
         let sums = sums[row..].first_chunk_mut::<T>().expect("a whole tile");
         let mut in_registers = *prefetcher;
-        for (block, inputs) in self.blocks::<F, T>(row) {
-            F::accumulate(s, block, inputs, sums, &mut in_registers);
-        }
+        F::accumulate(s, self.blocks::<F, T>(row), sums, &mut in_registers);
         *prefetcher = in_registers;
     }
 

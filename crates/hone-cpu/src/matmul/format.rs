@@ -17,19 +17,18 @@ pub trait Tile {
     const BYTES: usize;
     /// The words of prepared input for one row and block.
     const INPUT_WORDS: usize;
-    /// How often `accumulate` steps its prefetcher.
+    /// How often `accumulate` steps its prefetcher in a block.
     const STEPS: usize;
 
-    /// Adds the block times each of `T` prepared inputs to their sums.
-    fn accumulate<S: Simd, const T: usize>(
+    /// Adds each block times each of its `T` prepared inputs to their sums.
+    fn accumulate<'a, S: Simd, const T: usize>(
         s: S,
-        block: &[u8],
-        inputs: &[u32],
+        blocks: impl Iterator<Item = (&'a [u8], &'a [u32])>,
         sums: &mut [Floats; T],
         prefetcher: &mut Prefetcher,
     );
 
-    /// The same for several blocks with their inputs, when many rows use them.
+    /// The same, when many rows use them.
     #[inline(always)]
     fn accumulate_staged<'a, S: Simd, const T: usize>(
         s: S,
@@ -37,9 +36,7 @@ pub trait Tile {
         sums: &mut [Floats; T],
         prefetcher: &mut Prefetcher,
     ) {
-        for (block, inputs) in blocks {
-            Self::accumulate(s, block, inputs, sums, prefetcher);
-        }
+        Self::accumulate(s, blocks, sums, prefetcher);
     }
 }
 
@@ -106,15 +103,16 @@ impl<X: FloatType> Tile for Float<X> {
     const STEPS: usize = 2;
 
     #[inline(always)]
-    fn accumulate<S: Simd, const T: usize>(
+    fn accumulate<'a, S: Simd, const T: usize>(
         s: S,
-        block: &[u8],
-        inputs: &[u32],
+        blocks: impl Iterator<Item = (&'a [u8], &'a [u32])>,
         sums: &mut [Floats; T],
         prefetcher: &mut Prefetcher,
     ) {
         // Starting from zero makes blocks independent, so that their latencies overlap.
-        Self::accumulate_staged(s, std::iter::once((block, inputs)), sums, prefetcher);
+        for block in blocks {
+            Self::accumulate_staged(s, std::iter::once(block), sums, prefetcher);
+        }
     }
 
     /// Many rows hide the latency by themselves, so the totals stay in registers throughout.

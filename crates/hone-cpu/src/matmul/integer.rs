@@ -9,6 +9,7 @@
 
 use std::marker::PhantomData;
 
+use super::block::Block;
 use super::format::{Format, Tile};
 use crate::simd::math::{pair_sums, quantise};
 use crate::simd::{Floats, LINE, Prefetcher, Simd, unrolled};
@@ -33,6 +34,8 @@ pub enum Codes {
     /// Whole signed bytes: in one run, or with float scales.
     Signed,
     Offset(i32),
+    /// Offset too, but so large that a run's sums need 32 bits. With float scales.
+    Wide(i32),
     WithMinimums,
     /// The minimums must cancel [`Simd::SIGNED_BIAS`].
     SignedWithMinimums,
@@ -51,6 +54,10 @@ impl Blocks {
         matches!(self.codes, Codes::Signed | Codes::SignedWithMinimums)
     }
 
+    const fn has_wide_sums(self) -> bool {
+        self.is_signed() || matches!(self.codes, Codes::Wide(_))
+    }
+
     pub const fn has_minimums(self) -> bool {
         matches!(self.codes, Codes::WithMinimums | Codes::SignedWithMinimums)
     }
@@ -59,6 +66,10 @@ impl Blocks {
 /// Reads the parts of one type's block, for the sixteen rows of a panel.
 pub trait Unpacker {
     const BLOCKS: Blocks;
+
+    /// Must come before the codes of each sixteen columns are read, and in their order.
+    #[inline(always)]
+    fn advance<S: Simd>(_: S, _block: &mut Block, _column: usize) {}
 
     /// The factor and the minimums' factor. Most types open with both, or have one as a lone f16.
     #[inline(always)]
@@ -70,7 +81,7 @@ pub trait Unpacker {
     }
 
     /// Four consecutive codes of a run, a byte each.
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I;
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I;
 
     /// A run's scale, as a [`Simd::multiplier`] or as the bits of floats.
     #[inline(always)]
@@ -92,7 +103,7 @@ impl<U: Unpacker, Like> Integer<U, Like> {
     #[inline(always)]
     fn add_step<S: Simd, const T: usize>(
         s: S,
-        block: &[u8],
+        block: &mut Block,
         inputs: &[u32],
         step: usize,
         totals: &mut [S::I; T],
@@ -107,11 +118,16 @@ impl<U: Unpacker, Like> Integer<U, Like> {
                 }
             }
             unrolled!(for quad in 0..U::BLOCKS.run / 4 => {
+                if quad % 4 == 0 {
+                    U::advance(s, block, run * blocks.run + 4 * quad);
+                }
                 let codes = U::codes(s, block, run, quad);
                 for row in 0..T {
                     let input = s.splat_int(inputs[row * words + run * blocks.run / 4 + quad]);
                     partials[row] = if const { U::BLOCKS.is_signed() } {
                         s.dot_signed(partials[row], codes, input)
+                    } else if const { U::BLOCKS.has_wide_sums() } {
+                        s.dot_wide(partials[row], codes, input)
                     } else {
                         s.dot(partials[row], codes, input)
                     };
@@ -121,7 +137,7 @@ impl<U: Unpacker, Like> Integer<U, Like> {
                 let (scale, one) = (s.as_floats(U::scale(s, block, run)), s.multiplier(s.splat_int(1)));
                 for row in 0..T {
                     let mut sum = partials[row];
-                    if !blocks.is_signed() {
+                    if !blocks.has_wide_sums() {
                         sum = s.add_scaled(s.splat_int(0), sum, one);
                     }
                     totals[row] = s.bits(s.mul_add(s.to_floats(sum), scale, s.as_floats(totals[row])));
@@ -179,27 +195,30 @@ impl<U: Unpacker, Like> Tile for Integer<U, Like> {
     const STEPS: usize = U::BLOCKS.columns / 32;
 
     #[inline(always)]
-    fn accumulate<S: Simd, const T: usize>(
+    fn accumulate<'a, S: Simd, const T: usize>(
         s: S,
-        block: &[u8],
-        inputs: &[u32],
+        blocks: impl Iterator<Item = (&'a [u8], &'a [u32])>,
         sums: &mut [Floats; T],
         prefetcher: &mut Prefetcher,
     ) {
-        let mut totals = [s.splat_int(0); T];
-        // With one row, unpacking is most of the work, and constant shifts halve it.
-        if const { T == 1 && U::BLOCKS.packed && S::MAX_TILE > 1 } {
-            unrolled!(for step in 0..Self::STEPS => {
-                prefetcher.step();
-                Self::add_step(s, block, inputs, step, &mut totals);
-            });
-        } else {
-            for step in 0..Self::STEPS {
-                prefetcher.step();
-                Self::add_step(s, block, inputs, step, &mut totals);
+        let block = &mut Block::new(&[]);
+        for (bytes, inputs) in blocks {
+            block.bytes = bytes;
+            let mut totals = [s.splat_int(0); T];
+            // With one row, unpacking is most of the work, and constant shifts halve it.
+            if const { T == 1 && U::BLOCKS.packed && S::MAX_TILE > 1 } {
+                unrolled!(for step in 0..Self::STEPS => {
+                    prefetcher.step();
+                    Self::add_step(s, block, inputs, step, &mut totals);
+                });
+            } else {
+                for step in 0..Self::STEPS {
+                    prefetcher.step();
+                    Self::add_step(s, block, inputs, step, &mut totals);
+                }
             }
+            Self::add_totals(s, block, inputs, totals, sums);
         }
-        Self::add_totals(s, block, inputs, totals, sums);
     }
 }
 
@@ -216,6 +235,7 @@ impl<U: Unpacker, Like: Unpacker> Format for Integer<U, Like> {
             *word = match U::BLOCKS.codes {
                 Codes::Signed => (-S::SIGNED_BIAS * (first + second)) as u32,
                 Codes::Offset(offset) => s.partial(-offset * first, -offset * second),
+                Codes::Wide(offset) => (-offset * (first + second)) as u32,
                 Codes::WithMinimums | Codes::SignedWithMinimums => {
                     (-(first + second) as f32).to_bits()
                 }
@@ -225,13 +245,17 @@ impl<U: Unpacker, Like: Unpacker> Format for Integer<U, Like> {
 
     #[inline(always)]
     fn stage<S: Simd>(s: S, block: &[u8], staged: &mut [u8]) {
+        let block = &mut Block::new(block);
         let (factor, minimum_factor) = U::factors(s, block);
         s.store_line(s.bits(factor), staged, 0);
         s.store_line(s.bits(minimum_factor), staged, 1);
         for run in 0..U::BLOCKS.runs() {
             let first = Unpacked::<U>::run_line(run);
-            // No store comes between two quads, so that a grid's point is looked up once for both.
+            // No store comes between two quads, so that they can share a grid's point and signs.
             unrolled!(for octet in 0..U::BLOCKS.run / 8 => {
+                if octet % 2 == 0 {
+                    U::advance(s, block, run * U::BLOCKS.run + 8 * octet);
+                }
                 let low = U::codes(s, block, run, 2 * octet);
                 let high = U::codes(s, block, run, 2 * octet + 1);
                 s.store_line(low, staged, first + 2 * octet);
@@ -266,7 +290,7 @@ impl<U: Unpacker> Unpacker for Unpacked<U> {
     }
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         s.line(block, Self::run_line(run) + quad)
     }
 

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod block;
 mod chunk;
 mod format;
 mod inputs;

@@ -138,6 +138,12 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 _mm256_madd_epi16(partial[i], multiplier[i])
             }))
         }
+        fn dot_wide(total: I, codes: I, quad: I) -> I {
+            if VNNI {
+                return each!(i => pinned(_mm256_dpbusd_avx_epi32(total[i], codes[i], quad[i])));
+            }
+            each!(i => add_pairs(total[i], _mm256_maddubs_epi16(codes[i], quad[i])))
+        }
         fn dot_signed(total: I, codes: I, quad: I) -> I {
             if VNNI {
                 let raised = each!(i => _mm256_xor_si256(codes[i], _mm256_set1_epi8(i8::MIN)));
@@ -146,8 +152,7 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
             // Moving each code's sign to the other side keeps a pair of products within 16 bits.
             each!(i => {
                 let signed = _mm256_sign_epi8(quad[i], codes[i]);
-                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), signed);
-                pinned(_mm256_add_epi32(total[i], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
+                add_pairs(total[i], _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), signed))
             })
         }
 
@@ -173,6 +178,12 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
             ]
         }
     }
+}
+
+#[target_feature(enable = "avx2")]
+#[inline]
+fn add_pairs(total: __m256i, pairs: __m256i) -> __m256i {
+    pinned(_mm256_add_epi32(total, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
 }
 
 /// Keeps sums in the order written. The compiler would finish one row's before starting the next,

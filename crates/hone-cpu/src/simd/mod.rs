@@ -129,6 +129,11 @@ pub unsafe trait Simd: Copy {
     }
     /// `total + partial * multiplier`, in 32 bits.
     fn add_scaled(self, total: Self::I, partial: Self::I, multiplier: Self::I) -> Self::I;
+    /// Like [`Simd::dot`], into 32 bits.
+    #[inline(always)]
+    fn dot_wide(self, total: Self::I, codes: Self::I, quad: Self::I) -> Self::I {
+        self.dot(total, codes, quad)
+    }
     /// Like [`Simd::dot`] for signed codes, into 32 bits. No byte of `quad` is -128.
     fn dot_signed(self, total: Self::I, codes: Self::I, quad: Self::I) -> Self::I;
 
@@ -149,15 +154,6 @@ pub unsafe trait Simd: Copy {
         let mut lanes = [0; LANES];
         for lane in 0..LANES {
             lanes[lane] = u32::from(bytes[lane]);
-        }
-        reinterpret(&lanes)
-    }
-    /// The table's entry for each lane. Most processors' own instruction for this is no faster.
-    #[inline(always)]
-    fn gather(self, table: &[u32], indices: Self::I) -> Self::I {
-        let mut lanes: [u32; LANES] = reinterpret(&indices);
-        for lane in &mut lanes {
-            *lane = table[*lane as usize % table.len()];
         }
         reinterpret(&lanes)
     }

@@ -11,6 +11,7 @@ use std::cell::Cell;
 
 use super::{UnitFormat, UnitLayout};
 use crate::Level;
+use crate::matmul::block::Block;
 use crate::matmul::chunk::Chunk;
 use crate::matmul::integer::{Codes, Integer, Unpacker};
 use crate::memory::Buffer;
@@ -108,9 +109,10 @@ fn unpack<S: Simd, U: Unpacker>(s: S, block: &[u8], tiles: &mut [u8], prefetcher
     let (flip, offset) = match U::BLOCKS.codes {
         Codes::Signed => (0x8080_8080, 128),
         Codes::SignedWithMinimums => (0x8080_8080, 128 - S::SIGNED_BIAS),
-        Codes::Offset(offset) => (0, offset),
+        Codes::Offset(offset) | Codes::Wide(offset) => (0, offset),
         Codes::WithMinimums => (0, 0),
     };
+    let block = &mut Block::new(block);
     let (factor, minimum_factor) = U::factors(s, block);
     let factor = s.mul(factor, s.splat(ROUNDING));
     let minimum_factor = s.mul(minimum_factor, s.splat(-ROUNDING));
@@ -133,6 +135,7 @@ fn unpack<S: Simd, U: Unpacker>(s: S, block: &[u8], tiles: &mut [u8], prefetcher
             if offset != 0 {
                 intercepts[half] = s.mul_add(slopes[half], s.splat(-offset as f32), intercepts[half]);
             }
+            U::advance(s, block, step * TILE_COLUMNS + half * LANES);
             unrolled!(for quad in 0..4 => {
                 let codes = U::codes(s, block, run, half * LANES % U::BLOCKS.run / 4 + quad);
                 quads[half][quad] = s.xor(codes, s.splat_int(flip));

@@ -2,7 +2,7 @@
 
 use hone_weights::TensorType;
 
-use super::{Blocks, Codes, Unpacker, blocks, nibbles, top_field};
+use super::{Block, Blocks, Codes, Unpacker, blocks, nibbles, top_field};
 use crate::simd::Simd;
 
 pub struct Affine6;
@@ -24,7 +24,7 @@ impl Unpacker for Affine6 {
     }
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, _: usize, quad: usize) -> S::I {
         s.or(nibbles(s, block, 1, quad), top_field(s, s.line(block, 5 + quad % 2), quad / 2 * 2, 2))
     }
 
@@ -43,7 +43,7 @@ impl Unpacker for Affine8 {
     }
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, _: usize, quad: usize) -> S::I {
         s.line(block, 1 + quad)
     }
 

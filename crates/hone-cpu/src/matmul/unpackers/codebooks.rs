@@ -3,7 +3,7 @@
 use hone_weights::TensorType;
 use hone_weights::codebooks::{FP4, IQ4};
 
-use super::{Blocks, Codes, Unpacker, blocks, field, nibbles, number};
+use super::{Block, Blocks, Codes, Unpacker, blocks, field, nibbles, number};
 use crate::simd::Simd;
 
 pub struct Iq4Nl;
@@ -26,7 +26,7 @@ impl Unpacker for Iq4Nl {
     const BLOCKS: Blocks = blocks(TensorType::Iq4Nl, 32, Codes::Signed);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, _: usize, quad: usize) -> S::I {
         s.look_up(&const { raised(IQ4, 0) }, nibbles(s, block, 0, quad))
     }
 }
@@ -41,7 +41,7 @@ impl Unpacker for Iq4Xs {
     }
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         s.look_up(&const { raised(IQ4, 0) }, nibbles(s, block, 2 + 4 * run, quad))
     }
 
@@ -63,7 +63,7 @@ impl Unpacker for Mxfp4 {
     }
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, _: usize, quad: usize) -> S::I {
         s.look_up(&const { raised(FP4, FP4_OFFSET) }, nibbles(s, block, 0, quad))
     }
 }
@@ -79,7 +79,7 @@ impl Unpacker for Nvfp4 {
     }
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         let indices = field(s, s.line(block, 1 + 2 * run + quad % 2), quad / 2 * 4, 4);
         s.look_up(&const { raised(FP4, FP4_OFFSET) }, indices)
     }

@@ -3,8 +3,8 @@
 use hone_weights::{Field, Grid, TensorType};
 
 use super::codebooks::raised;
-use super::{Blocks, Codes, Unpacker, blocks, field, number};
-use crate::simd::Simd;
+use super::{Block, Blocks, Codes, Unpacker, blocks, field, number};
+use crate::simd::{Simd, unrolled};
 
 /// The type with this number.
 pub struct OnGrid<const KIND: usize>;
@@ -17,13 +17,17 @@ pub type Iq2S = OnGrid<{ TensorType::Iq2S as usize }>;
 pub type Iq3Xxs = OnGrid<{ TensorType::Iq3Xxs as usize }>;
 pub type Iq3S = OnGrid<{ TensorType::Iq3S as usize }>;
 
+/// How far ahead of the codes their points are looked up.
+const COLUMNS_AHEAD: usize = 48;
+
 /// The lowest bit of each nibble.
 const NIBBLE_ONES: u32 = 0x1111_1111;
 
 impl<const KIND: usize> OnGrid<KIND> {
     const GRID: Grid = *TensorType::ALL[KIND].grid().expect("a type with a grid");
-    /// Larger values would overflow a run's sums, so they stay signed.
-    const OFFSET: i32 = if Self::GRID.largest() < 16 { Self::GRID.largest() as i32 } else { 0 };
+    const OFFSET: i32 = Self::GRID.largest() as i32;
+    /// Whether its values would overflow a run's 16-bit sums.
+    const IS_WIDE: bool = Self::OFFSET >= 16;
     /// Those of a factor that opens the block, and has been moved behind the lines.
     const LONE_BITS: usize = TensorType::ALL[KIND].block_bytes() % 4 * 8;
 
@@ -34,12 +38,12 @@ impl<const KIND: usize> OnGrid<KIND> {
     }
 
     #[inline(always)]
-    fn point<S: Simd>(s: S, block: &[u8], index: usize) -> S::I {
-        let mut point = Self::read(s, block, Self::GRID.low, index);
-        if const { Self::GRID.high.bits > 0 } {
-            point = s.or(point, s.shift_left(Self::read(s, block, Self::GRID.high, index), 8));
+    fn index<S: Simd>(s: S, block: &[u8], point: usize) -> S::I {
+        let low = Self::read(s, block, Self::GRID.low, point);
+        if const { Self::GRID.high.bits == 0 } {
+            return low;
         }
-        s.gather(Self::GRID.points, point)
+        s.or(low, s.shift_left(Self::read(s, block, Self::GRID.high, point), 8))
     }
 
     /// An octet's signs, each at the start of its digit's nibble.
@@ -64,15 +68,37 @@ impl<const KIND: usize> OnGrid<KIND> {
 
 impl<const KIND: usize> Unpacker for OnGrid<KIND> {
     const BLOCKS: Blocks = Blocks {
-        float_scales: Self::OFFSET == 0,
+        float_scales: Self::IS_WIDE,
         // Looking points up is most of the work, and written out it would be long.
         packed: false,
         ..blocks(
             TensorType::ALL[KIND],
             Self::GRID.scaled,
-            if Self::OFFSET == 0 { Codes::Signed } else { Codes::Offset(Self::OFFSET) },
+            if Self::IS_WIDE { Codes::Wide(Self::OFFSET) } else { Codes::Offset(Self::OFFSET) },
         )
     };
+
+    #[inline(always)]
+    fn advance<S: Simd>(s: S, block: &mut Block, column: usize) {
+        let (table, pair_columns) = (Self::GRID.points, 2 * Self::GRID.width);
+        if column == 0 {
+            unrolled!(for step in 0..8 => {
+                unrolled!(for own in 0..16 / Self::GRID.width => {
+                    let pair = 32 * step / pair_columns + own;
+                    let first = Self::index(s, block, 2 * pair);
+                    block.set_indices(s, pair, [first, Self::index(s, block, 2 * pair + 1)]);
+                });
+            });
+            for pair in 0..COLUMNS_AHEAD / pair_columns {
+                block.look_up(table, pair);
+            }
+        }
+        if column + COLUMNS_AHEAD < Self::BLOCKS.columns {
+            for own in 0..16 / pair_columns {
+                block.look_up(table, (column + COLUMNS_AHEAD) / pair_columns + own);
+            }
+        }
+    }
 
     #[inline(always)]
     fn factors<S: Simd>(s: S, block: &[u8]) -> (S::F, S::F) {
@@ -91,13 +117,13 @@ impl<const KIND: usize> Unpacker for OnGrid<KIND> {
 
     /// The compiler shares the work between the two quads of an octet.
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         let octet = run * (Self::GRID.scaled / 8) + quad / 2;
         let signs = Self::signs(s, block, octet);
         let indices = if const { Self::GRID.width == 8 } {
-            field(s, s.or(Self::point(s, block, octet), signs), quad % 2 * 4, 4)
+            field(s, s.or(block.point(s, octet), signs), quad % 2 * 4, 4)
         } else {
-            s.or(Self::point(s, block, 2 * octet + quad % 2), field(s, signs, quad % 2 * 4, 4))
+            s.or(block.point(s, 2 * octet + quad % 2), field(s, signs, quad % 2 * 4, 4))
         };
         s.look_up(&const { raised(Self::GRID.values, Self::OFFSET) }, indices)
     }
@@ -106,6 +132,6 @@ impl<const KIND: usize> Unpacker for OnGrid<KIND> {
     fn scale<S: Simd>(s: S, block: &[u8], run: usize) -> S::I {
         let doubled = s.shift_left(Self::read(s, block, Self::GRID.scales, run), 1);
         let scale = s.or(doubled, s.splat_int(1));
-        if const { Self::OFFSET == 0 } { s.bits(s.to_floats(scale)) } else { s.multiplier(scale) }
+        if const { Self::IS_WIDE } { s.bits(s.to_floats(scale)) } else { s.multiplier(scale) }
     }
 }

@@ -2,7 +2,7 @@
 
 use hone_weights::TensorType;
 
-use super::{Blocks, Codes, Unpacker, blocks, field, number, top_field};
+use super::{Block, Blocks, Codes, Unpacker, blocks, field, number, top_field};
 use crate::simd::Simd;
 
 pub struct Q2K;
@@ -20,7 +20,7 @@ impl Unpacker for Q2K {
     }
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         field(s, s.line(block, 4 + run / 8 * 8 + run % 2 * 4 + quad), run / 2 % 4 * 2, 2)
     }
 
@@ -40,7 +40,7 @@ impl Unpacker for Q3K {
         Blocks { lone_last: true, ..blocks(TensorType::Q3K, 16, Codes::Offset(4)) };
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         let (group, quad) = (run / 2, run % 2 * 4 + quad);
         let low = field(s, s.line(block, 8 + group / 4 * 8 + quad), group % 4 * 2, 2);
         s.or(low, s.shift_left(field(s, s.line(block, quad), group, 1), 2))
@@ -72,7 +72,7 @@ impl Unpacker for Q4K {
     const BLOCKS: Blocks = blocks(TensorType::Q4K, 32, Codes::WithMinimums);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         field(s, s.line(block, 4 + run / 2 * 8 + quad), run % 2 * 4, 4)
     }
 
@@ -92,7 +92,7 @@ impl Unpacker for Q5K {
     const BLOCKS: Blocks = blocks(TensorType::Q5K, 16, Codes::WithMinimums);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         let (group, quad) = (run / 2, run % 2 * 4 + quad);
         let nibbles = field(s, s.line(block, 12 + group / 2 * 8 + quad), group % 2 * 4, 4);
         s.or(nibbles, top_field(s, s.line(block, 4 + quad), group, 1))
@@ -114,7 +114,7 @@ impl Unpacker for Q6K {
         Blocks { lone_last: true, ..blocks(TensorType::Q6K, 16, Codes::Offset(32)) };
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         let (half, run) = (run / 8, run % 8);
         let nibbles = field(s, s.line(block, half * 16 + run % 4 * 4 + quad), run / 4 * 4, 4);
         let tops = s.line(block, 32 + half * 8 + run % 2 * 4 + quad);

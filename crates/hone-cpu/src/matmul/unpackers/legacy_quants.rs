@@ -2,7 +2,7 @@
 
 use hone_weights::TensorType;
 
-use super::{Blocks, Codes, Unpacker, blocks, nibbles, spread_bits};
+use super::{Block, Blocks, Codes, Unpacker, blocks, nibbles, spread_bits};
 use crate::simd::Simd;
 
 pub struct Q8_0;
@@ -22,7 +22,7 @@ impl Unpacker for Q8_0 {
     const BLOCKS: Blocks = blocks(TensorType::Q8_0, 32, Codes::Signed);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, _: usize, quad: usize) -> S::I {
         s.line(block, quad)
     }
 }
@@ -31,7 +31,7 @@ impl Unpacker for Q4_0 {
     const BLOCKS: Blocks = blocks(TensorType::Q4_0, 32, Codes::Offset(8));
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, _: usize, quad: usize) -> S::I {
         nibbles(s, block, 0, quad)
     }
 }
@@ -40,7 +40,7 @@ impl Unpacker for Q5_0 {
     const BLOCKS: Blocks = blocks(TensorType::Q5_0, 32, Codes::Offset(16));
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, _: usize, quad: usize) -> S::I {
         five_bits(s, block, 0, quad)
     }
 }
@@ -49,7 +49,7 @@ impl Unpacker for Q4_1 {
     const BLOCKS: Blocks = blocks(TensorType::Q4_1, 32, Codes::WithMinimums);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], _: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, _: usize, quad: usize) -> S::I {
         nibbles(s, block, 1, quad)
     }
 
@@ -65,7 +65,7 @@ impl Unpacker for Q5_1 {
     const BLOCKS: Blocks = blocks(TensorType::Q5_1, 16, Codes::WithMinimums);
 
     #[inline(always)]
-    fn codes<S: Simd>(s: S, block: &[u8], run: usize, quad: usize) -> S::I {
+    fn codes<S: Simd>(s: S, block: &Block, run: usize, quad: usize) -> S::I {
         five_bits(s, block, 1, 4 * run + quad)
     }
 

@@ -14,6 +14,7 @@ pub use self::codebooks::*;
 pub use self::grids::*;
 pub use self::k_quants::*;
 pub use self::legacy_quants::*;
+use super::block::Block;
 use super::integer::{Blocks, Codes, Unpacker};
 use crate::simd::{LANES, Simd};
 
@@ -49,10 +50,10 @@ macro_rules! with_format {
             TensorType::Mxfp4 => using!(Integer<Mxfp4, Q4_0>),
             TensorType::Nvfp4 => using!(Integer<Nvfp4>),
             TensorType::Q2K => using!(Integer<Q2K, Q5K>),
-            TensorType::Iq3Xxs => using!(Integer<Iq3Xxs, Iq4Xs>),
+            TensorType::Iq3Xxs => using!(Integer<Iq3Xxs, Iq2Xxs>),
             TensorType::Iq2S => using!(Integer<Iq2S>),
             TensorType::Iq2Xs => using!(Integer<Iq2Xs, Iq2S>),
-            TensorType::Iq2Xxs => using!(Integer<Iq2Xxs, Iq4Xs>),
+            TensorType::Iq2Xxs => using!(Integer<Iq2Xxs>),
             TensorType::Iq1M => using!(Integer<Iq1M, Q6K>),
             TensorType::Iq1S => using!(Integer<Iq1S, Iq3S>),
             TensorType::Affine6 => using!(Integer<Affine6, Affine8>),
