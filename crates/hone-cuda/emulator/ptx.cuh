@@ -35,8 +35,11 @@ void mma(int (&c)[4], uint4 a, u32 b0, u32 b1);
 
 inline u32 mask_or(u32 bits, u32 mask, u32 others) { return (bits & mask) | others; }
 inline u32 permute(u32 low, u32 high, u32 selectors) {
-    if (selectors & 0x8888) __builtin_trap();
-    return __byte_perm(low, high, selectors);
+    u32 bytes = __byte_perm(low, high, selectors & 0x7777);
+    for (int i = 0; i < 4; i++)
+        if (selectors >> 4 * i & 8)
+            bytes = bytes >> 8 * i & 128 ? bytes | 255u << 8 * i : bytes & ~(255u << 8 * i);
+    return bytes;
 }
 inline u32 first_twice(u32 pair) { return (pair & 0xffff) * 0x10001; }
 inline u32 second_twice(u32 pair) { return (pair >> 16) * 0x10001; }

@@ -91,28 +91,45 @@ struct GridCodes {
         if (HIGH_BITS) high = read_tile(of_owner<High>(tile, HIGH_AT, slab));
     }
 
-    DEVICE u32 unsigned_pair(int run, int pair, u32 exponents) const {
-        constexpr u32 HIGH_MASK = ((1 << (HIGH_BITS - Block::POINT_SIGNS)) - 1) << 8;
-        int half = 2 * run + pair / 2, up = 8 - half * HIGH_BITS;
-        u32 point = __byte_perm(half < 4 ? low.x : low.y, 0, 0x4440 + half % 4);
-        if (HIGH_BITS) point = mask_or(up >= 0 ? high << up : high >> -up, HIGH_MASK, point);
-        u32 bytes = quads()[point * SHARING + lane_index() % SHARING];
-        if (Block::POINT_SIGNS) bytes -= (high >> (4 * half + 3) & 1) * 0x02020202;
-        return spread(bytes, pair, exponents);
+    // Where a half's high bits are stored.
+    static DEVICE int high_at(int half) {
+        int place = HIGH_BITS == 2 ? half % 2 * 2 + half / 2 % 2 : half % 4;
+        return (2 * place + half / 4) * HIGH_BITS;
     }
 
-    DEVICE u32 with_signs(u32 halves, int run, int pair) const {
-        if (Block::POINT_SIGNS) return halves;
-        return mask_or(signs << (15 - 4 * run - pair), 0x80008000, halves);
+    // Byte `i` opens with the high bits of half `i`, and then has those of half `4 + i`.
+    DEVICE u32 high_bytes() const {
+        u32 bits = HIGH_BITS < 4 ? high | high << 12 : high;
+        return HIGH_BITS < 2 ? bits | bits << 6 : bits;
     }
 
-    DEVICE u32 unscaled(int run, int pair) const {
-        return with_signs(unsigned_pair(run, pair, 0), run, pair);
+    // A half's four values, as bytes above the centre. They lack the signs of single values.
+    DEVICE u32 quad(int half) const {
+        constexpr u32 HIGH_MASK = ((1 << (HIGH_BITS - Block::POINT_SIGNS)) - 1) * 0x01010101;
+        u32 highs = high_bytes() >> half / 4 * HIGH_BITS & HIGH_MASK;
+        u32 point = permute(half < 4 ? low.x : low.y, highs, 0xcc40 + half % 4 * 0x11);
+        const u32* own = quads() + lane_index() % SHARING;
+        u32 bytes = *(const u32*)((const u8*)own + point * (4 * SHARING));
+        if (!Block::POINT_SIGNS) return bytes;
+        // Each value has the bit that is worth two.
+        u32 lowered = permute(half < 4 ? high << 4 : high, 0, (8 + half % 4) * 0x1111);
+        return bytes & ~(lowered & 0x02020202);
     }
+
+    // The high bytes of the halves are `exponents`, with each value's sign.
+    DEVICE u32 halves(int run, int pair, u32 exponents) const {
+        int half = 2 * run + pair / 2;
+        u32 tops = exponents | exponents >> 8;
+        if (!Block::POINT_SIGNS) tops = mask_or(signs << half, 0x80808080, tops);
+        return permute(quad(half), tops, pair % 2 ? 0x7362 : 0x5140);
+    }
+
+    DEVICE u32 unscaled(int run, int pair) const { return halves(run, pair, 0); }
 
     DEVICE u32 centred(int run, int pair) const {
-        u32 halves = pair_sub(unsigned_pair(run, pair, PAIR_1024), PAIR_1024 + CENTRE * 0x10001);
-        return with_signs(halves, run, pair);
+        u32 raised = halves(run, pair, PAIR_1024);
+        return pair_sub(raised,
+                        Block::POINT_SIGNS ? PAIR_1024 + CENTRE * 0x10001 : raised & 0xff00ff00);
     }
 
     static DEVICE void store(u8* tile, int slab, const SlabCodes& codes) {
@@ -121,8 +138,8 @@ struct GridCodes {
         for (int i = 0; i < 32; i++) {
             u32 code = codes[i / 8][i % 8];
             low[i / 16] |= (code & 255) << i / 4 % 4 * 8;
-            high |= (code >> 8 & ((1 << HIGH_BITS) - 1)) << i / 4 * HIGH_BITS;
-            signs |= code >> 11 << (i / 2 + i % 2 * 16);
+            high |= (code >> 8 & ((1 << HIGH_BITS) - 1)) << high_at(i / 4);
+            signs |= code >> 11 << (i % 4 * 8 + 7 - i / 4);
         }
         if (!Block::POINT_SIGNS) *of_lane<u32>(tile, SIGNS_AT, slab) = signs;
         if (lane_index() % SHARING) return;

@@ -147,7 +147,7 @@ DEVICE u32 mask_or(u32 bits, u32 mask, u32 others) {
     return v;
 }
 
-// `__byte_perm`, without the step that clears each selector's fourth bit.
+// `__byte_perm`, but a selector's fourth bit fills its byte with the chosen one's top bit.
 DEVICE u32 permute(u32 low, u32 high, u32 selectors) {
     u32 v;
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(v) : "r"(low), "r"(high), "r"(selectors));
