@@ -71,10 +71,19 @@ def held_bytes(server: Server, path: Path) -> int:
     return max(peak, own + cached)
 
 
-def measure(args: argparse.Namespace, *flags: str) -> Outcome:
+def limited(group: Path, cap: int) -> list[str | Path]:
+    """What starts a command in this control group, of either version."""
+    limit = "memory.max" if (group / "memory.max").exists() else "memory.limit_in_bytes"
+    (group / limit).write_text(str(cap))
+    return ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
+
+
+def measure(args: argparse.Namespace, cap: int | None) -> Outcome:
     """A prompt, a reply that fills the cache, and one that is timed."""
-    command = [args.hone, "serve", "--model", args.model, "--device=cpu", "--context=4096", *flags]
+    command = [args.hone, "serve", "--model", args.model, "--device=cpu", "--context=4096"]
     command += ["--no-tune", "--no-speculation", "--disk-cache=0"]
+    if cap:
+        command = limited(args.group, cap) + command if args.group else [*command, f"--memory={cap}"]
     prompt = random.Random(1).choices(range(256, 1000), k=args.prefill)
     requests = [(prompt, 1), (prompt[-1:], args.decode), (prompt[:1], args.decode)]
     outcome = Outcome([], 0, 0, 0)
@@ -89,7 +98,7 @@ def measure(args: argparse.Namespace, *flags: str) -> Outcome:
             outcome.seconds = (time.perf_counter() - start) / count
             outcome.read_bytes = (counter(server.pid, "io", "read_bytes") - before) / count
             outcome.log_probabilities.append(reply["logprobs"])
-            if flags and seed == 0:
+            if cap and not args.group and seed == 0:
                 # What the load has copied is no longer mapped, so a real limit would drop it first.
                 drop_cached_pages(args.model)
             outcome.most_bytes = max(outcome.most_bytes, held_bytes(server, args.model))
@@ -100,14 +109,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a GGUF file on the disk to be measured")
     parser.add_argument("--hone", type=Path, default=PROJECT / "target/release/hone")
+    parser.add_argument("--group", type=Path, help="an empty cgroup, to cap in place of --memory")
     parser.add_argument("--prefill", type=int, default=256)
     parser.add_argument("--decode", type=int, default=96)
     args = parser.parse_args()
     cap = args.model.stat().st_size // 2
 
-    whole = measure(args)
+    whole = measure(args, None)
     drop_cached_pages(args.model)
-    capped, rate = measure(args, f"--memory={cap}"), disk_rate(args.model)
+    capped, rate = measure(args, cap), disk_rate(args.model)
     reading = capped.read_bytes / rate
     print(f"The disk reads {rate / 1e6:.0f} MB/s, and a token {capped.read_bytes / 1e6:.1f} MB")
     print(f"That takes {1e3 * reading:.1f} ms, and an uncapped step {1e3 * whole.seconds:.1f} ms")
