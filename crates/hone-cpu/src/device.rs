@@ -20,8 +20,8 @@ use crate::recurrent::RecurrentState;
 use crate::setting::{PHASES, SearchSpace, Setting, phase_index};
 use crate::tuning::Trials;
 
-/// More rows would need more working memory and gain nothing.
-const MAX_ROWS: usize = 512;
+/// More rows would need more working memory and gain nothing, unless experts come from a disk.
+pub(crate) const MAX_ROWS: usize = 512;
 const MAX_THREADS: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
@@ -192,7 +192,11 @@ impl Part for Cpu {
 
 impl Device for Cpu {
     fn max_rows(&self) -> usize {
-        self.graph.encoder_rows().unwrap_or(MAX_ROWS)
+        self.graph.encoder_rows().unwrap_or(MAX_ROWS.max(self.efficient_rows()))
+    }
+
+    fn efficient_rows(&self) -> usize {
+        self.executor.weights.pager.as_ref().map_or(0, |it| it.step_rows)
     }
 
     fn is_asynchronous(&self) -> bool {

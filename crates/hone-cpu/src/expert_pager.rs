@@ -14,14 +14,20 @@ use hone_graph::{Ffn, Graph, Op};
 use hone_residency::Residency;
 use hone_weights::Tensor;
 
+use crate::device::MAX_ROWS;
 use crate::op_context::OpContext;
 
 /// In tokens. It is short because keeping an expert that has just been read costs nothing.
 const HALF_LIFE: f32 = 48.0;
 /// Linux cuts a request to read ahead down to the disk's own limit, which is at least this.
 const READ_BYTES: usize = 128 << 10;
+/// A step of a prompt reads nearly all absent experts, so it may have up to this many rows.
+const MOST_ROWS: usize = 4096;
+/// Their working memory takes up to one part in this many of the experts' own.
+const WORKING_SHARE: usize = 8;
 
 pub struct ExpertPager {
+    pub step_rows: usize,
     layers: Vec<Layer>,
     /// The most experts that a layer has.
     per_layer: usize,
@@ -59,8 +65,10 @@ impl ExpertPager {
         let bytes: usize = layers.iter().map(|it| it.count * it.expert_bytes).sum();
         let residency = Residency::new(layers.len(), per_layer, HALF_LIFE);
         let state = Mutex::new(State { residency, resident_bytes: 0 });
-        let capacity = bytes.saturating_sub(left_out);
-        (left_out > 0).then_some(Self { layers, per_layer, capacity, state })
+        let (room, row_bytes) = (bytes.saturating_sub(left_out), graph.host_row_bytes());
+        let more_rows = (room / WORKING_SHARE / row_bytes).min(MOST_ROWS - MAX_ROWS);
+        let (step_rows, capacity) = (MAX_ROWS + more_rows, room - more_rows * row_bytes);
+        (left_out > 0).then_some(Self { step_rows, layers, per_layer, capacity, state })
     }
 
     /// Starts to read those of the `chosen` experts that are absent, each once for all `rows`.

@@ -10,6 +10,8 @@ const SHORT_STEP: f64 = 0.25;
 const LONG_STEP: f64 = 2.0;
 /// Fewer rows waste too much on reading the weights, so a long step has at least these.
 const LEAST_LONG_ROWS: usize = 128;
+/// A long step may grow to this where it must fetch weights, and to the second before any is timed.
+const FETCHING_STEPS: (f64, f64) = (60.0, 8.0);
 /// The rows of a short step before any was timed.
 const FIRST_SHORT_ROWS: usize = 8;
 /// The least depth at which attention may cost as much as the rest of a row.
@@ -39,6 +41,14 @@ pub struct PendingPrompt {
     pub rows: usize,
 }
 
+/// The rows that a device offers to prompts.
+#[derive(Clone, Copy, Debug)]
+pub struct StepSize {
+    pub most: usize,
+    /// See [`hone_graph::Device::efficient_rows`].
+    pub efficient: usize,
+}
+
 #[derive(Default)]
 pub struct StepBudget {
     /// By number of streams, the seconds of a step with neither drafts nor prefill.
@@ -49,43 +59,42 @@ pub struct StepBudget {
     round_costs: HashMap<usize, f64>,
     /// The seconds of a prefill row, and the depth at which that was measured.
     row: Option<(f64, usize)>,
-    /// The same for the largest of the latest steps, with its rows. Smaller ones make a row seem dear
-    /// where each step has a large cost of its own, as when weights cross a bus.
-    large_step: Option<(f64, usize, usize)>,
     prefill_steps: u64,
     pub steps: usize,
 }
 
 impl StepBudget {
-    /// Shares at most `rows` rows among `prompts`, which are in order of arrival.
-    pub fn share(&self, prompts: &[PendingPrompt], streams: usize, mut rows: usize) -> Vec<usize> {
+    /// Shares a step's rows among `prompts`, which are in order of arrival.
+    pub fn share(&self, prompts: &[PendingPrompt], streams: usize, size: StepSize) -> Vec<usize> {
         let mut order: Vec<usize> = (0..prompts.len()).collect();
         if self.prefill_steps % FAIRNESS_INTERVAL != FAIRNESS_INTERVAL - 1 {
             order.sort_by_key(|&index| prompts[index].rows);
         }
         let short_step = self.plain.get(&streams).map_or(SHORT_STEP, |it| SHORT_STEP.max(2.0 * it));
         let mut shares = vec![0; prompts.len()];
-        let mut spent = 0.0;
+        let longest = if self.row.is_some() { FETCHING_STEPS.0 } else { FETCHING_STEPS.1 };
+        let (mut spent, mut taken) = (0.0, 0);
         for index in order {
             let prompt = prompts[index];
             let row = self.row_seconds(prompt.position, streams);
             let fitting = |step: f64| ((step - spent) / row) as usize;
+            let efficient = size.efficient.saturating_sub(taken).min(fitting(longest));
+            let long = fitting(LONG_STEP).max(efficient);
             let share = if streams > 0 {
                 fitting(short_step).max(usize::from(spent == 0.0))
             } else if spent == 0.0 {
                 // Equal chunks leave no small, slow one at the end.
-                let proven = self.proven_long_rows(prompt.position);
-                let chunk = fitting(LONG_STEP).max(proven).max(LEAST_LONG_ROWS);
+                let chunk = long.max(LEAST_LONG_ROWS);
                 let chunks = ((prompt.rows + chunk / 2) / chunk).max(1);
                 prompt.rows.div_ceil(chunks).next_multiple_of(16)
-            } else if prompt.rows <= fitting(LONG_STEP) {
+            } else if prompt.rows <= long {
                 prompt.rows
             } else {
                 // Someone's first token comes with this step.
                 fitting(short_step)
             };
-            shares[index] = share.min(prompt.rows).min(rows);
-            rows -= shares[index];
+            shares[index] = share.min(prompt.rows).min(size.most - taken);
+            taken += shares[index];
             spent += shares[index] as f64 * row;
             if shares[index] < prompt.rows {
                 break;
@@ -150,18 +159,11 @@ impl StepBudget {
             self.prefill_steps += 1;
             // The whole step is charged to its prefill, so the next one is of the right length
             // with all its overheads. A step that was too long counts at once.
-            let (row, depth) =
-                (seconds / work.prefill_rows as f64, work.positions / work.prefill_rows);
-            let is_outdated = |(before, _, rows): (f64, _, usize)| {
-                work.prefill_rows >= rows || seconds > before * rows as f64
-            };
-            if self.large_step.is_none_or(is_outdated) {
-                self.large_step = Some((row, depth, work.prefill_rows));
-            }
+            let row = seconds / work.prefill_rows as f64;
             let row = self.row.map_or(row, |(before, _)| row.max((row * before).sqrt()));
             // A few rows that ended a prompt early say little about a full step.
             if seconds > SHORT_STEP / 2.0 || self.row.is_none_or(|(before, _)| row < before) {
-                self.row = Some((row, depth));
+                self.row = Some((row, work.positions / work.prefill_rows));
             }
         } else if work.drafts == 0 {
             let plain = self.plain.entry(work.streams).or_insert(seconds);
@@ -188,74 +190,14 @@ impl StepBudget {
         match self.row {
             None if streams > 0 => SHORT_STEP / FIRST_SHORT_ROWS as f64,
             None => LONG_STEP / LEAST_LONG_ROWS as f64,
-            Some((seconds, depth)) if streams > 0 => seconds * most_growth(depth, position),
+            Some((seconds, depth)) if streams > 0 && position > depth => {
+                seconds * (position as f64 + ATTENTION_DEPTH) / (depth as f64 + ATTENTION_DEPTH)
+            }
             Some((seconds, _)) => seconds,
         }
     }
-
-    fn proven_long_rows(&self, position: usize) -> usize {
-        let rows = |(row, depth, _)| LONG_STEP / (row * most_growth(depth, position));
-        self.large_step.map_or(0.0, rows) as usize
-    }
-}
-
-/// How many times as long a row may take at `position` as it did at `depth`.
-fn most_growth(depth: usize, position: usize) -> f64 {
-    (position.max(depth) as f64 + ATTENTION_DEPTH) / (depth as f64 + ATTENTION_DEPTH)
 }
 
 fn magnitudes(streams: usize, drafts: usize) -> (u32, u32) {
     (streams.max(1).ilog2(), (drafts + 1).next_power_of_two().ilog2())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The rows of each step, on a device whose steps take these seconds for their rows.
-    fn read(
-        budget: &mut StepBudget,
-        mut prompt: PendingPrompt,
-        time: fn(f64) -> f64,
-    ) -> Vec<usize> {
-        let mut steps = Vec::new();
-        while prompt.rows > 0 {
-            let rows = budget.share(&[prompt], 0, 4096)[0];
-            let positions = rows * (prompt.position + rows / 2);
-            let work = StepLoad { prefill_rows: rows, positions, ..StepLoad::default() };
-            budget.observe(work, Duration::from_secs_f64(time(rows as f64)));
-            prompt = PendingPrompt { position: prompt.position + rows, rows: prompt.rows - rows };
-            steps.push(rows);
-        }
-        steps
-    }
-
-    fn prompt(position: usize, rows: usize) -> PendingPrompt {
-        PendingPrompt { position, rows }
-    }
-
-    #[test]
-    fn a_short_turn_does_not_cut_up_the_next_long_one() {
-        let (budget, over_a_bus) = (&mut StepBudget::default(), |rows| 0.6 + rows / 20_000.0);
-        read(budget, prompt(0, 20_000), over_a_bus);
-        read(budget, prompt(20_000, 200), over_a_bus);
-        assert_eq!(read(budget, prompt(20_200, 4000), over_a_bus), [4000]);
-    }
-
-    #[test]
-    fn long_steps_shrink_when_the_device_slows_down() {
-        let budget = &mut StepBudget::default();
-        read(budget, prompt(0, 3000), |rows| rows / 500.0);
-        let steps = read(budget, prompt(0, 3000), |rows| rows / 100.0);
-        assert!(steps[1..].iter().all(|&rows| rows < 300), "{steps:?}");
-    }
-
-    #[test]
-    fn a_large_shallow_step_proves_little_about_deep_ones() {
-        let budget = &mut StepBudget::default();
-        read(budget, prompt(0, 3000), |rows| rows / 500.0);
-        read(budget, prompt(60_000, 100), |rows| rows / 100.0);
-        let steps = read(budget, prompt(60_100, 1000), |rows| rows / 100.0);
-        assert!(steps.iter().all(|&rows| rows < 300), "{steps:?}");
-    }
 }

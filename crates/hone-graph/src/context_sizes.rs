@@ -65,6 +65,12 @@ impl Graph {
         self.sliding_caches().map(|it| it.page_bytes(CacheFormat::F16) / PAGE_TOKENS).sum()
     }
 
+    /// What each row of a step takes of a CPU's memory, with the copies that its kernels make.
+    pub fn host_row_bytes(&self) -> usize {
+        4 * self.buffer_widths().iter().sum::<usize>() * size_of::<f32>()
+            + self.sliding_token_bytes()
+    }
+
     /// The floats that the recurrent layers have of a snapshot.
     pub fn recurrent_len(&self) -> usize {
         self.states().map(Recurrent::state_len).sum()

@@ -27,6 +27,11 @@ pub trait Device: Send {
     /// The most rows in a step.
     fn max_rows(&self) -> usize;
 
+    /// The rows that a step of prefill should have, if each fetches weights whatever its size.
+    fn efficient_rows(&self) -> usize {
+        0
+    }
+
     /// Whether a step runs after `submit` has returned. If so, it pays to submit the next step
     /// before collecting this one. Two steps may be uncollected at a time, on any device.
     fn is_asynchronous(&self) -> bool;

@@ -62,6 +62,10 @@ impl Device for MemoryGuard {
         self.device.max_rows()
     }
 
+    fn efficient_rows(&self) -> usize {
+        self.device.efficient_rows()
+    }
+
     fn is_asynchronous(&self) -> bool {
         self.device.is_asynchronous()
     }

@@ -15,6 +15,9 @@ type Result<T> = std::result::Result<T, DeviceError>;
 
 /// Smaller steps never stream: they are decoding, which reads few of the experts.
 const LEAST_STREAMING_ROWS: usize = 16;
+/// About how many times as fast as the CPU a GPU multiplies. A step of so many times the least
+/// that streams takes it as long as the weights take to arrive.
+const STREAMING_LEAD: usize = 16;
 
 pub struct Split {
     /// A GPU may call the host while it runs, so no lock is held while another part is waited for.
@@ -207,6 +210,13 @@ impl Device for Split {
         match if others >= self.streaming_rows { streaming } else { usual }.iter().any(multiplies) {
             true => others.min(self.parts[HOST].lock().max_rows()),
             false => others,
+        }
+    }
+
+    fn efficient_rows(&self) -> usize {
+        match self.streaming_rows {
+            usize::MAX => self.parts[HOST].lock().efficient_rows(),
+            rows => STREAMING_LEAD * rows,
         }
     }
 

@@ -5,7 +5,7 @@ use hone_graph::{DeviceError, Drafting, MAX_OUTPUTS, PAGE_TOKENS};
 use super::{Plan, Scheduler};
 use crate::cache::SnapshotKind;
 use crate::sequence::{Need, SubmittedSpan};
-use crate::step_budget::PendingPrompt;
+use crate::step_budget::{PendingPrompt, StepSize};
 
 impl Scheduler {
     /// `None` if there is nothing to do, or the running step must be collected first.
@@ -103,8 +103,10 @@ impl Scheduler {
                 Need::Nothing | Need::Result | Need::Embeddings => {}
             }
         }
-        let shares =
-            self.cost_model.share(&prompts, streams, self.cache.device.max_rows() - streams);
+        let device = &self.cache.device;
+        let size =
+            StepSize { most: device.max_rows() - streams, efficient: device.efficient_rows() };
+        let shares = self.cost_model.share(&prompts, streams, size);
         let mut spare_outputs = MAX_OUTPUTS - needs.len();
         for (index, share) in indices.into_iter().zip(shares) {
             rows[index] = share;

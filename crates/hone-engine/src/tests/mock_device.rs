@@ -71,6 +71,8 @@ pub struct MockState {
     pub guesses_wildly: bool,
     /// Added to each of its steps.
     pub guessing_delay: Duration,
+    /// Added to each step of the model, as if its weights came from a disk.
+    pub fetching_delay: Duration,
     sequences: HashMap<Slot, Sequence>,
     /// It runs when its masks come.
     held: Option<Step>,
@@ -200,6 +202,10 @@ impl Device for MockDevice {
         MAX_ROWS
     }
 
+    fn efficient_rows(&self) -> usize {
+        if self.machine().fetching_delay.is_zero() { 0 } else { MAX_ROWS }
+    }
+
     fn is_asynchronous(&self) -> bool {
         self.machine().is_asynchronous
     }
@@ -238,7 +244,7 @@ impl Device for MockDevice {
         } else {
             machine.steps.push(step.rows());
             let spans = step.spans.iter().map(|span| machine.run(span, &mut output));
-            Duration::from_millis(30) + spans.sum::<Duration>()
+            spans.sum::<Duration>() + Duration::from_millis(30) + machine.fetching_delay
         };
         machine.overlapped += machine.finished.len();
         machine.finished.push_back((output, time));

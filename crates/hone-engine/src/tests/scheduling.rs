@@ -21,6 +21,22 @@ fn a_long_prompt_holds_up_neither_a_stream_nor_a_short_request() {
 }
 
 #[test]
+fn weights_that_must_be_fetched_serve_whole_steps() {
+    let steps = |seconds| {
+        let mut harness = Harness::with(KINDS[0], KINDS[0].config());
+        harness.model.machine().fetching_delay = Duration::from_secs(seconds);
+        harness.run(ask(&text(1, 200), 1));
+        harness.run(ask(&text(2, 1024), 1));
+        let _calls = [3, 4, 5].map(|seed| harness.send(ask(&text(seed, 150), 1)));
+        harness.drain();
+        harness.model.machine().steps.clone()
+    };
+    assert_eq!(steps(5), [200, 512, 512, 450]);
+    // Longer steps could be taken for a hang.
+    assert!(steps(100)[1..].iter().all(|&rows| rows <= 150), "{:?}", steps(100));
+}
+
+#[test]
 fn concurrent_requests_share_steps() {
     for kind in KINDS {
         let mut harness = Harness::with(kind, Config { speculation: false, ..kind.config() });

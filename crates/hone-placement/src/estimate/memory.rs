@@ -16,10 +16,10 @@ use crate::{Backend, DeviceMemory};
 const PROCESS_BYTES: usize = 72 << 20;
 /// A tokenizer in both of them, and a step's logits, for each token of the vocabulary.
 const VOCABULARY_BYTES: usize = 256 + MAX_OUTPUTS * size_of::<f32>();
-/// A step's activations, with the copies that kernels make, in rows of the graph's buffers.
-const WORKING_ROWS: usize = 2048;
-/// What sliding layers hold beside their windows: a step's rows, and parts of pages.
-const SLIDING_ROWS: usize = 512 + 2 * PAGE_TOKENS;
+/// In a step of the CPU.
+const STEP_ROWS: usize = 512;
+/// What sliding layers hold beside their windows and a step's rows: parts of pages.
+const SLIDING_ROWS: usize = 2 * PAGE_TOKENS;
 /// A window that memory cuts short is a multiple of this.
 pub(crate) const WINDOW_STEP: usize = 1024;
 /// Memory grows evenly between multiples of the first, and beyond the second.
@@ -100,7 +100,7 @@ impl MemoryNeeds {
             let windows = (0..=EVEN_WINDOWS.1).step_by(EVEN_WINDOWS.0);
             Curve::of(windows, |it| engine.memory_for(it) + snapshots(it) * engine.state_bytes)
         };
-        let working = graph.buffer_widths().iter().sum::<usize>() * size_of::<f32>() * WORKING_ROWS
+        let working = graph.host_row_bytes() * STEP_ROWS
             + graph.sliding_token_bytes() * SLIDING_ROWS
             + graph.vocabulary() * VOCABULARY_BYTES;
         let host = Memory {
