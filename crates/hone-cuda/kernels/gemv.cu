@@ -204,11 +204,11 @@ DEVICE void multiply(Sums& sums, Locate locate, int first, int stride, int count
 DEVICE const Choice* choices_of_row(const Router& router, const Choice* choices, bool waits) {
     __shared__ Choice chosen[128];
 #if EXPERTS
-    if (uniform_warp_index() == 0) choose_experts(chosen, router, blockIdx.y, waits);
+    if (uniform_warp_index() == 0) choose_experts(chosen, router, blockIdx.x, waits);
 #else
     if (waits) wait_for_inputs();
     for (int slot = threadIdx.x; slot < router.used; slot += blockDim.x)
-        ((uint2*)chosen)[slot] = __ldcg((const uint2*)choices + blockIdx.y * router.used + slot);
+        ((uint2*)chosen)[slot] = __ldcg((const uint2*)choices + blockIdx.x * router.used + slot);
 #endif
     __syncthreads();
     return chosen;
@@ -223,7 +223,7 @@ struct Epilogue {
     const float* times;
 
     DEVICE void prepare() const {
-        if (NORM_QUADS && blockIdx.x == 0) norms.prefetch_weights();
+        if (NORM_QUADS && blockIdx.y == 0) norms.prefetch_weights();
     }
 
     DEVICE void run_norms() const {
@@ -232,7 +232,7 @@ struct Epilogue {
             __threadfence();
             __syncthreads();
             if (threadIdx.x == 0) {
-                is_last = atomicInc(finished_blocks, gridDim.x - 1) == gridDim.x - 1;
+                is_last = atomicInc(finished_blocks, gridDim.y - 1) == gridDim.y - 1;
                 __threadfence();
             }
             __syncthreads();
@@ -281,27 +281,28 @@ DEVICE void project(Sums& sums, const Matmul& part, int expert, int tile, const 
     multiply<Format, Up>(sums, locate, uniform_warp_index(), WARPS, chunks, {norm, columns}, ahead);
 }
 
-// The grid's second dimension is the row. A stack of experts has blocks for each one used.
+// The grid's first dimension is the row, and a stack's blocks take the used experts in turn. So rows
+// that share an expert read each tile at the same time, and all but one find it in L2.
 KERNEL(32 * WARPS, resident(RESIDENT))
 gemv(const __grid_constant__ Matmuls parts, const float* input, const float* norm,
      const Choice* choices, const __grid_constant__ Router router, float epsilon, int columns,
      int adds, int ahead, const __grid_constant__ Epilogue epilogue) {
     epilogue.prepare();
-    if (int column = 8 * (blockIdx.x * blockDim.x + threadIdx.x); norm && column < columns)
+    if (int column = 8 * (blockIdx.y * blockDim.x + threadIdx.x); norm && column < columns)
         prefetch(norm + column);
     share_grids<FORMAT, UP>();
 #ifdef OTHER_FORMAT
     share_grids<OTHER_FORMAT, OTHER_UP>();
 #endif
-    int block = blockIdx.x, slot = blockIdx.y, expert = 0;
+    int block = blockIdx.y, slot = blockIdx.x, expert = 0;
     const Matmul& part = parts.find(block);
     if (part.used) {
         // The shuffle keeps the divisions before the wait.
-        int blocks = part.blocks / part.used, rank = __shfl_sync(ALL_LANES, block / blocks, 0);
-        slot = slot * part.used + rank, block -= rank * blocks;
+        int turn = __shfl_sync(ALL_LANES, block / part.used, 0), rank = block - turn * part.used;
+        slot = slot * part.used + rank, block = turn;
         expert = __shfl_sync(ALL_LANES, choices_of_row(router, choices, true)[rank].expert, 0);
     }
-    input += blockIdx.y * columns;
+    input += blockIdx.x * columns;
     Factors factors(part, expert);
     Sums sums;
 #ifdef OTHER_FORMAT
@@ -334,7 +335,7 @@ mix_experts(const __grid_constant__ Matmul routed, const __grid_constant__ Matmu
     share_grids<FORMAT, SHARED_FORMAT>();
     const Choice* chosen = choices_of_row(router, choices, false);
     constexpr int ROUTED_WARPS = WARPS - SHARED_WARPS;
-    int row = blockIdx.y, tile = blockIdx.x * TILES, warp = uniform_warp_index();
+    int row = blockIdx.x, tile = blockIdx.y * TILES, warp = uniform_warp_index();
     Sums sums;
     if (warp < ROUTED_WARPS) {
         int chunks = ceil_div(columns, TILE_COLUMNS);
@@ -367,7 +368,7 @@ mix_experts(const __grid_constant__ Matmul routed, const __grid_constant__ Matmu
             shared.bias(shared.biases, 0, own) * (shared_gates ? sigmoid(shared_gates[row]) : 1.0f);
     for (int slot = 0; BIASED && slot < routed.used; slot++)
         bias += chosen[slot].share * routed.bias(routed.biases, chosen[slot].expert, own);
-    if (EXPERTS && blockIdx.x == 0)
+    if (EXPERTS && blockIdx.y == 0)
         for (int slot = threadIdx.x; slot < routed.used; slot += blockDim.x)
             choices[row * routed.used + slot] = chosen[slot];
     finish(sums, Factors(), make_float2(bias, -0.0f), nullptr, routed.output + row * routed.width,

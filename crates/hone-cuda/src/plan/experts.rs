@@ -109,7 +109,7 @@ impl Planner<'_> {
         let kernel = kernel.with("RESIDENT", resident(warps, tiles * held + 56));
         let launch = kernel.launch(
             "mix_experts",
-            [routed.matrix.tiles_down().div_ceil(tiles), self.rows, 1],
+            [self.rows, routed.matrix.tiles_down().div_ceil(tiles), 1],
             32 * warps,
         );
         let launch = shared.write(routed.write(launch, tiles, false), tiles, true);

@@ -260,7 +260,7 @@ impl Planner<'_> {
         let kernel = kernel("gemv.cu", matmuls, warps, tiles);
         let kernel = kernel.with("RESIDENT", resident(warps, tiles * held + spare));
         let blocks = matmuls.iter().map(|matmul| matmul.blocks(tiles)).sum();
-        let launch = kernel.launch("gemv", [blocks, self.rows, 1], 32 * warps);
+        let launch = kernel.launch("gemv", [self.rows, blocks, 1], 32 * warps);
         let choices = matmuls[0].choices;
         let launch =
             with_matmuls(launch, matmuls, tiles).wide([input.address, input.norm, choices]);
