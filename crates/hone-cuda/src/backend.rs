@@ -278,12 +278,15 @@ impl Backend for CudaDevice {
 
     fn read_page(&mut self, page: PageId, to: &mut [u8]) -> Result<()> {
         let address = self.page_address(page)?;
-        self.stream.download(to, address)
+        self.stream.wait()?;
+        self.copier.download(to, address)
     }
 
     fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<()> {
         let address = self.page_address(page)?;
-        self.stream.upload(address, bytes)
+        // A new slab is still to be cleared.
+        self.stream.wait()?;
+        self.copier.upload(address, bytes)
     }
 
     fn copy_page(&mut self, from: PageId, mut to: Range<PageId>) -> Result<()> {

@@ -9,6 +9,7 @@ use hone_graph::{
     whole_scratch_limit,
 };
 
+use crate::copier::Copier;
 use crate::driver::{Buffer, Context, CudaGraph, Reservation, Stream};
 use crate::gpu::Gpu;
 use crate::hosted_experts::HostedExperts;
@@ -20,7 +21,6 @@ use crate::pending_step::{FIRST_TABLE_BYTES, PendingStep};
 use crate::scratch::Scratch;
 use crate::shape::Geometry;
 use crate::sliding_window::Windows;
-use crate::snapshot_copier::SnapshotCopier;
 use crate::support::missing_kernel;
 use crate::weight_streamer::WeightStreamer;
 use crate::weights::Weights;
@@ -33,7 +33,7 @@ const MOST_RETIRED: usize = 16;
 pub struct CudaDevice {
     pub(crate) context: Arc<Context>,
     pub(crate) stream: Arc<Stream>,
-    pub(crate) copier: SnapshotCopier,
+    pub(crate) copier: Copier,
     pub(crate) kernels: KernelCache,
     pub(crate) model: Model,
     pub(crate) graphs: PlanCache<Geometry, CudaGraph>,
@@ -116,11 +116,12 @@ impl CudaDevice {
         model.weights.upload(&model.graph, &context, &kernels)?;
         let (graph, stream) = (&model.graph, Arc::new(Stream::new(&context)?));
         let pages = |page_bytes| Pages::new(&context, &stream, page_bytes);
+        let page_bytes = graph.page_bytes(model.format);
         let (graphs, scratch, margin, slots, begun, idle, retired) = Default::default();
         let mut device = Self {
             experts: HostedExperts::new(&context, &model.weights.stacks, expert_limits)?,
-            copier: SnapshotCopier::new(&context, model.snapshot_bytes())?,
-            pages: pages(graph.page_bytes(model.format)),
+            copier: Copier::new(&context, model.snapshot_bytes().max(page_bytes))?,
+            pages: pages(page_bytes),
             windows: Windows::new(pages(PAGE_TOKENS * graph.sliding_token_bytes()), graph),
             uploader: WeightStreamer::new(&context, graph)?,
             _weights: memory,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use hone_gpu::{Address, Result, readback};
 use hone_graph::{MAX_OUTPUTS, Snapshot, Step, StepOutput};
 
+use crate::copier::Copier;
 use crate::driver::{Buffer, Context, Event, PinnedBuffer, Stream, zeros_in_huge_pages};
 use crate::experts::Ticket;
 use crate::model::Model;
-use crate::snapshot_copier::SnapshotCopier;
 
 pub const FIRST_TABLE_BYTES: usize = 1 << 20;
 
@@ -63,12 +63,7 @@ impl PendingStep {
     }
 
     /// Snapshots come on the copier's stream, so that they need not wait for later steps.
-    pub fn wait(
-        &mut self,
-        model: &Model,
-        step: &Step,
-        copier: &mut SnapshotCopier,
-    ) -> Result<StepOutput> {
+    pub fn wait(&mut self, model: &Model, step: &Step, copier: &mut Copier) -> Result<StepOutput> {
         let blank = |_| Snapshot(zeros_in_huge_pages(model.graph.state_len()));
         let mut snapshots: Vec<_> = step.snapshots().map(blank).collect();
         self.done.wait()?;

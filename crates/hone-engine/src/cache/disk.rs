@@ -10,6 +10,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
 use hone_files::{Durability, replace};
@@ -39,6 +40,13 @@ pub enum Urgency {
     CanWait,
     /// It is lost otherwise, so on a full disk it takes the place of older ones.
     LastChance,
+}
+
+/// Entries that other threads are reading.
+pub struct Reading {
+    names: Vec<u128>,
+    /// Gives the payloads, and tells which are whole.
+    thread: JoinHandle<(Vec<u8>, Vec<bool>)>,
 }
 
 pub struct Disk {
@@ -142,28 +150,53 @@ impl Disk {
         self.verified.insert(name);
     }
 
-    /// Fills the payloads side by side, and removes damaged entries. Tells how many come before the
-    /// first of those.
-    pub fn load<'a>(&mut self, wanted: impl IntoIterator<Item = (Entry, &'a mut [u8])>) -> usize {
-        let named = wanted.into_iter().map(|(entry, to)| (self.name(entry), Mutex::new(to)));
-        let files = Vec::from_iter(named);
-        let are_whole = parallel::map(&files, BATCH_PAGES, |(name, payload)| {
-            let (mut found, mut payload) = ([0; HEADER_BYTES], payload.lock().expect("one reader"));
-            let read = File::open(self.path(*name)).and_then(|mut file| {
-                file.read_exact(&mut found).and_then(|()| file.read_exact(&mut payload))
-            });
-            read.is_ok() && found[..] == header(*name, &payload)
-        });
-        for (&(name, _), &is_whole) in files.iter().zip(&are_whole) {
-            if is_whole {
-                self.verified.insert(name);
-            } else {
-                self.names.remove(&name);
-                self.verified.clear();
-                let _ = fs::remove_file(self.path(name));
+    /// Tells whether the entry was whole, and else removes it.
+    pub fn load(&mut self, entry: Entry, payload: &mut [u8]) -> bool {
+        let name = self.name(entry);
+        self.note_read(name, read(&self.path(name), name, payload))
+    }
+
+    /// Starts to read payloads of `len` bytes into `buffer`, side by side.
+    pub fn start_reading(&self, entries: &[Entry], len: usize, mut buffer: Vec<u8>) -> Reading {
+        let names = Vec::from_iter(entries.iter().map(|&entry| self.name(entry)));
+        let files = Vec::from_iter(names.iter().map(|&name| (self.path(name), name)));
+        let thread = thread::spawn(move || {
+            if buffer.len() < files.len() * len {
+                // Unlike `resize`, this leaves it to the readers to touch the memory.
+                buffer = vec![0; files.len() * len];
             }
+            let mut unused = &mut buffer[..];
+            let with_payload = |it| (it, Mutex::new(unused.split_off_mut(..len).expect("room")));
+            let jobs = Vec::from_iter(files.into_iter().map(with_payload));
+            let are_whole = parallel::map(&jobs, BATCH_PAGES, |((path, name), payload)| {
+                read(path, *name, &mut payload.lock().expect("one reader"))
+            });
+            (buffer, are_whole)
+        });
+        Reading { names, thread }
+    }
+
+    pub fn is_reading(&self, reading: &Reading, entries: &[Entry]) -> bool {
+        entries.iter().map(|&entry| self.name(entry)).eq(reading.names.iter().copied())
+    }
+
+    /// Removes damaged entries. Returns the buffer, and how many payloads come before the first
+    /// of those.
+    pub fn finish_reading(&mut self, Reading { names, thread }: Reading) -> (Vec<u8>, usize) {
+        let (buffer, are_whole) = thread.join().expect("reading cannot panic");
+        names.into_iter().zip(&are_whole).for_each(|(name, &it)| _ = self.note_read(name, it));
+        (buffer, are_whole.into_iter().take_while(|&it| it).count())
+    }
+
+    fn note_read(&mut self, name: u128, is_whole: bool) -> bool {
+        if !is_whole {
+            self.names.remove(&name);
+            self.verified.clear();
+            let _ = fs::remove_file(self.path(name));
+        } else if self.names.contains(&name) {
+            self.verified.insert(name);
         }
-        are_whole.into_iter().take_while(|&it| it).count()
+        is_whole
     }
 
     fn create_folder(&self) -> io::Result<()> {
@@ -219,6 +252,14 @@ impl Disk {
     fn own_folder(&self) -> PathBuf {
         self.config.folder.join(&self.config.model)
     }
+}
+
+/// Tells whether the file was whole.
+fn read(path: &Path, name: u128, payload: &mut [u8]) -> bool {
+    let mut found = [0; HEADER_BYTES];
+    let read = File::open(path)
+        .and_then(|mut file| file.read_exact(&mut found).and_then(|()| file.read_exact(payload)));
+    read.is_ok() && found[..] == header(name, payload)
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -1,5 +1,6 @@
 //! Moving idle context out of memory, to disk if that is on.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use hone_graph::{DeviceError, PageId};
@@ -67,14 +68,20 @@ impl CacheManager {
         if pages.is_empty() || !disk.reserve(pages.len(), self.config.page_bytes) {
             return Ok(());
         }
-        let mut buffers: [Vec<u8>; BATCH_PAGES] = Default::default();
+        // The disk takes one batch while the device gives the next.
+        let [mut coming, mut going]: [[Vec<u8>; BATCH_PAGES]; 2] = Default::default();
+        let mut unsaved: &[Entry] = &[];
         for (pages, entries) in pages.chunks(BATCH_PAGES).zip(entries.chunks(BATCH_PAGES)) {
-            for (&page, buffer) in pages.iter().zip(&mut buffers) {
-                buffer.clear();
-                self.device.read_page(page, buffer)?;
-            }
-            disk.save_all(entries, &buffers);
+            thread::scope(|scope| {
+                scope.spawn(|| disk.save_all(unsaved, &going));
+                pages.iter().zip(&mut coming).try_for_each(|(&page, buffer)| {
+                    buffer.clear();
+                    self.device.read_page(page, buffer)
+                })
+            })?;
+            (coming, going, unsaved) = (going, coming, entries);
         }
+        disk.save_all(unsaved, &going);
         Ok(())
     }
 

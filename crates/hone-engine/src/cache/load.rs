@@ -2,9 +2,16 @@
 
 use hone_graph::{DeviceError, PAGE_TOKENS, Snapshot};
 
-use super::disk::{BATCH_PAGES, Entry};
+use super::disk::{BATCH_PAGES, Entry, Reading};
 use super::key::PrefixKey;
 use super::{Allocation, CacheManager, SnapshotKind, SnapshotPriority};
+
+/// The disk reads the next batch of pages while the device takes this one.
+#[derive(Default)]
+pub struct ReadAhead {
+    buffer: Vec<u8>,
+    reading: Option<Reading>,
+}
 
 impl CacheManager {
     /// The greatest length beyond `cached` at which `tokens` can resume with the help of the disk,
@@ -35,37 +42,40 @@ impl CacheManager {
         })
     }
 
-    /// Reads the next pages of `tokens` into `allocation` by way of `buffer`, and after the last one its
-    /// recurrent state. Returns false if an entry was damaged or there was no room.
+    /// Reads the next pages of `tokens` into `allocation`, and after the last one its recurrent state.
+    /// Returns false if an entry was damaged or there was no room.
     pub fn load_pages_from_disk(
         &mut self,
         allocation: &mut Allocation,
         tokens: &[u32],
-        buffer: &mut Vec<u8>,
+        ahead: &mut ReadAhead,
     ) -> Result<bool, DeviceError> {
-        let pages = tokens[allocation.len..].chunks(PAGE_TOKENS).take(BATCH_PAGES);
-        let (count, len, mut key) = (pages.len(), self.config.page_bytes, self.key(allocation));
-        let entries = pages.map(|page| {
+        let (len, mut key) = (self.config.page_bytes, self.key(allocation));
+        let Some(disk) = &mut self.disk else { return Ok(false) };
+        let mut entries = tokens[allocation.len..].chunks(PAGE_TOKENS).map(|page| {
             key = key.then(page);
             Entry::Page(key)
         });
-        buffer.resize(count * len, 0);
-        let mut unused = &mut buffer[..];
-        let payloads = entries.map(|it| (it, unused.split_off_mut(..len).expect("room for each")));
-        let whole = self.load(payloads);
+        let [batch, next] = [(); 2].map(|()| Vec::from_iter(entries.by_ref().take(BATCH_PAGES)));
+        let reading = ahead.reading.take().filter(|it| disk.is_reading(it, &batch));
+        let reading = reading.unwrap_or_else(|| disk.start_reading(&batch, len, Vec::new()));
+        let (buffer, whole) = disk.finish_reading(reading);
+        let spare = std::mem::replace(&mut ahead.buffer, buffer);
+        ahead.reading = (whole == BATCH_PAGES).then(|| disk.start_reading(&next, len, spare));
         for page in 0..whole {
             let end = tokens.len().min(allocation.len + PAGE_TOKENS);
-            if !self.append_page(allocation, &tokens[..end], &buffer[page * len..][..len])? {
+            if !self.append_page(allocation, &tokens[..end], &ahead.buffer[page * len..][..len])? {
                 return Ok(false);
             }
         }
-        if whole < count {
+        if whole < batch.len() {
             return Ok(false);
         }
         if allocation.len == tokens.len() && self.is_recurrent() {
             let mut state = self.empty_state();
             let entry = Entry::Snapshot(self.key(allocation));
-            if self.load([(entry, bytemuck::cast_slice_mut(&mut state.0))]) == 0 {
+            let payload = bytemuck::cast_slice_mut(&mut state.0);
+            if !self.disk.as_mut().is_some_and(|disk| disk.load(entry, payload)) {
                 return Ok(false);
             }
             self.device.restore(allocation.slot, allocation.len, &state)?;
@@ -126,10 +136,6 @@ impl CacheManager {
 
     fn empty_state(&self) -> Snapshot {
         Snapshot(vec![0.0; self.config.state_bytes / size_of::<f32>()])
-    }
-
-    fn load<'a>(&mut self, wanted: impl IntoIterator<Item = (Entry, &'a mut [u8])>) -> usize {
-        self.disk.as_mut().map_or(0, |disk| disk.load(wanted))
     }
 
     /// The key of all that `allocation` holds.

@@ -15,6 +15,7 @@ use std::time::Instant;
 use hone_graph::{Device, DeviceError, PAGE_TOKENS, PageId, Slot};
 
 use self::disk::Disk;
+pub use self::load::ReadAhead;
 pub use self::prefix_tree::common_prefix;
 use self::prefix_tree::{PrefixEnd, PrefixTree};
 use self::snapshot_priority::CachedSnapshot;

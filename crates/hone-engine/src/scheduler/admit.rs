@@ -116,7 +116,7 @@ impl Scheduler {
             let sequence = &mut self.running[index];
             let hit = sequence.loading.unwrap_or_default();
             let (allocation, tokens) = (&mut sequence.allocation, &sequence.tokens[..hit.cached]);
-            match self.cache.load_pages_from_disk(allocation, tokens, &mut self.disk_buffer) {
+            match self.cache.load_pages_from_disk(allocation, tokens, &mut self.read_ahead) {
                 Ok(true) if sequence.allocation.len == hit.cached => {
                     sequence.loading = None;
                     start(sequence, hit, self.cache.is_recurrent());
@@ -129,7 +129,7 @@ impl Scheduler {
                 return Ok(());
             }
         }
-        self.disk_buffer = Vec::new();
+        self.read_ahead = Default::default();
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use hone_graph::{Device, DeviceError, Step};
 
-use crate::cache::{CacheManager, Clock};
+use crate::cache::{CacheManager, Clock, ReadAhead};
 use crate::drafters::{self, Drafter};
 use crate::output_state::{Reply, SharedState, Sink};
 use crate::reloader::MemoryWatch;
@@ -38,7 +38,7 @@ pub struct Scheduler {
     last_collected: Instant,
     next_busy_save: Instant,
     /// Kept while any sequence reads pages from disk.
-    disk_buffer: Vec<u8>,
+    read_ahead: ReadAhead,
     watch: Option<MemoryWatch>,
 }
 
@@ -65,7 +65,7 @@ impl Scheduler {
             max_running: config.max_running,
             last_collected: clock(),
             next_busy_save: clock(),
-            disk_buffer: Vec::new(),
+            read_ahead: ReadAhead::default(),
             drafters: drafters::for_model(&config),
             cache: CacheManager::new(device, config, clock),
             waiting: Vec::new(),

@@ -1,20 +1,20 @@
-//! Copies snapshots between the GPU and the host's ordinary memory.
+//! Copies snapshots and pages between the GPU and the host's ordinary memory.
 //!
-//! An agent's turn takes several, and the engine waits for each. The driver would copy them on one
-//! thread, which is several times slower than the bus.
+//! The engine waits for each. The driver would copy them on one thread, which is several times
+//! slower than the bus.
 
 use std::sync::Arc;
-use std::thread;
 
 use hone_gpu::{Address, Result};
 use hone_graph::parallel::cores;
+use rayon::prelude::*;
 
 use crate::driver::{Context, Event, PinnedBuffer, Stream};
 
 const PIECE_BYTES: usize = 1 << 20;
 const MOST_WORKERS: usize = 8;
 
-pub struct SnapshotCopier {
+pub struct Copier {
     /// One for all. A GPU has few queues, and a stream that shares the steps' waits for them.
     stream: Stream,
     workers: Vec<Worker>,
@@ -25,8 +25,8 @@ struct Worker {
     copied: Event,
 }
 
-impl SnapshotCopier {
-    /// With enough threads for snapshots of this size.
+impl Copier {
+    /// With enough threads for copies of this size.
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let worker = |_| {
             Ok(Worker {
@@ -74,15 +74,11 @@ impl SnapshotCopier {
         copy: impl Fn(&Stream, &mut Worker, T, Address) -> Result<()> + Sync,
     ) -> Result<()> {
         let (stream, each) = (&self.stream, pieces.len().div_ceil(self.workers.len()));
-        let (mut pieces, copy) = (pieces.zip((start..).step_by(PIECE_BYTES)), &copy);
-        thread::scope(|scope| {
-            let threads = Vec::from_iter(self.workers.iter_mut().map(|worker| {
-                let run = Vec::from_iter(pieces.by_ref().take(each));
-                scope.spawn(move || {
-                    run.into_iter().try_for_each(|(it, at)| copy(stream, worker, it, at))
-                })
-            }));
-            threads.into_iter().try_for_each(|it| it.join().expect("copying cannot panic"))
+        let mut pieces = pieces.zip((start..).step_by(PIECE_BYTES));
+        let with_run = |worker| (worker, Vec::from_iter(pieces.by_ref().take(each)));
+        let jobs = Vec::from_iter(self.workers.iter_mut().map(with_run));
+        jobs.into_par_iter().try_for_each(|(worker, run)| {
+            run.into_iter().try_for_each(|(it, at)| copy(stream, worker, it, at))
         })
     }
 }
@@ -99,7 +95,7 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let context = Gpu::open(home.path()).unwrap().context;
         let stream = Stream::new(&context).unwrap();
-        let mut copier = SnapshotCopier::new(&context, usize::MAX).unwrap();
+        let mut copier = Copier::new(&context, usize::MAX).unwrap();
         for len in [0, 4, PIECE_BYTES, 3 * PIECE_BYTES + 4, 19 * PIECE_BYTES - 4] {
             let (mut sent, mut found) = (vec![0; len], vec![0; len]);
             fastrand::Rng::with_seed(len as u64).fill(&mut sent);
