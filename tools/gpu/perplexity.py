@@ -1,14 +1,18 @@
 """Hold a GPU's perplexity on trained weights to that of transformers in f32, on the same file.
 
-Needs torch and transformers. Runs from kit.sh's folder, with the default kernels and an f16 cache.
+Needs gguf, torch and transformers. Runs from kit.sh's folder, untuned and with an f16 cache.
 """
 
 import argparse
 import math
+import os
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
+import gguf
 import torch
 import transformers
 
@@ -16,11 +20,57 @@ from tools.checks import expect
 from tools.gpu.kit import serving, use_kit
 
 TOKENS, LIMIT = 2000, 0.005
+# A prompt is scored 64 rows at a time, too few to fill a large card with its int8 kernels.
+ALL_IN_INT8 = {"HONE_CUDA_SMS": "1"}
+SETTINGS = {
+    "cuda": {
+        "": {},
+        " in int8": ALL_IN_INT8,
+        " as an RTX 30": ALL_IN_INT8 | {"HONE_CUDA_NO_WGMMA": "1"},
+    },
+    "vulkan": {"": {}},
+    "cpu": {"": {}},
+}
 
 
 def reference(model: Path, tokens: list[int]) -> list[float]:
-    network = transformers.AutoModelForCausalLM.from_pretrained(
-        model.parent, gguf_file=model.name, dtype=torch.float32
+    """For the Llama and SmolLM3 families. transformers itself reads only the first from GGUF."""
+    file = gguf.GGUFReader(model)
+    family = file.fields["general.architecture"].contents()
+
+    def number(name: str) -> Any:
+        return file.fields[f"{family}.{name}"].contents()
+
+    tensors = {it.name: it for it in file.tensors}
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=int(tensors["token_embd.weight"].shape[1]),
+        hidden_size=number("embedding_length"),
+        intermediate_size=number("feed_forward_length"),
+        num_hidden_layers=number("block_count"),
+        num_attention_heads=number("attention.head_count"),
+        num_key_value_heads=number("attention.head_count_kv"),
+        rms_norm_eps=number("attention.layer_norm_rms_epsilon"),
+        rope_theta=number("rope.freq_base"),
+    )
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    head_size = config.hidden_size // config.num_attention_heads
+
+    def decoded(key: str) -> torch.Tensor:
+        name = names.get_name(key, try_suffixes=[".weight"]) or key
+        tensor = tensors.get(name, tensors["token_embd.weight"])
+        weights = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
+        if "q_proj" in key or "k_proj" in key:
+            # The file has the two halves of a rotation side by side.
+            weights = weights.view(-1, head_size // 2, 2, config.hidden_size).transpose(1, 2)
+        return weights.reshape(*reversed(tensor.shape.tolist()))
+
+    with torch.device("meta"):
+        layout = transformers.AutoModelForCausalLM.from_config(config)
+    with ThreadPoolExecutor(8) as pool:
+        state = dict(zip(layout.state_dict(), pool.map(decoded, layout.state_dict()), strict=True))
+    network = type(layout).from_pretrained(
+        None, config=config, state_dict=state, dtype=torch.float32
     )
     with torch.no_grad():
         scores = network(torch.tensor([tokens])).logits[0, :-1].log_softmax(-1)
@@ -34,17 +84,19 @@ def perplexity(log_probabilities: list[float]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a GGUF file")
-    parser.add_argument("devices", nargs="+", choices=["cuda", "vulkan", "cpu"])
+    parser.add_argument("devices", nargs="+", choices=SETTINGS)
     args = parser.parse_args()
     use_kit(args.model.parent)
     found = {}
     for device in args.devices:
-        with serving(args.model, f"--device={device}", "--no-tune", "--kv=f16") as server:
-            tokens = server.post("/tokenize", content=topics["types"])["tokens"][:TOKENS]
-            found[device] = perplexity(server.log_probabilities(tokens))
-        print(f"{device}: {found[device]:.4f}", flush=True)
+        flags = [f"--device={device}", "--no-tune", "--kv=f16"]
+        for way, env in SETTINGS[device].items():
+            with serving(args.model, *flags, env=os.environ | env) as server:
+                tokens = server.post("/tokenize", content=topics["types"])["tokens"][:TOKENS]
+                found[device + way] = perplexity(server.log_probabilities(tokens))
+            print(f"{device}{way}: {found[device + way]:.4f}", flush=True)
     expected = perplexity(reference(args.model, tokens))
-    claims = [f"{device} {it:.4f} ({it / expected - 1:+.2%})" for device, it in found.items()]
+    claims = [f"{way} {it:.4f} ({it / expected - 1:+.2%})" for way, it in found.items()]
     holds = all(abs(it / expected - 1) < LIMIT for it in found.values())
     expect(holds, f"perplexity in f32 {expected:.4f}; {', '.join(claims)}")
 

@@ -1,6 +1,7 @@
 //! Choosing a GPU, or saying why there is none and what would help.
 
 use std::cmp::Reverse;
+use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -73,7 +74,9 @@ impl Gpu {
         let (api, properties, compiler) = find(home, number)?;
         let wgmma = std::env::var_os("HONE_CUDA_NO_WGMMA").is_none();
         let features = Features { wgmma, ..Features::ALL };
-        let chip = properties.chip;
+        let assumed = std::env::var("HONE_CUDA_SMS").ok().and_then(|it| it.parse().ok());
+        let multiprocessors = assumed.map_or(properties.chip.multiprocessors, NonZero::get);
+        let chip = Chip { multiprocessors, ..properties.chip };
         let context = Context::open(api, properties, cap)?;
         let bus_share = std::env::var("HONE_CUDA_BUS_SHARE").ok().and_then(|it| it.parse().ok());
         let expert_limits = ExpertLimits { most_cached: None, bus_share };
