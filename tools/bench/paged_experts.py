@@ -83,7 +83,9 @@ def measure(args: argparse.Namespace, cap: int | None) -> Outcome:
     command = [args.hone, "serve", "--model", args.model, "--device=cpu", "--context=4096"]
     command += ["--no-tune", "--no-speculation", "--disk-cache=0"]
     if cap:
-        command = limited(args.group, cap) + command if args.group else [*command, f"--memory={cap}"]
+        command = (
+            limited(args.group, cap) + command if args.group else [*command, f"--memory={cap}"]
+        )
     prompt = random.Random(1).choices(range(256, 1000), k=args.prefill)
     requests = [(prompt, 1), (prompt[-1:], args.decode), (prompt[:1], args.decode)]
     outcome = Outcome([], 0, 0, 0)
