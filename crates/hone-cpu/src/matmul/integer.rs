@@ -118,7 +118,7 @@ impl<U: Unpacker, Like> Integer<U, Like> {
                 }
             }
             unrolled!(for quad in 0..U::BLOCKS.run / 4 => {
-                if quad % 4 == 0 {
+                if quad.is_multiple_of(4) {
                     U::advance(s, block, run * blocks.run + 4 * quad);
                 }
                 let codes = U::codes(s, block, run, quad);
@@ -253,7 +253,7 @@ impl<U: Unpacker, Like: Unpacker> Format for Integer<U, Like> {
             let first = Unpacked::<U>::run_line(run);
             // No store comes between two quads, so that they can share a grid's point and signs.
             unrolled!(for octet in 0..U::BLOCKS.run / 8 => {
-                if octet % 2 == 0 {
+                if octet.is_multiple_of(2) {
                     U::advance(s, block, run * U::BLOCKS.run + 8 * octet);
                 }
                 let low = U::codes(s, block, run, 2 * octet);
