@@ -234,13 +234,17 @@ impl Planner<'_> {
             fits && blocks(tiles) <= multiprocessors * resident(warps, registers)
         };
         let (warps, tiles) = [(8, 1), (4, 1), (4, 2)].into_iter().find(at_once).unwrap_or((4, 1));
-        // A ring pays where few blocks have long rows, and where the experts were not known before.
+        // A ring pays where few blocks have long rows, where the experts were not known before, and
+        // where looking points up leaves no registers for the next weights.
         let (Matmul { matrix, up, used, .. }, chunks) = (matmuls[0], matmuls[0].matrix.chunks());
         let is_long = (matmuls.len(), up.is_some()) == (1, false)
             && chunks >= 32
             && (multiprocessors..3 * multiprocessors).contains(&matrix.tiles_down());
-        let has_ring = self.prefers_ring() && self.rows == 1 && (is_long || used > 0);
+        let has_grid = matrix.kind.grid().is_some();
+        let has_ring = self.prefers_ring() && self.rows == 1 && (is_long || used > 0 || has_grid);
         let (warps, tiles) = match has_ring {
+            // Each block copies the grid.
+            true if has_grid && up.is_none() && blocks(1) > 16 * multiprocessors => (4, 2),
             true => (if chunks >= 32 { 16 } else { 8 }, 1),
             false => (warps, tiles),
         };
@@ -284,7 +288,7 @@ impl Planner<'_> {
         let [several, plenty] = [2, 4].map(|each| tiles > each * self.model.chip.multiprocessors);
         let has_ring = self.prefers_ring();
         let choices = [
-            parameter("warps", if several && !has_ring { 4 } else { 8 }, &[2, 4, 8, 16]),
+            parameter("warps", if plenty || several && !has_ring { 4 } else { 8 }, &[2, 4, 8, 16]),
             parameter("tiles", if plenty && held <= 40 && !has_ring { 2 } else { 1 }, &[1, 2]),
             self.slots_parameter(has_ring),
         ];
