@@ -1,12 +1,13 @@
 //! Running steps on the GPU.
 
+use std::mem::{replace, take};
 use std::ops::Range;
 use std::sync::Arc;
 
 use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, Result, launches};
 use hone_graph::{
-    CacheFormat, DeviceError, Graph, LEAST_FREE_BYTES, PAGE_TOKENS, PageId, SharedPart, Slot,
-    Snapshot, Span, Step, StepOutput,
+    CacheFormat, DeviceError, Graph, LEAST_FREE_BYTES, Op, PAGE_TOKENS, PageId, PendingSnapshot,
+    SharedPart, Slot, Snapshot, Span, Step, StepOutput,
 };
 
 use crate::device::{CudaDevice, SlotMemory};
@@ -22,6 +23,8 @@ use crate::tables::{self, SlotAddresses, StepAddresses};
 
 /// Larger steps run for so long that launching their kernels one by one costs nothing.
 const MAX_CAPTURED_ROWS: usize = 32;
+/// A few layers.
+const EARLY_OPS: usize = 20;
 
 impl CudaDevice {
     fn slot(&mut self, slot: Slot) -> Result<&mut SlotMemory> {
@@ -57,8 +60,21 @@ impl CudaDevice {
         Ok(self.pages.address(page))
     }
 
-    fn launch_resident(&mut self, shape: Shape, ops: Range<usize>) -> Result<()> {
+    fn launch_resident(&mut self, shape: Shape, mut ops: Range<usize>) -> Result<()> {
+        if let Some(later) = self.early_cut(shape, ops.clone()) {
+            let first = replace(&mut ops.start, later)..later;
+            self.launch_runs(shape, first.clone(), &[first])?;
+        }
         self.launch_runs(shape, ops.clone(), &[ops])
+    }
+
+    /// Planning a large step takes milliseconds, so its first layers run while the others are
+    /// planned. No projection shares a launch with the op before it.
+    fn early_cut(&self, shape: Shape, ops: Range<usize>) -> Option<usize> {
+        let (all, least) = (self.model.graph.all_ops(), ops.start + EARLY_OPS);
+        let mut on_all_rows = ops.take_while(|&at| !matches!(all[at], Op::KeepOutputRows { .. }));
+        let cut = on_all_rows.find(|&at| at >= least && matches!(all[at], Op::Project { .. }));
+        cut.filter(|_| shape.rows > MAX_CAPTURED_ROWS)
     }
 
     /// As one CUDA graph that is known by `key`, if the step is small.
@@ -146,7 +162,7 @@ impl Backend for CudaDevice {
         let sliding = self.reclaiming(|it| it.commit_pages(step))?;
 
         let mut pending = self.idle.pop().map_or_else(|| PendingStep::new(&self.context), Ok)?;
-        self.reclaiming(|it| pending.reserve(&it.model, step))?;
+        self.reclaiming(|it| pending.reserve(&it.model, step, &mut it.downloads))?;
         let snapshots = &Vec::from_iter(pending.snapshots.iter().map(|buffer| buffer.address));
         let write = |it: &mut Self| {
             let windows = sliding.as_ref().map(|step| (step, it.windows.pages()));
@@ -208,15 +224,19 @@ impl Backend for CudaDevice {
         Ok(pending)
     }
 
-    fn wait(&mut self, step: &Step, mut pending: PendingStep) -> Result<StepOutput> {
+    fn wait(
+        &mut self,
+        step: &Step,
+        mut pending: PendingStep,
+    ) -> Result<StepOutput<PendingSnapshot>> {
         self.running_prefills -= usize::from(step.rows() > MAX_CAPTURED_ROWS);
-        let output = pending.wait(&self.model, step, &mut self.copier)?;
+        let (rows, values) = pending.wait(&self.model, step)?;
         pending.ticket = None;
         self.experts.iter().try_for_each(HostedExperts::check)?;
-        // The next snapshot need not wait for its memory.
-        self.retire(pending.snapshots.drain(pending.snapshots.len().min(1)..));
+        let snapshots = self.downloads.start(take(&mut pending.snapshots), &self.copier);
+        self.retire([]);
         self.idle.push(pending);
-        Ok(output)
+        Ok(StepOutput { rows, snapshots, values })
     }
 
     fn cache_weights(&mut self, shape: Shape, most_ops: usize, streams: bool) -> Result<usize> {
@@ -229,6 +249,8 @@ impl Backend for CudaDevice {
 
     fn is_short_of_memory(&mut self) -> bool {
         self.is_gpu_full = false;
+        // No step may come to free the last snapshots' memory.
+        self.retire([]);
         self.context.driver_free_memory().is_ok_and(|free| free < LEAST_FREE_BYTES)
     }
 

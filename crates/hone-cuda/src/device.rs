@@ -21,6 +21,7 @@ use crate::pending_step::{FIRST_TABLE_BYTES, PendingStep};
 use crate::scratch::Scratch;
 use crate::shape::Geometry;
 use crate::sliding_window::Windows;
+use crate::snapshot_downloads::SnapshotDownloads;
 use crate::support::missing_kernel;
 use crate::weight_streamer::WeightStreamer;
 use crate::weights::Weights;
@@ -33,7 +34,8 @@ const MOST_RETIRED: usize = 16;
 pub struct CudaDevice {
     pub(crate) context: Arc<Context>,
     pub(crate) stream: Arc<Stream>,
-    pub(crate) copier: Copier,
+    pub(crate) copier: Arc<Copier>,
+    pub(crate) downloads: SnapshotDownloads,
     pub(crate) kernels: KernelCache,
     pub(crate) model: Model,
     pub(crate) graphs: PlanCache<Geometry, CudaGraph>,
@@ -120,7 +122,8 @@ impl CudaDevice {
         let (graphs, scratch, margin, slots, begun, idle, retired) = Default::default();
         let mut device = Self {
             experts: HostedExperts::new(&context, &model.weights.stacks, expert_limits)?,
-            copier: Copier::new(&context, model.snapshot_bytes().max(page_bytes))?,
+            copier: Arc::new(Copier::new(&context, model.snapshot_bytes().max(page_bytes))?),
+            downloads: SnapshotDownloads::default(),
             pages: pages(page_bytes),
             windows: Windows::new(pages(PAGE_TOKENS * graph.sliding_token_bytes()), graph),
             uploader: WeightStreamer::new(&context, graph)?,
@@ -162,7 +165,9 @@ impl CudaDevice {
             let outcome = work(self);
             if !matches!(outcome, Err(DeviceError::OutOfMemory { .. })) {
                 return outcome;
-            } else if !self.retired.is_empty() {
+            }
+            self.retired.extend(self.downloads.take_all());
+            if !self.retired.is_empty() {
                 self.free_retired();
             } else if !self.evict_cached_weights()? && self.margin.reservation.take().is_none() {
                 return outcome;
@@ -188,8 +193,8 @@ impl CudaDevice {
     }
 
     /// Waiting for a prefill would hold up tokens that are ready, and then leave the GPU idle.
-    pub(crate) fn retire(&mut self, buffers: impl Iterator<Item = Buffer>) {
-        self.retired.extend(buffers);
+    pub(crate) fn retire(&mut self, buffers: impl IntoIterator<Item = Buffer>) {
+        self.retired.extend(buffers.into_iter().chain(self.downloads.take_surplus()));
         if self.retired.len() > MOST_RETIRED || self.running_prefills == 0 {
             self.free_retired();
         }
@@ -207,5 +212,6 @@ impl CudaDevice {
 impl Drop for CudaDevice {
     fn drop(&mut self) {
         let _ = self.stream.wait();
+        self.downloads.take_all();
     }
 }

@@ -30,6 +30,7 @@ mod recurrent_layout;
 mod scratch;
 mod shape;
 mod sliding_window;
+mod snapshot_downloads;
 mod support;
 mod tables;
 mod weight_cache;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use hone_gpu::{Address, Result, readback};
-use hone_graph::{MAX_OUTPUTS, Snapshot, Step, StepOutput};
+use hone_graph::{MAX_OUTPUTS, RowOutput, Step};
 
-use crate::copier::Copier;
-use crate::driver::{Buffer, Context, Event, PinnedBuffer, Stream, zeros_in_huge_pages};
+use crate::driver::{Buffer, Context, Event, PinnedBuffer, Stream};
 use crate::experts::Ticket;
 use crate::model::Model;
+use crate::snapshot_downloads::SnapshotDownloads;
 
 pub const FIRST_TABLE_BYTES: usize = 1 << 20;
 
@@ -39,9 +39,16 @@ impl PendingStep {
     }
 
     /// For a step's results and snapshots.
-    pub fn reserve(&mut self, model: &Model, step: &Step) -> Result<()> {
+    pub fn reserve(
+        &mut self,
+        model: &Model,
+        step: &Step,
+        downloads: &mut SnapshotDownloads,
+    ) -> Result<()> {
+        self.snapshots.truncate(step.snapshots().count());
         while self.snapshots.len() < step.snapshots().count() {
-            self.snapshots.push(Buffer::new(&self.context, "a snapshot", model.snapshot_bytes())?);
+            let new = || Buffer::new(&self.context, "a snapshot", model.snapshot_bytes());
+            self.snapshots.push(downloads.take_spare().map_or_else(new, Ok)?);
         }
         grow(&mut self.results, 4 * readback::len(model, step), &self.context)
     }
@@ -62,17 +69,10 @@ impl PendingStep {
         stream.record(&self.done)
     }
 
-    /// Snapshots come on the copier's stream, so that they need not wait for later steps.
-    pub fn wait(&mut self, model: &Model, step: &Step, copier: &mut Copier) -> Result<StepOutput> {
-        let blank = |_| Snapshot(zeros_in_huge_pages(model.graph.state_len()));
-        let mut snapshots: Vec<_> = step.snapshots().map(blank).collect();
+    /// Gives its rows and values.
+    pub fn wait(&mut self, model: &Model, step: &Step) -> Result<(Vec<RowOutput>, Vec<f32>)> {
         self.done.wait()?;
-        let (rows, values) =
-            readback::parse(model, step, bytemuck::cast_slice(self.results.bytes()));
-        for (Snapshot(state), buffer) in snapshots.iter_mut().zip(&self.snapshots) {
-            copier.download(bytemuck::cast_slice_mut(state), buffer.address)?;
-        }
-        Ok(StepOutput { rows, snapshots, values })
+        Ok(readback::parse(model, step, bytemuck::cast_slice(self.results.bytes())))
     }
 }
 

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hone_graph::{CacheFormat, Graph, PageId, SharedPart, Slot, Snapshot, Step, StepOutput};
+use hone_graph::{
+    CacheFormat, Graph, PageId, PendingSnapshot, SharedPart, Slot, Snapshot, Step, StepOutput,
+};
 use hone_tune::Limits;
 
 use crate::Result;
@@ -66,7 +68,11 @@ pub trait Backend: Send + Sized {
         shape: Shape<Self::Geometry>,
         ops: Range<usize>,
     ) -> Result<Self::PendingStep>;
-    fn wait(&mut self, step: &Step, pending: Self::PendingStep) -> Result<StepOutput>;
+    fn wait(
+        &mut self,
+        step: &Step,
+        pending: Self::PendingStep,
+    ) -> Result<StepOutput<PendingSnapshot>>;
     /// As [`hone_graph::Part::keep`], for the step that was begun last.
     fn cache_weights(
         &mut self,

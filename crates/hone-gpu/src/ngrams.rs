@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use hone_graph::{NgramHistories, NgramTable, SAMPLED_TOKEN, Snapshot, Step, StepOutput, Value};
+use hone_graph::{
+    NgramHistories, NgramTable, PendingSnapshot, SAMPLED_TOKEN, Snapshot, Step, StepOutput, Value,
+};
 
 use crate::Result;
 use crate::backend::Backend;
@@ -46,11 +48,18 @@ impl Ngrams {
     }
 
     /// Gives the oldest running step's snapshots their tokens.
-    pub fn complete(&mut self, output: Result<StepOutput>) -> Result<StepOutput> {
-        let (openings, mut output) = (self.running.pop_front().unwrap_or_default(), output?);
+    pub fn complete(
+        &mut self,
+        output: Result<StepOutput<PendingSnapshot>>,
+    ) -> Result<StepOutput<PendingSnapshot>> {
+        let openings = self.running.pop_front().unwrap_or_default();
+        if openings.is_empty() {
+            return output;
+        }
+        let mut output = output?.wait()?;
         for (Snapshot(whole), Snapshot(opening)) in output.snapshots.iter_mut().zip(openings) {
             whole[..opening.len()].copy_from_slice(&opening);
         }
-        Ok(output)
+        Ok(output.into())
     }
 }

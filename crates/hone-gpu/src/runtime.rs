@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use hone_graph::DeviceError::InvalidStep;
 use hone_graph::{
-    CacheFormat, Device, Entry, Graph, Op, PageId, Part, SAMPLED_TOKEN, SharedPart, Slot, Snapshot,
-    Step, StepOutput, Value, Workload,
+    CacheFormat, Device, Entry, Graph, Op, PageId, Part, PendingSnapshot, SAMPLED_TOKEN,
+    SharedPart, Slot, Snapshot, Step, StepOutput, Value, Workload,
 };
 use hone_tune::Kernel;
 
@@ -221,6 +221,10 @@ impl<B: Backend> Device for Runtime<B> {
     }
 
     fn collect(&mut self) -> Result<StepOutput> {
+        self.collect_promptly()?.wait()
+    }
+
+    fn collect_promptly(&mut self) -> Result<StepOutput<PendingSnapshot>> {
         let (step, pending) = self.running.pop_front().ok_or(InvalidStep("none was submitted"))?;
         self.ngrams.complete(self.backend.wait(&step, pending))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{PageId, Slot, Snapshot, Step, StepOutput};
+use crate::{PageId, PendingSnapshot, Slot, Snapshot, Step, StepOutput};
 
 /// What a plan leaves free of a GPU's memory, for the desktop to grow.
 pub const DESKTOP_RESERVE_BYTES: usize = 512 << 20;
@@ -57,6 +57,11 @@ pub trait Device: Send {
 
     /// Waits for the oldest uncollected step.
     fn collect(&mut self) -> Result<StepOutput, DeviceError>;
+
+    /// The same, but its snapshots may come later.
+    fn collect_promptly(&mut self) -> Result<StepOutput<PendingSnapshot>, DeviceError> {
+        self.collect().map(Into::into)
+    }
 
     /// Sets a slot's state to a snapshot that was taken after `len` tokens, and forgets its drafts.
     fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<(), DeviceError>;

@@ -15,6 +15,7 @@ mod op;
 mod padded_heads;
 pub mod parallel;
 mod part;
+mod pending_snapshot;
 pub mod reference;
 mod sampling;
 mod step;
@@ -37,6 +38,7 @@ pub use op::{
     Shares, ShortConv, SpanFilter, StreamUpdate, TAPS,
 };
 pub use part::{Misses, Part, SharedPart};
+pub use pending_snapshot::PendingSnapshot;
 pub use sampling::{Penalties, Sampling};
 pub use step::{
     EMBEDDED_TOKEN, MAX_DRAFTS, MAX_ENCODER_ROWS, MAX_ENCODER_SPANS, MAX_OUTPUTS, Output, PageId,

@@ -89,9 +89,9 @@ impl Output {
 
 /// Each list is in the order in which the step asked.
 #[derive(Clone, Debug, Default)]
-pub struct StepOutput {
+pub struct StepOutput<S = Snapshot> {
     pub rows: Vec<RowOutput>,
-    pub snapshots: Vec<Snapshot>,
+    pub snapshots: Vec<S>,
     /// An encoder's rows, end to end: all of the step's, or with pooling one for each span.
     pub values: Vec<f32>,
 }

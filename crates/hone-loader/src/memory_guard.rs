@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use hone_devices::HostMemory;
-use hone_graph::{Device, DeviceError, PAGE_TOKENS, PageId, Slot, Snapshot, Step, StepOutput};
+use hone_graph::{
+    Device, DeviceError, PAGE_TOKENS, PageId, PendingSnapshot, Slot, Snapshot, Step, StepOutput,
+};
 
 /// Makes a host device run out of memory before the system does. A system promises any amount,
 /// and then swaps or kills, where the engine could have evicted, preempted or refused.
@@ -72,6 +74,10 @@ impl Device for MemoryGuard {
 
     fn collect(&mut self) -> Result<StepOutput, DeviceError> {
         self.device.collect()
+    }
+
+    fn collect_promptly(&mut self) -> Result<StepOutput<PendingSnapshot>, DeviceError> {
+        self.device.collect_promptly()
     }
 
     fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<(), DeviceError> {

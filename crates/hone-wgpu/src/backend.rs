@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use hone_gpu::{Address, Backend, GivenUp, PendingDrafts, PlanCache, Result, Tables, readback};
 use hone_graph::{
-    CacheFormat, DeviceError, Graph, LEAST_FREE_BYTES, PageId, Slot, Snapshot, Step, StepOutput,
+    CacheFormat, DeviceError, Graph, LEAST_FREE_BYTES, PageId, PendingSnapshot, Slot, Snapshot,
+    Step, StepOutput,
 };
 
 use crate::adapter::Adapter;
@@ -244,7 +245,7 @@ impl Backend for WgpuDevice {
         Ok(PendingStep { submission, results, snapshots })
     }
 
-    fn wait(&mut self, step: &Step, pending: PendingStep) -> Result<StepOutput> {
+    fn wait(&mut self, step: &Step, pending: PendingStep) -> Result<StepOutput<PendingSnapshot>> {
         let (context, graph) = (&self.adapter.context, &self.model.graph);
         // While the step still runs, since a first write to so much memory is slow.
         let blank = |_| Snapshot(resident_zeros(graph.state_len()));
@@ -263,7 +264,7 @@ impl Backend for WgpuDevice {
         }
         self.spare.push(pending.results);
         self.spare_snapshot = pending.snapshots.into_iter().next().or(self.spare_snapshot.take());
-        Ok(StepOutput { rows, snapshots, values })
+        Ok(StepOutput { rows, snapshots, values }.into())
     }
 
     fn is_short_of_memory(&mut self) -> bool {

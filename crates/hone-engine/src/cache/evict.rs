@@ -155,7 +155,7 @@ impl CacheManager {
         }
         let tokens = cached.at.len - node.start;
         let entry = Entry::Snapshot(node.prefix.then(&node.tokens[..tokens]));
-        let state = bytemuck::cast_slice(&cached.state.0);
+        let state = bytemuck::cast_slice(&cached.state.wait()?.0);
         let is_saved = disk.touch(entry) || disk.save(entry, state, urgency);
         // A prompt that parts ways right after the snapshot could not name the whole page.
         Ok(self.save_page(cached.at.page, tokens, urgency)? && is_saved)

@@ -129,7 +129,7 @@ impl CacheManager {
         };
         if self.reserve_snapshot(priority)? {
             self.release_reservations(1);
-            self.keep_snapshot(allocation, allocation.len, state, priority);
+            self.keep_snapshot(allocation, allocation.len, state.into(), priority);
         }
         Ok(())
     }

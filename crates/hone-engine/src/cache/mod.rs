@@ -144,7 +144,7 @@ impl CacheManager {
         allocation.len = start.len;
         if let Some(mut cached) = resumed {
             self.note_resumption(&mut cached);
-            self.device.restore(slot, start.len, &cached.state)?;
+            self.device.restore(slot, start.len, cached.state.wait()?)?;
             if self.evict_for(self.config.state_bytes)? {
                 let at = PrefixEnd { page: allocation.pages[allocation.pages.len() - 1], ..start };
                 self.snapshots.push(CachedSnapshot { at, ..cached });

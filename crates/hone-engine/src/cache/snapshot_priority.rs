@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use hone_graph::Snapshot;
+use hone_graph::PendingSnapshot;
 
 use super::prefix_tree::PrefixEnd;
 
 pub(super) struct CachedSnapshot {
     pub at: PrefixEnd,
-    pub state: Snapshot,
+    pub state: PendingSnapshot,
     pub priority: SnapshotPriority,
     pub last_used: Instant,
 }

@@ -1,7 +1,7 @@
 //! Which snapshots are taken and kept. There is room for few, and agents that run side by side ask
 //! for many.
 
-use hone_graph::{DeviceError, PAGE_TOKENS, Snapshot};
+use hone_graph::{DeviceError, PAGE_TOKENS, PendingSnapshot};
 
 use super::prefix_tree::PrefixEnd;
 use super::{Allocation, CacheManager, CachedSnapshot, SnapshotKind, SnapshotPriority};
@@ -45,7 +45,7 @@ impl CacheManager {
         &mut self,
         allocation: &Allocation,
         len: usize,
-        state: Snapshot,
+        state: PendingSnapshot,
         priority: SnapshotPriority,
     ) {
         let at = PrefixEnd { len, page: allocation.pages[(len - 1) / PAGE_TOKENS] };

@@ -218,7 +218,7 @@ impl Scheduler {
 
     fn collect(&mut self) -> Result<(), DeviceError> {
         let Some(pending) = self.pending_steps.pop_front() else { return Ok(()) };
-        let output = self.cache.device.collect()?;
+        let output = self.cache.device.collect_promptly()?;
         if self.is_model_changed() {
             return Err(DeviceError::Failed(Failure::ModelChanged.to_string()));
         }
