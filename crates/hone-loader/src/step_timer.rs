@@ -14,6 +14,8 @@ const CONTEXT_BYTES: usize = 48 << 20;
 const BATCH_SEQUENCES: usize = 4;
 const PREFILL_ROWS: (usize, usize) = (64, 2048);
 const PREFILL_SECONDS: f64 = 0.3;
+/// A small step runs up to this often, and for about this long.
+const REPEATS: (usize, Duration) = (5, Duration::from_millis(100));
 
 pub struct StepTimer<'a> {
     graph: &'a Graph,
@@ -39,8 +41,8 @@ impl<'a> StepTimer<'a> {
             self.run(device, BATCH_SEQUENCES, 1)?;
         }
         match (phase, self.prefill_rows) {
-            (Phase::Decode, _) => self.run(device, 1, 1),
-            (Phase::Batch, _) => self.run(device, BATCH_SEQUENCES, 2),
+            (Phase::Decode, _) => steady(|| self.run(device, 1, 1)),
+            (Phase::Batch, _) => steady(|| self.run(device, BATCH_SEQUENCES, 2)),
             (Phase::Prefill, Some(rows)) => self.run(device, 1, rows),
             (Phase::Prefill, None) => {
                 let (least, most) = (PREFILL_ROWS.0, PREFILL_ROWS.1.min(device.max_rows()));
@@ -84,5 +86,29 @@ impl<'a> StepTimer<'a> {
         self.used_pages = self.used_pages.max(self.context_pages + sequences * written);
         let start = Instant::now();
         device.run(step).map(|_| start.elapsed())
+    }
+}
+
+/// With new settings a GPU first plans its step, which can take longer than running it.
+fn steady(mut run: impl FnMut() -> Result<Duration, DeviceError>) -> Result<Duration, DeviceError> {
+    let mut times = vec![run()?];
+    while times.len() < REPEATS.0 && times.iter().sum::<Duration>() < REPEATS.1 {
+        times.push(run()?);
+    }
+    Ok(times.into_iter().min().expect("it has run"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn planning_is_left_out_and_a_slow_step_runs_once() {
+        let timed = |all: &[u64]| {
+            let mut times = all.iter().copied().map(Duration::from_millis);
+            (steady(|| Ok(times.next().unwrap())).unwrap().as_millis(), times.len())
+        };
+        assert_eq!(timed(&[9, 3, 2, 3, 3, 1]), (2, 1));
+        assert_eq!(timed(&[300, 200]), (300, 1));
     }
 }
