@@ -103,3 +103,22 @@ fn a_gpu_that_is_open_twice_serves_as_two() {
     drop(first);
     assert_eq!(logits(&mut second), alone[1].0[2]);
 }
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn snapshots_that_are_on_their_way_survive_later_steps() {
+    let mut cuda = crate::load(model(TensorType::Q4_0, 64), CacheFormat::F16);
+    let steps = Vec::from_iter((0..6).map(|turn| {
+        let mut step = step(4, 4 * turn);
+        step.spans[0].snapshots = (0..1 + turn % 4).collect();
+        step
+    }));
+    let expected = Vec::from_iter(steps.iter().map(|it| cuda.run(it.clone()).unwrap().snapshots));
+    assert_ne!(expected[0], expected[4]);
+    let outputs = Vec::from_iter(steps.into_iter().map(|step| {
+        cuda.submit(step).unwrap();
+        cuda.collect_promptly().unwrap()
+    }));
+    drop(cuda);
+    assert!(outputs.into_iter().map(|it| it.wait().unwrap().snapshots).eq(expected));
+}
