@@ -6,6 +6,8 @@
 template <int WIDTH, int FIRST, int STEP, int RUN, int STRIDE>
 struct Field {
     static constexpr int BITS = WIDTH;
+    // Whether a run of entries is one and the same.
+    static constexpr bool REPEATS = STEP == 0;
 
     static DEVICE u32 read(const u8* block, int index) {
         int at = FIRST + index / RUN * STRIDE + index % RUN * STEP;
@@ -21,7 +23,7 @@ struct GridBlock {
     static constexpr int VALUES = 256, BYTES = BLOCK_BYTES;
     static constexpr int WIDTH = POINT_WIDTH, LARGEST = LARGEST_VALUE;
     // In IQ1 a point has one sign, which lowers all its values by two.
-    static constexpr bool POINT_SIGNS = Signs::BITS == 1;
+    static constexpr bool POINT_SIGNS = Signs::BITS == 1, GROUP_SIGNS = Signs::REPEATS;
     static constexpr int HIGH_BITS = High::BITS + POINT_SIGNS;
     typedef OddScales<32 / PER_SCALE, DIVISOR> Scales;
 
@@ -112,7 +114,8 @@ struct GridCodes {
         u32 bytes = *(const u32*)((const u8*)own + point * (4 * SHARING));
         if (!Block::POINT_SIGNS) return bytes;
         // Each value has the bit that is worth two.
-        u32 lowered = permute(half < 4 ? high << 4 : high, 0, (8 + half % 4) * 0x1111);
+        int owner = Block::GROUP_SIGNS ? half & ~1 : half;
+        u32 lowered = permute(half < 4 ? high << 4 : high, 0, (8 + owner % 4) * 0x1111);
         return bytes & ~(lowered & 0x02020202);
     }
 

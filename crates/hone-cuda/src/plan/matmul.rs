@@ -241,10 +241,12 @@ impl Planner<'_> {
             && chunks >= 32
             && (multiprocessors..3 * multiprocessors).contains(&matrix.tiles_down());
         let has_grid = matrix.kind.grid().is_some();
+        let is_one_wave = (blocks(2)..blocks(1)).contains(&multiprocessors);
         let has_ring = self.prefers_ring() && self.rows == 1 && (is_long || used > 0 || has_grid);
         let (warps, tiles) = match has_ring {
             // Each block copies the grid.
             true if has_grid && up.is_none() && blocks(1) > 16 * multiprocessors => (4, 2),
+            true if has_grid && up.is_none() && is_one_wave => (16, 2),
             true => (if chunks >= 32 { 16 } else { 8 }, 1),
             false => (warps, tiles),
         };
