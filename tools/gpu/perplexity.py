@@ -22,7 +22,7 @@ from tools.gpu.kit import serving, use_kit
 TOKENS, LIMIT = 2000, 0.005
 # A prompt is scored 64 rows at a time, too few to fill a large card with its int8 kernels.
 ALL_IN_INT8 = {"HONE_CUDA_SMS": "1"}
-SETTINGS = {
+SETTINGS: dict[str, dict[str, dict[str, str]]] = {
     "cuda": {
         "": {},
         " in int8": ALL_IN_INT8,

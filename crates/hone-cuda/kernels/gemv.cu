@@ -281,8 +281,8 @@ DEVICE void project(Sums& sums, const Matmul& part, int expert, int tile, const 
     multiply<Format, Up>(sums, locate, uniform_warp_index(), WARPS, chunks, {norm, columns}, ahead);
 }
 
-// The grid's first dimension is the row, and a stack's blocks take the used experts in turn. So rows
-// that share an expert read each tile at the same time, and all but one find it in L2.
+// The grid's first dimension is the row, and a stack's blocks take the used experts in turn. So
+// rows that share an expert read each tile at the same time, and all but one find it in L2.
 KERNEL(32 * WARPS, resident(RESIDENT))
 gemv(const __grid_constant__ Matmuls parts, const float* input, const float* norm,
      const Choice* choices, const __grid_constant__ Router router, float epsilon, int columns,
