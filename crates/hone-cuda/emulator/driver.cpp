@@ -20,6 +20,11 @@ struct Queued {
 };
 typedef std::vector<Queued> Graph;
 
+struct Function {
+    const Entry* entry;
+    u32 most_shared_bytes = 48 << 10;
+};
+
 struct Stream {
     Graph* recording;
 };
@@ -76,7 +81,6 @@ IGNORED(cuEventRecord);
 IGNORED(cuEventQuery);
 IGNORED(cuEventSynchronize);
 IGNORED(cuModuleUnload);
-IGNORED(cuFuncSetAttribute);
 
 int cuDriverGetVersion(int* version) { return give(version, 12090); }
 int cuGetErrorString(int, const char** text) { return give(text, "refused by the emulator"); }
@@ -136,17 +140,24 @@ int cuGraphLaunch(Graph* graph) { return run(*graph), 0; }
 int cuModuleLoadData(void** module, const char* path) {
     return (*module = dlopen(path, RTLD_NOW)) ? 0 : INVALID;
 }
-int cuModuleGetFunction(void** entry, void* module, const char* name) {
+int cuModuleGetFunction(Function** function, void* module, const char* name) {
     // It would take hours, and the tuner can do without the rate that it measures.
     if (!strcmp(name, "peak_flops")) return INVALID;
-    return (*entry = dlsym(module, (std::string("entry_") + name).c_str())) ? 0 : INVALID;
+    auto entry = (const Entry*)dlsym(module, (std::string("entry_") + name).c_str());
+    return entry ? give(function, new Function{entry}) : INVALID;
+}
+// The only attribute that hone sets.
+int cuFuncSetAttribute(Function* function, int, int bytes) {
+    return give(&function->most_shared_bytes, bytes);
 }
 
-int cuLaunchKernelEx(const Config* config, const Entry* entry, void*, u8* const* extra) {
+int cuLaunchKernelEx(const Config* config, const Function* function, void*, u8* const* extra) {
+    auto [entry, most_shared_bytes] = *function;
     auto [grid, block, shared_bytes, stream, attributes, attribute_count] = *config;
     if (attribute_count && refuses("overlapping launches")) return INVALID;
     u64 bytes = *(const u64*)extra[3];
-    bool fits = grid.x && grid.y && grid.z && max(grid.y, grid.z) < 1 << 16;
+    bool fits = grid.x && grid.y && grid.z && max(grid.y, grid.z) < 1 << 16 &&
+                shared_bytes <= most_shared_bytes;
     if (!fits || block.x > entry->most_threads || bytes != entry->argument_bytes) return INVALID;
     Queued queued = {{entry, grid, block.x, shared_bytes}, {extra[1], extra[1] + bytes}};
     if (stream->recording) stream->recording->push_back(queued);

@@ -79,11 +79,10 @@ impl KernelCache {
             };
             loaded.is_needed |= is_needed;
             if !loaded.functions.contains_key(launch.entry) {
-                let function = loaded.module.function(launch.entry)?;
-                // A variant's settings fix its shared memory.
-                function.allow_shared_bytes(launch.shared_bytes)?;
-                loaded.functions.insert(launch.entry, function);
+                loaded.functions.insert(launch.entry, loaded.module.function(launch.entry)?);
             }
+            let function = loaded.functions.get_mut(launch.entry).expect("it has been found");
+            function.allow_shared_bytes(launch.shared_bytes)?;
         }
         Ok(())
     }

@@ -23,6 +23,7 @@ pub struct CudaGraph(Owned);
 pub struct Function {
     module: Arc<Owned>,
     handle: Handle,
+    shared_bytes: usize,
 }
 
 impl Stream {
@@ -193,16 +194,22 @@ impl Module {
         self.0.call("find a kernel", |api, module| unsafe {
             (api.function)(&mut handle, module, name.as_ptr())
         })?;
-        Ok(Function { module: self.0.clone(), handle })
+        Ok(Function { module: self.0.clone(), handle, shared_bytes: 0 })
     }
 }
 
 impl Function {
-    pub fn allow_shared_bytes(&self, bytes: usize) -> Result<()> {
+    /// The limit only grows, since launches of one kernel may ask for different amounts.
+    pub fn allow_shared_bytes(&mut self, bytes: usize) -> Result<()> {
         const DYNAMIC_SHARED_BYTES: c_int = 8;
+        if bytes <= self.shared_bytes {
+            return Ok(());
+        }
         // SAFETY: the function lives as long as its module.
         self.module.call("reserve shared memory", |api, _| unsafe {
             (api.set_function_attribute)(self.handle, DYNAMIC_SHARED_BYTES, bytes as c_int)
-        })
+        })?;
+        self.shared_bytes = bytes;
+        Ok(())
     }
 }

@@ -43,7 +43,7 @@ pub fn kernels(
         all.extend(launches(&model.usual_stages()).cloned());
     }
     let mut seen = HashSet::new();
-    all.retain(|it| seen.insert((it.variant.clone(), it.entry)));
+    all.retain(|it| seen.insert((it.variant.clone(), it.entry, it.shared_bytes)));
     all
 }
 

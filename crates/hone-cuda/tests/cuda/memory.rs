@@ -1,12 +1,14 @@
 //! The GPU's memory is taken as it is needed, given back, and refused when there is none.
 
 use hone_cuda::{Cuda, Gpu, memory_needs};
+use hone_graph::reference::Reference;
 use hone_graph::{
-    CacheFormat, Device, DeviceError, Graph, PAGE_TOKENS, Step, Workload, random_step,
+    CacheFormat, Device, DeviceError, Graph, Output, PAGE_TOKENS, Step, Workload, random_step,
+    single_sequence_step,
 };
 use hone_weights::TensorType;
 
-use crate::model::{VOCABULARY, model};
+use crate::model::{VOCABULARY, model, model_with_longer_rows_later};
 
 const MIB: usize = 1 << 20;
 
@@ -121,4 +123,14 @@ fn snapshots_that_are_on_their_way_survive_later_steps() {
     }));
     drop(cuda);
     assert!(outputs.into_iter().map(|it| it.wait().unwrap().snapshots).eq(expected));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn a_kernel_gets_the_shared_memory_of_its_largest_launch() {
+    let graph = model_with_longer_rows_later(TensorType::Q4K);
+    let step = single_sequence_step(0, &[1, 2], [0, 1].map(Output::logits_of).into());
+    let logits = |device: &mut dyn Device| device.run(step.clone()).unwrap().rows.remove(0).logits;
+    let expected = logits(&mut Reference::new(graph.clone(), CacheFormat::F16));
+    assert!(hone_tune::agree(&logits(&mut crate::load(graph, CacheFormat::F16)), &expected, 0.01));
 }

@@ -104,6 +104,18 @@ pub fn model(kind: TensorType, head_size: usize) -> Graph {
     m.g.finish().expect("a well-formed graph")
 }
 
+/// Two matrices that share kernels, but not the length that decides how many tiles a ring holds.
+pub fn model_with_longer_rows_later(kind: TensorType) -> Graph {
+    let mut m = Maker::new(kind, 2048);
+    let table = m.matrix(&[m.width, VOCABULARY]);
+    let (x, norm) = (m.g.embed(table, 1.0), m.norm(m.width));
+    let [hidden] = m.project(x, norm, [4096]);
+    let back = m.matrix(&[4096, m.width]);
+    m.g.add_projection(x, hidden, back);
+    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
+    m.g.finish().expect("a well-formed graph")
+}
+
 /// Those of Gemma, Nemotron and Liquid's models.
 pub fn other_model(kind: TensorType) -> Graph {
     const WIDTH: usize = 1280;
