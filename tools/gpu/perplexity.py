@@ -20,13 +20,13 @@ from tools.checks import expect
 from tools.gpu.kit import serving, use_kit
 
 TOKENS, LIMIT = 2000, 0.005
-# A prompt is scored 64 rows at a time, too few to fill a large card with its int8 kernels.
-ALL_IN_INT8 = {"HONE_CUDA_SMS": "1"}
+# A prompt is scored 64 rows at a time, too few for a large card to take a long prompt's kernels.
+SMALL_CARD = {"HONE_CUDA_SMS": "1"}
 SETTINGS: dict[str, dict[str, dict[str, str]]] = {
     "cuda": {
         "": {},
-        " in int8": ALL_IN_INT8,
-        " as an RTX 30": ALL_IN_INT8 | {"HONE_CUDA_NO_WGMMA": "1"},
+        " as for long prompts": SMALL_CARD,
+        " as an RTX 30": SMALL_CARD | {"HONE_CUDA_NO_WGMMA": "1"},
     },
     "vulkan": {"": {}},
     "cpu": {"": {}},

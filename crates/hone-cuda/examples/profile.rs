@@ -13,7 +13,8 @@ fn main() -> Result {
     let model = PathBuf::from(arguments.next().ok_or("name a model file")?);
     let home = std::env::var_os("HONE_HOME").map_or_else(std::env::temp_dir, PathBuf::from);
     let (checkpoint, gpu, start) = (Checkpoint::open(&model)?, Gpu::open(&home)?, Instant::now());
-    let mut cuda = Cuda::load(gpu, checkpoint.graph()?, checkpoint.cache_format())?;
+    let graph = checkpoint.graph()?;
+    let mut cuda = Cuda::load(gpu.fitted_to(&graph), graph, checkpoint.cache_format())?;
     println!("{}: loaded in {:.1?}", cuda.identity(), start.elapsed());
     profile::print_limits(cuda.measure_limits());
     profile::run(&mut cuda, arguments)

@@ -5,12 +5,13 @@ use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
 
-use hone_graph::DeviceError;
+use hone_graph::{DeviceError, Graph};
 
 use crate::compiler::Compiler;
 use crate::driver::{Api, Chip, Context, GpuInfo, Missing};
 use crate::experts::ExpertLimits;
 use crate::features::Features;
+use crate::rounding::tolerates_int8;
 
 /// Ampere, the first with `cp.async` and the `mma` shapes that the kernels use.
 const OLDEST_ARCHITECTURE: u32 = 80;
@@ -81,6 +82,12 @@ impl Gpu {
         let bus_share = std::env::var("HONE_CUDA_BUS_SHARE").ok().and_then(|it| it.parse().ok());
         let expert_limits = ExpertLimits { most_cached: None, bus_share };
         Ok(Self { chip, features, context, compiler, expert_limits })
+    }
+
+    /// Without the int8 kernels, if they would round this model's activations too coarsely.
+    pub fn fitted_to(mut self, graph: &Graph) -> Self {
+        self.features.integer_gemm &= tolerates_int8(graph);
+        self
     }
 
     /// Without the kernels that round to fewer bits than f16 has.

@@ -27,6 +27,7 @@ mod pages;
 mod pending_step;
 mod plan;
 mod recurrent_layout;
+mod rounding;
 mod scratch;
 mod shape;
 mod sliding_window;

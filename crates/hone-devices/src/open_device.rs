@@ -86,7 +86,7 @@ pub fn open_device(
             )
             .map_err(cuda_error)?;
             let card = match kernels {
-                Kernels::All => card,
+                Kernels::All => card.fitted_to(&graph),
                 Kernels::Precise => card.precise(),
                 Kernels::Plain => card.plain(),
             };
