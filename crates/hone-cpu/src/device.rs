@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use hone_graph::{
-    CacheFormat, Device, DeviceError, Graph, Misses, Op, PageId, PageMemory, Part, Slot, Snapshot,
-    Step, StepOutput, Value, parallel,
+    CacheFormat, Device, DeviceError, Graph, HOST_STEP_ROWS, Misses, Op, PageId, PageMemory, Part,
+    Slot, Snapshot, Step, StepOutput, Value, parallel,
 };
 
 use crate::Level;
@@ -20,8 +20,6 @@ use crate::recurrent::RecurrentState;
 use crate::setting::{PHASES, SearchSpace, Setting, phase_index};
 use crate::tuning::Trials;
 
-/// More rows would need more working memory and gain nothing, unless experts come from a disk.
-pub(crate) const MAX_ROWS: usize = 512;
 const MAX_THREADS: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +76,7 @@ impl Cpu {
     fn encode(&mut self, step: Step) -> Result<(), DeviceError> {
         step.check(&self.graph, self.max_rows()).map_err(DeviceError::InvalidStep)?;
         let ops = self.graph.entry(step.entry);
-        for part in divide(step, MAX_ROWS) {
+        for part in divide(step, HOST_STEP_ROWS) {
             self.begin(part)?;
             self.advance(ops.clone())?;
         }
@@ -192,7 +190,7 @@ impl Part for Cpu {
 
 impl Device for Cpu {
     fn max_rows(&self) -> usize {
-        self.graph.encoder_rows().unwrap_or(MAX_ROWS.max(self.efficient_rows()))
+        self.graph.encoder_rows().unwrap_or(HOST_STEP_ROWS.max(self.efficient_rows()))
     }
 
     fn efficient_rows(&self) -> usize {

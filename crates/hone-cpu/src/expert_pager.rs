@@ -10,11 +10,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use hone_graph::{Ffn, Graph, Op};
+use hone_graph::{Ffn, Graph, HOST_STEP_ROWS, Op};
 use hone_residency::Residency;
 use hone_weights::Tensor;
 
-use crate::device::MAX_ROWS;
 use crate::op_context::OpContext;
 
 /// In tokens. It is short because keeping an expert that has just been read costs nothing.
@@ -66,8 +65,8 @@ impl ExpertPager {
         let residency = Residency::new(layers.len(), per_layer, HALF_LIFE);
         let state = Mutex::new(State { residency, resident_bytes: 0 });
         let (room, row_bytes) = (bytes.saturating_sub(left_out), graph.host_row_bytes());
-        let more_rows = (room / WORKING_SHARE / row_bytes).min(MOST_ROWS - MAX_ROWS);
-        let (step_rows, capacity) = (MAX_ROWS + more_rows, room - more_rows * row_bytes);
+        let more_rows = (room / WORKING_SHARE / row_bytes).min(MOST_ROWS - HOST_STEP_ROWS);
+        let (step_rows, capacity) = (HOST_STEP_ROWS + more_rows, room - more_rows * row_bytes);
         (left_out > 0).then_some(Self { step_rows, layers, per_layer, capacity, state })
     }
 

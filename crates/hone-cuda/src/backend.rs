@@ -71,10 +71,12 @@ impl CudaDevice {
     /// Planning a large step takes milliseconds, so its first layers run while the others are
     /// planned. No projection shares a launch with the op before it.
     fn early_cut(&self, shape: Shape, ops: Range<usize>) -> Option<usize> {
+        if shape.rows <= MAX_CAPTURED_ROWS {
+            return None;
+        }
         let (all, least) = (self.model.graph.all_ops(), ops.start + EARLY_OPS);
         let mut on_all_rows = ops.take_while(|&at| !matches!(all[at], Op::KeepOutputRows { .. }));
-        let cut = on_all_rows.find(|&at| at >= least && matches!(all[at], Op::Project { .. }));
-        cut.filter(|_| shape.rows > MAX_CAPTURED_ROWS)
+        on_all_rows.find(|&at| at >= least && matches!(all[at], Op::Project { .. }))
     }
 
     /// As one CUDA graph that is known by `key`, if the step is small.
@@ -234,7 +236,7 @@ impl Backend for CudaDevice {
         pending.ticket = None;
         self.experts.iter().try_for_each(HostedExperts::check)?;
         let snapshots = self.downloads.start(take(&mut pending.snapshots), &self.copier);
-        self.retire([]);
+        self.free_unused();
         self.idle.push(pending);
         Ok(StepOutput { rows, snapshots, values })
     }
@@ -250,7 +252,7 @@ impl Backend for CudaDevice {
     fn is_short_of_memory(&mut self) -> bool {
         self.is_gpu_full = false;
         // No step may come to free the last snapshots' memory.
-        self.retire([]);
+        self.free_unused();
         self.context.driver_free_memory().is_ok_and(|free| free < LEAST_FREE_BYTES)
     }
 
@@ -290,7 +292,8 @@ impl Backend for CudaDevice {
     fn release_slot(&mut self, slot: Slot) {
         self.windows.release(slot);
         if let Some(SlotMemory { state, pending }) = self.slots.remove(&slot) {
-            self.retire(pending.into_iter().chain([state]));
+            self.retired.extend(pending.into_iter().chain([state]));
+            self.free_unused();
         }
     }
 

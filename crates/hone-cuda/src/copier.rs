@@ -1,7 +1,6 @@
 //! Copies snapshots and pages between the GPU and the host's ordinary memory.
 //!
-//! The engine waits for each. The driver would copy them on one thread, which is several times
-//! slower than the bus.
+//! The driver would copy them on one thread, which is several times slower than the bus.
 
 use std::sync::{Arc, Mutex};
 

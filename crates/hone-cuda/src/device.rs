@@ -58,7 +58,7 @@ pub struct CudaDevice {
     /// and with each look for memory pressure, and not in every step.
     pub(crate) is_gpu_full: bool,
     /// Memory that is no longer needed. Freeing it waits for the GPU.
-    retired: Vec<Buffer>,
+    pub(crate) retired: Vec<Buffer>,
 }
 
 pub struct SlotMemory {
@@ -193,8 +193,8 @@ impl CudaDevice {
     }
 
     /// Waiting for a prefill would hold up tokens that are ready, and then leave the GPU idle.
-    pub(crate) fn retire(&mut self, buffers: impl IntoIterator<Item = Buffer>) {
-        self.retired.extend(buffers.into_iter().chain(self.downloads.take_surplus()));
+    pub(crate) fn free_unused(&mut self) {
+        self.retired.extend(self.downloads.take_surplus());
         if self.retired.len() > MOST_RETIRED || self.running_prefills == 0 {
             self.free_retired();
         }

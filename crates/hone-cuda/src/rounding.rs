@@ -5,7 +5,7 @@ use hone_weights::TensorType;
 
 use crate::weights::TILE_COLUMNS;
 
-/// The int8 kernels give 256 activations one scale, which on trained weights costs 6 to 13 times the
+/// The int8 kernels give 256 activations one scale, which on trained weights costs 6 to 15 times the
 /// KL of one for each 32. Most of a model's weights must be of types that are usually run so coarsely.
 pub fn tolerates_int8(graph: &Graph) -> bool {
     let layers = graph.ops().iter().filter(|op| !matches!(op, Op::Logits { .. }));

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use crate::{PageId, PendingSnapshot, Slot, Snapshot, Step, StepOutput};
 
+/// The most rows in a step of the CPU, unless its experts come from a disk. More would need more
+/// working memory and gain nothing.
+pub const HOST_STEP_ROWS: usize = 512;
 /// What a plan leaves free of a GPU's memory, for the desktop to grow.
 pub const DESKTOP_RESERVE_BYTES: usize = 512 << 20;
 /// A GPU with less free than this is [short of memory](Device::is_short_of_memory).

@@ -27,7 +27,7 @@ mod workload;
 pub use builder::{Builder, GraphError};
 pub use cache::{CacheFormat, CacheShape, PAGE_TOKENS};
 pub use cost::Cost;
-pub use device::{DESKTOP_RESERVE_BYTES, Device, DeviceError, LEAST_FREE_BYTES};
+pub use device::{DESKTOP_RESERVE_BYTES, Device, DeviceError, HOST_STEP_ROWS, LEAST_FREE_BYTES};
 pub use drafting::{Block, BlockBias, Drafting, Selector};
 pub use graph::Graph;
 pub use handle::{Entry, Value, Weight};

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use hone_graph::{
-    CacheFormat, Graph, MAX_OUTPUTS, Op, PAGE_TOKENS, largest_step_within, part_scratch_limit,
-    whole_scratch_limit,
+    CacheFormat, Graph, HOST_STEP_ROWS, MAX_OUTPUTS, Op, PAGE_TOKENS, largest_step_within,
+    part_scratch_limit, whole_scratch_limit,
 };
 use hone_split::Layer;
 use serde::{Deserialize, Serialize};
@@ -16,8 +16,6 @@ use crate::{Backend, DeviceMemory};
 const PROCESS_BYTES: usize = 72 << 20;
 /// A tokenizer in both of them, and a step's logits, for each token of the vocabulary.
 const VOCABULARY_BYTES: usize = 256 + MAX_OUTPUTS * size_of::<f32>();
-/// In a step of the CPU.
-const STEP_ROWS: usize = 512;
 /// What sliding layers hold beside their windows and a step's rows: parts of pages.
 const SLIDING_ROWS: usize = 2 * PAGE_TOKENS;
 /// A window that memory cuts short is a multiple of this.
@@ -100,7 +98,7 @@ impl MemoryNeeds {
             let windows = (0..=EVEN_WINDOWS.1).step_by(EVEN_WINDOWS.0);
             Curve::of(windows, |it| engine.memory_for(it) + snapshots(it) * engine.state_bytes)
         };
-        let working = graph.host_row_bytes() * STEP_ROWS
+        let working = graph.host_row_bytes() * HOST_STEP_ROWS
             + graph.sliding_token_bytes() * SLIDING_ROWS
             + graph.vocabulary() * VOCABULARY_BYTES;
         let host = Memory {
