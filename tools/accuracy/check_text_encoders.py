@@ -7,7 +7,6 @@ and pieces of its source. Needs sentence-transformers.
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import random
 import subprocess
@@ -58,8 +57,8 @@ def check_ranking(server: Server, name: str) -> None:
     for query in QUERIES:
         pairs = [(query, document) for document in documents]
         expected = model.predict(pairs, activation_fn=torch.nn.Identity())
-        reply = server.open("/v1/rerank", query=query, documents=documents, truncate=True)
-        results = json.load(reply)["results"]
+        reply = server.post("/v1/rerank", query=query, documents=documents, truncate=True)
+        results = reply["results"]
         ranked = expected[[result["index"] for result in results]]
         scores = np.array([result["relevance_score"] for result in results])
         error = np.abs(np.log(scores / (1 - scores)) - ranked).max()

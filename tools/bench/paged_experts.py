@@ -8,7 +8,6 @@ import argparse
 import mmap
 import os
 import random
-import re
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from typing import Any
 
 from tools import PROJECT
 from tools.checks import expect, run
+from tools.processes import tree_counter
 from tools.serving.server import Server, listening
 
 MIB = 1 << 20
@@ -56,18 +56,10 @@ def drop_cached_pages(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def counter(pid: int, file: str, name: str) -> int:
-    """Of a process and all that it has started."""
-    own = re.findall(rf"^{name}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text(), re.MULTILINE)
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = (int(child) for it in lists for child in it.read_text().split())
-    return int(own[0]) + sum(counter(child, file, name) for child in children)
-
-
 def held_bytes(server: Server, path: Path) -> int:
     """Its peak, or what it holds now with all that the system has cached of the file."""
     cached = int(run("fincore", "--bytes", "--noheadings", "--output=RES", path))
-    peak, own = (counter(server.pid, "status", name) << 10 for name in ("VmHWM", "RssAnon"))
+    peak, own = (tree_counter(server.pid, "status", name) << 10 for name in ("VmHWM", "RssAnon"))
     return max(peak, own + cached)
 
 
@@ -95,10 +87,10 @@ def measure(args: argparse.Namespace, cap: int | None) -> Outcome:
     ):
         for seed, (tokens, count) in enumerate(requests):
             body = {"prompt": tokens, "max_tokens": count, "seed": seed, "temperature": 2.0}
-            before, start = counter(server.pid, "io", "read_bytes"), time.perf_counter()
+            before, start = tree_counter(server.pid, "io", "read_bytes"), time.perf_counter()
             reply = server.choice("/v1/completions", **body, logprobs=5, ignore_eos=True)
             outcome.seconds = (time.perf_counter() - start) / count
-            outcome.read_bytes = (counter(server.pid, "io", "read_bytes") - before) / count
+            outcome.read_bytes = (tree_counter(server.pid, "io", "read_bytes") - before) / count
             outcome.log_probabilities.append(reply["logprobs"])
             if cap and not args.group and seed == 0:
                 # What the load has copied is no longer mapped, so a real limit would drop it first.

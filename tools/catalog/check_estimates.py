@@ -21,6 +21,7 @@ from typing import Any
 
 from tools.gpu.card import card_bytes
 from tools.gpu.kit import KIT, expected_cache, generated, serving, use_wheels
+from tools.processes import counter
 
 CONTEXT, FIRST_PROMPT, DECODE = 65536, 13000, 24
 PREFILL = {"cpu": 512, "cuda": 4096}
@@ -70,8 +71,7 @@ def server_bytes(args: argparse.Namespace, model: Path, environment: dict[str, s
     flags = ["--device=cpu", "--no-tune", expected_cache(model, args.hone)]
     with serving(model, *flags, hone=args.hone, env=environment) as server:
         server.choice("/v1/completions", prompt="Hello", max_tokens=1)
-        status = Path(f"/proc/{server.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) << 10
+        return counter(server.pid, "status", "VmHWM") << 10
 
 
 def measure(args: argparse.Namespace, model: Path) -> dict[str, Any]:

@@ -9,7 +9,8 @@ import json
 import math
 import os
 import random
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from typing import Any
 from tools.checks import run
 from tools.gpu.card import card_bytes, peak_card_bytes
 from tools.gpu.kit import DENSE, KIT, LARGE_DENSE, MOE, SPLIT_CAP, generated, serving, use_kit
+from tools.processes import tree_counter
 from tools.serving.server import Server, listening
 
 WINDOW, DEPTH, PREFILL, DECODE = 65536, 16384, 4096, 64
@@ -53,13 +55,10 @@ class Peer:
 
 
 def resident_bytes(pid: int) -> int:
-    children = Path(f"/proc/{pid}/task").glob("*/children")
-    own = Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]
-    inherited = (int(child) for it in children for child in it.read_text().split())
-    return (int(own) << 10) + sum(map(resident_bytes, inherited))
+    return tree_counter(pid, "status", "VmRSS") << 10
 
 
-def play(args: argparse.Namespace, server: Server, name: str, workload: str, idle: int) -> None:
+def play(server: Server, name: str, workload: str, idle: int) -> None:
     """Memory is the host's and the card's together: once loaded, and after the workload."""
     server.choice("/v1/completions", prompt=[1000] * PREFILL, max_tokens=2)
     on_card = card_bytes()
@@ -74,18 +73,31 @@ def play(args: argparse.Namespace, server: Server, name: str, workload: str, idl
     print(name, server.model, workload, json.dumps(figures | memory), flush=True)
 
 
+@contextmanager
+def configured_template(template: Path) -> Iterator[None]:
+    """hone has no flag for it. The home is kept, so later checks must not find the setting."""
+    path = Path(os.environ["HONE_HOME"], "config.toml")
+    if path.exists():
+        raise SystemExit(f"error: {path} would be overwritten; move it, or unset HONE_HOME")
+    path.write_text(f"template = {json.dumps(str(template.absolute()), ensure_ascii=False)}")
+    try:
+        yield
+    finally:
+        path.unlink()
+
+
 def sessions(args: argparse.Namespace) -> None:
-    for preset in args.preset or (MOE, DENSE):
-        model, idle = generated(args.models, preset), card_bytes()
-        template = f"--chat-template-file {args.template}"
-        home = Path(os.environ["HONE_HOME"])
-        (home / "config.toml").write_text(f"template = {json.dumps(str(args.template))}")
-        for workload in args.workload or SLOTS:
-            sizes = f"{SLOTS[workload]} -ub {MICRO_BATCH[preset]} --cache-ram 0"
-            with args.peer.serving(model, f"{sizes} {template}") as server:
-                play(args, server, "llama.cpp", workload, idle)
-            with serving(model, "--device=cuda", "--no-speculation", "--disk-cache=0") as server:
-                play(args, server, "hone", workload, idle)
+    template = f"--chat-template-file {args.template}"
+    own = ["--device=cuda", "--no-speculation", "--disk-cache=0"]
+    with configured_template(args.template):
+        for preset in args.preset or (MOE, DENSE):
+            model, idle = generated(args.models, preset), card_bytes()
+            for workload in args.workload or SLOTS:
+                sizes = f"{SLOTS[workload]} -ub {MICRO_BATCH[preset]} --cache-ram 0"
+                with args.peer.serving(model, f"{sizes} {template}") as server:
+                    play(server, "llama.cpp", workload, idle)
+                with serving(model, *own) as server:
+                    play(server, "hone", workload, idle)
 
 
 def time_deep(server: Server, depth: int, prefill: int, decode: int) -> Any:

@@ -20,10 +20,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from tools import PROJECT
-from tools.serving.check_workloads import Json, Server, serve
-from tools.serving.server import free_port
+from tools.serving.server import Server, free_port, serving_from
+
+Json = dict[str, Any]
 
 SYSTEM = "Follow the rules of the house. " * 30
 CONVERSATIONS, TURNS = 9, 16
@@ -61,7 +63,7 @@ def take_turn(server: Server, conversation: int, turn: int, tokens: int = 8) -> 
     body = bodies[conversation % len(ENDS)] | {"max_tokens": tokens, "ignore_eos": True}
     start, replica, text = time.monotonic(), None, ""
     try:
-        with closing(server.open(route, body | {"stream": True})) as connection:
+        with closing(server.send(route, **body, stream=True)) as connection:
             reply = connection.getresponse()
             replica = reply.getheader("x-hone-replica")
             text = reply.read().decode()
@@ -97,7 +99,7 @@ def disturb(router: Server, victim: Server, how: signal.Signals) -> Json:
         time.sleep(3)
         done.set()
         turns = [turn for it in talks for turn in it.result()]
-    own = [it for it in turns if it.replica in (None, f"127.0.0.1:{victim.port}")]
+    own = [it for it in turns if it.replica in (None, victim.address)]
     in_flight = [it for it in own if it.start < gone and it.end > signalled]
     failed = [it for it in turns if it.cached is None]
     return {
@@ -110,7 +112,10 @@ def disturb(router: Server, victim: Server, how: signal.Signals) -> Json:
 
 @contextmanager
 def replica(args: argparse.Namespace) -> Iterator[Server]:
-    with tempfile.TemporaryDirectory() as args.home, serve(args, "--threads=1") as server:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        serving_from(home, args.hone, args.model, *args.flags, "--threads=1") as server,
+    ):
         yield server
 
 
@@ -118,7 +123,7 @@ def replica(args: argparse.Namespace) -> Iterator[Server]:
 def route(replicas: list[Server]) -> Iterator[Server]:
     port = free_port()
     script = PROJECT / "router/run"
-    command = [str(script), *(f"127.0.0.1:{it.port}" for it in replicas)]
+    command = [str(script), *(it.address for it in replicas)]
     with subprocess.Popen(command, env=os.environ | {"HONE_ROUTER": f"127.0.0.1:{port}"}) as it:
         try:
             while it.poll() is None:
@@ -126,7 +131,7 @@ def route(replicas: list[Server]) -> Iterator[Server]:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.05)
-            yield Server(it.pid, port, token="")
+            yield Server(f"http://127.0.0.1:{port}")
         finally:
             it.terminate()
 

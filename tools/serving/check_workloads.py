@@ -11,25 +11,24 @@ Prints one JSON line, and exits with 1 if a figure is beyond its limit.
 """
 
 import argparse
-import http.client
 import itertools
 import json
-import os
 import random
-import re
 import statistics
-import subprocess
 import tempfile
 import threading
 import time
+import urllib.request
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
 from tools import PROJECT
+from tools.processes import counter
+from tools.serving.server import DIRECT, Server, serving_from
 
 Json = dict[str, Any]
 Outcome = tuple[Json, bool]
@@ -37,57 +36,33 @@ MIB = 1 << 20
 TOKENS = range(32, 127)
 
 
-class Server:
-    def __init__(self, pid: int, port: int, token: str) -> None:
-        self.pid, self.port, self.token = pid, port, token
-
-    def open(self, route: str, body: Json | None = None) -> http.client.HTTPConnection:
-        connection = http.client.HTTPConnection("127.0.0.1", self.port)
-        method, data = ("POST", json.dumps(body)) if body else ("GET", None)
-        headers = {"Content-Type": "application/json", "X-Hone-Token": self.token}
-        connection.request(method, route, data, headers)
-        return connection
-
-    def call(self, route: str, body: Json | None = None) -> Json:
-        with closing(self.open(route, body)) as connection:
-            reply: Json = json.load(connection.getresponse())
-        if "error" in reply:
-            raise SystemExit(reply["error"]["message"])
-        return reply
-
-    def complete(self, prompt: list[int], max_tokens: int = 1) -> Json:
-        timings: Json = self.call("/v1/completions", completion(prompt, max_tokens))["timings"]
-        return timings
-
-    def wait_until_unloaded(self) -> None:
-        while self.call("/hone/ps")["models"]:
-            time.sleep(0.1)
-
-    def mebibytes(self) -> float:
-        """The resident memory of the server and its models' processes."""
-        own = Path(f"/proc/{self.pid}/statm").read_text().split()[1]
-        models = sum(model["memory_bytes"] for model in self.call("/hone/ps")["models"])
-        return float(int(own) * os.sysconf("SC_PAGESIZE") + models) / MIB
+def serve(args: argparse.Namespace, *flags: str) -> AbstractContextManager[Server]:
+    return serving_from(args.home, args.hone, args.model, *args.flags, *flags)
 
 
-@contextmanager
-def serve(args: argparse.Namespace, *flags: str) -> Iterator[Server]:
-    command = [args.hone, "serve", "--port=0", "--model", args.model, *args.flags, *flags]
-    with tempfile.NamedTemporaryFile("r+") as log:
-        process = subprocess.Popen(command, stderr=log, env=os.environ | {"HONE_HOME": args.home})
-        try:
-            while not (found := re.search(r"127\.0\.0\.1:(\d+)\s", Path(log.name).read_text())):
-                if process.poll() is not None:
-                    raise SystemExit(Path(log.name).read_text())
-                time.sleep(0.05)
-            yield Server(process.pid, int(found[1]), Path(args.home, "token").read_text().strip())
-        finally:
-            process.terminate()
-            process.wait()
+def loaded_models(server: Server, home: str) -> list[Json]:
+    token = {"x-hone-token": Path(home, "token").read_text().strip()}
+    with DIRECT.open(urllib.request.Request(f"{server.url}/hone/ps", headers=token)) as reply:
+        return list(json.load(reply)["models"])
+
+
+def wait_until_unloaded(server: Server, home: str) -> None:
+    while loaded_models(server, home):
+        time.sleep(0.1)
+
+
+def mebibytes(server: Server, home: str) -> float:
+    """The resident memory of the server and its models' processes."""
+    models: int = sum(model["memory_bytes"] for model in loaded_models(server, home))
+    return ((counter(server.pid, "status", "VmRSS") << 10) + models) / MIB
 
 
 def completion(prompt: list[int], max_tokens: int) -> Json:
     return {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0, "ignore_eos": True}
+
+
+def complete(server: Server, prompt: list[int], max_tokens: int = 1) -> Any:
+    return server.post("/v1/completions", **completion(prompt, max_tokens))["timings"]
 
 
 def tokens(count: int) -> list[int]:
@@ -102,13 +77,13 @@ def resume(args: argparse.Namespace) -> Outcome:
     def next_turn(server: Server) -> Json:
         history.extend(tokens(50))
         start = time.monotonic()
-        share = server.complete(history)["cache_n"] / len(history)
+        share = complete(server, history)["cache_n"] / len(history)
         return {"cached": round(share, 4), "seconds": round(time.monotonic() - start, 2)}
 
     with serve(args, *flags) as server:
         figures = {"cold": next_turn(server)}
         idle_from = time.monotonic() + 1
-        server.wait_until_unloaded()
+        wait_until_unloaded(server, args.home)
         figures["saving"] = {"seconds": round(time.monotonic() - idle_from, 2)}
         figures["after_unload"] = next_turn(server)
     with serve(args, *flags) as server:
@@ -124,21 +99,22 @@ def memory(args: argparse.Namespace) -> Outcome:
         with serve(args, f"--kv={cache}", f"--context={count + 2048}", "--disk-cache=0") as server:
             # The first prompt also commits the working memory.
             prompt = tokens(1024)
-            server.complete(prompt)
-            before = server.mebibytes()
+            complete(server, prompt)
+            before = mebibytes(server, args.home)
             prompt += tokens(count)
-            server.complete(prompt)
-            grown = server.mebibytes()
+            complete(server, prompt)
+            grown = mebibytes(server, args.home)
             for _ in range(4):
-                server.complete(prompt + tokens(20))
+                complete(server, prompt + tokens(20))
             figures[f"{cache}_mib"] = round(grown - before, 1)
-            figures[f"{cache}_further_agent_mib"] = round((server.mebibytes() - grown) / 4, 1)
+            further = (mebibytes(server, args.home) - grown) / 4
+            figures[f"{cache}_further_agent_mib"] = round(further, 1)
     left = []
     with serve(args, "--idle-unload=1") as server:
         for _ in range(10):
-            server.call("/v1/completions", {"prompt": "Hello", "max_tokens": 4})
-            server.wait_until_unloaded()
-            left.append(server.mebibytes())
+            server.post("/v1/completions", prompt="Hello", max_tokens=4)
+            wait_until_unloaded(server, args.home)
+            left.append(mebibytes(server, args.home))
     figures["unloaded_mib"] = round(max(left), 1)
     return figures, figures["k8v4_mib"] <= figures["f16_mib"] / 2 and max(left) * MIB < 50e6
 
@@ -151,7 +127,7 @@ def pause(args: argparse.Namespace) -> Outcome:
     def listen(server: Server) -> None:
         # With log-probabilities, every token has a chunk of its own.
         body = completion(tokens(8), 10**6) | {"stream": True, "logprobs": 0}
-        with closing(server.open("/v1/completions", body)) as connection:
+        with closing(server.send("/v1/completions", **body)) as connection:
             lines = itertools.takewhile(lambda _: not done.is_set(), connection.getresponse())
             arrivals.extend(time.monotonic() for line in lines if b"token_logprobs" in line)
 
@@ -161,9 +137,9 @@ def pause(args: argparse.Namespace) -> Outcome:
         while len(arrivals) < 20 and not stream.done():
             time.sleep(0.01)
         start = time.monotonic()
-        long = pool.submit(server.complete, tokens(count))
+        long = pool.submit(complete, server, tokens(count))
         time.sleep(1)
-        server.complete(tokens(50), 4)
+        complete(server, tokens(50), 4)
         short_seconds = time.monotonic() - start - 1
         long.result()
         long_seconds = time.monotonic() - start
@@ -179,7 +155,7 @@ def ask(server: Server, prompt: str, max_tokens: int) -> tuple[float, str]:
     """The decode speed and the text of a greedy answer."""
     messages = [{"role": "user", "content": prompt}]
     body = {"messages": messages, "max_tokens": max_tokens, "temperature": 0}
-    reply = server.call("/v1/chat/completions", body)
+    reply = server.post("/v1/chat/completions", **body)
     speed = 1000 * (reply["timings"]["predicted_n"] - 1) / reply["timings"]["predicted_ms"]
     return speed, reply["choices"][0]["message"]["content"]
 
@@ -203,8 +179,8 @@ def prose(args: argparse.Namespace) -> Outcome:
         for turn, subject in enumerate(subjects.split()):
             essay = f"Write a long essay about {subject}."
             order = (drafting, plain) if turn % 2 else (plain, drafting)
-            speeds = {server: ask(server, essay, args.tokens or 100)[0] for server in order}
-            ratios.append(round(speeds[drafting] / speeds[plain], 3))
+            speeds = {server.pid: ask(server, essay, args.tokens or 100)[0] for server in order}
+            ratios.append(round(speeds[drafting.pid] / speeds[plain.pid], 3))
     median = statistics.median(ratios)
     return {"ratio": median, "ratios": ratios}, median > 0.97
 
@@ -217,7 +193,7 @@ def soak(args: argparse.Namespace) -> Outcome:
         kind = random.choice(["whole", "streamed", "streamed", "cancelled", "too long"])
         prompt = random.choice(prefixes) + tokens(5000 if kind == "too long" else 30)
         body = completion(prompt, random.randrange(1, 200)) | {"stream": kind != "whole"}
-        with closing(server.open("/v1/completions", body)) as connection:
+        with closing(server.send("/v1/completions", **body)) as connection:
             if kind == "cancelled":
                 time.sleep(random.random())
                 return kind
@@ -237,7 +213,7 @@ def soak(args: argparse.Namespace) -> Outcome:
     with serve(args, *flags) as server, ThreadPoolExecutor(32) as pool:
         clients, peak = [pool.submit(client, server) for _ in range(32)], 0.0
         while not all(it.done() for it in clients):
-            peak = max(peak, server.mebibytes())
+            peak = max(peak, mebibytes(server, args.home))
             time.sleep(0.5)
         counts = sum((it.result() for it in clients), Counter[str]())
     figures: Json = {"failed": 0, **counts, "peak_mib": round(peak, 1)}

@@ -1,30 +1,56 @@
 """Starting hone's or llama.cpp's server on loopback, and sending it requests."""
 
+import http.client
 import json
+import os
 import socket
 import subprocess
+import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+JSON = {"content-type": "application/json"}
+# Whatever proxy the environment names.
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass
 class Server:
     url: str
-    model: str
+    # Without a name, the server takes its only model.
+    model: str | None = None
     # Of one that was started here.
     pid: int = 0
+    timeout: float | None = 300
+
+    @property
+    def address(self) -> str:
+        return self.url.removeprefix("http://")
+
+    def is_healthy(self) -> bool:
+        try:
+            DIRECT.open(self.url + "/health").close()
+        except OSError:
+            return False
+        return True
+
+    def encode(self, body: dict[str, Any]) -> bytes:
+        return json.dumps({"model": self.model} | body if self.model else body).encode()
+
+    def send(self, route: str, **body: Any) -> http.client.HTTPConnection:
+        """For a caller that expects refusals, or hangs up before the reply."""
+        connection = http.client.HTTPConnection(self.address, timeout=self.timeout)
+        connection.request("POST", route, self.encode(body), JSON)
+        return connection
 
     def open(self, route: str, **body: Any) -> Any:
-        data = json.dumps({"model": self.model} | body).encode()
-        request = urllib.request.Request(
-            self.url + route, data, {"content-type": "application/json"}
-        )
-        return urllib.request.urlopen(request, timeout=300)
+        request = urllib.request.Request(self.url + route, self.encode(body), JSON)
+        return DIRECT.open(request, timeout=self.timeout)
 
     def post(self, route: str, **body: Any) -> Any:
         with self.open(route, **body) as reply:
@@ -58,12 +84,22 @@ def listening(
     ):
         try:
             server = Server(f"http://127.0.0.1:{port}", model.stem, process.pid)
-            while process.poll() is None:
-                try:
-                    urllib.request.urlopen(server.url + "/health").close()
-                    break
-                except OSError:
-                    time.sleep(0.1)
+            while process.poll() is None and not server.is_healthy():
+                time.sleep(0.1)
             yield server
         finally:
             process.terminate()
+
+
+@contextmanager
+def serving_from(home: str, hone: str, model: str, *flags: str) -> Iterator[Server]:
+    """hone's server with this home. `model` is any name that it takes."""
+    command: list[str | Path] = [hone, "serve", "--model", model, *flags]
+    with (
+        tempfile.NamedTemporaryFile("r") as log,
+        listening(command, Path(model), os.environ | {"HONE_HOME": home}, Path(log.name)) as server,
+    ):
+        if not server.is_healthy():
+            raise SystemExit(log.read())
+        # On a CPU, a long prompt may take an hour.
+        yield replace(server, model=None, timeout=None)
