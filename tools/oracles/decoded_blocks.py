@@ -7,6 +7,8 @@ import argparse
 import gguf
 import numpy as np
 
+from tools.synth.gguf_file import write_whole
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -21,10 +23,7 @@ def main() -> None:
         blocks = rng.integers(0, 256, shape, np.uint8)
         writer.add_tensor(name, blocks, raw_dtype=kind)
         writer.add_tensor(f"{name}.decoded", gguf.dequantize(blocks, kind))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write_whole(writer)
 
 
 if __name__ == "__main__":

@@ -10,19 +10,18 @@ so many ids, and their logits in f16.
 from __future__ import annotations
 
 import argparse
-import ctypes
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import llama_cpp as peer
 import numpy as np
 
 from tools.accuracy.metrics import Logits
 from tools.oracles.fixture import FIXTURES, TOKENS
+from tools.oracles.llama_cpp_context import Context, copied, load
 from tools.synth.write_drafter import DRAFTERS, MASK_TOKEN, Drafter, write
 
 # In the first window, with a block across a page's border, and with a window that starts on one.
@@ -36,80 +35,25 @@ ASSISTANT_DRAFTS = 5
 Guess = tuple[int, Sequence[int], Logits]
 
 
-class Context:
-    def __init__(self, path: Path, target: Context | None = None, is_mtp: bool = False) -> None:
-        loading = peer.llama_model_default_params()
-        loading.load_mtp = is_mtp
-        model = peer.llama_model_load_from_file(bytes(path), loading)
-        settings = peer.llama_context_default_params()
-        settings.type_k = settings.type_v = peer.GGML_TYPE_F32
-        settings.flash_attn_type = peer.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        settings.n_threads = settings.n_threads_batch = 1
-        settings.ctx_other = target and target.handle
-        if is_mtp:
-            settings.ctx_type = peer.LLAMA_CONTEXT_TYPE_MTP
-        self.handle: Any = peer.llama_init_from_model(model, settings)
-        self.width: int = target.width if target else peer.llama_model_n_embd(model)
-        self.vocabulary: int = peer.llama_vocab_n_tokens(peer.llama_model_get_vocab(model))
-        peer.llama_set_embeddings_nextn(self.handle, True, False)
-
-    def run(self, position: int, tokens: Sequence[int], state: Logits | None = None) -> Logits:
-        batch = peer.llama_batch_ext_init(self.handle)
-        for row, token in enumerate(tokens):
-            peer.llama_batch_ext_add_token(batch, 0, token)
-            peer.llama_batch_ext_set_pos(batch, row, positions(position + row))
-            peer.llama_batch_ext_set_output_logits(batch, row, True)
-            if state is not None:
-                peer.llama_batch_ext_set_embd_state(batch, row, embedding(state))
-        self.process(batch)
-        return copied(peer.llama_get_logits(self.handle), len(tokens), self.vocabulary)
-
-    def inject(self, position: int, features: Logits) -> None:
-        batch = peer.llama_batch_ext_init(self.handle)
-        for row, values in enumerate(features):
-            peer.llama_batch_ext_add_embd(batch, 0, embedding(values))
-            peer.llama_batch_ext_set_pos(batch, row, positions(position + row))
-        self.process(batch)
-
-    def process(self, batch: Any) -> None:
-        if peer.llama_process(self.handle, peer.LLAMA_PROCESS_TYPE_DECODE, batch):
-            raise RuntimeError("llama.cpp could not run a batch")
-
-    def next_states(self, rows: int) -> Logits:
-        return copied(peer.llama_get_embeddings_nextn(self.handle), rows, self.width)
-
-
-def positions(position: int) -> Any:
-    return (peer.llama_pos * 4)(*[position] * 4)
-
-
-def embedding(values: Logits) -> Any:
-    return peer.llama_embd(values.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, len(values))
-
-
-def copied(pointer: Any, rows: int, width: int) -> Logits:
-    return np.ctypeslib.as_array(pointer, (rows, width)).copy()
-
-
 def greedy(logits: Logits) -> Guess:
     return int(logits.argmax()), range(KEPT_LOGITS), logits[:KEPT_LOGITS]
 
 
 def assistant_drafts(target: Context, path: Path) -> Iterator[list[Guess]]:
-    drafter = Context(path, target, is_mtp=True)
+    drafter = Context(load(path, with_mtp=True), target, is_mtp=True)
     for start, end in zip((0, *POSITIONS), POSITIONS, strict=False):
         target.run(start, TOKENS[start:end])
-        token, state, guesses = TOKENS[end], target.next_states(end - start)[-1], []
+        token, state, guesses = TOKENS[end], target.next_states(end - start)[-1:], []
         for _ in range(ASSISTANT_DRAFTS):
             guesses.append(greedy(drafter.run(end, [token], state)[0]))
-            token, state = guesses[-1][0], drafter.next_states(1)[0]
+            token, state = guesses[-1][0], drafter.next_states(1)
         yield guesses
 
 
 def block_drafts(target: Context, path: Path, d: Drafter) -> Iterator[list[Guess]]:
     for layer in d.target_layers:
         peer.llama_set_embeddings_layer_inp(target.handle, layer, True)
-    drafter = Context(path, target)
+    drafter = Context(load(path), target)
     peer.llama_set_causal_attn(drafter.handle, d.like_nemotrons)
     for start, end in zip((0, *POSITIONS), POSITIONS, strict=False):
         target.run(start, TOKENS[start:end])
@@ -139,7 +83,7 @@ def store(name: str, folder: Path) -> None:
     generate = [sys.executable, "-m", "tools.synth.write_gguf", d.target, str(model)]
     subprocess.run([*generate, "--quant", "f32"], check=True, capture_output=True)
     write(path, name, "f32")
-    target, words = Context(model), list(TOKENS)
+    target, words = Context(load(model)), list(TOKENS)
     drafts = block_drafts(target, path, d) if d.target_layers else assistant_drafts(target, path)
     for position, guesses in zip(POSITIONS, drafts, strict=True):
         words += [position, len(guesses), len(guesses[0][1])]

@@ -13,10 +13,13 @@ import tempfile
 from pathlib import Path
 
 import gguf
+import numpy as np
 
-from tools.accuracy.llama_cpp_logits import llama_cpp_drafts, llama_cpp_logits
-from tools.accuracy.metrics import mean_kl_divergence
+from tools.accuracy.llama_cpp_logits import llama_cpp_logits
+from tools.accuracy.metrics import Logits, mean_kl_divergence
 from tools.oracles import fixture
+from tools.oracles.llama_cpp_context import Context, load
+from tools.synth.gguf_file import write_whole
 from tools.synth.presets import PRESETS, VARIANTS
 
 TINY = [name for name in PRESETS if name.startswith("tiny-")]
@@ -36,10 +39,17 @@ def decode_weights(source: Path, target: Path) -> None:
             writer.add_key_value(key, field.contents(), *field.types[:2])
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write_whole(writer)
+
+
+def mtp_logits(path: Path, tokens: list[int]) -> Logits:
+    """The MTP block's logits for each token, read with the model's hidden state before it."""
+    model = load(path, with_mtp=True)
+    context = Context(model)
+    context.run(0, tokens)
+    hidden = context.next_states(len(tokens))
+    before = np.concatenate([np.zeros_like(hidden[:1]), hidden[:-1]])
+    return Context(model, is_mtp=True).run(0, tokens, before)
 
 
 def store(preset: str, quant: str, folder: Path) -> None:
@@ -52,7 +62,7 @@ def store(preset: str, quant: str, folder: Path) -> None:
     divergence = 0.0 if quant == "f32" else mean_kl_divergence(peer, exact)
     fixture.store(f"{preset}-{quant}", exact, divergence)
     if quant == "f32" and PRESETS[preset].mtp:
-        fixture.store(f"drafts/{preset}", llama_cpp_drafts(model, fixture.TOKENS))
+        fixture.store(f"drafts/{preset}", mtp_logits(model, fixture.TOKENS))
     print(f"{preset} {quant}: llama.cpp's mean KL divergence is {divergence:.3g}")
 
 

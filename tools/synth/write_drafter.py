@@ -13,12 +13,12 @@ from pathlib import Path
 import gguf
 
 from tools.synth import layers
+from tools.synth.gguf_file import add_keys, append_tensors, write_header
 from tools.synth.layers import Tensor, bias, matrix, norm
 from tools.synth.metadata import Metadata, hyperparameters
 from tools.synth.presets import PRESETS, SLIDING, Model
 from tools.synth.recipes import QUANTS
 from tools.synth.vocabulary import synthetic_tokenizer
-from tools.synth.write_gguf import add_keys, append_tensors, write_header
 
 MASK_TOKEN = 1000
 # Not those of the model's tensors of the same names.

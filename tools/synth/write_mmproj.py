@@ -12,7 +12,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from tools.synth.write_gguf import add_keys
+from tools.synth.gguf_file import add_keys, write_whole
 from tools.synth.write_safetensors import ORACLES, REORDERINGS, values
 
 
@@ -23,10 +23,7 @@ def write(layout: str, path: Path) -> None:
     for name, (source, reordering, shape) in recorded["mmproj"]["tensors"].items():
         reordered = REORDERINGS[reordering](values(source, recorded["tensors"][source]))
         writer.add_tensor(name, np.ascontiguousarray(reordered).reshape(shape[::-1]))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write_whole(writer)
 
 
 def main() -> None:

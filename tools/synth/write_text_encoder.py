@@ -16,7 +16,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from tools.synth import write_gguf, write_safetensors
+from tools.synth import gguf_file, write_safetensors
 from tools.synth.encoder_tokenizers import END_OF_TEXT, Json, tokenizer
 from tools.synth.layers import Tensor
 from tools.synth.noise import contents
@@ -58,9 +58,9 @@ def write_file(path: Path, m: Encoder, kind: Type) -> None:
     keys |= {f"{m.arch}.{key}": value for key, value in own.items()}
     kinds = [kind if tensor.quantised else Type.F32 for tensor in specs]
     writer = gguf.GGUFWriter(path, m.arch)
-    write_gguf.add_keys(writer, keys)
-    write_gguf.write_header(writer, specs, kinds)
-    write_gguf.append_tensors(path, specs, kinds, 0)
+    gguf_file.add_keys(writer, keys)
+    gguf_file.write_header(writer, specs, kinds)
+    gguf_file.append_tensors(path, specs, kinds, 0)
 
 
 def config(m: Encoder) -> Json:
