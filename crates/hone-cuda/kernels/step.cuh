@@ -75,6 +75,7 @@ struct View {
 
 struct Step {
     // The step's own rows, then the accepted drafts that enter the recurrent state before them.
+    // Those have only spans.
     Rows rows, replay;
     const Output* outputs;
     const Chunk* chunks;

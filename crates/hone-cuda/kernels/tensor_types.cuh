@@ -150,7 +150,7 @@ struct BlockNVFP4 {
     }
 };
 
-// `weights.rs` reads these lines for the bytes in a row of a tile, and for how many times smaller
+// `matrix.rs` reads these lines for the bytes in a row of a tile, and for how many times smaller
 // than in the file the tile's weights are. NVFP4's then stay in the range of f16 sums.
 #define TENSOR_TYPE(NAME, ROW_BYTES, DIVISOR, ...) \
     typedef __VA_ARGS__ NAME;                      \

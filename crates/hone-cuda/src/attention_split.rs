@@ -97,6 +97,11 @@ impl Model {
         })
     }
 
+    /// The most query heads that share a KV head.
+    fn largest_group(&self, slides: bool) -> usize {
+        self.attention_layers(slides).map(|it| it.heads / it.kv_heads).max().unwrap_or(1)
+    }
+
     /// Once a span is sparse, each row has blocks of its own, all on the first list.
     fn split_indexed(&self, step: &Step, indexer: &Indexer) -> WorkSplit {
         let (scores, rows) = (Some(indexer.most_scores(step)), step.rows());
@@ -105,8 +110,7 @@ impl Model {
         }
         let layer = self.widest_attention(false).expect("a layer has the view");
         let blocks = self.attention_blocks(layer, 0);
-        let group = self.attention_layers(false).map(|it| it.heads / it.kv_heads).max();
-        let tiles = group.unwrap_or(1).div_ceil(blocks.queries());
+        let tiles = self.largest_group(false).div_ceil(blocks.queries());
         let most = indexer.chosen.div_ceil(2 * Indexer::PAGE_BLOCKS).min(1 + SPARE_PARTIALS / rows);
         let wave = self.chip.multiprocessors * blocks.resident;
         let all = (wave / (rows * tiles * layer.kv_heads)).clamp(1, most);
@@ -122,8 +126,7 @@ impl Model {
         let splits = vec![Splits { all: 0, ..Splits::NONE }; step.spans.len()];
         let mut split = WorkSplit { rows: step.rows(), splits, ..WorkSplit::default() };
         let layer = self.widest_attention(slides).expect("a layer has the view");
-        let group =
-            self.attention_layers(slides).map(|it| it.heads / it.kv_heads).max().unwrap_or(1);
+        let group = self.largest_group(slides);
         let rows = |spans: Range<usize>| -> usize {
             step.spans[spans].iter().map(|it| it.tokens.len()).sum()
         };

@@ -17,9 +17,9 @@ pub struct Features {
     pub hopper_gemm: bool,
     /// `hopper_attention.cu`. `attention.cu` can take the same blocks, so tables stay valid.
     pub hopper_attention: bool,
-    /// `small_gemm.cu`. Without it, all products do.
+    /// `small_gemm.cu`. Without it, all matmuls go row by row.
     pub small_gemm: bool,
-    /// `delta_chunks.cu`. Without it, DeltaNet does.
+    /// `delta_chunks.cu`. Without it, DeltaNet goes row by row.
     pub delta_chunks: bool,
     /// Whether small steps are replayed as CUDA graphs.
     pub graphs: bool,

@@ -6,7 +6,7 @@ use crate::attention_blocks::WIDEST_RESULT;
 
 /// One warp ranks them all, in its registers.
 const MAX_EXPERTS: usize = 2048;
-/// More could give a step more jobs than a grid has rows.
+/// `gemv.cu` has room for so many choices of a row.
 const MAX_USED_EXPERTS: usize = 128;
 
 /// The first thing in `graph` that has no kernel.

@@ -44,7 +44,7 @@ pub fn write(
 ) {
     tables.reset((STEP_BYTES + View::COUNT * VIEW_BYTES) / 4);
     let [rows, spans] = write_rows(tables, step, &splits[0], addresses);
-    let [replayed_rows, replayed_spans] = write_replay(tables, step, addresses.slots);
+    let replayed_spans = write_replay(tables, step, addresses.slots);
     let outputs = tables.outputs(step, |span, _| addresses.slots[span].sampled);
     let outputs = tables.append(outputs);
     let numbered = step.spans.iter().enumerate();
@@ -56,8 +56,7 @@ pub fn write(
     let indexed = step.spans.iter().filter(|_| splits[0].scores.is_some());
     let blocks = indexed.flat_map(|it| (0..it.tokens.len()).map(|row| it.block_rope_position(row)));
     let blocks = tables.append(blocks.flatten());
-    let mut header =
-        vec![rows, spans, replayed_rows, replayed_spans, outputs, chunks, embeddings, blocks];
+    let mut header = vec![rows, spans, 0, replayed_spans, outputs, chunks, embeddings, blocks];
     for (view, split) in View::all().into_iter().zip(splits) {
         header.extend(match view.number() == 0 || split.splits.is_empty() {
             true => [rows, spans],
@@ -123,16 +122,14 @@ fn write_rows(
     [rows, spans]
 }
 
-fn write_replay(tables: &mut Tables, step: &Step, slots: &[SlotAddresses]) -> [Address; 2] {
-    let counts = || step.spans.iter().map(replayed_rows).zip(slots).filter(|&(count, _)| count > 0);
-    let rows = counts().enumerate().flat_map(|(at, (count, _))| std::iter::repeat_n(at, count));
-    let rows = tables.list(rows, |words, index| words.wide([0]).ints([index]).ints([0; 7]));
+/// The accepted drafts as spans. No kernel asks about their single rows.
+fn write_replay(tables: &mut Tables, step: &Step, slots: &[SlotAddresses]) -> Address {
+    let counts = step.spans.iter().map(replayed_rows).zip(slots).filter(|&(count, _)| count > 0);
     let mut next_row = 0;
-    let spans = tables.list(counts(), |words, (count, slot)| {
+    tables.list(counts, |words, (count, slot)| {
         next_row += count;
         let words = words.wide([0, slot.state, slot.pending, 0, 0]);
         // Any position but zero keeps the state.
         words.ints([0, next_row - count, count, 1]).ints([0; 6])
-    });
-    [rows, spans]
+    })
 }

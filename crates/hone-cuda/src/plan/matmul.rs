@@ -1,23 +1,17 @@
-//! Matrix multiplications: what they are, and the kernels for up to a batch of rows.
+//! What a matmul is to every kernel, and which kernel takes it.
 
-use hone_gpu::{Address, Fields, ParameterSpec, activation_code, parameter};
+use hone_gpu::{Address, Fields, ParameterSpec, activation_code};
 use hone_graph::{Activation, Cost, Ffn, Norm, Op, Value, Weight};
 use hone_weights::TensorType;
 
-use super::input::{Input, MAX_BATCH, Packing};
-use super::lookahead::{Lookahead, Share};
+use super::input::{Input, Packing};
 use super::norms::Epilogue;
 use super::planner::Planner;
-use crate::features::{HOPPER, RTX_50};
 use crate::launch::{Launch, Variant};
-use crate::scratch::Packed;
-use crate::weights::{Matrix, TILE_ROWS};
+use crate::weights::Matrix;
 
 /// The size of `Matmuls` in `matmul.cuh`.
 const MAX_MATMULS: usize = 4;
-
-/// What `gemv.cu` needs besides its weights.
-const VECTOR_REGISTERS: usize = 64;
 
 /// `activation(matrix · input)`, times `up · input` if there is that.
 #[derive(Clone, Copy)]
@@ -48,7 +42,7 @@ impl Matmul {
         self.matrices().map(|it| (it.tile_bytes() / 128 + 8).clamp(least(it.kind), 64)).sum()
     }
 
-    fn blocks(&self, tiles: usize) -> usize {
+    pub fn blocks(&self, tiles: usize) -> usize {
         self.matrix.tiles_down().div_ceil(tiles) * self.used.max(1)
     }
 
@@ -90,7 +84,7 @@ pub fn cost(matmuls: &[Matmul], rows: usize) -> Cost {
 }
 
 /// Takes from the front as many matmuls as one launch can: four, of two types, that end alike.
-fn next_launch<'a>(matmuls: &mut &'a [Matmul]) -> Option<&'a [Matmul]> {
+pub fn next_launch<'a>(matmuls: &mut &'a [Matmul]) -> Option<&'a [Matmul]> {
     let first = matmuls.first()?.types();
     let other = matmuls.iter().map(Matmul::types).find(|&types| types != first);
     let ending = |matmul: &Matmul| (matmul.activation, matmul.up.is_some());
@@ -120,7 +114,7 @@ pub fn kernel(file: &'static str, matmuls: &[Matmul], warps: usize, tiles: usize
 }
 
 /// Opens the arguments with `Matmuls`.
-fn with_matmuls(launch: Launch, matmuls: &[Matmul], tiles: usize) -> Launch {
+pub fn with_matmuls(launch: Launch, matmuls: &[Matmul], tiles: usize) -> Launch {
     let padded = matmuls.iter().chain(std::iter::repeat(&matmuls[0])).take(MAX_MATMULS);
     padded.fold(launch, |launch, it| it.write(launch, tiles, it.types() != matmuls[0].types()))
 }
@@ -212,107 +206,6 @@ impl Planner<'_> {
             self.pack_once(input, Packing::Halves);
             self.small_gemm(input.packed, matmuls, adds);
         }
-    }
-
-    /// Takes each row by itself.
-    pub fn gemv(&mut self, input: Input, mut matmuls: &[Matmul], adds: bool) {
-        while let Some(matmuls) = next_launch(&mut matmuls) {
-            self.launch_gemv(input, matmuls, adds, &Epilogue::default());
-        }
-    }
-
-    fn launch_gemv(&mut self, input: Input, matmuls: &[Matmul], adds: bool, epilogue: &Epilogue) {
-        let held = matmuls.iter().map(Matmul::chunk_registers).max().unwrap_or(0);
-        let blocks = |tiles| matmuls.iter().map(|it| self.rows * it.blocks(tiles)).sum::<usize>();
-        let multiprocessors = self.model.chip.multiprocessors;
-        // Two tiles each of two matrices spill, which only the H100 has been timed with.
-        let may_spill = self.model.chip.architecture == HOPPER;
-        // It is best if all blocks start at once, with as many warps as that allows.
-        let at_once = |&(warps, tiles): &(usize, usize)| {
-            let registers = tiles * held + VECTOR_REGISTERS;
-            let fits = registers <= 256 && (tiles == 1 || may_spill || matmuls[0].up.is_none());
-            fits && blocks(tiles) <= multiprocessors * resident(warps, registers)
-        };
-        let (warps, tiles) = [(8, 1), (4, 1), (4, 2)].into_iter().find(at_once).unwrap_or((4, 1));
-        // A ring pays where few blocks have long rows, where the experts were not known before, and
-        // where looking points up leaves no registers for the next weights.
-        let (Matmul { matrix, up, used, .. }, chunks) = (matmuls[0], matmuls[0].matrix.chunks());
-        let is_long = (matmuls.len(), up.is_some()) == (1, false)
-            && chunks >= 32
-            && (multiprocessors..3 * multiprocessors).contains(&matrix.tiles_down());
-        let has_grid = matrix.kind.grid().is_some();
-        let is_one_wave = (blocks(2)..blocks(1)).contains(&multiprocessors);
-        let has_ring = self.prefers_ring() && self.rows == 1 && (is_long || used > 0 || has_grid);
-        let (warps, tiles) = match has_ring {
-            // Each block copies the grid.
-            true if has_grid && up.is_none() && blocks(1) > 16 * multiprocessors => (4, 2),
-            true if has_grid && up.is_none() && is_one_wave => (16, 2),
-            true => (if chunks >= 32 { 16 } else { 8 }, 1),
-            false => (warps, tiles),
-        };
-        let choices = [
-            parameter("warps", warps, &[2, 4, 8, 16]),
-            parameter("tiles", tiles, &[1, 2]),
-            self.slots_parameter(has_ring),
-            parameter("ahead", 0, &[1, 3]),
-            parameter("spare registers", VECTOR_REGISTERS, &[48, 96]),
-        ];
-        let [warps, tiles, slots, ahead, spare] =
-            self.begin_matmul(&format!("vector{}", epilogue.describe()), matmuls, choices);
-        let warps = even_warps(chunks, warps);
-        let share = Share { warps, tiles, items: chunks.div_ceil(warps) };
-        let lookahead = Lookahead::new(matmuls, share, slots, ahead);
-        let held = if lookahead.slot_bytes > 0 { 8 * matmuls[0].matrices().count() } else { held };
-        let kernel = kernel("gemv.cu", matmuls, warps, tiles);
-        let kernel = kernel.with("RESIDENT", resident(warps, tiles * held + spare));
-        let blocks = matmuls.iter().map(|matmul| matmul.blocks(tiles)).sum();
-        let launch = kernel.launch("gemv", [self.rows, blocks, 1], 32 * warps);
-        let choices = matmuls[0].choices;
-        let launch =
-            with_matmuls(launch, matmuls, tiles).wide([input.address, input.norm, choices]);
-        let chooser = if choices == 0 { Default::default() } else { self.chooser };
-        let launch = chooser.write(launch, matmuls[0].used);
-        let launch = launch.floats([input.epsilon]).ints([input.columns, adds.into()]);
-        self.push_with_epilogue(lookahead.write(launch), epilogue);
-    }
-
-    fn small_gemm(&mut self, packed: Packed, matmuls: &[Matmul], adds: bool) {
-        // These leave too few registers for the sums of a whole batch.
-        let spills = |it: &Matmul| match it.matrix.kind {
-            TensorType::Affine8 | TensorType::F32 => it.up.is_some(),
-            kind => kind.grid().is_some() && self.model.chip.architecture >= RTX_50,
-        };
-        let batch = if matmuls.iter().any(spills) { MAX_BATCH / 2 } else { MAX_BATCH };
-        let octets = self.rows.min(batch).div_ceil(8).next_power_of_two();
-        let held = matmuls.iter().map(Matmul::chunk_registers).max().unwrap_or(0);
-        let tiles: usize =
-            matmuls.iter().map(|it| it.blocks(1) * self.rows.div_ceil(8 * octets)).sum();
-        let [several, plenty] = [2, 4].map(|each| tiles > each * self.model.chip.multiprocessors);
-        let has_ring = self.prefers_ring();
-        let choices = [
-            parameter("warps", if plenty || several && !has_ring { 4 } else { 8 }, &[2, 4, 8, 16]),
-            parameter("tiles", if plenty && held <= 40 && !has_ring { 2 } else { 1 }, &[1, 2]),
-            self.slots_parameter(has_ring),
-        ];
-        let [warps, tiles, slots] = self.begin_matmul("batch", matmuls, choices);
-        let (chunks, panels) = (matmuls[0].matrix.chunks(), tiles * matmuls[0].matrices().count());
-        let warps = even_warps(chunks, warps);
-        let share = Share { warps, tiles, items: chunks.div_ceil(warps) };
-        let lookahead = Lookahead::new(matmuls, share, slots, 0);
-        let held = if lookahead.slot_bytes > 0 { 8 * matmuls[0].matrices().count() } else { held };
-        let kernel = kernel("small_gemm.cu", matmuls, warps, tiles).with("OCTETS", octets);
-        let kernel =
-            kernel.with("RESIDENT", resident(warps, tiles * held + 4 * panels * octets + 68));
-        let blocks = matmuls.iter().map(|matmul| matmul.blocks(tiles)).sum();
-        let launch =
-            kernel.launch("small_gemm", [blocks, self.rows.div_ceil(8 * octets), 1], 32 * warps);
-        let launch = with_matmuls(
-            launch.shared(warps * 8 * octets * (panels * TILE_ROWS + 8) * 4),
-            matmuls,
-            tiles,
-        );
-        let launch = launch.wide([packed.halves, packed.scales]);
-        self.push(lookahead.write(launch.ints([self.rows, chunks, adds.into()])));
     }
 
     pub fn begin_matmul<const N: usize>(
