@@ -51,7 +51,7 @@ DEVICE void copy_block(u8 (*to)[PITCH], const u8* from) {
     }
 }
 
-// Eight threads copy each chosen block, whose place in its page is the low bits of that's address.
+// Eight threads copy each chosen block. `place` is its page's address plus its number there.
 DEVICE void gather(Stage& stage, u64 place) {
     static_assert(!CHOSEN || THREADS * BLOCK_TOKENS == 8 * TOKENS);
     const u8* page = (const u8*)(place & ~15ull);

@@ -101,9 +101,8 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
         int at = first + i;
         own[i] = 1, crossed[i] = 0, partners[i] = at;
         if (!is_value && at < 2 * pairs) {
-            bool is_second = adjacent ? at % 2 : at >= pairs;
-            partners[i] = adjacent ? at ^ 1 : is_second ? at - pairs : at + pairs;
-            int pair = adjacent ? at / 2 : min(at, partners[i]);
+            auto [is_second, other, pair] = RopePair(at, pairs, adjacent);
+            partners[i] = other;
             // Each pair's axis follows the frequencies.
             int axis = AXES ? frequencies[pairs + pair] : 0;
             int position =

@@ -45,6 +45,19 @@ DEVICE float silu(float x) { return x * sigmoid(x); }
 DEVICE float soft_cap(float cap, float x) { return 2 * cap * sigmoid(2 / cap * x) - cap; }
 DEVICE float softplus(float x) { return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
+// The pair that element `at` of a head turns in, when the pairs are adjacent or else two halves.
+struct RopePair {
+    bool is_second;
+    int partner, index;
+
+    DEVICE RopePair(int at, int pairs, int adjacent)
+        : is_second(adjacent ? at % 2 : at >= pairs),
+          partner(adjacent    ? at ^ 1
+                  : is_second ? at - pairs
+                              : at + pairs),
+          index(adjacent ? at / 2 : min(at, partner)) {}
+};
+
 // Whole turns come off exactly enough in two steps, and the rest suits the fast unit.
 DEVICE float rope_angle(int position, float frequency) {
     float angle = __fmul_rn(position, frequency), turns = rintf(angle * 0.159154943f);

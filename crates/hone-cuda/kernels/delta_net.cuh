@@ -1,5 +1,5 @@
 // What Gated DeltaNet's two ways of running share. Settings: HEAD_SIZE, KEY_HEADS, VALUE_HEADS,
-// TILED_HEADS.
+// TILED_HEADS, and the activation of the GATE.
 #pragma once
 #include "step.cuh"
 

@@ -28,9 +28,8 @@ prepare_index(const Step* step, const float* queries, const float* keys, const f
     float x = input[at], scale = rsqrtf(threads_sum(x * x, of_warps) / SIZE + epsilon);
     x *= norm[at];
     if (at < 2 * pairs) {
-        bool is_second = adjacent ? at % 2 : at >= pairs;
-        int partner = adjacent ? at ^ 1 : is_second ? at - pairs : at + pairs;
-        int pair = adjacent ? at / 2 : min(at, partner), axis = frequencies[pairs + pair];
+        auto [is_second, partner, pair] = RopePair(at, pairs, adjacent);
+        int axis = frequencies[pairs + pair];
         const u32* positions = is_key ? step->block_positions[row_index] : row.rope_positions;
         float angle = rope_angle(positions[axis], frequencies[pair]);
         float across = input[partner] * norm[partner] * __sinf(angle);

@@ -1,6 +1,7 @@
-// What the three matmul kernels share. Settings: TILES, the rows of tiles that a warp takes at
-// once; FORMAT and UP, the types of a matrix and of its partner in `ACTIVATION(gate) * up`, or
-// `Absent`; SCALED, whether any matrix has factors; and BIASED, whether any has a bias.
+// What all matmul kernels share. Settings: TILES, the rows of tiles that a warp takes at once;
+// FORMAT and UP, the types of a matrix and of its partner in `ACTIVATION(gate) * up`, or `Absent`;
+// SCALED, whether any matrix has factors; BIASED, whether any has a bias; and SCATTERED, which is
+// defined if stacks come from the expert cache.
 #pragma once
 #include "tensor_types.cuh"
 
