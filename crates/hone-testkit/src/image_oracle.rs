@@ -8,10 +8,7 @@ use std::sync::{Arc, Weak};
 
 use half::f16;
 use hone_engine::{Config, Embeddings, Engine, Event, Media, Request};
-use hone_graph::{
-    CacheFormat, Device, DeviceError, MAX_OUTPUTS, Output, PageId, Slot, Snapshot, Span, Step,
-    StepOutput,
-};
+use hone_graph::{CacheFormat, Device, DeviceError, MAX_OUTPUTS, Output, Span, Step, StepOutput};
 use hone_image::{Piece, RgbImage, Size};
 use hone_models::{Checkpoint, ImageEncoder};
 
@@ -178,23 +175,5 @@ impl Device for Teacher {
         Ok(self.output.take().expect("a submitted step"))
     }
 
-    fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<(), DeviceError> {
-        self.device.restore(slot, len, snapshot)
-    }
-
-    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
-        self.device.read_page(page, to)
-    }
-
-    fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {
-        self.device.write_page(page, bytes)
-    }
-
-    fn release_pages(&mut self, pages: &[PageId]) {
-        self.device.release_pages(pages);
-    }
-
-    fn release_slot(&mut self, slot: Slot) {
-        self.device.release_slot(slot);
-    }
+    crate::forward_context_to!(device);
 }

@@ -5,6 +5,7 @@ mod compare;
 pub mod conformance;
 pub mod drafted_replies;
 pub mod drafter_oracle;
+mod forwarding;
 pub mod image_oracle;
 pub mod oracle;
 mod presets;

@@ -4,9 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use hone_graph::reference::Reference;
 use hone_graph::{
-    Activation, Attention, Builder, CacheFormat, Device, DeviceError, Graph, Mask, Op, PageId,
-    Pairing, Pooling, Recurrent, Scoring, Slot, Snapshot, Span, Step, StepOutput, StreamUpdate,
-    Weight,
+    Activation, Attention, Builder, CacheFormat, Device, DeviceError, Graph, Mask, Op, Pairing,
+    Pooling, Recurrent, Scoring, Span, Step, StepOutput, StreamUpdate, Weight,
 };
 use hone_testkit::conformance::{self as case, Load};
 use hone_weights::{Tensor, TensorType};
@@ -326,21 +325,7 @@ impl Device for Misreading {
     fn collect(&mut self) -> Result<StepOutput, DeviceError> {
         self.0.collect()
     }
-    fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<(), DeviceError> {
-        self.0.restore(slot, len, snapshot)
-    }
-    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
-        self.0.read_page(page, to)
-    }
-    fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {
-        self.0.write_page(page, bytes)
-    }
-    fn release_pages(&mut self, pages: &[PageId]) {
-        self.0.release_pages(pages);
-    }
-    fn release_slot(&mut self, slot: Slot) {
-        self.0.release_slot(slot);
-    }
+    hone_testkit::forward_context_to!(0);
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn defaults() {
 
 #[test]
 #[ignore = "needs NVRTC and nvdisasm, and takes minutes"]
-fn thorough_options_that_no_family_uses() {
+fn thorough_options_of_the_ops() {
     let models = vec![(model_with_options(128), CacheFormat::K8V4, Candidates::Defaults)];
     check(&[RTX_3060, H100], &models, true);
 }

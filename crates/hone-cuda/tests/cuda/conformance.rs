@@ -9,14 +9,14 @@ fn with(prefill: Prefill, case: fn(Load)) {
 }
 
 macro_rules! cases {
-    ($($case:ident)*) => {$(
+    ([$($case:ident)*]) => {$(
         mod $case {
             use super::*;
 
             #[test]
             #[ignore = "needs an NVIDIA card"]
             fn as_planned() {
-                conformance::$case(&|graph, format| Box::new(crate::load(graph, format)));
+                conformance::$case(&crate::device);
             }
 
             #[test]
@@ -25,25 +25,10 @@ macro_rules! cases {
                 with(Prefill::OwnCard, conformance::$case);
             }
         }
-    )*
-
-        #[test]
-        fn every_case_is_listed() {
-            let names: Vec<_> = conformance::CASES.iter().map(|case| case.name).collect();
-            assert_eq!(names, [$(stringify!($case)),*]);
-        }
-    };
+    )*};
 }
 
-cases! {
-    embeddings projections ffns experts large_activations attention long_attention delta_net
-    norms_and_gates sliding_attention mamba short_convolutions entries
-    masks sinks value_sizes rope_positions embedded_rows biases routing
-    scaled_attention clamped_swiglu span_convolutions sparse_attention streams ngrams
-    capped_swiglu depths distance_bias clipped_heads
-    text_encoders pooling image_encoders encoder_extremes
-    batching drafts snapshots pages pipelining failures sampling
-}
+hone_testkit::with_cases!(cases);
 
 /// The cases that have steps of many rows, on the kernels that the card would pass over.
 macro_rules! again {

@@ -11,5 +11,5 @@ fn a_tuned_encoder_matches_the_reference() {
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn the_longest_span() {
-    conformance::the_longest_span(&|graph, format| Box::new(crate::load(graph, format)));
+    conformance::the_longest_span(&crate::device);
 }

@@ -3,16 +3,13 @@
 
 use std::ops::Range;
 
-use hone_cpu::{Cpu, Options};
+use hone_cpu::Cpu;
 use hone_cuda::Gpu;
-use hone_graph::{
-    CacheFormat, Device, DeviceError, Graph, Misses, PageId, Part, Slot, Snapshot, Step,
-    StepOutput, Value, Workload, random_step,
-};
+use hone_graph::{CacheFormat, Device, DeviceError, Graph, Misses, Part, Step, StepOutput, Value};
 use hone_split::{HOST, Partition, Placement, Split};
 use hone_testkit::relative_error;
 
-use crate::model::{VOCABULARY, steady_experts};
+use crate::model::steady_experts;
 
 const FORMAT: CacheFormat = CacheFormat::F16;
 const STREAMING_ROWS: usize = 12;
@@ -28,10 +25,6 @@ enum Home {
 /// So that only the CPU rounds to bytes.
 fn gpu() -> Gpu {
     crate::gpu().precise()
-}
-
-fn cpu(graph: Graph) -> Cpu {
-    Cpu::load(graph, Options { cache: FORMAT, threads: Some(3), level: None }).unwrap()
 }
 
 fn split(slots: usize, bus_share: f32, host: impl FnOnce(Cpu) -> Box<dyn Part>) -> Split {
@@ -51,7 +44,7 @@ fn split_on(gpu: Gpu, home: Home, host: impl FnOnce(Cpu) -> Box<dyn Part>) -> Sp
         partition.hold_streamed_weights().unwrap();
     }
     let gpu = crate::load_on(gpu, partition.parts[1].clone(), FORMAT);
-    let parts = vec![host(cpu(partition.parts[HOST].clone())), Box::new(gpu)];
+    let parts = vec![host(crate::cpu(partition.parts[HOST].clone(), FORMAT)), Box::new(gpu)];
     let mut split = Split::new(partition, parts, FORMAT);
     split.stream_from(if home == Home::File { usize::MAX } else { STREAMING_ROWS });
     split.keep_up_to(usize::MAX);
@@ -59,9 +52,7 @@ fn split_on(gpu: Gpu, home: Home, host: impl FnOnce(Cpu) -> Box<dyn Part>) -> Sp
 }
 
 fn logits(device: &mut dyn Device, rows_each: usize) -> Result<Vec<f32>, DeviceError> {
-    let mut step = random_step(Workload { sequences: 1, rows_each, depth: 0 }, VOCABULARY);
-    step.spans[0].outputs[0].logits = true;
-    Ok(device.run(step)?.rows.remove(0).logits)
+    Ok(device.run(crate::step(rows_each, 0))?.rows.remove(0).logits)
 }
 
 #[test]
@@ -178,23 +169,5 @@ impl Device for Failing {
         self.0.collect()
     }
 
-    fn restore(&mut self, slot: Slot, len: usize, from: &Snapshot) -> Result<(), DeviceError> {
-        self.0.restore(slot, len, from)
-    }
-
-    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<(), DeviceError> {
-        self.0.read_page(page, to)
-    }
-
-    fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<(), DeviceError> {
-        self.0.write_page(page, bytes)
-    }
-
-    fn release_pages(&mut self, pages: &[PageId]) {
-        self.0.release_pages(pages);
-    }
-
-    fn release_slot(&mut self, slot: Slot) {
-        self.0.release_slot(slot);
-    }
+    hone_testkit::forward_context_to!(0);
 }

@@ -14,8 +14,9 @@ mod split;
 
 use std::path::PathBuf;
 
+use hone_cpu::{Cpu, Options};
 use hone_cuda::{Cuda, Gpu};
-use hone_graph::{CacheFormat, Graph};
+use hone_graph::{CacheFormat, Device, Graph, Part, Step, Workload, random_step};
 
 /// Compiled kernels stay here between runs.
 fn home() -> PathBuf {
@@ -32,6 +33,25 @@ fn load(graph: Graph, format: CacheFormat) -> Cuda {
 
 fn load_on(gpu: Gpu, graph: Graph, format: CacheFormat) -> Cuda {
     Cuda::load(gpu, graph, format).expect("room for a test model")
+}
+
+fn device(graph: Graph, format: CacheFormat) -> Box<dyn Device> {
+    part(graph, format)
+}
+
+fn part(graph: Graph, format: CacheFormat) -> Box<dyn Part> {
+    Box::new(load(graph, format))
+}
+
+fn cpu(graph: Graph, cache: CacheFormat) -> Cpu {
+    Cpu::load(graph, Options { cache, threads: Some(3), level: None }).unwrap()
+}
+
+/// One sequence of a test model, which asks for its last row's logits.
+fn step(rows_each: usize, depth: usize) -> Step {
+    let mut step = random_step(Workload { sequences: 1, rows_each, depth }, model::VOCABULARY);
+    step.spans[0].outputs[0].logits = true;
+    step
 }
 
 /// The kernels that a step of many rows takes.

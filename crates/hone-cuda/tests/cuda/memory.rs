@@ -3,24 +3,18 @@
 use hone_cuda::{Cuda, Gpu, memory_needs};
 use hone_graph::reference::Reference;
 use hone_graph::{
-    CacheFormat, Device, DeviceError, Graph, Output, PAGE_TOKENS, Step, Workload, random_step,
-    single_sequence_step,
+    CacheFormat, Device, DeviceError, Graph, Output, PAGE_TOKENS, single_sequence_step,
 };
 use hone_weights::TensorType;
 
-use crate::model::{VOCABULARY, model, model_with_longer_rows_later};
+use crate::model::{model, model_with_longer_rows_later};
+use crate::step;
 
 const MIB: usize = 1 << 20;
 
 fn load_within(cap: usize, graph: &Graph) -> Result<Cuda, DeviceError> {
     let gpu = Gpu::open_within(&crate::home(), 0, cap).expect("a card");
     Cuda::load(gpu, graph.clone(), CacheFormat::F16)
-}
-
-fn step(rows_each: usize, depth: usize) -> Step {
-    let mut step = random_step(Workload { sequences: 1, rows_each, depth }, VOCABULARY);
-    step.spans[0].outputs[0].logits = true;
-    step
 }
 
 #[test]

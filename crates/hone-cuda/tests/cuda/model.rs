@@ -63,6 +63,11 @@ impl Maker {
             (self.g.project(mixed, None, [back]), self.floats(&[self.width], 0.5, 0.1));
         self.g.add_normed(x, branch, Norm { weight, epsilon: 1e-6 }, 0.9);
     }
+
+    fn finish(mut self, x: Value, norm: Norm, table: Weight, cap: Option<f32>) -> Graph {
+        self.g.logits(x, LmHead { norm: Some(norm), weight: table, cap });
+        self.g.finish().expect("a well-formed graph")
+    }
 }
 
 /// The ops of Llama and Qwen.
@@ -100,8 +105,7 @@ pub fn model(kind: TensorType, head_size: usize) -> Graph {
     let (mixed, back) =
         (m.g.attend(inputs, attention([4, 1, head_size])), m.matrix(&[4 * head_size, WIDTH]));
     m.g.add_projection(x, mixed, back);
-    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
-    m.g.finish().expect("a well-formed graph")
+    m.finish(x, norm, table, None)
 }
 
 /// Two matrices that share kernels, but not the length that decides how many tiles a ring holds.
@@ -112,8 +116,7 @@ pub fn model_with_longer_rows_later(kind: TensorType) -> Graph {
     let [hidden] = m.project(x, norm, [4096]);
     let back = m.matrix(&[4096, m.width]);
     m.g.add_projection(x, hidden, back);
-    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
-    m.g.finish().expect("a well-formed graph")
+    m.finish(x, norm, table, None)
 }
 
 /// Those of Gemma, Nemotron and Liquid's models.
@@ -172,8 +175,7 @@ pub fn other_model(kind: TensorType) -> Graph {
     let [query] = m.project(x, norm, [256]);
     let mixed = m.g.attend_shared(query, sliding);
     m.add_output(x, mixed);
-    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: Some(3.0) });
-    m.g.finish().expect("a well-formed graph")
+    m.finish(x, norm, table, Some(3.0))
 }
 
 /// FFNs that together outweigh a slab of pages, and whose rows take much scratch.
@@ -190,11 +192,10 @@ pub fn wide_ffns() -> Graph {
         let [up, down] = [[WIDTH, HIDDEN], [HIDDEN, WIDTH]].map(|shape| m.matrix(&shape));
         m.g.add_ffn(x, x, norm, Ffn { gate: None, up, down, activation: Activation::ReluSquared });
     }
-    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
-    m.g.finish().expect("a well-formed graph")
+    m.finish(x, norm, table, None)
 }
 
-/// Every variant that no family uses yet: biases, masks, sinks, M-RoPE and narrower values.
+/// The ops' options: biases, masks, sinks, M-RoPE and narrower values.
 pub fn model_with_options(head_size: usize) -> Graph {
     let mut m = Maker::new(TensorType::Q4K, 512);
     let table = m.matrix(&[m.width, VOCABULARY]);
@@ -218,8 +219,7 @@ pub fn model_with_options(head_size: usize) -> Graph {
         let mixed = m.g.attend(inputs, layer);
         m.add_output(x, mixed);
     }
-    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
-    m.g.finish().expect("a well-formed graph")
+    m.finish(x, norm, table, None)
 }
 
 fn attention(heads: [usize; 3]) -> Attention {
@@ -259,6 +259,5 @@ pub fn steady_experts() -> Graph {
     }
     // What follows the last attention stays on the GPU.
     attend(&mut m);
-    m.g.logits(x, LmHead { norm: Some(norm), weight: table, cap: None });
-    m.g.finish().expect("a well-formed graph")
+    m.finish(x, norm, table, None)
 }

@@ -1,8 +1,6 @@
 //! Every family against outside logits, in shares that compile their kernels in parallel.
 
-use hone_testkit::conformance::Load;
 use hone_testkit::oracle::{self, ROUNDING_SENSITIVE};
-use hone_testkit::split::LoadPart;
 use hone_testkit::{drafted_replies, drafter_oracle, image_oracle};
 
 macro_rules! shares {
@@ -30,13 +28,13 @@ fn rounding_sensitive() {
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn text_encoders() {
-    hone_testkit::text_encoders::check(&|graph, format| Box::new(crate::load(graph, format)));
+    hone_testkit::text_encoders::check(&crate::device);
 }
 
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn images() {
-    image_oracle::check(&|graph, format| Box::new(crate::load(graph, format)));
+    image_oracle::check(&crate::device);
 }
 
 #[test]
@@ -52,12 +50,8 @@ fn drafters() {
 #[ignore = "needs an NVIDIA card"]
 fn replies_are_the_same_with_a_drafter() {
     for (name, _) in drafter_oracle::DRAFTERS {
-        let (load, folder): (LoadPart, _) =
-            (&|graph, format| Box::new(crate::load(graph, format)), tempfile::tempdir().unwrap());
-        println!(
-            "{}",
-            drafted_replies::check(&|graph, format| load(graph, format), name, folder.path())
-        );
+        let folder = tempfile::tempdir().unwrap();
+        println!("{}", drafted_replies::check(&crate::device, name, folder.path()));
     }
 }
 
@@ -66,8 +60,7 @@ fn replies_are_the_same_with_a_drafter() {
 fn turns_are_the_same_with_drafts_and_a_cached_prefix() {
     for preset in drafted_replies::PRESETS_FOR_TURNS {
         let folder = tempfile::tempdir().unwrap();
-        let load: Load = &|graph, format| Box::new(crate::load(graph, format));
-        drafted_replies::check_turns(load, preset, folder.path());
+        drafted_replies::check_turns(&crate::device, preset, folder.path());
     }
 }
 
@@ -79,6 +72,5 @@ fn check(share: &str) {
 }
 
 fn judge<'a>(names: impl Iterator<Item = &'a str>) {
-    let load: LoadPart = &|graph, format| Box::new(crate::load(graph, format));
-    oracle::report(names.flat_map(|name| oracle::gpu_verdicts(load, name)));
+    oracle::report(names.flat_map(|name| oracle::gpu_verdicts(&crate::part, name)));
 }

@@ -1,20 +1,19 @@
 //! The GPU beside the processor, and the GPU opened twice.
 
-use hone_cpu::{Cpu, Options};
 use hone_cuda::{Cuda, Gpu, memory_needs};
-use hone_graph::{CacheFormat, Device, Graph, Part, Workload, random_step};
+use hone_graph::{CacheFormat, Device, Graph, Part};
 use hone_split::{HOST, Partition, Placement, Split};
 use hone_testkit::split::Cut;
 
-use crate::model::{VOCABULARY, wide_ffns};
+use crate::model::wide_ffns;
+use crate::step;
 
 fn host(graph: Graph, cache: CacheFormat) -> Box<dyn Part> {
-    Box::new(Cpu::load(graph, Options { cache, threads: Some(2), level: None }).unwrap())
+    Box::new(crate::cpu(graph, cache))
 }
 
 fn check(cut: Cut) {
-    let gpu = |graph, format| -> Box<dyn Part> { Box::new(crate::load(graph, format)) };
-    hone_testkit::split::check(&|graph, format| cut.load([&host, &gpu], graph, format));
+    hone_testkit::split::check(&|graph, format| cut.load([&host, &crate::part], graph, format));
 }
 
 #[test]
@@ -76,12 +75,7 @@ fn spare_memory_caches_ffns_until_it_is_needed() {
         let gpu = Box::new(Cuda::load(gpu, part.clone(), format).unwrap());
         Split::new(division.clone(), vec![host(division.parts[HOST].clone(), format), gpu], format)
     };
-    let step = |rows_each| {
-        let mut step = random_step(Workload { sequences: 1, rows_each, depth: 0 }, VOCABULARY);
-        step.spans[0].outputs[0].logits = true;
-        step
-    };
-    let logits = |split: &mut Split| split.run(step(1)).unwrap().rows.remove(0).logits;
+    let logits = |split: &mut Split| split.run(step(1, 0)).unwrap().rows.remove(0).logits;
     let cap = 8 * (large + MIB);
     // Other programs on the GPU can raise the margin to this.
     let most_margin = cap / 16;
@@ -113,7 +107,7 @@ fn spare_memory_caches_ffns_until_it_is_needed() {
     let roomier = (0..5).map(|_| logits(&mut split)).last().unwrap();
     assert_ne!(roomier, crowded);
     plain.stream_from(2);
-    let [found, expected] = [&mut split, &mut plain].map(|it| it.run(step(257)).unwrap().rows);
+    let [found, expected] = [&mut split, &mut plain].map(|it| it.run(step(257, 0)).unwrap().rows);
     assert_eq!(found[0].logits, expected[0].logits);
 
     split.release_pages(&pages);

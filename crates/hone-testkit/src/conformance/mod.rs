@@ -52,11 +52,11 @@ pub struct Case {
     pub run: fn(Load),
 }
 
-#[doc(hidden)]
+/// Calls a macro with the names of all cases, in brackets.
 #[macro_export]
 macro_rules! with_cases {
     ($then:ident $($argument:expr)?) => {
-        $crate::$then! {
+        $then! {
             [embeddings projections ffns experts large_activations attention long_attention
              delta_net norms_and_gates sliding_attention mamba short_convolutions entries
              masks sinks value_sizes rope_positions embedded_rows biases routing
@@ -68,8 +68,6 @@ macro_rules! with_cases {
     };
 }
 
-#[doc(hidden)]
-#[macro_export]
 macro_rules! case_list {
     ([$($case:ident)*]) => { &[$(Case { name: stringify!($case), run: $case }),*] };
 }
@@ -86,6 +84,7 @@ macro_rules! case_tests {
 #[macro_export]
 macro_rules! conformance_tests {
     ($load:expr) => {
+        use $crate::case_tests;
         $crate::with_cases!(case_tests $load);
     };
 }
