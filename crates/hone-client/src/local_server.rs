@@ -221,5 +221,5 @@ impl LocalServer {
 
 /// Calls to a hone never pass through a proxy.
 pub(crate) fn agent(timeout: Option<Duration>) -> Agent {
-    hone_store::http_config().proxy(None).timeout_global(timeout).build().into()
+    hone_http::client_config().proxy(None).timeout_global(timeout).build().into()
 }

@@ -27,7 +27,7 @@ pub use error::StoreError;
 pub use external_models::ExternalFolders;
 pub use external_program::ExternalProgram;
 pub use home::{home, variable};
-pub use hub::{Hub, http_config};
+pub use hub::Hub;
 pub use model::{MissingModel, Model};
 pub use modelfile::Modelfile;
 pub use progress::Progress;

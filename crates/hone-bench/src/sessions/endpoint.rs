@@ -54,7 +54,7 @@ impl Endpoint {
             Error::new(format!("{url} is not a URL")).hint("write it like http://127.0.0.1:10100")
         })?;
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        let mut config = hone_store::http_config();
+        let mut config = hone_http::client_config();
         if host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|it| it.is_loopback()) {
             config = config.proxy(None);
         }

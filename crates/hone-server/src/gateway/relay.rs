@@ -9,7 +9,6 @@ use axum::http::{self, HeaderMap, StatusCode, header};
 use axum::response::Response;
 use tokio::sync::{mpsc, oneshot};
 use ureq::config::AutoHeaderValue;
-use ureq::tls::{RootCerts, TlsConfig};
 
 use super::strip_thinking::without_own_thinking;
 use crate::Config;
@@ -32,16 +31,8 @@ const HOP_HEADERS: [&str; 9] = [
 ];
 
 pub(super) fn upstream_client(config: &Config) -> ureq::Agent {
-    #[allow(deprecated, reason = "the other provider is a large C library")]
-    let crypto = rustls::crypto::ring::default_provider().into();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(crypto);
     let silence = Some(config.upstream_silence);
-    let agent = ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .http_status_as_error(false)
-        .max_redirects(0)
+    let agent = hone_http::client_config()
         .user_agent(AutoHeaderValue::None)
         .accept(AutoHeaderValue::None)
         .accept_encoding(AutoHeaderValue::None)

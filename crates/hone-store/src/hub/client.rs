@@ -9,10 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hone_files::Lock;
-use ureq::config::ConfigBuilder;
 use ureq::http::{Response, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::typestate::AgentScope;
 use ureq::{Agent, Body};
 
 use super::Hub;
@@ -26,21 +23,6 @@ pub const CANCEL_POLL: Duration = Duration::from_millis(100);
 const MAX_WAIT_SECONDS: u64 = 301;
 const MAX_REDIRECTS: usize = 8;
 const LOCK_RETRY: Duration = Duration::from_millis(100);
-
-/// A client that trusts the system's certificates, and leaves redirects and statuses to its caller.
-pub fn http_config() -> ConfigBuilder<AgentScope> {
-    // The other provider is a far larger C build, for post-quantum key exchange alone.
-    #[allow(deprecated)]
-    let crypto = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(crypto);
-    Agent::config_builder()
-        .tls_config(tls.build())
-        .user_agent(concat!("hone/", env!("CARGO_PKG_VERSION")))
-        .max_redirects(0)
-        .http_status_as_error(false)
-}
 
 #[derive(Clone)]
 pub struct Client {
@@ -60,8 +42,9 @@ pub(super) enum Offline {
 
 impl Client {
     pub(super) fn new(hub: &Hub) -> Self {
-        let config =
-            http_config().timeout_connect(Some(hub.silence)).timeout_per_read(Some(hub.silence));
+        let config = hone_http::client_config()
+            .timeout_connect(Some(hub.silence))
+            .timeout_per_read(Some(hub.silence));
         Self { hub: hub.clone(), agent: config.build().into(), resumes: Arc::default() }
     }
 

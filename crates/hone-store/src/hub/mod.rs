@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use self::client::{CANCEL_POLL, Client, MAX_RETRIES, http_config};
+pub use self::client::{CANCEL_POLL, Client, MAX_RETRIES};
 pub use self::revision::{LargeFile, RemoteFile, Revision};
 use crate::home::{folder_in, user_cache};
 use crate::variable;
