@@ -31,6 +31,17 @@ impl Sampling {
         }
     }
 
+    /// They are turned off, so that no later source can set them.
+    pub fn without_penalties(self) -> Self {
+        let off = Sampler::default();
+        Self {
+            repetition_penalty: Some(off.repetition_penalty),
+            presence_penalty: Some(off.presence_penalty),
+            frequency_penalty: Some(off.frequency_penalty),
+            ..self
+        }
+    }
+
     /// `architecture` is as GGUF or a `config.json` names it.
     pub(crate) fn of_family(architecture: &str, reasoning: bool) -> Self {
         let is = |family| architecture.starts_with(family);

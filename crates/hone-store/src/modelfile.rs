@@ -104,17 +104,12 @@ impl Modelfile {
 
     /// hone's penalties count the whole reply, so they have no reach to set.
     fn limit_penalties(&mut self, last_n: i64) -> Result<(), String> {
-        let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } =
-            &mut self.sampling;
-        let penalties =
-            [(repetition_penalty, 1.0), (presence_penalty, 0.0), (frequency_penalty, 0.0)];
-        for (penalty, off) in penalties {
-            match last_n {
-                0 => *penalty = Some(off),
-                ..0 | USUAL_REPEAT_LAST_N => {}
-                _ if penalty.is_none_or(|it| it == off) => {}
-                _ => return Err(format!("PARAMETER repeat_last_n {last_n} is not supported")),
-            }
+        let off = self.sampling.without_penalties();
+        match last_n {
+            0 => self.sampling = off,
+            ..0 | USUAL_REPEAT_LAST_N => {}
+            _ if self.sampling.or(off) == off => {}
+            _ => return Err(format!("PARAMETER repeat_last_n {last_n} is not supported")),
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The request fields that `chat` and `generate` share.
 
-use hone_chat::{AnswerSchema, Content, Conversation, Effort, Input, Options, Request, Sampling};
+use hone_chat::{AnswerSchema, Content, Conversation, Effort, Input, Options, Request};
 use serde_json::{Map, json};
 
 use super::reply::{OllamaWriter, Shape};
@@ -51,13 +51,8 @@ fn options(field: &Field, model: &TargetModel, notices: &mut Notices) -> Result<
             model.window
         ));
     }
-    let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } =
-        &mut options.sampling;
     match number("repeat_last_n")? {
-        Some(0.0) => {
-            (*repetition_penalty, *presence_penalty, *frequency_penalty) =
-                (Some(1.0), Some(0.0), Some(0.0))
-        }
+        Some(0.0) => options.sampling = options.sampling.without_penalties(),
         Some(1.0..) => notices
             .listed
             .push("Penalties count the whole reply, whatever repeat_last_n says.".into()),
