@@ -121,13 +121,9 @@ struct Signature {
     Signature(void (*kernel)(Arguments...), const Arguments&... arguments) { kernel(arguments...); }
 };
 
-template <auto KERNEL
-, class... Arguments > constexpr Entry entry(u32 most_threads, void (*)(Arguments...)) {
+template <auto FUNCTION, class... Arguments>
+constexpr Entry entry(u32 most_threads, void (*)(Arguments...)) {
     typedef Signature<Arguments...> S;
-    return {most_threads, S::end(), [](const u8* bytes) {
-                S {
-                    KERNEL
-                    , S::template take<Arguments>(bytes)...
-                };
-            }};
+    return {most_threads, S::end(),
+            [](const u8* bytes) { S{FUNCTION, S::template take<Arguments>(bytes)...}; }};
 }

@@ -36,34 +36,22 @@ DEVICE void multiply(float (&products)[OCTETS][4], const Feed<Format>& feed, con
     }
 }
 
-KERNEL(THREADS, RESIDENT)
-gemm(const __grid_constant__ Matmul part, const uint4* bytes, const float2* scales, const Job* jobs,
-     const u32* order, int rows, int chunks, int adds) {
-    __shared__ JobRows job_rows;
-    Job job = own_job(jobs, rows);
-    if (job.count == 0) return;
-
-    int begin = split_border(chunks, 0), end = split_border(chunks, 1);
-    Panel<FORMAT, UP> panel(part, job.expert, first_tile(), chunks);
-    Feed<FORMAT> first(panel.weights[0], begin);
-    Feed<SecondFormat> second(GATED ? panel.up[0] : panel.weights[TILES - 1], begin);
-    panel.prefetch_chunk(begin), panel.prefetch_chunk(min(begin + 1, end - 1));
-    job_rows.start(job, order, bytes, scales, begin * rows);
+template <class Fetch>
+DEVICE void multiply_chunks(float (&products)[PANELS][OCTETS][4], Feed<FORMAT>& first,
+                            Feed<SecondFormat>& second, int count, int begin, int end,
+                            Fetch fetch) {
     first.load<0, SLABS>();
 
-    float products[PANELS][OCTETS][4] = {};
     _Pragma("unroll 1")
     for (int chunk = begin, stage = 0; chunk < end; chunk++, stage ^= 1) {
         wait_for_copies<0>();
         publish_shared();
         __syncthreads();
-        if (chunk + 1 < end)
-            job_rows.fetch(stage_of(stage ^ 1), job, bytes, scales, (chunk + 1) * rows);
+        if (chunk + 1 < end) fetch(stage ^ 1, chunk + 1);
         int left = end - 1 - chunk;
-        multiply(products[0], first, stage_of(stage), job.count,
+        multiply(products[0], first, stage_of(stage), count,
                  [&] { second.load<0, SLABS>(), first.advance(left); });
-        multiply(products[1], second, stage_of(stage), job.count,
+        multiply(products[1], second, stage_of(stage), count,
                  [&] { first.load<0, SLABS>(), second.advance(left); });
     }
-    store<SCATTERS>(part, job, products, job_rows.outputs, nullptr, rows, adds);
 }

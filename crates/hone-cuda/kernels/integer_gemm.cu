@@ -6,22 +6,12 @@ constexpr int AHEAD = ROWS > 96 || SPARING == 2 ? 1 : ROWS > 64 || SPARING ? 2 :
 // Enough independent `mma`s to cover the latency of one.
 constexpr int AT_ONCE = 2;
 
-KERNEL(THREADS, RESIDENT)
-gemm(const __grid_constant__ Matmul part, const uint4* bytes, const float2* scales, const Job* jobs,
-     const u32* order, int rows, int chunks, int adds) {
-    __shared__ JobRows job_rows;
-    Job job = own_job(jobs, rows);
-    if (job.count == 0) return;
-
-    int begin = split_border(chunks, 0), end = split_border(chunks, 1);
-    Panel<FORMAT, UP> panel(part, job.expert, first_tile(), chunks);
-    Feed<FORMAT> first(panel.weights[0], begin);
-    Feed<SecondFormat> second(GATED ? panel.up[0] : panel.weights[TILES - 1], begin);
-    panel.prefetch_chunk(begin), panel.prefetch_chunk(min(begin + 1, end - 1));
-    job_rows.start(job, order, bytes, scales, begin * rows);
+template <class Fetch>
+DEVICE void multiply_chunks(float (&products)[PANELS][OCTETS][4], Feed<FORMAT>& first,
+                            Feed<SecondFormat>& second, int count, int begin, int end,
+                            Fetch fetch) {
     first.load<0, AHEAD>(), second.load<0, AHEAD>();
 
-    float products[PANELS][OCTETS][4] = {};
     // Of two warps that share tensor cores, one multiplies while the other widens.
     bool widens_first = WARPS <= 4 || __any_sync(ALL_LANES, warp_index() < 4);
     _Pragma("unroll 1")
@@ -29,8 +19,7 @@ gemm(const __grid_constant__ Matmul part, const uint4* bytes, const float2* scal
         auto next_stage = [&] {
             wait_for_copies<0>();
             __syncthreads();
-            if (chunk + 1 < end)
-                job_rows.fetch(stage_of(stage ^ 1), job, bytes, scales, (chunk + 1) * rows);
+            if (chunk + 1 < end) fetch(stage ^ 1, chunk + 1);
         };
         first.load<AHEAD, SLABS>(), second.load<AHEAD, SLABS>();
         if (!widens_first) next_stage();
@@ -53,7 +42,7 @@ gemm(const __grid_constant__ Matmul part, const uint4* bytes, const float2* scal
         UNROLL
         for (int octet = 0; octet < OCTETS; octet += AT_ONCE) {
             // Without the branch, the compiler would run only two of them at a time.
-            if (octet > 0 && 8 * octet >= job.count) break;
+            if (octet > 0 && 8 * octet >= count) break;
             int dots[PANELS][AT_ONCE][4];
             UNROLL
             for (int i = 0; i < PANELS * AT_ONCE * 4; i++)
@@ -78,5 +67,4 @@ gemm(const __grid_constant__ Matmul part, const uint4* bytes, const float2* scal
             }
         }
     }
-    store<SCATTERS>(part, job, products, job_rows.outputs, nullptr, rows, adds);
 }

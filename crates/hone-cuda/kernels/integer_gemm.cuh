@@ -96,3 +96,29 @@ DEVICE void add_dots(float (&products)[4], const int* dots, const Stage& stage, 
         products[i] = fmaf(dot, units[i / 2], products[i]);
     }
 }
+
+// Each kernel has its own. The rows of chunk `begin` are on their way to stage 0, and
+// `fetch(stage, chunk)` starts to copy a later chunk's.
+template <class Fetch>
+DEVICE void multiply_chunks(float (&products)[PANELS][OCTETS][4], Feed<FORMAT>& first,
+                            Feed<SecondFormat>& second, int count, int begin, int end, Fetch fetch);
+
+KERNEL(THREADS, RESIDENT)
+gemm(const __grid_constant__ Matmul part, const uint4* bytes, const float2* scales, const Job* jobs,
+     const u32* order, int rows, int chunks, int adds) {
+    __shared__ JobRows job_rows;
+    Job job = own_job(jobs, rows);
+    if (job.count == 0) return;
+
+    int begin = split_border(chunks, 0), end = split_border(chunks, 1);
+    Panel<FORMAT, UP> panel(part, job.expert, first_tile(), chunks);
+    Feed<FORMAT> first(panel.weights[0], begin);
+    Feed<SecondFormat> second(GATED ? panel.up[0] : panel.weights[TILES - 1], begin);
+    panel.prefetch_chunk(begin), panel.prefetch_chunk(min(begin + 1, end - 1));
+    job_rows.start(job, order, bytes, scales, begin * rows);
+    float products[PANELS][OCTETS][4] = {};
+    multiply_chunks(products, first, second, job.count, begin, end, [&](int stage, int chunk) {
+        job_rows.fetch(stage_of(stage), job, bytes, scales, chunk * rows);
+    });
+    store<SCATTERS>(part, job, products, job_rows.outputs, nullptr, rows, adds);
+}

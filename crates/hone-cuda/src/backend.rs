@@ -198,7 +198,7 @@ impl Backend for CudaDevice {
         }
         let end = ops.end;
         ops.try_for_each(|op| {
-            self.uploader.fetch(&self.model, op, (&self.stream, &self.kernels))?;
+            self.weight_streamer.fetch(&self.model, op, (&self.stream, &self.kernels))?;
             let group = op..self.model.graph.group(op).end.min(end);
             self.stream_experts(group.clone())?;
             self.launch_resident(shape, group)

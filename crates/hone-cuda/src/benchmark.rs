@@ -79,7 +79,7 @@ impl CudaDevice {
     fn multiply_rate(&mut self) -> Result<f64> {
         const ROUNDS: usize = 4096;
         let blocks = 4 * self.model.chip.multiprocessors;
-        let launch = Variant::of("elementwise.cu").launch("peak_flops", [blocks, 1, 1], 256);
+        let launch = Variant::of("peak_flops.cu").launch("peak_flops", [blocks, 1, 1], 256);
         let launch = launch.wide([self.model.activations.logits]).ints([ROUNDS]);
         self.kernels.try_out([&launch])?;
         let run = || self.kernels.run(&self.stream, [&launch]);

@@ -43,7 +43,7 @@ pub struct CudaDevice {
     pub(crate) windows: Windows,
     /// These two end their copies when they are dropped, so they come before the memory.
     pub(crate) experts: Option<HostedExperts>,
-    pub(crate) uploader: WeightStreamer,
+    pub(crate) weight_streamer: WeightStreamer,
     _weights: Buffer,
     pub(crate) scratch: ScratchMemory,
     pub(crate) margin: Margin,
@@ -126,7 +126,7 @@ impl CudaDevice {
             downloads: SnapshotDownloads::default(),
             pages: pages(page_bytes),
             windows: Windows::new(pages(PAGE_TOKENS * graph.sliding_token_bytes()), graph),
-            uploader: WeightStreamer::new(&context, graph)?,
+            weight_streamer: WeightStreamer::new(&context, graph)?,
             _weights: memory,
             tables: Tables::at(tables),
             running_prefills: 0,

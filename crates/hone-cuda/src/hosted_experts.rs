@@ -73,7 +73,7 @@ impl CudaDevice {
     pub(crate) fn find_pinned_experts(&mut self) {
         let fetches = self.experts.as_ref().is_some_and(|it| it.fixed_bus_share != Some(0.0));
         for stack in self.model.weights.stacks.layers.iter_mut().flat_map(|it| &mut it.stacks) {
-            stack.pinned = self.uploader.pinned_address(stack.weight).filter(|_| fetches);
+            stack.pinned = self.weight_streamer.pinned_address(stack.weight).filter(|_| fetches);
         }
     }
 

@@ -38,7 +38,8 @@ impl CudaDevice {
         if !streams && self.scratch.small_steps >= STEPS_BEFORE_SHRINKING {
             self.free_streaming_memory()?;
         }
-        let kept = self.uploader.cached_end().saturating_sub(self.model.graph.streamed().start);
+        let kept =
+            self.weight_streamer.cached_end().saturating_sub(self.model.graph.streamed().start);
         self.prepare_experts(shape, streams, kept > 0)?;
         Ok(kept)
     }
@@ -46,12 +47,18 @@ impl CudaDevice {
     /// Whether there was room for all.
     fn cache_dense_matrices(&mut self, most: usize) -> Result<bool> {
         let first = self.model.graph.streamed().start;
-        while let Some(op) = self.uploader.first_absent(&self.model).filter(|op| op - first < most)
+        while let Some(op) =
+            self.weight_streamer.first_absent(&self.model).filter(|op| op - first < most)
         {
             let bytes =
                 self.model.weights.streamed_bytes(&streamed_matrices(&self.model.graph, op));
             let Some(buffer) = self.spare_buffer(bytes) else { return Ok(false) };
-            self.uploader.cache(&mut self.model, op, buffer, (&self.stream, &self.kernels))?;
+            self.weight_streamer.cache(
+                &mut self.model,
+                op,
+                buffer,
+                (&self.stream, &self.kernels),
+            )?;
             self.forget_plans(self.model.graph.group(op));
         }
         Ok(true)
@@ -94,11 +101,11 @@ impl CudaDevice {
             experts.cache.remove_slab(&self.model.weights.stacks)?;
             return Ok(true);
         }
-        if !self.uploader.caches_any() {
+        if !self.weight_streamer.caches_any() {
             return Ok(false);
         }
         self.stream.wait()?;
-        let ops = self.uploader.evict_last(&mut self.model);
+        let ops = self.weight_streamer.evict_last(&mut self.model);
         self.forget_plans(ops);
         Ok(true)
     }

@@ -3,9 +3,7 @@
 use std::ops::Range;
 
 use hone_cpu::Cpu;
-use hone_graph::{
-    Device, DeviceError, Graph, Op, PageId, Part, Slot, Snapshot, Step, StepOutput, Value,
-};
+use hone_graph::{Device, DeviceError, Graph, Op, Part, Step, StepOutput, Value};
 
 type Result<T> = std::result::Result<T, DeviceError>;
 
@@ -78,23 +76,5 @@ impl Device for Planted {
         self.cpu.collect()
     }
 
-    fn restore(&mut self, slot: Slot, len: usize, snapshot: &Snapshot) -> Result<()> {
-        self.cpu.restore(slot, len, snapshot)
-    }
-
-    fn read_page(&mut self, page: PageId, to: &mut Vec<u8>) -> Result<()> {
-        self.cpu.read_page(page, to)
-    }
-
-    fn write_page(&mut self, page: PageId, bytes: &[u8]) -> Result<()> {
-        self.cpu.write_page(page, bytes)
-    }
-
-    fn release_pages(&mut self, pages: &[PageId]) {
-        self.cpu.release_pages(pages);
-    }
-
-    fn release_slot(&mut self, slot: Slot) {
-        self.cpu.release_slot(slot);
-    }
+    hone_testkit::forward_context_to!(cpu);
 }

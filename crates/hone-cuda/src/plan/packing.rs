@@ -22,7 +22,7 @@ impl Planner<'_> {
         // A long row should still be in the cache when it is read again.
         let most = if rows <= MAX_BATCH || input.columns > 8192 { 1024 } else { 256 };
         let threads = (input.columns.next_multiple_of(TILE_COLUMNS) / 8).min(most);
-        let launch = Variant::of("elementwise.cu").launch(packing.entry(), [rows, 1, 1], threads);
+        let launch = Variant::of("packing.cu").launch(packing.entry(), [rows, 1, 1], threads);
         let launch = launch.wide([input.address, input.norm]).wide(packing.addresses(input.packed));
         self.push(launch.floats([input.epsilon]).ints([input.columns]));
     }
