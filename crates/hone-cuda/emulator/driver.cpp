@@ -1,6 +1,7 @@
-// Stands in for NVIDIA's driver, with one GPU of an H100's shape. Work is done as it is queued.
+// Stands in for NVIDIA's driver, with GPUs of an H100's shape. Work is done as it is queued.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "card_memory.h"
+#include "contexts.h"
 #include "threads.h"
 
 namespace {
@@ -23,10 +25,12 @@ typedef std::vector<Queued> Graph;
 struct Function {
     const Entry* entry;
     u32 most_shared_bytes = 48 << 10;
+    Context context = current_context;
 };
 
 struct Stream {
-    Graph* recording;
+    Graph* recording = nullptr;
+    Context context = current_context;
 };
 
 struct Config {
@@ -60,6 +64,10 @@ int give(T* to, Value value) {
     return 0;
 }
 
+int copy(void* to, const void* from, u64 bytes) {
+    return is_foreign(to) || is_foreign(from) ? INVALID : (memcpy(to, from, bytes), 0);
+}
+
 } // namespace
 
 #define IGNORED(name) \
@@ -67,9 +75,7 @@ int give(T* to, Value value) {
 
 extern "C" {
 IGNORED(cuInit);
-IGNORED(cuDevicePrimaryCtxRetain);
 IGNORED(cuDevicePrimaryCtxRelease_v2);
-IGNORED(cuCtxSetCurrent);
 IGNORED(cuCtxSetLimit);
 IGNORED(cuStreamSynchronize);
 IGNORED(cuStreamWaitEvent);
@@ -86,8 +92,11 @@ int cuDriverGetVersion(int* version) { return give(version, 12090); }
 int cuGetErrorString(int, const char** text) { return give(text, "refused by the emulator"); }
 int cuDeviceGetCount(int* count) {
     const char* visible = getenv("CUDA_VISIBLE_DEVICES");
-    return give(count, !visible || *visible);
+    const char* gpus = getenv("HONE_EMULATOR_GPUS");
+    return give(count, visible && !*visible ? 0 : gpus ? atoi(gpus) : 1);
 }
+int cuDevicePrimaryCtxRetain(Context* context, int ordinal) { return give(context, ordinal + 1); }
+int cuCtxSetCurrent(Context context) { return give(&current_context, context); }
 int cuDeviceGetName(char* name) { return !strcpy(name, "an emulated card"); }
 int cuDeviceTotalMem_v2(u64* bytes) { return give(bytes, MEMORY); }
 int cuMemGetInfo_v2(u64* free, u64* total) { return *total = MEMORY, give(free, free_bytes()); }
@@ -112,15 +121,17 @@ int cuMemAlloc_v2(void** at, u64 bytes) {
     bool is_granted = bytes <= bytes_in("HONE_EMULATOR_GRANTS");
     if (!is_granted || (bytes > free_bytes() && !is_integrated()) || cuMemAllocHost_v2(at, bytes))
         return OUT_OF_MEMORY;
-    return note_allocated(*at, bytes), 0;
+    return note_allocated(*at, bytes), note_owner(*at, bytes), 0;
 }
-int cuMemFree_v2(void* at) { return note_freed(at), free(at), 0; }
+int cuMemFree_v2(void* at) { return note_freed(at), forget_owner(at), free(at), 0; }
 int cuMemHostGetDevicePointer_v2(void** on_card, void* at, u32) { return *on_card = at, 0; }
 int cuMemFreeHost(void* at) { return free(at), 0; }
-int cuMemcpyHtoDAsync_v2(void* to, void* from, u64 bytes) { return memcpy(to, from, bytes), 0; }
-int cuMemcpyDtoHAsync_v2(void* to, void* from, u64 bytes) { return memcpy(to, from, bytes), 0; }
-int cuMemcpyDtoDAsync_v2(void* to, void* from, u64 bytes) { return memcpy(to, from, bytes), 0; }
-int cuMemsetD8Async(void* at, u8 byte, u64 bytes) { return memset(at, byte, bytes), 0; }
+int cuMemcpyHtoDAsync_v2(void* to, void* from, u64 bytes) { return copy(to, from, bytes); }
+int cuMemcpyDtoHAsync_v2(void* to, void* from, u64 bytes) { return copy(to, from, bytes); }
+int cuMemcpyDtoDAsync_v2(void* to, void* from, u64 bytes) { return copy(to, from, bytes); }
+int cuMemsetD8Async(void* at, u8 byte, u64 bytes) {
+    return is_foreign(at) ? INVALID : (memset(at, byte, bytes), 0);
+}
 
 int cuStreamCreate(Stream** stream) { return give(stream, new Stream{}); }
 int cuStreamDestroy_v2(Stream* stream) { return delete stream, 0; }
@@ -152,13 +163,17 @@ int cuFuncSetAttribute(Function* function, int, int bytes) {
 }
 
 int cuLaunchKernelEx(const Config* config, const Function* function, void*, u8* const* extra) {
-    auto [entry, most_shared_bytes] = *function;
+    auto [entry, most_shared_bytes, context] = *function;
     auto [grid, block, shared_bytes, stream, attributes, attribute_count] = *config;
     if (attribute_count && refuses("overlapping launches")) return INVALID;
     u64 bytes = *(const u64*)extra[3];
     bool fits = grid.x && grid.y && grid.z && max(grid.y, grid.z) < 1 << 16 &&
                 shared_bytes <= most_shared_bytes;
     if (!fits || block.x > entry->most_threads || bytes != entry->argument_bytes) return INVALID;
+    auto words = (const void* const*)extra[1];
+    bool is_local = context == current_context && stream->context == current_context &&
+                    std::none_of(words, words + bytes / 8, is_foreign);
+    if (!is_local) return INVALID;
     Queued queued = {{entry, grid, block.x, shared_bytes}, {extra[1], extra[1] + bytes}};
     if (stream->recording) stream->recording->push_back(queued);
     else run({queued});
