@@ -17,6 +17,7 @@ use crate::hosted_experts::HostedExperts;
 use crate::model::Model;
 use crate::pages::runs;
 use crate::pending_step::PendingStep;
+use crate::plan::MAX_BATCH;
 use crate::recurrent_layout::pending_len;
 use crate::shape::{Geometry, Shape, shape_of};
 use crate::tables::{self, SlotAddresses, StepAddresses};
@@ -247,6 +248,10 @@ impl Backend for CudaDevice {
 
     fn leave_misses_to(&mut self, host: SharedPart) {
         self.experts.iter_mut().for_each(|it| it.host = Some(host.clone()));
+    }
+
+    fn precise_rows(&self) -> usize {
+        if self.model.features.integer_gemm { MAX_BATCH } else { usize::MAX }
     }
 
     fn is_short_of_memory(&mut self) -> bool {

@@ -17,11 +17,14 @@ pub fn tolerates_int8(graph: &Graph) -> bool {
         coarse += if is_fp4 || kind.block_len() == TILE_COLUMNS { len } else { 0 };
         all += len;
     }
-    2 * coarse > all
+    // An encoder reads a text in one step, so its attention sinks would be rounded too.
+    2 * coarse > all && !graph.is_encoder()
 }
 
 #[cfg(test)]
 mod tests {
+    use hone_graph::{Builder, Pooling};
+
     use super::*;
 
     #[test]
@@ -34,5 +37,16 @@ mod tests {
         assert!(["llama-3.1-8b", "qwen3.8-flash-next", "gpt-oss-20b"].into_iter().all(tolerates));
         // Q4_0, and Q5_0 with Q4_K where rows are long.
         assert!(!["gemma-4-e2b", "nemotron-3-nano-4b"].into_iter().any(tolerates));
+    }
+
+    #[test]
+    fn an_encoder_never_does() {
+        let model = hone_testkit::preset_graph("tiny-llama", "q4_k_m");
+        let mut g = Builder::encoder(64);
+        let matrix = model.ops().iter().flat_map(Op::matrices).map(|it| &model[it]).next().unwrap();
+        let (input, weight) = (g.input(matrix.columns()), g.weight(matrix));
+        let [output] = g.project(input, None, [weight]);
+        g.output(output, Pooling::None);
+        assert!(matrix.kind() == TensorType::Q4K && !tolerates_int8(&g.finish().unwrap()));
     }
 }

@@ -85,6 +85,10 @@ pub trait Backend: Send + Sized {
     /// As [`hone_graph::Part::leave_misses_to`].
     fn leave_misses_to(&mut self, _host: SharedPart) {}
 
+    /// As [`hone_graph::Device::precise_rows`].
+    fn precise_rows(&self) -> usize {
+        usize::MAX
+    }
     /// As [`hone_graph::Device::is_short_of_memory`].
     fn is_short_of_memory(&mut self) -> bool;
     /// As [`hone_graph::Device::drop_cached_weights`].

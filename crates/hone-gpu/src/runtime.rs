@@ -190,6 +190,10 @@ impl<B: Backend> Device for Runtime<B> {
         self.backend.model().max_rows
     }
 
+    fn precise_rows(&self) -> usize {
+        self.backend.precise_rows()
+    }
+
     fn is_asynchronous(&self) -> bool {
         true
     }

@@ -35,6 +35,11 @@ pub trait Device: Send {
         0
     }
 
+    /// The most rows in a step that does not round its activations more than a smaller one would.
+    fn precise_rows(&self) -> usize {
+        usize::MAX
+    }
+
     /// Whether a step runs after `submit` has returned. If so, it pays to submit the next step
     /// before collecting this one. Two steps may be uncollected at a time, on any device.
     fn is_asynchronous(&self) -> bool;

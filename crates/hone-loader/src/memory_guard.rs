@@ -68,6 +68,10 @@ impl Device for MemoryGuard {
         self.device.efficient_rows()
     }
 
+    fn precise_rows(&self) -> usize {
+        self.device.precise_rows()
+    }
+
     fn is_asynchronous(&self) -> bool {
         self.device.is_asynchronous()
     }

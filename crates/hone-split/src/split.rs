@@ -220,6 +220,10 @@ impl Device for Split {
         }
     }
 
+    fn precise_rows(&self) -> usize {
+        self.parts.iter().map(|part| part.lock().precise_rows()).fold(usize::MAX, usize::min)
+    }
+
     /// Only a chain of cards gains from a second pending step.
     fn is_asynchronous(&self) -> bool {
         self.parts.len() > 2 && self.parts.last().is_some_and(|last| last.lock().is_asynchronous())

@@ -26,5 +26,6 @@ mod small_gemm;
 mod streams;
 
 pub use self::gemm::HALF_SUMS;
+pub use self::input::MAX_BATCH;
 pub use self::planner::Stage;
 pub use self::precompile::{Candidates, kernels};

@@ -3,6 +3,7 @@
 mod admit;
 mod fetch_media;
 mod memory_pressure;
+mod opening;
 mod plan;
 
 use std::collections::VecDeque;

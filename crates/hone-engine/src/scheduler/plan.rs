@@ -29,7 +29,8 @@ impl Scheduler {
         if needs.iter().enumerate().any(waits) {
             return Ok(None);
         }
-        let rows = self.share_rows(&needs, streams);
+        let opening_step = self.opening_step_rows(&needs, streams);
+        let rows = self.share_rows(&needs, streams, opening_step);
         for (sequence, &rows) in self.running.iter_mut().zip(&rows).filter(|(_, rows)| **rows > 0) {
             if !self.cache.grow(&mut sequence.allocation, sequence.submitted + rows)? {
                 if self.pending_steps.is_empty() {
@@ -49,7 +50,7 @@ impl Scheduler {
         let mut plan = Plan { late_masks, ..Plan::default() };
         plan.work.streams = streams;
         let outputs: usize = (0..rows.len()).map(|index| self.outputs(index, rows[index])).sum();
-        let max_rows = self.cache.device.max_rows();
+        let max_rows = opening_step.unwrap_or(self.cache.device.max_rows());
         let spare = (MAX_OUTPUTS - outputs).min(max_rows - rows.iter().sum::<usize>());
         for (index, &rows) in rows.iter().enumerate().filter(|(_, rows)| **rows > 0) {
             let drafts = if needs[index] == Need::Decode { self.drafts(index, streams) } else { 0 };
@@ -90,13 +91,22 @@ impl Scheduler {
     }
 
     /// A row for each stream, and what the cost model allows for the prompts.
-    fn share_rows(&self, needs: &[Need], streams: usize) -> Vec<usize> {
+    fn share_rows(
+        &self,
+        needs: &[Need],
+        streams: usize,
+        opening_step: Option<usize>,
+    ) -> Vec<usize> {
         let mut rows = vec![0; needs.len()];
         let (mut indices, mut prompts) = (Vec::new(), Vec::new());
         for (index, need) in needs.iter().enumerate() {
             match *need {
                 Need::Decode | Need::RunAhead => rows[index] = 1,
                 Need::Prefill(rows) => {
+                    let rows = opening_step.map_or(rows, |_| rows.min(self.opening_left(index)));
+                    if rows == 0 {
+                        continue;
+                    }
                     indices.push(index);
                     prompts.push(PendingPrompt { position: self.running[index].submitted, rows });
                 }
@@ -104,8 +114,8 @@ impl Scheduler {
             }
         }
         let device = &self.cache.device;
-        let size =
-            StepSize { most: device.max_rows() - streams, efficient: device.efficient_rows() };
+        let max_rows = opening_step.unwrap_or(device.max_rows());
+        let size = StepSize { most: max_rows - streams, efficient: device.efficient_rows() };
         let shares = self.cost_model.share(&prompts, streams, size);
         let mut spare_outputs = MAX_OUTPUTS - needs.len();
         for (index, share) in indices.into_iter().zip(shares) {

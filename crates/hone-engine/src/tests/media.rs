@@ -169,7 +169,8 @@ fn rows_that_see_each_other_lie_in_one_step() {
         let mut harness =
             Harness::with(kind, Config { has_bidirectional_media: true, ..kind.config() });
         harness.model.machine().spans = Some(Vec::new());
-        let (stream, ranges) = (harness.send(ask(&text(2, 9), 400)), [40..320, 322..822, 830..900]);
+        harness.model.machine().precise_rows = Some(32);
+        let (stream, ranges) = (harness.send(ask(&text(2, 9), 400)), [9..320, 322..822, 830..900]);
         harness.tick_until(|_| !stream.tokens().is_empty());
         let media = (0..).zip(ranges.clone()).map(|(seed, rows)| image(seed, rows)).collect();
         harness.run(Request { media, ..ask(&text(1, 900), 5) });

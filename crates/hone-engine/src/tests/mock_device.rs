@@ -49,6 +49,7 @@ pub struct MockState {
     pub is_recurrent: bool,
     pub is_asynchronous: bool,
     pub takes_late_masks: bool,
+    pub precise_rows: Option<usize>,
     /// Steps that would commit more pages run out of memory.
     pub page_limit: Option<usize>,
     /// So does writing a page.
@@ -61,6 +62,8 @@ pub struct MockState {
     pub pages: HashMap<PageId, Vec<u32>>,
     /// The rows of each step.
     pub steps: Vec<usize>,
+    /// For each of a text's first positions, the most rows in a step that held it.
+    pub largest_step_at: [usize; 32],
     /// Every span, if a test has asked for them.
     pub spans: Option<Vec<(Entry, Span)>>,
     /// Steps that were submitted while another was uncollected.
@@ -206,6 +209,10 @@ impl Device for MockDevice {
         if self.machine().fetching_delay.is_zero() { 0 } else { MAX_ROWS }
     }
 
+    fn precise_rows(&self) -> usize {
+        self.machine().precise_rows.unwrap_or(usize::MAX)
+    }
+
     fn is_asynchronous(&self) -> bool {
         self.machine().is_asynchronous
     }
@@ -243,6 +250,10 @@ impl Device for MockDevice {
             Duration::from_millis(4) + machine.guessing_delay
         } else {
             machine.steps.push(step.rows());
+            for span in &step.spans {
+                let held = machine.largest_step_at.iter_mut().take(span.end()).skip(span.position);
+                held.for_each(|rows| *rows = step.rows().max(*rows));
+            }
             let spans = step.spans.iter().map(|span| machine.run(span, &mut output));
             spans.sum::<Duration>() + Duration::from_millis(30) + machine.fetching_delay
         };

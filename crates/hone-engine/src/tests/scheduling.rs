@@ -37,6 +37,34 @@ fn weights_that_must_be_fetched_serve_whole_steps() {
 }
 
 #[test]
+fn an_opening_gets_a_precise_step_unless_it_is_cached() {
+    for kind in KINDS {
+        let mut harness = Harness::new(kind);
+        harness.model.machine().precise_rows = Some(32);
+        harness.run(ask(&text(1, 100), 1));
+        harness.run(ask(&[text(1, 100), text(2, 90)].concat(), 1));
+        let steps = harness.model.machine().steps.clone();
+        assert_eq!(Vec::from_iter(steps.into_iter().filter(|&rows| rows > 1)), [16, 84, 90]);
+    }
+}
+
+#[test]
+fn no_other_prompt_or_draft_makes_an_openings_step_too_large() {
+    for kind in KINDS {
+        let mut harness = Harness::with(kind, Config { max_waiting: 8, ..kind.config() });
+        harness.model.machine().precise_rows = Some(20);
+        let stream = harness.send(ask(&text(1, 20), 3000));
+        let long = harness.send(ask(&text(2, 9000), 1));
+        harness.tick_until(|_| stream.tokens().len() > 100);
+        let calls = [3, 4, 5].map(|seed| harness.send(ask(&text(seed, 200), 1)));
+        harness.tick_until(|_| calls.iter().all(Call::has_ended));
+        let largest = harness.model.machine().largest_step_at;
+        assert!(!long.has_ended() && largest[..16].iter().all(|&it| it <= 20), "{largest:?}");
+        assert!(largest[16] > 20);
+    }
+}
+
+#[test]
 fn concurrent_requests_share_steps() {
     for kind in KINDS {
         let mut harness = Harness::with(kind, Config { speculation: false, ..kind.config() });

@@ -49,6 +49,7 @@ fn simulate(kind: Kind, seed: u64) {
     let guesses = drafting.is_some();
     let mut harness =
         Harness::with(kind, Config { memory, max_snapshots: 4, disk, drafting, ..kind.config() });
+    harness.model.machine().precise_rows = [None, Some(32), Some(4)][seed as usize / 2];
     let (mut histories, mut calls) = (vec![text(0, 200)], Vec::new());
     while calls.len() < 300 {
         if harness.scheduler.stats().waiting < 6 {

@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::rig::{DENSE, Home, Server, cached, completion, tokens, wait_until};
+use crate::emulated_gpu::{Card, device};
+use crate::rig::{DENSE, Server, cached, completion, tokens, wait_until};
 
 const MIB: usize = 1 << 20;
 const CARD_BYTES: usize = 8192 * MIB;
@@ -14,29 +14,8 @@ const CARD_BYTES: usize = 8192 * MIB;
 const RECURRENT: &str = "tiny-qwen35-q4_k_m";
 const PLANNED_AGAIN: &str = "is planned again with less";
 
-/// A home with a card of its own, on which this test's process is the other program.
-struct Card(Home);
-
+/// This test's process is the other program.
 impl Card {
-    fn with(model: &str) -> Self {
-        let home = Home::with(&[model]);
-        fs::create_dir(home.path("card")).unwrap();
-        Self(home)
-    }
-
-    fn command(&self, arguments: &[&str]) -> Command {
-        let needed = ["HONE_EMULATOR", "HONE_NVRTC", "LD_LIBRARY_PATH", "PATH", "VK_DRIVER_FILES"];
-        let mut command = self.0.command(arguments);
-        command.envs(std::env::vars().filter(|(name, _)| needed.contains(&&**name)));
-        command.env("HONE_EMULATOR_CARD", self.0.path("card")).env("GALLIVM_PERF", "nopt");
-        command.env("XDG_RUNTIME_DIR", self.0.path(""));
-        command
-    }
-
-    fn serve(&self, flags: &[&str]) -> Server<'_> {
-        self.0.serve_with(self.command(&[&["serve", "--port=0"], flags].concat()))
-    }
-
     fn held_by_hone(&self, server: &Server) -> usize {
         let prefix = format!("{}.", server.model_process());
         let files = fs::read_dir(self.0.path("card")).unwrap().map(Result::unwrap);
@@ -61,10 +40,6 @@ impl Card {
         assert!(output.status.success(), "{said}");
         said
     }
-}
-
-fn device(server: &Server) -> String {
-    server.loaded()[0]["device"].as_str().unwrap().into()
 }
 
 #[test]
@@ -99,23 +74,6 @@ fn emulated_gpu_with_unified_memory_does_not_count_the_file_cache_as_taken() {
     card.leave(MIB);
     let said = card.bench("cuda,cpu", ("HONE_EMULATOR_INTEGRATED", 1));
     assert!(said.contains(" on cuda (an emulated card), ") && !said.contains("warning"), "{said}");
-}
-
-#[test]
-#[ignore = "needs the emulator"]
-fn emulated_gpu_that_lacks_a_kernel_says_so_in_the_load_and_later() {
-    let card = Card::with(DENSE);
-    fs::write(card.0.path("config.toml"), "device = 'cuda'\ntune = false\ncontext = 1024").unwrap();
-    fs::write(card.0.path("hopper_gemm.cu"), "#error planted").unwrap();
-    for arguments in [&["run", DENSE, "hi", "--max-tokens=1"][..], &["doctor"]] {
-        let output =
-            card.command(arguments).env("HONE_CUDA_KERNELS", card.0.path("")).output().unwrap();
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert!(
-            output.status.success() && said.contains("card runs without the kernel hopper_gemm"),
-            "{said}"
-        );
-    }
 }
 
 #[test]

@@ -12,6 +12,8 @@ mod drafters;
 #[cfg(target_os = "linux")]
 mod drivers;
 mod embeddings;
+#[cfg(target_os = "linux")]
+mod emulated_gpu;
 mod engine;
 #[cfg(target_os = "linux")]
 mod gpu_memory;
