@@ -44,7 +44,9 @@ fn an_opening_gets_a_precise_step_unless_it_is_cached() {
         harness.run(ask(&text(1, 100), 1));
         harness.run(ask(&[text(1, 100), text(2, 90)].concat(), 1));
         let steps = harness.model.machine().steps.clone();
-        assert_eq!(Vec::from_iter(steps.into_iter().filter(|&rows| rows > 1)), [16, 84, 90]);
+        // A recurrent model's snapshot lies before the prompt's last token.
+        let new = 90 + usize::from(harness.model.machine().is_recurrent);
+        assert_eq!(Vec::from_iter(steps.into_iter().filter(|&rows| rows > 1)), [16, 84, new]);
     }
 }
 
