@@ -5,6 +5,7 @@ mod assessment;
 mod measured_speeds;
 mod preference;
 mod ranking;
+mod reason;
 mod speed;
 
 pub use assessment::{Assessment, FIRST_PROMPT_TOKENS, Figure, Recommender, Requirements};

@@ -3,18 +3,19 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
-use hone_catalog::{Entry, INDEX, Quant, Score, catalog};
+use hone_catalog::{Entry, Quant, Score, catalog};
 use hone_placement::{Footprint, Shape};
 use serde::Serialize;
 
+use crate::reason::{better_from_disk, trade_off};
 use crate::{Assessment, Recommender};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Recommendations {
     /// `None` if no ranked model fits. Otherwise it is the first of `models`.
     pub pick: Option<Pick>,
-    /// Those that fit and are ranked, best first; those that fit but have no score on [`INDEX`],
-    /// fastest first; and those that do not fit, smallest first.
+    /// Those that fit and are ranked, best first; those that fit but have no score, fastest
+    /// first; and those that do not fit, smallest first.
     pub models: Vec<Recommendation>,
 }
 
@@ -31,7 +32,7 @@ pub struct Recommendation {
     pub repo: &'static str,
     pub licence: &'static str,
     pub shape: &'static Shape,
-    /// The score on [`INDEX`], of the original weights.
+    /// The score on [`hone_catalog::INDEX`], of the original weights.
     pub intelligence: Option<f64>,
     pub scores: &'static [Score],
     /// The best under the preference that fits, or else the smallest.
@@ -66,7 +67,8 @@ impl Recommender {
         let ranked: Vec<_> = ranked.collect();
         let pick = |top: &&Recommendation| Pick {
             name: top.best.name.into(),
-            reason: self.reason(top, &ranked) + &better_from_disk(top, &models),
+            reason: trade_off(top, &ranked, self.requirements.context)
+                + &better_from_disk(top, &models),
         };
         Recommendations { pick: ranked.first().map(pick), models }
     }
@@ -128,42 +130,4 @@ impl Recommender {
         };
         merit(b).partial_cmp(&merit(a)).unwrap_or(Ordering::Equal)
     }
-
-    fn reason(&self, top: &Recommendation, ranked: &[&Recommendation]) -> String {
-        let speed = |it: &Recommendation| it.best.assessment.decode_deep_tok_s.value;
-        let score = |it: &Recommendation| it.intelligence.unwrap_or_default();
-        let rate = |it| format!("{:.*}", usize::from(speed(it) < 10.0), speed(it));
-        let mut reason = format!(
-            "{} scores {} on the {INDEX}, and writes about {} tokens a second with {} tokens of context.",
-            top.title,
-            score(top),
-            rate(top),
-            self.requirements.context
-        );
-        let smarter = ranked.iter().filter(|it| score(it) > score(top));
-        reason += &match smarter.max_by(|a, b| speed(a).total_cmp(&speed(b))) {
-            Some(it) => {
-                format!(" Whatever scores higher writes at most {} ({}).", rate(it), it.title)
-            }
-            None => " Nothing that fits scores higher.".into(),
-        };
-        let faster = ranked.iter().filter(|it| speed(it) > speed(top));
-        reason
-            + &match faster.max_by(|a, b| score(a).total_cmp(&score(b))) {
-                Some(it) => {
-                    format!(" Whatever is faster scores at most {} ({}).", score(it), it.title)
-                }
-                None => " No ranked model that fits is faster.".into(),
-            }
-    }
-}
-
-/// A sentence on the first model that scores higher, but has yet to prove its speed from the disk.
-fn better_from_disk(top: &Recommendation, models: &[Recommendation]) -> String {
-    let is_unproven = |it: &Assessment| it.fits && !it.is_eligible();
-    let mut better = models.iter().filter(|it| it.intelligence > top.intelligence);
-    better.find(|it| is_unproven(&it.best.assessment)).map_or_else(String::new, |it| {
-        let (name, speed) = (it.best.name, it.best.assessment.decode_deep_tok_s.value);
-        format!(" With experts read from an SSD, {name} scores higher and may write {speed:.1}.")
-    })
 }
