@@ -40,6 +40,8 @@ enum Outgoing {
 
 /// Reads orders on this thread, which never waits for the model, so polls are always answered.
 pub fn run_worker() -> Result<()> {
+    // The server ends this process, once replies have finished and context is saved.
+    hone_process::ignore_stop_signals()?;
     glibc_malloc::return_large_blocks();
     let print_panic = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {

@@ -28,6 +28,11 @@ pub fn detach(command: &mut Command) -> &mut Command {
     command.creation_flags(CREATE_NO_WINDOW)
 }
 
+/// Only Unix sends a detached child the signals of its parent.
+pub fn ignore_stop_signals() -> io::Result<()> {
+    Ok(())
+}
+
 /// The system ends the child, and all that it starts, when this process ends in any way.
 pub fn spawn_bound(command: &mut Command) -> io::Result<Child> {
     static JOB: LazyLock<io::Result<Job>> = LazyLock::new(Job::new);

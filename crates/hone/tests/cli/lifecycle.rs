@@ -89,6 +89,19 @@ fn a_drain_waits_for_a_stream_that_is_still_running() {
 }
 
 #[test]
+fn a_models_process_leaves_stop_signals_to_the_server() {
+    let home = Home::new();
+    let server = home.serve(&[]);
+    server.complete(DENSE, &[1], 2);
+    let process = server.model_process();
+    for name in ["TERM", "HUP"] {
+        signal(name, process);
+        server.complete(DENSE, &[1], 2);
+        assert_eq!(server.model_process(), process, "{name}");
+    }
+}
+
+#[test]
 fn under_nohup_a_hangup_changes_nothing() {
     let home = Home::new();
     let mut command = Command::new("nohup");
