@@ -9,6 +9,8 @@ use serde_json::json;
 pub struct Definition {
     pub path: PathBuf,
     pub text: String,
+    /// The link that is there while the service is enabled, also if a package defines it.
+    pub enabled_link: Option<PathBuf>,
     pub start: Vec<Vec<String>>,
     pub stop: Vec<Vec<String>>,
     pub restart: Vec<Vec<String>>,
@@ -31,16 +33,18 @@ pub fn systemd(launch: &Launch, environment: &Environment) -> Definition {
         format!("Environment={}\n", quoted(&format!("{name}={value}")))
     };
     let variables: String = launch.variables.iter().map(setting).collect();
-    // The models' processes must outlive the server's SIGTERM, to finish replies and save context.
+    // SIGTERM goes to the server alone, which lets replies finish and saves context.
     let text = format!(
         "[Unit]\nDescription=hone, a server of local language models\n\n\
          [Service]\nExecStart={} serve\n{variables}Restart=on-failure\nRestartSec=5\nKillMode=mixed\n\n\
          [Install]\nWantedBy=default.target\n",
         quoted(&launch.program)
     );
+    let folder = environment.path_or("XDG_CONFIG_HOME", ".config").join("systemd/user");
     Definition {
-        path: environment.path_or("XDG_CONFIG_HOME", ".config").join("systemd/user/hone.service"),
+        path: folder.join("hone.service"),
         text,
+        enabled_link: Some(folder.join("default.target.wants/hone.service")),
         start: commands(&[
             &["systemctl", "--user", "daemon-reload"],
             &["systemctl", "--user", "enable", "--now", "hone.service"],
@@ -76,7 +80,14 @@ pub fn launchd(launch: &Launch, environment: &Environment) -> Definition {
     let path = environment.home.join("Library/LaunchAgents/hone.serve.plist");
     let order = |verb| commands(&[&["launchctl", verb, &path.to_string_lossy()]]);
     let restart = [order("unload"), order("load")].concat();
-    Definition { start: order("load"), stop: order("unload"), restart, path, text }
+    Definition {
+        start: order("load"),
+        stop: order("unload"),
+        restart,
+        path,
+        text,
+        enabled_link: None,
+    }
 }
 
 /// A script in the Startup folder, which needs no administrator. It takes effect at the next
@@ -92,6 +103,7 @@ pub fn log_on_script(launch: &Launch, environment: &Environment) -> Definition {
         text: format!(
             "@echo off\r\nchcp 65001 >nul\r\n{variables}start \"hone\" /min \"{program}\" serve\r\n"
         ),
+        enabled_link: None,
         start: Vec::new(),
         stop: Vec::new(),
         restart: Vec::new(),

@@ -62,17 +62,19 @@ impl Service {
         Ok(Self { home, definition, installed })
     }
 
+    /// Where [`install`](Self::install) writes the definition.
     pub fn path(&self) -> &Path {
         &self.definition.path
     }
 
-    pub fn is_installed(&self) -> bool {
-        self.installed.is_some()
+    /// The definition, or else the link that enables a package's.
+    pub fn installed_at(&self) -> Option<&Path> {
+        self.installed.as_ref().map(|_| self.path()).or_else(|| self.enabled_link())
     }
 
     pub fn install(&self) -> Result<()> {
         fs::create_dir_all(&self.home)?;
-        if self.is_installed() {
+        if self.installed_at().is_some() {
             // It may not be running.
             let _ = manage(&self.definition.stop);
         }
@@ -90,14 +92,23 @@ impl Service {
             [] => Err(Error::new("no service manager runs hone on this system")),
             commands => manage(commands),
         };
-        restarted.map_err(|error| error.hint("stop the server with Ctrl-C, and run `hone serve`"))
+        let hint = "stop the server with Ctrl-C, and run `hone serve`; \
+                    for Homebrew's service, run `brew services restart hone`";
+        restarted.map_err(|error| error.hint(hint))
     }
 
     pub fn uninstall(&self) -> Result<()> {
         if let Err(error) = manage(&self.definition.stop) {
             note!("warning: {}", error.message);
         }
-        self.write(None)
+        if let Some(link) = self.enabled_link() {
+            fs::remove_file(link).map_err(|error| Error::at(link, error))?;
+        }
+        self.installed.as_ref().map_or(Ok(()), |_| self.write(None))
+    }
+
+    fn enabled_link(&self) -> Option<&Path> {
+        self.definition.enabled_link.as_deref().filter(|link| link.is_symlink())
     }
 
     /// The definition may hold keys and a proxy's password, so it is always a new file: those are private.

@@ -28,13 +28,14 @@ enum Action {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let service = Service::of_this_user()?;
-    let path = service.path().display();
+    let installed = service.installed_at().is_some();
+    let path = service.installed_at().unwrap_or(service.path()).display();
     match arguments.action {
         Action::Install => {
             service.install()?;
-            note!("Installed {path}: hone now starts when you log in");
+            note!("Installed {}: hone now starts when you log in", service.path().display());
         }
-        Action::Uninstall if !service.is_installed() => note!("The service is not installed"),
+        Action::Uninstall if !installed => note!("The service is not installed"),
         Action::Uninstall => {
             service.uninstall()?;
             note!("Removed {path}");
@@ -45,8 +46,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         }
         Action::Status => {
             let server = ApiServer::local(&Config::read()?)?;
-            let (installed, running) =
-                (service.is_installed(), matches!(server.state(), ServerState::Serving(_)));
+            let running = matches!(server.state(), ServerState::Serving(_));
             if arguments.json {
                 let status = json!({"installed": installed, "running": running, "path": path.to_string(), "url": server.url});
                 return Ok(printer::json(&status)?);

@@ -289,3 +289,17 @@ fn the_service_is_a_systemd_unit() {
     let calls = "--user daemon-reload\n--user enable --now hone.service\n--user restart hone.service\n--user disable --now hone.service\n";
     assert_eq!(user.read("calls"), calls);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_packages_service_counts_as_installed_once_it_is_enabled() {
+    let user = User::new(Home::empty());
+    let link = user.home.path("user/.config/systemd/user/default.target.wants/hone.service");
+    std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink(user.home.path("the package's unit"), &link).unwrap();
+    user.install("systemctl", "echo \"$@\" >> calls");
+    user.run(&["service", "status"], 0, &["is installed at", "default.target.wants"]);
+    user.run(&["service", "uninstall"], 0, &["Removed"]);
+    assert_eq!(user.read("calls"), "--user disable --now hone.service\n");
+    user.run(&["service", "status"], 0, &["is not installed"]);
+}
