@@ -1,6 +1,6 @@
 # hone @VERSION@ as a server. It needs no build context.
 #
-#   docker build -t hone - < Dockerfile
+#   docker build -t hone --target cpu - < Dockerfile
 #   docker build -t hone --target cuda - < Dockerfile
 
 # The base images' package versions move with their updates.
@@ -14,7 +14,7 @@ RUN curl -fsSLo /install.sh "$RELEASE/install.sh" \
     && echo "@SCRIPT_SHA256@  /install.sh" > /checksum && sha256sum --check /checksum \
     && sh /install.sh --from "$RELEASE" --prefix /opt/hone
 
-FROM debian:12-slim AS server
+FROM debian:12-slim AS cpu
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --home-dir /data hone && install -d -m 700 -o hone -g hone /data
@@ -34,9 +34,9 @@ RUN apt-get update && apt-get install -y --no-install-recommends cuda-nvrtc-12-9
     && mkdir /opt/nvrtc && cp -a /usr/local/cuda/targets/*/lib/libnvrtc.so.* \
     /usr/local/cuda/targets/*/lib/libnvrtc-builtins.so.* /opt/nvrtc
 
-FROM server AS cuda
+FROM cpu AS cuda
 COPY --from=nvrtc /opt/nvrtc /opt/nvrtc
 ENV HONE_NVRTC=/opt/nvrtc NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
-# The last stage is the default.
-FROM server AS cpu
+# The last stage is the default. Without BuildKit, only `--target cpu` skips the stages for CUDA.
+FROM cpu
