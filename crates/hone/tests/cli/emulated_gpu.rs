@@ -54,6 +54,8 @@ fn one_that_lacks_a_kernel_says_so_in_the_load_and_later() {
 #[ignore = "needs the emulator"]
 fn two_share_a_model_with_the_results_of_one() {
     let card = Card::with(DENSE);
+    // Timings decide how many drafts a step holds, and that changes its rounding.
+    card.0.configure("speculation = false");
     let mut request = completion(DENSE, &tokens(1, 20), 4);
     (request["echo"], request["logprobs"]) = (true.into(), 0.into());
     let [one, two] = ["cuda:0", "cuda:0,cuda:1"].map(|devices| {

@@ -23,6 +23,8 @@ fn a_list_of_devices_is_checked() {
 #[test]
 fn experts_that_stay_in_their_file_change_no_result() {
     let home = Home::new();
+    // Timings decide how many drafts a step holds, and that moves the last bit of a logit.
+    home.configure("speculation = false");
     let whole = home.json(&["show", HYBRID, "--device=cpu", "--context=1024"]);
     let whole = whole["full_window_memory_bytes"].as_u64().unwrap();
     let mut request = completion(HYBRID, &tokens(1, 100), 12);
