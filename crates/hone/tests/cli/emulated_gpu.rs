@@ -52,19 +52,21 @@ fn one_that_lacks_a_kernel_says_so_in_the_load_and_later() {
 
 #[test]
 #[ignore = "needs the emulator"]
-fn two_share_a_model_with_the_results_of_one() {
+fn two_share_a_model_with_the_results_of_one_that_is_opened_twice() {
     let card = Card::with(DENSE);
     // Timings decide how many drafts a step holds, and that changes its rounding.
     card.0.configure("speculation = false");
     let mut request = completion(DENSE, &tokens(1, 20), 4);
     (request["echo"], request["logprobs"]) = (true.into(), 0.into());
-    let [one, two] = ["cuda:0", "cuda:0,cuda:1"].map(|devices| {
+    // Unsplit, the GPU would look the tokens up itself, and round their embeddings to f16.
+    let [one, two] = ["cuda:0,cuda:0", "cuda:0,cuda:1"].map(|devices| {
         let mut command = card.command(&["serve", "--port=0", "--context=1024", "--disk-cache=0"]);
         command.args(["--device", devices]).env("HONE_EMULATOR_GPUS", "2");
         let server = card.0.serve_with(command);
         let reply = server.post("/v1/completions", &request).json();
         let device = device(&server);
-        assert_eq!(device.matches("cuda (").count(), devices.matches("cuda").count(), "{device}");
+        assert_eq!(device.matches("an emulated card").count(), 2, "{device}");
+        assert_eq!(device.contains("cuda:1"), devices.contains("cuda:1"), "{device}");
         reply["choices"][0]["logprobs"].clone()
     });
     assert!(one.is_object() && one == two, "{one}\n{two}");
