@@ -79,6 +79,8 @@ fn a_prompts_opening_is_not_rounded_to_bytes_with_the_rest() {
     let mut command = card.command(&["serve", "--port=0", "--context=1024", "--device=cuda"]);
     // So that small steps take the kernels of large ones.
     command.env("HONE_CUDA_SMS", "1");
+    // Unified memory puts the memory guard between the engine and the GPU too.
+    command.env("HONE_EMULATOR_INTEGRATED", "1");
     let server = card.0.serve_with(command);
     let [short, long] = [16, 60].map(|len| {
         let mut request = completion(DENSE, &tokens(1, 60)[..len], 0);
