@@ -13,12 +13,13 @@ const OPENING_TOKENS: usize = 16;
 impl Scheduler {
     /// The most rows of the next step, if it is to read openings and no other part of a prompt.
     pub(super) fn opening_step_rows(&self, needs: &[Need], streams: usize) -> Option<usize> {
-        let (device, mut needs) = (&self.cache.device, needs.iter().enumerate());
+        let opens = |(at, need)| matches!(need, &Need::Prefill(_)) && self.opening_left(at) > 0;
+        if !needs.iter().enumerate().any(opens) {
+            return None;
+        }
+        let device = &self.cache.device;
         let most = device.precise_rows();
-        let is_due = (streams + 1..device.max_rows()).contains(&most)
-            && needs
-                .any(|(at, need)| matches!(need, Need::Prefill(_)) && self.opening_left(at) > 0);
-        is_due.then_some(most)
+        (streams + 1..device.max_rows()).contains(&most).then_some(most)
     }
 
     /// It ends before any image, which may need a large step.
