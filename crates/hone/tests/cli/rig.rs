@@ -171,7 +171,12 @@ impl Server<'_> {
 
     /// Starts a reply that runs for as long as the test lets it, and waits until it runs.
     pub fn occupy(&self, id: &str) -> TcpStream {
-        let before = self.metric(id, "requests_running");
+        // The engine may still count a request that has just been answered.
+        let before = wait_for("ended requests are no longer counted", || {
+            let model = self.loaded().into_iter().find(|it| it["id"] == id);
+            let open = model.map_or(0.0, |it| it["requests"].as_f64().unwrap());
+            Some(self.metric(id, "requests_running")).filter(|&running| running <= open)
+        });
         let stream =
             self.open("POST", "/v1/completions", &completion(id, &[1], 1 << 20).to_string());
         wait_until("the request runs", || self.metric(id, "requests_running") > before);
