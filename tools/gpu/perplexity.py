@@ -19,6 +19,8 @@ import transformers
 from tools.checks import expect
 from tools.gpu.kit import serving, use_kit
 
+# Python's help pages. On one alone, chance would move an int8 prefill by nearly half the limit.
+TEXTS = ("types", "compound", "specialnames")
 TOKENS, LIMIT = 2000, 0.005
 # A prompt is scored 64 rows at a time, too few for a large card to take a long prompt's kernels.
 SMALL_CARD = {"HONE_CUDA_SMS": "1"}
@@ -33,7 +35,7 @@ SETTINGS: dict[str, dict[str, dict[str, str]]] = {
 }
 
 
-def reference(model: Path, tokens: list[int]) -> list[float]:
+def reference(model: Path, texts: list[list[int]]) -> list[float]:
     """For the Llama and SmolLM3 families. transformers itself reads only the first from GGUF."""
     file = gguf.GGUFReader(model)
     family = file.fields["general.architecture"].contents()
@@ -72,9 +74,14 @@ def reference(model: Path, tokens: list[int]) -> list[float]:
     network = type(layout).from_pretrained(
         None, config=config, state_dict=state, dtype=torch.float32
     )
-    with torch.no_grad():
-        scores = network(torch.tensor([tokens])).logits[0, :-1].log_softmax(-1)
-    return list(scores[range(len(tokens) - 1), tokens[1:]].tolist())
+    network.to(torch.accelerator.current_accelerator(check_available=True))
+
+    @torch.no_grad()
+    def score(tokens: list[int]) -> float:
+        logits = network(torch.tensor([tokens], device=network.device)).logits[0, :-1]
+        return perplexity(logits.log_softmax(-1)[range(len(tokens) - 1), tokens[1:]].tolist())
+
+    return [score(tokens) for tokens in texts]
 
 
 def perplexity(log_probabilities: list[float]) -> float:
@@ -92,13 +99,18 @@ def main() -> None:
         flags = [f"--device={device}", "--no-tune", "--kv=f16"]
         for way, env in SETTINGS[device].items():
             with serving(args.model, *flags, env=os.environ | env) as server:
-                tokens = server.post("/tokenize", content=topics["types"])["tokens"][:TOKENS]
-                found[device + way] = perplexity(server.log_probabilities(tokens))
-            print(f"{device}{way}: {found[device + way]:.4f}", flush=True)
-    expected = perplexity(reference(args.model, tokens))
-    claims = [f"{way} {it:.4f} ({it / expected - 1:+.2%})" for way, it in found.items()]
-    holds = all(abs(it / expected - 1) < LIMIT for it in found.values())
-    expect(holds, f"perplexity in f32 {expected:.4f}; {', '.join(claims)}")
+                texts = [
+                    server.post("/tokenize", content=topics[it])["tokens"][:TOKENS] for it in TEXTS
+                ]
+                found[device + way] = [perplexity(server.log_probabilities(it)) for it in texts]
+    expected, worst = reference(args.model, texts), 0.0
+    for way, perplexities in found.items():
+        ratios = [it / exact for it, exact in zip(perplexities, expected, strict=True)]
+        change = statistics.geometric_mean(ratios) - 1
+        print(f"{way}: {change:+.2%}, by text", *(f"{it - 1:+.2%}" for it in ratios))
+        worst = max(worst, abs(change)) if math.isfinite(change) else math.inf
+    claim = f"perplexity in f32 {statistics.geometric_mean(expected):.4f}; at worst {worst:.2%} off"
+    expect(worst < LIMIT, claim)
 
 
 if __name__ == "__main__":
