@@ -12,6 +12,10 @@ u8* dynamic_shared();
 void wait_for_inputs();
 inline void start_next_early() {}
 inline uint4 load_once(const uint4* from) { return *from; }
+template <class T>
+const T* computed_once(const T* address) {
+    return address;
+}
 inline void prefetch(const void*) {}
 inline u32 load_from_host(const u32* from) { return __atomic_load_n(from, __ATOMIC_ACQUIRE); }
 inline float4 load_from_host(const float4* from) { return *from; }
@@ -44,6 +48,7 @@ inline u32 permute(u32 low, u32 high, u32 selectors) {
 inline u32 first_twice(u32 pair) { return (pair & 0xffff) * 0x10001; }
 inline u32 second_twice(u32 pair) { return (pair >> 16) * 0x10001; }
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+inline float fast_reciprocal(float x) { return 1 / x; }
 float2 floats_of(u32 pair);
 u32 pair_of(float first, float second), pair_sub(u32 a, u32 b), pair_mul(u32 a, u32 b);
 u32 bfloat_pair(float first, float second), pair_fma(u32 a, u32 b, u32 c);

@@ -91,9 +91,9 @@ DEVICE u32 value_pair(u32 bits, int index) {
     }
     // Nibbles come out as `code - 8`, since 1031.5 is no half; `Softmax::halves` adds the rest.
     // The high ones are taken where they lie, 16 times too large, which saves a shift.
-    constexpr u32 SIXTEENTH = 0x2c002c00, MINUS_72 = 0xd480d480, PAIR_1032 = PAIR_1024 + 0x00080008;
+    constexpr u32 MINUS_72 = 0xd480d480, PAIR_1032 = PAIR_1024 + 0x00080008;
     u32 codes = mask_or(bits >> index / 2 * 8, 0x000f000f << index % 2 * 4, PAIR_1024);
-    return index % 2 ? pair_fma(codes, SIXTEENTH, MINUS_72) : pair_sub(codes, PAIR_1032);
+    return index % 2 ? pair_fma(codes, PAIR_SIXTEENTH, MINUS_72) : pair_sub(codes, PAIR_1032);
 }
 
 typedef Choose<QUANTISED, int, float>::Type Dot;

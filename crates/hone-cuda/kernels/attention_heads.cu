@@ -81,7 +81,7 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
        u8* query_codes, float* query_scales, u64 cache_offset, float score_scale, float growth_rate,
        float rope_gain, int heads, int kv_heads, int pairs, int adjacent) {
     start_next_early();
-    int index = blockIdx.y * 4 + warp_index(), first = lane_index() * EACH;
+    int index = blockIdx.y * 4 + uniform_warp_index(), first = lane_index() * EACH;
     if (index >= heads + 2 * kv_heads) return wait_for_inputs();
     bool is_query = index < heads, is_value = index >= heads + kv_heads;
     if (SIZE != (is_value ? VALUE_SIZE : HEAD_SIZE)) return wait_for_inputs();
@@ -96,22 +96,24 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
     // Each element becomes `own * itself + crossed * its partner`, the norm's weights included.
     Head own, crossed, x, partner, bias = {}, partner_bias = {};
     int partners[EACH];
+    // Without branches, so that all elements' loads are on their way together.
     UNROLL
     for (int i = 0; i < EACH; i++) {
         int at = first + i;
-        own[i] = 1, crossed[i] = 0, partners[i] = at;
-        if (!is_value && at < 2 * pairs) {
-            auto [is_second, other, pair] = RopePair(at, pairs, adjacent);
-            partners[i] = other;
-            // Each pair's axis follows the frequencies.
-            int axis = AXES ? frequencies[pairs + pair] : 0;
-            int position =
-                AXES ? view->rows.rows[row_index].rope_positions[axis] : row.rope_positions[0];
-            float angle = rope_angle(position, frequencies[pair]);
-            own[i] = __cosf(angle), crossed[i] = is_second ? __sinf(angle) : -__sinf(angle);
-            if (ROPE_GAIN) own[i] *= rope_gain, crossed[i] *= rope_gain;
-        }
-        if (norm) own[i] *= norm[at], crossed[i] *= norm[partners[i]];
+        bool turns = !is_value && at < 2 * pairs;
+        auto [is_second, other, pair] = RopePair(at, pairs, adjacent);
+        partners[i] = turns ? other : at;
+        // Each pair's axis follows the frequencies.
+        float frequency = turns ? frequencies[pair] : 0.0f;
+        float axis = AXES && turns ? frequencies[pairs + pair] : 0.0f;
+        const u32(&on)[3] = row.rope_positions;
+        float angle = rope_angle(axis == 0 ? on[0] : axis == 1 ? on[1] : on[2], frequency);
+        float cosine = __cosf(angle), sine = __sinf(angle), gain = ROPE_GAIN ? rope_gain : 1.0f;
+        own[i] = (turns ? gain * cosine : 1.0f) * (norm ? norm[at] : 1.0f);
+        crossed[i] = (!turns      ? 0.0f
+                      : is_second ? gain * sine
+                                  : -gain * sine) *
+                     (norm ? norm[partners[i]] : 1.0f);
         if (BIASED && source.bias)
             bias[i] = source.bias[head * SIZE + at],
             partner_bias[i] = source.bias[head * SIZE + partners[i]];
@@ -149,14 +151,18 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
 }
 
 constexpr int MERGE_WARPS = WARPS_PER_HEAD > 4 ? WARPS_PER_HEAD : 4;
+// The results that a warp loads together, since each round waits for L2. Heads of 256 have
+// the fewest KV heads, and so the most splits.
+constexpr int AT_ONCE = WARPS_PER_HEAD == 1 ? 2 : SIZE == 256 ? 8 : 4;
 
 // Merges each head's partial results, with WARPS_PER_HEAD warps, then turns it back and gates it.
 KERNEL(32 * MERGE_WARPS)
 merge(const View* view, const float* partials, const float2* weights, const float* gates,
       float* output, int heads, const float* sinks) {
     start_next_early();
-    int head = blockIdx.y * (MERGE_WARPS / WARPS_PER_HEAD) + warp_index() / WARPS_PER_HEAD,
-        sharer = warp_index() % WARPS_PER_HEAD;
+    u32 warp = uniform_warp_index();
+    int head = blockIdx.y * (MERGE_WARPS / WARPS_PER_HEAD) + warp / WARPS_PER_HEAD,
+        sharer = warp % WARPS_PER_HEAD;
     if (head >= heads) return wait_for_inputs();
     Span span = view->rows.spans[view->rows.rows[blockIdx.x].span];
     u64 base = partial_index(span, blockIdx.x - span.first_row, 0, head, heads);
@@ -168,31 +174,45 @@ merge(const View* view, const float* partials, const float2* weights, const floa
     if (gates) load_floats(gate, gates + at * (HEAD_SIZE + SIZE) + HEAD_SIZE + first);
     float best = NO_SCORE, total = 0;
     if (SINKS && sharer == 0) best = sinks[SINKS == 2 ? at : head] * LOG2_E, total = 1;
-    auto add = [&](const float* values, float2 weight) {
-        Head x;
-        load_floats(x, values + first);
-        float higher = fmaxf(best, weight.x);
-        float kept = fast_exp2(best - higher), added = fast_exp2(weight.x - higher);
-        UNROLL
-        for (int i = 0; i < EACH; i++) sum[i] = sum[i] * kept + x[i] * added;
-        best = higher, total = total * kept + weight.y * added;
+    // Takes in every `stride`th of the results from `from` on.
+    auto add = [&](const float* values, const float2* weights, int from, int stride, int count) {
+        _Pragma("unroll 1")
+        for (; from < count; from += AT_ONCE * stride) {
+            Head x[AT_ONCE] = {};
+            float2 weight[AT_ONCE];
+            float higher = best;
+            UNROLL
+            for (int i = 0, split = from; i < AT_ONCE; i++, split += stride) {
+                weight[i] = split < count ? weights[split] : make_float2(NO_SCORE, 0);
+                if (split < count) load_floats(x[i], values + split * SIZE + first);
+            }
+            UNROLL
+            for (int i = 0; i < AT_ONCE; i++) higher = fmaxf(higher, weight[i].x);
+            float kept = fast_exp2(best - higher);
+            best = higher, total *= kept;
+            UNROLL
+            for (int j = 0; j < EACH; j++) sum[j] *= kept;
+            UNROLL
+            for (int i = 0; i < AT_ONCE; i++) {
+                float added = fast_exp2(weight[i].x - higher);
+                total += weight[i].y * added;
+                UNROLL
+                for (int j = 0; j < EACH; j++) sum[j] += x[i][j] * added;
+            }
+        }
     };
-    _Pragma("unroll 4")
-    for (int split = sharer; split < span.splits; split += WARPS_PER_HEAD)
-        add(partials + (base + split) * SIZE, weights[base + split]);
+    add(partials + base * SIZE, weights + base, sharer, WARPS_PER_HEAD, span.splits);
     if constexpr (WARPS_PER_HEAD > 1) {
-        __shared__ Floats<SIZE> sums[WARPS_PER_HEAD];
+        __shared__ __align__(16) float sums[WARPS_PER_HEAD * SIZE];
         __shared__ float2 totals[WARPS_PER_HEAD];
-        store_floats(sums[sharer].at + first, sum);
+        store_floats(sums + sharer * SIZE + first, sum);
         if (lane_index() == 0) totals[sharer] = make_float2(best, total);
         __syncthreads();
         if (sharer) return;
-        _Pragma("unroll 4")
-        for (int other = 1; other < min(WARPS_PER_HEAD, span.splits); other++)
-            add(sums[other].at, totals[other]);
+        add(sums, totals, 1, 1, WARPS_PER_HEAD);
     }
     if (QUANTISED) hadamard(sum);
-    float inverse = 1.0f / total;
+    float inverse = fast_reciprocal(total);
     UNROLL
     for (int i = 0; i < EACH; i++) sum[i] *= gates ? inverse * sigmoid(gate[i]) : inverse;
     store_floats(output + at * SIZE + first, sum);

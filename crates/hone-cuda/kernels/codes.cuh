@@ -32,7 +32,7 @@ DEVICE u32 spread(u32 bytes, int pair, u32 exponents) {
 // A lane's `T` of a slab, in a plane that starts at byte `at`.
 template <class T>
 DEVICE T* of_lane(const u8* tile, int at, int slab) {
-    return (T*)(tile + at) + slab * 32 + lane_index();
+    return (T*)(tile + lane_index() * (u32)sizeof(T) + at) + slab * 32;
 }
 
 // Codes of `BITS` bits, worth `code - CENTRE`: a plane of nibbles or bytes, and one of the bits
@@ -52,8 +52,6 @@ struct Linear {
     uint2 high;
 
     DEVICE void load(const u8* tile, int slab) {
-        // Through `of_lane`, the compiler works these addresses out anew in every round.
-        int lane = lane_index();
         if constexpr (BITS == 2) {
             uint2 both = read_tile(of_lane<uint2>(tile, 0, slab));
             low[0] = make_uint4(both.x, both.y, 0, 0);
@@ -63,10 +61,15 @@ struct Linear {
         } else {
             UNROLL
             for (int i = 0; i < LOW_VECTORS; i++)
-                low[i] = read_tile((const uint4*)tile + (slab * LOW_VECTORS + i) * 32 + lane);
+                low[i] = read_tile(of_lane<uint4>(tile, 0, slab * LOW_VECTORS + i));
         }
-        if (HIGH_BITS == 1) high.x = read_tile((const u32*)(tile + 2048) + slab * 32 + lane);
-        if (HIGH_BITS == 2) high = read_tile((const uint2*)(tile + 2048) + slab * 32 + lane);
+        if (HIGH_BITS == 1) high.x = read_tile(of_lane<u32>(tile, 2048, slab));
+        if (HIGH_BITS == 2) high = read_tile(of_lane<uint2>(tile, 2048, slab));
+    }
+
+    // Pairs lie as far apart as their nibbles, so that two of them share a shift.
+    static DEVICE int high_at(int run, int pair) {
+        return run * HIGH_BITS / 4 * 16 + 4 * pair + run * HIGH_BITS % 4;
     }
 
     DEVICE u32 unscaled(int run, int pair, u32 exponents = 0) const {
@@ -82,7 +85,7 @@ struct Linear {
             u32 mask = BITS < 4 ? ((1 << BITS) - 1) * 0x10001 : 0x000f000f;
             u32 nibbles = mask_or(word_of(v, run) >> (pair / 2 * 8), mask << at, exponents);
             if constexpr (HIGH_BITS == 0) return nibbles;
-            int from = (4 * run + pair) * HIGH_BITS, up = at + 4 - from % 16;
+            int from = high_at(run, pair), up = at + 4 - from % 16;
             u32 above = from < 16 ? high.x : high.y;
             return mask_or(up >= 0 ? above << up : above >> -up,
                            ((1 << HIGH_BITS) - 1) * 0x00100010 << at, nibbles);
@@ -90,9 +93,9 @@ struct Linear {
     }
 
     DEVICE u32 centred(int run, int pair) const {
-        constexpr u32 SIXTEENTH = 0x2c002c00, MINUS_64 = 0xd400d400;
+        constexpr u32 MINUS_64 = 0xd400d400;
         u32 x = unscaled(run, pair, PAIR_1024);
-        return pair % 2 && ODD_GAIN > 1 ? pair_fma(x, SIXTEENTH, MINUS_64 + CENTRE * 0x100010)
+        return pair % 2 && ODD_GAIN > 1 ? pair_fma(x, PAIR_SIXTEENTH, MINUS_64 + CENTRE * 0x100010)
                                         : pair_sub(x, PAIR_1024 + CENTRE * 0x10001);
     }
 
@@ -100,7 +103,7 @@ struct Linear {
         u32 low[4 * LOW_VECTORS] = {}, high[2] = {};
         UNROLL
         for (int index = 0; index < 32; index++) {
-            int run = index / 8, i = index % 8, at = index / 2 * HIGH_BITS;
+            int run = index / 8, i = index % 8, at = high_at(run, i / 2);
             if constexpr (BITS == 8) {
                 low[index / 4] |= codes[run][i] << i % 4 * 8;
             } else {

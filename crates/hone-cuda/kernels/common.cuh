@@ -22,6 +22,7 @@ constexpr u32 ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504f;
 // 1024 twice. Its last bit is worth one, so a small integer becomes a half by `|`.
 constexpr u32 PAIR_1024 = 0x64006400;
+constexpr u32 PAIR_SIXTEENTH = 0x2c002c00;
 // An integer under 2^22 that is added to this float is added to its bits, and the other way round.
 constexpr float INTEGER_BIAS = 0x1.8p23f;
 constexpr int INTEGER_BIAS_BITS = 0x4b400000;
@@ -37,9 +38,11 @@ struct Choose<false, A, B> {
 
 DEVICE int lane_index() { return threadIdx.x % 32; }
 DEVICE int warp_index() { return threadIdx.x / 32; }
+// The compiler can tell that this is the same in all lanes, which spares it checks and loops.
+DEVICE int uniform_warp_index() { return __shfl_sync(ALL_LANES, warp_index(), 0); }
 DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000); }
-DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + fast_exp2(-LOG2_E * x)); }
+DEVICE float sigmoid(float x) { return fast_reciprocal(1.0f + fast_exp2(-LOG2_E * x)); }
 DEVICE float silu(float x) { return x * sigmoid(x); }
 // `cap * tanh(x / cap)`
 DEVICE float soft_cap(float cap, float x) { return 2 * cap * sigmoid(2 / cap * x) - cap; }

@@ -205,8 +205,11 @@ solve_chunks(const Step* step, const __grid_constant__ Layer layer, Solution* so
         Solution& solution = solutions[blockIdx.x * VALUE_HEADS + head];
         // Rows past the chunk's neither decay nor add anything.
         float2 gates = make_float2(0, 0);
-        if (int row = chunk.first + lane; lane < chunk.rows)
-            gates = layer.gates(layer.raw_gates(span, row, head), span, row, head);
+        if (int row = chunk.first + lane; lane < chunk.rows) {
+            float2 raw = layer.raw_gates(span, row, head);
+            layer.keep_if_draft(raw, span, row, head);
+            gates = gates_of(raw, layer.rates(head));
+        }
         solve(solution, halves[0], halves[1], gates, squares[warp - 2]);
         if (lane == 0) solution.rows = chunk.rows;
     }

@@ -60,10 +60,16 @@ struct Layer {
         return replays ? *pending_gates(span, row, head) : make_float2(alpha[at], beta[at]);
     }
 
-    // The logarithm of its decay, and the strength of its update.
-    DEVICE float2 gates(float2 raw, const Span& span, int row, int head) const {
+    DEVICE void keep_if_draft(float2 raw, const Span& span, int row, int head) const {
         if (int draft = row - (span.rows - span.drafts); draft >= 0)
             *pending_gates(span, draft, head) = raw;
-        return make_float2(decays[head] * softplus(raw.x + biases[head]), sigmoid(raw.y));
     }
+
+    // A value head's decay, and the bias of its alpha.
+    DEVICE float2 rates(int head) const { return make_float2(decays[head], biases[head]); }
 };
+
+// The logarithm of a row's decay, and the strength of its update.
+DEVICE float2 gates_of(float2 raw, float2 rates) {
+    return make_float2(rates.x * softplus(raw.x + rates.y), sigmoid(raw.y));
+}

@@ -48,8 +48,8 @@ gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scal
     u32 sources[COPIES];
     UNROLL
     for (int i = 0; i < COPIES; i++)
-        sources[i] =
-            job.input_row(order, threadIdx.x / 8 + i * THREADS / 8) * chunks * 32 + threadIdx.x % 8;
+        sources[i] = packed_index(job.input_row(order, threadIdx.x / 8 + i * THREADS / 8),
+                                  threadIdx.x % 8, chunks);
     int target = threadIdx.x ^ (threadIdx.x / 8 % 2 * 4);
     auto fetch = [&](int slab, int stage) {
         UNROLL
@@ -58,7 +58,7 @@ gemm(const __grid_constant__ Matmul part, const uint4* packed, const float* scal
             if (slab < end &&
                 (STAGE_VECTORS % THREADS == 0 || target + i * THREADS < STAGE_VECTORS))
                 copy_16(stages + stage * STAGE_VECTORS + target + i * THREADS,
-                        packed + (source + slab * 8));
+                        packed + (source + slab * 64));
         }
         commit_copies();
     };

@@ -5,9 +5,6 @@
 #pragma once
 #include "tensor_types.cuh"
 
-// The compiler can tell that this is the same in all lanes, which spares it checks and loops.
-DEVICE int uniform_warp_index() { return __shfl_sync(ALL_LANES, warp_index(), 0); }
-
 struct Absent {
     static constexpr int TILE_BYTES = 0;
     struct Slab {};
@@ -76,7 +73,7 @@ struct Panel {
         int tiles = ceil_div(part.width, TILE_ROWS);
         UNROLL
         for (int i = 0; i < TILES; i++) {
-            u64 tile = (u64)(expert * tiles + min(first_tile + i, tiles - 1)) * chunks;
+            u64 tile = u32(expert * tiles + min(first_tile + i, tiles - 1)) * chunks;
             weights[i] = part.weights + tile * Format::TILE_BYTES;
             up[i] = part.up + tile * Up::TILE_BYTES;
 #ifdef SCATTERED
@@ -85,7 +82,7 @@ struct Panel {
             auto place = [&](const u8* list) {
                 return (const u8*)__ldcg((const u64*)list + expert);
             };
-            tile -= (u64)(expert * tiles) * chunks;
+            tile -= u32(expert * tiles) * chunks;
             weights[i] = place(part.weights) + tile * Format::TILE_BYTES;
             if (Up::TILE_BYTES) up[i] = place(part.up) + tile * Up::TILE_BYTES;
 #endif
@@ -99,6 +96,16 @@ struct Panel {
             weights[i] = tiles + i * (Format::TILE_BYTES + Up::TILE_BYTES);
             up[i] = weights[i] + Format::TILE_BYTES;
         }
+    }
+
+    DEVICE Panel from_chunk(u32 chunk) const {
+        Panel later = *this;
+        UNROLL
+        for (int i = 0; i < TILES; i++) {
+            later.weights[i] = computed_once(weights[i] + chunk * Format::TILE_BYTES);
+            if (Up::TILE_BYTES) later.up[i] = computed_once(up[i] + chunk * Up::TILE_BYTES);
+        }
+        return later;
     }
 
     DEVICE void prefetch_chunk(int chunk) const {

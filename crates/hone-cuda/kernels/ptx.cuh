@@ -40,6 +40,14 @@ DEVICE uint4 load_once(const uint4* from) {
     return v;
 }
 
+// Hides how an address came about, or the compiler would work it out anew for each load.
+template <class T>
+DEVICE const T* computed_once(const T* address) {
+    asm("" : "+l"(address));
+    __builtin_assume(__isGlobal(address));
+    return address;
+}
+
 DEVICE void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 // For memory that the CPU writes while the kernel runs, which no cache may answer for.
@@ -208,5 +216,11 @@ DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
 DEVICE float fast_exp2(float x) {
     float v;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(v) : "f"(x));
+    return v;
+}
+
+DEVICE float fast_reciprocal(float x) {
+    float v;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(v) : "f"(x));
     return v;
 }

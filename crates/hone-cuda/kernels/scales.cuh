@@ -6,8 +6,8 @@
 
 struct UsualScales {
     static constexpr int FACTOR_BYTES = 4;
-    // Whether the halves of a group differ in their offsets.
-    static constexpr bool HALF_OFFSETS = false;
+    // Two if the halves of a group are weighed differently.
+    static constexpr int PARTS = 1;
 };
 
 // The two nibbles of one of a word's bytes, each plus 1024.
@@ -47,7 +47,7 @@ struct ScalesAndMinima : UsualScales {
 
 // The same with nibbles, for each half of a group.
 struct NibblesAndMinima : UsualScales {
-    static constexpr int BYTES = 4, FACTORS = 1, HAS_OFFSETS = true, HALF_OFFSETS = true;
+    static constexpr int BYTES = 4, FACTORS = 1, HAS_OFFSETS = true, PARTS = 2;
     u32 scale, offset;
 
     DEVICE NibblesAndMinima(u32 scales, u32 factors, int group, int half) {
@@ -60,6 +60,7 @@ struct NibblesAndMinima : UsualScales {
 template <int IN_GROUP, int DIVISOR>
 struct OddScales : UsualScales {
     static constexpr int BYTES = IN_GROUP, FACTORS = 1, FACTOR_BYTES = 2, HAS_OFFSETS = false;
+    static constexpr int PARTS = IN_GROUP;
     u32 scale, offset = 0;
 
     DEVICE OddScales(u32 scales, u32 factor, int group, int half) {
@@ -77,7 +78,7 @@ struct OddScales : UsualScales {
 // A byte, plus 128, for each group or for each half of one, times a factor that is stored twice.
 template <int IN_GROUP>
 struct ByteScales : UsualScales {
-    static constexpr int BYTES = 2 * IN_GROUP, FACTORS = 1, HAS_OFFSETS = false;
+    static constexpr int BYTES = 2 * IN_GROUP, FACTORS = 1, HAS_OFFSETS = false, PARTS = IN_GROUP;
     u32 scale, offset = 0;
 
     DEVICE ByteScales(u32 scales, u32 factors, int group, int half) {
@@ -90,7 +91,7 @@ struct ByteScales : UsualScales {
 // An E4M3 number for each half of a group. As the top bits of a half it is 256 times too small,
 // which the matrix's factor makes up for.
 struct Fp8Scales : UsualScales {
-    static constexpr int BYTES = 4, FACTORS = 0, HAS_OFFSETS = false;
+    static constexpr int BYTES = 4, FACTORS = 0, HAS_OFFSETS = false, PARTS = 2;
     u32 scale, offset = 0;
 
     DEVICE Fp8Scales(u32 scales, u32, int group, int half) {

@@ -4,9 +4,14 @@
 
 typedef float Products[PANELS][OCTETS][4];
 
+DEVICE float* row_scales() {
+    __shared__ __align__(16) float scales[8 * OCTETS];
+    return scales;
+}
+
 template <class Format, class Up>
 DEVICE void multiply(Products& products, const Matmul& part, int tile, const uint4* packed,
-                     int rows, int chunks, int ahead) {
+                     const float* scales, int rows, int chunks, int ahead) {
     int chunk = uniform_warp_index();
     if (chunk >= chunks) return wait_for_inputs();
     Panel<Format, Up> panel(part, 0, tile, chunks);
@@ -24,23 +29,33 @@ DEVICE void multiply(Products& products, const Matmul& part, int tile, const uin
     UNROLL
     for (int n = 0; n < OCTETS; n++) {
         int row = min((int)(blockIdx.y * OCTETS + n) * 8 + lane_index() / 4, rows - 1);
-        inputs[n] = packed + row * chunks * 32 + lane_index() % 4;
+        inputs[n] =
+            computed_once(packed + packed_index(row, chunk * 32 + lane_index() % 4, chunks));
     }
     wait_for_inputs();
+    if (u32 first = 4 * threadIdx.x; first < 8 * OCTETS)
+        copy_16(row_scales() + first, scales + blockIdx.y * 8 * OCTETS + first);
+    commit_copies();
 
     // Inputs come from L2, so they too are loaded ahead, as far as registers allow.
     constexpr int HELD = OCTETS == 1 ? 8 : OCTETS == 2 ? 4 : SPARING == 2 ? 1 : 2;
     uint4 held[HELD][OCTETS];
-    auto hold = [&](int chunk, int group) {
+    auto hold = [&](int chunks_on, int group) {
         UNROLL
-        for (int n = 0; n < OCTETS; n++) held[group % HELD][n] = inputs[n][chunk * 32 + group * 4];
+        for (int n = 0; n < OCTETS; n++) {
+            // The other group of a slab is 64 bytes before or after.
+            auto start = computed_once((const uint4*)((u64)inputs[n] ^ group % 2 * 64));
+            held[group % HELD][n] = start[chunks_on * 256 + group / 2 * 64];
+        }
     };
     UNROLL
-    for (int group = 0; group < HELD; group++) hold(chunk, group);
+    for (int group = 0; group < HELD; group++) hold(0, group);
     for (; chunk < chunks; chunk += WARPS) {
         bool more = chunk + WARPS < chunks;
 #if SLOT_BYTES
         Panel<Format, Up> staged(ring.tiles());
+#else
+        Panel<Format, Up> coming = panel.from_chunk(chunk + WARPS);
 #endif
         UNROLL
         for (int group = 0; group < 2 * SLABS; group++) {
@@ -56,11 +71,14 @@ DEVICE void multiply(Products& products, const Matmul& part, int tile, const uin
                 UNROLL
                 for (int n = 0; n < OCTETS; n++) mma(products[p][n], a.second, b[n].z, b[n].w);
             }
-            if (group + HELD < 2 * SLABS) hold(chunk, group + HELD);
-            else if (more) hold(chunk + WARPS, group + HELD - 2 * SLABS);
-            if (!SLOT_BYTES && more && group % 2)
-                strips[group / 2].load(panel, chunk + WARPS, group / 2);
+            if (group + HELD < 2 * SLABS) hold(0, group + HELD);
+            else if (more) hold(WARPS, group + HELD - 2 * SLABS);
+#if !SLOT_BYTES
+            if (more && group % 2) strips[group / 2].load(coming, 0, group / 2);
+#endif
         }
+        UNROLL
+        for (int n = 0; n < OCTETS; n++) inputs[n] += WARPS * 256;
 #if SLOT_BYTES
         if (chunk + ahead * WARPS < chunks) ring.fill(ring.slot, panel, chunk + ahead * WARPS);
         ring.advance();
@@ -80,11 +98,11 @@ small_gemm(const __grid_constant__ Matmuls parts, const uint4* packed, const flo
     Products products = {};
 #ifdef OTHER_FORMAT
     if (part.is_other)
-        multiply<OTHER_FORMAT, OTHER_UP>(products, part, block * TILES, packed, rows, chunks,
-                                         ahead);
+        multiply<OTHER_FORMAT, OTHER_UP>(products, part, block * TILES, packed, scales, rows,
+                                         chunks, ahead);
     else
 #endif
-        multiply<FORMAT, UP>(products, part, block * TILES, packed, rows, chunks, ahead);
+        multiply<FORMAT, UP>(products, part, block * TILES, packed, scales, rows, chunks, ahead);
 
     // The sums take the place of the rings.
     if (SLOT_BYTES) __syncthreads();
@@ -98,6 +116,7 @@ small_gemm(const __grid_constant__ Matmuls parts, const uint4* packed, const flo
         *(float2*)(row + p * TILE_ROWS + lane_index() / 4 * 2) =
             make_float2(c[i % 2], c[2 + i % 2]);
     }
+    wait_for_copies<0>();
     __syncthreads();
     for (int index = threadIdx.x; index < 8 * OCTETS * COLUMNS; index += 32 * WARPS) {
         int row = blockIdx.y * 8 * OCTETS + index / COLUMNS,
@@ -107,7 +126,7 @@ small_gemm(const __grid_constant__ Matmuls parts, const uint4* packed, const flo
             float sum = 0;
             UNROLL
             for (int warp = 0; warp < WARPS; warp++) sum += partial[warp][index / COLUMNS][at];
-            return sum * scales[row];
+            return sum * row_scales()[index / COLUMNS];
         };
         float value =
             activated(factors.weights * total(index % COLUMNS) + part.bias(part.biases, 0, column),

@@ -12,15 +12,26 @@
 constexpr int TILE_ROWS = 16, TILE_COLUMNS = 256, SLABS = 4;
 
 // The column of element `i` of run number `run` of a row.
-DEVICE int run_column(int run, int i) { return run / 4 * 32 + i / 4 * 16 + run % 4 * 4 + i % 4; }
+DEVICE u32 run_column(u32 run, u32 i) { return run / 4 * 32 + i / 4 * 16 + run % 4 * 4 + i % 4; }
+
+// Packed rows lie in octets, slab by slab, so that a warp's B operand lies close together. Odd rows
+// swap their two groups, which puts two rows' reads into different banks.
+DEVICE u32 packed_index(u32 row, u32 run, u32 chunks) {
+    return row / 8 * chunks * 256 + run / 8 * 64 + row % 8 * 8 + (run % 8 ^ row % 2 * 4);
+}
+
+// From its first element on, or else zeros.
+DEVICE void load_run(float (&x)[8], const float* first, bool exists) {
+    UNROLL
+    for (int i = 0; i < 8; i += 4) {
+        float4 v = exists ? *(const float4*)(first + run_column(0, i)) : float4{};
+        x[i] = v.x, x[i + 1] = v.y, x[i + 2] = v.z, x[i + 3] = v.w;
+    }
+}
 
 // Zeros past the row's end.
 DEVICE void load_run(float (&x)[8], const float* row, int run, int columns) {
-    UNROLL
-    for (int i = 0; i < 8; i += 4) {
-        float4 v = run * 8 < columns ? *(const float4*)(row + run_column(run, i)) : float4{};
-        x[i] = v.x, x[i + 1] = v.y, x[i + 2] = v.z, x[i + 3] = v.w;
-    }
+    load_run(x, row + run_column(run, 0), run * 8 < columns);
 }
 
 // A plane with `BYTES` for each row. A lane's two rows lie together, as pair `index`.
@@ -51,6 +62,9 @@ struct Quantised {
     typedef RowPairs<Scales::BYTES> ScalePairs;
     typedef RowPairs<Scales::FACTOR_BYTES> FactorPairs;
     static constexpr int CENTRE = Codes::CENTRE, ODD_GAIN = Codes::ODD_GAIN;
+    static constexpr int SCALED_PARTS = Scales::PARTS;
+    // What one is worth in an `unscaled` run.
+    static constexpr float UNIT = 0x1p24f;
     static constexpr int SCALES_AT = Codes::BYTES, FACTORS_AT = SCALES_AT + 64 * Scales::BYTES;
     static constexpr int TILE_BYTES = FACTORS_AT + 16 * Scales::FACTOR_BYTES * Scales::FACTORS;
     static constexpr bool SLAB_FACTORS = Scales::FACTORS == SLABS;
@@ -62,12 +76,13 @@ struct Quantised {
             return Scales(row ? scales.y : scales.x, row ? factors.y : factors.x, group, half);
         }
 
-        // The product with half a group, from that of its `unscaled` run and the inputs' sum.
-        DEVICE float weigh(int group, int row, int half, float product, float sum) const {
-            Scales s = of(group, row, half);
-            float value = floats_of(s.scale).x *
-                          (CENTRE ? 0x1p24f * product - CENTRE * sum : 0x1p24f * product);
-            return Scales::HAS_OFFSETS ? value + floats_of(s.offset).x * sum : value;
+        // Adds the product with a part of a group, from that of its `unscaled` runs and the inputs'
+        // sum. All are in units.
+        DEVICE void weigh(float& total, int group, int row, int part, float product,
+                          float sum) const {
+            Scales s = of(group, row, part);
+            total += floats_of(s.scale).x * (CENTRE ? product - CENTRE * sum : product);
+            if (Scales::HAS_OFFSETS) total += floats_of(s.offset).x * sum;
         }
     };
 
@@ -113,9 +128,12 @@ struct Quantised {
         // Halves from 1024 to 2047 are integers, so those around 1536 end in a signed byte.
         static constexpr float ZERO = 1536;
         static constexpr u32 ZERO_TWICE = 0x66006600;
+        // With offsets, codes stay `unscaled`. Results are then this much smaller, with the same
+        // last byte, so that the scales fit halves.
+        static constexpr float LOWERED = 0x1p-15f;
         // An offset is rounded too, which may add a step.
         static constexpr float LARGEST = 126;
-        static constexpr int PARTS = Scales::HALF_OFFSETS ? 2 : 1;
+        static constexpr int PARTS = Scales::HAS_OFFSETS ? Scales::PARTS : 1;
         // For each part of a run its scale and offset, or else the scales of the run's two halves.
         u32 terms[4][PARTS];
         float units[2];
@@ -137,12 +155,15 @@ struct Quantised {
                                                  : -Codes::LEAST * fmaxf(fabsf(x), fabsf(y)));
                 }
                 units[row] = lanes_max<4>(largest) * (1 / LARGEST);
-                float gain = __fdividef(1.0f, units[row]);
+                float gain = fast_reciprocal(units[row]);
                 UNROLL
-                for (int part = 0; part < 2 * PARTS; part++)
+                for (int part = 0; part < 2 * PARTS; part++) {
+                    auto [x, y] = of_part[part];
                     terms[part / PARTS * 2 + row][part % PARTS] =
-                        pair_of(of_part[part].x * gain,
-                                of_part[part].y * gain + (Scales::HAS_OFFSETS ? ZERO : 0));
+                        Scales::HAS_OFFSETS ? pair_of(x * (gain * (LOWERED * UNIT)),
+                                                      y * (gain * LOWERED) + ZERO * LOWERED)
+                                            : pair_of(x * gain, y * gain);
+                }
             }
         }
 
@@ -158,10 +179,12 @@ struct Quantised {
                 for (int i = 0; i < PARTS; i++)
                     parts[i] = __shfl_sync(ALL_LANES, terms[run][i], lane_index() / 4 * 4 + slab);
                 auto pair = [&](int p) {
-                    u32 x = codes.centred(run, p), both = parts[p / 2 % PARTS];
-                    if (Scales::HAS_OFFSETS)
-                        return pair_fma(x, first_twice(both), second_twice(both));
-                    return pair_fma(x, p < 2 ? first_twice(both) : second_twice(both), ZERO_TWICE);
+                    u32 both = parts[p / 2 % PARTS], first = first_twice(both),
+                        second = second_twice(both);
+                    if (!Scales::HAS_OFFSETS)
+                        return pair_fma(codes.centred(run, p), p < 2 ? first : second, ZERO_TWICE);
+                    if (p % 2 && ODD_GAIN > 1) first = pair_mul(first, PAIR_SIXTEENTH);
+                    return pair_fma(codes.unscaled(run, p), first, second);
                 };
                 bytes[row] = permute(pair(0), pair(1), 0x6420);
                 bytes[2 + row] = permute(pair(2), pair(3), 0x6420);
@@ -210,10 +233,13 @@ template <int BYTES, class Number>
 struct Floating {
     static constexpr int VECTORS = BYTES / 2, TILE_BYTES = TILE_ROWS * TILE_COLUMNS * BYTES;
 
-    static constexpr int ODD_GAIN = 1;
+    static constexpr int ODD_GAIN = 1, SCALED_PARTS = 1;
+    static constexpr float UNIT = 1;
 
     struct Scaling {
-        DEVICE float weigh(int, int, int, float product, float) const { return product; }
+        DEVICE void weigh(float& total, int, int, int, float product, float) const {
+            total += product;
+        }
     };
 
     struct Slab {

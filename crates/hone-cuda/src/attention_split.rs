@@ -155,6 +155,8 @@ impl Model {
             let wave = self.chip.multiprocessors * blocks[list].resident;
             let most = pages.div_ceil(fewest_pages).min(1 + spare / all_rows);
             let count = (wave * pages / all_pages[list]).clamp(1, most);
+            // The longest split decides, so more than are needed for its length only crowd the SMs.
+            let count = pages.div_ceil(pages.div_ceil(count));
             spare -= (count - 1) * all_rows;
             let Splits { all: first, .. } = split.splits[spans.start];
             for splits in &mut split.splits[spans.clone()] {

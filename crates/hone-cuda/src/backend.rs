@@ -185,7 +185,7 @@ impl Backend for CudaDevice {
         self.begun.insert(pending).send_tables(
             &self.tables.words,
             self.tables.base,
-            &self.stream,
+            (&self.stream, &self.kernels),
         )?;
         Ok(shape)
     }
@@ -210,7 +210,7 @@ impl Backend for CudaDevice {
         let changed = self.tables.replace_masks(masks)?;
         let to = self.tables.base + 4 * changed.start;
         let pending = self.begun.as_mut().expect("a step was begun");
-        pending.send_masks(&self.tables.words[changed], to, &self.stream)
+        pending.send_masks(&self.tables.words[changed], to, (&self.stream, &self.kernels))
     }
 
     fn finish(&mut self, step: &Step, shape: Shape, ops: Range<usize>) -> Result<PendingStep> {
@@ -221,7 +221,7 @@ impl Backend for CudaDevice {
         let mut pending = self.begun.take().expect("a step was begun");
         self.save_windows(step, &pending.snapshots)?;
         self.windows.finish(step);
-        pending.start_readback(&self.model, step, &self.stream)?;
+        pending.start_readback(&self.model, step, (&self.stream, &self.kernels))?;
         pending.ticket = self.finish_experts(shape)?;
         self.running_prefills += usize::from(shape.rows > MAX_CAPTURED_ROWS);
         Ok(pending)

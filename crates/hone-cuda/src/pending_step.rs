@@ -2,15 +2,21 @@
 
 use std::sync::Arc;
 
-use hone_gpu::{Address, Result, readback};
+use hone_gpu::{Address, Fields, Result, readback};
 use hone_graph::{MAX_OUTPUTS, RowOutput, Step};
 
 use crate::driver::{Buffer, Context, Event, PinnedBuffer, Stream};
 use crate::experts::Ticket;
+use crate::kernel_cache::KernelCache;
+use crate::launch::{Launch, Variant};
 use crate::model::Model;
 use crate::snapshot_downloads::SnapshotDownloads;
 
 pub const FIRST_TABLE_BYTES: usize = 1 << 20;
+/// A kernel copies up to so many, since the copy engine takes longer to hand over than to copy them.
+const MOST_COPIED_WORDS: usize = 1 << 15;
+
+type Queue<'a> = (&'a Stream, &'a KernelCache);
 
 /// Its memory serves one step after another.
 pub struct PendingStep {
@@ -53,17 +59,24 @@ impl PendingStep {
         grow(&mut self.results, 4 * readback::len(model, step), &self.context)
     }
 
-    pub fn send_tables(&mut self, words: &[u32], to: Address, stream: &Stream) -> Result<()> {
-        send(words, to, &mut self.tables, (&self.context, stream))
+    pub fn send_tables(&mut self, words: &[u32], to: Address, queue: Queue) -> Result<()> {
+        send(words, to, &mut self.tables, &self.context, queue)
     }
 
-    pub fn send_masks(&mut self, words: &[u32], to: Address, stream: &Stream) -> Result<()> {
-        send(words, to, &mut self.masks, (&self.context, stream))
+    pub fn send_masks(&mut self, words: &[u32], to: Address, queue: Queue) -> Result<()> {
+        send(words, to, &mut self.masks, &self.context, queue)
     }
 
     /// Follows the step's last kernel.
-    pub fn start_readback(&mut self, model: &Model, step: &Step, stream: &Stream) -> Result<()> {
-        for it in [readback::tokens(model)].into_iter().chain(readback::rows(model, step)) {
+    pub fn start_readback(
+        &mut self,
+        model: &Model,
+        step: &Step,
+        (stream, kernels): Queue,
+    ) -> Result<()> {
+        let readback::Transfer { from, to, len } = readback::tokens(model);
+        kernels.run(stream, [&copy_words(self.results.address() + 4 * to, from, len)])?;
+        for it in readback::rows(model, step) {
             stream.download_async(&mut self.results, 4 * it.to..4 * (it.to + it.len), it.from)?;
         }
         stream.record(&self.done)
@@ -80,12 +93,23 @@ fn send(
     words: &[u32],
     to: Address,
     staging: &mut PinnedBuffer,
-    (context, stream): (&Arc<Context>, &Stream),
+    context: &Arc<Context>,
+    (stream, kernels): Queue,
 ) -> Result<()> {
     let bytes = bytemuck::cast_slice(words);
     grow(staging, bytes.len(), context)?;
     staging.bytes()[..bytes.len()].copy_from_slice(bytes);
-    stream.upload_async(to, staging, bytes.len())
+    match words.len() {
+        len @ 1..=MOST_COPIED_WORDS => {
+            kernels.run(stream, [&copy_words(to, staging.address(), len)])
+        }
+        _ => stream.upload_async(to, staging, bytes.len()),
+    }
+}
+
+pub fn copy_words(to: Address, from: Address, len: usize) -> Launch {
+    let launch = Variant::of("pinned_copy.cu").launch("copy_words", [len.div_ceil(256), 1, 1], 256);
+    launch.wide([to, from]).ints([len])
 }
 
 fn grow(buffer: &mut PinnedBuffer, len: usize, context: &Arc<Context>) -> Result<()> {

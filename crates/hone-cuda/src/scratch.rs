@@ -195,8 +195,9 @@ impl RecurrentScratch {
 }
 
 fn packed(memory: &mut Arena, shapes: impl Iterator<Item = (usize, usize)>) -> Packed {
-    let (rows, chunks): (Vec<_>, Vec<_>) =
-        shapes.map(|(rows, width)| (rows, rows * width.div_ceil(TILE_COLUMNS))).unzip();
+    let (rows, chunks): (Vec<_>, Vec<_>) = shapes
+        .map(|(rows, width)| (rows, rows.next_multiple_of(8) * width.div_ceil(TILE_COLUMNS)))
+        .unzip();
     let chunks = chunks.into_iter().max().unwrap_or(0);
     Packed {
         halves: memory.take(2 * chunks * TILE_COLUMNS),

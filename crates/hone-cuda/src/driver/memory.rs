@@ -77,6 +77,11 @@ impl PinnedBuffer {
         Ok(Self { memory: Owned::new(context, "pin memory", context.api.free_pinned, pin)?, len })
     }
 
+    /// Kernels find it at the same address.
+    pub fn address(&self) -> Address {
+        self.memory.handle
+    }
+
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the allocation has this length, and the driver hands out initialised pages.
         unsafe { std::slice::from_raw_parts_mut(self.memory.handle as *mut u8, self.len) }

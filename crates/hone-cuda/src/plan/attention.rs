@@ -115,7 +115,11 @@ impl Planner<'_> {
 
     /// The warps that merge one head's partial results.
     fn warps_per_head(&self, layer: &Attention) -> usize {
-        if self.shape.finely_split[self.view(layer).number()] { 16 } else { 1 }
+        if self.shape.finely_split[self.view(layer).number()] {
+            if self.rows > 2 { 4 } else { 16 }
+        } else {
+            1
+        }
     }
 
     pub fn cache_offset(&self, layer: &Attention, cache: usize) -> Address {

@@ -10,6 +10,8 @@ use crate::recurrent_layout::{CHUNK, Pass, SOLUTION_BYTES};
 
 /// The columns of a head's state that one block keeps.
 const BLOCK_COLUMNS: usize = 32;
+/// The rows for which `delta_rows.cu` has shared memory.
+const ROWS_TOGETHER: usize = 12;
 
 impl Planner<'_> {
     pub fn delta_net(
@@ -48,11 +50,13 @@ impl Planner<'_> {
             let name = format!("scan {value_heads}x{head_size} {}", self.size_class());
             if replays || !is_chunked {
                 self.begin(name, [], cost, (0, 0));
-                // A second block on an SM costs each its registers.
-                let resident =
-                    (value_heads * spans).div_ceil(self.model.chip.multiprocessors).min(2);
-                let kernel = by_rows.clone().with("RESIDENT", resident * 128 / head_size);
-                let launch = kernel.launch("delta_rows", [value_heads, spans, 1], 4 * head_size);
+                // Fewer warps take longer, but leave an SM the registers for more blocks.
+                let is_crowded = value_heads * spans > self.model.chip.multiprocessors;
+                let columns = if is_crowded { 32 } else { 8 };
+                let kernel = by_rows.clone().with("COLUMNS", columns);
+                let kernel = kernel.with("ROWS", if rows == spans { 1 } else { ROWS_TOGETHER });
+                let threads = 32 * head_size / columns;
+                let launch = kernel.launch("delta_rows", [value_heads, spans, 1], threads);
                 let launch = with_layer(launch, replays).wide([gate, norm, self.at(output)]);
                 self.push(launch.wide([self.model.scratch.counters]).ints([index]));
                 continue;

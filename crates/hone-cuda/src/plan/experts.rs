@@ -12,6 +12,9 @@ use super::routing::Chooser;
 use crate::launch::Variant;
 use crate::scratch::SMALLEST_JOB;
 
+/// Choosing among more would take shared memory that a ring of weights counts on.
+const MOST_FUSED_EXPERTS: usize = 512;
+
 impl Planner<'_> {
     pub fn route(&mut self, input: Input, router: Router, routes: Routes) {
         let scores = self.model.scratch.ffn.scores;
@@ -25,7 +28,9 @@ impl Planner<'_> {
         let chooser = self.chooser(router, routes);
         // With one row, a launch of its own would take longer than each block's choosing.
         // A cache of experts needs the choices first.
-        let fuses = self.rows == 1 && self.model.weights.stacks.layers.is_empty();
+        let fuses = self.rows == 1
+            && routes.count <= MOST_FUSED_EXPERTS
+            && self.model.weights.stacks.layers.is_empty();
         match fuses.then(|| self.walk.take_experts(routes)).flatten() {
             Some(Op::AddExperts { residual, input, norm, experts }) => {
                 self.chooser = chooser;
@@ -99,7 +104,8 @@ impl Planner<'_> {
         let shared_warps = shared
             .map_or(0, |it| it.matrix.chunks().div_ceil(items.div_ceil(routed_warps)).min(warps));
         let (warps, shared) = (routed_warps + shared_warps, shared.unwrap_or(routed));
-        let kernel = kernel("gemv.cu", &matmuls, warps, tiles);
+        let kernel =
+            kernel("gemv.cu", &matmuls, warps, tiles).with("COLUMNS", routed.matrix.columns);
         let kernel =
             kernel.with("SHARED_WARPS", shared_warps).with("SHARED_FORMAT", shared.matrix.kind);
         let held = routed.chunk_registers().max(shared.chunk_registers());
@@ -116,7 +122,7 @@ impl Planner<'_> {
         let launch = launch.wide([scratch.routed_hidden, scratch.hidden]);
         let launch = launch.wide([self.shared_gates(experts.routes), routed.choices]);
         let launch = self.chooser.write(launch, routed.used);
-        let launch = launch.ints([routed.matrix.columns, shared.matrix.columns, adds.into()]);
+        let launch = launch.ints([shared.matrix.columns, adds.into()]);
         self.push_with_epilogue(lookahead.write(launch), &epilogue);
     }
 

@@ -21,8 +21,15 @@ impl Planner<'_> {
     pub fn pack(&mut self, input: Input, packing: Packing, rows: usize) {
         // A long row should still be in the cache when it is read again.
         let most = if rows <= MAX_BATCH || input.columns > 8192 { 1024 } else { 256 };
-        let threads = (input.columns.next_multiple_of(TILE_COLUMNS) / 8).min(most);
-        let launch = Variant::of("packing.cu").launch(packing.entry(), [rows, 1, 1], threads);
+        let runs = input.columns.next_multiple_of(TILE_COLUMNS) / 8;
+        let (threads, kernel) = (runs.min(most), Variant::of("packing.cu"));
+        let kernel = match packing {
+            Packing::Bytes => kernel,
+            Packing::Halves => kernel
+                .with("RUNS", runs.div_ceil(threads))
+                .with("NORMED", u8::from(input.norm != 0)),
+        };
+        let launch = kernel.launch(packing.entry(), [rows, 1, 1], threads);
         let launch = launch.wide([input.address, input.norm]).wide(packing.addresses(input.packed));
         self.push(launch.floats([input.epsilon]).ints([input.columns]));
     }

@@ -13,6 +13,7 @@ use crate::features::Features;
 use crate::launch::Launch;
 use crate::memory_needs::MAX_ROWS;
 use crate::model::Model;
+use crate::pending_step::copy_words;
 use crate::scratch::Scratch;
 use crate::shape::shape_of;
 use crate::sliding_window::Windows;
@@ -80,7 +81,7 @@ impl Model {
     /// A launch of each kernel that runs outside of steps.
     pub fn launches_outside_steps(&self) -> Vec<Launch> {
         let copier = self.graph.sliding_caches().take(1).map(|cache| Windows::copier(cache.heads));
-        self.weights.repackers().into_iter().chain(copier).collect()
+        self.weights.repackers().into_iter().chain(copier).chain([copy_words(0, 0, 1)]).collect()
     }
 
     /// A stage of each kind that any step can have.
@@ -92,7 +93,8 @@ impl Model {
         let borders = (MAX_OUTPUTS..1024).step_by(32).chain((1024..=max_rows).step_by(128));
         let prefills =
             borders.flat_map(|rows| [rows, rows + 1]).map(|rows| (1, rows.min(max_rows), 0));
-        let workloads = decodes.chain(prefills).chain([(1, 1, 4096)]);
+        let (deep, drafts) = ([(1, 1, 4096), (3, 1, 4096)], [(1, 2, 0), (MAX_OUTPUTS, 2, 0)]);
+        let workloads = decodes.chain(prefills).chain(deep).chain(drafts);
         let workloads =
             workloads.map(|(sequences, rows_each, depth)| Workload { sequences, rows_each, depth });
         let plans = parallel::map(&Vec::from_iter(workloads), parallel::cores(), |&it| {

@@ -10,7 +10,7 @@ use crate::rig::{DENSE, Home, position, tokens};
 
 /// Makes the batch kernel 7% too large where `WHEN` holds.
 const PLANTED: [&str; 2] =
-    ["return sum * scales[row];", "return sum * scales[row] * (WHEN ? 1.07f : 1.0f);"];
+    ["return sum * row_scales()", "return (WHEN ? 1.07f : 1.0f) * sum * row_scales()"];
 
 fn checking_home(models: &[&str]) -> Home {
     let home = Home::with(models);
