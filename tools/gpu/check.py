@@ -107,7 +107,8 @@ class Steps:
         expect_all(lambda name: run(*wrapper, self.tester, "--ignored", "--exact", name), names)
 
     def suite(self) -> None:
-        self.tests((*KERNEL_TESTS, "faults::", "oracles::", "split::", "expert_cache::"))
+        others = ("centring::", "faults::", "oracles::", "split::", "expert_cache::")
+        self.tests((*KERNEL_TESTS, *others))
         alone = run(self.tester, "--ignored", "--test-threads=1", "memory::")
         print(alone.strip().splitlines()[-1])
 

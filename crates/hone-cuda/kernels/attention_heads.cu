@@ -63,6 +63,13 @@ DEVICE float encode(const Head& x, u8* codes) {
     return scale;
 }
 
+DEVICE void store_in_page(const Head& x, u8* page, int token, bool is_value) {
+    float scale = is_value ? encode<VALUE_BITS>(x, page + VALUES_AT + token * VALUE_BYTES)
+                           : encode<KEY_BITS>(x, page + token * KEY_BYTES);
+    if (QUANTISED && lane_index() == 0)
+        ((float*)(page + (is_value ? VALUE_SCALES_AT : KEY_SCALES_AT)))[token] = scale;
+}
+
 // A row's queries, keys or values, and what they first pass. `bias` and `norm` may be null.
 struct Heads {
     const float *input, *bias, *norm;
@@ -75,13 +82,13 @@ struct Inputs {
 };
 
 // Normalises, rotates and encodes each row's queries, and appends its keys and values. Either
-// count of heads may be zero.
+// count of heads may be zero, and `together` divides both: a warp takes so many with one rotation.
 KERNEL(128)
 append(const View* view, const __grid_constant__ Inputs inputs, const float* frequencies,
        u8* query_codes, float* query_scales, u64 cache_offset, float score_scale, float growth_rate,
-       float rope_gain, int heads, int kv_heads, int pairs, int adjacent) {
+       float rope_gain, int heads, int kv_heads, int pairs, int adjacent, int together) {
     start_next_early();
-    int index = blockIdx.y * 4 + uniform_warp_index(), first = lane_index() * EACH;
+    int index = (blockIdx.y * 4 + uniform_warp_index()) * together, first = lane_index() * EACH;
     if (index >= heads + 2 * kv_heads) return wait_for_inputs();
     bool is_query = index < heads, is_value = index >= heads + kv_heads;
     if (SIZE != (is_value ? VALUE_SIZE : HEAD_SIZE)) return wait_for_inputs();
@@ -94,7 +101,7 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
     const float* norm = source.norm;
 
     // Each element becomes `own * itself + crossed * its partner`, the norm's weights included.
-    Head own, crossed, x, partner, bias = {}, partner_bias = {};
+    Head own, crossed;
     int partners[EACH];
     // Without branches, so that all elements' loads are on their way together.
     UNROLL
@@ -114,22 +121,31 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
                       : is_second ? gain * sine
                                   : -gain * sine) *
                      (norm ? norm[partners[i]] : 1.0f);
-        if (BIASED && source.bias)
-            bias[i] = source.bias[head * SIZE + at],
-            partner_bias[i] = source.bias[head * SIZE + partners[i]];
     }
+    if (BIASED && source.bias) prefetch(source.bias + head * SIZE + first);
+    u8* page = row.page + cache_offset;
+    int token = row.position % PAGE_TOKENS;
     wait_for_inputs();
-    load_floats(x, input + first);
-    UNROLL
-    for (int i = 0; i < EACH; i++) partner[i] = input[partners[i]];
-    UNROLL
-    for (int i = 0; i < EACH * BIASED; i++) x[i] += bias[i], partner[i] += partner_bias[i];
-    float scale = norm ? rsqrtf(lanes_sum(sum_of_squares(x)) / SIZE + source.epsilon) : 1.0f;
-    UNROLL
-    for (int i = 0; i < EACH; i++) x[i] = scale * (own[i] * x[i] + crossed[i] * partner[i]);
-    if (QUANTISED) hadamard(x);
-
-    if (is_query) {
+    _Pragma("unroll 1")
+    for (int end = head + together; head < end; head++, input += source.stride) {
+        Head x, partner;
+        load_floats(x, input + first);
+        UNROLL
+        for (int i = 0; i < EACH; i++) partner[i] = input[partners[i]];
+        if (head + 1 < end) prefetch(input + source.stride + first);
+        if (BIASED && source.bias) {
+            const float* bias = source.bias + head * SIZE;
+            UNROLL
+            for (int i = 0; i < EACH; i++) x[i] += bias[first + i], partner[i] += bias[partners[i]];
+        }
+        float scale = norm ? rsqrtf(lanes_sum(sum_of_squares(x)) / SIZE + source.epsilon) : 1.0f;
+        UNROLL
+        for (int i = 0; i < EACH; i++) x[i] = scale * (own[i] * x[i] + crossed[i] * partner[i]);
+        if (QUANTISED) hadamard(x);
+        if (!is_query) {
+            store_in_page(x, page + head * HEAD_PAGE_BYTES, token, is_value);
+            continue;
+        }
         HalfRange range(largest_magnitude(x));
         UNROLL
         for (int i = 0; i < EACH; i++) x[i] *= range.into;
@@ -140,14 +156,7 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
 #endif
         if (lane_index() == 0)
             query_scales[row_index * heads + head] = fmaxf(scale * score_scale * LOG2_E, 1e-30f);
-        return;
     }
-    u8* page = row.page + cache_offset + head * HEAD_PAGE_BYTES;
-    int token = row.position % PAGE_TOKENS;
-    scale = is_value ? encode<VALUE_BITS>(x, page + VALUES_AT + token * VALUE_BYTES)
-                     : encode<KEY_BITS>(x, page + token * KEY_BYTES);
-    if (QUANTISED && lane_index() == 0)
-        ((float*)(page + (is_value ? VALUE_SCALES_AT : KEY_SCALES_AT)))[token] = scale;
 }
 
 constexpr int MERGE_WARPS = WARPS_PER_HEAD > 4 ? WARPS_PER_HEAD : 4;

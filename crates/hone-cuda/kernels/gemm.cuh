@@ -1,6 +1,7 @@
 // What the kernels for many rows share. A block takes `ROWS` packed rows through shared memory.
 // Each of its WARPS has its own `TILES` rows of tiles, which go from memory straight to its
-// registers. Settings: those, RESIDENT blocks, FAN_OUT, SCATTERS, and those of matmul.cuh.
+// registers. Settings: those, RESIDENT blocks, FAN_OUT, SCATTERS, whether rows are CENTRED as in
+// byte_rows.cuh, and those of matmul.cuh.
 //
 // The grid is jobs by tiles by splits of the columns, so blocks that run together share weights.
 // With several splits, each split of each matrix writes a plane for `reduce_split_k`.
@@ -13,7 +14,8 @@
 constexpr int THREADS = 32 * WARPS, OCTETS = ROWS / 8;
 constexpr bool GROUPED = FAN_OUT || SCATTERS;
 
-// Up to `ROWS` rows, of one expert if they are GROUPED.
+// Up to `ROWS` rows, of one expert if they are GROUPED. In a block, CENTRED rows follow their
+// centre.
 struct Job {
     int expert, first, count, unused;
 
@@ -30,10 +32,11 @@ struct Job {
 };
 
 DEVICE Job own_job(const Job* jobs, int rows) {
-    int first = blockIdx.x * ROWS;
-    if (!GROUPED) return {0, first, min(ROWS, rows - first)};
-    wait_for_inputs();
-    return jobs[blockIdx.x];
+    int first = blockIdx.x * (ROWS - CENTRED);
+    Job job = {0, first, min(ROWS - CENTRED, rows - first)};
+    if (GROUPED) wait_for_inputs(), job = jobs[blockIdx.x];
+    if (job.count) job.first -= CENTRED, job.count += CENTRED;
+    return job;
 }
 
 DEVICE int first_tile() { return (blockIdx.y * WARPS + warp_index()) * TILES; }
@@ -74,7 +77,8 @@ DEVICE void store_rows(const Matmul& part, Job job, const float (&products)[PANE
         for (int p = 0; p < TILES; p++) {
             float2 value = pair(p), up = pair(PANELS - TILES + p);
             if (!IS_SPLIT) value = make_float2(activated(value.x, up.x), activated(value.y, up.y));
-            bool exists = index < job.count && column + p * TILE_ROWS < part.width;
+            bool exists =
+                index >= CENTRED && index < job.count && column + p * TILE_ROWS < part.width;
             if (exists && GATED && IS_SPLIT) *(float2*)(output + plane) = up;
             Result* to = output + p * TILE_ROWS;
             if (exists && ADDS) add_pair((float*)to, value);

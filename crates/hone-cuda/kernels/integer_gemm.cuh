@@ -1,6 +1,7 @@
 // What the two kernels for many rows of signed bytes share. A warp rounds each tile to bytes in its
-// registers, so that sums stay integers for a whole chunk. Settings: those of gemm.cuh.
+// registers, so that sums stay integers for a whole chunk. Settings: those of the headers.
 #pragma once
+#include "byte_rows.cuh"
 #include "gemm.cuh"
 
 static_assert(PANELS == 2);
@@ -24,22 +25,30 @@ struct __align__(1024) JobRows {
 
     OfThread inputs[AT_ONCE];
     u32 outputs[ROWS];
+    float shares[ROWS];
 
-    // Starts to copy the first chunk. A barrier must come before the outputs are used.
-    DEVICE void start(Job job, const u32* order, const uint4* bytes, const float2* scales,
-                      u32 first) {
+    static DEVICE u32 input_row(Job job, const u32* order, int index, int rows) {
+        return index < CENTRED ? rows : job.input_row(order, index);
+    }
+
+    // Starts to copy the first chunk. A barrier must come before the outputs and shares are used.
+    DEVICE void start(Job job, const u32* order, const uint4* bytes, const float2* scales, int rows,
+                      int chunk, int chunks) {
         u32 index = threadIdx.x;
         if (FAN_OUT && index < COPIES * AT_ONCE)
-            inputs[index % AT_ONCE].at[index / AT_ONCE] = job.input_row(order, index);
+            inputs[index % AT_ONCE].at[index / AT_ONCE] = input_row(job, order, index, rows);
         wait_for_inputs();
         if (FAN_OUT) __syncthreads();
-        fetch(stage_of(0), job, bytes, scales, first);
+        fetch(stage_of(0), job, bytes, scales, rows, chunk);
+        if (CENTRED && index < ROWS)
+            shares[index] =
+                index ? shares_in(scales, rows, chunks)[job.input_row(order, index)] : 0.0f;
         if (SCATTERS && index < ROWS) outputs[index] = job.output_row(order, index);
     }
 
-    // `first` is the chunk's first row among all that `pack_bytes` wrote.
-    DEVICE void fetch(Stage& stage, Job job, const uint4* bytes, const float2* scales,
-                      u32 first) const {
+    DEVICE void fetch(Stage& stage, Job job, const uint4* bytes, const float2* scales, int rows,
+                      u32 chunk) const {
+        u32 first = chunk * pitch_of(rows);
         u32 row = threadIdx.x / 8, vector = threadIdx.x % 8;
         OfThread own = inputs[row];
         uint4* to = &stage.bytes[0][row][vector ^ row % 8];
@@ -47,15 +56,28 @@ struct __align__(1024) JobRows {
         for (int i = 0; i < COPIES; i++) {
             if (GROUPED && i > 0 && i * AT_ONCE >= job.count) break;
             if (ROWS % AT_ONCE && row + i * AT_ONCE >= ROWS) break;
-            u32 input = FAN_OUT ? own.at[i] : job.row(row + i * AT_ONCE);
+            u32 input = FAN_OUT ? own.at[i] : input_row(job, nullptr, row + i * AT_ONCE, rows);
             const uint4* from = bytes + ((first + input) * 16 + vector);
             copy_16(to + i * THREADS, from), copy_16(to + i * THREADS + 8 * ROWS, from + 8);
         }
         if (u32 index = threadIdx.x; index < ROWS) {
-            u32 input = FAN_OUT ? inputs[index % AT_ONCE].at[index / AT_ONCE] : job.row(index);
+            u32 input = FAN_OUT ? inputs[index % AT_ONCE].at[index / AT_ONCE]
+                                : input_row(job, nullptr, index, rows);
             copy_8(stage.scales + index, scales + (first + input));
         }
         commit_copies();
+    }
+
+    // The first lane of each four has the centre's products.
+    DEVICE void add_centre(float (&products)[OCTETS][4]) const {
+        float centre[2];
+        UNROLL
+        for (int i = 0; i < 2; i++)
+            centre[i] = __shfl_sync(ALL_LANES, products[0][2 * i], lane_index() / 4 * 4);
+        UNROLL
+        for (int i = 0; i < 4 * OCTETS; i++)
+            products[i / 4][i % 4] +=
+                shares[i / 4 * 8 + lane_index() % 4 * 2 + i % 2] * centre[i / 2 % 2];
     }
 };
 
@@ -115,10 +137,11 @@ gemm(const __grid_constant__ Matmul part, const uint4* bytes, const float2* scal
     Feed<FORMAT> first(panel.weights[0], begin);
     Feed<SecondFormat> second(GATED ? panel.up[0] : panel.weights[TILES - 1], begin);
     panel.prefetch_chunk(begin), panel.prefetch_chunk(min(begin + 1, end - 1));
-    job_rows.start(job, order, bytes, scales, begin * rows);
+    job_rows.start(job, order, bytes, scales, rows, begin, chunks);
     float products[PANELS][OCTETS][4] = {};
     multiply_chunks(products, first, second, job.count, begin, end, [&](int stage, int chunk) {
-        job_rows.fetch(stage_of(stage), job, bytes, scales, chunk * rows);
+        job_rows.fetch(stage_of(stage), job, bytes, scales, rows, chunk);
     });
+    if (CENTRED) job_rows.add_centre(products[0]), job_rows.add_centre(products[1]);
     store<SCATTERS>(part, job, products, job_rows.outputs, nullptr, rows, adds);
 }

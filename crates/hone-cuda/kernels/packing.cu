@@ -1,17 +1,10 @@
-// Normalises rows, and rounds them to what the tensor cores take.
+// Normalises rows, and rounds them to halves. Settings of `pack`: RUNS, and whether it is NORMED.
 #include "tensor_types.cuh"
 
 // What a norm multiplies a row by, from each thread's sum of squares.
 DEVICE float norm_scale(float squares, float epsilon, int columns) {
     __shared__ float of_warps[32];
     return rsqrtf(__fdividef(threads_sum(squares, of_warps), columns) + epsilon);
-}
-
-DEVICE float norm_scale(const float* row, float epsilon, int columns) {
-    float x[8], squares = 0;
-    for (int run = threadIdx.x; 8 * run < columns; run += blockDim.x)
-        load_run(x, row, run, columns), squares += sum_of_squares(x);
-    return norm_scale(squares, epsilon, columns);
 }
 
 #ifdef RUNS
@@ -52,50 +45,14 @@ pack(const float* input, const float* norm, uint4* packed, float* scales, float 
 
 #else
 
-// Turns a row into signed bytes, a warp to a chunk. All rows' first chunks come first. A chunk's
-// scale is what a byte is worth, and that times `-INTEGER_BIAS`.
-KERNEL(1024)
-pack_bytes(const float* input, const float* norm, u8* bytes, float2* scales, float epsilon,
-           int columns) {
-    wait_for_inputs();
-    const float* row = input + (u64)blockIdx.x * columns;
-    float x[8], weights[8], scale = norm ? norm_scale(row, epsilon, columns) : 1.0f;
-    int runs = ceil_div(columns, TILE_COLUMNS) * 32;
-    _Pragma("unroll 2")
-    for (int run = threadIdx.x; run < runs; run += blockDim.x) {
-        load_run(x, row, run, columns);
-        if (norm) {
-            load_run(weights, norm, run, columns);
-            UNROLL
-            for (int i = 0; i < 8; i++) x[i] *= weights[i];
-        }
-        // As bits, NaN is the largest of all, and so it reaches the results.
-        u32 bits = 0;
-        UNROLL
-        for (int i = 0; i < 8; i++) bits = max(bits, __float_as_uint(fabsf(x[i])));
-        bits = __reduce_max_sync(ALL_LANES, bits);
-        float unit = __uint_as_float(max(bits, __float_as_uint(1e-30f))) * (1.0f / 127);
-        float gain = 1.0f / unit;
-        auto two = [&](int i) {
-            return permute(__float_as_uint(fmaf(x[i], gain, INTEGER_BIAS)),
-                           __float_as_uint(fmaf(x[i + 1], gain, INTEGER_BIAS)), 0x40);
-        };
-        u64 chunk = (u64)(run / 32) * gridDim.x + blockIdx.x;
-        UNROLL
-        for (int i = 0; i < 8; i += 4)
-            *(u32*)(bytes + chunk * TILE_COLUMNS + run_column(lane_index(), i)) =
-                permute(two(i), two(i + 2), 0x5410);
-        // Without its last two bits the product is exact, so that zeros stay zeros.
-        unit = __uint_as_float(__float_as_uint(unit * scale) & ~3u);
-        if (lane_index() == 0) scales[chunk] = make_float2(unit, -INTEGER_BIAS * unit);
-    }
-}
-
 KERNEL(1024)
 normalise(const float* input, const float* norm, float* output, float epsilon, int columns) {
     wait_for_inputs();
     const float* row = input + blockIdx.x * columns;
-    float scale = norm_scale(row, epsilon, columns);
+    float squares = 0;
+    for (int column = threadIdx.x; column < columns; column += blockDim.x)
+        squares += row[column] * row[column];
+    float scale = norm_scale(squares, epsilon, columns);
     for (int column = threadIdx.x; column < columns; column += blockDim.x)
         output[blockIdx.x * columns + column] = row[column] * scale * norm[column];
 }

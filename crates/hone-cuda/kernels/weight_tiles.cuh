@@ -138,6 +138,17 @@ struct Quantised {
         u32 terms[4][PARTS];
         float units[2];
 
+        // The scale makes up for the offset's rounding at the middle code, or all of a group's
+        // weights would err alike.
+        static DEVICE u32 lowered(float scale, float offset, float gain) {
+            constexpr float BIAS = INTEGER_BIAS * LOWERED, SPREAD = 2 * UNIT / (Codes::MOST + 1);
+            float biased = fmaf(offset, gain * LOWERED, BIAS);
+            float lost =
+                fmaf(offset, gain * (LOWERED * SPREAD), fmaf(biased, -SPREAD, BIAS * SPREAD));
+            return pair_of(fmaf(scale, gain * (LOWERED * UNIT), lost),
+                           biased - (BIAS - ZERO * LOWERED));
+        }
+
         DEVICE Widening(const Scaling& own_slab) {
             UNROLL
             for (int row = 0; row < 2; row++) {
@@ -160,9 +171,7 @@ struct Quantised {
                 for (int part = 0; part < 2 * PARTS; part++) {
                     auto [x, y] = of_part[part];
                     terms[part / PARTS * 2 + row][part % PARTS] =
-                        Scales::HAS_OFFSETS ? pair_of(x * (gain * (LOWERED * UNIT)),
-                                                      y * (gain * LOWERED) + ZERO * LOWERED)
-                                            : pair_of(x * gain, y * gain);
+                        Scales::HAS_OFFSETS ? lowered(x, y, gain) : pair_of(x * gain, y * gain);
                 }
             }
         }

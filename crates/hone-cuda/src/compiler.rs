@@ -18,6 +18,7 @@ macro_rules! sources {
 
 const SOURCES: &[(&str, &str)] = &sources! {
     "attention.cu" "attention_heads.cu" "attention_tile.cuh" "bulk_copy.cuh"
+    "byte_packing.cu" "byte_rows.cuh"
     "codes.cuh" "common.cuh" "convolution.cu" "delta_chunks.cu" "delta_net.cuh" "delta_rows.cu"
     "depths.cu" "elementwise.cu" "encoder.cu" "expert_cache.cu" "experts.cu" "gemm.cu" "gemm.cuh"
     "gemv.cu" "grids.cuh" "heads.cu" "hopper.cuh" "hopper_attention.cu" "hopper_gemm.cu"

@@ -15,13 +15,14 @@ pub const SPLIT_K_FLOATS: usize = 6 << 20;
 /// The fewest rows in a job of the grouped matmul.
 pub const SMALLEST_JOB: usize = 16;
 
-/// Rows as halves, each with a scale, and as bytes, with a pair of floats for each chunk.
+/// Rows as halves, each with a scale, and as bytes, as `byte_rows.cuh` has them.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Packed {
     pub halves: Address,
     pub scales: Address,
     pub bytes: Address,
     pub chunk_scales: Address,
+    pub centre: Address,
 }
 
 #[derive(Default)]
@@ -145,7 +146,7 @@ impl FfnScratch {
             scores: memory.floats(rows * experts),
 
             order: memory.floats(choices),
-            jobs: memory.floats(4 * (choices / SMALLEST_JOB + experts)),
+            jobs: memory.floats(4 * (choices / (SMALLEST_JOB - 1) + experts)),
             results: memory.largest(layers().map(|(width, it)| rows * it.routes.used * width)),
             shared_results: memory.largest(layers().map(|(width, _)| rows * width)),
         }
@@ -195,14 +196,16 @@ impl RecurrentScratch {
 }
 
 fn packed(memory: &mut Arena, shapes: impl Iterator<Item = (usize, usize)>) -> Packed {
-    let (rows, chunks): (Vec<_>, Vec<_>) = shapes
-        .map(|(rows, width)| (rows, rows.next_multiple_of(8) * width.div_ceil(TILE_COLUMNS)))
-        .unzip();
-    let chunks = chunks.into_iter().max().unwrap_or(0);
+    let (rows, chunks): (Vec<_>, Vec<_>) =
+        shapes.map(|(rows, width)| (rows, width.div_ceil(TILE_COLUMNS))).unzip();
+    // Halves come in octets, and bytes may have a centre.
+    let all = rows.iter().zip(&chunks).map(|(rows, each)| (rows + 1).next_multiple_of(8) * each);
+    let all = all.max().unwrap_or(0);
     Packed {
-        halves: memory.take(2 * chunks * TILE_COLUMNS),
+        halves: memory.take(2 * all * TILE_COLUMNS),
         scales: memory.largest(rows.into_iter()),
-        bytes: memory.take(chunks * TILE_COLUMNS),
-        chunk_scales: memory.floats(2 * chunks),
+        bytes: memory.take(all * TILE_COLUMNS),
+        chunk_scales: memory.floats(3 * all),
+        centre: memory.largest(chunks.into_iter().map(|it| it * TILE_COLUMNS)),
     }
 }

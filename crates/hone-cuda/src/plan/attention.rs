@@ -26,8 +26,11 @@ impl Planner<'_> {
         let all_heads = heads + 2 * kv_heads;
         let name = format!("append {heads}/{kv_heads}x{}", layer.head_size);
         self.begin_plain(&name, self.rows * all_heads * layer.head_size * 5 / 4);
+        // A step with warps to spare gives each one head.
+        let most = if self.rows > self.model.chip.multiprocessors { 8 } else { 1 };
+        let together = 1 << (heads | kv_heads | most).trailing_zeros();
         for size in layer.sizes() {
-            let grid = [self.rows, all_heads.div_ceil(4), 1];
+            let grid = [self.rows, all_heads.div_ceil(4 * together), 1];
             let launch = self.heads_kernel(layer, size).launch("append", grid, 128);
             let mut launch = launch.wide([tables + view_offset(self.view(layer))]);
             let inputs = [query, kv.map(|it| it[0]), kv.map(|it| it[1])].into_iter();
@@ -50,7 +53,9 @@ impl Planner<'_> {
                     layer.rope.gain,
                 ])
                 .ints([heads, kv_heads, layer.rope.frequencies.len()]);
-            self.push(launch.ints([usize::from(layer.rope.pairing == Pairing::Adjacent)]));
+            self.push(
+                launch.ints([usize::from(layer.rope.pairing == Pairing::Adjacent), together]),
+            );
         }
     }
 

@@ -143,27 +143,37 @@ impl Planner<'_> {
         let parameters = gemm_parameters(&gemms, typical);
         let [half_sums, warps, stages, rows] =
             self.begin(name, parameters, cost(&[hidden, down], self.rows), result);
-        let jobs = (choices / rows + count).min(choices);
+        let job_rows = rows - usize::from(input.is_centred(gemms[0].packing()));
+        let jobs = (choices / job_rows + count).min(choices);
         let kernel = Variant::of("experts.cu").with("EXPERTS", count);
         let kernel = kernel.with("BFLOATS", u8::from(bfloats));
         let sorters = choices.div_ceil(1024).min(count);
         let launch = kernel.launch("group_choices", [sorters, 1, 1], 1024);
         self.push(
-            launch.wide([down.choices, scratch.order, scratch.jobs]).ints([choices, rows, jobs]),
+            launch
+                .wide([down.choices, scratch.order, scratch.jobs])
+                .ints([choices, job_rows, jobs]),
         );
         let tokens = self.rows;
-        let launch = |matmul: &Matmul, gemm, packed, scatters| {
+        let launch = |matmul: &Matmul, gemm, input, scatters| {
             let (fan_out, inputs) = if scatters { (0, choices) } else { (down.used, tokens) };
             let blocks = Blocks { gemm, warps, rows, stages, half_sums, fan_out, scatters };
-            let launch = blocks.launch(matmul, packed, [jobs, 1]);
+            let launch = blocks.launch(matmul, input, [jobs, 1]);
             let launch = launch.wide([scratch.jobs, scratch.order]);
             launch.ints([inputs, matmul.matrix.chunks(), 0])
         };
-        self.push(launch(&hidden, gemms[0], input.packed, false));
+        self.push(launch(&hidden, gemms[0], input, false));
         let (columns, packed) = (down.matrix.columns, scratch.packed_routed_hidden);
-        let input = Input { address: hidden.output, columns, norm: 0, epsilon: 0.0, packed };
+        let input = Input {
+            address: hidden.output,
+            columns,
+            norm: 0,
+            epsilon: 0.0,
+            packed,
+            is_hidden: true,
+        };
         self.pack(input, gemms[1].packing(), choices);
-        self.push(launch(&down, gemms[1], packed, true));
+        self.push(launch(&down, gemms[1], input, true));
         kernel
     }
 }

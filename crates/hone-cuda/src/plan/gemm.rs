@@ -8,7 +8,7 @@ use super::matmul::{Matmul, kernel, resident};
 use super::planner::Planner;
 use crate::features::HOPPER;
 use crate::launch::{Launch, Variant};
-use crate::scratch::{Packed, SPLIT_K_FLOATS};
+use crate::scratch::SPLIT_K_FLOATS;
 use crate::weights::TILE_COLUMNS;
 
 pub const HALF_SUMS: ParameterSpec = parameter("half sums", 0, &[1]);
@@ -45,7 +45,7 @@ impl Planner<'_> {
         let bits = |kind: TensorType| 8 * kind.block_bytes() / kind.block_len();
         let is_coarse = matmul.matrices().all(|it| bits(it.kind) <= MOST_WIDENED_BITS);
         let features = self.model.features;
-        match features.integer_gemm && self.rows > MAX_BATCH && is_coarse {
+        match features.integer_gemm && self.rows > MAX_BATCH && is_coarse && !matmul.is_head {
             true if features.hopper_gemm && self.model.uses_wgmma() => Gemm::Hopper,
             true => Gemm::Bytes,
             false => Gemm::Halves,
@@ -91,8 +91,9 @@ impl Planner<'_> {
         let target =
             Matmul { output: if is_split { split_k_sums } else { matmul.output }, ..*matmul };
         let blocks = Blocks { gemm, warps, rows, stages, half_sums, fan_out: 0, scatters: false };
-        let grid = [self.rows.div_ceil(rows), splits];
-        let launch = blocks.launch(&target, input.packed, grid).wide([0, 0]);
+        let job_rows = rows - usize::from(input.is_centred(gemm.packing()));
+        let grid = [self.rows.div_ceil(job_rows), splits];
+        let launch = blocks.launch(&target, input, grid).wide([0, 0]);
         self.push(launch.ints([self.rows, matmul.matrix.chunks(), (adds && !is_split).into()]));
         if is_split {
             let len = self.rows * matmul.matrix.rows;
@@ -142,7 +143,7 @@ pub fn gemm_parameters(gemms: &[Gemm], rows: usize) -> [ParameterSpec; 4] {
 
 impl Blocks {
     /// The arguments go on from `jobs`.
-    pub fn launch(self, matmul: &Matmul, packed: Packed, [jobs, splits]: [usize; 2]) -> Launch {
+    pub fn launch(self, matmul: &Matmul, input: Input, [jobs, splits]: [usize; 2]) -> Launch {
         let Self { gemm, warps, rows, stages, half_sums, fan_out, scatters } = self;
         let tiles = 2 / matmul.matrices().count();
         let of_file = |file| kernel(file, &[*matmul], warps, tiles);
@@ -156,12 +157,13 @@ impl Blocks {
             Gemm::Bytes => (of_file("integer_gemm.cu"), 256, 2 * byte_stage),
             Gemm::Hopper => (of_file("hopper_gemm.cu"), rows + 104, 2 * byte_stage),
         };
+        let kernel = kernel.with("CENTRED", u8::from(input.is_centred(gemm.packing())));
         let kernel = kernel.with("ROWS", rows).with("FAN_OUT", fan_out);
         let kernel = kernel
             .with("SCATTERS", u8::from(scatters))
             .with("RESIDENT", resident(warps, registers));
         let grid = [jobs, matmul.matrix.tiles_down().div_ceil(warps * tiles), splits];
         let launch = kernel.launch("gemm", grid, 32 * warps).shared(shared_bytes);
-        matmul.write(launch, tiles, false).wide(gemm.packing().addresses(packed))
+        matmul.write(launch, tiles, false).wide(gemm.packing().addresses(input.packed))
     }
 }

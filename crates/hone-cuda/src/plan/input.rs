@@ -17,6 +17,15 @@ pub struct Input {
     pub epsilon: f32,
     /// Where the rows go if they have to be packed.
     pub packed: Packed,
+    /// Whether they are an FFN's hidden rows, whose large columns change from row to row.
+    pub is_hidden: bool,
+}
+
+impl Input {
+    /// Whether they are packed less a centre, which then takes a row of each block.
+    pub fn is_centred(self, packing: Packing) -> bool {
+        packing == Packing::Bytes && !self.is_hidden
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -24,6 +24,8 @@ pub struct Matmul {
     pub used: usize,
     /// Which ones, or zero.
     pub choices: Address,
+    /// Whether it gives logits, into which any rounding goes undiminished.
+    pub is_head: bool,
 }
 
 impl Matmul {
@@ -137,6 +139,7 @@ impl Planner<'_> {
             norm: norm.map_or(0, |norm| self.model.weights.vector(norm.weight)),
             epsilon: norm.map_or(0.0, |norm| norm.epsilon),
             packed: self.model.scratch.packed,
+            is_hidden: false,
         }
     }
 
@@ -149,6 +152,7 @@ impl Planner<'_> {
             norm: 0,
             epsilon: 0.0,
             packed: scratch.packed_hidden,
+            is_hidden: true,
         }
     }
 
@@ -160,6 +164,7 @@ impl Planner<'_> {
             output,
             used: 0,
             choices: 0,
+            is_head: false,
         }
     }
 
@@ -194,17 +199,17 @@ impl Planner<'_> {
             return self.gemv(input, matmuls, adds);
         }
         // Matmuls that cannot fill the GPU by themselves share a launch.
-        let mut narrow = Vec::new();
-        for matmul in matmuls {
-            match self.tiling(matmul) {
-                Some(tiling) => self.gemm(input, matmul, tiling, adds),
-                None => narrow.push(*matmul),
-            }
-        }
+        let narrow = Vec::from_iter(matmuls.iter().copied().filter(|it| self.tiling(it).is_none()));
         let mut narrow = &narrow[..];
         while let Some(matmuls) = next_launch(&mut narrow) {
             self.pack_once(input, Packing::Halves);
             self.small_gemm(input.packed, matmuls, adds);
+        }
+        // These come last, since they would push the input out of the cache between its packings.
+        for matmul in matmuls {
+            if let Some(tiling) = self.tiling(matmul) {
+                self.gemm(input, matmul, tiling, adds);
+            }
         }
     }
 

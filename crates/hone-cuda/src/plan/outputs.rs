@@ -3,6 +3,7 @@
 use hone_gpu::Fields;
 use hone_graph::{LmHead, Value};
 
+use super::matmul::Matmul;
 use super::planner::Planner;
 use crate::launch::Variant;
 use crate::model::Model;
@@ -27,7 +28,8 @@ impl Planner<'_> {
     pub fn logits(&mut self, input: Value, LmHead { norm, weight, cap }: LmHead) {
         let Model { base, scratch, weights, tables, .. } = self.model;
         let (graph, activations) = (&base.graph, &base.activations);
-        self.multiply(self.input(input, norm), &[self.matmul(weight, activations.logits)], false);
+        let head = Matmul { is_head: true, ..self.matmul(weight, activations.logits) };
+        self.multiply(self.input(input, norm), &[head], false);
         if let Some(cap) = cap {
             let len = self.rows * graph.vocabulary();
             self.begin_plain("cap logits", 2 * len);

@@ -19,18 +19,27 @@ impl Planner<'_> {
     }
 
     pub fn pack(&mut self, input: Input, packing: Packing, rows: usize) {
-        // A long row should still be in the cache when it is read again.
+        // A row stays in its block's registers.
         let most = if rows <= MAX_BATCH || input.columns > 8192 { 1024 } else { 256 };
         let runs = input.columns.next_multiple_of(TILE_COLUMNS) / 8;
-        let (threads, kernel) = (runs.min(most), Variant::of("packing.cu"));
+        let threads = runs.min(most);
+        let is_centred = input.is_centred(packing);
         let kernel = match packing {
-            Packing::Bytes => kernel,
-            Packing::Halves => kernel
-                .with("RUNS", runs.div_ceil(threads))
-                .with("NORMED", u8::from(input.norm != 0)),
+            Packing::Bytes => Variant::of("byte_packing.cu").with("CENTRED", u8::from(is_centred)),
+            Packing::Halves => Variant::of("packing.cu"),
         };
-        let launch = kernel.launch(packing.entry(), [rows, 1, 1], threads);
-        let launch = launch.wide([input.address, input.norm]).wide(packing.addresses(input.packed));
+        let kernel = kernel.with("RUNS", runs.div_ceil(threads));
+        let kernel = kernel.with("NORMED", u8::from(input.norm != 0));
+        let launch = |entry, blocks, threads| {
+            let launch = kernel.launch(entry, [blocks, 1, 1], threads);
+            let launch = launch.wide([input.address, input.norm]);
+            let centre = (packing == Packing::Bytes).then_some(input.packed.centre);
+            launch.wide(packing.addresses(input.packed)).wide(centre)
+        };
+        if is_centred {
+            self.push(launch("pack_centre", runs / 32, 32).ints([rows, input.columns]));
+        }
+        let launch = launch(packing.entry(), rows, threads);
         self.push(launch.floats([input.epsilon]).ints([input.columns]));
     }
 }

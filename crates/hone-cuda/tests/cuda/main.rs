@@ -1,6 +1,7 @@
 //! Nearly all of these need NVRTC or a GPU: `cargo test -p hone-cuda -- --include-ignored`.
 
 mod candidates;
+mod centring;
 mod compiling;
 mod conformance;
 mod cubin;

@@ -177,6 +177,13 @@ pub fn experts(load: Load) {
         check(load, format!("{used} of {count} {kinds:?} experts"), &graph, row_counts);
     }
 
+    // All scores tie, so the lowest numbers are chosen.
+    let mut model = TestModel::new(96);
+    let (x, norm) = (model.embed(0.5), model.norm(96));
+    let (router, routed) = (model.matrix(F32, &[96, 70], 0.0), model.ffn([F16; 3], 32, &[70]));
+    model.add_experts(x, norm, Router::softmax(router, 14), routed, None);
+    check(load, "tied experts".into(), &finish_after_all_rows(model, x), &FEW_ROWS);
+
     // Gemma's: in a branch of their own, with a norm for the router alone.
     let mut model = TestModel::new(96);
     let (x, router_norm, weight) = model.embed_routed(F32, 6, 2);
