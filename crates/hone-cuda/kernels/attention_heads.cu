@@ -122,7 +122,9 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
                                   : -gain * sine) *
                      (norm ? norm[partners[i]] : 1.0f);
     }
-    if (BIASED && source.bias) prefetch(source.bias + head * SIZE + first);
+    // NVRTC 12.9 crashes on these prefetches when it compiles for an RTX 50.
+    constexpr bool PREFETCHES = !LEAN;
+    if (PREFETCHES && BIASED && source.bias) prefetch(source.bias + head * SIZE + first);
     u8* page = row.page + cache_offset;
     int token = row.position % PAGE_TOKENS;
     wait_for_inputs();
@@ -132,7 +134,7 @@ append(const View* view, const __grid_constant__ Inputs inputs, const float* fre
         load_floats(x, input + first);
         UNROLL
         for (int i = 0; i < EACH; i++) partner[i] = input[partners[i]];
-        if (head + 1 < end) prefetch(input + source.stride + first);
+        if (PREFETCHES && head + 1 < end) prefetch(input + source.stride + first);
         if (BIASED && source.bias) {
             const float* bias = source.bias + head * SIZE;
             UNROLL

@@ -2,7 +2,7 @@
 #include "integer_gemm.cuh"
 
 // Beside the operands, registers have room for this many slabs of the next tiles.
-constexpr int AHEAD = ROWS > 96 || SPARING == 2 ? 1 : ROWS > 64 || SPARING ? 2 : SLABS;
+constexpr int AHEAD = SPARING == 2 ? 0 : ROWS > 96 ? 1 : ROWS > 64 || SPARING ? 2 : SLABS;
 // Enough independent `mma`s to cover the latency of one.
 constexpr int AT_ONCE = 2;
 
