@@ -58,7 +58,8 @@ pub fn check_turns(load: Load, preset: &str, folder: &Path) {
     let reply =
         |engine: &Engine, prompt: &[u32]| finish(ask(engine, prompt.into(), HOT, Vec::new()));
     let plain = |prompt: &[u32]| reply(&start(load, graph, false, None), prompt);
-    let mut random = Random::new(7);
+    // The seed must bring no near tie between experts or blocks, which a GPU's rounding would decide.
+    let mut random = Random::new(8);
     let mut prompt = random.tokens(2 * PROMPT_TOKENS, graph.vocabulary());
     // The noise depends only on the prompt's length, so the reply will repeat this but for a token.
     let repeated = plain(&prompt).tokens;

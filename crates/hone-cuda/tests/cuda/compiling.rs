@@ -111,6 +111,17 @@ fn thorough_families_with_ops_of_their_own() {
     check(&[H100], &models, true);
 }
 
+/// NVRTC itself has crashed on this kernel, for this generation alone.
+#[test]
+#[ignore = "needs NVRTC and nvdisasm"]
+fn appending_on_an_rtx_50() {
+    let models = vec![(model_with_options(128), CacheFormat::F16, Candidates::Defaults)];
+    let mut needed = needed(&models, RTX_5070);
+    needed.retain(|(_, launches)| launches.iter().any(|it| it.entry == "append"));
+    assert!(!needed.is_empty());
+    assert_eq!(faults(&compiler(RTX_5070), &needed, false), [""; 0]);
+}
+
 #[test]
 #[ignore = "needs NVRTC and nvdisasm"]
 fn encoders() {
@@ -181,10 +192,10 @@ fn planted_spills_and_shared_memory_are_found() {
 #[test]
 #[ignore = "needs NVRTC and nvdisasm"]
 fn a_kernel_that_would_spill_gets_more_registers() {
-    let models = vec![(model(TensorType::Q4_1, 128), CacheFormat::K8V4, Candidates::Defaults)];
+    let models = vec![(model(TensorType::Q5_1, 128), CacheFormat::K8V4, Candidates::Defaults)];
     let mut gated = needed(&models, RTX_3060);
     gated.retain(|(variant, launches)| {
-        launches[0].entry == "gemv" && variant.to_string().contains("UP=Q4_1")
+        launches[0].entry == "gemv" && variant.to_string().contains("UP=Q5_1")
     });
     assert_eq!(faults(&compiler(RTX_3060), &gated, false), [""; 0]);
     let fixed =
