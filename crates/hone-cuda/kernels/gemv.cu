@@ -6,8 +6,7 @@
 #include "row_products.cuh"
 
 // The row's choices: from the router's scores if there are EXPERTS, and else as another kernel has
-// left them. Only the kernel after the one that `waits` gets shares, and the rest is then two
-// kernels old.
+// left them. Without `waits`, either must be two kernels old. With it, their shares may be lacking.
 DEVICE const Choice* choices_of_row(const Router& router, const Choice* choices, bool waits) {
     __shared__ Choice chosen[128];
 #if EXPERTS

@@ -1,19 +1,13 @@
-// Normalises rows, and rounds them to halves. Settings of `pack`: RUNS, and whether it is NORMED.
-#include "tensor_types.cuh"
+// Normalises rows, and rounds them to halves. Settings: RUNS, and whether rows are NORMED.
+#include "weight_tiles.cuh"
 
-// What a norm multiplies a row by, from each thread's sum of squares.
-DEVICE float norm_scale(float squares, float epsilon, int columns) {
-    __shared__ float of_warps[32];
-    return rsqrtf(__fdividef(threads_sum(squares, of_warps), columns) + epsilon);
-}
-
-#ifdef RUNS
 // Turns a row into runs of halves and one scale, so that no activation is too large for a matmul.
 // A thread holds RUNS of them.
 KERNEL(1024)
 pack(const float* input, const float* norm, uint4* packed, float* scales, float epsilon,
      int columns) {
     __shared__ u32 of_warps[32];
+    __shared__ float squares_of_warps[32];
     start_next_early();
     float x[RUNS][8], weights[NORMED ? RUNS : 1][8], squares = 0, largest = 0;
     auto run_of = [](int i) { return threadIdx.x + i * blockDim.x; };
@@ -30,8 +24,9 @@ pack(const float* input, const float* norm, uint4* packed, float* scales, float 
         largest = fmaxf(largest, fabsf(value));
     }
     of_warps[warp_index()] = __reduce_max_sync(ALL_LANES, __float_as_uint(largest));
-    float scale = NORMED ? norm_scale(squares, epsilon, columns) : 1.0f;
-    if (!NORMED) __syncthreads();
+    if (NORMED) squares = threads_sum(squares, squares_of_warps);
+    else __syncthreads();
+    float scale = NORMED ? rsqrtf(__fdividef(squares, columns) + epsilon) : 1.0f;
     u32 bits = lane_index() < blockDim.x / 32 ? of_warps[lane_index()] : 0;
     // Under 8, for the sake of `HALF_SUMS` in gemm.cu.
     HalfRange range(1024.0f * __uint_as_float(__reduce_max_sync(ALL_LANES, bits)));
@@ -42,19 +37,3 @@ pack(const float* input, const float* norm, uint4* packed, float* scales, float 
             packed[packed_index(blockIdx.x, run_of(i), chunks)] = range.halves(x[i]);
     if (threadIdx.x == 0) scales[blockIdx.x] = range.back * scale;
 }
-
-#else
-
-KERNEL(1024)
-normalise(const float* input, const float* norm, float* output, float epsilon, int columns) {
-    wait_for_inputs();
-    const float* row = input + blockIdx.x * columns;
-    float squares = 0;
-    for (int column = threadIdx.x; column < columns; column += blockDim.x)
-        squares += row[column] * row[column];
-    float scale = norm_scale(squares, epsilon, columns);
-    for (int column = threadIdx.x; column < columns; column += blockDim.x)
-        output[blockIdx.x * columns + column] = row[column] * scale * norm[column];
-}
-
-#endif

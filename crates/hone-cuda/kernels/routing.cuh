@@ -22,7 +22,8 @@ DEVICE u32 lowest_candidate(u32 own_best, int used) {
 }
 
 // By one warp, which first `waits` for the scores if they are the previous kernel's. The lower
-// number wins a tie, and even NaN chooses valid experts. A share is still its expert's key.
+// number wins a tie, and even NaN chooses valid experts. Each share is left as its expert's score,
+// with any bias.
 DEVICE void choose_experts(Choice* chosen, const Router& router, int row, bool waits) {
     constexpr int EACH = (EXPERTS + 31) / 32, AT_ONCE = 12;
     // Keys, with the complement of their expert's number below them.

@@ -17,16 +17,15 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources! {
-    "attention.cu" "attention_heads.cu" "attention_tile.cuh" "bulk_copy.cuh"
-    "byte_packing.cu" "byte_rows.cuh"
-    "codes.cuh" "common.cuh" "convolution.cu" "delta_chunks.cu" "delta_net.cuh" "delta_rows.cu"
-    "depths.cu" "elementwise.cu" "encoder.cu" "expert_cache.cu" "experts.cu" "gemm.cu" "gemm.cuh"
-    "gemv.cu" "grids.cuh" "heads.cu" "hopper.cuh" "hopper_attention.cu" "hopper_gemm.cu"
-    "indexer.cu" "integer_gemm.cu" "integer_gemm.cuh" "kv_cache.cuh" "mamba.cu" "matmul.cuh"
-    "norms.cu" "norms.cuh" "packing.cu" "peak_flops.cu" "pinned_copy.cu" "ptx.cuh" "repack.cu"
-    "routing.cu" "routing.cuh" "row_products.cuh" "sampling.cu" "scales.cuh" "sliding_window.cu"
-    "small_gemm.cu" "span_convolution.cu" "step.cuh" "streams.cu" "tensor_types.cuh"
-    "tile_ring.cuh" "weight_tiles.cuh"
+    "attention.cu" "attention_heads.cu" "attention_tile.cuh" "bulk_copy.cuh" "byte_packing.cu"
+    "byte_rows.cuh" "codes.cuh" "common.cuh" "convolution.cu" "delta_chunks.cu" "delta_net.cuh"
+    "delta_rows.cu" "depths.cu" "elementwise.cu" "encoder.cu" "expert_cache.cu" "experts.cu"
+    "gemm.cu" "gemm.cuh" "gemv.cu" "grids.cuh" "heads.cu" "hidden_states.cu" "hopper.cuh"
+    "hopper_attention.cu" "hopper_gemm.cu" "indexer.cu" "integer_gemm.cu" "integer_gemm.cuh"
+    "kv_cache.cuh" "mamba.cu" "matmul.cuh" "norms.cu" "norms.cuh" "packing.cu" "peak_flops.cu"
+    "pinned_copy.cu" "ptx.cuh" "repack.cu" "routing.cu" "routing.cuh" "row_products.cuh"
+    "sampling.cu" "scales.cuh" "sliding_window.cu" "small_gemm.cu" "span_convolution.cu" "step.cuh"
+    "streams.cu" "tensor_types.cuh" "tile_ring.cuh" "weight_tiles.cuh"
 };
 
 const MOST_SPARING: u32 = 2;

@@ -39,7 +39,8 @@ impl Planner<'_> {
         }
         if let Some(norm) = norm.filter(|_| self.shape.wants_hidden) {
             self.begin_plain("normalise", 2 * self.rows * input.width);
-            let launch = Variant::of("packing.cu").launch("normalise", [self.rows, 1, 1], 256);
+            let launch =
+                Variant::of("hidden_states.cu").launch("normalise", [self.rows, 1, 1], 256);
             let launch = launch.wide([
                 self.at(input),
                 weights.vector(norm.weight),

@@ -106,6 +106,7 @@ impl Model {
     /// The stages of every entry and of the streamed ops.
     fn plan_entries(&self, workload: Workload) -> Vec<Stage> {
         let mut step = random_step(workload, self.graph.vocabulary());
+        step.spans[0].outputs[0].hidden = true;
         let mut plan = |entry: Entry, ops: &[Range<usize>]| {
             step.entry = entry;
             let shape = shape_of(&step, &self.split_attention(&step));
