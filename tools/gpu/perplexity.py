@@ -76,12 +76,12 @@ def reference(model: Path, texts: list[list[int]]) -> list[float]:
     )
     network.to(torch.accelerator.current_accelerator(check_available=True))
 
-    @torch.no_grad()
     def score(tokens: list[int]) -> float:
         logits = network(torch.tensor([tokens], device=network.device)).logits[0, :-1]
         return perplexity(logits.log_softmax(-1)[range(len(tokens) - 1), tokens[1:]].tolist())
 
-    return [score(tokens) for tokens in texts]
+    with torch.no_grad():
+        return [score(tokens) for tokens in texts]
 
 
 def perplexity(log_probabilities: list[float]) -> float:
