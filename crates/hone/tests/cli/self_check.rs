@@ -190,7 +190,9 @@ fn cuda_keeps_sound_settings_and_drops_a_wrong_one() {
 #[test]
 #[ignore = "needs an NVIDIA card"]
 fn cuda_and_the_processor_are_both_checked_in_a_split() {
-    let flags = ["--device=cuda,cpu", "--gpu-memory=672M", "--context=1024", "--prefill=2"];
+    // With a smaller cache, the whole model would fit.
+    let flags =
+        ["--device=cuda,cpu", "--gpu-memory=672M", "--context=1024", "--prefill=2", "--kv=f16"];
     let (has_run, said) = hone(&checking_home(&[DENSE]), &[&["bench", DENSE], &flags[..]].concat());
     assert!(has_run && said.contains("cuda agrees with") && said.contains("cpu agrees with"));
 }
