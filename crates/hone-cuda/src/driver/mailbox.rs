@@ -69,8 +69,7 @@ impl Mailbox {
         lay_out(&mut sizes);
         let mut memory = PinnedBuffer::new(context, sizes.end)?;
         memory.bytes().fill(0);
-        let start = memory.bytes().as_mut_ptr().expose_provenance();
-        let addresses = lay_out(&mut Arena::of_bytes(start));
+        let addresses = lay_out(&mut Arena::of_bytes(memory.address()));
         let mailbox = Arc::new(Self { _memory: memory, addresses, choices, floats });
         Ok((mailbox.clone(), Responder { mailbox, answered: 0 }))
     }

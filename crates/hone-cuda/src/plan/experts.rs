@@ -143,7 +143,7 @@ impl Planner<'_> {
         let parameters = gemm_parameters(&gemms, typical);
         let [half_sums, warps, stages, rows] =
             self.begin(name, parameters, cost(&[hidden, down], self.rows), result);
-        let job_rows = rows - usize::from(input.is_centred(gemms[0].packing()));
+        let job_rows = input.job_rows(gemms[0].packing(), rows);
         let jobs = (choices / job_rows + count).min(choices);
         let kernel = Variant::of("experts.cu").with("EXPERTS", count);
         let kernel = kernel.with("BFLOATS", u8::from(bfloats));
@@ -163,15 +163,8 @@ impl Planner<'_> {
             launch.ints([inputs, matmul.matrix.chunks(), 0])
         };
         self.push(launch(&hidden, gemms[0], input, false));
-        let (columns, packed) = (down.matrix.columns, scratch.packed_routed_hidden);
-        let input = Input {
-            address: hidden.output,
-            columns,
-            norm: 0,
-            epsilon: 0.0,
-            packed,
-            is_hidden: true,
-        };
+        let (address, packed) = (hidden.output, scratch.packed_routed_hidden);
+        let input = Input { address, packed, ..self.hidden_input(experts.routed) };
         self.pack(input, gemms[1].packing(), choices);
         self.push(launch(&down, gemms[1], input, true));
         kernel

@@ -91,7 +91,7 @@ impl Planner<'_> {
         let target =
             Matmul { output: if is_split { split_k_sums } else { matmul.output }, ..*matmul };
         let blocks = Blocks { gemm, warps, rows, stages, half_sums, fan_out: 0, scatters: false };
-        let job_rows = rows - usize::from(input.is_centred(gemm.packing()));
+        let job_rows = input.job_rows(gemm.packing(), rows);
         let grid = [self.rows.div_ceil(job_rows), splits];
         let launch = blocks.launch(&target, input, grid).wide([0, 0]);
         self.push(launch.ints([self.rows, matmul.matrix.chunks(), (adds && !is_split).into()]));

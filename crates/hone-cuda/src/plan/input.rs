@@ -22,9 +22,14 @@ pub struct Input {
 }
 
 impl Input {
-    /// Whether they are packed less a centre, which then takes a row of each block.
+    /// Whether they are packed less a centre.
     pub fn is_centred(self, packing: Packing) -> bool {
         packing == Packing::Bytes && !self.is_hidden
+    }
+
+    /// How many of them a GEMM's block multiplies, since a centre takes one of its rows.
+    pub fn job_rows(self, packing: Packing, block_rows: usize) -> usize {
+        block_rows - usize::from(self.is_centred(packing))
     }
 }
 

@@ -19,7 +19,7 @@ impl Planner<'_> {
     }
 
     pub fn pack(&mut self, input: Input, packing: Packing, rows: usize) {
-        // A row stays in its block's registers.
+        // A block holds its whole row in registers, so wide rows need more threads.
         let most = if rows <= MAX_BATCH || input.columns > 8192 { 1024 } else { 256 };
         let runs = input.columns.next_multiple_of(TILE_COLUMNS) / 8;
         let threads = runs.min(most);
